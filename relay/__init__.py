@@ -1,0 +1,1 @@
+"""An encrypted, replicated event log over MQTT. It knows nothing of agents."""
