@@ -1,0 +1,151 @@
+"""config.toml on disk.
+
+Reading costs two `stat` calls while nothing changes. A write happens under a lock, keeps comments
+and unknown keys, and is refused unless the result loads, so a broken file is never overwritten.
+"""
+
+import os
+import threading
+import time
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+from hcom import system
+from hcom.config import keys
+from hcom.config.keys import Key
+from hcom.config.kinds import ConfigError
+from hcom.config.reading import MAX_FILE_SIZE, Document, settings_from
+from hcom.config.settings import Settings
+from hcom.files import write_atomic
+
+# File times can be as coarse as two seconds, so a younger file may change again with the same
+# size and times. Its bytes are compared instead.
+SETTLE_NS = 2_500_000_000
+
+
+class ConfigFile:
+    def __init__(self, home: Path) -> None:
+        self.path = home / "config.toml"
+        self.json_path = home / "config.json"
+        self._mutex = threading.Lock()
+        self._stamps: object = None  # None while they cannot be trusted.
+        self._content: tuple[bytes, bytes] | None = None
+        self._problem: str | None = None
+        self._good = Settings()
+
+    def load(self) -> Settings:
+        """The current settings: the same object for as long as the files stay the same."""
+        with self._mutex:
+            now = time.time_ns()
+            stamps = (_stamp(self.path), _stamp(self.json_path))
+            if stamps != self._stamps:
+                self._refresh()
+                settled = all(now - stamp[0] > SETTLE_NS for stamp in stamps)
+                self._stamps = stamps if settled else None
+            if self._problem:
+                raise ConfigError(self._problem)
+            return self._good
+
+    def last_good(self) -> Settings:
+        """The newest settings that this object could load, or else the defaults."""
+        with suppress(ConfigError):
+            self.load()
+        return self._good
+
+    def read(self) -> bytes:
+        """The bytes of config.toml, broken or not."""
+        return _read(self.path)
+
+    def check(self, data: bytes) -> Settings:
+        """The settings that config.toml would give if it held `data`."""
+        return self._parse(data, _read(self.json_path))
+
+    def update(self, changes: Mapping[Key[Any], object]) -> None:
+        """Set keys, all or none. A value is typed or as a user types it; None unsets the key."""
+        values = {
+            key: None if key.is_unset(raw) else key.parse(raw) for key, raw in changes.items()
+        }
+        with self._writing():
+            old = self.read()
+            text = _edited(Document.parse(self.path, old), values)
+            new = (text.replace("\n", "\r\n") if b"\r\n" in old else text).encode()
+            self.check(new)
+            write_atomic(self.path, new)
+
+    def replace(self, old: bytes, new: bytes) -> None:
+        """Save an edit of the whole file, unless it no longer holds `old`."""
+        with self._writing():
+            if self.read() != old:
+                raise ConfigError(f"{self.path} was changed by something else meanwhile.")
+            self._parse(new, b"")
+            write_atomic(self.path, new)
+
+    def reset(self) -> list[Path]:
+        """Go back to the defaults, but stay in the relay group. Returns the backups made."""
+        with self._writing():
+            toml = Document.parse(self.path, self.read())
+            kept = {key: toml.value(key, key.path) for key in keys.MEMBERSHIP}
+            backups = [_back_up(path) for path in (self.path, self.json_path) if path.exists()]
+            write_atomic(self.path, _edited(Document.parse(self.path, b""), kept).encode())
+            self.json_path.unlink(missing_ok=True)
+        return backups
+
+    def _refresh(self) -> None:
+        content = (self.read(), _read(self.json_path))
+        if content != self._content:
+            try:
+                self._good, self._problem = self._parse(*content), None
+            except ConfigError as error:
+                self._problem = str(error)
+            self._content = content
+
+    def _parse(self, toml: bytes, older: bytes) -> Settings:
+        return settings_from(Document.parse(self.path, toml), Document.parse(self.json_path, older))
+
+    @contextmanager
+    def _writing(self) -> Iterator[None]:
+        try:
+            system.make_private_dir(self.path.parent)
+            with system.locked(self.path.with_suffix(".lock")):
+                yield
+        except OSError as error:
+            raise ConfigError(
+                f"Cannot write {self.path}: {error.strerror}. Nothing was changed."
+            ) from None
+
+
+def _stamp(path: Path) -> tuple[int, ...]:
+    """What changes when the file does. The first item is the time of its last change."""
+    try:
+        found = os.stat(path)
+    except OSError as error:
+        return (0, error.errno or 0)
+    changed = max(found.st_mtime_ns, found.st_ctime_ns)
+    return (changed, found.st_ctime_ns, found.st_size, found.st_ino)
+
+
+def _read(path: Path) -> bytes:
+    try:
+        with open(path, "rb") as file:
+            return file.read(MAX_FILE_SIZE + 1)
+    except FileNotFoundError:
+        return b""
+    except OSError as error:
+        raise ConfigError(f"Cannot read {path}: {error.strerror}.") from None
+
+
+def _back_up(path: Path) -> Path:
+    """Copy `path` beside itself, never over an earlier backup."""
+    number = 1
+    while (backup := path.with_name(f"{path.name}.{number}.bak")).exists():
+        number += 1
+    write_atomic(backup, path.read_bytes())
+    return backup
+
+
+def _edited(toml: Document, values: Mapping[Key[Any], Any]) -> str:
+    from hcom.config.editing import edited  # Only writers pay for tomlkit.
+
+    return edited(toml, values)

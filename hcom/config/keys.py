@@ -1,0 +1,429 @@
+"""The table of settings. Reading, writing, help, completion and the reference all come from it.
+
+To add a setting, add one constant here, and regenerate the reference in docs/config.md.
+"""
+
+import shlex
+from collections.abc import Mapping
+from dataclasses import dataclass
+from types import MappingProxyType
+from typing import Any, Generic, TypeVar
+
+from hcom.config import kinds
+from hcom.config.kinds import ConfigError, CustomPreset, Kind
+from hcom.text import suggestion
+
+T = TypeVar("T")
+
+PREFIX = "HCOM_"
+MASK = "***"
+_YEAR = 365 * 86400
+# An error repeats this much of a refused value.
+_SHOWN_LENGTH = 60
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Key(Generic[T]):
+    name: str
+    place: str  # Its dotted path in config.toml.
+    kind: Kind[T]
+    default: T
+    summary: str
+    details: str = ""
+    example: str = ""
+    aliases: tuple[str, ...] = ()  # Where several names are set, the later one wins.
+    per_agent: bool = False
+    file_only: bool = False  # It belongs to the device, so no caller's variable changes it.
+    secret: bool = False
+
+    def __repr__(self) -> str:
+        return f"Key({self.name})"
+
+    @property
+    def variable(self) -> str:
+        return PREFIX + self.name.upper()
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        """Every name, the weakest first."""
+        return (*self.aliases, self.name)
+
+    @property
+    def variables(self) -> tuple[str, ...]:
+        return tuple(PREFIX + name.upper() for name in self.names)
+
+    @property
+    def path(self) -> tuple[str, ...]:
+        return tuple(self.place.split("."))
+
+    def is_unset(self, raw: object) -> bool:
+        """Whether `raw` says nothing, and so leaves the key to the source beneath."""
+        blank = isinstance(raw, str) and not raw.strip()
+        return raw is None or (blank and not self.kind.can_be_empty)
+
+    def parse(self, raw: object, label: str = "") -> T:
+        """The value that `raw` stands for. An error calls it `label`, or the key's name."""
+        try:
+            return self.kind.parse(raw)
+        except ValueError as error:
+            problem = f"{label or self.name} must be {self.kind.allowed}"
+            if str(error):
+                problem += f": {error}"
+            elif not self.secret:
+                shown = repr(raw)
+                problem += f", not {shown[:_SHOWN_LENGTH]}{'...' * (len(shown) > _SHOWN_LENGTH)}"
+            raise ConfigError(f"{problem}.") from None
+
+    def format(self, value: T) -> str:
+        """`value` as one would type it, so that `parse` gives it back."""
+        stored = self.kind.dump(value)
+        if isinstance(stored, dict):
+            return shlex.join(f"{name}={text}" for name, text in stored.items())
+        return str(stored).lower() if isinstance(stored, bool) else str(stored)
+
+    def masked(self, value: T) -> str:
+        """`value` as listings show it: at most a third of a secret, enough to tell two apart."""
+        text = self.format(value)
+        if text and self is RELAY_ID:
+            return text[:4] + MASK
+        if not text or not self.secret:
+            return text
+        if isinstance(value, Mapping):
+            return " ".join(f"{name}={MASK}" for name in value)
+        return text[: min(3, len(text) // 3)] + MASK
+
+
+def _tool_arguments(tool: str, title: str, example: str) -> Key[tuple[str, ...]]:
+    return Key(
+        f"{tool}_args",
+        f"launch.{tool}.args",
+        kinds.ARGUMENTS,
+        (),
+        f"Arguments for every launch of {title}.",
+        "Arguments given at the launch override these.",
+        example,
+    )
+
+
+def _system_prompt(tool: str, title: str, example: str) -> Key[str]:
+    summary = f"Added to the system prompt of {title} agents."
+    place = f"launch.{tool}.system_prompt"
+    return Key(f"{tool}_system_prompt", place, kinds.TEXT, "", summary, example=example)
+
+
+# Launched agents
+
+TAG = Key(
+    "tag",
+    "launch.tag",
+    kinds.address("-", "hyphens", can_be_empty=True),
+    "",
+    "The group that launched agents join.",
+    "With the tag dev, luna is shown as dev-luna, and @dev reaches the whole group.",
+    "dev",
+    per_agent=True,
+)
+HINTS = Key(
+    "hints",
+    "launch.hints",
+    kinds.TEXT,
+    "",
+    "Text added to the mail that an agent receives, each time.",
+    example="Answer in one paragraph",
+    aliases=("instance_hints",),
+    per_agent=True,
+)
+NOTES = Key(
+    "notes",
+    "launch.notes",
+    kinds.TEXT,
+    "",
+    "Text that an agent is given once, when it joins.",
+    "Agents that have already joined do not see a change.",
+    "Run hcom list before you start another agent",
+    aliases=("first_use_text",),
+)
+INITIAL_PROMPT = Key(
+    "initial_prompt",
+    "launch.initial_prompt",
+    kinds.TEXT,
+    "Say hi",
+    "The first prompt of an agent that `hcom open` starts with no other.",
+    "When it is empty, the agent waits for mail.",
+    "Read TODO.md",
+)
+TIMEOUT = Key(
+    "timeout",
+    "preferences.timeout",
+    kinds.integer(1, _YEAR, "seconds"),
+    86400,
+    "How long an idle headless agent waits for mail before it ends.",
+    "An agent in a terminal stays until it is closed.",
+    "3600",
+    aliases=("wait_timeout",),
+    per_agent=True,
+)
+SUBAGENT_TIMEOUT = Key(
+    "subagent_timeout",
+    "launch.subagent_timeout",
+    kinds.integer(0, _YEAR, "seconds"),
+    30,
+    "How long a Claude Code subagent that has finished waits for mail.",
+    example="60",
+    per_agent=True,
+)
+AUTO_SUBSCRIBE: Key[tuple[str, ...]] = Key(
+    "auto_subscribe",
+    "launch.auto_subscribe",
+    kinds.some_of("collision", "created", "stopped", "blocked"),
+    ("collision",),
+    "The events that new agents are told of.",
+    "collision: another agent edits the same file. created: an agent joins. stopped: one leaves. "
+    "blocked: one waits for approval. An empty value subscribes to nothing.",
+    "collision,created,stopped",
+)
+AUTO_APPROVE = Key(
+    "auto_approve",
+    "preferences.auto_approve",
+    kinds.FLAG,
+    False,
+    "Let agents run hcom's safe commands without asking you.",
+    "These are send, start, list, events, listen, transcript, archive, status, help and "
+    "--version, and the forms of config and relay that only read and show no secret. Setting a "
+    "key or making an invite always needs your approval, since otherwise an injected prompt "
+    "could run a program or enrol a machine. So do reset, stop and every launch.",
+    "true",
+)
+NAME_EXPORT = Key(
+    "name_export",
+    "preferences.name_export",
+    kinds.VARIABLE,
+    "",
+    "A variable that holds a launched agent's name, for its scripts.",
+    example="AGENT_NAME",
+)
+ENV_OVERRIDES: Key[Mapping[str, str]] = Key(
+    "env_overrides",
+    "launch.env",
+    kinds.VARIABLES,
+    MappingProxyType({}),
+    "More environment variables for launched agents.",
+    "Their values are treated as secrets.",
+    "EDITOR=vi TZ=UTC",
+    secret=True,
+)
+TERMINAL = Key(
+    "terminal",
+    "terminal.active",
+    kinds.TERMINAL,
+    "default",
+    "Where launched agents open.",
+    "default (or new_window) picks the terminal that you are in. here (same_terminal) uses this "
+    "very window. print (show_commands) prints the command and runs nothing.",
+    "tmux-split",
+    aliases=("terminal_command", "terminal_mode"),
+)
+CLAUDE_ARGS = _tool_arguments("claude", "Claude Code", "--model opus")
+CODEX_ARGS = _tool_arguments("codex", "Codex", "--search")
+GEMINI_ARGS = _tool_arguments("gemini", "Gemini CLI", "--model gemini-2.5-flash")
+OPENCODE_ARGS = _tool_arguments("opencode", "OpenCode", "--agent plan")
+CODEX_SYSTEM_PROMPT = _system_prompt("codex", "Codex", "Look for security faults first")
+GEMINI_SYSTEM_PROMPT = _system_prompt("gemini", "Gemini CLI", "You write the tests")
+CODEX_SANDBOX_MODE = Key(
+    "codex_sandbox_mode",
+    "launch.codex.sandbox_mode",
+    kinds.one_of(
+        "off",
+        "read-only",
+        "workspace-write",
+        "danger-full-access",
+        synonyms={"none": "off", "workspace": "workspace-write"},
+    ),
+    "off",
+    "The sandbox that launched Codex agents are asked to use.",
+    "With off, hcom asks for nothing and Codex keeps the sandbox of its own settings.",
+    "workspace-write",
+)
+
+# The conversation
+
+SENDER_NAME = Key(
+    "sender_name",
+    "preferences.sender_name",
+    kinds.address("_-", "hyphens or underscores", can_be_empty=False),
+    "bigboss",
+    "Your name in the conversation.",
+    example="reviewer",
+)
+SENDER_EMOJI = Key(
+    "sender_emoji",
+    "preferences.sender_emoji",
+    kinds.EMOJI,
+    "🐳",
+    "The mark beside your name in the dashboard.",
+    example="🦆",
+)
+CLI_HINTS = Key(
+    "cli_hints",
+    "preferences.cli_hints",
+    kinds.TEXT,
+    "",
+    "Text added to the output of hcom's commands.",
+    example="Keep messages short",
+)
+MAX_MESSAGE_SIZE = Key(
+    "max_message_size",
+    "preferences.max_message_size",
+    kinds.integer(1, 1024 * 1024, "bytes"),
+    64 * 1024,
+    "The largest message that can be sent.",
+    "A larger one is refused, never cut.",
+    "262144",
+)
+MAX_MESSAGES_PER_DELIVERY = Key(
+    "max_messages_per_delivery",
+    "preferences.max_messages_per_delivery",
+    kinds.integer(1, 1000, "messages"),
+    20,
+    "How many messages an agent is handed at once.",
+    "The rest follow in the next delivery.",
+    "50",
+)
+PROMPTS = Key(
+    "prompts",
+    "preferences.prompts",
+    kinds.FLAG,
+    False,
+    "Show the first line of each prompt on the board.",
+    "At most 120 characters are shared, with every device of the group.",
+    "on",
+)
+RETENTION_DAYS = Key(
+    "retention_days",
+    "preferences.retention_days",
+    kinds.integer(1, 36500, "days"),
+    90,
+    "How long messages and agents' events are kept.",
+    "Mail that is still waiting then becomes undeliverable. The board is kept for good.",
+    "365",
+    file_only=True,
+)
+
+# The relay
+
+RELAY: Key[tuple[str, ...]] = Key(
+    "relay",
+    "relay.url",
+    kinds.BROKER_URLS,
+    (),
+    "The address of the MQTT broker.",
+    "The schemes are mqtts, wss, mqtt and ws. Several URLs are addresses of one broker, tried in "
+    "turn. One that ends in #pin=... accepts only that certificate. `hcom relay new` and "
+    "`hcom relay join` set this and the other relay keys for you.",
+    "mqtts://broker.example.com:8883",
+    file_only=True,
+)
+RELAY_ID = Key(
+    "relay_id",
+    "relay.id",
+    kinds.UUID,
+    "",
+    "The group's id on the broker.",
+    "Knowing it admits nobody: devices join by a token, or by `hcom relay trust`.",
+    "550e8400-e29b-41d4-a716-446655440000",
+    file_only=True,
+)
+RELAY_USERNAME = Key(
+    "relay_username",
+    "relay.username",
+    kinds.WORD,
+    "hcom",
+    "The user name for the broker.",
+    example="team",
+    file_only=True,
+)
+RELAY_TOKEN = Key(
+    "relay_token",
+    "relay.token",
+    kinds.TEXT,
+    "",
+    "The password for the broker.",
+    "It is not the token that `hcom relay join` takes, and it decrypts nothing.",
+    "PASSWORD",
+    file_only=True,
+    secret=True,
+)
+RELAY_CA = Key(
+    "relay_ca",
+    "relay.ca",
+    kinds.PATH,
+    "",
+    "A PEM file with the authority that signed the broker's certificate.",
+    "Without it, the usual public authorities are trusted.",
+    "/etc/ssl/team-ca.pem",
+    file_only=True,
+)
+RELAY_LISTEN = Key(
+    "relay_listen",
+    "relay.listen",
+    kinds.HOST_AND_PORT,
+    "",
+    "Where the embedded broker listens, on the device that hosts it.",
+    example="0.0.0.0:8883",
+    file_only=True,
+)
+RELAY_ENABLED = Key(
+    "relay_enabled",
+    "relay.enabled",
+    kinds.FLAG,
+    False,
+    "Whether this device talks to the others.",
+    "`hcom relay on` and `hcom relay off` do the same. Mail waits while it is off.",
+    "true",
+    file_only=True,
+)
+RELAY_CONTROL = Key(
+    "relay_control",
+    "relay.control",
+    kinds.FLAG,
+    False,
+    "Let the group's other devices start, stop and read agents here.",
+    "Whoever can start an agent here can run programs as you.",
+    "true",
+    file_only=True,
+)
+
+ALL: tuple[Key[Any], ...] = tuple(each for each in list(vars().values()) if isinstance(each, Key))
+RELAY_KEYS = tuple(key for key in ALL if key.path[0] == "relay")
+# What keeps a device in its group, and so outlives a reset.
+MEMBERSHIP = tuple(key for key in RELAY_KEYS if key is not RELAY_CONTROL)
+# No process that hcom starts may inherit these.
+SECRET_VARIABLES = frozenset(name for key in ALL if key.secret for name in key.variables)
+
+# Tables that are written by hand, so not among the keys that can be listed or set.
+TERMINAL_PRESETS: Key[Mapping[str, CustomPreset]] = Key(
+    "terminal.presets",
+    "terminal.presets",
+    kinds.PRESETS,
+    MappingProxyType({}),
+    "Your own terminals.",
+    file_only=True,
+)
+
+BY_NAME = {name: key for key in ALL for name in (*key.names, key.place)}
+
+
+def normalize(name: str) -> str:
+    return name.strip().lower().replace("-", "_").removeprefix(PREFIX.lower())
+
+
+def find(name: str) -> Key[Any]:
+    """The key with this name, alias, variable or place in the file, in any case."""
+    if key := BY_NAME.get(normalize(name)):
+        return key
+    raise ConfigError(f"There is no setting {name!r}.{near(name)} `hcom config` lists them all.")
+
+
+def near(name: str) -> str:
+    """A sentence that suggests the keys spelt like `name`, or nothing."""
+    return suggestion(normalize(name), (name for key in ALL for name in key.names))

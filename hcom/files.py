@@ -1,0 +1,46 @@
+"""Writing files that people and other programs also use.
+
+A reader sees the old content or the new, never a part, even after a power cut. A symbolic link
+stays a link: what it points to is replaced, so a file kept in a dotfiles repository stays there.
+"""
+
+import os
+import stat
+import sys
+import tempfile
+from pathlib import Path
+
+PRIVATE = 0o600
+
+
+def write_atomic(path: Path, data: bytes, mode: int | None = PRIVATE) -> None:
+    """Replace the content of `path`, making its folder if need be.
+
+    With `mode=None` a file that exists keeps its permissions, and a new one is private.
+    """
+    target = Path(os.path.realpath(path))
+    target.parent.mkdir(parents=True, exist_ok=True)
+    if mode is None:
+        mode = stat.S_IMODE(target.stat().st_mode) if target.exists() else PRIVATE
+    descriptor, draft = tempfile.mkstemp(dir=target.parent, prefix=f".{target.name}.")
+    try:
+        with open(descriptor, "wb") as file:
+            file.write(data)
+            file.flush()
+            os.chmod(draft, mode)
+            os.fsync(descriptor)
+        os.replace(draft, target)
+    except BaseException:
+        os.unlink(draft)
+        raise
+    _sync_folder(target.parent)
+
+
+def _sync_folder(folder: Path) -> None:
+    """Make a rename durable. Windows cannot open a folder, and journals renames itself."""
+    if sys.platform != "win32":
+        descriptor = os.open(folder, os.O_RDONLY)
+        try:
+            os.fsync(descriptor)
+        finally:
+            os.close(descriptor)

@@ -1,0 +1,128 @@
+import os
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from hcom.config import ConfigError, ConfigFile, keys
+from hcom.config import file as module
+
+
+def test_an_edit_within_one_tick_of_a_coarse_clock_is_seen(file, monkeypatch):
+    file.path.write_text('launch.tag = "a"')
+    frozen = module._stamp(file.path)
+    monkeypatch.setattr(module, "_stamp", lambda path: frozen)
+    first = file.load()
+    assert file.load() is first
+    file.path.write_text('launch.tag = "b"')
+    assert file.load()[keys.TAG] == "b"
+
+
+def test_a_settled_file_is_not_read_again_until_it_changes(file, monkeypatch):
+    monkeypatch.setattr(module, "SETTLE_NS", -(10**9))
+    file.path.write_text('launch.tag = "a"')
+    first = file.load()
+    with monkeypatch.context() as patch:
+        patch.setattr(module, "_read", lambda path: pytest.fail("read again"))
+        assert file.load() is first
+    file.path.write_text('launch.tag = "bb"')
+    assert file.load()[keys.TAG] == "bb"
+
+
+def test_hooks_keep_the_last_good_settings_while_the_file_is_broken(file, tmp_path):
+    file.update({keys.TAG: "dev"})
+    good = file.load()
+    file.path.write_text("[launch")
+    assert file.last_good() is good
+    assert ConfigFile(tmp_path).last_good()[keys.TAG] == ""
+    file.path.unlink()
+    file.path.mkdir()
+    assert file.last_good() is good
+
+
+@pytest.mark.parametrize("newline", ["\n", "\r\n"])
+def test_a_write_keeps_comments_unknown_keys_and_line_ends(file, newline):
+    text = '# mine\n[launch]\ntag = "a"  # why\nfuture = 1\n'
+    file.path.write_bytes(text.replace("\n", newline).encode())
+    file.update({keys.TAG: "b", keys.HINTS: None, keys.RELAY_ID: None})
+    assert file.path.read_bytes().decode() == text.replace('"a"', '"b"').replace("\n", newline)
+    assert file.path.stat().st_mode & 0o777 == 0o600
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        'launch.tag = "a"',
+        'launch = { tag = "a" }',
+        '[launch.codex]\nargs = "-x"\n[relay]\n[launch]\ntag = "a"',
+        'launch.tag = "a"\nlaunch.codex.args = "-x"\n[relay]',
+    ],
+)
+def test_a_write_fits_any_way_of_spelling_tables(file, text):
+    file.path.write_text(text)
+    changes = {
+        keys.HINTS: 'a "b"\r\n\x1b',
+        keys.CLAUDE_ARGS: ("-p",),
+        keys.ENV_OVERRIDES: {"A": "1"},
+    }
+    file.update(changes)
+    settings = file.load()
+    assert {key: settings[key] for key in changes} == changes
+    assert settings[keys.TAG] == "a"
+
+
+@pytest.mark.parametrize("text", ["[launch", "launch = 1", "preferences.timeout = 'x'"])
+def test_a_broken_file_is_never_overwritten(file, text):
+    file.path.write_text(text)
+    with pytest.raises(ConfigError, match="line 1"):
+        file.update({keys.TAG: "dev"})
+    assert file.path.read_text() == text
+
+
+def test_setting_a_key_repairs_its_bad_value(file):
+    file.path.write_text("preferences.timeout = 'x'")
+    file.update({keys.TIMEOUT: "5"})
+    assert file.load()[keys.TIMEOUT] == 5
+
+
+def test_one_bad_value_saves_none(file):
+    with pytest.raises(ConfigError):
+        file.update({keys.TAG: "dev", keys.TIMEOUT: "x"})
+    assert not file.path.exists()
+
+
+def test_concurrent_writers_lose_nothing(file, tmp_path):
+    def write(key):
+        ConfigFile(tmp_path).update({key: key.example})
+
+    with ThreadPoolExecutor(8) as pool:
+        list(pool.map(write, keys.ALL))
+    assert {file.load().source(key) for key in keys.ALL} == {"toml"}
+
+
+def test_an_edit_does_not_undo_a_write_made_meanwhile(file):
+    before = file.read()
+    file.update({keys.RELAY_TOKEN: "new"})
+    with pytest.raises(ConfigError, match="meanwhile"):
+        file.replace(before, b"")
+
+
+def test_reset_keeps_the_group_and_every_backup(file):
+    file.update({key: key.example for key in keys.ALL})
+    file.json_path.write_text('{"sender_name": "me"}')
+    before = file.read()
+    backups = file.reset()
+    assert {key for key in keys.ALL if file.load()[key] != key.default} == set(keys.MEMBERSHIP)
+    file.reset()
+    assert [path.read_bytes() for path in backups] == [before, b'{"sender_name": "me"}']
+
+
+def test_reading_loads_nothing_heavy(file, tmp_path):
+    file.update({keys.RELAY: "mqtts://localhost"})
+    program = (
+        "import sys, pathlib, hcom.config as c; c.ConfigFile(pathlib.Path(sys.argv[1])).load();"
+        "print({'tomlkit', 'click', 'amqtt'} & set(sys.modules))"
+    )
+    env = {"PYTHONPATH": os.pathsep.join(sys.path)}
+    assert subprocess.check_output([sys.executable, "-c", program, tmp_path], env=env) == b"set()\n"
