@@ -1,5 +1,21 @@
 """Failures that are the user's to fix."""
 
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    import logging
+
 
 class HcomError(Exception):
     """Its text is for the user: the cause, then the next step, in one or two lines."""
+
+
+def unexpected(log: "logging.Logger", error: Exception) -> str:
+    """Log a bug, and word it for the user.
+
+    The log gets the stack and not the exception's text, which could quote a message or a secret.
+    """
+    import traceback
+
+    stack = "".join(traceback.format_tb(error.__traceback__))
+    log.error("unexpected %s\n%s", type(error).__name__, stack)
+    return f"hcom failed unexpectedly ({type(error).__name__}: {error}). Please report it."

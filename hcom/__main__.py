@@ -1,0 +1,3 @@
+from hcom.entry import main
+
+main()

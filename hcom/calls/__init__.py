@@ -1,0 +1,51 @@
+"""What other processes can ask of the daemon, through `hcom.client.Client`.
+
+The call "agents.settings" is the public function `settings` of `hcom/calls/agents.py`. It takes
+the service, the caller and keyword arguments, and returns what `msgspec.to_builtins` can convert.
+A call may be tried again after a crash, so it must bear being repeated.
+"""
+
+import importlib
+import logging
+from collections.abc import Callable
+from functools import cache
+from typing import TYPE_CHECKING, Any
+
+import msgspec
+
+from hcom.errors import HcomError, unexpected
+from hcom.waiting import Cancelled
+from relay.errors import RelayError
+
+if TYPE_CHECKING:
+    from hcom.service.caller import Caller
+    from hcom.service.hub import Service
+
+log = logging.getLogger(__name__)
+
+
+@cache
+def _find(name: str) -> Callable[..., object]:
+    module, _, attribute = name.partition(".")
+    try:
+        function = getattr(importlib.import_module(f"{__name__}.{module}"), attribute)
+    except (ModuleNotFoundError, AttributeError):
+        function = None
+    if attribute.startswith("_") or getattr(function, "__module__", "") != f"{__name__}.{module}":
+        raise HcomError(f"the daemon has no call {name!r}. Update this copy of hcom.")
+    assert callable(function)
+    return function  # type: ignore[no-any-return]
+
+
+def answer(
+    service: "Service", caller: "Caller", name: str, arguments: dict[str, Any]
+) -> tuple[str, object]:
+    try:
+        result = _find(name)(service, caller, **arguments)
+        return "ok", msgspec.to_builtins(result, builtin_types=(bytes,))
+    except (HcomError, RelayError) as error:
+        return "error", str(error)
+    except Cancelled:
+        raise
+    except Exception as error:
+        return "error", unexpected(log, error)

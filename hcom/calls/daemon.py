@@ -1,0 +1,26 @@
+"""Calls about the daemon itself."""
+
+import os
+import time
+
+from hcom import __version__
+from hcom.service.caller import Caller
+from hcom.service.hub import Service
+
+
+def status(service: Service, caller: Caller) -> dict[str, object]:
+    return {
+        "pid": os.getpid(),
+        "version": __version__,
+        "uptime_seconds": int(time.time() - service.started),
+    }
+
+
+def stop(service: Service, caller: Caller) -> int:
+    service.shutdown.request(final=True)
+    return os.getpid()
+
+
+def reload(service: Service, caller: Caller) -> None:
+    """Act on config.toml now."""
+    service.refresh()

@@ -1,0 +1,120 @@
+"""The command line. A command runs the same way in the daemon and in a process of its own."""
+
+import contextlib
+import importlib
+import logging
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from hcom import __version__, ipc, text
+from hcom.cli.kit import ShowHelp
+from hcom.cli.request import Request, Step
+from hcom.config import ConfigFile
+from hcom.errors import HcomError, unexpected
+from hcom.service.caller import Caller, Origin
+from hcom.waiting import Cancelled, Waiter
+from relay.errors import RelayError
+
+if TYPE_CHECKING:
+    from hcom.entry import Stdio
+    from hcom.service.hub import Service
+
+# Heading -> command -> "module:attribute" under hcom.cli, loaded on first use.
+SECTIONS = {
+    "Talk": {
+        "send": "send:send",
+        "listen": "listen:listen",
+        "list": "agents:list_agents",
+        "events": "events:events",
+        "receipts": "send:receipts",
+        "start": "agents:start",
+        "stop": "agents:stop",
+    },
+    "Look after hcom": {
+        "daemon": "daemon:daemon",
+    },
+}
+COMMANDS = {name: place for section in SECTIONS.values() for name, place in section.items()}
+
+log = logging.getLogger(__name__)
+
+
+def load(name: str) -> click.Command:
+    if name not in COMMANDS:
+        near = text.suggestion(name, COMMANDS)
+        raise click.UsageError(f"there is no command {name!r}.{near}")
+    module, attribute = COMMANDS[name].split(":")
+    found: click.Command = getattr(importlib.import_module(f"{__name__}.{module}"), attribute)
+    return found
+
+
+def overview() -> str:
+    lines = ["Usage: hcom COMMAND [ARGS]...    `hcom COMMAND --help` has examples."]
+    for heading, section in SECTIONS.items():
+        lines += ["", heading]
+        lines += [f"  {name:<10} {load(name).get_short_help_str(66)}" for name in section]
+    return "\n".join(lines)
+
+
+def _invoke(request: Request, argv: list[str]) -> object:
+    name, *args = argv or ["help"]
+    if name == "--version":
+        request.out(f"hcom {__version__}")
+        return 0
+    if name in ("help", "--help", "-h"):
+        if not args:
+            request.out(overview())
+            return 0
+        name, args = args[0], [*args[1:], "--help"]
+    command = load(name)
+    with command.make_context(f"hcom {name}", args, obj=request, terminal_width=80) as ctx:
+        return command.invoke(ctx)
+
+
+def run(request: Request, argv: list[str]) -> int:
+    """Run a command to its end, turning every failure into words and an exit code."""
+    code = 1
+    try:
+        result = _invoke(request, argv)
+        code = result if isinstance(result, int) else 0
+    except ShowHelp as asked:
+        request.out(asked.ctx.get_help())
+        code = 0
+    except click.exceptions.NoArgsIsHelpError as error:
+        request.err(error.format_message())
+        code = 2
+    except click.UsageError as error:
+        path = error.ctx.command_path if error.ctx else "hcom"
+        request.err(f"hcom: {text.printable(error.format_message())}\nSee `{path} --help`.")
+        code = 2
+    except (HcomError, RelayError, click.ClickException) as error:
+        request.err(f"hcom: {text.printable(str(error))}")
+    except (Cancelled, ConnectionError):
+        raise
+    except OSError as error:
+        request.err(f"hcom: {text.printable(str(error))}")
+    except Exception as error:
+        request.err(f"hcom: {text.printable(unexpected(log, error))}")
+    request.finish(code)
+    return code
+
+
+def run_for(
+    service: "Service", caller: Caller, channel: ipc.Channel, argv: list[str], resumed: Any
+) -> None:
+    """In the daemon, for the client at the other end of `channel`."""
+
+    def exchange(steps: list[Step], answered: bool) -> Any:
+        channel.send(steps)
+        return channel.receive() if answered else None
+
+    run(Request(caller, exchange, service, resumed), argv)
+
+
+def run_here(argv: list[str], stdio: "Stdio") -> int:
+    with contextlib.ExitStack() as holdings:
+        config = ConfigFile(Path(ipc.home_dir()))
+        caller = Caller(Origin.of(ipc.describe_caller()), config, Waiter(), holdings)
+        return run(Request(caller, lambda steps, _: stdio.perform(steps)), argv)

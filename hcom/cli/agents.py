@@ -1,0 +1,125 @@
+"""`hcom start`, `hcom stop` and `hcom list`."""
+
+import click
+
+from hcom import text
+from hcom.cli import kit
+from hcom.cli.request import Request
+from hcom.config import keys
+from hcom.errors import HcomError
+from hcom.service.agents import Agent
+from hcom.service.directory import Card
+
+
+@kit.command()
+@click.option("--as", "name", metavar="NAME", help="The name to take; by default one is made up.")
+@click.option("--tag", help="Answer to @TAG as well.")
+@kit.json_option
+def start(request: Request, name: str | None, tag: str | None) -> None:
+    """Join the conversation from any shell, script or tool.
+
+    The agent stays addressable between commands, until `hcom stop`. Joining twice is harmless.
+
+    \b
+      hcom start --as nova
+    """
+    service = request.service
+    agent = service.agents.join_from_shell(request.caller, name, tag)
+    (card,) = service.directory.cards(f"{agent.name}:{service.devices.own_name}")[:1]
+    request.report(
+        card,
+        lambda: (
+            f"Joined as {card.address}.\n"
+            f"  Read mail: hcom listen --name {agent.name}\n"
+            f"  Write:     hcom send --name {agent.name} '@bigboss hello'\n"
+            f"  Leave:     hcom stop {agent.name}"
+        ),
+    )
+
+
+@kit.command()
+@click.argument("names", nargs=-1, metavar="[NAME]...")
+@kit.name_option
+@kit.json_option
+def stop(request: Request, names: tuple[str, ...], name: str | None) -> None:
+    """Take agents out of the conversation.
+
+    NAME is an agent of this device, tag:TAG or all; inside an agent it defaults to that agent.
+    Mail that it has not read becomes undeliverable, and the senders are told.
+
+    \b
+      hcom stop nova
+    """
+    agents = request.service.agents
+    with request.service.store.transaction():
+        chosen = select_local(request, names) if names else [agents.identify(request.caller, name)]
+        if any(agent.is_human for agent in chosen):
+            raise click.UsageError("name an agent to stop, as in: hcom stop nova")
+        for agent in chosen:
+            agents.stop(agent, "hcom stop")
+    stopped = [agent.full_name for agent in chosen]
+    request.report({"stopped": stopped}, lambda: f"Stopped {', '.join(stopped) or 'nobody'}.")
+
+
+def select_local(request: Request, names: tuple[str, ...]) -> list[Agent]:
+    """The agents of this device that these names, `tag:TAG` or `all` stand for."""
+    agents = request.service.agents
+    chosen: list[Agent] = []
+    for name in names:
+        if name.lower().removeprefix("@") == "all":
+            chosen += agents.local()
+        elif name.lower().startswith("tag:"):
+            tagged = [agent for agent in agents.local() if agent.tag == name[4:].lower() != ""]
+            if not tagged:
+                raise HcomError(f"no agent on this device has the tag {name[4:]!r}.")
+            chosen += tagged
+        else:
+            chosen.append(agents.named_here(name))
+    return list(dict.fromkeys(chosen))
+
+
+@kit.command("list")
+@click.argument("address", required=False, metavar="[NAME]")
+@kit.name_option
+@click.option("--names", is_flag=True, help="Print only their addresses.")
+@kit.json_option
+def list_agents(request: Request, address: str | None, name: str | None, names: bool) -> None:
+    """List the agents on all devices.
+
+    NAME narrows the list to an agent or a tag; `self` is the agent that you are.
+
+    \b
+      hcom list
+      hcom list nova --json
+    """
+    service = request.service
+    me = service.agents.identify(request.caller, name)
+    if address == "self":
+        address = f"{me.name}:{service.devices.own_name}"
+    cards = service.directory.cards(address)
+    if names:
+        for card in cards:
+            request.out(card.address)
+        return
+    request.report(cards, lambda: _listing(request, cards, me))
+
+
+def _listing(request: Request, cards: list[Card], me: Agent) -> str:
+    rows = [("NAME", "STATUS", "TOOL", "UNREAD", "BRANCH", "FOLDER")]
+    rows += [
+        (
+            card.address,
+            card.status + (f" ({card.status_detail})" if card.status_detail else ""),
+            card.tool,
+            str(card.unread_count),
+            card.branch,
+            card.directory,
+        )
+        for card in cards
+    ]
+    table = text.table(rows) if cards else "No agents yet. Join with `hcom start --as NAME`."
+    if not me.is_human:
+        return f"{table}\nYou are {me.full_name}."
+    emoji = request.caller.settings[keys.SENDER_EMOJI]
+    waiting = f": {text.plural(me.unread, 'message')} for you in `hcom listen`" if me.unread else ""
+    return f"{table}\n{text.one_line(f'You are {emoji} {me.name}')}{waiting}."

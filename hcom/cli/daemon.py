@@ -1,0 +1,87 @@
+"""`hcom daemon`."""
+
+import click
+
+from hcom import system, text
+from hcom.cli import kit
+from hcom.cli.request import Request
+from hcom.client import Client, NotRunning
+from hcom.daemon import LOCK_FILE, START_LOCK_FILE
+
+
+@click.group(cls=kit.Group)
+def daemon() -> None:
+    """Start, stop or look at the background process.
+
+    Any command starts it when it is needed. It keeps the relay connected.
+
+    \b
+      hcom daemon status
+    """
+
+
+def _report(request: Request, found: dict[str, object] | None) -> None:
+    data = {"running": bool(found), "pid": None, "hcom_dir": text.repaired(str(request.home))}
+    if found:
+        uptime = text.duration(float(str(found["uptime_seconds"])))
+        words = f"Running: process {found['pid']}, hcom {found['version']}, up {uptime}."
+    else:
+        words = "Not running."
+    request.out(text.json_line(data | (found or {})) if request.as_json else words)
+
+
+@kit.subcommand(daemon)
+@kit.json_option
+def start(request: Request) -> None:
+    """Start it, unless it is running.
+
+    \b
+      hcom daemon start
+    """
+    _report(request, request.client.call("daemon.status"))
+
+
+@kit.subcommand(daemon)
+@kit.json_option
+def stop(request: Request) -> None:
+    """Stop it. Commands that are waiting exit 1, and no mail is lost.
+
+    \b
+      hcom daemon stop
+    """
+    stop_daemon(request)
+    _report(request, None)
+
+
+def stop_daemon(request: Request) -> None:
+    """Return once the daemon, if there is one, has let go of everything."""
+    try:
+        with Client(str(request.home), start=False) as client:
+            client.call("daemon.stop")
+    except NotRunning:
+        if not (request.home / LOCK_FILE).exists():
+            return
+    # Holding the start lock keeps a successor from taking the daemon's lock before we do.
+    with system.locked(request.home / START_LOCK_FILE):
+        if not running(request):
+            with system.locked(request.home / LOCK_FILE):
+                pass
+
+
+def running(request: Request) -> dict[str, object] | None:
+    try:
+        with Client(str(request.home), start=False) as client:
+            return dict(client.call("daemon.status"))
+    except NotRunning:
+        return None
+
+
+@kit.subcommand(daemon)
+@kit.json_option
+def status(request: Request) -> None:
+    """Say whether it is running, without starting it.
+
+    \b
+      hcom daemon status --json
+    """
+    _report(request, running(request))

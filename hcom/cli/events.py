@@ -1,0 +1,99 @@
+"""`hcom events`."""
+
+import math
+from collections.abc import Callable, Iterable
+from typing import Any
+
+import click
+
+from hcom import text
+from hcom.cli import kit
+from hcom.cli.request import Request
+from hcom.errors import HcomError
+from hcom.service.history import Filter, Line
+
+DEFAULT_LAST = 20
+_FILTERS = (
+    ("--type", "types", "TYPE", "Of this type, such as message or life."),
+    ("--agent", "agents", "NAME", "By or to this agent."),
+    ("--from", "senders", "NAME", "By this agent."),
+    ("--thread", "threads", "NAME", "In this thread."),
+    ("--intent", "intents", "INTENT", "With this intent."),
+    ("--search", "words", "WORDS", "Messages with all of these words, in any case."),
+)
+
+
+def filter_options(function: Callable[..., Any]) -> Callable[..., Any]:
+    for flag, field, metavar, words in reversed(_FILTERS):
+        function = click.option(flag, field, multiple=True, metavar=metavar, help=words)(function)
+    return function
+
+
+def filter_from(options: dict[str, tuple[str, ...]]) -> Filter:
+    if any(not value.strip() for values in options.values() for value in values):
+        raise click.UsageError("a filter is empty. Is a variable unset?")
+    return Filter(**options | {"words": " ".join(options["words"]).split()})
+
+
+@click.group(cls=kit.Group, invoke_without_command=True)
+@click.option("--last", type=click.IntRange(0, 2**62), metavar="N", help="How many (default 20).")
+@click.option("--after-id", type=kit.EVENT_ID, help="Only events after this one.")
+@filter_options
+@kit.wait_option("--wait", default=60, help="Print the next match, or exit 1")
+@click.option("--follow", is_flag=True, help="Keep printing matches as they happen.")
+@kit.json_option
+@click.pass_context
+def events(
+    ctx: click.Context,
+    /,
+    last: int | None,
+    after_id: int | None,
+    wait: float | None,
+    follow: bool,
+    **filters: tuple[str, ...],
+) -> None:
+    """Print the history as JSON lines, oldest first.
+
+    Repeats of one filter are alternatives; different filters must all hold. Looking never marks
+    mail as read.
+
+    \b
+      hcom events --last 50 --type message
+      hcom events --from nova --search 'tests failed' --wait 300
+    """
+    if ctx.invoked_subcommand:
+        return
+    request: Request = ctx.obj
+    history, wanted = request.service.history, filter_from(filters)
+    query = history.compile(wanted)
+    only_next = wait is not None and not follow
+    cursor = request.resumed
+    if cursor is None:
+        cursor = history.newest_id()
+        if only_next:
+            cursor = cursor if after_id is None else after_id
+        elif last is None and after_id is not None:
+            _print(request, history.between(query, after_id, cursor))
+        else:
+            count = DEFAULT_LAST if last is None else last
+            _print(request, history.last(query, count, after_id or 0, cursor))
+    elif not (follow or only_next):
+        _print(request, history.between(query, cursor, history.newest_id()))
+    if not (follow or only_next):
+        return
+
+    request.flush(resume=cursor)
+    deadline = request.caller.deadline(math.inf if wait is None else wait)
+    pages = history.follow(wanted, cursor, request.caller.waiter, deadline)
+    if follow:
+        _print(request, pages)
+    elif page := next(pages, None):
+        request.out(text.json_line(page[0]))
+    else:
+        raise HcomError(f"nothing matched within {wait:g} s.")
+
+
+def _print(request: Request, pages: Iterable[list[Line]]) -> None:
+    for page in pages:
+        request.out("\n".join(map(text.json_line, page)))
+        request.flush(resume=page[-1].id)

@@ -1,0 +1,153 @@
+"""`hcom send` and `hcom receipts`."""
+
+import click
+import msgspec
+
+from hcom import text
+from hcom.cli import kit
+from hcom.cli.request import Request
+from hcom.config import keys
+from hcom.errors import HcomError
+from hcom.service import mentions
+from hcom.service.chat import Outgoing, Receipts, too_large
+from hcom.service.mentions import Draft
+from hcom.service.records import Intent
+
+_VERBATIM = "hcom.verbatim"
+
+
+class _SendCommand(kit.Command):
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        # click drops the `--`, and here it matters which side of it a word was on.
+        if "--" in args:
+            split = args.index("--")
+            args, ctx.meta[_VERBATIM] = args[:split], args[split + 1 :]
+        return super().parse_args(ctx, args)
+
+
+@click.command(cls=_SendCommand)
+@click.argument("words", nargs=-1, metavar="[@TO]... [--] TEXT...")
+@kit.name_option
+@click.option("--file", metavar="PATH", help="Take the text from a file; - is standard input.")
+@click.option("--intent", type=click.Choice(["request", "inform", "ack"]), help="What you expect.")
+@click.option("--reply-to", type=kit.EVENT_ID, help="Answer a message; alone, goes to its author.")
+@click.option("--thread", metavar="NAME", help="Write in a thread; alone, goes to its members.")
+@kit.wait_option("--wait", default=60, help="Wait until it is delivered")
+@kit.wait_option("--wait-reply", default=600, help="Wait for the answer, and print it")
+@click.option("-q", "--quiet", is_flag=True, help="Print no receipts.")
+@kit.json_option
+@click.pass_context
+def send(
+    ctx: click.Context,
+    words: tuple[str, ...],
+    name: str | None,
+    file: str | None,
+    intent: Intent | None,
+    reply_to: int | None,
+    thread: str | None,
+    wait: float | None,
+    wait_reply: float | None,
+    quiet: bool,
+) -> int:
+    """Send a message to agents, tags or everyone.
+
+    Address @nova, @nova:laptop, a tag such as @dev, @all, or the human, @bigboss. With no mention
+    it goes to every agent. Text after -- is never searched for mentions. With no text, standard
+    input is read.
+
+    \b
+      hcom send '@nova tests are green' --wait
+      hcom send --reply-to 7 --name nova -- 'use @dataclass here'
+      git diff | hcom send @nova --intent request --wait-reply
+    """
+    request: Request = ctx.obj
+    service, caller = request.service, request.caller
+    sender = service.agents.identify(caller, name)
+    draft = _compose(request, words, ctx.meta.get(_VERBATIM), file)
+    event_id = service.chat.send(caller, sender, Outgoing(draft, intent, reply_to, thread))
+
+    failure, reply = "", None
+    if wait is not None and not request.patiently(
+        f"Waiting for #{event_id} to be delivered",
+        lambda seconds: service.chat.wait_delivered(caller, event_id, seconds),
+        wait,
+    ):
+        failure = "has not been delivered"
+    elif wait_reply is not None:
+        reply = request.patiently(
+            f"Waiting for an answer to #{event_id}",
+            lambda seconds: service.chat.wait_reply(caller, sender, event_id, seconds),
+            wait_reply,
+        )
+        failure = "" if reply else "has no answer"
+
+    states = service.chat.receipts(event_id)
+    if reply:
+        answered = msgspec.to_builtins(states) | {"reply": reply}
+        request.report(answered, reply.render)
+        request.flush()
+        service.mail.mark_delivered(sender, [reply.event_id])
+    elif not quiet:
+        request.report(states, lambda: _describe(states))
+    if failure:
+        open_still = any(each.state != "undeliverable" for each in states.recipients)
+        next_step = f" It is not lost: see `hcom receipts {event_id}`." if open_still else ""
+        raise HcomError(f"#{event_id} {failure}.{next_step}")
+    return 0
+
+
+def _compose(
+    request: Request, words: tuple[str, ...], verbatim: list[str] | None, file: str | None
+) -> Draft:
+    to, rest = mentions.split_recipients(words)
+    if rest and verbatim is not None:
+        raise click.UsageError(f"only @recipients go before --, and {rest[0]!r} is not one.")
+    if file is not None and (rest or verbatim):
+        raise click.UsageError("give the text as arguments or with --file, not both.")
+    if verbatim:
+        return Draft(" ".join(verbatim), tuple(to))
+    if rest:
+        return mentions.scan(" ".join(rest), to)
+    if file is None and request.origin.stdin_is_terminal:
+        raise click.UsageError("there is no text. Try: hcom send '@nova hello'")
+    body = _read_text(request, "-" if file is None else file)
+    return mentions.scan(body, to) if verbatim is None else Draft(body, tuple(to))
+
+
+def _read_text(request: Request, path: str) -> str:
+    limit = request.caller.settings[keys.MAX_MESSAGE_SIZE]
+    most = 2 * limit + 8  # A BOM and CRLF line ends do not count towards the limit.
+    data = request.read(path, most)
+    if len(data) == most:
+        raise too_large(limit)
+    try:
+        return data.decode("utf-8-sig").replace("\r\n", "\n").rstrip("\n")
+    except UnicodeDecodeError:
+        source = "standard input" if path == "-" else path
+        raise HcomError(f"{source} is not UTF-8 text, and nothing was sent.") from None
+
+
+def _describe(states: Receipts) -> str:
+    if not states.recipients:
+        return f"#{states.event_id} is in the history, but nobody else has joined to hear it."
+    each = (
+        f"{one.name}: {one.state}" + (f" ({text.one_line(one.note)})" if one.note else "")
+        for one in states.recipients
+    )
+    return f"#{states.event_id} {', '.join(each)}"
+
+
+@kit.command()
+@click.argument("event_id", type=kit.EVENT_ID, metavar="ID")
+@kit.json_option
+def receipts(request: Request, event_id: int) -> None:
+    """Show how far a message has got with each recipient.
+
+    The states are queued (only on the sender's device), arrived (on the recipient's), delivered
+    (handed over) and undeliverable.
+
+    \b
+      hcom receipts 7
+    """
+    states = request.service.chat.receipts(event_id)
+    request.report(states, lambda: _describe(states))

@@ -1,0 +1,51 @@
+"""Starting the daemon from a client."""
+
+import os
+import sys
+
+from hcom import ipc, system
+from hcom.daemon import READY, START_LOCK_FILE
+from hcom.errors import HcomError
+
+# The daemon outlives its starter and serves everyone, so it inherits only what Python, TLS and
+# finding programs need.
+_INHERITED = (
+    *("HOME", "USERPROFILE", "SYSTEMROOT", "LOCALAPPDATA", "XDG_RUNTIME_DIR"),
+    *("PATH", "PYTHONPATH", "LANG", "LC_ALL", "TZ", "SSL_CERT_FILE", "SSL_CERT_DIR"),
+)
+# A daemon started under one of these would keep the sandbox's limits, and die with it.
+_SANDBOX_MARKS = ("CODEX_SANDBOX", "CODEX_SANDBOX_NETWORK_DISABLED", "SANDBOX_RUNTIME")
+_FROM_A_SANDBOX = (
+    "Use hcom's MCP tools here, or run `hcom` alone, with no pipe, heredoc or variable."
+)
+
+
+def start(home: str) -> ipc.Channel:
+    """Connect to the daemon, starting it unless another client gets there first."""
+    if any(mark in os.environ for mark in _SANDBOX_MARKS):
+        raise HcomError(f"the daemon cannot be reached from this sandbox. {_FROM_A_SANDBOX}")
+    try:
+        system.make_private_dir(home)
+        with system.locked(os.path.join(home, START_LOCK_FILE)):
+            channel = ipc.connect(home) or _spawn(home)
+    except OSError as error:
+        raise HcomError(
+            f"cannot use {home}: {error.strerror}. Set HCOM_DIR to a folder of your own.\n"
+            f"Inside an agent's sandbox: {_FROM_A_SANDBOX}"
+        ) from None
+    return channel
+
+
+def _spawn(home: str) -> ipc.Channel:
+    env = {name: os.environ[name] for name in _INHERITED if name in os.environ}
+    process = system.spawn_detached([sys.executable, "-P", "-m", "hcom.daemon", home], env)
+    assert process.stdout
+    with process.stdout:
+        lines = process.stdout.read().decode(errors="replace").splitlines()
+    system.reap_starter(process)
+    outcome = lines[-1] if lines else "it was killed"
+    channel = ipc.connect(home)
+    if not channel:
+        reason = "it stopped at once" if outcome == READY else outcome
+        raise HcomError(f"the daemon could not start: {reason}")
+    return channel

@@ -1,0 +1,111 @@
+"""The `hcom` executable.
+
+Frequent commands run in the daemon, and this process only lends them its arguments and standard
+streams. Every import here is paid on each run: a test keeps the list short.
+"""
+
+import os
+import sys
+import time
+
+from hcom import ipc
+from hcom.errors import HcomError
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any, NoReturn
+
+IN_DAEMON = frozenset({"events", "list", "listen", "receipts", "relay", "send", "start", "stop"})
+# A daemon that dies this often within a few seconds of one request is being killed by it.
+MAX_QUICK_RETRIES = 4
+QUICK_S = 5.0
+
+
+class Stdio:
+    """Carries out a command's steps on this process's streams and files."""
+
+    def __init__(self) -> None:
+        self.resume: Any = None
+        self.exit_code: int | None = None
+        self._reads: dict[str, bytes | str] = {}
+
+    def perform(self, steps: "list[tuple[str, Any]]") -> "Any":
+        """Returns the answer to the last step, or None if it wants none."""
+        answer: Any = None
+        for step, value in steps:
+            if step == "out":
+                self._write(sys.stdout, value)
+            elif step == "err":
+                self._write(sys.stderr, value)
+            elif step == "resume":  # Reached only when all the output before it is written.
+                self.resume = value
+            elif step == "confirm":
+                answer = True
+            elif step == "read":
+                answer = self._read(*value)
+            elif step == "exit":
+                self.exit_code = value
+        return answer
+
+    def _write(self, stream: "Any", text: str) -> None:
+        try:
+            stream.buffer.write(text.encode("utf-8", "backslashreplace"))
+            stream.buffer.flush()
+        except BrokenPipeError:
+            os._exit(1)
+        except (OSError, AttributeError) as error:  # A closed stream is None.
+            raise HcomError(f"cannot write the output: {error}") from None
+
+    def _read(self, path: str, limit: int) -> bytes | str:
+        """Up to `limit` bytes, or why not. Kept for a retry, since a pipe reads only once."""
+        if path not in self._reads:
+            try:
+                with open(0 if path == "-" else path, "rb", closefd=path != "-") as file:
+                    self._reads[path] = file.read(limit)
+            except OSError as error:
+                self._reads[path] = str(error.strerror)
+        return self._reads[path]
+
+
+def run_in_daemon(argv: list[str]) -> int:
+    """Run a command there. If the daemon dies or is replaced, the next one carries on with it."""
+    home, caller, stdio = ipc.home_dir(), ipc.describe_caller(), Stdio()
+    began, quick_retries = time.monotonic(), 0
+    while quick_retries <= MAX_QUICK_RETRIES:
+        channel = ipc.reach(home)
+        attempt = time.monotonic()
+        try:
+            channel.send(("run", caller | {"elapsed": attempt - began}, argv, stdio.resume))
+            while (steps := channel.receive()) is not None:
+                answer = stdio.perform(steps)
+                if stdio.exit_code is not None:
+                    return stdio.exit_code
+                if answer is not None:
+                    channel.send(answer)
+        except ConnectionError:
+            pass
+        finally:
+            channel.close()
+        quick_retries = quick_retries + 1 if time.monotonic() - attempt < QUICK_S else 0
+    raise HcomError(f"the daemon keeps stopping. See {os.path.join(home, 'daemon.log')}.")
+
+
+def _belongs_in_daemon(argv: list[str]) -> bool:
+    if not argv or argv[0] not in IN_DAEMON or argv[:2] == ["relay", "broker-config"]:
+        return False
+    return argv[-1] not in ("--help", "-h") or "--" in argv
+
+
+def main() -> "NoReturn":
+    argv = sys.argv[1:]
+    try:
+        if _belongs_in_daemon(argv):
+            os._exit(run_in_daemon(argv))  # All output is flushed; finalising costs 1 ms.
+        from hcom.cli import run_here
+
+        sys.exit(run_here(argv, Stdio()))
+    except HcomError as error:
+        print(f"hcom: {error}", file=sys.stderr, flush=True)
+        os._exit(1)
+    except KeyboardInterrupt:
+        os._exit(130)

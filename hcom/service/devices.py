@@ -1,0 +1,56 @@
+"""The names and reachability of devices.
+
+In the store this device is `HERE`. In an event's body `HERE` is the event's author, so references
+are translated on the way in and out.
+"""
+
+import re
+import socket
+
+from hcom.store import Store
+
+HERE = ""
+MAX_DEVICE_NAME = 32
+
+
+def host_name() -> str:
+    """The short host name, reduced to what can follow the colon in an address."""
+    short = socket.gethostname().partition(".")[0].lower()
+    return re.sub(r"[^a-z0-9]+", "-", short)[:MAX_DEVICE_NAME].strip("-") or "device"
+
+
+class Devices:
+    """The mesh keeps these fields current. Names outlive membership, for the history's sake."""
+
+    def __init__(self, store: Store) -> None:
+        self._store = store
+        self._names: dict[str, str] = dict(store.all("SELECT fingerprint, name FROM devices"))
+        self.own_name = host_name()
+        self.own_fingerprint = ""
+        self.members: frozenset[str] = frozenset()
+        self.online: frozenset[str] = frozenset()
+        # Why this device cannot reach any other, or '' if its link is up.
+        self.link_problem = ""
+
+    def name(self, device: str) -> str:
+        if device == HERE:
+            return self.own_name
+        return self._names.get(device) or device[:8].lower()
+
+    def is_online(self, device: str) -> bool:
+        return device == HERE or device in self.online
+
+    def why_away(self, device: str) -> str:
+        return self.link_problem or f"{self.name(device)} is offline"
+
+    def remember(self, fingerprint: str, name: str) -> None:
+        if self._names.get(fingerprint) != name:
+            with self._store.transaction():
+                self._store.run("REPLACE INTO devices VALUES (?, ?)", fingerprint, name)
+            self._names[fingerprint] = name
+
+    def stored(self, reference: str, origin: str) -> str:
+        """The store's word for a device that an event from `origin` refers to."""
+        if reference == HERE:
+            return origin
+        return HERE if reference == self.own_fingerprint else reference

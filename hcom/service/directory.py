@@ -1,0 +1,62 @@
+"""The list of agents, as `hcom list` and every other interface shows it."""
+
+import time
+
+import msgspec
+
+from hcom import text
+from hcom.errors import HcomError
+from hcom.service.addressing import AddressBook
+from hcom.service.agents import Agent, Agents
+from hcom.service.devices import HERE, Devices
+
+
+class Card(msgspec.Struct, frozen=True):
+    name: str
+    # Differs from `name` when that alone would be ambiguous.
+    address: str
+    device: str
+    local: bool
+    status: str
+    status_detail: str
+    status_age_seconds: int
+    tool: str
+    tag: str
+    directory: str
+    branch: str
+    unread_count: int
+
+
+class Directory:
+    def __init__(self, agents: Agents, devices: Devices) -> None:
+        self._agents, self._devices = agents, devices
+
+    def cards(self, address: str | None = None) -> list[Card]:
+        """Live agents, this device's first: all of them, or those that `address` could mean."""
+        agents = [agent for agent in self._agents.live() if not agent.is_human]
+        book = AddressBook(agents, (), self._devices)
+        if address is not None:
+            found = book.candidates(address.removeprefix("@"))
+            if not found:
+                near = text.suggestion(address, map(book.address_of, agents))
+                raise HcomError(f"no agent is called {address!r}.{near}")
+            agents = found
+        cards = [self._card(agent, book) for agent in agents]
+        return sorted(cards, key=lambda card: (not card.local, card.device, card.name))
+
+    def _card(self, agent: Agent, book: AddressBook) -> Card:
+        online = self._devices.is_online(agent.device)
+        return Card(
+            self._agents.label_of(agent),
+            book.address_of(agent),
+            self._devices.name(agent.device),
+            agent.device == HERE,
+            agent.status if online else "offline",
+            agent.detail if online else "",
+            max(0, int(time.time() - agent.since)),
+            agent.tool,
+            agent.tag,
+            agent.directory,
+            agent.branch,
+            agent.unread,
+        )

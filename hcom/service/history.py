@@ -1,0 +1,173 @@
+"""Reading the history. Looking never consumes anyone's mail."""
+
+import math
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import msgspec
+
+from hcom import text
+from hcom.errors import HcomError
+from hcom.service.addressing import AddressBook
+from hcom.service.agents import Agents
+from hcom.service.devices import Devices
+from hcom.service.events import HISTORY, Entry, EventLog
+from hcom.service.letters import Letters
+from hcom.service.records import Message
+from hcom.store import Store
+from hcom.waiting import Waiter
+
+# A search lets go of the lock after this many events, so that it holds up no sender.
+SCAN_WINDOW = 20_000
+PAGE = 200
+MAX_FILTER_VALUES = 100
+
+
+class Filter(msgspec.Struct, frozen=True, omit_defaults=True):
+    """Every field must hold. One field's values are alternatives, but all `words` must occur."""
+
+    types: Sequence[str] = ()
+    # Wrote it, or was sent it.
+    agents: Sequence[str] = ()
+    senders: Sequence[str] = ()
+    threads: Sequence[str] = ()
+    intents: Sequence[str] = ()
+    words: Sequence[str] = ()
+
+
+class Line(msgspec.Struct, frozen=True):
+    """One line of `hcom events`."""
+
+    id: int
+    ts: str
+    type: str
+    instance: str
+    device: str
+    data: dict[str, Any]
+
+
+class Query(msgspec.Struct, frozen=True):
+    """A filter as an SQL condition on the events table."""
+
+    where: str
+    values: tuple[object, ...]
+
+
+class History:
+    def __init__(
+        self, store: Store, events: EventLog, devices: Devices, agents: Agents, letters: Letters
+    ) -> None:
+        self._store, self._events, self._devices = store, events, devices
+        self._agents, self._letters = agents, letters
+        # SQLite's own LIKE ignores case in ASCII only.
+        store.db.create_function(
+            "contains", 2, lambda whole, part: part in (whole or "").casefold(), deterministic=True
+        )
+
+    def newest_id(self) -> int:
+        return int(self._store.one("SELECT max(id) FROM events")[0] or 0)
+
+    def compile(self, wanted: Filter) -> Query:
+        conditions: list[str] = []
+        values: list[object] = []
+
+        def among(sql: str, choices: Sequence[object]) -> None:
+            if choices:
+                conditions.append(sql.replace("()", f"({', '.join('?' * len(choices))})"))
+                values.extend([*choices] * sql.count("()"))
+
+        if sum(map(len, msgspec.structs.astuple(wanted))) > MAX_FILTER_VALUES:
+            raise HcomError(f"a filter takes at most {MAX_FILTER_VALUES} values.")
+        for kind in set(wanted.types) - set(self._events.shown_kinds()):
+            raise HcomError(
+                f"there are no events of type {kind!r}. "
+                f"The types are {', '.join(self._events.shown_kinds())}."
+            )
+        among("kind IN ()", wanted.types)
+        among("thread IN ()", [text.repaired(thread) for thread in wanted.threads])
+        among("json_extract(body, '$.intent') IN ()", wanted.intents)
+        among("actor IN ()", self._ever_called(wanted.senders))
+        among(
+            "(actor IN () OR EXISTS (SELECT 1 FROM deliveries WHERE event = id AND agent IN ()))",
+            self._ever_called(wanted.agents),
+        )
+        for word in wanted.words:
+            if word.isascii() and word.isalnum():  # A cheap first sieve, before Python is called.
+                conditions.append("body LIKE ?")
+                values.append(f"%{word}%")
+            conditions.append("contains(json_extract(body, '$.text'), ?)")
+            values.append(text.repaired(word).casefold())
+        return Query(" AND ".join(conditions) or "1", tuple(values))
+
+    def _ever_called(self, addresses: Sequence[str]) -> list[int]:
+        """The agents, stopped ones too, that have had any of these addresses."""
+        if not addresses:
+            return []
+        everyone = self._agents.select("1")
+        book = AddressBook(everyone, self._store.all("SELECT * FROM aliases"), self._devices)
+        ids = []
+        for address in addresses:
+            found = book.candidates(address.removeprefix("@"))
+            if not found:
+                near = text.suggestion(address, (agent.full_name for agent in everyone))
+                raise HcomError(f"nobody has been called {address!r}.{near}")
+            ids += [agent.id for agent in found]
+        return ids
+
+    def last(self, query: Query, count: int, after: int, upto: int) -> Iterator[list[Line]]:
+        """Pages of the last `count` matches with `after` < id <= `upto`, oldest first."""
+        start = upto
+        while count and start > after:
+            floor = max(after, start - SCAN_WINDOW)
+            ids = self._store.all(
+                f"SELECT id FROM events WHERE id > ? AND id <= ? AND {query.where}"
+                " ORDER BY id DESC LIMIT ?",
+                *(floor, start, *query.values, count),
+            )
+            count -= len(ids)
+            start = floor if count else ids[-1][0] - 1
+        return self.between(query, start, upto)
+
+    def between(self, query: Query, after: int, upto: int) -> Iterator[list[Line]]:
+        while after < upto:
+            ceiling = min(upto, after + SCAN_WINDOW)
+            rows = self._store.all(
+                "SELECT id, origin, uid, actor, kind, body FROM events"
+                f" WHERE id > ? AND id <= ? AND {query.where} ORDER BY id LIMIT {PAGE}",
+                *(after, ceiling, *query.values),
+            )
+            after = rows[-1][0] if len(rows) == PAGE else ceiling
+            if rows:
+                yield [self._line(Entry(*row[:4]), *row[4:]) for row in rows]
+
+    def follow(
+        self, wanted: Filter, after: int, waiter: Waiter, deadline: float = math.inf
+    ) -> Iterator[list[Line]]:
+        """Pages of matches as they happen, until `deadline`."""
+
+        def grown() -> int | None:
+            newest = self.newest_id()
+            return newest if newest > after else None
+
+        while newest := self._store.wait(waiter, [HISTORY], grown, deadline):
+            # Compiled afresh, since a name may now belong to a new agent.
+            yield from self.between(self.compile(wanted), after, newest)
+            after = newest
+
+    def _line(self, entry: Entry, kind: str, encoded: str) -> Line:
+        body = self._events.decode(kind, encoded)
+        if isinstance(body, Message):
+            data = msgspec.to_builtins(self._letters.read(entry, body))
+            del data["event_id"]
+        else:
+            data = msgspec.to_builtins(body)
+            del data["by"]
+        del data["ts"]
+        return Line(
+            entry.id,
+            text.timestamp(body.ts),
+            kind,
+            self._agents.label(entry.origin, body.by.name),
+            self._devices.name(entry.origin),
+            data,
+        )

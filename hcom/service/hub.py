@@ -1,0 +1,63 @@
+"""The parts of the service layer, wired together."""
+
+import socket
+import time
+from pathlib import Path
+
+from hcom.config import ConfigFile, Settings, keys
+from hcom.service.agents import Agents
+from hcom.service.chat import Chat
+from hcom.service.devices import Devices
+from hcom.service.directory import Directory
+from hcom.service.events import EventLog
+from hcom.service.history import History
+from hcom.service.letters import Letters
+from hcom.service.mail import Mail
+from hcom.store import Store
+
+
+class Shutdown:
+    """A request to stop the daemon. Safe to make from a signal handler."""
+
+    def __init__(self) -> None:
+        self.requested = False
+        # Whether waiting clients should give up, rather than start the next daemon.
+        self.final = False
+        self.bell, self._clapper = socket.socketpair()
+
+    def request(self, *, final: bool) -> None:
+        self.final |= final
+        self.requested = True
+        self._clapper.send(b"!")
+
+
+class Service:
+    def __init__(self, home: Path) -> None:
+        self.home = home
+        self.started = time.time()
+        self.shutdown = Shutdown()
+        self.config = ConfigFile(home)
+        self.store = store = Store(home)
+        self.events = events = EventLog(store)
+        self.devices = devices = Devices(store)
+        self.agents = agents = Agents(store, events, devices)
+        self.directory = Directory(agents, devices)
+        self.letters = letters = Letters(store, events, devices, agents)
+        self.mail = Mail(store, events, devices, agents, letters)
+        self.chat = Chat(store, events, devices, agents, letters)
+        self.history = History(store, events, devices, agents, letters)
+        self._settings: Settings | None = None
+
+    def start(self) -> None:
+        self.events.apply_set_aside()
+        self.refresh()
+
+    def refresh(self) -> None:
+        """Act on the config file if it has changed. Costs one `stat` if it has not."""
+        settings = self.config.last_good()
+        if settings is not self._settings:
+            self._settings = settings
+            self.agents.rename_human(settings[keys.SENDER_NAME])
+
+    def close(self) -> None:
+        self.store.close()

@@ -1,0 +1,172 @@
+"""The SQLite store: one connection, one lock, and waking whoever waits for a commit.
+
+The lock also guards what the services keep in memory. Nobody sleeps or talks to a client while
+holding it.
+"""
+
+import contextlib
+import logging
+import math
+import os
+import sqlite3
+import threading
+import time
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from pathlib import Path
+from typing import Any, TypeVar
+
+from hcom.errors import HcomError
+from hcom.store.migrations import migrate
+from hcom.waiting import Waiter
+
+T = TypeVar("T")
+Action = Callable[[], object]
+
+FILE_NAME = "store.db"
+# SQLite allows 512 bytes for the paths of a database and its side files.
+MAX_HOME_BYTES = 490
+# The system's timed waits overflow past about 24 days.
+MAX_SLEEP_S = 86400.0
+
+log = logging.getLogger(__name__)
+
+
+class StoreError(HcomError):
+    """The disk refused. The transaction left no trace."""
+
+
+class Store:
+    def __init__(self, home: Path) -> None:
+        self.path = home / FILE_NAME
+        self.lock = threading.RLock()
+        self._open = False
+        self._durable = True
+        self._before_commit: list[Action] = []
+        self._after_commit: list[Action] = []
+        self._after_rollback: list[Action] = []
+        self._news: set[Hashable] = set()
+        self._waiters: defaultdict[Hashable, set[Waiter]] = defaultdict(set)
+        if len(os.fsencode(home.resolve())) > MAX_HOME_BYTES:
+            raise StoreError(
+                f"HCOM_DIR is longer than {MAX_HOME_BYTES} bytes, which SQLite cannot open. "
+                "Choose a shorter one."
+            )
+        try:
+            self.db = sqlite3.connect(
+                self.path, isolation_level=None, check_same_thread=False, cached_statements=256
+            )
+            self.db.execute("PRAGMA journal_mode = WAL")
+            self.db.execute("PRAGMA synchronous = FULL")
+            self.db.execute("PRAGMA fullfsync = ON")  # On macOS, fsync alone reaches only a cache.
+            migrate(self.db)
+        except sqlite3.DatabaseError as error:
+            raise StoreError(f"cannot open {self.path}: {error}. It is left as it is.") from error
+
+    def all(self, sql: str, *values: object) -> list[Any]:
+        with self.lock:
+            return self.db.execute(sql, values).fetchall()
+
+    def one(self, sql: str, *values: object) -> Any:
+        """The first row, or None."""
+        with self.lock:
+            return self.db.execute(sql, values).fetchone()
+
+    def run(self, sql: str, *values: object) -> sqlite3.Cursor:
+        assert self._open, "writes belong in a transaction"
+        return self.db.execute(sql, values)
+
+    @contextlib.contextmanager
+    def transaction(self, *, durable: bool = True) -> Iterator[None]:
+        """All or nothing. A nested one joins the outer, and shares its durability.
+
+        With `durable=False` a power cut may undo the commit, but never tears it.
+        """
+        with self.lock:
+            if self._open:
+                yield
+                return
+            if durable != self._durable:
+                self.db.execute(f"PRAGMA synchronous = {'FULL' if durable else 'NORMAL'}")
+                self._durable = durable
+            try:
+                self.db.execute("BEGIN IMMEDIATE")
+                self._open = True
+                yield
+                while self._before_commit:
+                    self._before_commit.pop(0)()
+                self.db.execute("COMMIT")
+            except BaseException as error:
+                self.db.rollback()
+                self._news.clear()
+                self._finish(self._after_rollback[::-1])
+                if isinstance(error, sqlite3.OperationalError):
+                    raise StoreError(
+                        f"cannot write to {self.path}: {error}. Nothing was saved or sent.\n"
+                        "Check the free space on that disk, then try again."
+                    ) from error
+                raise
+            self._finish(self._after_commit)
+
+    def _finish(self, actions: list[Action]) -> None:
+        self._open = False
+        self._before_commit, self._after_commit, self._after_rollback = [], [], []
+        news, self._news = self._news, set()
+        self.announce(*news)
+        for action in actions:
+            try:
+                action()
+            except Exception:  # The outcome stands, and the caller must hear the true one.
+                log.exception("an action after a transaction failed")
+
+    def before_commit(self, action: Action) -> None:
+        self._before_commit.append(action)
+
+    def after_commit(self, action: Action) -> None:
+        self._after_commit.append(action)
+
+    def after_rollback(self, action: Action) -> None:
+        self._after_rollback.append(action)
+
+    def announce(self, *topics: Hashable) -> None:
+        """Wake those who wait on any of `topics`; inside a transaction, once it commits."""
+        with self.lock:
+            if self._open:
+                self._news.update(topics)
+                return
+            for topic in topics:
+                for waiter in self._waiters.get(topic, ()):
+                    waiter.wake()
+
+    def wait(
+        self,
+        waiter: Waiter,
+        topics: Sequence[Hashable],
+        check: Callable[[], T | None],
+        deadline: float = math.inf,
+    ) -> T | None:
+        """The first true result of `check`, or None at `deadline` on the monotonic clock.
+
+        `check` runs under the lock, at once and after each announcement of one of `topics`.
+        """
+        try:
+            while True:
+                with self.lock:
+                    if result := check():
+                        return result
+                    if (left := deadline - time.monotonic()) <= 0:
+                        return None
+                    waiter.arm()
+                    for topic in topics:
+                        self._waiters[topic].add(waiter)
+                waiter.sleep(min(left, MAX_SLEEP_S))
+        finally:
+            with self.lock:
+                for topic in topics:
+                    self._waiters[topic].discard(waiter)
+                    if not self._waiters[topic]:
+                        del self._waiters[topic]
+
+    def close(self) -> None:
+        with self.lock:
+            self.db.close()

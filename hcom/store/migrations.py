@@ -1,0 +1,99 @@
+"""The store's schema, as numbered steps.
+
+A step that has been released never changes. Each runs in one transaction together with the new
+version number, so a step that fails leaves the store as it was.
+"""
+
+import sqlite3
+
+from hcom.errors import HcomError
+
+# A `device` or `origin` is a fingerprint, or '' for this device, whose keys can change.
+_CONVERSATION = """
+CREATE TABLE devices (fingerprint TEXT PRIMARY KEY, name TEXT NOT NULL) WITHOUT ROWID;
+
+CREATE TABLE agents (
+    id INTEGER PRIMARY KEY,
+    device TEXT NOT NULL,
+    uid TEXT NOT NULL,
+    name TEXT NOT NULL,
+    tag TEXT NOT NULL DEFAULT '',
+    tool TEXT NOT NULL DEFAULT '',
+    status TEXT NOT NULL DEFAULT '',
+    detail TEXT NOT NULL DEFAULT '',
+    since REAL NOT NULL DEFAULT 0,
+    directory TEXT NOT NULL DEFAULT '',
+    branch TEXT NOT NULL DEFAULT '',
+    live INTEGER NOT NULL DEFAULT 0,
+    unread INTEGER NOT NULL DEFAULT 0,
+    UNIQUE (device, uid)
+);
+CREATE INDEX agents_live ON agents (id) WHERE live;
+CREATE INDEX agents_by_name ON agents (name);
+
+CREATE TABLE agent_settings (
+    agent INTEGER NOT NULL, key TEXT NOT NULL, value TEXT NOT NULL, PRIMARY KEY (agent, key)
+) WITHOUT ROWID;
+
+-- Every name under which a person has written, so that each can be answered.
+CREATE TABLE aliases (
+    agent INTEGER NOT NULL, name TEXT NOT NULL, PRIMARY KEY (agent, name)
+) WITHOUT ROWID;
+
+CREATE TABLE events (
+    id INTEGER PRIMARY KEY,
+    uid BLOB NOT NULL,
+    origin TEXT NOT NULL,
+    kind TEXT NOT NULL,
+    ts REAL NOT NULL,
+    actor INTEGER NOT NULL,
+    thread TEXT,
+    body TEXT NOT NULL,
+    UNIQUE (uid, origin)
+);
+CREATE INDEX events_by_kind ON events (kind);
+CREATE INDEX events_by_actor ON events (actor);
+CREATE INDEX events_by_thread ON events (thread) WHERE thread IS NOT NULL;
+
+-- What a newer hcom sent, kept until this one understands it.
+CREATE TABLE unapplied (
+    origin TEXT NOT NULL, uid BLOB NOT NULL, kind TEXT NOT NULL, body BLOB NOT NULL,
+    UNIQUE (uid, origin)
+);
+
+-- state: 0 queued, 1 arrived, 2 undeliverable, 3 delivered. It only rises.
+CREATE TABLE deliveries (
+    event INTEGER NOT NULL, agent INTEGER NOT NULL, state INTEGER NOT NULL,
+    PRIMARY KEY (event, agent)
+) WITHOUT ROWID;
+CREATE INDEX deliveries_unread ON deliveries (agent, event) WHERE state < 2;
+CREATE TRIGGER count_unread AFTER INSERT ON deliveries WHEN new.state < 2
+BEGIN UPDATE agents SET unread = unread + 1 WHERE id = new.agent; END;
+CREATE TRIGGER count_read AFTER UPDATE ON deliveries WHEN old.state < 2 AND new.state >= 2
+BEGIN UPDATE agents SET unread = unread - 1 WHERE id = new.agent; END;
+
+CREATE TABLE thread_members (
+    thread TEXT NOT NULL, agent INTEGER NOT NULL, PRIMARY KEY (thread, agent)
+) WITHOUT ROWID;
+"""
+
+STEPS = [
+    _CONVERSATION,
+]
+
+
+def migrate(db: sqlite3.Connection) -> None:
+    (version,) = db.execute("PRAGMA user_version").fetchone()
+    if version > len(STEPS):
+        raise HcomError(
+            f"the store has format {version}, and this hcom reads up to {len(STEPS)}. "
+            "Install the newer hcom again."
+        )
+    for number, step in enumerate(STEPS[version:], version + 1):
+        try:
+            db.executescript(f"BEGIN IMMEDIATE; {step}; PRAGMA user_version = {number}; COMMIT;")
+        except sqlite3.Error as error:
+            db.rollback()
+            raise HcomError(
+                f"upgrading the store to format {number} failed ({error}). Nothing was lost."
+            ) from error

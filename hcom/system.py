@@ -1,0 +1,160 @@
+"""Every call that differs between Unix and Windows: sockets, locks, detaching and limits.
+
+The entry point loads this module on every run, so the rest is imported where it is used.
+"""
+
+import _socket
+import os
+import sys
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    import socket
+    import subprocess
+    from collections.abc import Mapping, Sequence
+    from pathlib import Path
+
+# sun_path holds 104 bytes on macOS and 108 on Linux, with the final NUL.
+MAX_SOCKET_PATH = 100
+# Each waiting client costs four descriptors, and macOS starts a process with 256.
+WANTED_DESCRIPTORS = 8192
+
+
+class locked:
+    """Hold an exclusive lock on `path`, which the system frees if the process dies.
+
+    With `wait=False`, entering raises BlockingIOError when another process holds it.
+    """
+
+    def __init__(self, path: "Path | str", *, wait: bool = True) -> None:
+        self._path, self._wait = path, wait
+
+    def __enter__(self) -> None:
+        self._fd = os.open(self._path, os.O_RDWR | os.O_CREAT, 0o600)
+        try:
+            self._acquire()
+        except BaseException:
+            os.close(self._fd)
+            raise
+
+    def __exit__(self, *_: object) -> None:
+        os.close(self._fd)
+
+    def _acquire(self) -> None:
+        if sys.platform == "win32":
+            import msvcrt
+
+            while True:  # LK_LOCK gives up after ten seconds.
+                try:
+                    msvcrt.locking(self._fd, msvcrt.LK_LOCK if self._wait else msvcrt.LK_NBLCK, 1)
+                    return
+                except OSError:
+                    if not self._wait:
+                        raise BlockingIOError from None
+        else:
+            import fcntl
+
+            fcntl.flock(self._fd, fcntl.LOCK_EX | (0 if self._wait else fcntl.LOCK_NB))
+
+
+def connect(address: str) -> _socket.socket:
+    """Open a connection to an address that `listen` returned."""
+    target: str | tuple[str, int]
+    if sys.platform == "win32":
+        sock, target = _socket.socket(_socket.AF_INET), ("127.0.0.1", int(address))
+        sock.setsockopt(_socket.IPPROTO_TCP, _socket.TCP_NODELAY, 1)
+    else:
+        # After a reboot, another user can take a path in a shared runtime folder.
+        if os.stat(address).st_uid != os.geteuid():
+            raise ConnectionRefusedError(f"{address} belongs to another user")
+        sock, target = _socket.socket(_socket.AF_UNIX), address
+    try:
+        sock.connect(target)
+    except OSError:
+        sock.close()
+        raise
+    return sock
+
+
+def listen(home: "Path") -> "tuple[socket.socket, str]":
+    """A listening socket for this user's processes, and its address."""
+    import socket
+
+    if sys.platform == "win32":
+        server = socket.create_server(("127.0.0.1", 0), backlog=socket.SOMAXCONN)
+        server.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        return server, str(server.getsockname()[1])
+    path = home / "daemon.sock"
+    if len(os.fsencode(path)) > MAX_SOCKET_PATH:
+        import hashlib
+
+        import platformdirs
+
+        folder = platformdirs.user_runtime_path("hcom")
+        make_private_dir(folder)
+        path = folder / f"{hashlib.sha256(os.fsencode(home)).hexdigest()[:16]}.sock"
+    path.unlink(missing_ok=True)
+    server = socket.create_server(str(path), family=socket.AF_UNIX, backlog=socket.SOMAXCONN)
+    return server, str(path)
+
+
+def stop_listening(server: "socket.socket", address: str) -> None:
+    server.close()
+    if sys.platform != "win32" and os.path.lexists(address):
+        os.unlink(address)
+
+
+def make_private_dir(path: "Path | str") -> None:
+    """Make `path` a folder that only this user can enter."""
+    os.makedirs(path, 0o700, exist_ok=True)
+    if sys.platform != "win32":
+        import stat
+
+        found = os.stat(path)
+        if found.st_uid != os.geteuid() or found.st_mode & stat.S_ISVTX:
+            raise PermissionError(0, "the folder is shared or belongs to another user", str(path))
+        if found.st_mode & 0o077:
+            os.chmod(path, 0o700)
+
+
+def spawn_detached(argv: "Sequence[str]", env: "Mapping[str, str]") -> "subprocess.Popen[bytes]":
+    """Start a process with no terminal, folder or session of ours. Its output is one pipe."""
+    import subprocess
+
+    flags = 0
+    if sys.platform == "win32":
+        flags = subprocess.DETACHED_PROCESS | subprocess.CREATE_NEW_PROCESS_GROUP
+    return subprocess.Popen(
+        argv,
+        env=env,
+        cwd=os.path.abspath(os.sep),
+        stdin=subprocess.DEVNULL,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        start_new_session=True,
+        creationflags=flags,
+    )
+
+
+def leave_parent() -> None:
+    """Stop being our starter's child: agents' tools kill whole process trees."""
+    if sys.platform != "win32" and os.fork():
+        os._exit(0)
+
+
+def reap_starter(process: "subprocess.Popen[bytes]") -> None:
+    """Collect the process that `leave_parent` ended."""
+    if sys.platform != "win32":
+        process.wait()
+
+
+def raise_descriptor_limit() -> None:
+    if sys.platform != "win32":
+        import resource
+
+        soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+        wanted = WANTED_DESCRIPTORS
+        if hard != resource.RLIM_INFINITY:
+            wanted = min(wanted, hard)
+        if 0 <= soft < wanted:
+            resource.setrlimit(resource.RLIMIT_NOFILE, (wanted, hard))

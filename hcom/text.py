@@ -1,0 +1,75 @@
+"""Making users' text safe to show, and small pieces of wording.
+
+Text is stored as it was written. It is escaped here, on the way out, so that it cannot move a
+terminal's cursor or pass for a line of ours.
+"""
+
+import difflib
+import re
+from collections.abc import Iterable, Sequence
+from datetime import UTC, datetime
+
+import msgspec
+
+# Control characters, line separators, and the marks that reorder what follows them.
+_UNSAFE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
+_UNITS = (("d", 86400), ("h", 3600), ("m", 60))
+
+
+def _escape(match: re.Match[str]) -> str:
+    return f"\\u{ord(match[0]):04x}"
+
+
+def printable(text: str) -> str:
+    """`text` with everything but newlines and tabs made visible."""
+    return _UNSAFE.sub(_escape, text)
+
+
+def one_line(text: str) -> str:
+    return printable(" ".join(text.split()))
+
+
+def quoted(text: str) -> str:
+    """`text` with every line after its first marked as a continuation."""
+    return printable(text).replace("\n", "\n  | ")
+
+
+def repaired(text: str) -> str:
+    """A path or argument with its undecodable bytes replaced, fit for SQLite and JSON."""
+    return text.encode("utf-8", "replace").decode()
+
+
+def json_line(value: object) -> str:
+    """One line of JSON that is safe on a terminal and decodes to exactly `value`."""
+    return printable(msgspec.json.encode(value).decode())
+
+
+def timestamp(seconds: float) -> str:
+    return datetime.fromtimestamp(seconds, UTC).isoformat(timespec="milliseconds")
+
+
+def duration(seconds: float) -> str:
+    """The largest whole unit: 45s, 3m, 2h, 9d."""
+    unit, size = next((pair for pair in _UNITS if seconds >= pair[1]), ("s", 1))
+    return f"{int(max(seconds, 0) // size)}{unit}"
+
+
+def plural(count: int, noun: str) -> str:
+    return f"{count} {noun}{'' if count == 1 else 's'}"
+
+
+def suggestion(word: str, choices: Iterable[str], prefix: str = "") -> str:
+    """ " Did you mean ...?" for the choices that are near `word`, or nothing."""
+    near = difflib.get_close_matches(word.lower(), set(choices))
+    return f" Did you mean {' or '.join(prefix + each for each in near)}?" if near else ""
+
+
+def table(rows: Sequence[Sequence[str]]) -> str:
+    """Rows in aligned columns; the first is the heading. Columns with no values are left out."""
+    columns = [column for column in zip(*rows, strict=True) if any(column[1:])]
+    padded = []
+    for column in columns:
+        cells = [one_line(cell) for cell in column]
+        width = max(map(len, cells))
+        padded.append([cell.ljust(width) for cell in cells])
+    return "\n".join("  ".join(row).rstrip() for row in zip(*padded, strict=True))

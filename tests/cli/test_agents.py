@@ -1,0 +1,43 @@
+import re
+import subprocess
+
+
+def test_joining_twice_keeps_the_agent_and_its_mail(hcom):
+    hcom.join("nova")
+    hcom("send", "@nova", "hi")
+    hcom.join("NOVA")
+    assert [card["unread_count"] for card in hcom.json("list")] == [1]
+
+
+def test_a_name_is_made_up_and_a_configured_tag_applies(hcom):
+    assert re.fullmatch("dev-[a-z]{4}", hcom.json("start", env={"HCOM_TAG": "dev"})["name"])
+
+
+def test_names_that_could_not_be_addressed_are_refused(hcom):
+    for name in ("", "a:b", "two words", "all", "bigboss", "hcom", "x" * 65, "nova-", "nova\n"):
+        assert "cannot be an agent's name" in hcom.fails("start", "--as", name)
+
+
+def test_list_shows_folder_and_branch(hcom):
+    subprocess.run(["git", "init", "-qb", "topic/x", "repo"], cwd=hcom.home, check=True)
+    folder = hcom.home / "repo" / "sub"
+    folder.mkdir()
+    hcom("start", "--as", "nova", cwd=folder)
+    (card,) = hcom.json("list", "nova")
+    assert (card["directory"], card["branch"]) == (str(folder), "topic/x")
+    assert re.search(r"nova +idle +shell +0 +topic/x", hcom("list"))
+
+
+def test_stop_takes_names_tags_and_all_and_is_all_or_nothing(hcom):
+    hcom.join("a", "b", "c")
+    hcom("start", "--as", "d", "--tag", "dev")
+    hcom.fails("stop", "a", "nobody")
+    hcom.fails("stop", code=2)
+    assert hcom.json("stop", "a", "tag:dev") == {"stopped": ["a", "dev-d"]}
+    assert hcom.json("stop", "all") == {"stopped": ["b", "c"]}
+
+
+def test_cli_hints_and_the_emoji_show_but_never_in_json(hcom):
+    env = {"HCOM_CLI_HINTS": "Stay on task.", "HCOM_SENDER_EMOJI": "🦊"}
+    assert hcom("list", env=env).endswith("You are 🦊 bigboss.\nStay on task.\n")
+    assert hcom.json("list", env=env) == []

@@ -1,0 +1,133 @@
+import json
+
+import pytest
+
+from tests.devices import until
+
+
+@pytest.fixture
+def team(hcom):
+    hcom.join("nova")
+    hcom("start", "--as", "luna", "--tag", "dev")
+    hcom("start", "--as", "rex", "--tag", "dev")
+    return hcom
+
+
+def recipients(device, *args, **options):
+    return sorted(one["name"] for one in device.json("send", *args, **options)["recipients"])
+
+
+def test_addresses(team):
+    everyone = ["dev-luna", "dev-rex", "nova"]
+    here = team.agents()["nova"]["device"]
+    for args, expected in [
+        (["@NOVA hi"], ["nova"]),
+        (["@nova", "@luna", "two", "words"], ["dev-luna", "nova"]),
+        ([f"@nova:{here.upper()}", "hi"], ["nova"]),
+        (["@dev hi"], ["dev-luna", "dev-rex"]),
+        (["@dev- hi", "--name", "rex"], ["dev-luna"]),
+        (["@dev-luna hi"], ["dev-luna"]),
+        (["@all hi"], everyone),
+        (["hello"], everyone),
+        (["hello", "--name", "nova"], ["dev-luna", "dev-rex"]),
+        (["this is @nova", "--name", "nova"], ["dev-luna", "dev-rex"]),
+        (["thanks, @nova! and @nobody"], ["nova"]),
+        (["write to bob@example.com about `@nova`"], everyone),
+        (["--", "@nova", "@dataclass"], everyone),
+        (["@nova", "--", "@luna"], ["nova"]),
+        (["@bigboss done", "--name", "nova"], ["bigboss"]),
+    ]:
+        assert recipients(team, *args) == expected, args
+
+
+def test_a_mistake_is_refused_and_sends_nothing(team):
+    for args, code, words in [
+        (["@nvoa hi"], 1, "Did you mean @nova?"),
+        (["@nova @nobody hi"], 1, "nobody is called @nobody"),
+        (["use @dataclass here"], 1, "put -- before"),
+        (["@nova:mars hi"], 1, "@nova:mars"),
+        (["@", "hi"], 1, "bare @"),
+        (["", "hi"], 1, "empty"),
+        (["@nova"], 1, "empty"),
+        (["@nova", "--", " "], 1, "empty"),
+        (["nova", "--", "hi"], 2, "only @recipients"),
+        (["@nova", b"caf\xe9"], 1, "not UTF-8"),
+        (["@nova hi", "--name", "nvoa"], 1, "Did you mean nova?"),
+        (["@nova hi", "--name", ""], 1, "no agent ''"),
+        (["hi", "--reply-to", "999"], 1, "no message #999"),
+        (["hi", "--thread", ""], 1, "thread's name"),
+        (["ok", "--intent", "ack"], 1, "--reply-to"),
+        (["hi", "--intent", "shout"], 2, "request"),
+        (["@nova", "--file", "missing.txt"], 1, "cannot read missing.txt"),
+    ]:
+        assert words in team.fails("send", *args, code=code), args
+    assert team.lines("events", "--type", "message") == []
+
+
+def test_a_name_that_is_also_a_tag_must_be_spelt_out(team):
+    team.join("dev")
+    assert "@dev- (the tag)" in team.fails("send", "@dev hi")
+    assert recipients(team, "@" + team.agents()["dev"]["address"], "hi") == ["dev"]
+
+
+def test_an_oversized_message_is_refused_and_one_at_the_limit_arrives_whole(hcom):
+    hcom.join("nova")
+    assert "65536 bytes" in hcom.fails("send", "@nova", input="é" * 32769)
+    assert "65536 bytes" in hcom.fails("send", "@nova", "--file", "/dev/zero")
+    big = "x" * 1024 * 1024
+    hcom("send", "@nova", input=big, env={"HCOM_MAX_MESSAGE_SIZE": str(len(big))})
+    assert hcom.texts("nova") == [big]
+
+
+def test_a_file_saved_on_windows_reads_as_a_clean_one(hcom):
+    hcom.join("nova", "luna")
+    (hcom.home / "note.txt").write_bytes(b"\xef\xbb\xbf@nova one\r\ntwo\r\n")
+    assert recipients(hcom, "--file", "note.txt") == ["nova"]
+    assert hcom.texts("nova") == ["@nova one\ntwo"]
+
+
+def test_a_reply_goes_to_the_author_in_the_same_thread(team):
+    asked = team.json("send", "@nova why?", "--name", "rex", "--thread", "t", "--intent", "request")
+    assert recipients(team, "so", "--name", "nova", "--reply-to", asked["event_id"]) == ["dev-rex"]
+    (reply,) = team.mail("rex")
+    assert (reply["from"], reply["thread"], reply["reply_to"]) == ("nova", "t", asked["event_id"])
+    assert recipients(team, "more", "--thread", "t", "--name", "luna") == ["dev-rex", "nova"]
+
+
+def test_wait_succeeds_only_once_the_mail_is_handed_over(hcom):
+    hcom.join("nova")
+    assert "has not been delivered" in hcom.fails("send", "--wait", "0", "@nova one")
+    sender = hcom.spawn("send", "--wait", "@nova two", "--json")
+    until(lambda: hcom.agents()["nova"]["unread_count"] == 2)
+    assert sender.poll() is None
+    assert hcom.texts("nova") == ["@nova one", "@nova two"]
+    assert json.loads(sender.communicate()[0])["recipients"][0]["state"] == "delivered"
+    assert sender.returncode == 0
+
+
+def test_wait_reply_prints_the_answer_and_leaves_other_mail(team):
+    asker = team.spawn("send", "@nova ready?", "--wait-reply")
+    (question,) = team.mail("nova")
+    team("send", "@bigboss unrelated", "--name", "rex")
+    team("send", "yes", "--name", "nova", "--reply-to", question["event_id"])
+    assert asker.communicate()[0].endswith("nova -> bigboss: yes\n")
+    assert team.texts() == ["@bigboss unrelated"]
+
+
+def test_mail_to_an_agent_that_stops_is_undeliverable_and_the_sender_is_told(team):
+    sender = team.spawn("send", "@nova hi", "--name", "rex", "--wait", "--json")
+    until(lambda: team.agents()["nova"]["unread_count"])
+    team("stop", "nova")
+    assert json.loads(sender.communicate()[0])["recipients"][0]["state"] == "undeliverable"
+    assert sender.returncode == 1
+    assert "could not be delivered to nova" in team.texts("rex")[0]
+    team.join("nova")
+    assert team.mail("nova", wait=0) == []
+
+
+def test_a_person_can_be_answered_under_any_name_used_but_never_an_agents(team):
+    team("send", "@nova LGTM", env={"HCOM_SENDER_NAME": "reviewer"})
+    assert team.mail("nova")[0]["from"] == "reviewer"
+    team("send", "@reviewer thanks", "--name", "nova")
+    assert team.texts() == ["@reviewer thanks"]
+    assert "agent's name" in team.fails("send", "hi", env={"HCOM_SENDER_NAME": "Nova"})

@@ -1,0 +1,37 @@
+import os
+
+import pytest
+
+from tests.devices import Device
+
+
+@pytest.fixture(autouse=True)
+def scratch_home(tmp_path, monkeypatch):
+    """Code under test never sees the real home, or the variables of an agent that runs pytest."""
+    for name in os.environ:
+        if name.startswith(("HCOM_", "CLAUDE", "CODEX", "GEMINI", "OPENCODE", "ANTHROPIC", "XDG_")):
+            monkeypatch.delenv(name)
+    monkeypatch.setenv("HOME", str(tmp_path))
+    monkeypatch.setenv("HCOM_DIR", str(tmp_path / ".hcom"))
+
+
+@pytest.fixture
+def new_device(tmp_path_factory):
+    """Makes devices, and afterwards ends everything that they started."""
+    made = []
+
+    def make(name="device", **options):
+        made.append(Device(tmp_path_factory.mktemp(name), **options))
+        return made[-1]
+
+    yield make
+    for device in made:
+        device.close()
+    for device in made:
+        assert " ERROR " not in device.log(), device.log()
+
+
+@pytest.fixture
+def hcom(new_device):
+    """One device. Calling it runs a command and returns the output."""
+    return new_device()

@@ -1,0 +1,137 @@
+"""Throwaway devices that run the installed `hcom` executable in a clean environment."""
+
+import contextlib
+import json
+import os
+import signal
+import subprocess
+import sysconfig
+import time
+from pathlib import Path
+
+import psutil
+
+from hcom.client import Client, NotRunning
+
+HCOM = Path(sysconfig.get_path("scripts")) / "hcom"
+PATIENCE_S = 30
+
+
+def until(condition, what="the condition", timeout=PATIENCE_S):
+    """The first true value of `condition()`."""
+    deadline = time.monotonic() + timeout
+    while not (value := condition()):
+        assert time.monotonic() < deadline, f"gave up waiting for {what}"
+        time.sleep(0.02)
+    return value
+
+
+def alive(pid):
+    try:
+        return psutil.Process(pid).status() != psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return False
+
+
+class Device:
+    """One machine: a HOME, an HCOM_DIR and whatever processes were started on it."""
+
+    def __init__(self, home, hcom_dir=None, prefix=()):
+        self.home = Path(home)
+        self.home.mkdir(parents=True, exist_ok=True)
+        self.dir = hcom_dir or self.home / ".hcom"
+        self.prefix = list(prefix)  # Such as `ip netns exec NAME`.
+        self.env = {
+            "PATH": f"{HCOM.parent}:{os.defpath}:/usr/sbin",
+            "HOME": str(self.home),
+            "HCOM_DIR": str(self.dir),
+            "LANG": "C.UTF-8",
+        }
+        self._children = []
+
+    def spawn(self, *args, env=None, **options):
+        streams = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE}
+        child = subprocess.Popen(
+            [*self.prefix, HCOM, *(arg if isinstance(arg, bytes) else str(arg) for arg in args)],
+            env=self.env | (env or {}),
+            encoding="utf-8",
+            errors="surrogateescape",
+            **streams | {"stderr": subprocess.PIPE, "cwd": self.home} | options,
+        )
+        self._children.append(child)
+        return child
+
+    def run(self, *args, code=0, input=None, **options):
+        """Run to the end, and check the exit code unless `code` is None."""
+        if input is not None:
+            options["stdin"] = subprocess.PIPE
+        child = self.spawn(*args, **options)
+        out, err = child.communicate(input, timeout=2 * PATIENCE_S)
+        self._children.remove(child)
+        assert "Traceback" not in (err or ""), err
+        assert "unexpectedly" not in (err or ""), err + self.log()
+        assert code in (None, child.returncode), f"{args}: exit {child.returncode}\n{out}{err}"
+        return subprocess.CompletedProcess(args, child.returncode, out, err)
+
+    def __call__(self, *args, **options):
+        return self.run(*args, **options).stdout
+
+    def fails(self, *args, code=1, **options):
+        """The error message of a command that must fail."""
+        return self.run(*args, code=code, **options).stderr
+
+    def json(self, *args, **options):
+        return json.loads(self(*_with_json(args), **options))
+
+    def lines(self, *args, **options):
+        return [json.loads(line) for line in self(*_with_json(args), **options).splitlines()]
+
+    def mail(self, name=None, wait=PATIENCE_S):
+        """The mail of an agent or the human, once there is any; with wait=0, what is there."""
+        who = ["--name", name] if name else []
+        return self.lines("listen", wait, *who, code=0 if wait else None)
+
+    def texts(self, name=None, wait=PATIENCE_S):
+        return [letter["text"] for letter in self.mail(name, wait)]
+
+    def agents(self):
+        return {card["name"]: card for card in self.json("list")}
+
+    def states(self, event_id):
+        return {one["name"]: one["state"] for one in self.json("receipts", event_id)["recipients"]}
+
+    def join(self, *names):
+        for name in names:
+            self("start", "--as", name)
+
+    def listener(self, name, *args):
+        """A `listen` process, once it is waiting."""
+        child = self.spawn("listen", "--json", "--name", name, *args)
+        until(lambda: self.agents()[name]["status"] == "waiting", f"{name} to listen")
+        return child
+
+    def log(self):
+        path = self.dir / "daemon.log"
+        return path.read_text() if path.exists() else ""
+
+    def daemon_pid(self):
+        with contextlib.suppress(NotRunning), Client(str(self.dir), start=False) as client:
+            return client.call("daemon.status")["pid"]
+        return None
+
+    def kill_daemon(self, how=signal.SIGKILL):
+        if pid := self.daemon_pid():
+            os.kill(pid, how)
+            until(lambda: not alive(pid), "the daemon to die")
+
+    def close(self):
+        for child in self._children:
+            child.kill()
+            with child:
+                pass
+        self.kill_daemon()
+
+
+def _with_json(args):
+    end = args.index("--") if "--" in args else len(args)
+    return (*args[:end], "--json", *args[end:])

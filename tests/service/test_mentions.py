@@ -1,0 +1,53 @@
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from hcom.errors import HcomError
+from hcom.service.mentions import scan, split_recipients
+
+
+@pytest.mark.parametrize(
+    ("text", "required", "optional"),
+    [
+        ("@nova hi", ["nova"], []),
+        ("@nova, @luna:laptop: hi", ["nova", "luna:laptop"], []),
+        ("@nova,@luna hi", ["nova", "luna"], []),
+        ("@nova's turn", ["nova"], []),
+        ("@types/node is broken", ["types/node"], []),
+        ("thanks, @nova!", [], ["nova"]),
+        ("ask (@nova:box) or @dev-luna.", [], ["nova:box", "dev-luna"]),
+        ("mail bob@nova.com or a.@nova", [], []),
+        ("see https://x.org/@nova and @types/node", [], []),
+        ("use `@nova` and ``a ` @luna``", [], []),
+        ("```\n@nova\n```\n@luna", [], ["luna"]),
+        ("```py\n@nova never closed", [], []),
+        ("a stray ` then @nova", [], ["nova"]),
+        ("meet @ 5", [], []),
+    ],
+)
+def test_mentions(text, required, optional):
+    draft = scan(text)
+    assert (draft.text, list(draft.required), list(draft.optional)) == (text, required, optional)
+
+
+@pytest.mark.parametrize("words", [[""], ["@"], ["@ done"], ["@nova", "", "hi"], ["@nova @ hi"]])
+def test_an_empty_variable_is_never_a_broadcast(words):
+    with pytest.raises(HcomError, match="variable"):
+        split_recipients(words)
+
+
+def test_only_arguments_of_mentions_alone_leave_the_text():
+    assert split_recipients(["@a @b", "@c", "@d hi", "@e"]) == (["a", "b", "c"], ["@d hi", "@e"])
+
+
+def test_piped_text_may_start_with_an_at_once_a_recipient_is_named():
+    assert scan("@@ -1 +1 @@", ["nova"]).required == ("nova",)
+
+
+@given(st.text(alphabet="@ab:-,.`' \n"))
+def test_text_that_starts_with_an_at_names_someone_or_is_refused(rest):
+    try:
+        draft = scan("@" + rest)
+    except HcomError:
+        return
+    assert draft.required

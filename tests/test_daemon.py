@@ -1,0 +1,146 @@
+import json
+import os
+import socket
+import stat
+import subprocess
+import sys
+from pathlib import Path
+
+import psutil
+import pytest
+
+from hcom import ipc
+from hcom.client import Client
+from hcom.errors import HcomError
+from tests.devices import alive, until
+
+
+def test_twenty_first_commands_at_once_share_one_daemon(hcom):
+    children = [hcom.spawn("start", "--as", f"agent{number}") for number in range(20)]
+    assert [child.communicate()[1] for child in children] == [""] * 20
+    assert len(hcom.agents()) == 20
+    assert hcom.log().count("started as process") == 1
+
+
+def test_a_very_long_hcom_dir(new_device, tmp_path):
+    folder = "long name " * 15
+    assert "shorter" in new_device(hcom_dir=tmp_path.joinpath(*[folder] * 5)).fails("list")
+    device = new_device(hcom_dir=tmp_path / folder / folder)
+    device.env["XDG_RUNTIME_DIR"] = str(device.home)
+    device.home.chmod(0o700)
+    device.join("nova")
+    device("send", "@nova", "hi")
+    assert device.texts("nova") == ["hi"]
+
+
+def test_status_starts_nothing_and_stop_ends_waiting_clients(hcom):
+    assert hcom.json("daemon", "status")["running"] is False
+    assert hcom.json("daemon", "stop")["running"] is False
+    pid = hcom.json("daemon", "start")["pid"]
+    hcom.join("nova")
+    listener = hcom.listener("nova")
+    hcom("daemon", "stop")
+    assert "was stopped" in listener.communicate()[1]
+    until(lambda: not alive(pid))
+    assert hcom.daemon_pid() is None
+
+
+def test_a_listener_restarts_a_killed_daemon(hcom):
+    hcom.join("nova")
+    listener = hcom.listener("nova")
+    hcom.kill_daemon()
+    until(hcom.daemon_pid)
+    hcom("send", "@nova", "still here")
+    assert json.loads(listener.communicate()[0])["text"] == "still here"
+
+
+def test_a_send_that_is_retried_after_a_crash_sends_once(hcom):
+    hcom.join("nova")
+    sender = hcom.spawn("send", "@nova", "--wait", stdin=subprocess.PIPE)
+    sender.stdin.write("once")
+    sender.stdin.close()
+    until(lambda: hcom.agents()["nova"]["unread_count"])
+    hcom.kill_daemon()
+    assert hcom.texts("nova") == ["once"]
+    assert sender.wait() == 0
+    assert len(hcom.lines("events", "--type", "message")) == 1
+
+
+def test_only_a_newer_installation_replaces_the_daemon(hcom):
+    pid = hcom.json("daemon", "start")["pid"]
+
+    def ask_as(version):
+        channel = ipc.connect(str(hcom.dir))
+        caller = ipc.describe_caller() | {"build": (version, 0.0)}
+        channel.send(("call", caller, "daemon.status", {}))
+        try:
+            return channel.receive()
+        finally:
+            channel.close()
+
+    assert ask_as([0, 0, 1])[1]["pid"] == pid
+    assert ask_as([99, 0, 0]) is None
+    assert hcom.json("daemon", "start")["pid"] != pid
+
+
+def test_the_daemon_keeps_nothing_of_its_starter_and_its_files_are_private(hcom):
+    hcom.dir.mkdir(mode=0o755)
+    hcom("list", env={"API_KEY": "made-up", "HCOM_TAG": "x"})
+    daemon = psutil.Process(hcom.daemon_pid())
+    assert not {"API_KEY", "HCOM_TAG"} & daemon.environ().keys()
+    assert (daemon.cwd(), daemon.terminal()) == ("/", None)
+    for path in (hcom.dir, *hcom.dir.iterdir()):
+        assert stat.S_IMODE(path.stat().st_mode) & 0o077 == 0, path
+
+
+def test_a_connection_without_the_secret_is_dropped(hcom):
+    hcom("list")
+    with socket.socket(socket.AF_UNIX) as sock:
+        sock.connect(os.fspath(hcom.dir / "daemon.sock"))
+        sock.sendall(b"x" * ipc.SECRET_LENGTH)
+        assert sock.recv(1) == b""
+
+
+def test_only_the_functions_of_the_calls_package_can_be_called(hcom):
+    hcom("list")
+    with Client(str(hcom.dir), start=False) as client:
+        for name in ("daemon.Service", "agents._agent", "nothing.here"):
+            with pytest.raises(HcomError, match="no call"):
+                client.call(name)
+
+
+def test_no_daemon_is_started_from_a_sandbox(hcom):
+    assert "MCP" in hcom.fails("list", env={"CODEX_SANDBOX_NETWORK_DISABLED": "1"})
+    assert hcom.daemon_pid() is None
+
+
+def test_an_unusable_hcom_dir_is_named(hcom):
+    hcom.dir.write_text("a file")
+    assert f"cannot use {hcom.dir}" in hcom.fails("list")
+    hcom.dir.unlink()
+
+
+def test_a_damaged_store_is_reported_and_left_alone(hcom):
+    hcom.dir.mkdir()
+    (hcom.dir / "store.db").write_text("not a database, but someone's" * 10)
+    assert "cannot open" in hcom.fails("list")
+    assert (hcom.dir / "store.db").read_text().startswith("not a database")
+
+
+def test_the_entry_point_stays_light():
+    code = "import sys; b = set(sys.modules); import hcom.entry; print(*set(sys.modules) - b)"
+    loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
+    ours = {"hcom", "hcom.entry", "hcom.errors", "hcom.ipc", "hcom.system"}
+    assert set(loaded) <= ours | {"_socket"}
+
+
+def test_relay_never_imports_hcom():
+    import ast
+
+    import relay
+
+    for path in Path(relay.__file__).parent.rglob("*.py"):
+        for node in ast.walk(ast.parse(path.read_text())):
+            if isinstance(node, ast.Import | ast.ImportFrom):
+                roots = [getattr(node, "module", None) or alias.name for alias in node.names]
+                assert "hcom" not in {root.partition(".")[0] for root in roots}, path
