@@ -19,6 +19,7 @@ from pathlib import Path
 import pytest
 
 from relay.broker import Broker, BrokerError, parse_url
+from relay.embedded import EmbeddedBroker
 from relay.link import Link, probe
 from relay.mosquitto import write_config
 from tests.devices import until
@@ -197,8 +198,6 @@ class Embedded(Service):
     """The embedded broker. Unlike in the daemon, it stays down after `kill()`."""
 
     def __init__(self, directory):
-        from relay.embedded import EmbeddedBroker
-
         self.port = free_port()
         self.embedded = EmbeddedBroker(Path(directory) / "embedded", f"{HOST}:{self.port}")
         self.broker = self.embedded.broker
@@ -240,6 +239,9 @@ class NatsCluster(Service):
         for node in self.nodes:
             if node.process is None:
                 node.start()
+        # A node that is asked before there is a leader refuses clients for several seconds.
+        logs = [node.directory / "broker.log" for node in self.nodes]
+        until(lambda: all("metadata leader" in log.read_text() for log in logs), timeout=60)
         for url in self.broker.urls:
             until(lambda url=url: self._serves(url), timeout=60)
 
