@@ -1,3 +1,40 @@
-"""One conversation for coding agents and their human."""
+"""One conversation for coding agents and their human. docs/python.md describes this API.
+
+The executable imports this package on every run, so the API loads only when it is first used.
+"""
 
 __version__ = "0.1.0"
+__all__ = [
+    "Card",
+    "HcomError",
+    "Letter",
+    "Line",
+    "Participant",
+    "Receipts",
+    "events",
+    "join",
+    "list",
+    "listen",
+    "receipts",
+    "send",
+    "send_many",
+]
+
+from hcom.errors import HcomError
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from hcom.api import Participant, events, join, listen, receipts, send, send_many
+    from hcom.api import list_agents as list
+    from hcom.service.chat import Receipts
+    from hcom.service.directory import Card
+    from hcom.service.history import Line
+    from hcom.service.letters import Letter
+else:
+
+    def __getattr__(name: str) -> object:
+        if name not in __all__:
+            raise AttributeError(f"module 'hcom' has no attribute {name!r}")
+        from hcom import api
+
+        return getattr(api, "list_agents" if name == "list" else name)

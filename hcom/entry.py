@@ -101,6 +101,11 @@ def main() -> "NoReturn":
     try:
         if _belongs_in_daemon(argv):
             os._exit(run_in_daemon(argv))  # All output is flushed; finalising costs 1 ms.
+        if argv == ["mcp"]:  # One lives beside every agent, so it does without click.
+            from hcom.mcp.pipe import Pipe
+
+            Pipe(None).run()
+            os._exit(0)
         from hcom.cli import run_here
 
         sys.exit(run_here(argv, Stdio()))

@@ -8,6 +8,7 @@ A client sends one of these; `caller` is what `describe_caller` returns:
 
     ("run", caller, argv, resume)     run a command
     ("call", caller, name, arguments) call a function of `hcom.calls`
+    ("mcp", caller, identity)         begin a session as `hcom.mcp` describes
 
 The daemon answers a call with ("ok", value) or ("error", text), and a run with lists of the steps
 that `hcom.entry.Stdio` carries out. A daemon older than the client answers None and exits.

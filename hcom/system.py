@@ -98,6 +98,10 @@ def listen(home: "Path") -> "tuple[socket.socket, str]":
     return server, str(path)
 
 
+def is_listening(address: str) -> bool:
+    return sys.platform == "win32" or os.path.exists(address)
+
+
 def stop_listening(server: "socket.socket", address: str) -> None:
     server.close()
     if sys.platform != "win32" and os.path.lexists(address):

@@ -40,13 +40,24 @@ class Waiter:
         self.wake()
 
     def sleep(self, timeout: float) -> None:
+        if self._client_stirs(timeout):
+            raise Cancelled
+
+    def until_readable(self) -> None:
+        """For a connection on which the client does keep talking."""
+        self.arm()
+        while not self._client_stirs(None):
+            pass
+
+    def _client_stirs(self, timeout: float | None) -> bool:
         assert self._bell
         ear, _, selector = self._bell
         ready = [] if self._cancelled else [key.fileobj for key, _ in selector.select(timeout)]
-        if self._cancelled or self._hangup in ready:
+        if self._cancelled:
             raise Cancelled
-        if ready:
+        if ear in ready:
             ear.recv(4096)
+        return self._hangup in ready
 
     def close(self) -> None:
         for part in self._bell or ():

@@ -1,5 +1,6 @@
 import json
 import os
+import shutil
 import socket
 import stat
 import subprocess
@@ -118,6 +119,14 @@ def test_an_unusable_hcom_dir_is_named(hcom):
     hcom.dir.write_text("a file")
     assert f"cannot use {hcom.dir}" in hcom.fails("list")
     hcom.dir.unlink()
+
+
+def test_the_daemon_survives_losing_its_socket_but_not_its_folder(hcom):
+    pid = hcom.json("daemon", "start")["pid"]
+    (hcom.dir / "daemon.sock").unlink()
+    assert until(hcom.daemon_pid) == pid
+    shutil.rmtree(hcom.dir)
+    until(lambda: not alive(pid))
 
 
 def test_a_damaged_store_is_reported_and_left_alone(hcom):

@@ -31,6 +31,7 @@ SECTIONS = {
         "receipts": "send:receipts",
         "start": "agents:start",
         "stop": "agents:stop",
+        "mcp": "mcp:mcp",
     },
     "Look after hcom": {
         "daemon": "daemon:daemon",

@@ -5,12 +5,14 @@ from collections.abc import Callable, Iterable
 from typing import Any
 
 import click
+import msgspec
 
 from hcom import text
 from hcom.cli import kit
 from hcom.cli.request import Request
 from hcom.errors import HcomError
 from hcom.service.history import Filter, Line
+from hcom.service.subscriptions import PRESETS, Subscription
 
 DEFAULT_LAST = 20
 _FILTERS = (
@@ -19,6 +21,7 @@ _FILTERS = (
     ("--from", "senders", "NAME", "By this agent."),
     ("--thread", "threads", "NAME", "In this thread."),
     ("--intent", "intents", "INTENT", "With this intent."),
+    ("--action", "actions", "ACTION", "An agent was created, stopped or blocked."),
     ("--search", "words", "WORDS", "Messages with all of these words, in any case."),
 )
 
@@ -97,3 +100,56 @@ def _print(request: Request, pages: Iterable[list[Line]]) -> None:
     for page in pages:
         request.out("\n".join(map(text.json_line, page)))
         request.flush(resume=page[-1].id)
+
+
+@kit.subcommand(events)
+@click.argument("preset", required=False, type=click.Choice(["list", *PRESETS]))
+@filter_options
+@click.option("--once", is_flag=True, help="End after the first match.")
+@kit.name_option
+@kit.json_option
+def sub(
+    request: Request, preset: str | None, once: bool, name: str | None, **filters: tuple[str, ...]
+) -> None:
+    """Get a message whenever a matching event happens, on any device.
+
+    Give filters or a preset. With neither, or with `list`, show your subscriptions.
+
+    \b
+      hcom events sub --from nova --search deployed --once
+      hcom events sub blocked
+    """
+    subscriptions = request.service.subscriptions
+    agent, wanted = request.service.agents.identify(request.caller, name), filter_from(filters)
+    if any(filters.values()) or once:
+        if preset or not any(filters.values()):
+            raise click.UsageError("give either a preset, or filters with or without --once.")
+        made = subscriptions.add(agent, wanted, once)
+        request.report(_shown(made), lambda: f"Subscribed as {made.id}.")
+    elif preset in PRESETS:
+        subscriptions.add_presets(agent, [preset])
+        request.report({"id": preset}, lambda: f"Subscribed as {preset}.")
+    else:
+        held = [_shown(each) for each in subscriptions.of(agent)]
+        request.report(held, lambda: "\n".join(map(text.json_line, held)) or "No subscriptions.")
+
+
+def _shown(subscription: Subscription) -> dict[str, object]:
+    filters = msgspec.to_builtins(subscription.filter) or {}
+    wanted = {field: values for field, values in filters.items() if values}
+    return {"id": subscription.id, "filter": wanted, "once": subscription.once}
+
+
+@kit.subcommand(events)
+@click.argument("subscription_id", metavar="ID")
+@kit.name_option
+@kit.json_option
+def unsub(request: Request, subscription_id: str, name: str | None) -> None:
+    """End a subscription.
+
+    \b
+      hcom events unsub sub-3fa9c1
+    """
+    agent = request.service.agents.identify(request.caller, name)
+    request.service.subscriptions.remove(agent, subscription_id)
+    request.report({"removed": subscription_id}, lambda: f"Ended {subscription_id}.")

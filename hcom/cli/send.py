@@ -3,13 +3,12 @@
 import click
 import msgspec
 
-from hcom import text
 from hcom.cli import kit
 from hcom.cli.request import Request
 from hcom.config import keys
 from hcom.errors import HcomError
 from hcom.service import mentions
-from hcom.service.chat import Outgoing, Receipts, too_large
+from hcom.service.chat import Outgoing, too_large
 from hcom.service.mentions import Draft
 from hcom.service.records import Intent
 
@@ -88,7 +87,7 @@ def send(
         request.flush()
         service.mail.mark_delivered(sender, [reply.event_id])
     elif not quiet:
-        request.report(states, lambda: _describe(states))
+        request.report(states, states.render)
     if failure:
         open_still = any(each.state != "undeliverable" for each in states.recipients)
         next_step = f" It is not lost: see `hcom receipts {event_id}`." if open_still else ""
@@ -127,16 +126,6 @@ def _read_text(request: Request, path: str) -> str:
         raise HcomError(f"{source} is not UTF-8 text, and nothing was sent.") from None
 
 
-def _describe(states: Receipts) -> str:
-    if not states.recipients:
-        return f"#{states.event_id} is in the history, but nobody else has joined to hear it."
-    each = (
-        f"{one.name}: {one.state}" + (f" ({text.one_line(one.note)})" if one.note else "")
-        for one in states.recipients
-    )
-    return f"#{states.event_id} {', '.join(each)}"
-
-
 @kit.command()
 @click.argument("event_id", type=kit.EVENT_ID, metavar="ID")
 @kit.json_option
@@ -150,4 +139,4 @@ def receipts(request: Request, event_id: int) -> None:
       hcom receipts 7
     """
     states = request.service.chat.receipts(event_id)
-    request.report(states, lambda: _describe(states))
+    request.report(states, states.render)

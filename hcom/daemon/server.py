@@ -12,6 +12,7 @@ import time
 from typing import Any
 
 from hcom import calls, cli, ipc, system
+from hcom.errors import HcomError
 from hcom.service.caller import Caller, Origin
 from hcom.service.hub import Service
 from hcom.waiting import Cancelled, Waiter
@@ -20,6 +21,8 @@ from hcom.waiting import Cancelled, Waiter
 DRAIN_S = 3.0
 # A client sends the secret as soon as it has connected.
 GREETING_S = 10.0
+# With no request for this long, look for a hand edit of the config or a deleted HCOM_DIR.
+ROUNDS_S = 2.0
 STOPPED = "the daemon was stopped. Run the command again to start it."
 
 log = logging.getLogger(__name__)
@@ -32,8 +35,14 @@ class Server:
         self._secret = secrets.token_hex(ipc.SECRET_LENGTH // 2).encode()
         self._busy: set[Waiter] = set()
         self._busy_changed = threading.Condition()
-        self._socket, self._address = system.listen(service.home)
+        self._selector = selectors.DefaultSelector()
+        self._selector.register(service.shutdown.bell, selectors.EVENT_READ)
         self._address_file = service.home / ipc.ADDRESS_FILE
+        self._listen()
+
+    def _listen(self) -> None:
+        self._socket, self._address = system.listen(self._service.home)
+        self._selector.register(self._socket, selectors.EVENT_READ)
         draft = self._address_file.with_suffix(".new")
         draft.write_bytes(self._secret + os.fsencode(self._address))
         draft.replace(self._address_file)
@@ -41,20 +50,36 @@ class Server:
     def serve(self) -> None:
         """Until someone requests a shutdown."""
         shutdown = self._service.shutdown
-        with selectors.DefaultSelector() as selector:
-            selector.register(self._socket, selectors.EVENT_READ)
-            selector.register(shutdown.bell, selectors.EVENT_READ)
-            while selector.select() and not shutdown.requested:
-                try:
+        while True:
+            knocked = self._selector.select(ROUNDS_S)
+            if shutdown.requested:
+                return
+            try:
+                if knocked:
                     sock, _ = self._socket.accept()
                     threading.Thread(target=self._attend, args=(sock,), daemon=True).start()
-                except (OSError, RuntimeError) as error:  # Out of descriptors or threads.
-                    log.error("cannot take a client: %s", error)
-                    time.sleep(0.1)
+                else:
+                    self._make_rounds()
+            except (OSError, RuntimeError, HcomError) as error:  # Out of descriptors, or of disk.
+                log.error("cannot serve: %s", error)
+                time.sleep(0.1)
+
+    def _make_rounds(self) -> None:
+        """Notice what others have done to our files, which no request would bring to light."""
+        if not self._service.store.in_place():
+            self._service.shutdown.request(final=True)
+            return
+        # A runtime folder is emptied when its user logs out.
+        if not (self._address_file.exists() and system.is_listening(self._address)):
+            self._selector.unregister(self._socket)
+            self._socket.close()
+            self._listen()
+        self._service.refresh()
 
     def close(self) -> None:
-        self._address_file.unlink(missing_ok=True)
-        system.stop_listening(self._socket, self._address)
+        if self._service.store.in_place():  # Otherwise the paths may be a successor's.
+            self._address_file.unlink(missing_ok=True)
+            system.stop_listening(self._socket, self._address)
         with self._busy_changed:
             for waiter in self._busy:
                 waiter.cancel()
@@ -65,6 +90,7 @@ class Server:
         try:
             with sock, contextlib.ExitStack() as holdings:
                 waiter = holdings.enter_context(contextlib.closing(Waiter(hangup=sock)))
+                holdings.callback(self._service.mail.release_held_by, waiter)
                 sock.settimeout(GREETING_S)
                 if not hmac.compare_digest(channel.read(ipc.SECRET_LENGTH), self._secret):
                     return
@@ -97,15 +123,26 @@ class Server:
             if kind == "run":
                 cli.run_for(self._service, caller, channel, *rest)
                 return False
+            if kind == "mcp":
+                from hcom.mcp.session import Session  # The SDK is large, and few need it.
+
+                Session(self._service, caller, channel, *rest).serve()
+                return False
             channel.send(calls.answer(self._service, caller, *rest))
             return True
+        except HcomError as error:
+            channel.send(_refusal(kind, str(error)))
+            return False
         except Cancelled:
             # Unless it was told to stay down, the client starts the next daemon and carries on.
             if shutdown.final:
-                told = [("err", f"hcom: {STOPPED}\n"), ("exit", 1)]
-                channel.send(told if kind == "run" else ("error", STOPPED))
+                channel.send(_refusal(kind, STOPPED))
             return False
         finally:
             with self._busy_changed:
                 self._busy.discard(waiter)
                 self._busy_changed.notify()
+
+
+def _refusal(kind: str, reason: str) -> object:
+    return [("err", f"hcom: {reason}\n"), ("exit", 1)] if kind == "run" else ("error", reason)

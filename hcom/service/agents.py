@@ -63,6 +63,7 @@ class Agent(msgspec.Struct, frozen=True):
         return Actor(self.uid, self.full_name)
 
 
+# Queries write `+device` so that SQLite walks the live agents, and not all that there ever were.
 _SELECT = f"SELECT {', '.join(Agent.__struct_fields__)} FROM agents"
 _LISTED = Listing.__struct_fields__
 
@@ -72,6 +73,10 @@ class Agents:
         self._store, self._events, self._devices = store, events, devices
         # Called in the transaction that changed this device's presence, with whether it is urgent.
         self.on_change: list[Callable[[bool], None]] = []
+        # Called in the transaction that adds one, with the settings that it starts under.
+        self.on_join: list[Callable[[Agent, Settings], None]] = []
+        # Called, under the lock, when one has a new status.
+        self.on_status: list[Callable[[Agent, str], None]] = []
         # Called in the transaction that ends one of this device's agents.
         self.on_stop: list[Callable[[Agent], None]] = []
         # Each finds the agent that a caller is running inside, if it can.
@@ -84,7 +89,7 @@ class Agents:
             # Nobody is listening to a daemon that has just started.
             store.run(
                 "UPDATE agents SET status = 'idle'"
-                " WHERE live AND device = '' AND tool = ? AND status = 'waiting'",
+                " WHERE live AND +device = '' AND tool = ? AND status = 'waiting'",
                 SHELL,
             )
 
@@ -96,10 +101,10 @@ class Agents:
 
     def live(self) -> list[Agent]:
         """Everyone who can be addressed, humans included."""
-        return self.select("live")
+        return self.select("live ORDER BY id")
 
     def local(self) -> list[Agent]:
-        return self.select("live AND device = '' AND uid != ?", HUMAN)
+        return self.select("live AND +device = '' AND uid != ? ORDER BY id", HUMAN)
 
     def human(self) -> Agent:
         return self.get(self._human_id)
@@ -115,7 +120,7 @@ class Agents:
         """The live agent of this device that `name` means."""
         wanted = name.removeprefix("@").lower().removesuffix(f":{self._devices.own_name}")
         found = self.select(
-            "live AND device = '' AND ? IN (name, tag || '-' || name) ORDER BY name != ?",
+            "live AND +device = '' AND ? IN (name, tag || '-' || name) ORDER BY name != ?",
             *(text.repaired(wanted),) * 2,
         )
         if found:
@@ -139,7 +144,14 @@ class Agents:
         return self.inside(caller) or self.human()
 
     def join(
-        self, name: str | None, *, tool: str, directory: str, tag: str = "", status: str = "idle"
+        self,
+        name: str | None,
+        settings: Settings,
+        *,
+        tool: str,
+        directory: str,
+        tag: str = "",
+        status: str = "idle",
     ) -> Agent:
         """Add an agent to this device, under a made-up name if it has none."""
         with self._store.transaction():
@@ -168,6 +180,8 @@ class Agents:
             )
             agent = self.get(agent_id)
             self.record(agent, "created")
+            for action in self.on_join:
+                action(agent, settings)
             return agent
 
     def join_from_shell(self, caller: Caller, name: str | None, tag: str | None) -> Agent:
@@ -178,7 +192,7 @@ class Agents:
             same = [a for a in self.local() if name in (a.name, a.full_name) and a.tool == SHELL]
             if not same:
                 tag = caller.settings[keys.TAG] if tag is None else tag
-                return self.join(name, tool=SHELL, directory=directory, tag=tag)
+                return self.join(name, caller.settings, tool=SHELL, directory=directory, tag=tag)
             self.update(same[0].id, directory=text.repaired(directory), branch=branch_of(directory))
             if tag is not None:
                 self.set_override(same[0], "tag", tag or None)
@@ -216,12 +230,19 @@ class Agents:
         )
 
     def set_status(self, agent: Agent, status: str, detail: str = "") -> None:
-        """Status is a passing fact: it is not logged, and not worth a wait for the disk."""
+        """Status is a passing fact, not worth a wait for the disk. Only `blocked` is logged."""
         detail = detail[:MAX_THREAD]
-        with self._store.transaction(durable=False):
+        with self._store.lock:
             now = self.get(agent.id)
-            if now.live and (now.status, now.detail) != (status, detail):
+            if not now.live or (now.status, now.detail) == (status, detail):
+                return
+            with self._store.transaction(durable=False):
                 self.update(agent.id, status=status, detail=detail, since=int(time.time()))
+            if now.status != status:  # Outside that transaction, since events must be durable.
+                if status == "blocked":
+                    self.record(now, "blocked")
+                for action in self.on_status:
+                    action(now, status)
 
     def update(self, agent_id: int, **fields: object) -> None:
         """Change columns of one of this device's agents, inside a transaction."""
@@ -258,12 +279,12 @@ class Agents:
                 self.update(agent.id, tag=names.checked(value, "a tag") if value else "")
 
     def presence(self) -> list[Listing]:
-        sql = f"SELECT {', '.join(_LISTED)} FROM agents WHERE live AND device = ''"
+        sql = f"SELECT {', '.join(_LISTED)} FROM agents WHERE live AND +device = ''"
         return [Listing(*row) for row in self._store.all(sql)]
 
     def set_presence(self, device: str, listings: Sequence[Listing]) -> None:
         """Replace what is known of another device's agents, inside a transaction."""
-        self._store.run("UPDATE agents SET live = 0 WHERE live AND device = ?", device)
+        self._store.run("UPDATE agents SET live = 0 WHERE live AND +device = ?", device)
         fields = ", ".join(_LISTED)
         for listing in listings[: MAX_LOCAL_AGENTS + 1]:
             lowered = msgspec.structs.replace(

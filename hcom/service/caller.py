@@ -46,6 +46,11 @@ class Caller:
         """The config file under the caller's variables. Raises ConfigError if it is broken."""
         return self._config.load().overlay(self.env)
 
+    def again(self, request_id: bytes, waiter: Waiter) -> "Caller":
+        """The same client, making another request beside those that it has open."""
+        origin = msgspec.structs.replace(self.origin, request_id=request_id, elapsed=0.0)
+        return Caller(origin, self._config, waiter, self.holdings)
+
     def deadline(self, seconds: float) -> float:
         """When `seconds` will have passed since the client first asked."""
         return self._began + seconds

@@ -43,6 +43,19 @@ class Receipts(msgspec.Struct, frozen=True):
     event_id: int
     recipients: list[Delivery]
 
+    @property
+    def delivered(self) -> bool:
+        return {one.state for one in self.recipients} == {State.delivered.name}
+
+    def render(self) -> str:
+        if not self.recipients:
+            return f"#{self.event_id} is in the history, but nobody else has joined to hear it."
+        each = (
+            f"{one.name}: {one.state}" + (f" ({text.one_line(one.note)})" if one.note else "")
+            for one in self.recipients
+        )
+        return f"#{self.event_id} {', '.join(each)}"
+
 
 def too_large(limit: int) -> HcomError:
     return HcomError(

@@ -21,6 +21,7 @@ from hcom.waiting import Waiter
 SCAN_WINDOW = 20_000
 PAGE = 200
 MAX_FILTER_VALUES = 100
+MAX_SUMMARY = 300
 
 
 class Filter(msgspec.Struct, frozen=True, omit_defaults=True):
@@ -32,7 +33,21 @@ class Filter(msgspec.Struct, frozen=True, omit_defaults=True):
     senders: Sequence[str] = ()
     threads: Sequence[str] = ()
     intents: Sequence[str] = ()
+    actions: Sequence[str] = ()
     words: Sequence[str] = ()
+
+    @classmethod
+    def of(
+        cls,
+        kind: str | None,
+        agent: str | None,
+        sender: str | None,
+        thread: str | None,
+        search: str,
+    ) -> "Filter":
+        """For interfaces that take one value for each field."""
+        lists = [() if value is None else (value,) for value in (kind, agent, sender, thread)]
+        return cls(lists[0], lists[1], lists[2], lists[3], words=search.split())
 
 
 class Line(msgspec.Struct, frozen=True):
@@ -67,7 +82,8 @@ class History:
     def newest_id(self) -> int:
         return int(self._store.one("SELECT max(id) FROM events")[0] or 0)
 
-    def compile(self, wanted: Filter) -> Query:
+    def compile(self, wanted: Filter, *, strict: bool = True) -> Query:
+        """Unless `strict`, a name that means nobody is no error, and matches nothing."""
         conditions: list[str] = []
         values: list[object] = []
 
@@ -86,10 +102,11 @@ class History:
         among("kind IN ()", wanted.types)
         among("thread IN ()", [text.repaired(thread) for thread in wanted.threads])
         among("json_extract(body, '$.intent') IN ()", wanted.intents)
-        among("actor IN ()", self._ever_called(wanted.senders))
+        among("kind = 'life' AND json_extract(body, '$.action') IN ()", wanted.actions)
+        among("actor IN ()", self._ever_called(wanted.senders, strict))
         among(
             "(actor IN () OR EXISTS (SELECT 1 FROM deliveries WHERE event = id AND agent IN ()))",
-            self._ever_called(wanted.agents),
+            self._ever_called(wanted.agents, strict),
         )
         for word in wanted.words:
             if word.isascii() and word.isalnum():  # A cheap first sieve, before Python is called.
@@ -99,7 +116,7 @@ class History:
             values.append(text.repaired(word).casefold())
         return Query(" AND ".join(conditions) or "1", tuple(values))
 
-    def _ever_called(self, addresses: Sequence[str]) -> list[int]:
+    def _ever_called(self, addresses: Sequence[str], strict: bool) -> list[int]:
         """The agents, stopped ones too, that have had any of these addresses."""
         if not addresses:
             return []
@@ -108,11 +125,28 @@ class History:
         ids = []
         for address in addresses:
             found = book.candidates(address.removeprefix("@"))
-            if not found:
+            if strict and not found:
                 near = text.suggestion(address, (agent.full_name for agent in everyone))
                 raise HcomError(f"nobody has been called {address!r}.{near}")
             ids += [agent.id for agent in found]
-        return ids
+        return ids or [0]
+
+    def matches(self, query: Query, event_id: int) -> bool:
+        sql = f"SELECT 1 FROM events WHERE id = ? AND {query.where}"
+        return bool(self._store.one(sql, event_id, *query.values))
+
+    def summary(self, event_id: int) -> str:
+        """One short line about an event. Whatever a peer wrote in it is quoted."""
+        ((line,),) = self.between(Query("1", ()), event_id - 1, event_id)
+        facts = {"text": line.data["text"]} if line.type == Message.kind else line.data
+        shown = text.json_line(facts)
+        if len(shown) > MAX_SUMMARY:
+            shown = f"{shown[:MAX_SUMMARY]}... (more: hcom events --after-id {line.id - 1})"
+        return f"#{line.id} {line.type} {line.instance} {shown}"
+
+    def recent(self, wanted: Filter, count: int) -> list[Line]:
+        pages = self.last(self.compile(wanted), count, 0, self.newest_id())
+        return [line for page in pages for line in page]
 
     def last(self, query: Query, count: int, after: int, upto: int) -> Iterator[list[Line]]:
         """Pages of the last `count` matches with `after` < id <= `upto`, oldest first."""

@@ -13,6 +13,8 @@ from hcom.service.events import EventLog
 from hcom.service.history import History
 from hcom.service.letters import Letters
 from hcom.service.mail import Mail
+from hcom.service.requests import Requests
+from hcom.service.subscriptions import Subscriptions
 from hcom.store import Store
 
 
@@ -46,6 +48,9 @@ class Service:
         self.mail = Mail(store, events, devices, agents, letters)
         self.chat = Chat(store, events, devices, agents, letters)
         self.history = History(store, events, devices, agents, letters)
+        self.requests = Requests(store, events, devices, agents, self.mail)
+        self.subscriptions = Subscriptions(store, agents, self.history, self.mail)
+        events.observers.append(self.subscriptions.observe)
         self._settings: Settings | None = None
 
     def start(self) -> None:

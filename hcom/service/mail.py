@@ -48,6 +48,7 @@ class Lease:
 
     def __init__(self, mail: "Mail", agent: Agent, letters: list[Letter]) -> None:
         self.agent, self.letters = agent, letters
+        self.holder: Waiter | None = None
         self._mail = mail
 
     def confirm(self) -> None:
@@ -112,7 +113,9 @@ class Mail:
 
         def check() -> Lease | None:
             lease = self.take(agent, limit, wanted)
-            if not lease and not self._agents.get(agent.id).live:
+            if lease:
+                lease.holder = waiter
+            elif not self._agents.get(agent.id).live:
                 raise HcomError(f"{agent.full_name} has stopped. Join again with `hcom start`.")
             return lease
 
@@ -123,6 +126,11 @@ class Mail:
             if self._leases.get(lease.agent.id) is lease:
                 del self._leases[lease.agent.id]
                 self._store.announce(inbox(lease.agent.id))
+
+    def release_held_by(self, waiter: Waiter) -> None:
+        with self._store.lock:
+            for lease in [each for each in self._leases.values() if each.holder is waiter]:
+                self.release(lease)
 
     def mark_delivered(self, agent: Agent, event_ids: Iterable[int]) -> None:
         with self._store.transaction():

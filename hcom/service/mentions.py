@@ -54,6 +54,16 @@ def scan(text: str, to: Sequence[str] = ()) -> Draft:
     return Draft(text, (*to, *leading), tuple(dict.fromkeys(later)))
 
 
+def compose(text: str, to: Sequence[str] | None) -> Draft:
+    """For programs, which either name the recipients or leave that to the text's mentions."""
+    if to is None:
+        return scan(text)
+    addresses = tuple(address.strip().removeprefix("@") for address in to)
+    if not addresses or not all(addresses):
+        raise HcomError("a recipient is empty, and nothing was sent. To reach everyone, name all.")
+    return Draft(text, addresses)
+
+
 def _leading(text: str) -> tuple[list[str], int]:
     """The mentions that `text` starts with, and where they end."""
     addresses, end = [], 0

@@ -24,6 +24,7 @@ PathText = Annotated[str, Meta(max_length=4096)]
 # From 1970 to well within what `datetime` can show. It is only ever shown.
 Time = Annotated[float, Meta(ge=0, le=1e11)]
 Intent = Literal["request", "inform", "ack"]
+Silence = Literal["stopped", "went idle", "became inactive"]
 
 
 class Actor(Struct, array_like=True, frozen=True):
@@ -75,6 +76,15 @@ class Life(Act, kw_only=True):
 
     action: Short
     reason: Short = ""
+
+
+class Unanswered(Act, kw_only=True):
+    """The author's agent was handed a request, and gave no answer."""
+
+    kind = "unanswered"
+
+    request: EventRef
+    reason: Silence
 
 
 class Receipt(Body, kw_only=True):

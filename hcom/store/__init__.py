@@ -62,6 +62,14 @@ class Store:
             migrate(self.db)
         except sqlite3.DatabaseError as error:
             raise StoreError(f"cannot open {self.path}: {error}. It is left as it is.") from error
+        self._identity = self.path.stat()
+
+    def in_place(self) -> bool:
+        """Whether the file that is open is still the one in HCOM_DIR."""
+        try:
+            return os.path.samestat(self.path.stat(), self._identity)
+        except OSError:
+            return False
 
     def all(self, sql: str, *values: object) -> list[Any]:
         with self.lock:

@@ -75,6 +75,17 @@ BEGIN UPDATE agents SET unread = unread - 1 WHERE id = new.agent; END;
 CREATE TABLE thread_members (
     thread TEXT NOT NULL, agent INTEGER NOT NULL, PRIMARY KEY (thread, agent)
 ) WITHOUT ROWID;
+
+-- Requests to this device's agents that have had no answer yet.
+CREATE TABLE open_requests (
+    agent INTEGER NOT NULL, event INTEGER NOT NULL, asker INTEGER NOT NULL,
+    PRIMARY KEY (agent, event)
+) WITHOUT ROWID;
+
+CREATE TABLE subscriptions (
+    agent INTEGER NOT NULL, id TEXT NOT NULL, filter TEXT NOT NULL, once INTEGER NOT NULL,
+    PRIMARY KEY (agent, id)
+) WITHOUT ROWID;
 """
 
 STEPS = [

@@ -1,0 +1,132 @@
+"""The `hcom mcp` process: carries lines between an MCP client and the daemon.
+
+The client never notices a daemon restart. The next daemon is given the handshake again, and every
+unanswered request under its first id, so that a message is sent once.
+"""
+
+import contextlib
+import json
+import sys
+import threading
+
+from hcom import ipc
+from hcom.entry import MAX_QUICK_RETRIES
+from hcom.errors import HcomError
+
+# Six bytes of JSON for each byte of the largest message, and room to spare.
+MAX_LINE = 16 * 1024 * 1024
+_HANDSHAKE = ("initialize", "notifications/initialized")
+_INTERNAL_ERROR = -32603
+
+Frame = tuple[str, bytes, bytes]
+
+
+class Pipe:
+    def __init__(self, name: str | None) -> None:
+        self._identity: tuple[str | None, bool] = name, False
+        self._lock = threading.Lock()  # Guards the fields below, and sending.
+        self._channel: ipc.Channel | None = None
+        self._handshake: list[Frame] = []
+        self._unanswered: dict[object, Frame] = {}
+        self._settled = threading.Condition(self._lock)
+        self._failures = 0
+
+    def run(self) -> None:
+        """Until the client closes its end."""
+        with self._lock:
+            self._connect()
+        while line := sys.stdin.buffer.readline(MAX_LINE):
+            if len(line) == MAX_LINE:
+                raise HcomError(f"an MCP message is over the limit of {MAX_LINE} bytes.")
+            if line.strip():
+                self._forward(line)
+        with self._lock:  # Answers that are on their way still count; waits do not.
+            self._settled.wait_for(lambda: not self._unanswered, 2.0)
+
+    def _forward(self, line: bytes) -> None:
+        frame, (method, request_id) = ("line", ipc.new_id(), line), _peek(line)
+        with self._lock:
+            if method == "notifications/cancelled":
+                self._unanswered.pop(request_id, None)
+            elif method in _HANDSHAKE:
+                self._handshake.append(frame)
+            if method and method != "notifications/cancelled" and request_id is not None:
+                self._unanswered[request_id] = frame
+            if self._channel:
+                self._send(frame)
+            else:
+                self._reconnect()
+
+    def _send(self, frame: object) -> None:
+        if self._channel:
+            with contextlib.suppress(OSError):  # The reader notices too, and reconnects.
+                self._channel.send(frame)
+
+    def _connect(self) -> None:
+        channel = self._channel = ipc.reach(ipc.home_dir())
+        self._send(("mcp", ipc.describe_caller(), self._identity))
+        for frame in dict.fromkeys([*self._handshake, *self._unanswered.values()]):
+            self._send(frame)
+        threading.Thread(target=self._read, args=(channel,), daemon=True).start()
+
+    def _reconnect(self) -> None:
+        try:
+            self._connect()
+        except HcomError as error:
+            self._fail_unanswered(str(error))
+
+    def _read(self, channel: ipc.Channel) -> None:
+        refusal = ""
+        with contextlib.suppress(ConnectionError):
+            while not refusal and (frame := channel.receive()):
+                if frame[0] == "line":
+                    self._answer(*frame[1:])
+                elif frame[0] == "identity":
+                    self._identity = frame[1:]
+                else:
+                    refusal = frame[1]
+        with self._lock:
+            channel.close()
+            self._channel = None
+            self._failures += 1
+            if refusal or self._failures > MAX_QUICK_RETRIES:  # Try again at the next request.
+                self._fail_unanswered(refusal or "the daemon keeps stopping. See daemon.log.")
+            else:
+                self._reconnect()
+
+    def _answer(self, request_id: object, ticket: int, line: bytes) -> None:
+        with self._lock:
+            # A repeated handshake's answer is not for the client.
+            if request_id is None or request_id in self._unanswered:
+                self._unanswered.pop(request_id, None)
+                _write(line)
+                self._failures = 0
+                if ticket:
+                    self._send(("written", ticket))
+                self._settled.notify()
+            elif ticket:
+                self._send(("unwanted", ticket))
+
+    def _fail_unanswered(self, reason: str) -> None:
+        for request_id in self._unanswered:
+            error = {"code": _INTERNAL_ERROR, "message": f"hcom: {reason}"}
+            _write(json.dumps({"jsonrpc": "2.0", "id": request_id, "error": error}).encode())
+        self._unanswered.clear()
+        self._settled.notify()
+
+
+def _peek(line: bytes) -> tuple[object, object]:
+    """A message's method, and the request that it is or cancels. The SDK judges the rest."""
+    try:
+        message = json.loads(line)
+        method = message.get("method")
+        cancels = method == "notifications/cancelled"
+        request_id = message["params"]["requestId"] if cancels else message.get("id")
+    except (ValueError, AttributeError, KeyError, TypeError, RecursionError):
+        return None, None
+    return method, request_id if isinstance(request_id, str | int) else None
+
+
+def _write(line: bytes) -> None:
+    sys.stdout.buffer.write(line + b"\n")
+    sys.stdout.buffer.flush()

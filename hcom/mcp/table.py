@@ -1,0 +1,78 @@
+"""The table of MCP tools.
+
+A tool is a function of a `Call` and a msgspec Struct of arguments. Its docstring and the Struct's
+`Meta(description=...)` are what the model reads, so they are short.
+"""
+
+import inspect
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any, TypeVar, get_type_hints
+
+import msgspec
+
+from hcom.service.agents import Agent
+from hcom.service.caller import Caller
+from hcom.service.hub import Service
+from hcom.service.mail import Lease
+
+# Imported when the first client connects.
+MODULES = ("hcom.mcp.chat",)
+
+
+@dataclass(frozen=True)
+class Call:
+    service: Service
+    caller: Caller
+    # The request's `_meta`, where some clients name their session.
+    meta: Mapping[str, Any]
+    # Whom the client speaks as. It is never the human: a client that is nobody yet joins.
+    agent: Callable[[], Agent]
+
+
+@dataclass(frozen=True)
+class Answer:
+    text: str
+    # Sent as structured content; it must convert to a JSON object.
+    data: object = None
+    # Confirmed once the client has been given this answer.
+    lease: Lease | None = None
+
+
+@dataclass(frozen=True)
+class Tool:
+    name: str
+    description: str
+    arguments: type[msgspec.Struct]
+    run: Callable[[Call, Any], Answer]
+    waits: bool
+    read_only: bool
+    listed: bool
+
+    @property
+    def schema(self) -> dict[str, Any]:
+        _, components = msgspec.json.schema_components([self.arguments])
+        schema: dict[str, Any] = components[self.arguments.__name__]
+        return {key: value for key, value in schema.items() if key != "title"}
+
+
+class Arguments(msgspec.Struct, kw_only=True, forbid_unknown_fields=True):
+    """A misspelt argument is refused: ignoring `too=` would turn a message into a broadcast."""
+
+
+TOOLS: dict[str, Tool] = {}
+F = TypeVar("F", bound=Callable[[Call, Any], Answer])
+
+
+def tool(
+    name: str, *, waits: bool = False, read_only: bool = False, listed: bool = True
+) -> Callable[[F], F]:
+    """Add a tool. One that `waits` gets a thread, so that the client's other calls go on."""
+
+    def add(function: F) -> F:
+        arguments = list(get_type_hints(function).values())[1]
+        description = inspect.getdoc(function) or ""
+        TOOLS[name] = Tool(name, description, arguments, function, waits, read_only, listed)
+        return function
+
+    return add

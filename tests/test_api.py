@@ -1,0 +1,43 @@
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+import hcom as api
+
+
+@pytest.fixture(autouse=True)
+def device(hcom, monkeypatch):
+    hcom("daemon", "start")
+    monkeypatch.setenv("HCOM_DIR", str(hcom.dir))
+
+
+def test_a_conversation(hcom):
+    with api.join("nova", tag="dev") as nova, ThreadPoolExecutor() as pool:
+        waiting = pool.submit(nova.listen)
+        sent = api.send("@dev ready?", intent="request", wait=30)
+        (letter,) = waiting.result()
+        assert sent.delivered
+        assert (letter.sender, letter.text) == ("bigboss", "@dev ready?")
+        nova.send("yes", reply_to=letter.event_id)
+        assert [each.text for each in api.listen()] == ["yes"]
+        assert [card.name for card in api.list()] == ["dev-nova"]
+        assert [line.data["text"] for line in api.events(sender="nova", type="message")] == ["yes"]
+        assert nova.listen(0) == []
+    assert api.list() == []
+
+
+def test_a_batch_keeps_its_order_and_is_all_or_nothing(hcom):
+    nova = api.join("nova")
+    with pytest.raises(api.HcomError, match="empty"):
+        api.send_many(["fine", ""], "nova")
+    texts = [f"@{number}" for number in range(1200)]
+    assert len(api.send_many(texts, "nova")) == 1200
+    hcom.kill_daemon()
+    assert [each.text for each in nova.listen(limit=2000)] == texts
+
+
+def test_bad_arguments_raise_hcom_error():
+    for arguments in ({"to": ""}, {"to": []}, {"to": "nobody"}, {"intent": "shout"}):
+        with pytest.raises(api.HcomError):
+            api.send("hi", **arguments)
+    assert api.events() == []
