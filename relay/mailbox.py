@@ -1,0 +1,98 @@
+"""Parking what a member has not acknowledged at the broker, as retained frames.
+
+Each sender has a few slots for each recipient. They hold the oldest entries first, are left alone
+while full, and are erased once acknowledged. The broker may forget them at any time, so they are
+written again on each connection.
+"""
+
+from dataclasses import dataclass
+
+from relay.frames import MAX_RUN, Frame
+from relay.state import Peer, State
+
+MAX_SLOTS = 16  # About 750 KiB, or 2,500 short messages.
+RETAINED_BUDGET = 1500  # Slots for a whole group. Free brokers retain 2,000 frames.
+SMALL_PRESENCE = 4096  # Bytes of presence that still fit beside a full run.
+PARK_DELAY = 0.25  # Seconds, so that a burst shares a slot.
+
+
+@dataclass
+class _Slot:
+    number: int
+    reaches: dict[bytes, int]  # The last entry of each log in it.
+    full: bool
+
+
+class Mailbox:
+    def __init__(self, state: State) -> None:
+        self._state = state
+        self._slots: dict[bytes, list[_Slot]] = {}
+        # Which topics may hold something, even from an earlier run.
+        self._used = state.journal.records("slots", set[int])
+
+    def forget(self, device: bytes) -> None:
+        """What is parked for this member can no longer be counted on."""
+        self._slots.pop(device, None)
+
+    def schedule(self, device: bytes, delay: float = PARK_DELAY) -> None:
+        self._state.timers.within(delay, self.park, device)
+
+    def acknowledged(self, peer: Peer) -> None:
+        if self._used.get(peer.device):
+            self.schedule(peer.device)
+
+    def review(self, delay: float) -> None:
+        """Start over on a new connection."""
+        self._slots.clear()
+        for device in {**self._state.peers, **self._used}:
+            self.schedule(device, delay)
+
+    def park(self, device: bytes, *, even_if_online: bool = False) -> None:
+        state = self._state
+        if not state.up:
+            return
+        slots: list[_Slot] = []
+        if peer := state.peers.get(device):
+            holds = {log.name: seq for log, seq in state.owed(peer)}
+            slots = [
+                slot
+                for slot in self._slots.get(device, ())
+                if any(seq > holds.get(log, seq) for log, seq in slot.reaches.items())
+            ]
+            if even_if_online or not peer.online:
+                self._top_up(peer, slots, holds)
+        self._slots[device] = slots
+        used, before = {slot.number for slot in slots}, self._used.get(device, set())
+        for number in sorted(before - used):
+            state.erase(state.topics.outgoing(device, number))
+        if used != before:
+            self._used[device] = used
+            state.journal.put("slots", device, used)
+
+    def _top_up(self, peer: Peer, slots: list[_Slot], acked: dict[bytes, int]) -> None:
+        state = self._state
+        limit = max(2, min(MAX_SLOTS, RETAINED_BUDGET // (len(state.peers) + 1) ** 2))
+
+        def parked() -> dict[bytes, int]:
+            return {
+                log: max([seq, *(slot.reaches.get(log, 0) for slot in slots)])
+                for log, seq in acked.items()
+            }
+
+        def unparked() -> bool:
+            return any(seq < state.logs.head(log) for log, seq in parked().items())
+
+        # New entries take a slot of their own, so each is published about once. Only when slots
+        # run out are the part-filled ones packed together.
+        if len(slots) >= limit and unparked():
+            del slots[next((n for n, slot in enumerate(slots) if not slot.full), len(slots)) :]
+        while len(slots) < limit and (runs := state.logs.fill(peer.device, parked())):
+            number = min(set(range(limit)) - {slot.number for slot in slots})
+            slot = _Slot(number, {run.log: run.last for run in runs}, full=False)
+            slots.append(slot)
+            slot.full = unparked() or sum(run.size for run in runs) > MAX_RUN * 0.9
+            frame = Frame(runs=runs)
+            if peer.told != state.version and len(state.presence) <= SMALL_PRESENCE:
+                frame.presence = state.presence
+            topic = state.topics.outgoing(peer.device, number)
+            state.publish(topic, frame, [peer.keys], retain=True)

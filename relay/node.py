@@ -1,0 +1,341 @@
+"""The relay as an application uses it: the protocol joined to a link, a clock and a database.
+
+The application's lock guards everything here. Frames are published only after the transaction
+that produced them has committed, and a rollback reloads the protocol from the journal. A link is
+never started or stopped with the lock held, since its thread needs that lock.
+"""
+
+import logging
+import math
+import sqlite3
+import threading
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from relay.app import App, Event, Joining, Member, MemberStatus, Notice, Status
+from relay.broker import Broker
+from relay.errors import RelayError
+from relay.identity import Identity, parse_fingerprint, printable
+from relay.journal import Journal
+from relay.replica import Replica
+from relay.sync import Sync
+from relay.tokens import Token
+from relay.world import World
+
+if TYPE_CHECKING:
+    from relay.link import Link, Message
+
+__all__ = ["App", "Event", "Joining", "Member", "MemberStatus", "Node", "Notice", "Status"]
+
+RECOVERY = 1.0  # Seconds of rest after a failed transaction, so that a full disk does not spin.
+FAREWELL = 5.0  # Seconds to spend on a goodbye at a public broker's pace.
+OFF = "The relay is off."
+
+log = logging.getLogger(__name__)
+
+
+class Node:
+    def __init__(self, db: sqlite3.Connection, keys_path: Path, app: App) -> None:
+        self._app, self._keys_path, self._journal = app, keys_path, Journal(db)
+        self._world = World()
+        self._connection: _Connection | None = None
+        self._connecting = threading.RLock()  # Taken before the application's lock.
+        self._trouble = OFF
+        self._presence: bytes | None = None
+        self._resume_at = math.inf  # When to tell a reloaded protocol that the link is up.
+        self._wake_at = math.inf
+        self._wake = threading.Event()
+        self._closed = False
+        with app.locked():
+            self._replica = Replica(Identity.load(keys_path), self._journal, app, self._world)
+        self._clock = threading.Thread(target=self._keep_time, name="relay-clock", daemon=True)
+        self._clock.start()
+
+    @property
+    def fingerprint(self) -> str:
+        return printable(self._replica.me.device)
+
+    @property
+    def relay_id(self) -> str | None:
+        """Set from the start of a join, whether or not it has completed."""
+        return self._replica.group.relay_id if self._replica.group else None
+
+    @property
+    def name(self) -> str:
+        """Empty in no group. It can differ from the name asked for, if that was taken."""
+        return self._replica.group.name if self._replica.group else ""
+
+    def create(self, name: str) -> str:
+        with self._entering():
+            return self._replica.create(name)
+
+    def adopt(self, relay_id: str, name: str) -> None:
+        """Be alone in the group with this id, until `trust`."""
+        with self._entering():
+            self._replica.adopt(relay_id, name)
+
+    def join(self, token: Token, name: str) -> None:
+        """Ask to be admitted, once connected and until the token's deadline. See `status`."""
+        with self._entering():
+            self._replica.join(token, name)
+
+    def invite(self, broker: Broker, *, expires: float = 3600, once: bool = False) -> str:
+        with self._change():
+            return self._replica.invite(broker, expires, once)
+
+    def trust(self, fingerprint: str) -> None:
+        """Pair with a device, once it has trusted this one too."""
+        device = parse_fingerprint(fingerprint)
+        with self._change():
+            self._replica.require().membership.trust(device)
+
+    def remove(self, fingerprint: str) -> None:
+        """Ban a device. Members with `admitted_by` equal to it stay."""
+        device = parse_fingerprint(fingerprint)
+        with self._change():
+            self._replica.require().membership.remove(device)
+
+    def rename(self, name: str) -> None:
+        with self._change():
+            self._replica.require().membership.rename(name)
+
+    def leave(self) -> None:
+        """Tell the group if the link is up, forget it, and make new keys. Needs the lock free."""
+        with self._connecting:
+            self._hang_up(leaving=True)
+            with self._app.locked():
+                with self._app.transaction():
+                    self._journal.wipe()
+                try:
+                    self._replica.me = Identity.create(self._keys_path)
+                finally:
+                    self._reload()
+
+    def connect(self, broker: Broker) -> None:
+        """Start the link, or restart it on another broker. Needs the lock free."""
+        from relay.link import Link  # paho and ssl load only on a device that uses the relay.
+
+        with self._connecting:
+            self._hang_up(leaving=False)
+            with self._app.locked():
+                sync = self._replica.require()
+                sync.paused = False
+                topics = sync.state.topics
+                connection = _Connection(self, broker.public)
+                connection.link = Link(broker, topics.subscriptions, connection, topics.will)
+                self._connection, self._trouble = connection, "Connecting to the broker."
+            connection.link.start()
+
+    def disconnect(self) -> None:
+        """Park what is unacknowledged, say goodbye and stop the link. Needs the lock free."""
+        with self._connecting:
+            self._hang_up(leaving=False)
+
+    def close(self) -> None:
+        self.disconnect()
+        self._closed = True
+        self._wake.set()
+        self._clock.join()
+
+    def append(
+        self,
+        event: Event,
+        *,
+        permanent: bool = False,
+        after: tuple[str, bytes] | None = None,
+        urgent: bool = True,
+    ) -> None:
+        """Add an event to this device's log, inside the caller's transaction.
+
+        A `permanent` event is never pruned and reaches later members too. `after` names an event,
+        by author and id, that receivers apply first if they can get it. An event that is not
+        `urgent` waits a moment to share a frame.
+        """
+        if sync := self._replica.sync:
+            self._app.after_rollback(sync.state.logs.reload)
+            self._app.after_commit(self._flush)
+            parent = (parse_fingerprint(after[0]), after[1]) if after else None
+            sync.feed.append(event, permanent, parent, urgent)
+
+    def set_presence(self, state: bytes, *, urgent: bool) -> None:
+        """Replace what others are told of this device, inside the caller's transaction or not."""
+        with self._app.transaction(durable=False):
+            if sync := self._replica.sync:
+                sync.feed.set_presence(state, urgent)
+                self._app.after_commit(self._flush)
+            self._presence = state
+
+    def prune(self, before: float) -> None:
+        """Drop the entries, other than permanent ones, that were stored before this Unix time."""
+        with self._change():
+            if sync := self._replica.sync:
+                sync.state.logs.prune(before)
+
+    def acknowledged(self, event_id: bytes) -> set[str]:
+        """The members known to hold this event of ours."""
+        with self._app.locked():
+            return self._replica.acknowledged(event_id)
+
+    def members(self) -> list[Member]:
+        """The other devices in the group."""
+        with self._app.locked():
+            return self._replica.members()
+
+    def status(self) -> Status:
+        with self._app.locked():
+            return self._replica.status(self._trouble)
+
+    @contextmanager
+    def _change(self, *, durable: bool = True) -> Iterator[None]:
+        with self._app.transaction(durable=durable):
+            self._app.after_commit(self._flush)
+            try:
+                yield
+            except RelayError:
+                raise  # A refusal comes before any change, so memory is still right.
+            except BaseException:
+                self._app.after_rollback(self._reload)
+                raise
+            self._app.after_rollback(self._reload)
+
+    @contextmanager
+    def _entering(self) -> Iterator[None]:
+        with self._change():
+            yield
+            self._restore_presence()
+
+    def _restore_presence(self) -> None:
+        if self._replica.sync and self._presence is not None:
+            self._replica.sync.feed.set_presence(self._presence, urgent=False)
+
+    def _reload(self) -> None:
+        old = self._replica.sync
+        self._replica = Replica(self._replica.me, self._journal, self._app, self._world)
+        if old and (sync := self._replica.sync):
+            sync.paused = old.paused
+            sync.state.stamp = max(sync.state.stamp, old.state.stamp)
+        self._restore_presence()
+        if self._connection:
+            self._resume_at = time.monotonic() + RECOVERY
+        self._wake.set()
+        self._app.changed()
+
+    def _flush(self) -> None:
+        """Publish what is ready, and make sure that the clock wakes for the rest."""
+        if (sync := self._replica.sync) is None:
+            return
+        for topic, payload, retain in sync.outgoing():
+            if self._connection:
+                self._connection.link.publish(topic, payload, retain=retain)
+        deadline = sync.deadline()
+        if deadline is not None and deadline < self._wake_at:
+            self._wake_at = deadline
+            self._wake.set()
+        if sync.state.changed:
+            sync.state.changed = False
+            self._app.changed()
+
+    def _attempt(self, step: Callable[[Sync], None], *, durable: bool = True) -> None:
+        """Run a step that nobody waits for. If it fails, the protocol retries what was lost."""
+        try:
+            with self._change(durable=durable):
+                if self._replica.sync:
+                    step(self._replica.sync)
+        except Exception as error:
+            log.exception("The relay could not store a change")
+            self._trouble = f"The relay could not store a change: {error}"
+            self._resume_at = time.monotonic() + RECOVERY
+            self._reload()
+
+    def _link_up(self, sync: Sync) -> None:
+        if self._connection and self._connection.up and not sync.state.up:
+            sync.state.outbox.capped = self._connection.capped
+            sync.link_up()
+
+    def _resume(self, sync: Sync) -> None:
+        self._link_up(sync)
+        if connection := self._connection:  # What was parked for us may have been rolled back.
+            topics = sync.state.topics.subscriptions
+            self._app.after_commit(lambda: connection.link.fetch_retained(topics))
+
+    def _keep_time(self) -> None:
+        while not self._closed:
+            with self._app.locked():
+                self._wake.clear()
+                if self._resume_at <= time.monotonic():
+                    self._resume_at = math.inf
+                    self._attempt(self._resume)
+                if self._next_tick() <= time.monotonic():
+                    self._attempt(Sync.tick)
+                self._wake_at = min(self._next_tick(), self._resume_at)
+                wait = self._wake_at - time.monotonic()
+            if not self._closed:
+                self._wake.wait(None if wait == math.inf else wait)
+
+    def _next_tick(self) -> float:
+        deadline = self._replica.sync.deadline() if self._replica.sync else None
+        resting = self._resume_at < math.inf
+        return math.inf if deadline is None or resting else deadline
+
+    def _hang_up(self, *, leaving: bool) -> None:
+        def farewell(sync: Sync) -> None:
+            sync.say_goodbye(leaving=leaving)
+
+        if (connection := self._connection) is None:
+            return
+        with self._app.locked():
+            connection.up = False
+            self._attempt(farewell)
+        patience = time.monotonic() + FAREWELL
+        while time.monotonic() < patience:
+            with self._app.locked():
+                due = self._replica.sync.state.outbox.next() if self._replica.sync else None
+                self._flush()
+            if due is None:
+                break
+            time.sleep(max(0, due - time.monotonic()))
+        with self._app.locked():
+            self._connection = None
+            self._went_down(OFF)
+        connection.link.stop()
+
+    def _went_down(self, reason: str) -> None:
+        self._trouble = reason
+        if self._replica.sync:
+            self._replica.sync.link_down()
+            self._flush()
+
+
+class _Connection:
+    """Hears one link, and ignores it once the node has moved on to another."""
+
+    link: "Link"
+
+    def __init__(self, node: Node, capped: bool) -> None:
+        self._node, self.capped, self.up = node, capped, False
+
+    def link_up(self) -> None:
+        node = self._node
+        with node._app.locked():
+            if node._connection is self:
+                self.up = True
+                node._attempt(node._link_up)
+
+    def link_down(self, reason: str) -> None:
+        with self._node._app.locked():
+            if self._node._connection is self:
+                self.up = False
+                self._node._went_down(reason)
+
+    def link_received(self, messages: "list[Message]") -> None:
+        node = self._node
+        with node._app.locked():
+            sync = node._replica.sync
+            if node._connection is not self or sync is None:
+                return
+            if inbound := sync.open((m.topic, m.payload, m.retained) for m in messages):
+                durable = any(item.matters for item in inbound)
+                node._attempt(lambda sync: sync.receive(inbound), durable=durable)

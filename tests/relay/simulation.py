@@ -1,0 +1,400 @@
+"""The real protocol on simulated devices, with a simulated broker and clock. One seed, one run."""
+
+import heapq
+import itertools
+import sqlite3
+from collections import Counter, defaultdict
+from contextlib import contextmanager
+from random import Random
+
+from relay.app import Event
+from relay.broker import Broker
+from relay.identity import Identity, printable
+from relay.journal import SCHEMA, Journal
+from relay.replica import Replica
+from relay.tokens import Token
+from relay.world import World
+
+BROKER = Broker(("mqtt://127.0.0.1:1883",))
+EPOCH = 1_800_000_000
+# What the application has applied is in the database, so it is rolled back and restored with it.
+APPLIED = "CREATE TABLE applied (author, id, kind, body, UNIQUE (author, id));"
+
+
+def matches(pattern, topic):
+    return topic == pattern or (pattern.endswith("#") and topic.startswith(pattern[:-1]))
+
+
+class Device:
+    def __init__(self, net, name):
+        self.net, self.name = net, name
+        self.me = Identity(net.random.randbytes(64))
+        self.db = sqlite3.connect(":memory:", isolation_level=None)
+        self.db.executescript(SCHEMA + APPLIED)
+        self.skew = 0
+        self.link = None
+        self.notices, self.presences = [], {}
+        self.doubles = 0
+        self.state = None
+        self.boot()
+
+    @property
+    def fingerprint(self):
+        return printable(self.me.device)
+
+    @property
+    def sync(self):
+        return self.replica.sync
+
+    def boot(self):
+        net = self.net
+        world = World(lambda: net.now, lambda: EPOCH + net.now + self.skew, net.random)
+        self.replica = Replica(self.me, Journal(self.db), self, world)
+        if self.sync and self.state:
+            self.sync.feed.set_presence(self.state, False)
+
+    def apply(self, author, events):
+        for event in events:
+            row = (author, event.id, event.kind, event.body)
+            added = self.db.execute("INSERT OR IGNORE INTO applied VALUES (?, ?, ?, ?)", row)
+            self.doubles += not added.rowcount
+
+    def presence(self, device, state):
+        self.presences[device] = state
+
+    def notice(self, notice):
+        self.notices.append(notice)
+
+    @contextmanager
+    def step(self):
+        self.db.execute("BEGIN")
+        with self.db:
+            yield self.sync
+        for publish in self.sync.outgoing() if self.sync else ():
+            if self.link:
+                self.net.publish(self, *publish)
+
+    def connect(self):
+        self.drop()
+        self.link = object()
+        with self.step() as sync:
+            sync.link_up()
+        subscriptions = self.sync.state.topics.subscriptions
+        for topic, payload in self.net.retained.items():
+            if any(matches(pattern, topic) for pattern in subscriptions):
+                self.net.deliver(self, topic, payload, True)
+
+    def drop(self):
+        """Lose the connection without a goodbye."""
+        if self.link:
+            self.link = None
+            self.sync.link_down()
+            self.net.publish(self, *self.sync.state.topics.will, False)
+
+    def disconnect(self, leaving=False):
+        with self.step() as sync:
+            sync.say_goodbye(leaving=leaving)
+        self.link = None
+        self.sync.link_down()
+
+    def crash(self):
+        self.drop()
+        self.boot()
+
+    def backup(self):
+        return self.db.serialize()
+
+    def restore(self, backup):
+        self.drop()
+        self.db.deserialize(backup)
+        self.boot()
+
+    def receive(self, *messages):
+        inbound = self.sync.open(messages)
+        if self.net.chance(self.net.crashes):  # In mid-transaction.
+            notices, presences = list(self.notices), dict(self.presences)
+            self.db.execute("BEGIN")
+            self.sync.receive(inbound)
+            self.db.execute("ROLLBACK")
+            self.notices, self.presences = notices, presences
+            self.crash()
+            self.connect()
+        else:
+            with self.step() as sync:
+                sync.receive(inbound)
+
+    def send(self, body, *, permanent=False, after=None, urgent=True):
+        body = body.encode() if isinstance(body, str) else body
+        event = Event(self.net.random.randbytes(16), "board" if permanent else "chat", body)
+        with self.step() as sync:
+            self.apply(self.fingerprint, [event])
+            sync.feed.append(event, permanent, after, urgent)
+        return event
+
+    def set_presence(self, state, urgent=True):
+        self.state = state
+        with self.step() as sync:
+            sync.feed.set_presence(state, urgent)
+
+    def invite(self, expires=3600, once=False):
+        with self.step():
+            return Token.parse(self.replica.invite(BROKER, expires, once))
+
+    def join(self, token):
+        with self.step():
+            self.replica.join(token, self.name)
+        self.connect()
+
+    def remove(self, other):
+        with self.step() as sync:
+            sync.membership.remove(other.me.device)
+
+    def bodies(self, author=None, kind=None):
+        rows = self.db.execute("SELECT author, kind, body FROM applied ORDER BY rowid")
+        author = author and author.fingerprint
+        return [body for by, of, body in rows if author in (None, by) and kind in (None, of)]
+
+    def texts(self, author=None):
+        return [body.decode() for body in self.bodies(author)]
+
+    def status(self):
+        return self.replica.status("down")
+
+    def names(self):
+        return sorted(member.name for member in self.replica.members())
+
+    def noticed(self, kind):
+        return [notice.text for notice in self.notices if notice.kind == kind]
+
+
+class Net:
+    def __init__(self, seed=0):
+        self.random = Random(seed)
+        self.now = 0.0
+        self.devices = []
+        self.retained = {}
+        self.loss = self.duplication = self.reordering = self.crashes = 0
+        self.cut = set()  # Devices that hear, and are heard by, only each other.
+        self.published = []  # (time, sender, topic, payload, retain)
+        self._queue = []
+        self._order = itertools.count()
+
+    def chance(self, probability):
+        return probability and self.random.random() < probability
+
+    def device(self, name=None):
+        self.devices.append(Device(self, name or f"d{len(self.devices)}"))
+        return self.devices[-1]
+
+    def group(self, size):
+        founder = self.device()
+        with founder.step():
+            founder.replica.create(founder.name)
+        founder.connect()
+        for _ in range(size - 1):
+            self.device().join(founder.invite())
+            self.run(1)
+        self.run(10)
+        return list(self.devices)
+
+    def publish(self, sender, topic, payload, retain):
+        assert len(payload) <= 64 * 1024
+        self.published.append((self.now, sender, topic, payload, retain))
+        if retain and payload:
+            self.retained[topic] = payload
+        elif retain:
+            self.retained.pop(topic, None)
+        for device in self.devices:
+            reachable = device.link and (device in self.cut) == (sender in self.cut)
+            if reachable and any(matches(p, topic) for p in device.sync.state.topics.subscriptions):
+                self.deliver(device, topic, payload, False)
+
+    def deliver(self, device, topic, payload, retained):
+        for _ in range(0 if self.chance(self.loss) else 2 if self.chance(self.duplication) else 1):
+            delay = self.random.uniform(0, 3) if self.chance(self.reordering) else 0.001
+            item = (device, device.link, (topic, payload, retained))
+            heapq.heappush(self._queue, (self.now + delay, next(self._order), item))
+
+    def restart_broker(self):
+        """It forgets what it retained, and everyone reconnects."""
+        connected = [device for device in self.devices if device.link]
+        for device in connected:
+            device.drop()
+        self.retained.clear()
+        for device in connected:
+            device.connect()
+
+    def run(self, seconds):
+        end = self.now + seconds
+        for _ in range(1_000_000):
+            due = [
+                (when, d)
+                for d in self.devices
+                if d.sync and (when := d.sync.deadline()) is not None
+            ]
+            when, device = min(due, key=lambda pair: pair[0], default=(end + 1, None))
+            if self._queue and self._queue[0][0] <= min(when, end):
+                self.now, _, (device, link, message) = heapq.heappop(self._queue)
+                if device.link is link:
+                    device.receive(message)
+            elif when <= end:
+                self.now = max(self.now, when)
+                with device.step() as sync:
+                    sync.tick()
+            else:
+                self.now = end
+                return
+        raise AssertionError("the devices never fall quiet")
+
+    def traffic(self, since=0, until=float("inf")):
+        """Bytes into the broker, with MQTT's own."""
+        sent = (entry for entry in self.published if since <= entry[0] < until)
+        return sum(len(topic) + len(payload) + 7 for _, _, topic, payload, _ in sent)
+
+
+class Storm:
+    """Random use under random faults, then calm, then a check of every promise."""
+
+    def __init__(self, seed, steps):
+        self.net = net = Net(seed)
+        self.random = net.random
+        self.members = net.group(self.random.randint(2, 5))
+        self.sent = defaultdict(list)  # By author and kind: (body, who must get it, who may).
+        self.removed = {}  # With the bodies that were sealed after every sender had to know.
+        self.backups, self.restored = {}, set()
+        self.with_restores = seed % 3 == 0
+        self.counts = Counter()
+        net.loss, net.duplication, net.reordering, net.crashes = (
+            self.random.choice(rates)
+            for rates in ((0, 0.05, 0.3), (0, 0.2), (0, 0.1, 0.5), (0, 0.005))
+        )
+        actions = {
+            self.send: 40, self.flicker: 6, self.toggle: 12, self.crash: 4, self.partition: 3,
+            self.jump: 2, self.amnesia: 2, self.join: 3, self.remove: 1, self.restore: 4,
+        }  # fmt: skip
+        for action in self.random.choices(list(actions), list(actions.values()), k=steps):
+            self.counts[action.__name__] += 1
+            action(self.random.choice(self.members))
+            net.run(self.random.choice((0, 0, 0.01, 0.5, 5)))
+        self.calm()
+        self.check()
+
+    def send(self, device):
+        permanent = self.random.random() < 0.25
+        padding = self.random.choice([0] * 20 + [30_000, 120_000])
+        body = f"{self.counts['send']:06} ".encode() + bytes(padding)
+        known = [d for d in self.net.devices if d.me.device in device.sync.state.peers]
+        banned = [d for d in self.removed if d.me.device in device.sync.state.roster.banned]
+        parents = device.db.execute("SELECT author, id FROM applied ORDER BY rowid DESC LIMIT 1")
+        by = {d.fingerprint: d.me.device for d in self.net.devices}
+        after = next(((by[author], event_id) for author, event_id in parents), None)
+        event = device.send(body, permanent=permanent, after=after, urgent=self.net.chance(0.7))
+        self.sent[device, event.kind].append((body, known, banned))
+
+    def flicker(self, device):
+        device.set_presence(self.random.randbytes(20), urgent=self.net.chance(0.5))
+
+    def toggle(self, device):
+        self.random.choice((device.drop, device.disconnect, device.connect, device.connect))()
+
+    def crash(self, device):
+        device.crash()
+        device.connect()
+
+    def partition(self, _):
+        self.net.cut = {d for d in self.net.devices if self.net.chance(0.3)}
+
+    def jump(self, device):
+        device.skew += self.random.uniform(-1, 1) * 86400 * 30
+
+    def amnesia(self, _):
+        self.net.restart_broker()
+
+    def join(self, inviter):
+        if len(self.net.devices) < 8 and inviter not in self.backups:
+            joiner = self.net.device()
+            joiner.join(inviter.invite(expires=10**9))
+            self.net.run(5)
+            self.adopt()
+
+    def adopt(self):
+        for device in self.net.devices:
+            admitted = not device.status().joining
+            if admitted and device not in self.members and device not in self.removed:
+                self.members.append(device)
+
+    def remove(self, device):
+        """Only the founder removes, and only devices that admitted nobody it does not know."""
+        founder = self.members[0]
+        known = founder.sync.state.roster
+        informed = all(d.me.device in known.keys for d in self.net.devices)
+        settled = len(known.facts) == 3 * len(self.net.devices) - 2 + len(self.removed)
+        if informed and settled and device is not founder and len(self.members) > 2:
+            founder.remove(device)
+            self.members.remove(device)
+            self.removed[device] = True
+
+    def restore(self, device):
+        if not self.with_restores or device is self.members[0]:
+            return
+        if device not in self.backups:
+            if not device.sync.state.group.invites:
+                self.backups[device] = device.backup()
+            return
+        self.restored.add(device)
+        device.restore(self.backups[device])
+        device.presences.clear()
+        device.connect()
+        # What no other device holds is lost with the disk; all else must survive.
+        for kind in ("chat", "board"):
+            held = {body for d in self.members for body in d.bodies(device, kind)}
+            self.sent[device, kind] = [
+                (body, known if body in device.bodies(device) else None, banned)
+                if body not in held or body not in device.bodies(device)
+                else (body, known, banned)
+                for body, known, banned in self.sent[device, kind]
+            ]
+
+    def calm(self):
+        net = self.net
+        net.loss = net.duplication = net.reordering = net.crashes = 0
+        net.cut = set()
+        for device in net.devices:
+            if not device.link:
+                device.connect()
+        net.run(600)
+        self.adopt()
+
+    def check(self):
+        for device in self.members:
+            others = [d for d in self.members if d is not device]
+            status = device.status()
+            assert device.names() == sorted(d.name for d in others), "rosters differ"
+            assert all(m.online and not m.backlog for m in status.members), "not in step"
+            assert not any(m.unheard_removals for m in status.members), "a removal went unheard"
+            assert self.restored or not device.doubles, "an event was applied twice"
+            for other in others:
+                if other.state and device not in self.restored:
+                    assert device.presences.get(other.fingerprint) == other.state, "stale presence"
+            boards = [set(d.bodies(kind="board")) for d in (device, self.members[0])]
+            assert boards[0] == boards[1], "boards differ"
+        for (author, kind), sent in self.sent.items():
+            for device in self.net.devices:
+                if device is not author:
+                    self.check_stream(author, kind, sent, device)
+
+    def check_stream(self, author, kind, sent, device):
+        got = device.bodies(author, kind)
+        if kind == "chat":
+            allowed = {body for body, known, _ in sent if known is None or device in known}
+            assert author in self.restored or set(got) <= allowed, "chat reached an outsider"
+            assert not any(device in banned and body in got for body, _, banned in sent), "leak"
+        if device in self.members and author in self.members:
+            due = [
+                b
+                for b, known, _ in sent
+                if known is not None and (kind == "board" or device in known)
+            ]
+            assert set(due) <= set(got), "an event was lost"
+        if author not in self.restored:
+            assert got == sorted(got), "out of order"

@@ -1,0 +1,158 @@
+import os
+import shutil
+import sqlite3
+import stat
+
+import pytest
+
+from relay.replica import AlreadyInGroup, NoGroup
+from relay.tokens import Token
+from tests.brokers import Mosquitto, Sniffer
+from tests.relay.apps import App
+
+
+@pytest.fixture
+def server(tmp_path):
+    with Mosquitto(tmp_path / "broker") as server:
+        yield server
+
+
+@pytest.fixture
+def start(tmp_path, server):
+    apps = []
+
+    def start(name):
+        apps.append(App(tmp_path / name))
+        return apps[-1]
+
+    yield start
+    for app in apps:
+        app.close()
+
+
+@pytest.fixture
+def pair(start, server):
+    a, b = start("a"), start("b")
+    a.node.create("secret-laptop")
+    a.node.set_presence(b"secret luna", urgent=True)
+    a.node.connect(server.broker)
+    b.node.set_presence(b"secret nova", urgent=True)
+    b.node.join(Token.parse(a.node.invite(server.broker)), "secret-desktop")
+    b.node.connect(server.broker)
+    a.sees(1)
+    b.sees(1)
+    return a, b
+
+
+def test_joined_devices_exchange_presence_events_and_acknowledgements(pair):
+    a, b = pair
+    assert a.presences == {b.node.fingerprint: b"secret nova"}
+    assert b.presences == {a.node.fingerprint: b"secret luna"}
+    assert b.node.status().joining is None
+    event = a.send(b"one", b"two")
+    b.wait(lambda: b.events == [b"one", b"two"])
+    assert a.node.status().members[0].backlog == 2
+    b.send(b"receipt", urgent=False)
+    a.wait(lambda: a.node.acknowledged(event.id) == {b.node.fingerprint})
+    assert a.events == [b"receipt"]
+
+
+def test_the_broker_sees_no_text_or_name(server, request):
+    with Sniffer(server.broker) as sniffer:
+        a, b = request.getfixturevalue("pair")
+        b.node.disconnect()
+        a.send(b"secret text")
+        a.node.disconnect()
+        seen = b"".join(m.topic.encode() + m.payload for m in sniffer.wait_for(8))
+    assert b"secret" not in seen
+
+
+def test_devices_that_are_never_online_together_talk(pair, server):
+    a, b = pair
+    b.node.disconnect()
+    bodies = [b"%d" % number + bytes(300) for number in range(200)]
+    event = a.send(*bodies)
+    a.node.disconnect()
+    b.node.connect(server.broker)
+    b.wait(lambda: b.events == bodies)
+    b.node.disconnect()
+    a.node.connect(server.broker)
+    a.wait(lambda: a.node.acknowledged(event.id))
+
+
+def test_the_largest_event_crosses_a_broker_that_was_killed(pair, server):
+    a, b = pair
+    body = os.urandom(8 * 1024 * 1024)
+    server.kill()
+    a.wait(lambda: not a.node.status().connected)
+    assert a.node.status().reason
+    a.send(body, b"after")
+    server.start()
+    b.wait(lambda: len(b.events) == 2)
+    assert b.events == [body, b"after"]
+
+
+def test_an_append_that_is_rolled_back_is_never_sent(pair):
+    a, b = pair
+    with pytest.raises(ZeroDivisionError), a.transaction():
+        a.send(b"undone")
+        raise ZeroDivisionError
+    a.send(b"kept")
+    b.wait(lambda: b.events)
+    assert b.events == [b"kept"]
+
+
+def test_a_full_disk_acknowledges_nothing_and_then_loses_nothing(pair):
+    a, b = pair
+    with b.lock:
+        b.db.execute("PRAGMA max_page_count = 1")
+    with pytest.raises(sqlite3.OperationalError, match="full"):
+        b.send(bytes(50_000))
+    event = a.send(bytes(40_000))
+    b.wait(lambda: "full" in b.node.status().reason)
+    assert not b.events
+    assert not a.node.acknowledged(event.id)
+    with b.lock:
+        b.db.execute("PRAGMA max_page_count = 100000")
+    b.wait(lambda: b.events == [bytes(40_000)])
+    assert not a.events
+
+
+def test_a_group_moves_to_another_broker_without_rejoining(pair, tmp_path):
+    a, b = pair
+    with Mosquitto(tmp_path / "other") as other:
+        a.node.connect(other.broker)
+        a.send(b"moved")
+        b.node.connect(other.broker)
+        b.wait(lambda: b.events == [b"moved"])
+
+
+def test_a_device_that_leaves_can_join_again(pair, server, tmp_path):
+    a, b = pair
+    with pytest.raises(AlreadyInGroup, match="relay leave"):
+        b.node.create("again")
+    before = b.node.fingerprint
+    b.node.leave()
+    a.wait(lambda: not a.node.members())
+    assert [notice.kind for notice in a.notices] == ["joined", "left"]
+    assert (b.node.relay_id, b.node.fingerprint != before) == (None, True)
+    assert stat.S_IMODE((tmp_path / "b/keys.json").stat().st_mode) == 0o600
+    with pytest.raises(NoGroup):
+        b.node.invite(server.broker)
+    b.node.join(Token.parse(a.node.invite(server.broker)), "again")
+    b.node.connect(server.broker)
+    a.sees(1)
+    assert a.presences[b.node.fingerprint] == b"secret nova"
+
+
+def test_a_copy_pauses_and_its_leaving_spares_the_original(pair, start, server, tmp_path):
+    a, b = pair
+    with b.lock:
+        shutil.copytree(tmp_path / "b", tmp_path / "copy")
+    copy = start("copy")
+    copy.node.connect(server.broker)
+    copy.wait(lambda: copy.node.status().cloned)
+    copy.node.leave()
+    b.send(b"still here")
+    a.wait(lambda: a.events == [b"still here"])
+    assert [member.fingerprint for member in a.node.members()] == [b.node.fingerprint]
