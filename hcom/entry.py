@@ -15,7 +15,9 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any, NoReturn
 
-IN_DAEMON = frozenset({"events", "list", "listen", "receipts", "relay", "send", "start", "stop"})
+IN_DAEMON = frozenset(
+    {"archive", "clear", "events", "list", "listen", "receipts", "relay", "send", "start", "stop"}
+)
 # A daemon that dies this often within a few seconds of one request is being killed by it.
 MAX_QUICK_RETRIES = 4
 QUICK_S = 5.0
@@ -106,6 +108,11 @@ def main() -> "NoReturn":
 
             Pipe(None).run()
             os._exit(0)
+        if not argv and "_HCOM_COMPLETE" in os.environ:
+            from hcom.cli.completion import complete
+
+            complete()
+            sys.exit(0)
         from hcom.cli import run_here
 
         sys.exit(run_here(argv, Stdio()))

@@ -35,6 +35,9 @@ SECTIONS = {
     },
     "Look after hcom": {
         "daemon": "daemon:daemon",
+        "clear": "archive:clear",
+        "archive": "archive:archive",
+        "completion": "completion:completion",
     },
 }
 COMMANDS = {name: place for section in SECTIONS.values() for name, place in section.items()}

@@ -7,6 +7,7 @@ from hcom.cli import kit
 from hcom.cli.request import Request
 from hcom.client import Client, NotRunning
 from hcom.daemon import LOCK_FILE, START_LOCK_FILE
+from hcom.errors import HcomError
 
 
 @click.group(cls=kit.Group)
@@ -85,3 +86,37 @@ def status(request: Request) -> None:
       hcom daemon status --json
     """
     _report(request, running(request))
+
+
+@kit.subcommand(daemon)
+def install(request: Request) -> None:
+    """Keep it running across reboots, with systemd or launchd.
+
+    \b
+      hcom daemon install
+    """
+    from hcom.daemon.unit import unit_for
+
+    unit = unit_for(request.home)
+    was_running = running(request)
+    stop_daemon(request)  # The service manager must be the one to start it.
+    left = unit.install()
+    request.out(f"Wrote {unit.path}.")
+    if left:
+        if was_running:
+            request.client.call("daemon.status")
+        raise HcomError(f"it is not yet enabled. Finish with:\n  {left}")
+    request.out("The daemon is running, and starts by itself. Undo: hcom daemon uninstall")
+
+
+@kit.subcommand(daemon)
+def uninstall(request: Request) -> None:
+    """Undo `daemon install`.
+
+    \b
+      hcom daemon uninstall
+    """
+    from hcom.daemon.unit import unit_for
+
+    unit = unit_for(request.home)
+    request.out(f"Removed {unit.path}." if unit.remove() else "It was not installed.")

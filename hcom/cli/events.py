@@ -41,6 +41,7 @@ def filter_from(options: dict[str, tuple[str, ...]]) -> Filter:
 @click.group(cls=kit.Group, invoke_without_command=True)
 @click.option("--last", type=click.IntRange(0, 2**62), metavar="N", help="How many (default 20).")
 @click.option("--after-id", type=kit.EVENT_ID, help="Only events after this one.")
+@click.option("--all", "everything", is_flag=True, help="Archived events too.")
 @filter_options
 @kit.wait_option("--wait", default=60, help="Print the next match, or exit 1")
 @click.option("--follow", is_flag=True, help="Keep printing matches as they happen.")
@@ -51,6 +52,7 @@ def events(
     /,
     last: int | None,
     after_id: int | None,
+    everything: bool,
     wait: float | None,
     follow: bool,
     **filters: tuple[str, ...],
@@ -76,12 +78,14 @@ def events(
         if only_next:
             cursor = cursor if after_id is None else after_id
         elif last is None and after_id is not None:
-            _print(request, history.between(query, after_id, cursor))
+            print_pages(request, history.between(query, after_id, cursor))
         else:
             count = DEFAULT_LAST if last is None else last
-            _print(request, history.last(query, count, after_id or 0, cursor))
+            if after_id is None:
+                after_id = 0 if everything else history.floor()
+            print_pages(request, history.last(query, count, after_id, cursor))
     elif not (follow or only_next):
-        _print(request, history.between(query, cursor, history.newest_id()))
+        print_pages(request, history.between(query, cursor, history.newest_id()))
     if not (follow or only_next):
         return
 
@@ -89,14 +93,14 @@ def events(
     deadline = request.caller.deadline(math.inf if wait is None else wait)
     pages = history.follow(wanted, cursor, request.caller.waiter, deadline)
     if follow:
-        _print(request, pages)
+        print_pages(request, pages)
     elif page := next(pages, None):
         request.out(text.json_line(page[0]))
     else:
         raise HcomError(f"nothing matched within {wait:g} s.")
 
 
-def _print(request: Request, pages: Iterable[list[Line]]) -> None:
+def print_pages(request: Request, pages: Iterable[list[Line]]) -> None:
     for page in pages:
         request.out("\n".join(map(text.json_line, page)))
         request.flush(resume=page[-1].id)

@@ -82,6 +82,10 @@ class History:
     def newest_id(self) -> int:
         return int(self._store.one("SELECT max(id) FROM events")[0] or 0)
 
+    def floor(self) -> int:
+        """Events up to this id are archived, and the view starts after it."""
+        return int(self._store.one("SELECT max(last_id) FROM archives")[0] or 0)
+
     def compile(self, wanted: Filter, *, strict: bool = True) -> Query:
         """Unless `strict`, a name that means nobody is no error, and matches nothing."""
         conditions: list[str] = []
@@ -145,7 +149,7 @@ class History:
         return f"#{line.id} {line.type} {line.instance} {shown}"
 
     def recent(self, wanted: Filter, count: int) -> list[Line]:
-        pages = self.last(self.compile(wanted), count, 0, self.newest_id())
+        pages = self.last(self.compile(wanted), count, self.floor(), self.newest_id())
         return [line for page in pages for line in page]
 
     def last(self, query: Query, count: int, after: int, upto: int) -> Iterator[list[Line]]:

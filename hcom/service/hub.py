@@ -6,6 +6,7 @@ from pathlib import Path
 
 from hcom.config import ConfigFile, Settings, keys
 from hcom.service.agents import Agents
+from hcom.service.archives import Archives
 from hcom.service.chat import Chat
 from hcom.service.devices import Devices
 from hcom.service.directory import Directory
@@ -48,6 +49,7 @@ class Service:
         self.mail = Mail(store, events, devices, agents, letters)
         self.chat = Chat(store, events, devices, agents, letters)
         self.history = History(store, events, devices, agents, letters)
+        self.archives = Archives(store, self.history)
         self.requests = Requests(store, events, devices, agents, self.mail)
         self.subscriptions = Subscriptions(store, agents, self.history, self.mail)
         events.observers.append(self.subscriptions.observe)

@@ -82,6 +82,11 @@ CREATE TABLE open_requests (
     PRIMARY KEY (agent, event)
 ) WITHOUT ROWID;
 
+CREATE TABLE archives (
+    number INTEGER PRIMARY KEY, ts REAL NOT NULL,
+    after_id INTEGER NOT NULL, last_id INTEGER NOT NULL, messages INTEGER NOT NULL
+);
+
 CREATE TABLE subscriptions (
     agent INTEGER NOT NULL, id TEXT NOT NULL, filter TEXT NOT NULL, once INTEGER NOT NULL,
     PRIMARY KEY (agent, id)

@@ -1,0 +1,55 @@
+"""`hcom clear` and `hcom archive`."""
+
+import click
+
+from hcom import text
+from hcom.cli import kit
+from hcom.cli.events import filter_from, filter_options, print_pages
+from hcom.cli.request import Request
+
+
+@kit.command()
+@kit.json_option
+def clear(request: Request) -> None:
+    """Archive the conversation and start a fresh view.
+
+    Nothing is deleted. Agents, unread and unsent mail, the board and other devices are untouched.
+
+    \b
+      hcom clear
+    """
+    made = request.service.archives.clear()
+    words = made and (
+        f"Archived {text.plural(made.messages, 'message')}. "
+        f"Read them with `hcom archive {made.number}`."
+    )
+    request.report({"archive": made}, lambda: words or "The view is already empty.")
+
+
+@kit.command()
+@click.argument("number", type=int, required=False, metavar="[N]")
+@click.option("--last", type=click.IntRange(0, 2**62), metavar="N", help="Only the last events.")
+@filter_options
+@kit.json_option
+def archive(
+    request: Request, number: int | None, last: int | None, **filters: tuple[str, ...]
+) -> None:
+    """List archived conversations, or print one as `events` does.
+
+    \b
+      hcom archive
+      hcom archive 2 --type message --search deploy
+    """
+    archives, history = request.service.archives, request.service.history
+    if number is None:
+        if last is not None or any(filters.values()):
+            raise click.UsageError("name an archive to search, or use `hcom events --all`.")
+        found = archives.all()
+        rows = [(str(each.number), each.cleared[:16], str(each.messages)) for each in found]
+        table = text.table([("N", "CLEARED (UTC)", "MESSAGES"), *rows])
+        request.report(found, lambda: table if found else "Nothing is archived.")
+        return
+    chosen, query = archives.get(number), history.compile(filter_from(filters))
+    span = request.resumed or chosen.after_id, chosen.last_id
+    pages = history.between(query, *span) if last is None else history.last(query, last, *span)
+    print_pages(request, pages)
