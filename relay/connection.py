@@ -49,6 +49,8 @@ ACK_TIMEOUT = 60.0
 WINDOW = 10
 # Bytes waiting for the socket, and again for the window. Past this, publishes are dropped.
 MAX_QUEUED = 16 * 1024 * 1024
+# Bytes that a Message costs beyond its content.
+MESSAGE_OVERHEAD = 200
 # Bytes read before what they hold is handed over.
 MAX_BATCH = 256 * 1024
 # AWS IoT allows no more in one SUBSCRIBE.
@@ -115,6 +117,7 @@ class Connection:
         self._failure: BrokerError | None = None
         self._accepted = False
         self._inbox: list[Message] = []
+        self._inbox_bytes = 0
         self._subscriptions: Sequence[str] = ()
         self._subscribing: dict[int | None, Sequence[str]] = {}
         self._fetched: list[str] = []
@@ -206,7 +209,7 @@ class Connection:
     def take(self) -> list[Message]:
         """The messages that `poll` has read."""
         with self._lock:
-            messages, self._inbox = self._inbox, []
+            messages, self._inbox, self._inbox_bytes = self._inbox, [], 0
         return messages
 
     def keep_alive(self) -> float:
@@ -258,13 +261,8 @@ class Connection:
 
     def drain(self, deadline: float) -> None:
         """Wait until the broker has read everything, and acknowledged what is retained."""
-
-        def done() -> bool:
-            self.take()  # Nobody is listening any more, so these must not pile up.
-            return self.answered
-
         self.ping()
-        self.wait(done, deadline)
+        self.wait(lambda: self.answered, deadline)
 
     def close(self) -> None:
         """Hang up. If the broker hears the goodbye, it does not publish the will."""
@@ -346,8 +344,12 @@ class Connection:
         self._subscribing.pop(mid, None)
 
     def _on_message(self, _c: Client, _u: Any, message: MQTTMessage) -> None:
-        with contextlib.suppress(UnicodeDecodeError):
-            self._inbox.append(Message(message.topic, bytes(message.payload), bool(message.retain)))
+        # Nobody takes messages during a login or a drain, and a broker may flood either.
+        if self._inbox_bytes < MAX_QUEUED:
+            with contextlib.suppress(UnicodeDecodeError):
+                topic, payload = message.topic, bytes(message.payload)
+                self._inbox.append(Message(topic, payload, bool(message.retain)))
+                self._inbox_bytes += len(topic) + len(payload) + MESSAGE_OVERHEAD
 
 
 def access_denied(address: Address) -> AccessDenied:

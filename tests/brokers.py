@@ -60,6 +60,11 @@ def accepts(port):
         return sock.connect_ex((HOST, port)) == 0
 
 
+def serves(broker):
+    with contextlib.suppress(BrokerError):
+        return probe(broker, timeout=1)
+
+
 def private_ca(directory, name=HOST, expired=False):
     """Write server.crt and server.key for `name`, and return the PEM of the CA that signed it."""
     from cryptography import x509
@@ -182,7 +187,10 @@ class CaMosquitto(Mosquitto):
 
 
 class WssMosquitto(CaMosquitto):
-    """WebSockets over TLS with a private CA."""
+    """WebSockets over TLS with a private CA.
+
+    Debian's 2.0.11 takes 0.1 s for each 4 KiB of a larger packet. For those, use WssNats.
+    """
 
     def __init__(self, directory):
         super().__init__(directory)
@@ -192,6 +200,27 @@ class WssMosquitto(CaMosquitto):
             f"allow_anonymous true\nlistener {free_port()} {HOST}\n"
             f"listener {self.port} {HOST}\nprotocol websockets\nsocket_domain ipv4\n{self.tls}"
         )
+
+
+class WssNats(Server):
+    """One NATS node, with MQTT on WebSockets over TLS with a private CA."""
+
+    def __init__(self, directory):
+        super().__init__(directory)
+        self.broker = Broker((f"wss://{HOST}:{self.port}/mqtt",), ca=private_ca(self.directory))
+        conf = self.directory / "nats.conf"
+        tls = f'cert_file: "{self.directory}/server.crt", key_file: "{self.directory}/server.key"'
+        conf.write_text(
+            f'server_name: one\nlisten: "{HOST}:{free_port()}"\n'
+            f'jetstream {{ store_dir: "{self.directory}" }}\n'
+            f'mqtt {{ listen: "{HOST}:{free_port()}" }}\n'
+            f'websocket {{ listen: "{HOST}:{self.port}", tls {{ {tls} }} }}\n'
+        )
+        self.command = [program("nats-server"), "-c", str(conf)]
+
+    def start(self):
+        super().start()
+        until(lambda: serves(self.broker))
 
 
 class Embedded(Service):
@@ -243,12 +272,7 @@ class NatsCluster(Service):
         logs = [node.directory / "broker.log" for node in self.nodes]
         until(lambda: all("metadata leader" in log.read_text() for log in logs), timeout=60)
         for url in self.broker.urls:
-            until(lambda url=url: self._serves(url), timeout=60)
-
-    @staticmethod
-    def _serves(url):
-        with contextlib.suppress(BrokerError):
-            return probe(Broker((url,)), timeout=1)
+            until(lambda url=url: serves(Broker((url,))), timeout=60)
 
     def kill_node(self, index):
         self.nodes[index].kill()

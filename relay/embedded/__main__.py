@@ -33,7 +33,9 @@ def _listen(listen: str) -> socket.socket:
     deadline = time.monotonic() + PORT_PATIENCE
     while True:
         try:
-            return socket.create_server((host, port), family=family, dualstack_ipv6=host == "::")
+            return socket.create_server(
+                (host, port), family=family, backlog=socket.SOMAXCONN, dualstack_ipv6=host == "::"
+            )
         except (OSError, ValueError) as error:
             code = getattr(error, "errno", None)
             if code == errno.EADDRINUSE and time.monotonic() < deadline:

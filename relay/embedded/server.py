@@ -239,7 +239,8 @@ def run(
         await broker.accept(listener)
 
     # amqtt logs an ordinary disconnect as a failure, and a stranger must not fill the log.
-    for name in ("amqtt", "asyncio", "transitions"):
+    for name in ("amqtt", "transitions"):
         logging.getLogger(name).setLevel(logging.CRITICAL)
+    logging.getLogger("asyncio").setLevel(logging.ERROR)
     asyncio.sslproto.SSLProtocol.max_size = TLS_BUFFER
     asyncio.run(serve())
