@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     import subprocess
     from collections.abc import Mapping, Sequence
     from pathlib import Path
+    from typing import NoReturn
 
 # sun_path holds 104 bytes on macOS and 108 on Linux, with the final NUL.
 MAX_SOCKET_PATH = 100
@@ -162,3 +163,18 @@ def raise_descriptor_limit() -> None:
             wanted = min(wanted, hard)
         if 0 <= soft < wanted:
             resource.setrlimit(resource.RLIMIT_NOFILE, (wanted, hard))
+
+
+def become(argv: "Sequence[str]", env: "Mapping[str, str]") -> "NoReturn":
+    """Hand this process and its terminal over to a program."""
+    import signal
+
+    if sys.platform == "win32":  # Its exec would give the console back to the shell at once.
+        import subprocess
+
+        signal.signal(signal.SIGINT, lambda *_: None)
+        sys.exit(subprocess.call(argv, env=env))
+    else:
+        for ignored_by_python in (signal.SIGPIPE, signal.SIGXFSZ):
+            signal.signal(ignored_by_python, signal.SIG_DFL)
+        os.execve(argv[0], list(argv), env)

@@ -1,0 +1,64 @@
+"""Turning on kitty's remote control, which its tabs and splits need.
+
+Only a socket is opened. `allow_remote_control yes` would also obey whatever is printed in a
+window, which includes the output of an agent's commands.
+"""
+
+import os
+import re
+from collections.abc import Mapping
+from pathlib import Path
+
+from hcom.files import write_atomic
+from hcom.terminals.script import TerminalError
+
+_BEGIN, _END = "# Added by hcom, for tabs and splits", "# End of hcom's lines"
+_BLOCK = re.compile(f"\n{_BEGIN}\n.*?{_END}\n", re.DOTALL)
+_OPEN_TO_SOCKETS = ("y", "yes", "true", "socket", "socket-only")
+
+
+def config_path(environ: Mapping[str, str]) -> Path:
+    base = environ.get("XDG_CONFIG_HOME") or Path(environ.get("HOME") or Path.home(), ".config")
+    return Path(environ.get("KITTY_CONFIG_DIRECTORY") or Path(base, "kitty"), "kitty.conf")
+
+
+def set_up(environ: Mapping[str, str]) -> list[str]:
+    """Add to kitty.conf what it lacks. Returns the lines added."""
+    path = config_path(environ)
+    old = _read(path)
+    options = dict(re.findall(r"^[ \t]*(\w+)[ \t]+(\S+)", old, re.MULTILINE))
+    control = options.get("allow_remote_control", "no").lower()
+    if control == "password":
+        raise TerminalError(
+            f"{path} asks for a password for remote control, and hcom will not weaken that.\n"
+            "To use tabs and splits, change that line to `allow_remote_control socket-only`."
+        )
+    added = []
+    if control not in _OPEN_TO_SOCKETS:
+        added.append("allow_remote_control socket-only")
+    if options.get("listen_on", "none") == "none":
+        # kitty puts a relative path in the temporary folder, and adds its process id.
+        folder = "${XDG_RUNTIME_DIR}/" if environ.get("XDG_RUNTIME_DIR") else ""
+        added.append(f"listen_on unix:{folder}hcom-kitty")
+    if added:
+        _write(path, "\n".join([old, _BEGIN, *added, _END, ""]))
+    return added
+
+
+def undo_set_up(environ: Mapping[str, str]) -> bool:
+    """Take out exactly what `set_up` added. False if there was nothing."""
+    path = config_path(environ)
+    old = _read(path)
+    # The line break before our lines is ours too, unless the user has since written after them.
+    new = _BLOCK.sub(lambda block: "\n" if block.end() < len(old) else "", old)
+    if new != old:
+        _write(path, new)
+    return new != old
+
+
+def _read(path: Path) -> str:
+    return os.fsdecode(path.read_bytes()) if path.exists() else ""
+
+
+def _write(path: Path, text: str) -> None:
+    write_atomic(path, os.fsencode(text), mode=None)

@@ -1,0 +1,216 @@
+"""The script that carries a launch into a terminal, and the placeholders that stand for it.
+
+A terminal's command may pass through a shell, AppleScript and tmux, each with its own quoting. So
+users' text goes only into the script, and a placeholder expands only to characters that mean
+nothing to any of them.
+"""
+
+import os
+import re
+import shlex
+import shutil
+import sys
+import tempfile
+import time
+from collections.abc import Collection, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from hcom import system, text
+from hcom.config import keys
+from hcom.config.kinds import VARIABLE_NAME
+from hcom.errors import HcomError
+
+# How a later process finds the terminal that a script ran in.
+WHEREABOUTS = (
+    "TMUX",
+    "KITTY_LISTEN_ON",
+    "WEZTERM_UNIX_SOCKET",
+    "ZELLIJ_SESSION_NAME",
+    "STY",
+    "DISPLAY",
+    "WAYLAND_DISPLAY",
+    "XDG_RUNTIME_DIR",
+    "DBUS_SESSION_BUS_ADDRESS",
+)
+# A printed script that nobody ran holds a launch's variables, so it is not kept for ever.
+ABANDONED_AFTER_S = 7 * 86400
+
+_FOLDER_PREFIX = "hcom-launch-"
+_WINDOWS = sys.platform == "win32"
+_PLAIN = re.compile(r"[\w.:\\~-]+" if _WINDOWS else r"[\w./-]+", re.ASCII)
+# `${cwd}` belongs to the shell, and `#{title}` to tmux.
+_PLACEHOLDER = re.compile(r"(?<![$#])\{(script|cmd|cwd|title)\}")
+# The script sets the variables, so {env} vanishes, with whatever joined it to the command.
+_ENV = re.compile(r"(\bexport\s+)?(?<![$#])\{env\}\s*(&&|&|;)?\s*")
+_HOLD = "Press Enter to close."
+
+
+class TerminalError(HcomError):
+    """A terminal is unknown or missing, or did not start the program."""
+
+
+@dataclass(frozen=True)
+class Launch:
+    argv: Sequence[str]
+    env: Mapping[str, str] = field(default_factory=dict, repr=False)  # To add.
+    unset: Collection[str] = ()  # To remove. `env` wins over it.
+    cwd: str | Path = "."
+    title: str = "hcom"
+
+    def __post_init__(self) -> None:
+        if any("\0" in word for word in (*self.argv, *self.env.values(), str(self.cwd))):
+            raise TerminalError("a program cannot be given text that holds a NUL character.")
+        for name in (*self.env, *self.unset):
+            if not VARIABLE_NAME.fullmatch(name):
+                raise TerminalError(f"{name!r} cannot be the name of an environment variable.")
+
+    @property
+    def folder(self) -> str:
+        return os.path.abspath(self.cwd)
+
+    @property
+    def removed(self) -> list[str]:
+        return sorted({*self.unset, *keys.SECRET_VARIABLES})
+
+    def inherited(self, environ: Mapping[str, str]) -> dict[str, str]:
+        """What may pass from `environ` to the program, and so to a terminal started for it."""
+        removed = self.removed
+        return {name: value for name, value in environ.items() if name not in removed}
+
+
+@dataclass(frozen=True)
+class Receipt:
+    """What a script reports once it runs."""
+
+    pid: int
+    whereabouts: dict[str, str]
+
+
+class Script:
+    """One launch's private folder, with the script in it. The script deletes itself as it starts.
+
+    In a window it also leaves a receipt, and stays open over a failure so that it can be read.
+    """
+
+    def __init__(self, launch: Launch, scripts_dir: Path, *, in_window: bool) -> None:
+        self.launch = launch
+        self.folder = _new_folder(scripts_dir)
+        self.path = self.folder / ("launch.cmd" if _WINDOWS else "launch.sh")
+        self._receipt = self.folder / "receipt"
+        write = batch_source if _WINDOWS else shell_source
+        source = write(launch, self.path, self._receipt if in_window else None)
+        self.path.write_bytes(os.fsencode(source))
+        self.path.chmod(0o700)
+
+    @property
+    def command(self) -> str:
+        # Naming the shell makes it run from a file system that is mounted noexec.
+        return str(self.path) if _WINDOWS else f"/bin/sh {self.path}"
+
+    def expand(self, template: str) -> str:
+        return _PLACEHOLDER.sub(lambda found: self._value(found[1]), _ENV.sub("", template))
+
+    def receipt(self) -> Receipt | None:
+        """None until the script has started."""
+        if self.path.exists() or not self._receipt.exists():
+            return None
+        pid, *values = os.fsdecode(self._receipt.read_bytes()).split("\0")
+        found = zip(WHEREABOUTS, values, strict=False)
+        return Receipt(int(pid), {name: value for name, value in found if value})
+
+    def discard(self) -> None:
+        shutil.rmtree(self.folder, ignore_errors=True)
+
+    def _value(self, placeholder: str) -> str:
+        if placeholder == "title":
+            return re.sub(r"[^\w-]+", "_", self.launch.title).strip("_-")[:40] or "hcom"
+        if placeholder == "cwd":
+            return self._plain_cwd()
+        return self.command if placeholder == "cmd" else str(self.path)
+
+    def _plain_cwd(self) -> str:
+        if _PLAIN.fullmatch(self.launch.folder):
+            return self.launch.folder
+        link = self.folder / "cwd"
+        with suppress(OSError):  # It is there already, or this is Windows, where few may link.
+            link.symlink_to(self.launch.folder, target_is_directory=True)
+        return str(link if link.exists() else self.folder.parent)
+
+
+def runs_the_script(template: str) -> bool:
+    return bool({"script", "cmd"} & set(_PLACEHOLDER.findall(template)))
+
+
+def _new_folder(scripts_dir: Path) -> Path:
+    """A private folder whose path is plain: under `scripts_dir` if that one's is."""
+    shared = os.path.expandvars(r"%PUBLIC%") if _WINDOWS else "/tmp"
+    wanted = os.path.abspath(scripts_dir)
+    parent = next(filter(_PLAIN.fullmatch, (wanted, tempfile.gettempdir())), shared)
+    if parent == wanted:
+        system.make_private_dir(parent)
+        for old in Path(parent).glob(f"{_FOLDER_PREFIX}*"):
+            with suppress(OSError):
+                if time.time() - old.stat().st_mtime > ABANDONED_AFTER_S:
+                    shutil.rmtree(old)
+    return Path(tempfile.mkdtemp(prefix=_FOLDER_PREFIX, dir=parent))
+
+
+def shell_source(launch: Launch, path: Path, receipt: Path | None) -> str:
+    quote = shlex.quote
+    # A subshell keeps the launch's variables, PATH above all, from the lines that follow it.
+    program = [
+        f"cd {quote(launch.folder)} || exit 1",
+        f"unset {' '.join(launch.removed)}",
+        *(f"export {name}={quote(value)}" for name, value in launch.env.items()),
+        f"exec {shlex.join(launch.argv)}",
+    ]
+    if receipt is None:
+        lines = [f"rm -f {quote(str(path))}", f"rmdir {quote(str(path.parent))}", *program]
+    else:
+        whereabouts = " ".join(f'"${name}"' for name in WHEREABOUTS)
+        name = quote(text.one_line(launch.argv[0]))
+        lines = [
+            f"printf '%s\\0' $$ {whereabouts} > {quote(str(receipt))}",
+            f"command -p rm -f {quote(str(path))}",
+            f"[ -t 1 ] && printf '\\033]2;%s\\007' {quote(text.one_line(launch.title))}",
+            "trap : INT  # Ctrl-C is for the program.",
+            "(",
+            *program,
+            ")",
+            "status=$?",
+            "# Above 127 it was told to stop, which is no failure.",
+            'if [ "$status" -gt 0 ] && [ "$status" -lt 128 ]; then',
+            f"  printf '\\nhcom: %s ended with status %s. {_HOLD}' {name} \"$status\"",
+            "  read -r _",
+            "fi",
+            "# Some terminals keep a window whose program did not return 0.",
+            "exit 0",
+        ]
+    return "\n".join(["#!/bin/sh", *lines, ""])
+
+
+def batch_source(launch: Launch, path: Path, receipt: Path | None) -> str:
+    """For Windows. cmd cannot quote all text, so its one line hands the rest to Python."""
+    return f"""\
+@"{sys.executable}" -I -x "%~f0" & exit /b
+import os, shutil, signal, subprocess
+receipt, argv = {receipt and str(receipt)!a}, {list(launch.argv)!a}
+if receipt:
+    with open(receipt, "w") as file:
+        file.write(str(os.getpid()))
+os.remove({str(path)!a})
+for name in {launch.removed!a}:
+    os.environ.pop(name, None)
+os.environ.update({dict(launch.env)!a})
+signal.signal(signal.SIGINT, lambda *_: None)
+try:
+    program = shutil.which(argv[0]) or argv[0]
+    status = subprocess.call([program, *argv[1:]], cwd={launch.folder!a})
+except OSError as error:
+    print(error)
+    status = 127
+if status and receipt:
+    input(f"hcom: {{argv[0]}} ended with status {{status}}. {_HOLD}")
+"""

@@ -1,0 +1,147 @@
+"""The three places where a program can run: another window, this one, or wherever it is pasted.
+
+`open` returns from a window only once the script is running in it, so a terminal that exits 0 and
+does nothing is a failure, and no script is left behind.
+"""
+
+import os
+import re
+import shlex
+import shutil
+import subprocess
+import tempfile
+import threading
+import time
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import IO
+
+from hcom import system, text
+from hcom.terminals.panes import Pane
+from hcom.terminals.presets import Way
+from hcom.terminals.script import Launch, Receipt, Script, TerminalError
+
+# Long enough for a cold start, and for macOS to ask whether hcom may control the terminal.
+START_WAIT_S = 30.0
+# For a command to print the pane's id and exit, once the script runs.
+ID_WAIT_S = 2.0
+_CHECK_EVERY_S = 0.005
+_PLAIN_ID = re.compile(r"[\w%@][\w%@:./-]*", re.ASCII)
+
+Say = Callable[[str], object]
+
+
+@dataclass(frozen=True)
+class Terminal(ABC):
+    name: str
+    environ: Mapping[str, str]
+
+    def __repr__(self) -> str:
+        return f"Terminal({self.name})"
+
+    @property
+    def note(self) -> str:
+        """A line for the user, once, after a launch. Usually empty."""
+        return ""
+
+    def open(self, launch: Launch, scripts_dir: Path, say: Say = print) -> Pane | None:
+        """Start the program. "print" gives its command to `say`, and "here" never returns."""
+        if not os.path.isdir(launch.folder):
+            raise TerminalError(f"there is no folder {launch.folder} to start in.")
+        # A terminal's own PATH is often older than the caller's, or lacks what a profile adds.
+        env = {"PATH": self.environ.get("PATH", os.defpath), **launch.env}
+        return self._open(replace(launch, env=env), scripts_dir, say)
+
+    @abstractmethod
+    def _open(self, launch: Launch, scripts_dir: Path, say: Say) -> Pane | None: ...
+
+
+class Here(Terminal):
+    def _open(self, launch: Launch, scripts_dir: Path, say: Say) -> None:
+        os.chdir(launch.folder)
+        program = shutil.which(launch.argv[0], path=launch.env["PATH"])
+        if not program:
+            raise TerminalError(f"{launch.argv[0]} is not on PATH. Install it, then try again.")
+        env = {**launch.inherited(self.environ), "PWD": os.getcwd(), **launch.env}
+        system.become([program, *launch.argv[1:]], env)
+
+
+class Printed(Terminal):
+    def _open(self, launch: Launch, scripts_dir: Path, say: Say) -> None:
+        # The variables may be secret, so they stay in the script.
+        script = Script(launch, scripts_dir, in_window=False)
+        say(text.one_line(f"# {launch.title}, in {launch.folder}: {shlex.join(launch.argv)}"))
+        say(script.command)
+
+
+@dataclass(frozen=True, repr=False)
+class Window(Terminal):
+    way: Way
+
+    @property
+    def note(self) -> str:
+        return self.way.note
+
+    def _open(self, launch: Launch, scripts_dir: Path, say: Say) -> Pane:
+        script = Script(launch, scripts_dir, in_window=True)
+        try:
+            # Files, not pipes: the terminal outlives us and must never block on its output.
+            with tempfile.TemporaryFile("a+b") as out, tempfile.TemporaryFile("a+b") as err:
+                # It gets none of `launch.env`, which a new tmux server would give to every pane.
+                process = subprocess.Popen(
+                    script.expand(self.way.open),
+                    shell=True,
+                    cwd=launch.folder,
+                    env=launch.inherited(self.environ),
+                    stdin=subprocess.DEVNULL,
+                    stdout=out,
+                    stderr=err,
+                    start_new_session=True,
+                )
+                reaper = threading.Thread(target=process.wait, daemon=True)
+                reaper.start()
+                receipt = self._await(script, process, err)
+                if "{id}" in self.way.close:
+                    reaper.join(ID_WAIT_S)
+                return self._pane(script, receipt, _last_line(out))
+        finally:
+            script.discard()
+
+    def _await(self, script: Script, process: "subprocess.Popen[bytes]", err: IO[bytes]) -> Receipt:
+        deadline = time.monotonic() + START_WAIT_S
+        while True:
+            status = process.returncode  # Read first: the script may run and then fail.
+            if receipt := script.receipt():
+                return receipt
+            if status:
+                problem = f"failed with status {status}"
+                break
+            if time.monotonic() > deadline:
+                problem = f"did not start the program within {START_WAIT_S:g} s"
+                with suppress(ProcessLookupError):
+                    process.terminate()
+                break
+            time.sleep(_CHECK_EVERY_S)
+        said = _last_line(err).rstrip(".")
+        raise TerminalError(
+            f"the terminal ({self.name}) {problem}{f': {said}' if said else ''}.\n"
+            "`hcom config terminal --info` lists the others."
+        )
+
+    def _pane(self, script: Script, receipt: Receipt, printed: str) -> Pane:
+        pane_id = printed if _PLAIN_ID.fullmatch(printed) else ""
+        command = self.way.close if pane_id or "{id}" not in self.way.close else ""
+        command = script.expand(command).replace("{id}", pane_id)
+        env = {"PATH": self.environ.get("PATH", os.defpath), **receipt.whereabouts}
+        return Pane(
+            self.name, receipt.pid, str(script.path), pane_id, command, env if command else {}
+        )
+
+
+def _last_line(output: IO[bytes]) -> str:
+    output.seek(max(0, output.seek(0, os.SEEK_END) - 4096))
+    lines = output.read().decode(errors="replace").strip().splitlines()
+    return text.one_line(lines[-1])[:300] if lines else ""

@@ -1,0 +1,111 @@
+import json
+import os
+import shutil
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+import pytest
+
+from hcom.config import ConfigFile, Settings
+from hcom.terminals import Launch, choose, close
+from tests.brokers import program
+from tests.devices import until
+
+# Were any of this run by a shell or by tmux, a file named `hacked` would appear.
+AWKWARD = 'it\'s "a" $(touch hacked) `touch hacked` #(touch hacked) {cmd} %PATH% \\ é;'
+PROBE = """
+import json, os, sys, time
+report = dict(argv=sys.argv[2:], cwd=os.getcwd(), env=dict(os.environ), pid=os.getpid())
+with open(sys.argv[1] + ".part", "w") as file:
+    json.dump(report | {"tty": os.isatty(0)}, file)
+os.rename(sys.argv[1] + ".part", sys.argv[1])
+time.sleep(float(os.environ["STAY"]))
+"""
+
+
+class Desk:
+    """A place to launch from, and a program that reports what reached it."""
+
+    def __init__(self, root):
+        self.root = root
+        self.scripts = root / "scripts"
+        self.cwd = root / AWKWARD
+        self.bin = root / "bin"
+        for folder in (self.cwd, self.bin):
+            folder.mkdir()
+        self.report = root / "report.json"
+        # Sockets need a short path.
+        self.sockets = Path(tempfile.mkdtemp(prefix="hcom-test-", dir="/tmp"))
+        self.environ = {
+            "PATH": f"{self.bin}:{os.environ['PATH']}",
+            "HOME": str(root),
+            "LANG": "C.UTF-8",
+            "SHELL": "/bin/sh",
+            "TMUX_TMPDIR": str(self.sockets),
+            "SCREENDIR": str(self.sockets),
+            "XDG_RUNTIME_DIR": str(self.sockets),
+            "PARENT_IDENTITY": "nova",
+            "HCOM_RELAY_TOKEN": "hunter2",
+        }
+        self.settings = Settings()
+        self.panes = []
+
+    def configure(self, toml):
+        (self.root / "config.toml").write_text(toml)
+        self.settings = ConfigFile(self.root).load()
+
+    def install(self, name, source):
+        (self.bin / name).write_text(f"#!/bin/sh\n{source}\n")
+        (self.bin / name).chmod(0o755)
+
+    def launch(self, stay=60):
+        self.report.unlink(missing_ok=True)
+        argv = [sys.executable, "-ISc", PROBE, str(self.report), AWKWARD, "two\nlines", ""]
+        env = {"STAY": str(stay), "AGENT_SECRET": AWKWARD}
+        return Launch(argv, env, ["PARENT_IDENTITY"], self.cwd, AWKWARD)
+
+    def open(self, terminal, launch=None):
+        if isinstance(terminal, str):
+            terminal = choose(self.settings, self.environ, terminal)
+        self.panes.append(terminal.open(launch or self.launch(), self.scripts))
+        return self.panes[-1]
+
+    def arrived(self):
+        """The program's report, once it has been checked that all text stayed text."""
+        until(self.report.exists, "the program to start")
+        seen = json.loads(self.report.read_text())
+        assert seen["argv"] == [AWKWARD, "two\nlines", ""]
+        assert seen["cwd"] == str(self.cwd)
+        assert seen["env"]["AGENT_SECRET"] == AWKWARD
+        assert not {"PARENT_IDENTITY", "HCOM_RELAY_TOKEN"} & set(seen["env"])
+        assert not list(self.root.rglob("hacked"))
+        assert not list(self.scripts.glob("*"))
+        return seen
+
+    def run(self, *argv, check=True):
+        return subprocess.run(
+            argv, env=self.environ, check=check, capture_output=True, text=True
+        ).stdout.strip()
+
+
+@pytest.fixture
+def desk(tmp_path_factory):
+    made = Desk(tmp_path_factory.mktemp("desk"))
+    yield made
+    for pane in made.panes:
+        close(pane)
+    shutil.rmtree(made.sockets)
+
+
+@pytest.fixture(scope="session")
+def display():
+    reader, writer = os.pipe()
+    command = [program("Xvfb"), "-displayfd", str(writer), "-nolisten", "tcp", "-noreset"]
+    with subprocess.Popen(command, pass_fds=[writer], stderr=subprocess.DEVNULL) as server:
+        os.close(writer)
+        with open(reader) as answer:
+            number = int(answer.readline())
+        yield f":{number}"
+        server.terminate()

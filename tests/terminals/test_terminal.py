@@ -1,0 +1,138 @@
+import os
+import subprocess
+import sys
+from dataclasses import replace
+
+import pytest
+
+from hcom.terminals import Launch, TerminalError, choose, close, script, terminal
+from tests.devices import alive
+
+# Each stand-in runs its argument the way the real program does.
+STAND_INS = {
+    "my-terminal": 'shift; exec "$@"',
+    "alacritty": 'shift; exec "$@"',
+    "kitty": 'shift; exec "$@"',
+    "osascript": """exec $(echo "$2" | sed 's/.*command "//; s/"$//')""",
+    "wt": 'exec sh -ec "$4"',
+}
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        "my-terminal -e bash {script}",
+        "my-terminal -e {script}",
+        'osascript -e \'tell app "iTerm" to create window with default profile command '
+        '"{env} {cmd}"\'',
+        "alacritty -e bash -c '{env} {cmd}'",
+        "kitty -e bash -c '{env} {cmd}'",
+        'wt new-tab cmd /k "{env} & {cmd}"',
+        """sh -c "cd '{cwd}' && sh -c 'export {env}; echo {title}; {cmd}'" """,
+    ],
+)
+def test_text_stays_text_inside_any_quoting(desk, command):
+    for name, source in STAND_INS.items():
+        desk.install(name, source)
+    desk.open(command)
+    desk.arrived()
+
+
+def test_a_folder_for_scripts_with_an_awkward_name(desk):
+    desk.scripts = desk.cwd / "scripts"
+    pane = desk.open("sh -c '{cmd}'")
+    desk.arrived()
+    assert not os.path.exists(os.path.dirname(pane.script))
+
+
+@pytest.mark.parametrize(
+    ("printed", "closed"), [("w42", "kill --id w42\n"), ("; touch hacked", "")]
+)
+def test_a_users_preset_is_closed_by_the_id_it_printed_if_that_is_plain(desk, printed, closed):
+    log = desk.root / "log"
+    log.touch()
+    desk.install(
+        "myterm", f'[ $1 = kill ] && exec echo "$@" > {log}; shift 2; "$@" & echo "{printed}"'
+    )
+    desk.configure(
+        '[terminal.presets.myterm]\nopen = "myterm spawn -- bash {script}"\n'
+        'close = "myterm kill --id {id}"\nbinary = "myterm"'
+    )
+    pane = desk.open("myterm")
+    pid = desk.arrived()["pid"]
+    assert close(pane)
+    assert log.read_text() == closed
+    assert not alive(pid)
+    assert close(pane) is False
+
+
+@pytest.mark.parametrize(
+    ("command", "said"),
+    [
+        ("no-such-terminal {script}", "status 127.*not found"),
+        ("echo cannot open display >&2; exit 3 # {script}", "status 3: cannot open display"),
+        ("true {script}", "did not start the program"),
+    ],
+)
+def test_a_terminal_that_fails_is_reported_and_leaves_no_script(desk, monkeypatch, command, said):
+    if command.startswith("true"):
+        monkeypatch.setattr(terminal, "START_WAIT_S", 0.05)
+    with pytest.raises(TerminalError, match=said):
+        desk.open(command)
+    assert not list(desk.scripts.iterdir())
+
+
+def test_bad_launches_are_refused_before_anything_opens(desk):
+    with pytest.raises(TerminalError, match="no folder"):
+        desk.open("print", Launch(["true"], cwd=desk.root / "gone"))
+    with pytest.raises(TerminalError, match="environment variable"):
+        Launch(["true"], {"A;touch hacked": ""})
+    with pytest.raises(TerminalError, match="NUL"):
+        Launch(["a\0b"])
+
+
+def test_print_runs_nothing_shows_no_variable_and_can_be_pasted(desk):
+    lines = []
+    launch = desk.launch(stay=0)
+    launch = replace(launch, env={**launch.env, "API_KEY": "hunter3"})
+    assert (
+        choose(desk.settings, desk.environ, "print").open(launch, desk.scripts, lines.append)
+        is None
+    )
+    (path,) = desk.scripts.glob("*/*")
+    assert path.stat().st_mode & 0o777 == 0o700
+    assert not desk.report.exists()
+    assert "hunter3" not in str(lines)
+    desk.run("sh", "-c", "\n".join(lines))
+    desk.arrived()
+
+
+def test_a_printed_script_that_nobody_ran_is_swept_away(desk):
+    printer = choose(desk.settings, desk.environ, "print")
+    printer.open(desk.launch(), desk.scripts)
+    (old,) = desk.scripts.iterdir()
+    printer.open(desk.launch(), desk.scripts)
+    os.utime(old, (0, 0))
+    printer.open(desk.launch(), desk.scripts)
+    assert not old.exists()
+    assert len(list(desk.scripts.iterdir())) == 2
+
+
+def test_here_becomes_the_program(desk):
+    launch = desk.launch(stay=0)
+    fields = (launch.argv, launch.env, launch.unset, launch.folder)
+    source = (
+        "import os; from hcom.config import Settings; from hcom.terminals import *;"
+        f"choose(Settings(), os.environ, 'same_terminal').open(Launch(*{fields!r}), None)"
+    )
+    with subprocess.Popen([sys.executable, "-c", source], env=desk.environ) as process:
+        assert desk.arrived()["pid"] == process.pid
+
+
+def test_the_python_half_of_the_windows_script(desk):
+    path, receipt = desk.root / "launch.cmd", desk.root / "receipt"
+    path.write_text(script.batch_source(desk.launch(stay=0), path, receipt), "ascii")
+    desk.run(sys.executable, "-I", "-x", path)
+    desk.arrived()
+    assert receipt.read_text().isdigit()
+    assert not path.exists()
