@@ -34,6 +34,7 @@ SECTIONS = {
         "mcp": "mcp:mcp",
     },
     "Look after hcom": {
+        "config": "config:config",
         "daemon": "daemon:daemon",
         "clear": "archive:clear",
         "archive": "archive:archive",

@@ -59,8 +59,8 @@ class ConfigFile:
         return _read(self.path)
 
     def check(self, data: bytes) -> Settings:
-        """The settings that config.toml would give if it held `data`."""
-        return self._parse(data, _read(self.json_path))
+        """The settings that config.toml alone would give if it held `data`."""
+        return self._parse(data, b"")
 
     def update(self, changes: Mapping[Key[Any], object]) -> None:
         """Set keys, all or none. A value is typed or as a user types it; None unsets the key."""
@@ -71,7 +71,7 @@ class ConfigFile:
             old = self.read()
             text = _edited(Document.parse(self.path, old), values)
             new = (text.replace("\n", "\r\n") if b"\r\n" in old else text).encode()
-            self.check(new)
+            self._parse(new, _read(self.json_path))
             write_atomic(self.path, new)
 
     def replace(self, old: bytes, new: bytes) -> None:
@@ -79,7 +79,7 @@ class ConfigFile:
         with self._writing():
             if self.read() != old:
                 raise ConfigError(f"{self.path} was changed by something else meanwhile.")
-            self._parse(new, b"")
+            self.check(new)
             write_atomic(self.path, new)
 
     def reset(self) -> list[Path]:
@@ -112,7 +112,7 @@ class ConfigFile:
                 yield
         except OSError as error:
             raise ConfigError(
-                f"Cannot write {self.path}: {error.strerror}. Nothing was changed."
+                f"cannot write {self.path}: {error.strerror}. Nothing was changed."
             ) from None
 
 
@@ -133,7 +133,7 @@ def _read(path: Path) -> bytes:
     except FileNotFoundError:
         return b""
     except OSError as error:
-        raise ConfigError(f"Cannot read {path}: {error.strerror}.") from None
+        raise ConfigError(f"cannot read {path}: {error.strerror}.") from None
 
 
 def _back_up(path: Path) -> Path:

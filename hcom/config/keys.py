@@ -1,6 +1,6 @@
 """The table of settings. Reading, writing, help, completion and the reference all come from it.
 
-To add a setting, add one constant here, and regenerate the reference in docs/config.md.
+To add a setting, add one constant here, then run `python -m hcom.config.describe docs/config.md`.
 """
 
 import shlex
@@ -12,6 +12,7 @@ from typing import Any, Generic, TypeVar
 from hcom.config import kinds
 from hcom.config.kinds import ConfigError, CustomPreset, Kind
 from hcom.text import suggestion
+from relay.broker import DEFAULT_USERNAME
 
 T = TypeVar("T")
 
@@ -55,6 +56,10 @@ class Key(Generic[T]):
     @property
     def path(self) -> tuple[str, ...]:
         return tuple(self.place.split("."))
+
+    @property
+    def section(self) -> str:
+        return self.place.rpartition(".")[0]
 
     def is_unset(self, raw: object) -> bool:
         """Whether `raw` says nothing, and so leaves the key to the source beneath."""
@@ -337,7 +342,7 @@ RELAY_USERNAME = Key(
     "relay_username",
     "relay.username",
     kinds.WORD,
-    "hcom",
+    DEFAULT_USERNAME,
     "The user name for the broker.",
     example="team",
     file_only=True,
@@ -394,7 +399,7 @@ RELAY_CONTROL = Key(
 )
 
 ALL: tuple[Key[Any], ...] = tuple(each for each in list(vars().values()) if isinstance(each, Key))
-RELAY_KEYS = tuple(key for key in ALL if key.path[0] == "relay")
+RELAY_KEYS = tuple(key for key in ALL if key.section == "relay")
 # What keeps a device in its group, and so outlives a reset.
 MEMBERSHIP = tuple(key for key in RELAY_KEYS if key is not RELAY_CONTROL)
 # No process that hcom starts may inherit these.
@@ -421,7 +426,7 @@ def find(name: str) -> Key[Any]:
     """The key with this name, alias, variable or place in the file, in any case."""
     if key := BY_NAME.get(normalize(name)):
         return key
-    raise ConfigError(f"There is no setting {name!r}.{near(name)} `hcom config` lists them all.")
+    raise ConfigError(f"there is no setting {name!r}.{near(name)} `hcom config` lists them all.")
 
 
 def near(name: str) -> str:

@@ -16,7 +16,7 @@ from types import MappingProxyType
 from typing import Generic, TypeVar
 
 from hcom.errors import HcomError
-from relay.errors import RelayError
+from relay.broker import MAX_URLS, BadUrl, parse_url
 
 T = TypeVar("T")
 
@@ -170,13 +170,13 @@ def _variables(raw: object) -> Mapping[str, str]:
 
 
 def _broker_urls(raw: object) -> tuple[str, ...]:
-    from relay.broker import parse_url
-
     urls = _items(raw)
+    if len(urls) > MAX_URLS:
+        raise ValueError(f"there are more than {MAX_URLS}")
     for url in urls:
         try:
             parse_url(url)
-        except RelayError as error:
+        except BadUrl as error:
             raise ValueError(str(error).rstrip(".")) from None
     return urls
 

@@ -86,7 +86,7 @@ class Document:
         key = keys.BY_NAME.get(keys.normalize(entry[-1]))
         advice = keys.near(entry[-1])
         if key:
-            advice = f" Write it as `{key.path[-1]}` under [{'.'.join(key.path[:-1])}]."
+            advice = f" Write it as `{key.path[-1]}` under [{key.section}]."
         where = _where(self.path, self.line(entry))
         return f"{where}: {'.'.join(entry)!r} is not a setting, and is ignored.{advice}"
 
