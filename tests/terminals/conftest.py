@@ -96,7 +96,7 @@ def desk(tmp_path_factory):
     yield made
     for pane in made.panes:
         close(pane)
-    shutil.rmtree(made.sockets)
+    shutil.rmtree(made.sockets, ignore_errors=True)  # Servers remove their own as they exit.
 
 
 @pytest.fixture(scope="session")
