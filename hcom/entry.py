@@ -16,7 +16,20 @@ if TYPE_CHECKING:
     from typing import Any, NoReturn
 
 IN_DAEMON = frozenset(
-    {"archive", "clear", "events", "list", "listen", "receipts", "relay", "send", "start", "stop"}
+    {
+        "archive",
+        "board",
+        "clear",
+        "show",
+        "events",
+        "list",
+        "listen",
+        "receipts",
+        "relay",
+        "send",
+        "start",
+        "stop",
+    }
 )
 # A daemon that dies this often within a few seconds of one request is being killed by it.
 MAX_QUICK_RETRIES = 4

@@ -33,6 +33,14 @@ SECTIONS = {
         "stop": "agents:stop",
         "mcp": "mcp:mcp",
     },
+    "Share a board": {
+        "connect": "connect:connect",
+        "show": "board:show",
+        "board": "board:board",
+        "off": "connect:off",
+        "on": "connect:on",
+        "disconnect": "connect:disconnect",
+    },
     "Look after hcom": {
         "config": "config:config",
         "daemon": "daemon:daemon",

@@ -22,6 +22,7 @@ _FILTERS = (
     ("--thread", "threads", "NAME", "In this thread."),
     ("--intent", "intents", "INTENT", "With this intent."),
     ("--action", "actions", "ACTION", "An agent was created, stopped or blocked."),
+    ("--file", "files", "PATH", "Edits of a path that ends so; * is a wildcard."),
     ("--search", "words", "WORDS", "Messages with all of these words, in any case."),
 )
 

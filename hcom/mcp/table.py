@@ -17,7 +17,10 @@ from hcom.service.hub import Service
 from hcom.service.mail import Lease
 
 # Imported when the first client connects.
-MODULES = ("hcom.mcp.chat",)
+MODULES = (
+    "hcom.mcp.chat",
+    "hcom.mcp.board",
+)
 
 
 @dataclass(frozen=True)

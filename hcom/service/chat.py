@@ -105,7 +105,7 @@ class Chat:
                 raise HcomError("an ack answers someone. Add --reply-to ID or @NAME.")
             message = Message(
                 ts=round(time.time(), 3),
-                by=self._signature(caller, sender),
+                by=self.signature(caller, sender),
                 thread=thread,
                 text=outgoing.draft.text,
                 to=[
@@ -119,7 +119,7 @@ class Chat:
             foreign = parent is not None and parent.origin != HERE
             return self._events.emit(message, uid=uid, after=parent_ref if foreign else None)
 
-    def _signature(self, caller: Caller, sender: Agent) -> Actor:
+    def signature(self, caller: Caller, sender: Agent) -> Actor:
         if not sender.is_human:
             return sender.actor
         name = caller.settings[keys.SENDER_NAME]

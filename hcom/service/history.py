@@ -1,6 +1,7 @@
 """Reading the history. Looking never consumes anyone's mail."""
 
 import math
+import os
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -35,6 +36,7 @@ class Filter(msgspec.Struct, frozen=True, omit_defaults=True):
     intents: Sequence[str] = ()
     actions: Sequence[str] = ()
     words: Sequence[str] = ()
+    files: Sequence[str] = ()
 
     @classmethod
     def of(
@@ -112,6 +114,10 @@ class History:
             "(actor IN () OR EXISTS (SELECT 1 FROM deliveries WHERE event = id AND agent IN ()))",
             self._ever_called(wanted.agents, strict),
         )
+        if wanted.files:
+            edited = "json_extract(body, '$.folder') || '/' || json_extract(body, '$.path') GLOB ?"
+            conditions.append(f"kind = 'edit' AND ({' OR '.join([edited] * len(wanted.files))})")
+            values.extend(map(_path_pattern, wanted.files))
         for word in wanted.words:
             if word.isascii() and word.isalnum():  # A cheap first sieve, before Python is called.
                 conditions.append("body LIKE ?")
@@ -209,3 +215,9 @@ class History:
             self._devices.name(entry.origin),
             data,
         )
+
+
+def _path_pattern(path: str) -> str:
+    """A relative path matches the end of any, and only * and ? are special: [id].tsx is a name."""
+    pattern = text.repaired(path).removeprefix("./").replace("[", "[[]")
+    return pattern if os.path.isabs(path) else f"*/{pattern}"

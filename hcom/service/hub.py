@@ -4,6 +4,7 @@ import socket
 import time
 from pathlib import Path
 
+from hcom.board.hub import Board
 from hcom.config import ConfigFile, Settings, keys
 from hcom.service.agents import Agents
 from hcom.service.archives import Archives
@@ -53,6 +54,7 @@ class Service:
         self.requests = Requests(store, events, devices, agents, self.mail)
         self.subscriptions = Subscriptions(store, agents, self.history, self.mail)
         events.observers.append(self.subscriptions.observe)
+        self.board = Board(self)
         self._settings: Settings | None = None
 
     def start(self) -> None:
@@ -67,4 +69,5 @@ class Service:
             self.agents.rename_human(settings[keys.SENDER_NAME])
 
     def close(self) -> None:
+        self.board.close()
         self.store.close()

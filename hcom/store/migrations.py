@@ -93,8 +93,98 @@ CREATE TABLE subscriptions (
 ) WITHOUT ROWID;
 """
 
+_BOARD = """
+-- Every operation, once. The other board tables are what these mean.
+CREATE TABLE board_changes (
+    seq INTEGER PRIMARY KEY,
+    id TEXT NOT NULL UNIQUE,
+    item TEXT NOT NULL,
+    clock INTEGER NOT NULL,
+    ts REAL NOT NULL,
+    actor INTEGER NOT NULL,
+    action TEXT NOT NULL,
+    noted INTEGER NOT NULL,
+    body BLOB NOT NULL
+);
+CREATE INDEX board_by_item ON board_changes (item, action, clock, ts, noted);
+CREATE INDEX board_by_time ON board_changes (ts);
+CREATE TABLE board_links (id TEXT PRIMARY KEY, clock INTEGER NOT NULL, body BLOB NOT NULL);
+
+CREATE TABLE board_items (
+    key TEXT NOT NULL UNIQUE,
+    id TEXT NOT NULL DEFAULT '',
+    project TEXT NOT NULL,
+    list TEXT NOT NULL,
+    heading TEXT NOT NULL,
+    state TEXT NOT NULL,
+    rank INTEGER NOT NULL,
+    holder INTEGER NOT NULL,
+    about TEXT,
+    unmerged INTEGER NOT NULL,
+    changed REAL NOT NULL,
+    notes INTEGER NOT NULL,
+    item BLOB NOT NULL
+);
+CREATE INDEX board_in_order ON board_items (project, list, heading, state, rank, key);
+CREATE INDEX board_held ON board_items (holder) WHERE holder > 0;
+CREATE INDEX board_about ON board_items (about) WHERE about IS NOT NULL;
+CREATE INDEX board_unmerged ON board_items (project) WHERE unmerged;
+
+CREATE TABLE board_counts (
+    project TEXT NOT NULL, list TEXT NOT NULL, heading TEXT NOT NULL, state TEXT NOT NULL,
+    size INTEGER NOT NULL,
+    PRIMARY KEY (project, list, heading, state)
+) WITHOUT ROWID;
+CREATE TRIGGER count_item AFTER INSERT ON board_items BEGIN
+    INSERT INTO board_counts VALUES (new.project, new.list, new.heading, new.state, 1)
+    ON CONFLICT DO UPDATE SET size = size + 1;
+END;
+CREATE TRIGGER recount_item AFTER UPDATE OF project, list, heading, state ON board_items BEGIN
+    UPDATE board_counts SET size = size - 1
+    WHERE (project, list, heading, state) = (old.project, old.list, old.heading, old.state);
+    INSERT INTO board_counts VALUES (new.project, new.list, new.heading, new.state, 1)
+    ON CONFLICT DO UPDATE SET size = size + 1;
+END;
+
+-- From here to `workplaces`, nothing leaves this device.
+CREATE TABLE board_salt AS SELECT randomblob(16) AS salt;
+CREATE TABLE board_folders (
+    home BLOB PRIMARY KEY,
+    top BLOB NOT NULL,
+    root TEXT NOT NULL DEFAULT '',
+    marks TEXT NOT NULL DEFAULT '',
+    connected INTEGER NOT NULL DEFAULT 0,
+    off INTEGER NOT NULL DEFAULT 0
+);
+CREATE TABLE board_watches (
+    item TEXT PRIMARY KEY,
+    turn TEXT NOT NULL,
+    agent INTEGER NOT NULL,
+    home BLOB NOT NULL,
+    top BLOB NOT NULL,
+    bookmark BLOB NOT NULL,
+    branch BLOB,
+    has_commits INTEGER NOT NULL,
+    settled INTEGER NOT NULL
+);
+
+CREATE TABLE workplaces (agent INTEGER PRIMARY KEY, body BLOB NOT NULL);
+-- Each agent's last edit of each path.
+CREATE TABLE edits (
+    path TEXT NOT NULL, agent INTEGER NOT NULL, folder TEXT NOT NULL, marks TEXT NOT NULL,
+    project TEXT, branch TEXT NOT NULL, ts REAL NOT NULL,
+    PRIMARY KEY (path, agent, folder)
+) WITHOUT ROWID;
+CREATE INDEX edits_by_time ON edits (ts);
+-- The pairs of agents that have been warned of a path.
+CREATE TABLE collisions (
+    one INTEGER NOT NULL, other INTEGER NOT NULL, path TEXT NOT NULL, PRIMARY KEY (one, other, path)
+) WITHOUT ROWID;
+"""
+
 STEPS = [
     _CONVERSATION,
+    _BOARD,
 ]
 
 

@@ -1,0 +1,325 @@
+"""Changing the board, for the command line and the MCP tools alike.
+
+Each change is checked and made in one transaction, so of simultaneous claims exactly one wins.
+A request that is tried again changes things once. From inside an agent, a change is that agent's.
+"""
+
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+from hcom import text
+from hcom.board.ledger import BOARD, ID_PREFIX, Project
+from hcom.board.merge import LATER, QUESTIONS, TODO, UNFINISHED, Item
+from hcom.board.records import MAX_LABEL, MAX_NOTE, MAX_TITLE, Action
+from hcom.board.views import EVERYTHING, Detail, Overview
+from hcom.errors import HcomError
+from hcom.service.agents import Agent
+from hcom.service.caller import Caller
+from hcom.service.records import MAX_THREAD
+
+if TYPE_CHECKING:
+    from hcom.service.hub import Service
+
+# How long a claim waits to hear from the online members before it is reported as provisional.
+CONFIRM_S = 2.0
+# Items shown of each list, and of one that is asked for by name.
+OVERVIEW_ITEMS, LIST_ITEMS = 15, 100
+# Each coding agent sets one of these in its shell.
+_AGENT_MARKS = ("CLAUDECODE", "CODEX_THREAD_ID", "GEMINI_CLI", "OPENCODE")
+
+
+@dataclass(frozen=True)
+class Edits:
+    """What `set` changes. None leaves a thing as it is."""
+
+    title: str | None = None
+    summary: str | None = None
+    list_name: str | None = None
+    heading: str | None = None
+    state: str | None = None
+    branch: str | None = None
+    # "top" or "bottom".
+    move: str | None = None
+    note: str = ""
+
+
+def checked_text(words: str, what: str, limit: int = MAX_NOTE, *, required: bool = True) -> str:
+    words = words.replace("\r\n", "\n").strip()
+    if required and not words:
+        raise HcomError(f"{what} is empty, and nothing was changed.")
+    if words != text.repaired(words):
+        raise HcomError(f"{what} is not UTF-8 text, and nothing was changed.")
+    if len(words) > limit:
+        advice = "Put the rest in a summary or a note." if limit == MAX_TITLE else "Shorten it."
+        raise HcomError(f"{what} is over the limit of {limit} characters. {advice}")
+    return words
+
+
+def checked_line(words: str, what: str, limit: int = MAX_LABEL, *, required: bool = True) -> str:
+    return checked_text(" ".join(words.split()), what, limit, required=required)
+
+
+def _list_name(name: str) -> str:
+    return checked_line(checked_line(name, "the list's name").lower(), "the list's name")
+
+
+def _heading(name: str) -> str:
+    name = checked_line(name, "the heading", required=False)
+    return LATER if name.casefold() == LATER.casefold() else name
+
+
+def author(service: "Service", caller: Caller, name: str | None) -> Agent:
+    """Whom a change is made as."""
+    inside = service.agents.inside(caller)
+    agent = service.agents.identify(caller, name)
+    if inside and agent.id != inside.id:
+        raise HcomError(
+            f"this is {inside.full_name}'s shell, so a change here is made as {inside.full_name}. "
+            "Leave out --name."
+        )
+    if agent.is_human and any(mark in caller.env for mark in _AGENT_MARKS):
+        raise HcomError(
+            "this is an agent's shell, and an agent never changes the board as the human. "
+            "Join with `hcom start`, then pass that name as --name."
+        )
+    return agent
+
+
+class Desk:
+    """The board as one request sees it: who asks, and from where."""
+
+    def __init__(self, service: "Service", caller: Caller, agent: Agent, directory: str) -> None:
+        self._service, self._caller, self.agent = service, caller, agent
+        self._board = board = service.board
+        self._store, self._ledger = service.store, board.ledger
+        self.place = board.places.locate(directory)
+        if not self.place.project and agent.directory:
+            theirs = board.places.locate(agent.directory)
+            self.place = theirs if theirs.project else self.place
+
+    def project(self, name: str | None = None) -> Project:
+        """The project that is named, or else this folder's."""
+        known = [each.name for each in self._ledger.projects()]
+        choices = f" The projects are {text.one_line(', '.join(known))}." if known else ""
+        if name is not None:
+            if project := self._ledger.project_named(name):
+                return project
+            raise HcomError(f"there is no project {name!r}.{choices or ' Run `hcom connect`.'}")
+        if not self.place.project:
+            other = ", or pass --project NAME" if known else ""
+            raise HcomError(
+                f"this folder is not connected to a project. Run `hcom connect`{other}.{choices}"
+            )
+        return self.place.project
+
+    def catch_up(self, project: Project | None) -> None:
+        """Give git a moment to report what has happened in the project's checkouts."""
+        if project:
+            here = [self.place] if self.place.project == project else []
+            follower = self._board.follower
+            follower.settle(self._caller.waiter, follower.refresh(project, *here))
+
+    def is_item(self, what: str) -> bool:
+        """Whether `what` names an item and not a list. A list's name may look like an id."""
+        if self._board.views.has_list(what):
+            return False
+        return what.upper().startswith(ID_PREFIX) or bool(self._ledger.matching(what))
+
+    def overview(
+        self, project: Project, only: str | None, *, whole: bool = False, finished: bool = False
+    ) -> Overview:
+        """The lists, or `only` one. Unless `whole`, long ones are cut short."""
+        self.catch_up(project)
+        views = self._board.views
+        limit = EVERYTHING if whole else OVERVIEW_ITEMS if only is None else LIST_ITEMS
+        with self._store.lock:
+            pages = views.lists(
+                project, only, limit=limit, later=whole or only is not None, finished=finished
+            )
+            workers = views.workers(project) if only is None else []
+            return Overview(project.name, views.tally(project), pages, workers)
+
+    def show(self, item_id: str) -> Detail:
+        item = self._ledger.find(item_id)
+        self.catch_up(self._ledger.project(item.project))
+        return self._board.views.detail(item.key)
+
+    def add(
+        self,
+        title: str,
+        project: str | None = None,
+        list_name: str = TODO,
+        heading: str = "",
+        summary: str = "",
+        about: str | None = None,
+    ) -> Detail:
+        with self._store.transaction():
+            subject = None if about is None else self._ledger.find(about)
+            item = self._ledger.recorded(self._caller.origin.request_id) or self._record(
+                "add",
+                self._ledger.free_key(),
+                project=subject.project if subject else self.project(project).key,
+                title=checked_line(title, "the title", MAX_TITLE),
+                summary=checked_text(summary, "the summary", required=False) or None,
+                list_name=_list_name(list_name),
+                heading=_heading(heading) or None,
+                about=subject.key if subject else None,
+            )
+            return self._board.views.detail(item.key)
+
+    def ask(self, question: str, project: str | None, about: str | None, summary: str) -> Detail:
+        return self.add(question, project, QUESTIONS, summary=summary, about=about)
+
+    def claim(self, item_id: str, *, force: bool = False) -> Detail:
+        def change(item: Item) -> None:
+            if item.holder == self.agent.id:
+                return
+            if item.is_question:
+                raise HcomError(f"{self._id(item)} is a question for the human, not work to claim.")
+            self._require_unfinished(item)
+            if not (force and self.agent.is_human):
+                self._require_free(item, "Pick another, or ask them to release it.")
+            self._watch(self._record("claim", item.key, turn=item.turn))
+
+        key = self._change(item_id, change)
+
+        def decided() -> bool:
+            item = self._ledger.item(key)
+            return not (item and self._board.claims.is_provisional(item))
+
+        if not self._service.devices.link_problem:
+            topics = [BOARD, *self._board.link_topics]
+            self._store.wait(self._caller.waiter, topics, decided, time.monotonic() + CONFIRM_S)
+        detail, item = self.show(key), self._ledger.find(key)
+        if item.claimant != self.agent.id:
+            winner = (
+                f"{detail.claimed_by} claimed it first" if item.holder else f"it is {item.state}"
+            )
+            raise HcomError(f"{detail.id} is not yours: {winner}. Pick another.")
+        return detail
+
+    def release(self, item_id: str, note: str = "") -> Detail:
+        def change(item: Item) -> None:
+            if not item.holder:
+                raise HcomError(f"{self._id(item)} is {item.state}, and nobody has claimed it.")
+            self._require_say(item)
+            self._record("release", item.key, turn=item.turn, text=self._note(note))
+
+        return self.show(self._change(item_id, change))
+
+    def tick(self, item_id: str, note: str = "") -> Detail:
+        return self.set(item_id, Edits(state="done", note=note))
+
+    def note(self, item_id: str, words: str) -> Detail:
+        words = checked_text(words, "the note")
+        key = self._change(item_id, lambda item: self._record("note", item.key, text=words))
+        return self._board.views.detail(key)
+
+    def answer(self, item_id: str, words: str) -> Detail:
+        def change(item: Item) -> None:
+            if not item.is_question:
+                raise HcomError(f"{self._id(item)} is not a question. Use `hcom board note`.")
+            if not self.agent.is_human:
+                raise HcomError("only the human answers a question. Add a note to it instead.")
+            self._record("answer", item.key, text=checked_text(words, "the answer"))
+
+        return self._board.views.detail(self._change(item_id, change))
+
+    def set(self, item_id: str, edits: Edits) -> Detail:
+        def change(item: Item) -> None:
+            fields = self._fields(item, edits)
+            if note := self._note(edits.note):
+                fields["text"] = note
+            if fields:
+                item = self._record(
+                    "set" if fields.keys() - {"text"} else "note", item.key, **fields
+                )
+            if edits.branch is not None:
+                self._follow(item, edits.branch)
+            elif fields.get("state") == "done" and self._did_it_unclaimed(item):
+                self._watch(item)
+
+        if edits == Edits():
+            raise HcomError("nothing to change. Give a title, summary, list, heading or state.")
+        return self.show(self._change(item_id, change))
+
+    def _fields(self, item: Item, edits: Edits) -> dict[str, Any]:
+        fields: dict[str, Any] = {}
+        if edits.title is not None:
+            fields["title"] = checked_line(edits.title, "the title", MAX_TITLE)
+        if edits.summary is not None:
+            fields["summary"] = checked_text(edits.summary, "the summary", required=False)
+        if edits.heading is not None:
+            fields["heading"] = _heading(edits.heading)
+        if edits.list_name is not None:
+            fields["list_name"] = _list_name(edits.list_name)
+            if (fields["list_name"] == QUESTIONS) != item.is_question:
+                raise HcomError(f"the list {QUESTIONS!r} holds what `hcom board ask` adds.")
+        if edits.move:
+            edge = "min(rank) - 1" if edits.move == "top" else "max(rank) + 1"
+            sql = f"SELECT {edge} FROM board_items WHERE project = (SELECT project FROM board_items"
+            fields["rank"] = self._store.one(f"{sql} WHERE key = ?)", item.key)[0]
+        if edits.state not in (None, "open", "done", "dropped"):
+            raise HcomError("a state is open, done or dropped. The others come by themselves.")
+        if edits.state == "open" and item.holder:
+            raise HcomError(f"{self._id(item)} is claimed. Use `hcom board release`.")
+        if edits.state and edits.state != item.state.replace("merged", "done"):
+            self._require_say(item)
+            fields["state"] = edits.state
+        return fields
+
+    def _follow(self, item: Item, branch: str) -> None:
+        branch = checked_line(branch, "the branch", MAX_THREAD).removeprefix("refs/heads/")
+        place = self.place
+        if not place.checkout or place.off or place.project != self._ledger.project(item.project):
+            raise HcomError("set a branch from a checkout of the item's project, with hcom on.")
+        if item.is_question or item.state in ("merged", "dropped"):
+            raise HcomError(f"{self._id(item)} has no work to follow. Reopen it first.")
+        self._require_say(item)
+        self._watch(item, branch)
+
+    def _did_it_unclaimed(self, item: Item) -> bool:
+        return not (self.agent.is_human or item.is_question or item.claimant or item.work)
+
+    def _watch(self, item: Item, branch: str | None = None) -> None:
+        self._board.watches.start(item, self.agent, self.place, branch)
+        self._board.follower.forget(self.place)
+
+    def _change(self, item_id: str, change: Callable[[Item], object]) -> str:
+        """Returns the item's key."""
+        with self._store.transaction():
+            if done := self._ledger.recorded(self._caller.origin.request_id):
+                return done.key
+            item = self._ledger.find(item_id)
+            change(item)
+            return item.key
+
+    def _record(self, action: Action, key: str, **fields: Any) -> Item:
+        uid = self._caller.origin.request_id
+        actor = self._service.chat.signature(self._caller, self.agent)
+        return self._ledger.record(actor, action, key, uid, **fields)
+
+    def _note(self, words: str) -> str:
+        return checked_text(words, "the note", required=False)
+
+    def _id(self, item: Item) -> str:
+        return self._ledger.id_of(item.key)
+
+    def _require_unfinished(self, item: Item) -> None:
+        if item.state not in UNFINISHED:
+            raise HcomError(
+                f"{self._id(item)} is {item.state}. "
+                f"Reopen it with `hcom board set {self._id(item)} --state open`."
+            )
+
+    def _require_say(self, item: Item) -> None:
+        """The human has a say in any item; an agent has none in one that another is working on."""
+        if not self.agent.is_human and item.holder != self.agent.id:
+            self._require_free(item, "Add a note, or write to them.")
+
+    def _require_free(self, item: Item, advice: str) -> None:
+        if item.holder and not self._board.claims.why_quiet(item):
+            holder = self._board.views.who(item.holder)
+            raise HcomError(f"{self._id(item)} is claimed by {holder}. {advice}")

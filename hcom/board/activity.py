@@ -1,0 +1,167 @@
+"""What agents' hooks report: where they work and which paths they edit, never what is in them.
+
+Each entry point returns at once, and leaves what needs git to the follower. Nothing is reported
+from a folder that is off. Two live agents that edit one path of one repository are each told once,
+by their own device.
+"""
+
+import os
+import time
+from pathlib import PurePath
+
+import msgspec
+
+from hcom import text
+from hcom.board.follower import Follower
+from hcom.board.git import Git
+from hcom.board.ledger import BOARD
+from hcom.board.places import Place, Places
+from hcom.board.records import MAX_PROMPT, Edit, Workplace
+from hcom.board.watches import Watches
+from hcom.service.agents import Agent, Agents
+from hcom.service.devices import HERE
+from hcom.service.events import Entry, EventLog
+from hcom.service.mail import Mail
+from hcom.service.records import MAX_THREAD
+from hcom.service.subscriptions import Subscriptions
+from hcom.store import Store
+
+MAX_PATH = 4096
+# Edits further apart than this are no collision, however long both agents live.
+COLLISION_WINDOW_S = 86400
+# How long the board lists an edited path.
+EDITS_KEPT_S = 7 * 86400
+
+
+class Activity:
+    def __init__(
+        self,
+        store: Store,
+        events: EventLog,
+        agents: Agents,
+        mail: Mail,
+        subscriptions: Subscriptions,
+        places: Places,
+        watches: Watches,
+        follower: Follower,
+    ) -> None:
+        self._store, self._events, self._agents, self._mail = store, events, agents, mail
+        self._places, self._watches, self._follower = places, watches, follower
+        self._subscriptions = subscriptions
+        self._directories: dict[int, str] = {}
+        self._prompts: dict[int, str] = {}
+        events.register(Edit, self._on_edit)
+        events.register(Workplace, self._on_workplace)
+        agents.on_stop.append(self._on_stop)
+
+    def directory(self, agent: Agent) -> str:
+        """Where the agent last was."""
+        return self._directories.get(agent.id, agent.directory)
+
+    def stepped(self, agent: Agent, directory: str) -> None:
+        place = self._places.locate(directory)
+        moved = self._directories.get(agent.id) != directory
+        self._directories[agent.id] = directory
+        if place.project and not place.off:
+            if moved:
+                self._watches.follow(agent, place)
+            self._follower.later(place, agent.id, lambda: self._report(agent))
+
+    def prompted(self, agent: Agent, prompt: str) -> None:
+        """Keep the start of a prompt for the next report; '' takes the last one back."""
+        if not self._places.locate(self.directory(agent)).off:
+            first = next(iter(prompt.strip().splitlines()), "")
+            self._prompts[agent.id] = text.repaired(first[:MAX_PROMPT])
+            self.stepped(agent, self.directory(agent))
+
+    def edited(self, agent: Agent, path: str) -> None:
+        if not os.path.isabs(path) or "\0" in path or len(path) > MAX_PATH:
+            return
+        path = os.path.realpath(path)
+        place = self._places.locate(os.path.dirname(path))
+        if not (place.off or self._places.locate(self.directory(agent)).off):
+            self._watches.follow(agent, place)
+            self._follower.later(place, (agent.id, path), lambda: self._record_edit(agent, path))
+
+    def _report(self, agent: Agent) -> None:
+        place = self._places.locate(self.directory(agent))
+        if not place.project or place.off:
+            return
+        git = Git(place.top) if place.checkout else None
+        now = Workplace(
+            agent=agent.uid,
+            project=place.project.key,
+            folder=text.repaired(place.top),
+            repository=place.address,
+            branch=_branch(place),
+            commit=git.commit("HEAD") if git else "",
+            uncommitted=bool(git and git.has_changes()),
+            prompt=self._prompts.get(agent.id, ""),
+        )
+        with self._store.transaction(durable=False):
+            last = self._store.one("SELECT body FROM workplaces WHERE agent = ?", agent.id)
+            if self._agents.get(agent.id).live and last != (msgspec.json.encode(now),):
+                self._events.emit(now, urgent=False)
+
+    def _record_edit(self, agent: Agent, path: str) -> None:
+        place = self._places.locate(os.path.dirname(path))
+        edit = Edit(
+            ts=round(time.time(), 3),
+            by=agent.actor,
+            folder=text.repaired(place.top),
+            path=text.repaired(PurePath(path).relative_to(place.top).as_posix()),
+            repository=place.marks,
+            project=place.project.key if place.project else None,
+            branch=_branch(place),
+        )
+        # A file in no repository or project, such as one in ~/.ssh, is nobody else's business.
+        self._events.emit(edit, private=not (place.checkout or place.project))
+
+    def _on_workplace(self, entry: Entry, workplace: Workplace) -> None:
+        agent_id = self._events.agent_id(entry.origin, workplace.agent, workplace.agent)
+        sql = "REPLACE INTO workplaces VALUES (?, ?)"
+        self._store.run(sql, agent_id, msgspec.json.encode(workplace))
+        self._store.announce(BOARD)
+
+    def _on_edit(self, entry: Entry, edit: Edit) -> None:
+        for other_id, marks, branch, folder in self._store.all(
+            "SELECT agent, marks, edits.branch, folder FROM edits JOIN agents ON id = agent"
+            " WHERE path = ? AND agent != ? AND live AND abs(ts - ?) < ?",
+            *(edit.path, entry.actor, edit.ts, COLLISION_WINDOW_S),
+        ):
+            shared = set(marks.split()).intersection(edit.repository)
+            pair = sorted((entry.actor, other_id))
+            sql = "INSERT OR IGNORE INTO collisions VALUES (?, ?, ?)"
+            if shared and self._store.run(sql, *pair, edit.path).rowcount:
+                editor, other = self._agents.get(entry.actor), self._agents.get(other_id)
+                same = (editor.device, edit.folder) == (other.device, folder)
+                self._warn(editor, other, edit.path, "" if same else branch or folder)
+                self._warn(other, editor, edit.path, "" if same else edit.branch or edit.folder)
+        self._store.run(
+            "REPLACE INTO edits VALUES (?, ?, ?, ?, ?, ?, ?)",
+            *(edit.path, entry.actor, edit.folder, " ".join(edit.repository)),
+            *(edit.project, edit.branch, edit.ts),
+        )
+        self._store.run("DELETE FROM edits WHERE ts < ?", time.time() - EDITS_KEPT_S)
+        self._store.announce(BOARD)
+
+    def _warn(self, agent: Agent, other: Agent, path: str, elsewhere: str) -> None:
+        if agent.device == HERE and agent.live and self._subscriptions.wants(agent, "collision"):
+            name = self._agents.label_of(other)
+            where = (
+                f"another checkout ({text.json_line(elsewhere)})" if elsewhere else "your folder"
+            )
+            self._mail.notify(
+                agent,
+                f"You and {name} have both edited {text.json_line(path)}; {name} did so in "
+                f"{where}. Agree with @{name} who changes what.",
+            )
+
+    def _on_stop(self, agent: Agent) -> None:
+        self._directories.pop(agent.id, None)
+        self._prompts.pop(agent.id, None)
+        self._store.run("DELETE FROM collisions WHERE ? IN (one, other)", agent.id)
+
+
+def _branch(place: Place) -> str:
+    return text.repaired(place.checkout.branch())[:MAX_THREAD] if place.checkout else ""

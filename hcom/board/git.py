@@ -1,0 +1,102 @@
+"""Running git, to read and nothing else.
+
+A repository's config can name programs: a file monitor, hooks, filters, diff drivers, and the
+transports through which a partial clone fetches what it lacks. Whoever can write to a checkout,
+such as an agent in a sandbox, must not get them run by the daemon, so all are turned off here.
+"""
+
+import os
+import subprocess
+import tempfile
+from collections.abc import Sequence
+
+# Enough for `status` in a very large checkout with a cold cache.
+TIMEOUT_S = 60.0
+
+_SETTINGS = {"core.fsmonitor": "false", "core.hooksPath": os.devnull, "log.showSignature": "false"}
+_VARIABLES = {
+    "GIT_ALLOW_PROTOCOL": "",
+    "GIT_NO_LAZY_FETCH": "1",
+    "GIT_OPTIONAL_LOCKS": "0",
+    "GIT_TERMINAL_PROMPT": "0",
+    "LC_ALL": "C",
+}
+# With no context, a change keeps its patch id when the lines around it have moved on.
+_DIFF = ("diff-tree", "--stdin", "-p", "-U0", "--root", "--full-index", "--no-renames")
+_NO_DRIVERS = ("--no-ext-diff", "--no-textconv", "--submodule=short")
+
+
+class GitError(Exception):
+    """Git is missing, refused the repository, lacks an object, or took too long."""
+
+
+class Git:
+    def __init__(self, folder: str) -> None:
+        self._folder = folder
+        self._settings = dict(_SETTINGS)
+
+    def run(self, *args: str) -> str:
+        with self._start(args, subprocess.DEVNULL) as process:
+            return self._output(process)
+
+    def maybe(self, *args: str) -> str:
+        """The output, or '' if git fails, as it does for a name that is not there."""
+        try:
+            return self.run(*args)
+        except GitError:
+            return ""
+
+    def commit(self, name: str) -> str:
+        return self.maybe("rev-parse", "--quiet", "--verify", f"{name}^{{commit}}")
+
+    def has_changes(self) -> bool:
+        for name in self.maybe("config", "-z", "--name-only", "--list").split("\0"):
+            if name.startswith("filter."):
+                self._settings[name] = "false" if name.endswith(".required") else ""
+        # Looking inside a submodule would run git under that one's config.
+        return bool(self.run("status", "--porcelain", "--no-renames", "--ignore-submodules=dirty"))
+
+    def patch_ids(self, commits: Sequence[str]) -> dict[str, str]:
+        """Commit -> patch id, for those that change something.
+
+        "COMMIT BASE" stands for all that changed from BASE to COMMIT.
+        """
+        with tempfile.TemporaryFile() as names:
+            names.write("".join(f"{commit}\n" for commit in commits).encode())
+            names.seek(0)
+            # The patches go from one git to the other, and never through the daemon's memory.
+            with self._start((*_DIFF, *_NO_DRIVERS), names.fileno()) as differ:
+                assert differ.stdout
+                try:
+                    with self._start(("patch-id", "--stable"), differ.stdout.fileno()) as hasher:
+                        lines = self._output(hasher).splitlines()
+                    self._output(differ)
+                finally:
+                    differ.kill()
+        return {commit: patch for patch, commit in map(str.split, lines)}
+
+    def _start(self, args: Sequence[str], stdin: int) -> "subprocess.Popen[bytes]":
+        env = {name: value for name, value in os.environ.items() if not name.startswith("GIT_")}
+        env |= _VARIABLES | {"GIT_CONFIG_COUNT": str(len(self._settings))}
+        for index, (name, value) in enumerate(self._settings.items()):
+            env |= {f"GIT_CONFIG_KEY_{index}": name, f"GIT_CONFIG_VALUE_{index}": value}
+        try:
+            return subprocess.Popen(
+                ["git", "-C", self._folder, *args],
+                env=env,
+                stdin=stdin,
+                stdout=subprocess.PIPE,
+                stderr=subprocess.DEVNULL,
+            )
+        except OSError as error:
+            raise GitError(f"cannot run git: {error.strerror}") from None
+
+    def _output(self, process: "subprocess.Popen[bytes]") -> str:
+        try:
+            output, _ = process.communicate(timeout=TIMEOUT_S)
+        except subprocess.TimeoutExpired:
+            process.kill()
+            raise GitError(f"git took over {TIMEOUT_S:g} s") from None
+        if process.returncode:
+            raise GitError(f"git exited with {process.returncode}")
+        return os.fsdecode(output).rstrip("\n")

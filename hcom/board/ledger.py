@@ -1,0 +1,217 @@
+"""Keeps the board's tables equal to what `merge` makes of the events held.
+
+An operation counts once, by its id, however many devices pass it on. An item's id is the shortest
+start of its key that no other key has, so an id that two devices gave out while apart becomes two
+longer ones, and never means the wrong item.
+"""
+
+import secrets
+import time
+from collections.abc import Callable, Iterable
+from typing import Any, NamedTuple
+
+import msgspec
+
+from hcom import text
+from hcom.board import merge
+from hcom.board.merge import Item, Operation
+from hcom.board.records import KEY_ALPHABET, KEY_LENGTH, MAX_CLOCK, Action, Change, Link
+from hcom.errors import HcomError
+from hcom.service.events import Entry, EventLog
+from hcom.service.records import Actor
+from hcom.store import Store
+
+# Announced on every change to anything that the board shows.
+BOARD = "board"
+ID_PREFIX = "B-"
+SHORTEST_ID = 4
+# Past this many tries the short ids are nearly used up, and a longer one will do.
+KEY_TRIES = 20
+
+decode_item = msgspec.json.Decoder(Item).decode
+decode_change = msgspec.json.Decoder(Change).decode
+
+
+class Project(NamedTuple):
+    key: str
+    name: str
+
+
+def new_key() -> str:
+    return "".join(secrets.choice(KEY_ALPHABET) for _ in range(KEY_LENGTH))
+
+
+def next_clock(seen: int | None) -> int:
+    """Follows the wall clock, so that order looks natural, but always passes what was seen."""
+    return min(MAX_CLOCK, max(time.time_ns() // 1_000_000, (seen or 0) + 1))
+
+
+class Ledger:
+    def __init__(self, store: Store, events: EventLog) -> None:
+        self._store, self._events = store, events
+        self._catalogue: merge.Catalogue | None = None
+        self._last_clock = 0
+        # Called in the transaction, with an operation and its item before and after.
+        self.observers: list[Callable[[Operation, Item | None, Item], None]] = []
+        events.register(Change, self._on_change)
+        events.register(Link, self._on_link)
+
+    def projects(self) -> list[Project]:
+        return [Project(*each) for each in self._known().names.items()]
+
+    def project(self, key: str | None) -> Project | None:
+        known = self._known()
+        key = known.keys.get(key or "")
+        return Project(key, known.names[key]) if key else None
+
+    def project_named(self, name: str) -> Project | None:
+        wanted = name.strip().casefold()
+        return next((each for each in self.projects() if each.name.casefold() == wanted), None)
+
+    def keys_of(self, project: Project) -> list[str]:
+        """Every key under which events may name the project."""
+        return [key for key, first in self._known().keys.items() if first == project.key]
+
+    def owner(self, marks: Iterable[str]) -> Project | None:
+        """The project of the first of a repository's marks that has one."""
+        owners = self._known().owners
+        return self.project(next(filter(None, map(owners.get, marks)), None))
+
+    def link(self, by: Actor, project: str, **fields: Any) -> None:
+        (seen,) = self._store.one("SELECT max(clock) FROM board_links")
+        link = Link(ts=time.time(), by=by, project=project, clock=next_clock(seen), **fields)
+        self._events.emit(link)
+
+    def item(self, key: str) -> Item | None:
+        row = self._store.one("SELECT item FROM board_items WHERE key = ?", key)
+        return decode_item(row[0]) if row else None
+
+    def select(self, where: str, *values: object) -> list[Item]:
+        rows = self._store.all(f"SELECT item FROM board_items WHERE {where}", *values)
+        return [decode_item(row[0]) for row in rows]
+
+    def matching(self, item_id: str) -> list[Item]:
+        """The items that an id could mean, in any case and with or without its prefix."""
+        start = text.repaired(item_id).strip().lower().removeprefix(ID_PREFIX.lower())
+        where = "key >= ?1 AND key < ?1 || '~' LIMIT 10"
+        return self.select(where, start) if len(start) >= SHORTEST_ID else []
+
+    def find(self, item_id: str) -> Item:
+        found = self.matching(item_id)
+        if len(found) > 1:
+            choices = ", ".join(f"{self.id_of(each.key)} ({each.title})" for each in found)
+            raise HcomError(f"{item_id} could be {text.one_line(choices)}. Use the longer id.")
+        if not found:
+            raise HcomError(f"there is no item {item_id!r}. `hcom show` lists them.")
+        return found[0]
+
+    def id_of(self, key: str) -> str:
+        row = self._store.one("SELECT id FROM board_items WHERE key = ?", key)
+        return str(row[0]) if row else ID_PREFIX + key
+
+    def free_key(self) -> str:
+        for _ in range(KEY_TRIES):
+            key = new_key()
+            if not self.matching(key[:SHORTEST_ID]):
+                break
+        return key
+
+    def recorded(self, uid: bytes) -> Item | None:
+        """The item that the operation `uid` changed, if it has been made."""
+        row = self._store.one("SELECT item FROM board_changes WHERE id = ?", uid.hex())
+        return self.item(row[0]) if row else None
+
+    def record(
+        self, by: Actor, action: Action, key: str, uid: bytes | None = None, **fields: Any
+    ) -> Item:
+        """Make a change, and return the item as it then is."""
+        with self._store.transaction():
+            (seen,) = self._store.one("SELECT max(clock) FROM board_changes WHERE item = ?", key)
+            # Items added within one millisecond keep their order.
+            clock = next_clock(self._last_clock if seen is None else seen)
+            if seen is None:
+                self._last_clock = clock
+            now = round(time.time(), 3)
+            change = Change(ts=now, by=by, action=action, item=key, clock=clock, **fields)
+            self._events.emit(change, uid=uid)
+            item = self.item(key)
+            assert item
+            return item
+
+    def _known(self) -> merge.Catalogue:
+        with self._store.lock:
+            if self._catalogue is None:
+                rows = self._store.all("SELECT body FROM board_links")
+                self._catalogue = merge.catalogue(
+                    msgspec.json.decode(row[0], type=Link) for row in rows
+                )
+            return self._catalogue
+
+    def _forget_projects(self) -> None:
+        self._catalogue = None
+
+    def _on_link(self, entry: Entry, link: Link) -> None:
+        sql = "INSERT OR IGNORE INTO board_links VALUES (?, ?, ?)"
+        self._store.run(sql, entry.uid.hex(), link.clock, msgspec.json.encode(link))
+        self._forget_projects()
+        self._store.after_rollback(self._forget_projects)
+        for key, first in self._known().keys.items():
+            if key != first:
+                self._store.run("UPDATE board_items SET project = ? WHERE project = ?", first, key)
+        self._store.announce(BOARD)
+
+    def _on_change(self, entry: Entry, change: Change) -> None:
+        operation = Operation(entry.uid.hex(), entry.actor, change)
+        if not self._store.run(
+            "INSERT OR IGNORE INTO board_changes VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?)",
+            *(operation.id, change.item, change.clock, change.ts, entry.actor, change.action),
+            *(bool(change.text), msgspec.json.encode(change)),
+        ).rowcount:
+            return
+        before = self.item(change.item)
+        after = before if change.action == "note" else self._replayed(change.item)
+        if after:
+            self._save(after)
+            if not before:
+                self._shorten_ids(after.key)
+            for observer in self.observers:
+                observer(operation, before, after)
+            self._store.announce(BOARD)
+
+    def _replayed(self, key: str) -> Item | None:
+        sql = "SELECT id, actor, body FROM board_changes WHERE item = ? AND action != 'note'"
+        rows = self._store.all(sql, key)
+        return merge.replay(Operation(row[0], row[1], decode_change(row[2])) for row in rows)
+
+    def _save(self, item: Item) -> None:
+        changed, notes = self._store.one(
+            "SELECT max(ts), sum(noted) FROM board_changes WHERE item = ?", item.key
+        )
+        columns = {
+            "project": self._known().keys.get(item.project, item.project),
+            "list": item.list_name,
+            "heading": item.heading,
+            "state": item.state,
+            "rank": item.rank,
+            "holder": item.holder,
+            "about": item.about,
+            "unmerged": item.awaits_merge,
+            "changed": changed,
+            "notes": notes,
+            "item": msgspec.json.encode(item),
+        }
+        names, marks = ", ".join(columns), ", ".join(f"?{n + 2}" for n in range(len(columns)))
+        self._store.run(
+            f"INSERT INTO board_items (key, {names}) VALUES (?1, {marks})"
+            f" ON CONFLICT (key) DO UPDATE SET ({names}) = ({marks})",
+            *(item.key, *columns.values()),
+        )
+
+    def _shorten_ids(self, key: str) -> None:
+        sql = "SELECT key FROM board_items WHERE key >= ?1 AND key < ?1 || '~'"
+        alike = [row[0] for row in self._store.all(sql, key[:SHORTEST_ID])]
+        for one in alike:
+            starts = (one[:length] for length in range(SHORTEST_ID, KEY_LENGTH + 1))
+            unique = (start for start in starts if sum(k.startswith(start) for k in alike) == 1)
+            item_id = ID_PREFIX + next(unique)
+            self._store.run("UPDATE board_items SET id = ? WHERE key = ?", item_id, one)

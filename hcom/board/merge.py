@@ -1,0 +1,147 @@
+"""The merge rules: what a set of events means, whatever order they came in.
+
+An item is its changes replayed in order of (clock, id), so every device that holds the same
+changes has the same item. For one field the last change wins. Of claims that did not know of each
+other the first wins. Where an event came from decides nothing.
+"""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import msgspec
+
+from hcom.board.records import Change, Link, State, Work
+
+TODO, QUESTIONS, LATER = "todo", "questions", "Later"
+UNFINISHED = ("open", "claimed")
+# The mark of a project whose name someone chose.
+NAME_MARK = "name:"
+_FIELDS = ("project", "title", "summary", "list_name", "heading", "rank")
+
+
+class Operation(NamedTuple):
+    id: str
+    # The author's row in this device's table of agents. Carried along, never compared.
+    actor: int
+    change: Change
+
+
+class Item(msgspec.Struct, array_like=True):
+    key: str
+    author: int
+    created: float
+    rank: int
+    about: str | None = None
+    project: str = ""
+    title: str = ""
+    summary: str = ""
+    list_name: str = TODO
+    heading: str = ""
+    state: State = "open"
+    # The id of the last claim or reopening that took effect. A change that depends on who has the
+    # item names the turn that its author saw, and does nothing in any other.
+    turn: str = ""
+    # Who made that claim, and when. They hold the item while its state is `claimed`.
+    claimant: int = 0
+    claimed: float = 0
+    answer: str = ""
+    work: Work | None = None
+
+    @property
+    def holder(self) -> int:
+        return self.claimant if self.state == "claimed" else 0
+
+    @property
+    def is_question(self) -> bool:
+        return self.list_name == QUESTIONS
+
+    @property
+    def awaits_merge(self) -> bool:
+        return self.work is not None and self.state in (*UNFINISHED, "done")
+
+
+def replay(operations: Iterable[Operation]) -> Item | None:
+    """The item, or None until the change that adds it has arrived."""
+    item = None
+    for operation in sorted(operations, key=lambda each: (each.change.clock, each.id)):
+        change = operation.change
+        if item is None and change.action == "add":
+            item = Item(change.item, operation.actor, change.ts, change.clock, change.about)
+        if item:
+            _apply(item, operation)
+    return item
+
+
+def _apply(item: Item, operation: Operation) -> None:
+    change = operation.change
+    current = change.turn == item.turn
+    match change.action:
+        case "add" | "set":
+            for name in _FIELDS:
+                if (value := getattr(change, name)) is not None:
+                    setattr(item, name, value)
+            if change.state == "open":
+                if item.state not in UNFINISHED:
+                    item.state, item.turn, item.claimant = "open", operation.id, 0
+                    item.work, item.answer = None, ""
+            elif change.state and (item.state, change.state) != ("merged", "done"):
+                item.state = change.state
+        case "claim" if item.state == "open" or (item.state == "claimed" and current):
+            item.state, item.turn = "claimed", operation.id
+            item.claimant, item.claimed = operation.actor, change.ts
+        case "release" if item.state == "claimed" and current:
+            item.state, item.claimant = "open", 0
+        case "answer":
+            item.state, item.answer = "answered", change.text
+        case "work" if current and item.state != "merged":
+            item.work = change.work
+        case "merged" if item.awaits_merge and item.work == change.work:
+            item.state = "merged"
+
+
+@dataclass(frozen=True)
+class Catalogue:
+    """The projects. Each goes by the key of its first founding."""
+
+    names: dict[str, str] = field(default_factory=dict)
+    # The key of any founding -> the key of its project.
+    keys: dict[str, str] = field(default_factory=dict)
+    # A repository's mark -> the key of the project that it was last linked to.
+    owners: dict[str, str] = field(default_factory=dict)
+
+
+def catalogue(links: Iterable[Link]) -> Catalogue:
+    ordered = sorted(links, key=lambda link: (link.clock, link.project, link.name))
+    foundings = [link for link in ordered if link.name]
+    groups: list[set[str]] = []
+    for link in foundings:
+        group = {link.project, *link.founded_on}
+        touching = [other for other in groups if other & group]
+        groups = [other for other in groups if other not in touching] + [group.union(*touching)]
+
+    result = Catalogue()
+    for link in foundings:
+        if link.project not in result.keys:
+            group = next(each for each in groups if link.project in each)
+            same = [each for each in foundings if each.project in group]
+            result.keys.update({each.project: link.project for each in same})
+            chosen = (each for each in same if name_mark(each.name) in each.founded_on)
+            result.names[link.project] = _unused(next(chosen, link).name, result.names.values())
+    for link in ordered:
+        if key := result.keys.get(link.project):
+            result.owners.update(dict.fromkeys(link.repository, key))
+    return result
+
+
+def name_mark(name: str) -> str:
+    return NAME_MARK + name.casefold()
+
+
+def _unused(name: str, names: Iterable[str]) -> str:
+    taken = {each.casefold() for each in names}
+    candidate, number = name, 1
+    while candidate.casefold() in taken:
+        number += 1
+        candidate = f"{name}-{number}"
+    return candidate

@@ -1,0 +1,144 @@
+"""What git says of one clone: its default branch, a branch's own work, and whether that has landed.
+
+Everything is judged by what is on this disk. A `Repository` is a snapshot of the refs, made for
+one look and thrown away.
+"""
+
+from functools import cached_property
+
+from hcom import text
+from hcom.board import reflog
+from hcom.board.git import Git, GitError
+from hcom.board.records import MAX_PATCHES, Work
+from hcom.service.checkout import Checkout, checkout_at
+from hcom.service.records import MAX_THREAD
+
+# How far back in the default branch a squashed or rebased copy of some work is looked for.
+MAX_SEARCHED_COMMITS = 1000
+_USUAL_DEFAULTS = ("main", "master", "trunk")
+_LOCAL, _REMOTE = "refs/heads/", "refs/remotes/"
+# A remote with any other name may be someone's fork, where nothing counts as merged.
+_REMOTES = ("origin", "upstream")
+
+
+class Repository:
+    """Its methods raise GitError."""
+
+    def __init__(self, checkout: Checkout) -> None:
+        self._checkout = checkout
+        self._git = Git(checkout.top)
+        self._refs: dict[str, str] = {}
+        self._remote_head = ""
+        self._patches: dict[str, str] = {}
+        self._heads: dict[str, tuple[str, str]] = {}
+        listing = self._git.run(
+            "for-each-ref", "--format=%(objectname) %(refname) %(symref)", _LOCAL, _REMOTE
+        )
+        for line in filter(None, listing.split("\n")):
+            commit, name, target = line.split(" ")
+            if name == f"{_REMOTE}origin/HEAD":
+                self._remote_head = target.removeprefix(f"{_REMOTE}origin/")
+            elif not target:
+                self._refs[name] = commit
+
+    @cached_property
+    def default(self) -> str:
+        """The name of the default branch."""
+        source = self._checkout.source()
+        # In a clone of a working copy, origin/HEAD is whatever that copy happened to be on.
+        told = "" if source and checkout_at(source) else self._remote_head
+        main = checkout_at(self._checkout.home) or self._checkout
+        names = (told, *_USUAL_DEFAULTS, self._remote_head, reflog.first_branch(main.reflog()))
+        return next((name for name in names if self.tips(name)), "") or self.head(main)[0]
+
+    @cached_property
+    def default_tips(self) -> tuple[str, ...]:
+        return self.tips(self.default)
+
+    def root(self) -> str:
+        """The first commit, or '' if there is none or the clone is too shallow to have it."""
+        tips = self.default_tips or tuple(self._refs.values())
+        if not tips or self._git.run("rev-parse", "--is-shallow-repository") == "true":
+            return ""
+        return self._git.run("rev-list", "--first-parent", "--max-parents=0", tips[0], "--")
+
+    def tip(self, branch: str) -> str:
+        """A branch's last commit, counting what others have pushed on top of it."""
+        local, *remote = self.tips(branch) or ("",)
+        return next((each for each in remote if self._contains(each, local)), local)
+
+    def head(self, checkout: Checkout) -> tuple[str, str]:
+        """A worktree's branch and '', or '' and its commit if it is detached."""
+        if checkout.top not in self._heads:
+            git = Git(checkout.top)
+            branch = git.maybe("symbolic-ref", "--quiet", "HEAD").removeprefix(_LOCAL)
+            self._heads[checkout.top] = branch, "" if branch else git.commit("HEAD")
+        return self._heads[checkout.top]
+
+    def is_ahead(self, commit: str) -> bool:
+        """Whether it brings anything but merges to the default branch."""
+        return bool(commit and self._beyond_default(commit, 1))
+
+    def began_on(self, branch: str, commit: str) -> bool:
+        """Whether `commit` is this branch's own, and not one that it took from another."""
+        if branch and reflog.has_commits(self._checkout.reflog(branch)):
+            return True
+        holders = self._git.run(
+            "for-each-ref", "--format=%(refname)", f"--contains={commit}", _LOCAL, _REMOTE
+        )
+        return all(branch and name.endswith(f"/{branch}") for name in holders.split())
+
+    def describe(self, marks: tuple[str, ...], branch: str, tip: str) -> Work:
+        name = text.repaired(branch)[:MAX_THREAD]
+        commits = self._beyond_default(tip, MAX_PATCHES + 1) if tip else []
+        base = self._git.maybe("merge-base", tip, *self.default_tips) if commits else ""
+        if not base:
+            return Work(marks, name, tip=tip)
+        whole = self._git.patch_ids([f"{tip} {base}"]).get(tip, "")
+        # Commits that undo each other are not work that could be found elsewhere.
+        each = self._git.patch_ids(commits) if whole and len(commits) <= MAX_PATCHES else {}
+        return Work(marks, name, base, tip, whole, tuple(each.values()))
+
+    def has_landed(self, work: Work) -> bool:
+        """Whether the default branch has the commits, copies of them, or their result."""
+        if not (work.tip and self.default_tips):
+            return False
+        if any(self._contains(default, work.tip) for default in self.default_tips):
+            return True
+        if not (work.whole and work.base and self._git.commit(work.base)):
+            return False
+        found = self._patches_since(work.base)
+        if work.whole in found or (work.patches and found.issuperset(work.patches)):
+            return True
+        if not self._git.commit(work.tip):
+            return False
+        changed = self._differing(work.base, work.tip)
+        return any(changed.isdisjoint(self._differing(work.tip, at)) for at in self.default_tips)
+
+    def tips(self, branch: str) -> tuple[str, ...]:
+        """Where a branch is: here, and then on the remotes."""
+        names = [_LOCAL + branch, *(f"{_REMOTE}{remote}/{branch}" for remote in _REMOTES)]
+        return tuple(dict.fromkeys(self._refs[name] for name in names if name in self._refs))
+
+    def _contains(self, commit: str, ancestor: str) -> bool:
+        try:
+            self._git.run("merge-base", "--is-ancestor", ancestor, commit)
+        except GitError:
+            return False
+        return True
+
+    def _beyond_default(self, commit: str, limit: int) -> list[str]:
+        others = (f"^{tip}" for tip in self.default_tips)
+        return self._git.run("rev-list", "--no-merges", f"-{limit}", commit, *others, "--").split()
+
+    def _patches_since(self, base: str) -> set[str]:
+        commits = self._git.run(
+            "rev-list", "--no-merges", f"-{MAX_SEARCHED_COMMITS}", *self.default_tips, f"^{base}"
+        ).split()
+        if new := [commit for commit in commits if commit not in self._patches]:
+            self._patches |= dict.fromkeys(new, "") | self._git.patch_ids(new)
+        return {self._patches[commit] for commit in commits}
+
+    def _differing(self, one: str, other: str) -> set[str]:
+        names = self._git.run("diff-tree", "-r", "-z", "--name-only", "--no-renames", one, other)
+        return set(filter(None, names.split("\0")))

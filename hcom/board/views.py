@@ -1,0 +1,411 @@
+"""Reading the board, for every interface. The structs here are the shapes of `--json`.
+
+A query reads counts and the rows that it returns, never the whole board, so it costs the same
+with ten items and with ten thousand.
+"""
+
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import msgspec
+from msgspec import Struct
+
+from hcom import text
+from hcom.board.claims import Claims
+from hcom.board.ledger import Ledger, Project, decode_change, decode_item
+from hcom.board.merge import LATER, QUESTIONS, TODO, UNFINISHED, Item
+from hcom.board.records import Change, Workplace
+from hcom.errors import HcomError
+from hcom.service.agents import Agent, Agents
+from hcom.service.devices import Devices
+from hcom.store import Store
+
+# The order of states under a heading.
+STATES = ("claimed", "open", "done", "answered", "merged", "dropped")
+# SQLite's way to say no LIMIT.
+EVERYTHING = -1
+
+
+class Row(Struct, kw_only=True):
+    """An item as a list shows it."""
+
+    id: str
+    title: str
+    list_name: str = msgspec.field(name="list")
+    heading: str
+    state: str
+    claimed_by: str | None
+    provisional: bool
+    # "stopped" or "offline" if the holder is gone.
+    quiet: str | None
+    branch: str | None
+    note_count: int
+    changed: str
+
+
+class Note(Struct):
+    by: str
+    ts: str
+    text: str
+    is_answer: bool
+
+
+class Detail(Row, kw_only=True):
+    project: str
+    summary: str
+    added_by: str
+    added: str
+    commit: str | None
+    # For a question: the item that it is about, and its last answer.
+    about: str | None
+    answer: str | None
+    questions: list[Row]
+    notes: list[Note]
+
+
+class Heading(Struct):
+    """`count` items match; `items` are the first of them."""
+
+    name: str
+    count: int
+    items: list[Row]
+
+
+class Page(Struct):
+    """One list. `open` counts its unfinished items, the `later` ones among them."""
+
+    name: str
+    open: int
+    later: int
+    finished: int
+    headings: list[Heading]
+
+
+class Tally(Struct):
+    questions: int
+    claimed: int
+    ready: int
+    later: int
+    finished: int
+
+
+class Happening(Struct):
+    ts: str
+    by: str
+    # A verb in the past tense, such as "claimed".
+    did: str
+    id: str
+    title: str
+    text: str
+
+
+class Branch(Struct):
+    name: str
+    items: list[Row]
+    agents: list[str]
+
+
+class Worker(Struct):
+    """A live agent in a project."""
+
+    name: str
+    device: str
+    folder: str
+    repository: str
+    branch: str
+    commit: str
+    uncommitted: bool
+    prompt: str
+    items: list[Row]
+
+
+class Overview(Struct):
+    project: str
+    counts: Tally
+    lists: list[Page]
+    agents: list[Worker]
+
+
+class EditedPath(Struct):
+    path: str
+    # Those who edited it, the latest first.
+    agents: list[str]
+    ts: str
+
+
+class _Group(NamedTuple):
+    """The items of one list that share a heading and a state."""
+
+    list_name: str
+    heading: str
+    state: str
+    size: int
+    first_rank: int
+
+
+def verb(change: Change) -> str:
+    if change.action == "add":
+        return "asked" if change.list_name == QUESTIONS else "added"
+    if change.action == "set":
+        verbs = {"open": "reopened", "done": "finished", "dropped": "dropped", None: "changed"}
+        return verbs[change.state]
+    return {
+        "note": "noted",
+        "claim": "claimed",
+        "release": "released",
+        "answer": "answered",
+        "work": "worked on",
+        "merged": "saw the merge of",
+    }[change.action]
+
+
+class Views:
+    def __init__(
+        self, store: Store, agents: Agents, devices: Devices, ledger: Ledger, claims: Claims
+    ) -> None:
+        self._store, self._agents, self._devices = store, agents, devices
+        self._ledger, self._claims = ledger, claims
+
+    def tally(self, project: Project) -> Tally:
+        counts = Counter[str]()
+        sql = "SELECT list, heading, state, size FROM board_counts WHERE project = ?"
+        for list_name, heading, state, size in self._store.all(sql, project.key):
+            if state != "open":
+                counts["claimed" if state == "claimed" else "finished"] += size
+            elif list_name == QUESTIONS:
+                counts["questions"] += size
+            else:
+                counts["later" if heading == LATER else "ready"] += size
+        return Tally(*(counts[name] for name in Tally.__struct_fields__))
+
+    def lists(
+        self,
+        project: Project,
+        only: str | None = None,
+        *,
+        limit: int = EVERYTHING,
+        later: bool = True,
+        finished: bool = False,
+    ) -> list[Page]:
+        """The lists, or `only` one, with up to `limit` items each."""
+        with self._store.lock:
+            by_list = defaultdict(list)
+            for group in self._groups(project):
+                by_list[group.list_name].append(group)
+            if only is not None:
+                only = only.strip().lower()
+                if only not in (*by_list, TODO, QUESTIONS):
+                    near = text.suggestion(only, by_list) or " `hcom show` has them all."
+                    raise HcomError(f"{project.name} has no list or item {only!r}.{near}")
+            return [
+                self._page(project, name, by_list[name], limit, later, finished)
+                for name in (by_list if only is None else [only])
+            ]
+
+    def has_list(self, name: str) -> bool:
+        sql = "SELECT 1 FROM board_counts WHERE list = ? AND size"
+        return bool(self._store.one(sql, text.repaired(name).strip().lower()))
+
+    def ready(self, project: Project, limit: int) -> list[Row]:
+        """What is next: the items that nobody has, in the order of the lists."""
+        rows: list[Row] = []
+        with self._store.lock:
+            for group in self._groups(project):
+                wanted = group.list_name != QUESTIONS and group.heading != LATER
+                if wanted and group.state == "open" and len(rows) < limit:
+                    rows += self._members(project, group, limit - len(rows))
+        return rows
+
+    def questions(self, project: Project, limit: int = EVERYTHING) -> list[Row]:
+        """Those that wait for the human, oldest first."""
+        return self._rows(
+            "project = ? AND list = ? AND state = 'open' ORDER BY rank, key LIMIT ?",
+            *(project.key, QUESTIONS, limit),
+        )
+
+    def claimed(self, project: Project, limit: int = EVERYTHING) -> list[Row]:
+        where = "holder > 0 AND +project = ? ORDER BY changed DESC LIMIT ?"
+        return self._rows(where, project.key, limit)
+
+    def quiet(self, project: Project) -> list[Row]:
+        return [row for row in self.claimed(project) if row.quiet]
+
+    def held_by(self, agent: Agent) -> list[Row]:
+        return self._rows("holder > 0 AND holder = ? ORDER BY changed DESC", agent.id)
+
+    def row(self, key: str) -> Row:
+        return self._rows("key = ?", key)[0]
+
+    def detail(self, item_id: str) -> Detail:
+        with self._store.lock:
+            item = self._ledger.find(item_id)
+            project = self._ledger.project(item.project)
+            sql = (
+                "SELECT actor, body FROM board_changes WHERE item = ? AND noted ORDER BY clock, id"
+            )
+            notes = [(row[0], decode_change(row[1])) for row in self._store.all(sql, item.key)]
+            return Detail(
+                **msgspec.structs.asdict(self.row(item.key)),
+                project=project.name if project else "",
+                summary=item.summary,
+                added_by=self.who(item.author),
+                added=text.timestamp(item.created),
+                commit=item.work.tip or None if item.work else None,
+                about=item.about and self._ledger.id_of(item.about),
+                answer=item.answer or None,
+                questions=self._rows("about = ? ORDER BY rank", item.key),
+                notes=[
+                    Note(self.who(by), text.timestamp(one.ts), one.text, one.action == "answer")
+                    for by, one in notes
+                ],
+            )
+
+    def recent(self, project: Project, limit: int) -> list[Happening]:
+        """The last changes, newest first."""
+        with self._store.lock:
+            rows = self._store.all(
+                "SELECT actor, body, i.id, i.item FROM board_changes c INDEXED BY board_by_time"
+                " CROSS JOIN board_items i ON key = c.item"
+                " WHERE project = ? AND action != 'work' ORDER BY ts DESC LIMIT ?",
+                *(project.key, limit),
+            )
+            found = []
+            for actor, body, item_id, item in rows:
+                change, title = decode_change(body), decode_item(item).title
+                when = text.timestamp(change.ts)
+                found.append(
+                    Happening(when, self.who(actor), verb(change), item_id, title, change.text)
+                )
+            return found
+
+    def workers(self, project: Project) -> list[Worker]:
+        with self._store.lock:
+            found = []
+            sql = "SELECT agent, body FROM workplaces JOIN agents ON id = agent WHERE live"
+            for agent_id, body in self._store.all(sql):
+                at = msgspec.json.decode(body, type=Workplace)
+                if self._ledger.project(at.project) == project:
+                    agent = self._agents.get(agent_id)
+                    found.append(
+                        Worker(
+                            self._agents.label_of(agent),
+                            self._devices.name(agent.device),
+                            at.folder,
+                            at.repository,
+                            at.branch,
+                            at.commit,
+                            at.uncommitted,
+                            at.prompt,
+                            self.held_by(agent),
+                        )
+                    )
+            return found
+
+    def branches(self, project: Project) -> list[Branch]:
+        """Those with work that is not merged, or with an agent on them."""
+        branches: dict[str, Branch] = {}
+        with self._store.lock:
+            for row in self._rows("unmerged AND project = ? ORDER BY changed DESC", project.key):
+                name = row.branch or ""
+                branches.setdefault(name, Branch(name, [], [])).items.append(row)
+            for worker in self.workers(project):
+                name = worker.branch
+                branches.setdefault(name, Branch(name, [], [])).agents.append(worker.name)
+        return [branch for branch in branches.values() if branch.name]
+
+    def edited(self, project: Project, limit: int) -> list[EditedPath]:
+        """The paths that agents edited last, newest first."""
+        keys = msgspec.json.encode(self._ledger.keys_of(project)).decode()
+        paths: dict[str, EditedPath] = {}
+        with self._store.lock:
+            for path, agent_id, ts in self._store.all(
+                "SELECT path, agent, ts FROM edits"
+                " WHERE project IN (SELECT value FROM json_each(?)) ORDER BY ts DESC LIMIT ?",
+                *(keys, limit),
+            ):
+                entry = paths.setdefault(path, EditedPath(path, [], text.timestamp(ts)))
+                if (name := self.who(agent_id)) not in entry.agents:
+                    entry.agents.append(name)
+        return list(paths.values())
+
+    def who(self, agent_id: int) -> str:
+        return self._agents.label_of(self._agents.get(agent_id))
+
+    def _groups(self, project: Project) -> list[_Group]:
+        """In the order shown: a heading stands where its first item does, and Later comes last."""
+        groups = [
+            _Group(*row)
+            for row in self._store.all(
+                "SELECT list, heading, state, size, (SELECT min(rank) FROM board_items WHERE"
+                " (project, list, heading, state) = (c.project, c.list, c.heading, c.state))"
+                " FROM board_counts c WHERE project = ? AND size ORDER BY 5, heading",
+                project.key,
+            )
+        ]
+        places: dict[tuple[str, str], int] = {}
+        for group in groups:
+            places.setdefault(group[:2], len(places))
+        return sorted(
+            groups,
+            key=lambda group: (
+                (group.list_name != QUESTIONS, group.list_name != TODO, group.list_name),
+                (group.heading == LATER, group.heading != "", places[group[:2]]),
+                STATES.index(group.state),
+            ),
+        )
+
+    def _page(
+        self,
+        project: Project,
+        name: str,
+        groups: Sequence[_Group],
+        limit: int,
+        later: bool,
+        finished: bool,
+    ) -> Page:
+        page = Page(name, 0, 0, 0, [])
+        for group in groups:
+            put_off = group.heading == LATER and group.state == "open" and name != QUESTIONS
+            page.later += group.size * put_off
+            if group.state in UNFINISHED:
+                page.open += group.size
+            else:
+                page.finished += group.size
+                if not finished:
+                    continue
+            if not page.headings or page.headings[-1].name != group.heading:
+                page.headings.append(Heading(group.heading, 0, []))
+            heading = page.headings[-1]
+            heading.count += group.size
+            if limit and (later or not put_off):
+                rows = self._members(project, group, limit)
+                heading.items += rows
+                limit -= 0 if limit == EVERYTHING else len(rows)
+        return page
+
+    def _members(self, project: Project, group: _Group, limit: int) -> list[Row]:
+        return self._rows(
+            "(project, list, heading, state) = (?, ?, ?, ?) ORDER BY rank, key LIMIT ?",
+            *(project.key, *group[:3], limit),
+        )
+
+    def _rows(self, where: str, *values: object) -> list[Row]:
+        sql = f"SELECT item, id, notes, changed FROM board_items WHERE {where}"
+        with self._store.lock:
+            return [self._row(decode_item(r[0]), *r[1:]) for r in self._store.all(sql, *values)]
+
+    def _row(self, item: Item, item_id: str, notes: int, changed: float) -> Row:
+        return Row(
+            id=item_id,
+            title=item.title,
+            list_name=item.list_name,
+            heading=item.heading,
+            state=item.state,
+            claimed_by=self.who(item.holder) if item.holder else None,
+            provisional=self._claims.is_provisional(item),
+            quiet=self._claims.why_quiet(item) or None,
+            branch=item.work.branch or item.work.tip[:8] or None if item.work else None,
+            note_count=notes,
+            changed=text.timestamp(changed),
+        )

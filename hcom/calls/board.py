@@ -1,0 +1,59 @@
+"""Calls that connect folders to the board."""
+
+import os
+
+from hcom.board.actions import checked_line
+from hcom.board.git import TIMEOUT_S
+from hcom.board.places import Place
+from hcom.errors import HcomError
+from hcom.service.caller import Caller
+from hcom.service.hub import Service
+
+
+def _identified(service: Service, caller: Caller) -> Place:
+    """The caller's place, once git has said which repository it is."""
+    board = service.board
+    place = board.places.locate(caller.origin.cwd)
+    board.follower.forget(place)
+    board.follower.settle(caller.waiter, board.follower.refresh(None, place), TIMEOUT_S)
+    return board.places.locate(caller.origin.cwd)
+
+
+def connect(service: Service, caller: Caller, project: str | None) -> dict[str, object]:
+    name = None if project is None else checked_line(project, "the project's name")
+    place = _identified(service, caller)
+    by = service.agents.identify(caller, None).actor
+    linked, changed = service.board.places.connect(place, name, by)
+    service.board.follower.forget(place)
+    return {
+        "folder": os.fsencode(place.top),
+        "project": linked.name,
+        "changed": changed,
+        "off": place.off,
+    }
+
+
+def disconnect(service: Service, caller: Caller, everything: bool) -> list[bytes]:
+    """The folders that were unlinked."""
+    places = service.board.places
+    place = None if everything else places.locate(caller.origin.cwd)
+    gone = places.disconnect(place)
+    if place and place.project and not gone:
+        raise HcomError(
+            f"this repository is in {place.project.name} because a folder above it is. "
+            "Disconnect that folder, or run `hcom off` here."
+        )
+    return [os.fsencode(top) for top in gone]
+
+
+def switch(service: Service, caller: Caller, off: bool) -> bytes:
+    """Turn reporting off or on for the caller's repository or folder, and return its top."""
+    board = service.board
+    place = board.places.locate(caller.origin.cwd)
+    if not place.top:
+        raise HcomError("this folder no longer exists. Change to the project's folder.")
+    board.places.set_off(place, off)
+    if board.places.locate(place.top).off and not off:
+        raise HcomError("hcom is off in a folder above this one. Run `hcom on` there.")
+    board.follower.forget(place)
+    return os.fsencode(place.top)

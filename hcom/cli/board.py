@@ -1,0 +1,203 @@
+"""`hcom show` and `hcom board ...`."""
+
+from collections.abc import Callable
+from typing import Any
+
+import click
+
+from hcom.board import briefing, render
+from hcom.board.actions import Desk, Edits, author
+from hcom.board.ledger import Project
+from hcom.board.merge import TODO
+from hcom.board.records import MAX_NOTE
+from hcom.board.views import Detail
+from hcom.cli import kit
+from hcom.cli.request import Request
+from hcom.errors import HcomError
+
+# UTF-8 takes up to four bytes for a character.
+MAX_INPUT_BYTES = 4 * MAX_NOTE + 4
+
+item_argument = click.argument("item", metavar="ID")
+project_option = click.option("--project", metavar="NAME", help="By default, this folder's.")
+note_option = click.option("--note", default="", metavar="TEXT", help="Add a note as well.")
+
+
+@kit.command()
+@click.argument("what", required=False, metavar="[LIST|ID]")
+@project_option
+@click.option("--all", "everything", is_flag=True, help="Every item, finished ones too.")
+@kit.name_option
+@kit.json_option
+def show(
+    request: Request, what: str | None, project: str | None, everything: bool, name: str | None
+) -> None:
+    """Show the board: its lists, one list, or one item with its notes.
+
+    \b
+      hcom show
+      hcom show questions
+      hcom show B-k3f9
+    """
+    service, caller, colour = request.service, request.caller, request.colour
+    desk = Desk(service, caller, service.agents.identify(caller, name), request.origin.cwd)
+    if what is not None and desk.is_item(what):
+        item = desk.show(what)
+        request.report(item, lambda: render.detail(item, colour))
+        return
+    chosen = _project_to_show(request, desk, project)
+    shown = desk.overview(chosen, what, whole=everything or request.as_json, finished=everything)
+    request.report(shown, lambda: render.overview(shown, colour))
+
+
+def _project_to_show(request: Request, desk: Desk, name: str | None) -> Project:
+    """Looking does no harm, so a folder that is not connected gets the likely project."""
+    board = request.service.board
+    if name is None and not desk.place.project:
+        projects = board.ledger.projects()
+        if likely := projects[0] if len(projects) == 1 else board.places.owner(desk.place):
+            request.err("This folder is not connected to a project: see `hcom connect --help`.")
+            return likely
+    return desk.project(name)
+
+
+@click.group(cls=kit.Group)
+def board() -> None:
+    """Change the board: add, claim, note, tick, ask and answer.
+
+    In an agent's shell a change is made as that agent. Elsewhere it is yours, or with --name that
+    of an agent that has joined. Where a text is -, it is read from standard input.
+    """
+
+
+def _action(name: str) -> Callable[[Callable[..., Any]], kit.Command]:
+    return lambda function: kit.subcommand(board, name)(kit.json_option(kit.name_option(function)))
+
+
+def _desk(request: Request, name: str | None) -> Desk:
+    service, caller = request.service, request.caller
+    return Desk(service, caller, author(service, caller, name), request.origin.cwd)
+
+
+def _text(request: Request, *words: str) -> str:
+    if words != ("-",):
+        return " ".join(words)
+    data = request.read("-", MAX_INPUT_BYTES)
+    if len(data) == MAX_INPUT_BYTES:
+        raise HcomError(f"the text is over the limit of {MAX_NOTE} characters. Shorten it.")
+    return data.decode("utf-8-sig", "surrogateescape")
+
+
+def _report(request: Request, did: str, item: Detail) -> None:
+    request.report(item, lambda: f"{did} {render.line(item, request.colour)}")
+
+
+@_action("add")
+@click.argument("title", nargs=-1, required=True)
+@click.option("--list", "list_name", default=TODO, metavar="NAME", help="Made on first use.")
+@click.option(
+    "--heading", default="", metavar="NAME", help="Under Later, agents hear only a count."
+)
+@click.option("--summary", default="", metavar="TEXT", help="What whoever claims it should know.")
+@project_option
+def add(
+    request: Request,
+    title: tuple[str, ...],
+    list_name: str,
+    heading: str,
+    summary: str,
+    project: str | None,
+    name: str | None,
+) -> None:
+    """Add an item, by default to the list todo.
+
+    \b
+      hcom board add 'Streak counter' --summary 'Count days in a row.'
+      hcom board add 'Dark mode' --heading Later
+    """
+    words, summary = _text(request, *title), _text(request, summary)
+    _report(request, "Added", _desk(request, name).add(words, project, list_name, heading, summary))
+
+
+@_action("claim")
+@item_argument
+@click.option("--force", is_flag=True, help="Take it from an agent that is there. Humans only.")
+def claim(request: Request, item: str, force: bool, name: str | None) -> None:
+    """Take an item, and print its summary and notes.
+
+    Exits 1 if someone else has it. A quiet claim, whose agent is gone, is taken over.
+    """
+    claimed = _desk(request, name).claim(item, force=force)
+    request.report(claimed, lambda: f"Claimed {briefing.of_item(claimed)}")
+
+
+@_action("release")
+@item_argument
+@note_option
+def release(request: Request, item: str, note: str, name: str | None) -> None:
+    """Give up a claim, so that someone else can take the item."""
+    _report(request, "Released", _desk(request, name).release(item, _text(request, note)))
+
+
+@_action("tick")
+@item_argument
+@note_option
+def tick(request: Request, item: str, note: str, name: str | None) -> None:
+    """Mark an item done. It becomes merged when its branch does."""
+    _report(request, "Ticked", _desk(request, name).tick(item, _text(request, note)))
+
+
+@_action("note")
+@item_argument
+@click.argument("words", nargs=-1, required=True, metavar="TEXT...")
+def note(request: Request, item: str, words: tuple[str, ...], name: str | None) -> None:
+    """Add a note to an item. Whoever holds it is told."""
+    _report(request, "Noted on", _desk(request, name).note(item, _text(request, *words)))
+
+
+@_action("set")
+@item_argument
+@click.option("--title", metavar="TEXT", help="Rename it.")
+@click.option("--summary", metavar="TEXT", help="Replace its summary.")
+@click.option("--list", "list_name", metavar="NAME", help="Move it to this list.")
+@click.option("--heading", metavar="NAME", help="Move it under this heading; '' for none.")
+@click.option("--state", type=click.Choice(["open", "done", "dropped"]), help="Reopen or close it.")
+@click.option("--move", type=click.Choice(["top", "bottom"]), help="Put it first or last.")
+@click.option("--branch", metavar="NAME", help="Follow this branch for its work.")
+@note_option
+def set_item(request: Request, /, item: str, name: str | None, **options: Any) -> None:
+    """Change an item.
+
+    \b
+      hcom board set B-k3f9 --heading Later
+      hcom board set B-k3f9 --state dropped --note 'Done by B-25qb.'
+    """
+    for key in ("summary", "note"):
+        options[key] = options[key] and _text(request, options[key])
+    _report(request, "Changed", _desk(request, name).set(item, Edits(**options)))
+
+
+@_action("ask")
+@click.argument("question", nargs=-1, required=True)
+@click.option("--about", metavar="ID", help="The item that it concerns.")
+@click.option("--summary", default="", metavar="TEXT", help="Background, or the choices.")
+@project_option
+def ask(
+    request: Request,
+    question: tuple[str, ...],
+    about: str | None,
+    summary: str,
+    project: str | None,
+    name: str | None,
+) -> None:
+    """Put a question to the human. The answer comes as mail."""
+    words, summary = _text(request, *question), _text(request, summary)
+    _report(request, "Asked", _desk(request, name).ask(words, project, about, summary))
+
+
+@_action("answer")
+@item_argument
+@click.argument("words", nargs=-1, required=True, metavar="TEXT...")
+def answer(request: Request, item: str, words: tuple[str, ...], name: str | None) -> None:
+    """Answer a question, as the human. Whoever asked is told."""
+    _report(request, "Answered", _desk(request, name).answer(item, _text(request, *words)))

@@ -1,0 +1,117 @@
+"""The MCP tools for the board. They answer in text of a bounded size."""
+
+from typing import Annotated, Literal
+
+import msgspec
+from msgspec import Meta
+
+from hcom.board import briefing, render
+from hcom.board.actions import Desk, Edits
+from hcom.board.merge import TODO
+from hcom.board.views import Detail
+from hcom.mcp.table import Answer, Arguments, Call, tool
+
+Project = Annotated[str | None, Meta(description="By default, your folder's.")]
+
+
+def _desk(call: Call) -> Desk:
+    agent = call.agent()
+    return Desk(call.service, call.caller, agent, call.service.board.activity.directory(agent))
+
+
+def _did(verb: str, item: Detail) -> Answer:
+    return Answer(f"{verb} {render.line(item)}")
+
+
+class Show(Arguments):
+    what: Annotated[str | None, Meta(description="A list's name or an item's id.")] = None
+    project: Project = None
+
+
+@tool("board_show", waits=True, read_only=True)
+def show(call: Call, given: Show) -> Answer:
+    """Show the shared board: its lists, one list, or one item with its notes."""
+    desk = _desk(call)
+    if given.what is not None and desk.is_item(given.what):
+        return Answer(briefing.of_item(desk.show(given.what)))
+    return Answer(render.overview(desk.overview(desk.project(given.project), given.what)))
+
+
+class Add(Arguments):
+    title: str
+    summary: Annotated[str, Meta(description="What whoever claims it should know.")] = ""
+    list_name: str = msgspec.field(default=TODO, name="list")
+    heading: Annotated[str, Meta(description="Later puts it off.")] = ""
+    project: Project = None
+
+
+@tool("board_add")
+def add(call: Call, given: Add) -> Answer:
+    """Add an item to the board."""
+    return _did("Added", _desk(call).add(**msgspec.structs.asdict(given)))
+
+
+class Claim(Arguments):
+    id: str
+
+
+@tool("board_claim", waits=True)
+def claim(call: Call, given: Claim) -> Answer:
+    """Take an item before working on it, and get its summary and notes. Takes over a quiet one."""
+    return Answer(f"Claimed {briefing.of_item(_desk(call).claim(given.id))}")
+
+
+class Closing(Claim):
+    note: str = ""
+
+
+@tool("board_release", waits=True)
+def release(call: Call, given: Closing) -> Answer:
+    """Give up your claim on an item that is not finished."""
+    return _did("Released", _desk(call).release(given.id, given.note))
+
+
+@tool("board_tick", waits=True)
+def tick(call: Call, given: Closing) -> Answer:
+    """Mark an item done. It becomes merged by itself when its branch is."""
+    return _did("Ticked", _desk(call).tick(given.id, given.note))
+
+
+class Note(Claim):
+    text: str
+
+
+@tool("board_note")
+def note(call: Call, given: Note) -> Answer:
+    """Add a note to an item."""
+    return _did("Noted on", _desk(call).note(given.id, given.text))
+
+
+class Set(Closing):
+    title: str | None = None
+    summary: str | None = None
+    list_name: str | None = msgspec.field(default=None, name="list")
+    heading: str | None = None
+    state: Literal["open", "done", "dropped"] | None = None
+    move: Literal["top", "bottom"] | None = None
+    branch: Annotated[str | None, Meta(description="Follow this branch for its work.")] = None
+
+
+@tool("board_set", waits=True)
+def set_item(call: Call, given: Set) -> Answer:
+    """Change, move, drop or reopen an item."""
+    fields = msgspec.structs.asdict(given)
+    return _did("Changed", _desk(call).set(fields.pop("id"), Edits(**fields)))
+
+
+class Ask(Arguments):
+    question: str
+    summary: Annotated[str, Meta(description="Background, or the choices.")] = ""
+    about: Annotated[str | None, Meta(description="The id of the item it concerns.")] = None
+    project: Project = None
+
+
+@tool("board_ask")
+def ask(call: Call, given: Ask) -> Answer:
+    """Put a question to the human. The answer comes as a message."""
+    return _did("Asked", _desk(call).ask(**msgspec.structs.asdict(given)))

@@ -1,0 +1,127 @@
+"""Devices in this process, whose events a test carries by hand, and real git repositories."""
+
+import contextlib
+import itertools
+import os
+import subprocess
+
+from hcom import ipc
+from hcom.board.actions import Desk
+from hcom.calls import board as calls
+from hcom.service.caller import Caller, Origin
+from hcom.service.hub import Service
+from hcom.waiting import Waiter
+from tests.devices import until
+
+_numbers = itertools.count()
+
+
+class Site:
+    """One device's service, with no daemon around it."""
+
+    def __init__(self, home):
+        home.mkdir(parents=True)
+        self.name = home.name
+        self.service = Service(home)
+        self.service.store.db.execute("PRAGMA synchronous = OFF")
+        self.board = self.service.board
+        self.log = []
+        self.service.events.mirror = lambda uid, body, encoded, *_: self.log.append(
+            (uid, body.kind, encoded)
+        )
+        self._stack = contextlib.ExitStack()
+
+    def caller(self, folder):
+        waiter = self._stack.enter_context(contextlib.closing(Waiter()))
+        origin = Origin(ipc.new_id(), str(folder), {}, os.getpid())
+        return Caller(origin, self.service.config, waiter, self._stack)
+
+    def connect(self, folder, project=None):
+        return calls.connect(self.service, self.caller(folder), project)["project"]
+
+    def join(self, name, folder):
+        return self.service.agents.join_from_shell(self.caller(folder), name, None)
+
+    def desk(self, folder, agent=None):
+        agent = agent or self.service.agents.human()
+        return Desk(self.service, self.caller(folder), agent, str(folder))
+
+    def take(self, origin, events):
+        with self.service.store.transaction():
+            for event in events:
+                self.service.events.apply(origin, *event)
+
+    def hear(self, other):
+        """Take in all that `other` has done, and who is there."""
+        devices = self.service.devices
+        devices.online |= {other.name}
+        devices.link_problem = ""
+        with self.service.store.transaction():
+            self.service.agents.set_presence(other.name, other.service.agents.presence())
+        self.take(other.name, list(other.log))
+
+    def mail(self, agent):
+        return [letter.text for letter in self.service.mail.peek(agent, 100)]
+
+    def rest(self):
+        """Wait until git has been asked everything."""
+        until(lambda: not self.board.follower._running, "the follower to rest")
+
+    def close(self):
+        self.rest()
+        self._stack.close()
+        self.service.close()
+
+
+class Repo:
+    def __init__(self, path):
+        self.path = path
+
+    def __fspath__(self):
+        return str(self.path)
+
+    __str__ = __fspath__
+
+    @classmethod
+    def new(cls, path, default="main", empty=False):
+        path.mkdir(parents=True, exist_ok=True)
+        repo = cls(path)
+        repo.git("init", "-q", "--template=", "-b", default)
+        if not empty:
+            repo.commit("README.md")
+        return repo
+
+    def git(self, *args, check=True):
+        who = {
+            f"GIT_{role}_{part}": "t"
+            for role in ("AUTHOR", "COMMITTER")
+            for part in ("NAME", "EMAIL")
+        }
+        env = {"PATH": os.defpath, "GIT_CONFIG_NOSYSTEM": "1", "GIT_EDITOR": "true", **who}
+        done = subprocess.run(
+            ["git", *map(str, args)], cwd=self.path, env=env, capture_output=True, text=True
+        )
+        assert not (check and done.returncode), done.stderr + done.stdout
+        return done.stdout.strip()
+
+    def commit(self, name=None, content=None):
+        number = next(_numbers)
+        name = name or f"file{number}"
+        (self.path / name).write_text(content or f"line {number} of {self.path}\n")
+        self.git("add", name)
+        self.git("commit", "-qm", f"commit {number}")
+
+    def switch(self, *args):
+        self.git("switch", "-q", *args)
+
+    def squash(self, branch):
+        self.git("merge", "--squash", branch)
+        self.git("commit", "-qm", f"squash {branch}")
+
+    def clone(self, path, *options):
+        self.git("clone", "-q", "--template=", *options, f"file://{self.path}", path)
+        return Repo(path)
+
+    def worktree(self, path, branch):
+        self.git("worktree", "add", "-q", "-b", branch, path)
+        return Repo(path)

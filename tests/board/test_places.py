@@ -1,0 +1,71 @@
+"""Which folders are one repository, and one project."""
+
+import pytest
+
+from hcom.service.checkout import public_address
+from tests.board.rig import Repo
+
+
+def project_of(site, folder):
+    project = site.board.places.locate(str(folder)).project
+    return project and project.name
+
+
+def test_worktrees_and_clones_are_in_the_project_and_a_namesake_is_not(site, repo, tmp_path):
+    repo.git("remote", "add", "origin", "git@example.com:ann/pebble.git")
+    site.desk(repo).catch_up(site.desk(repo).project())
+    from_afar = Repo.new(tmp_path / "afar", empty=True)
+    from_afar.git("remote", "add", "origin", "https://example.com/ann/pebble")
+    for folder in (repo.worktree(tmp_path / "tree", "b"), repo.clone(tmp_path / "copy"), from_afar):
+        assert project_of(site, folder) == "pebble"
+    namesake = Repo.new(tmp_path / "other" / "pebble")
+    assert project_of(site, namesake) is None
+    assert site.connect(namesake) == "pebble-2"
+
+
+def test_devices_that_connected_while_apart_end_with_one_project(site, repo, new_site, tmp_path):
+    laptop, clone = new_site("laptop"), repo.clone(tmp_path / "checkout")
+    laptop.connect(clone, "Stones")
+    site.desk(repo).add("here")
+    laptop.desk(clone).add("there")
+    site.hear(laptop)
+    laptop.hear(site)
+    for each, folder in ((site, repo), (laptop, clone)):
+        (project,) = each.board.ledger.projects()
+        assert project.name == project_of(each, folder) == "Stones"
+        assert [row.title for row in each.board.views.ready(project, 9)] == ["here", "there"]
+
+
+def test_moving_a_repository_leaves_the_old_projects_items_there(site, repo):
+    site.desk(repo).add("old")
+    assert site.connect(repo, "Fresh") == project_of(site, repo) == "Fresh"
+    assert site.board.views.tally(site.desk(repo).project()).ready == 0
+    assert site.connect(repo, "PEBBLE") == "pebble"
+    assert site.board.views.tally(site.desk(repo).project()).ready == 1
+
+
+def test_a_home_folder_in_git_does_not_swallow_the_folders_in_it(site, tmp_path):
+    Repo.new(tmp_path)
+    for name in ("notes", "taxes"):
+        (tmp_path / name).mkdir()
+    assert site.connect(tmp_path / "notes") == "notes"
+    assert project_of(site, tmp_path / "taxes") is None
+
+
+@pytest.mark.parametrize(
+    ("url", "address"),
+    [
+        ("git@Example.com:ann/pebble.git", "example.com/ann/pebble"),
+        ("ssh://git@example.com:2222/ann/pebble.git/", "example.com/ann/pebble"),
+        ("https://ann:SECRET@example.com/ann/pebble", "example.com/ann/pebble"),
+        ("https://SECRET@example.com/ann/pebble.git", "example.com/ann/pebble"),
+        ("https://ann:SE/CR@ET#@example.com/ann/pebble", "example.com/ann/pebble"),
+        ("https://example.com/ann/pebble?token=SECRET", "example.com/ann/pebble"),
+        ("https://example.com/ann/pebble?as=ann@SECRET/x", ""),
+        ("ext::helper --password SECRET", ""),
+        ("/srv/git/pebble.git", ""),
+        ("../pebble", ""),
+    ],
+)
+def test_a_remotes_address_has_no_credentials(url, address):
+    assert public_address(url) == address

@@ -1,0 +1,291 @@
+"""Following git, on real repositories."""
+
+import pytest
+
+from hcom.board.actions import Edits
+from tests.board.rig import Repo
+
+
+@pytest.fixture
+def claim(site, repo, nova):
+    """Claims a new item in a checkout, and returns a function that gives its state."""
+
+    def make(where=repo):
+        item = site.desk(where).add("Streak counter").id
+        site.desk(where, nova).claim(item)
+
+        def state():
+            return site.desk(repo).show(item).state
+
+        state.id = item
+        state.tick = lambda: site.desk(where, nova).tick(item)
+        return state
+
+    return make
+
+
+def merge_commit(repo):
+    repo.commit()
+    repo.git("merge", "--no-ff", "feature")
+
+
+def fast_forward(repo):
+    repo.git("merge", "--ff-only", "feature")
+
+
+def rebase(repo):
+    repo.commit()
+    repo.git("rebase", "main", "feature")
+    repo.switch("main")
+    fast_forward(repo)
+
+
+def copies(repo):
+    """What a forge's "rebase and merge" does: the branch itself does not move."""
+    repo.commit()
+    repo.git("cherry-pick", "main..feature")
+
+
+def squash(repo):
+    repo.commit()
+    repo.squash("feature")
+
+
+def squash_with_more(repo):
+    repo.git("merge", "--squash", "feature")
+    repo.commit()
+
+
+@pytest.mark.parametrize("seen", [True, False], ids=["seen first", "unseen"])
+@pytest.mark.parametrize(
+    "land", [merge_commit, fast_forward, rebase, copies, squash, squash_with_more]
+)
+def test_work_that_reaches_the_default_branch_is_merged(repo, claim, land, seen):
+    state = claim()
+    repo.switch("-c", "feature")
+    repo.commit()
+    repo.commit()
+    if seen:
+        state.tick()
+        assert state() == "done"
+    repo.switch("main")
+    land(repo)
+    repo.git("branch", "-D", "feature")
+    assert state() == "merged"
+
+
+def test_a_branch_with_no_commits_of_its_own_is_not_merged(repo, claim):
+    repo.switch("-c", "feature")
+    state = claim()
+    repo.switch("main")
+    repo.commit()
+    repo.switch("feature")
+    repo.git("merge", "main")
+    assert state() == "claimed"
+    repo.switch("main")
+    fast_forward(repo)
+    assert state() == "claimed"
+
+
+def test_commits_inherited_from_another_branch_are_not_its_own(repo, claim):
+    repo.switch("-c", "develop")
+    repo.commit()
+    repo.switch("-c", "feature")
+    state = claim()
+    repo.switch("main")
+    repo.git("merge", "develop")
+    assert state() == "claimed"
+
+
+def test_commits_made_before_the_claim_count(repo, claim):
+    repo.switch("-c", "feature")
+    repo.commit()
+    state = claim()
+    repo.switch("main")
+    fast_forward(repo)
+    assert state() == "merged"
+
+
+def test_a_branch_that_was_squashed_before_the_claim_proves_nothing(repo, claim):
+    repo.switch("-c", "feature")
+    repo.commit()
+    repo.switch("main")
+    repo.squash("feature")
+    repo.switch("feature")
+    assert claim()() == "claimed"
+
+
+@pytest.mark.parametrize("up_front", [True, False])
+def test_the_next_item_does_not_ride_on_the_last_ones_branch(repo, claim, up_front):
+    first = claim()
+    second = claim() if up_front else None
+    repo.switch("-c", "feature")
+    repo.commit()
+    assert first() == "claimed"
+    first.tick()
+    second = second or claim()
+    repo.switch("main")
+    fast_forward(repo)
+    assert (first(), second()) == ("merged", "claimed")
+    repo.switch("-c", "next")
+    repo.commit()
+    repo.switch("main")
+    repo.squash("next")
+    assert second() == "merged"
+
+
+def test_abandoned_reverted_and_partly_copied_work_is_not_merged(repo, claim):
+    state = claim()
+    repo.switch("-c", "feature")
+    repo.commit()
+    repo.commit()
+    repo.switch("main")
+    repo.commit()
+    repo.git("cherry-pick", "feature")
+    assert state() == "claimed"
+    repo.switch("feature")
+    repo.git("reset", "--hard", "main")
+    assert state() == "claimed"
+    repo.commit()
+    repo.git("revert", "HEAD")
+    assert state() == "claimed"
+
+
+def test_a_rebase_that_resolves_a_conflict_is_followed(repo, claim):
+    state = claim()
+    repo.switch("-c", "feature")
+    repo.commit("README.md", "ours\n")
+    state.tick()
+    repo.switch("main")
+    repo.commit("README.md", "theirs\n")
+    repo.git("rebase", "main", "feature", check=False)
+    assert state() == "done"
+    (repo.path / "README.md").write_text("both\n")
+    repo.git("add", ".")
+    repo.git("rebase", "--continue")
+    repo.switch("main")
+    fast_forward(repo)
+    assert state() == "merged"
+
+
+def test_work_on_the_default_branch_waits_for_a_tick(repo, claim):
+    state = claim()
+    repo.commit()
+    assert state() == "claimed"
+    state.tick()
+    repo.switch("-c", "unrelated")
+    repo.commit()
+    repo.switch("main")
+    repo.git("merge", "unrelated")
+    assert state() == "done"
+
+
+def test_a_detached_head(repo, claim):
+    repo.switch("--detach")
+    state = claim()
+    assert state() == "claimed"
+    repo.commit()
+    commit = repo.git("rev-parse", "HEAD")
+    assert state.tick().branch == commit[:8]
+    repo.switch("main")
+    assert state() == "done"
+    repo.git("merge", commit)
+    assert state() == "merged"
+
+
+def test_an_agent_that_moves_to_a_worktree_is_followed_there(site, repo, nova, claim, tmp_path):
+    state = claim()
+    tree = repo.worktree(tmp_path / "tree", "feature")
+    site.board.activity.stepped(nova, str(tree))
+    tree.commit()
+    assert state() == "claimed"
+    repo.git("worktree", "remove", tree)
+    repo.squash("feature")
+    assert state() == "merged"
+    assert "is merged" in site.mail(nova)[-1]
+
+
+def test_a_branch_named_by_hand(site, repo):
+    repo.switch("-c", "feature")
+    repo.commit()
+    repo.switch("main")
+    item = site.desk(repo).add("By hand").id
+    assert site.desk(repo).set(item, Edits(branch="feature")).branch == "feature"
+    repo.squash("feature")
+    assert site.desk(repo).show(item).state == "merged"
+    assert site.desk(repo).set(item, Edits(state="open")).state == "open"
+
+
+def test_a_merge_on_the_remote_counts_only_once_someone_fetches(site, repo, claim, tmp_path):
+    clone = repo.clone(tmp_path / "clone")
+    state = claim(clone)
+    clone.switch("-c", "feature")
+    clone.commit()
+    state.tick()
+    forge = repo.clone(tmp_path / "forge")
+    forge.git("fetch", clone, "feature:feature")
+    forge.squash("feature")
+    clone.git("remote", "set-url", "origin", forge)
+    assert site.desk(clone).show(state.id).state == "done"
+    clone.git("fetch")
+    assert site.desk(clone).show(state.id).state == "merged"
+
+
+def test_a_device_that_never_had_the_commits_sees_their_squash(
+    site, repo, claim, new_site, tmp_path
+):
+    laptop, clone = new_site("laptop"), repo.clone(tmp_path / "elsewhere")
+    state = claim()
+    repo.switch("-c", "feature")
+    repo.commit("a", "a\n")
+    repo.commit("b", "b\n")
+    state.tick()
+    (clone.path / "a").write_text("a\n")
+    clone.git("add", "a")
+    clone.commit("b", "b\n")
+    laptop.hear(site)
+    laptop.connect(clone)
+    assert laptop.desk(clone).show(state.id).state == "merged"
+    site.hear(laptop)
+    assert state() == "merged"
+
+
+@pytest.mark.parametrize("default", ["master", "production"])
+def test_an_empty_repository_grows_into_one_that_is_followed(site, tmp_path, default):
+    empty = Repo.new(tmp_path / "empty", default, empty=True)
+    assert site.connect(empty) == "empty"
+    agent = site.join("luna", empty)
+    item = site.desk(empty).add("First").id
+    assert site.desk(empty, agent).claim(item).state == "claimed"
+    empty.commit()
+    assert site.desk(empty).show(item).state == "claimed"
+    empty.switch("-c", "feature")
+    empty.commit()
+    assert site.desk(empty).show(item).branch == "feature"
+    empty.switch(default)
+    empty.git("merge", "feature")
+    assert site.desk(empty).show(item).state == "merged"
+
+
+def test_a_folder_with_no_git_has_a_board(site, tmp_path):
+    (folder := tmp_path / "notes" / "deep").mkdir(parents=True)
+    site.connect(folder.parent)
+    agent = site.join("luna", folder)
+    item = site.desk(folder).add("Plain").id
+    site.desk(folder, agent).claim(item)
+    done = site.desk(folder, agent).tick(item)
+    assert (done.project, done.state, done.branch) == ("notes", "done", None)
+
+
+def test_merges_are_not_checked_while_off(site, repo, claim):
+    state = claim()
+    repo.switch("-c", "feature")
+    repo.commit()
+    state.tick()
+    place = site.board.places.locate(str(repo))
+    site.board.places.set_off(place, True)
+    repo.switch("main")
+    fast_forward(repo)
+    assert state() == "done"
+    site.board.places.set_off(place, False)
+    assert state() == "merged"

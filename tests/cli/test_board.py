@@ -1,0 +1,48 @@
+import pytest
+
+from tests.board.rig import Repo
+
+
+@pytest.fixture
+def hcom(hcom):
+    """A device whose home is a connected repository."""
+    Repo.new(hcom.home)
+    hcom("connect", "--project", "Pebble")
+    return hcom
+
+
+def test_an_item_from_adding_to_ticking(hcom):
+    hcom.join("nova")
+    item = hcom.json("board", "add", "Streak", "counter", "--summary", "Days in a row")["id"]
+    hcom("board", "note", item, "-", input="\ufeffMind\r\nmidnight\r\n")
+    claimed = hcom("board", "claim", item, "--name", "nova")
+    assert "Summary: Days in a row" in claimed
+    assert "UTC: Mind\n  | midnight\n" in claimed
+    assert f"◐ {item} Streak counter  — nova · 1 note" in hcom("show")
+    shown = hcom.json("show", item)
+    assert (shown["list"], shown["state"], shown["claimed_by"]) == ("todo", "claimed", "nova")
+    hcom("board", "tick", item, "--name", "nova")
+    assert item not in hcom("show", "todo")
+    assert f"✓ {item}" in hcom("show", "--all")
+
+    assert "no item 'B-aaaa'" in hcom.fails("show", "B-aaaa")
+    assert "Did you mean todo" in hcom.fails("show", "tood")
+    assert "is empty" in hcom.fails("board", "add", " ")
+    assert "not UTF-8" in hcom.fails("board", "note", item, b"\xff")
+    assert "over the limit" in hcom.fails("board", "note", item, "-", input="é" * 50_000)
+    assert "Reopen it" in hcom.fails("board", "claim", item)
+    assert "hcom connect" in hcom.fails("board", "add", "Lost", cwd="/")
+    assert "never changes the board as the human" in hcom.fails(
+        "board", "add", "Sly", "--name", "bigboss", env={"CLAUDECODE": "1"}
+    )
+
+
+def test_of_simultaneous_claims_exactly_one_wins(hcom):
+    names = [f"agent{number}" for number in range(10)]
+    hcom.join(*names)
+    item = hcom.json("board", "add", "Prize")["id"]
+    racers = {name: hcom.spawn("board", "claim", item, "--name", name) for name in names}
+    (winner,) = [name for name, racer in racers.items() if racer.wait() == 0]
+    assert hcom.json("show", item)["claimed_by"] == winner
+    del racers[winner]
+    assert all(f"claimed by {winner}" in racer.stderr.read() for racer in racers.values())
