@@ -48,6 +48,10 @@ def timestamp(seconds: float) -> str:
     return datetime.fromtimestamp(seconds, UTC).isoformat(timespec="milliseconds")
 
 
+def local_time(seconds: float) -> str:
+    return datetime.fromtimestamp(seconds).astimezone().strftime("%Y-%m-%d %H:%M %Z")
+
+
 def duration(seconds: float) -> str:
     """The largest whole unit: 45s, 3m, 2h, 9d."""
     unit, size = next((pair for pair in _UNITS if seconds >= pair[1]), ("s", 1))

@@ -2,6 +2,7 @@ import os
 
 import pytest
 
+from tests import groups
 from tests.devices import Device
 
 
@@ -35,3 +36,11 @@ def new_device(tmp_path_factory):
 def hcom(new_device):
     """One device. Calling it runs a command and returns the output."""
     return new_device()
+
+
+@pytest.fixture
+def pair(new_device):
+    """A laptop and a desktop in one group, on the laptop's embedded broker."""
+    laptop, desktop = new_device("laptop"), new_device("desktop")
+    groups.form({"laptop": laptop, "desktop": desktop})
+    return laptop, desktop

@@ -23,4 +23,4 @@ def stop(service: Service, caller: Caller) -> int:
 
 def reload(service: Service, caller: Caller) -> None:
     """Act on config.toml now."""
-    service.refresh()
+    service.uplink.apply()

@@ -33,6 +33,10 @@ SECTIONS = {
         "stop": "agents:stop",
         "mcp": "mcp:mcp",
     },
+    "Across computers": {
+        "relay": "relay:relay",
+        "demo": "demo:demo",
+    },
     "Share a board": {
         "connect": "connect:connect",
         "show": "board:show",

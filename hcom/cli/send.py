@@ -66,11 +66,7 @@ def send(
     event_id = service.chat.send(caller, sender, Outgoing(draft, intent, reply_to, thread))
 
     failure, reply = "", None
-    if wait is not None and not request.patiently(
-        f"Waiting for #{event_id} to be delivered",
-        lambda seconds: service.chat.wait_delivered(caller, event_id, seconds),
-        wait,
-    ):
+    if wait is not None and not _wait_delivered(request, event_id, wait):
         failure = "has not been delivered"
     elif wait_reply is not None:
         reply = request.patiently(
@@ -128,8 +124,9 @@ def _read_text(request: Request, path: str) -> str:
 
 @kit.command()
 @click.argument("event_id", type=kit.EVENT_ID, metavar="ID")
+@kit.wait_option("--wait", default=60, help="Wait until it is delivered, or exit 1")
 @kit.json_option
-def receipts(request: Request, event_id: int) -> None:
+def receipts(request: Request, event_id: int, wait: float | None) -> None:
     """Show how far a message has got with each recipient.
 
     The states are queued (only on the sender's device), arrived (on the recipient's), delivered
@@ -138,5 +135,18 @@ def receipts(request: Request, event_id: int) -> None:
     \b
       hcom receipts 7
     """
+    delivered = wait is None or _wait_delivered(request, event_id, wait)
     states = request.service.chat.receipts(event_id)
     request.report(states, states.render)
+    if not delivered:
+        raise HcomError(f"#{event_id} has not been delivered.")
+
+
+def _wait_delivered(request: Request, event_id: int, seconds: float) -> bool:
+    return bool(
+        request.patiently(
+            f"Waiting for #{event_id} to be delivered",
+            lambda part: request.service.chat.wait_delivered(request.caller, event_id, part),
+            seconds,
+        )
+    )

@@ -75,6 +75,7 @@ class Server:
             self._socket.close()
             self._listen()
         self._service.refresh()
+        self._service.tidy()
 
     def close(self) -> None:
         if self._service.store.in_place():  # Otherwise the paths may be a successor's.

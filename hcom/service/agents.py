@@ -18,6 +18,7 @@ from hcom.errors import HcomError
 from hcom.service import names
 from hcom.service.caller import Caller
 from hcom.service.checkout import branch_of
+from hcom.service.devices import AGENTS as AGENTS
 from hcom.service.devices import HERE, Devices
 from hcom.service.events import EventLog
 from hcom.service.records import MAX_THREAD, Actor, Life, Listing
@@ -29,8 +30,6 @@ HUMAN, SYSTEM = "human", "hcom"
 SHELL = "shell"
 # Every live agent goes in one presence frame.
 MAX_LOCAL_AGENTS = 500
-# Announced when an agent comes, goes or changes.
-AGENTS = "agents"
 
 
 class Agent(msgspec.Struct, frozen=True):

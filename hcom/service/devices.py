@@ -6,11 +6,14 @@ are translated on the way in and out.
 
 import re
 import socket
+from collections.abc import Callable
 
 from hcom.store import Store
 
 HERE = ""
 MAX_DEVICE_NAME = 32
+# Announced when an agent comes, goes or changes, or its device does.
+AGENTS = "agents"
 
 
 def host_name() -> str:
@@ -30,7 +33,7 @@ class Devices:
         self.members: frozenset[str] = frozenset()
         self.online: frozenset[str] = frozenset()
         # Why this device cannot reach any other, or '' if its link is up.
-        self.link_problem = ""
+        self.link_problem: Callable[[], str] = str
 
     def name(self, device: str) -> str:
         if device == HERE:
@@ -41,12 +44,22 @@ class Devices:
         return device == HERE or device in self.online
 
     def why_away(self, device: str) -> str:
-        return self.link_problem or f"{self.name(device)} is offline"
+        return self.link_problem() or f"{self.name(device)} is offline"
+
+    def has_met(self, device: str) -> bool:
+        """Whether it has been a member. Mail can name a new one before its admission is here."""
+        return device in self._names
+
+    def set_online(self, online: frozenset[str]) -> None:
+        if online != self.online:
+            self.online = online
+            self._store.announce(AGENTS)
 
     def remember(self, fingerprint: str, name: str) -> None:
         if self._names.get(fingerprint) != name:
             with self._store.transaction():
                 self._store.run("REPLACE INTO devices VALUES (?, ?)", fingerprint, name)
+                self._store.announce(AGENTS)
             self._names[fingerprint] = name
 
     def stored(self, reference: str, origin: str) -> str:

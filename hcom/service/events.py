@@ -61,6 +61,15 @@ class EventLog:
     def shown_kinds(self) -> list[str]:
         return [name for name, kind in self._kinds.items() if issubclass(kind.body_type, Act)]
 
+    def own_permanent(self) -> list[tuple[bytes, str, bytes]]:
+        """The uid, kind and body of each event of this device's that joiners must get."""
+        kinds = [name for name, kind in self._kinds.items() if kind.body_type.permanent]
+        return self._store.all(
+            "SELECT uid, kind, CAST(body AS BLOB) FROM events"
+            f" WHERE origin = '' AND kind IN ({', '.join('?' * len(kinds))}) ORDER BY id",
+            *kinds,
+        )
+
     def find(self, origin: str, uid: bytes) -> int | None:
         row = self._store.one("SELECT id FROM events WHERE uid = ? AND origin = ?", uid, origin)
         return row[0] if row else None

@@ -1,6 +1,8 @@
 """The parts of the service layer, wired together."""
 
+import math
 import socket
+import threading
 import time
 from pathlib import Path
 
@@ -12,12 +14,17 @@ from hcom.service.chat import Chat
 from hcom.service.devices import Devices
 from hcom.service.directory import Directory
 from hcom.service.events import EventLog
+from hcom.service.group import Group
 from hcom.service.history import History
 from hcom.service.letters import Letters
 from hcom.service.mail import Mail
+from hcom.service.mesh import Mesh
 from hcom.service.requests import Requests
 from hcom.service.subscriptions import Subscriptions
+from hcom.service.uplink import Uplink
 from hcom.store import Store
+
+TIDY_EVERY_S = 3600.0
 
 
 class Shutdown:
@@ -54,20 +61,37 @@ class Service:
         self.requests = Requests(store, events, devices, agents, self.mail)
         self.subscriptions = Subscriptions(store, agents, self.history, self.mail)
         events.observers.append(self.subscriptions.observe)
+        self.mesh = Mesh(home, store, events, devices, agents, self.mail)
+        self.uplink = Uplink(home, self.config, store, self.mesh)
+        self.group = Group(home, self.config, store, self.mesh, self.uplink)
+        devices.link_problem = self.uplink.problem
         self.board = Board(self)
         self._settings: Settings | None = None
+        self._tidied = -math.inf
 
     def start(self) -> None:
         self.events.apply_set_aside()
-        self.refresh()
+        self.mesh.start()
+        self.refresh(background=bool(self.mesh.node.relay_id))
 
-    def refresh(self) -> None:
+    def refresh(self, *, background: bool = False) -> None:
         """Act on the config file if it has changed. Costs one `stat` if it has not."""
         settings = self.config.last_good()
         if settings is not self._settings:
             self._settings = settings
             self.agents.rename_human(settings[keys.SENDER_NAME])
+            if background:  # No first command waits for a broker to start.
+                threading.Thread(target=self.uplink.apply, daemon=True).start()
+            else:
+                self.uplink.apply()
+
+    def tidy(self) -> None:
+        """Now and then, when the daemon is idle, let go of what has passed `retention_days`."""
+        if self.mesh.node.relay_id and time.monotonic() - self._tidied > TIDY_EVERY_S:
+            self._tidied = time.monotonic()
+            self.mesh.expire(self.config.load()[keys.RETENTION_DAYS])
 
     def close(self) -> None:
         self.board.close()
+        self.uplink.close()
         self.store.close()

@@ -1,0 +1,217 @@
+"""The `hcom relay` commands that bring a device into a group."""
+
+import dataclasses
+import shlex
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import click
+
+from hcom import text
+from hcom.cli import kit
+from hcom.cli.request import Request
+from hcom.config import keys, relay_defaults
+from hcom.errors import HcomError
+from hcom.service.group import DEFAULT_INVITE_S
+from hcom.service.uplink import configured_broker
+from relay import broker as brokers
+from relay.broker import DEFAULT_USERNAME, Broker, is_loopback, parse_url, read_ca
+from relay.tokens import MAX_TOKEN, Token
+
+LINK_PATIENCE_S = 5.0
+MAX_INVITE_S = 365 * 86400
+
+
+def _broker_options(function: Callable[..., Any]) -> Callable[..., Any]:
+    for option in (
+        click.option("--device", metavar="NAME", help="This device's name; default: its host's."),
+        click.option("--ca", metavar="FILE", help="Trust this authority for the broker."),
+        click.option("--password", help="The broker's password; - reads standard input."),
+        click.option("--username", help="The broker's user name (default hcom)."),
+        click.option("--broker", "urls", multiple=True, metavar="URL", help="A broker's address."),
+    ):
+        function = option(function)
+    return function
+
+
+def _with_options(request: Request, base: Broker, given: dict[str, Any]) -> Broker:
+    """`base`, under the caller's HCOM_RELAY* variables, under the options."""
+    defaults = relay_defaults(request.caller.env)
+    if given["password"] == "-":
+        line = request.read("-", brokers.MAX_CREDENTIAL + 3)
+        given["password"] = line.decode("utf-8-sig", "replace").rstrip("\r\n")
+    urls = keys.RELAY.parse(list(given["urls"])) if given["urls"] else defaults.get(keys.RELAY)
+    password = given["password"] or defaults.get(keys.RELAY_TOKEN) or base.password
+    username = given["username"] or defaults.get(keys.RELAY_USERNAME) or base.username
+    ca = given["ca"] or defaults.get(keys.RELAY_CA)
+    return Broker(
+        urls or base.urls,
+        username or (DEFAULT_USERNAME if password else ""),
+        password,
+        read_ca(Path(request.origin.cwd, Path(ca).expanduser())) if ca else base.ca,
+    )
+
+
+@kit.command()
+@_broker_options
+@click.option("--public", is_flag=True, help="Use the quickest of the public brokers.")
+@click.option("--listen", metavar="HOST:PORT", help="Where the embedded broker listens.")
+@kit.json_option
+def new(
+    request: Request, /, public: bool, listen: str | None, device: str | None, **given: Any
+) -> None:
+    """Make a group, and print the command that joins it.
+
+    By default this machine hosts the broker, which suits a LAN or VPN. With --broker, any MQTT
+    broker serves (mqtts, wss, mqtt or ws); repeat it for a cluster's addresses.
+
+    \b
+      hcom relay new
+      hcom relay new --broker mqtts://broker.example.com --username team --password -
+    """
+    group, settings = request.service.group, request.caller.settings
+    if public + (listen is not None) + bool(given["urls"]) > 1:
+        raise click.UsageError("choose one of --broker, --public and --listen.")
+    if listen == "" or device == "":
+        raise click.UsageError("an option's value is empty. Is a variable unset?")
+    group.refuse_if_member()
+    defaults = relay_defaults(request.caller.env)
+    relay_id = defaults.get(keys.RELAY_ID, "")
+    broker = configured_broker(settings, request.home)
+    chosen = keys.RELAY.parse(list(given["urls"])) if given["urls"] else defaults.get(keys.RELAY)
+    if broker.urls and chosen not in (None, broker.urls):
+        broker = Broker(())  # What is saved for one broker is not offered to another.
+    broker = _with_options(request, broker, given)
+    if public or listen or not broker.urls:
+        if any(given.values()):
+            raise click.UsageError("--username, --password and --ca go with --broker.")
+        if public:
+            from relay.link import quickest
+
+            group.create(quickest(brokers.PUBLIC_BROKERS), device, relay_id)
+        else:
+            listen = listen or defaults.get(keys.RELAY_LISTEN) or settings[keys.RELAY_LISTEN]
+            group.create_embedded(listen, device, relay_id)
+    else:
+        group.create(broker, device, relay_id)
+    group.wait_connected(request.caller, time.monotonic() + LINK_PATIENCE_S)
+    report = group.report()
+    heading = f"Made a group on {report.broker}. This device is {report.device}.\n"
+    _print_invite(request, heading, DEFAULT_INVITE_S, once=False)
+
+
+def _print_invite(request: Request, heading: str, expires: float, once: bool) -> None:
+    service = request.service
+    token, report = service.group.invite(expires, once), service.group.report()
+    broker = service.uplink.broker_for_others()
+    lines = [
+        f"{heading}On {'one' if once else 'each'} other computer, within "
+        f"{text.duration(expires)} and while this one is online, run:",
+        f"\n  hcom relay join {token}\n",
+        "Keep that line private: whoever has it can join.",
+    ]
+    if all(is_loopback(address.host) for address in broker.addresses()):
+        lines.append("The broker's address is loopback, so only this machine can reach it.")
+    if report.hosts_broker:
+        lines.append(
+            "This machine hosts the broker: the others must reach it over a LAN or VPN, and nothing"
+            "\nmoves while it sleeps. To reach further, use `relay new --broker URL` or `--public`."
+        )
+    elif broker.public:
+        lines.append(
+            "This broker is public. Anyone can see the group's id, and the sizes and times of its"
+            "\nmessages, and its operator sees your IP addresses. Nobody can read or forge them."
+        )
+    if not report.connected:
+        lines.append(f"Nobody can join yet, because the link is down. {report.reason}")
+    data = {"token": token, "expires": text.timestamp(time.time() + expires), "once": once}
+    request.report(data | {"relay_id": report.relay_id}, lambda: "\n".join(lines))
+
+
+@kit.command()
+@click.option("--once", is_flag=True, help="Good for one device only.")
+@click.option("--expires", type=kit.SECONDS, default="1h", metavar="TIME", help="Default 1h.")
+@kit.json_option
+def invite(request: Request, once: bool, expires: float) -> None:
+    """Print a new token for another device.
+
+    \b
+      hcom relay invite --once --expires 10m
+    """
+    if not 1 <= expires <= MAX_INVITE_S:
+        raise click.UsageError("--expires is from 1s to 365d.")
+    _print_invite(request, "", expires, once)
+
+
+@kit.command()
+@click.argument("words", nargs=-1, required=True, metavar="TOKEN")
+@_broker_options
+@click.option("--timeout", type=kit.SECONDS, default="20", metavar="SEC", help="Default 20.")
+@kit.json_option
+def join(
+    request: Request, /, words: tuple[str, ...], timeout: float, device: str | None, **given: Any
+) -> None:
+    """Join the group that a token is for. Also spelt `connect`.
+
+    A TOKEN of - is read from standard input. The token says how to reach the broker; --broker gives
+    another way to the same one, such as a tunnel.
+
+    \b
+      hcom relay join TOKEN --device server
+    """
+    group = request.service.group
+    group.refuse_if_member()
+    pasted = " ".join(words)
+    if pasted == "-":
+        pasted = request.read("-", 2 * MAX_TOKEN).decode("utf-8-sig", "replace")
+    token = Token.parse(pasted)
+    broker = _with_options(request, token.broker, given)
+    if pin := parse_url(token.broker.urls[0]).pin:  # By any address, it is the same broker.
+        addresses = map(parse_url, broker.urls)
+        urls = (dataclasses.replace(each, pin=each.pin or pin).url for each in addresses)
+        broker = dataclasses.replace(broker, urls=tuple(urls))
+    with group.joining(token, broker, device):
+        settled = request.patiently(
+            "Waiting for the inviting device",
+            lambda seconds: group.wait_admitted(request.caller, seconds),
+            timeout,
+        )
+    if not settled:
+        raise HcomError(
+            "the inviting device has not answered. The join completes by itself if it comes online "
+            f"before {text.local_time(token.deadline)}.\nSee `hcom relay status`."
+        )
+    report = group.report()
+    others = ", ".join(peer.name for peer in report.devices)
+    request.report(report, lambda: f"Joined as {report.device}, with {others}. Try `hcom list`.")
+
+
+@kit.command("broker-config")
+@click.argument("directory", metavar="DIR")
+@click.option("--host", "hosts", multiple=True, help="How devices reach the broker's machine.")
+@click.option("--port", type=int, default=8883, help="Default 8883.")
+@kit.json_option
+def broker_config(request: Request, directory: str, hosts: tuple[str, ...], port: int) -> None:
+    """Write the files for a Mosquitto with TLS, a password and an ACL.
+
+    \b
+      hcom relay broker-config ./broker --host broker.example.com
+      docker compose up -d
+    """
+    from relay.mosquitto import write_config
+
+    broker = write_config(Path(request.origin.cwd, directory), hosts, port)
+    options = [word for url in broker.urls for word in ("--broker", url)]
+    command = shlex.join(["hcom", "relay", "new", *options, f"--password={broker.password}"])
+    request.report(
+        {"urls": broker.urls, "username": broker.username, "password": broker.password},
+        lambda: (
+            f"Wrote {directory}. Start the broker with `docker compose up -d`, and then run:\n\n"
+            f"  {command}\n\nThe password is shown only this once."
+        ),
+    )
+
+
+COMMANDS = (new, join, invite, broker_config)
