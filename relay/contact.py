@@ -17,9 +17,10 @@ ACK_DELAY = 1.0  # *
 ANSWER_TIME = 2.0  # How long a member has to answer a question.
 BEAT = 60.0  # * Between frames to the whole group when nothing else is sent.
 GREET_SOON = 1.0  # *
-GREET_LAZILY = 60.0
+GREET_LAZILY = 60.0  # Or a tenth of the time that the absent have been away, if that is longer.
 MAX_SEARCH_GAP = 3600.0
 MAX_UNANSWERED = 3
+MAX_DOUBLINGS = 6  # Of the wait before asking again when answers do not help.
 ACK_BYTES = 128 * 1024  # Past this much, the author's window needs the acknowledgement at once.
 
 
@@ -28,7 +29,6 @@ class Contact:
         self._state, self._mailbox, self._repair = state, mailbox, repair
         self.session = b""  # Random for each connection, which tells our frames from a copy's.
         self._search_gap = ANSWER_TIME
-        self._stalls: dict[bytes, int] = {}
 
     @property
     def scale(self) -> float:
@@ -89,8 +89,10 @@ class Contact:
             state.changed = True
             self.expect(peer)
         if behind or frame.digest != state.roster.digest:
-            state.timers.within(ACK_DELAY * self.scale, self._reconcile, peer.device)
+            wait = ACK_DELAY * self.scale * 2**peer.disagreements
+            state.timers.within(wait, self._reconcile, peer.device)
         else:
+            peer.disagreements = 0
             state.timers.cancel(self._reconcile, peer.device)
 
     def suspect(self, peer: Peer) -> None:
@@ -149,17 +151,19 @@ class Contact:
         timers = self._state.timers
         if progress:
             timers.cancel(self._overdue, peer.device)
-            self._stalls.pop(peer.device, None)
+            peer.stalls = 0
         if not timers.pending(self._overdue, peer.device) and self._state.owed(peer):
-            wait = (ACK_DELAY * self.scale + 1) * 2 ** min(self._stalls.get(peer.device, 0), 6)
+            wait = (ACK_DELAY * self.scale + 1) * 2**peer.stalls
             timers.within(wait, self._overdue, peer.device)
 
     def greet_soon(self) -> None:
         self._state.timers.within(GREET_SOON * self.scale, self.greet)
 
     def greet_lazily(self) -> None:
-        if not all(peer.online for peer in self._state.peers.values()):
-            self._state.timers.within(GREET_LAZILY, self.greet)
+        state = self._state
+        if seen := [peer.known.last_seen or 0 for peer in state.peers.values() if not peer.online]:
+            away = state.world.wall() - max(seen)
+            state.timers.within(min(max(GREET_LAZILY, away / 10), MAX_SEARCH_GAP), self.greet)
 
     def greet(self, *, going: bool = False) -> None:
         state = self._state
@@ -187,16 +191,13 @@ class Contact:
         return peer if peer and peer.online else None
 
     def _reconcile(self, device: bytes) -> None:
-        if (peer := self._online(device)) is None:
-            return
-        if self._state.at_most_every(5, "reconcile", device):
+        if peer := self._online(device):
+            peer.disagreements = min(MAX_DOUBLINGS, peer.disagreements + 1)
             self.ask(peer)
-        else:
-            self._state.timers.within(5, self._reconcile, device)
 
     def _overdue(self, device: bytes) -> None:
         if (peer := self._online(device)) and self._state.owed(peer):
-            self._stalls[device] = self._stalls.get(device, 0) + 1
+            peer.stalls = min(MAX_DOUBLINGS, peer.stalls + 1)
             self._mailbox.park(device, even_if_online=True)
             self.ask(peer)
             self.expect(peer)

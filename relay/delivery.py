@@ -15,6 +15,7 @@ from relay.state import State
 
 PATIENCE = 10.0  # Seconds to wait on a log that has stopped arriving.
 BRIEF_PATIENCE = 2.0  # For one that we hold none of: it may all be from before our admission.
+RESPITE = 60.0  # Seconds after giving up on a log in which nothing else waits for it.
 PAGE = 100  # Entries read back from the journal at once: at most about 2 MiB.
 
 
@@ -36,6 +37,9 @@ class Delivery:
         # Progress in one log may free another. The application may add a log meanwhile.
         while sum(self.drain(log, patient=True) for log in list(held.values())):
             pass
+
+    def is_held_up(self) -> bool:
+        return any(log.applied < log.head for log in self._state.logs.held.values())
 
     def drain(self, log: Log, *, patient: bool) -> bool:
         began = log.applied
@@ -87,7 +91,8 @@ class Delivery:
         now, applied = state.world.now(), log.applied if log else 0
         # Logs that we hold none of share a clock for each author, which bounds this table.
         key = wanted.log if log else author_of(wanted.log)
-        if key not in self._awaited or self._awaited[key][0] != applied:
+        position, until = self._awaited.get(key, (None, now))
+        if position != applied or now > until + RESPITE:
             self._awaited[key] = applied, now + (PATIENCE if log else BRIEF_PATIENCE)
         left = self._awaited[key][1] - now
         if left > 0:

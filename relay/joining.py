@@ -77,11 +77,11 @@ class Door:
         state.save()
         self.call()
 
-    def petitioned(self, topic: str, opened: Opened, petition: Petition) -> bool:
-        """Admit or refuse a joiner. Returns whether it is a member now."""
+    def petitioned(self, topic: str, opened: Opened, petition: Petition) -> None:
+        """Admit or refuse a joiner. Nothing is kept for one that is not admitted."""
         state, joiner = self._state, opened.sender
         if not (is_name(petition.name) and usable(opened.keys)) or state.roster.excluded:
-            return False
+            return
         invite = self._invite_for(joiner, petition.proof)
         reply_to = state.topics.outgoing(joiner, "verdict")
         if invite is None:
@@ -90,22 +90,25 @@ class Door:
                 unknown = Frame(verdict=Verdict(petition.proof, refusal="unknown"))
                 state.publish(reply_to, unknown, [opened.keys])
                 state.erase(topic)
-            return False
+            return
+        if joiner in state.peers and not state.at_most_every(0.5, "welcome", joiner):
+            return
         refusal = "" if joiner in state.peers else self._admit(invite, opened.keys, petition.name)
         if refusal and not state.at_most_every(0.1, "refusal"):
-            return False
+            return
         frame = Frame(verdict=Verdict(petition.proof, refusal=refusal))
         if not refusal:
             frame = Frame(roster=state.roster.since(0), presence=state.presence)
             frame.verdict = Verdict(petition.proof, state.roster.name(joiner))
         state.publish(reply_to, frame, [opened.keys], retain=True)
         state.erase(topic)
-        return not refusal
 
     def judged(self, topic: str, opened: Opened, verdict: Verdict) -> bool:
         """Take the inviter's answer. Returns whether it let us in."""
         state, joining = self._state, self._state.group.joining
         if not joining or opened.keys != joining.inviter_keys or verdict.proof != joining.proof:
+            if opened.sender in state.peers:  # The answer to a petition that we repeated.
+                state.erase(topic)
             return False
         state.erase(topic)
         if not verdict.refusal:
@@ -120,6 +123,8 @@ class Door:
 
     def trust(self, device: bytes) -> None:
         state = self._state
+        if device in state.peers:
+            return
         if device not in state.group.trusted:
             state.group.trusted.append(device)
             state.save()
@@ -133,11 +138,24 @@ class Door:
             return
         if device in state.roster.members or device in state.roster.banned:
             return
-        if verify(keys, "knock", topic.encode() + state.me.device, signature) and usable(keys):
-            if len(self.knocks) >= MAX_KNOCKS:
-                del self.knocks[next(iter(self.knocks))]
-            self.knocks[device], state.changed = keys, True
-            self._pair(device)
+        if verify(keys, "knock", topic.encode() + state.me.device, signature):
+            self.trusted_by(keys)
+
+    def trusted_by(self, keys: bytes) -> None:
+        if not usable(keys):
+            return
+        if len(self.knocks) >= MAX_KNOCKS:
+            del self.knocks[next(iter(self.knocks))]
+        self.knocks[device_of(keys)], self._state.changed = keys, True
+        self._pair(device_of(keys))
+
+    def withdraw(self) -> None:
+        """Take back our petition and knocks, so that nobody admits a device that has gone."""
+        state = self._state
+        if joining := state.group.joining:
+            state.erase(state.topics.outgoing(device_of(joining.inviter_keys), "petition"))
+        for device in state.group.trusted:
+            state.erase(state.topics.outgoing(device, "knock"))
 
     def met(self, device: bytes) -> None:
         """A member has spoken to us, so it needs no more knocks."""
@@ -188,7 +206,7 @@ class Door:
     def _fail(self, joining: Application, refusal: str) -> None:
         state = self._state
         joining.refusal = refusal
-        state.erase(state.topics.outgoing(device_of(joining.inviter_keys), "petition"))
+        self.withdraw()
         state.notify("refused", state.me.device, f"This device did not join. {explain(refusal)}")
         state.save()
 

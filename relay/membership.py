@@ -73,6 +73,7 @@ class Membership:
     def leave(self) -> None:
         """Remove ourselves, for the last greeting to tell. A copy must not oust the original."""
         state = self._state
+        self.door.withdraw()
         if state.peers and not state.group.copied:
             state.roster.sign(state.roster.removal(state.me.device))
 
@@ -156,6 +157,9 @@ class Membership:
             if not self._excluded:
                 state.notify("removed", me, f"This device was removed from its group. {REJOIN}")
             return
+        if self._excluded:
+            text = "This device is back in its group: the device that removed it was removed."
+            state.notify("joined", me, text)
         for device in state.peers:
             if device not in roster.members:
                 self._announce_exit(device)

@@ -45,6 +45,7 @@ class Node:
         self._connecting = threading.RLock()  # Taken before the application's lock.
         self._trouble = OFF
         self._presence: bytes | None = None
+        self._committed_presence: bytes | None = None
         self._resume_at = math.inf  # When to tell a reloaded protocol that the link is up.
         self._wake_at = math.inf
         self._wake = threading.Event()
@@ -165,8 +166,9 @@ class Node:
         with self._app.transaction(durable=False):
             if sync := self._replica.sync:
                 sync.feed.set_presence(state, urgent)
-                self._app.after_commit(self._flush)
             self._presence = state
+            self._app.after_commit(self._keep_presence)
+            self._app.after_rollback(self._undo_presence)
 
     def prune(self, before: float) -> None:
         """Drop the entries, other than permanent ones, that were stored before this Unix time."""
@@ -206,6 +208,14 @@ class Node:
         with self._change():
             yield
             self._restore_presence()
+
+    def _keep_presence(self) -> None:
+        self._committed_presence = self._presence
+        self._flush()
+
+    def _undo_presence(self) -> None:
+        self._presence = self._committed_presence
+        self._restore_presence()
 
     def _restore_presence(self) -> None:
         if self._replica.sync and self._presence is not None:

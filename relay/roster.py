@@ -143,7 +143,10 @@ class Roster:
             for fact in waiting:
                 if fact.signer not in self.keys or not (vouched or self._stands_alone(fact)):
                     later.append(fact)
-                elif self._has_room(fact.signer, fact.says) and self._is_sound(fact):
+                elif not self._is_sound(fact):
+                    later.clear()  # An honest device carries no forgery, so do no more work.
+                    break
+                elif fact.id not in self._ids and self._has_room(fact.signer, fact.says):
                     self._add(fact)
             if len(self.facts) == before:
                 return
@@ -197,11 +200,9 @@ class Roster:
     def _is_sound(self, fact: Fact) -> bool:
         signed = fact.signed
         data = self._scope + signed.statement
-        return (
-            fact.id not in self._ids
-            and verify(self.keys[fact.signer], "roster", data, signed.signature)
-            and (not isinstance(fact.says, Admit) or usable(fact.says.keys))
-        )
+        if isinstance(fact.says, Admit) and not usable(fact.says.keys):
+            return False
+        return verify(self.keys[fact.signer], "roster", data, signed.signature)
 
     def _add(self, fact: Fact) -> None:
         self.facts.append(fact)
@@ -248,7 +249,9 @@ class Roster:
         counting, queue = [], [start]
         for signer in queue:
             for fact in self._by_signer[signer]:
-                if not any(removal.voids(fact) for removal in against[signer]):
+                # Our own admissions always count for us, so that we can hear that we are back in.
+                ours = signer == start == self._me.device and isinstance(fact.says, Admit)
+                if ours or not any(removal.voids(fact) for removal in against[signer]):
                     counting.append(fact)
                     if isinstance(fact.says, Admit) and fact.subject not in queue:
                         queue.append(fact.subject)

@@ -68,7 +68,9 @@ class Peer:
     online: bool = False
     gone: bool = False  # It said that it was going, so it will speak when it is back.
     heads: dict[bytes, Head] = field(default_factory=dict)  # What it says it holds.
-    unanswered: int = 0
+    unanswered: int = 0  # Questions in a row.
+    stalls: int = 0  # Questions since it last acknowledged anything new.
+    disagreements: int = 0  # Questions since our rosters and its presence were last in step.
     unacknowledged: int = 0  # Bytes of its logs that we hold and have not told it of.
     told: int = 0  # The version of our presence that it was last sent.
 

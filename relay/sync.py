@@ -31,7 +31,11 @@ from relay.world import World
 
 MAX_STRANGERS = 32  # Frames kept in case the news of their sender's admission is just behind.
 MAX_HEADS = 4 * MAX_LOGS  # Logs that one member can claim to hold.
-CLONED = f"Another machine is using this device's keys, so the relay here is paused. {REJOIN}"
+CLONED = (
+    f"Another machine is using this device's keys, so the relay here is paused. {REJOIN} "
+    "If that machine is not yours, also run `hcom relay remove` for it."
+)
+SEEK_DELAY = 0.3  # Seconds for an awaited entry to come by itself before its holder is asked.
 
 
 @dataclass(frozen=True, slots=True)
@@ -154,6 +158,8 @@ class Sync:
             if not frame.verdict:
                 self._strangers.append((item.topic, item.payload, item.retained))
             return
+        if opened.keys and sender in state.group.trusted and sender not in state.roster.keys:
+            door.trusted_by(opened.keys)  # It has had our knock, and we missed its own.
         if frame.roster or admitted:
             state.roster.merge(frame.roster, sender)
             self.membership.changed()
@@ -234,7 +240,8 @@ class Sync:
     def _claims(self, peer: Peer, frame: Frame, live: bool, retained: bool) -> None:
         state, known = self.state, peer.known
         self.membership.door.met(peer.device)
-        count = state.roster.prefixes.get(frame.digest, known.roster)
+        # With a digest that we never had, it may lack anything: it could have been restored.
+        count = state.roster.prefixes.get(frame.digest, 0)
         if count != known.roster:
             known.roster, state.changed = count, True
         if not retained:
@@ -313,9 +320,17 @@ class Sync:
                 self.repair.give_up(carrier, run.log)
         while outcome is Outcome.STORED and (early := self.repair.take(run.log)):
             self._store(early, from_author=False)
+        if peer and outcome is Outcome.STORED and self.delivery.is_held_up():
+            state.timers.within(SEEK_DELAY, self._seek, carrier)
         if author in state.peers and (outcome is Outcome.STORED or carrier == author):
             size = run.size if outcome is Outcome.STORED else 0
             self.contact.owe_acknowledgement(state.peers[author], size)
+
+    def _seek(self, carrier: bytes) -> None:
+        """Whoever brought a reply probably holds its parent, and its answer will say so."""
+        peer = self.state.peers.get(carrier)
+        if peer and peer.online and self.delivery.is_held_up():
+            self.contact.ask(peer)
 
     def _store(self, run: Run, from_author: bool) -> Outcome:
         logs = self.state.logs

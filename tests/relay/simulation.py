@@ -101,6 +101,15 @@ class Device:
         self.drop()
         self.boot()
 
+    def forge(self, frame, to, topic=None):
+        """Send what this device's own code never would."""
+        state = self.sync.state
+        with self.step():
+            state.publish(topic or state.topics.direct(to.me.device), frame, [to.me.keys])
+
+    def dump(self):
+        return list(self.db.iterdump())
+
     def backup(self):
         return self.db.serialize()
 
@@ -259,8 +268,8 @@ class Storm:
         self.net = net = Net(seed)
         self.random = net.random
         self.members = net.group(self.random.randint(2, 5))
-        self.sent = defaultdict(list)  # By author and kind: (body, who must get it, who may).
-        self.removed = {}  # With the bodies that were sealed after every sender had to know.
+        self.sent = defaultdict(list)  # By author and kind: (body, members then, removed by then).
+        self.removed = []
         self.backups, self.restored = {}, set()
         self.with_restores = seed % 3 == 0
         self.counts = Counter()
@@ -332,7 +341,7 @@ class Storm:
         if informed and settled and device is not founder and len(self.members) > 2:
             founder.remove(device)
             self.members.remove(device)
-            self.removed[device] = True
+            self.removed.append(device)
 
     def restore(self, device):
         if not self.with_restores or device is self.members[0]:
@@ -345,13 +354,11 @@ class Storm:
         device.restore(self.backups[device])
         device.presences.clear()
         device.connect()
-        # What no other device holds is lost with the disk; all else must survive.
+        # Nobody is owed what went with the disk, though all must agree on the board.
+        kept = set(device.bodies(device))
         for kind in ("chat", "board"):
-            held = {body for d in self.members for body in d.bodies(device, kind)}
             self.sent[device, kind] = [
-                (body, known if body in device.bodies(device) else None, banned)
-                if body not in held or body not in device.bodies(device)
-                else (body, known, banned)
+                (body, known if body in kept else None, banned)
                 for body, known, banned in self.sent[device, kind]
             ]
 
@@ -362,7 +369,7 @@ class Storm:
         for device in net.devices:
             if not device.link:
                 device.connect()
-        net.run(600)
+        net.run(400)
         self.adopt()
 
     def check(self):

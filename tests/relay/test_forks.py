@@ -1,0 +1,94 @@
+from tests.relay.simulation import Net
+
+
+def test_a_restored_device_gets_back_what_it_lost_and_is_heard_despite_its_clock():
+    net = Net()
+    a, b = net.group(2)
+    a.send("kept")
+    backup = a.backup()
+    net.run(100)
+    a.crash()
+    a.connect()
+    a.send("lost")
+    b.send("lost reply")
+    net.run(5)
+    a.skew = -10_000
+    a.restore(backup)
+    a.connect()
+    a.set_presence(b"back")
+    net.run(5)
+    a.send("new")
+    net.run(1)
+    assert a.texts(a) == b.texts(a) == ["kept", "lost", "new"]
+    assert a.texts(b) == ["lost reply"]
+    assert b.presences == {a.fingerprint: b"back"}
+    assert len(a.noticed("restored")) == 1
+
+
+def test_members_on_different_branches_all_get_both():
+    for lost, fresh in ((1, 3), (2, 2), (3, 1)):
+        net = Net()
+        a, b, c = net.group(3)
+        a.send("common")
+        net.run(5)
+        backup = a.backup()
+        c.disconnect()
+        for number in range(lost):
+            a.send(f"lost {number}")
+        net.run(5)
+        b.disconnect()
+        a.restore(backup)
+        net.retained.clear()
+        a.connect()
+        c.connect()
+        for number in range(fresh):
+            a.send(f"fresh {number}")
+        net.run(5)
+        b.connect()
+        net.run(120)
+        assert len(a.texts()) == 1 + lost + fresh
+        assert sorted(a.texts()) == sorted(b.texts()) == sorted(c.texts())
+        began = net.now
+        net.run(600)
+        assert net.traffic(began) < 30_000
+        assert not any(member.backlog for member in a.status().members)
+
+
+def test_sending_again_shows_a_later_member_no_older_chat():
+    net = Net()
+    a, b = net.group(2)
+    b.disconnect()
+    a.send("before the joiner")
+    joiner = net.device()
+    joiner.join(a.invite())
+    net.run(5)
+    joiner.disconnect()
+    backup = a.backup()
+    b.connect()
+    a.send("lost")
+    net.run(5)
+    a.restore(backup)
+    a.send("fresh")
+    a.connect()
+    net.run(5)
+    joiner.connect()
+    net.run(120)
+    assert sorted(b.texts()) == ["before the joiner", "fresh", "lost"]
+    assert sorted(joiner.texts()) == ["fresh", "lost"]
+
+
+def test_a_restored_device_hears_again_of_a_removal_that_it_forgot():
+    net = Net()
+    a, b, stolen = net.group(3)
+    b.disconnect()
+    a.remove(stolen)
+    with b.step() as sync:  # Its roster is now one that the other has never had.
+        sync.membership.rename("renamed")
+    backup = b.backup()
+    b.connect()
+    net.run(5)
+    b.restore(backup)
+    net.retained.clear()
+    b.connect()
+    net.run(5)
+    assert b.names() == ["d0"]

@@ -1,0 +1,150 @@
+import pytest
+
+from relay.membership import CannotTrust, NotAMember
+from relay.roster import BadName, Remove
+from relay.sealing import unseal
+from tests.relay.simulation import Net
+
+
+def rename(device, name):
+    with device.step() as sync:
+        sync.membership.rename(name)
+
+
+def test_a_removed_device_can_neither_read_nor_write_and_is_told():
+    net = Net()
+    a, b, stolen = net.group(3)
+    stolen.send("before", permanent=True)
+    net.run(1)
+    stolen.drop()
+    a.remove(stolen)
+    net.run(0.1)
+    mark = len(net.published)
+    for device in (a, b):
+        device.send("secret")
+        device.set_presence(b"secret")
+    net.run(70)
+    assert not any(unseal(stolen.me, topic, data) for _, _, topic, data, _ in net.published[mark:])
+    stolen.send("after")
+    net.retained.clear()
+    stolen.connect()
+    net.run(5)
+    assert a.texts(stolen) == b.texts(stolen) == ["before"]
+    assert stolen.status().removed
+    assert "hcom relay leave" in stolen.noticed("removed")[0]
+    with pytest.raises(NotAMember):
+        stolen.invite()
+    with pytest.raises(CannotTrust), a.step() as sync:
+        sync.membership.trust(stolen.me.device)
+    joiner = net.device()
+    joiner.join(a.invite())
+    net.run(5)
+    assert joiner.texts() == ["before"]
+
+
+def test_status_shows_who_has_not_heard_of_a_removal():
+    net = Net()
+    a, b, c = net.group(3)
+    b.disconnect()
+    a.remove(c)
+    net.run(5)
+    assert a.status().members[0].unheard_removals == ("d2",)
+    a.disconnect()
+    b.connect()
+    net.run(5)
+    assert b.noticed("removed") == ["The device d2 was removed by d0."]
+    b.disconnect()
+    a.connect()
+    net.run(1)
+    assert a.status().members[0].unheard_removals == ()
+
+
+def test_devices_that_the_removed_one_admitted_stay_only_if_the_remover_knew_them():
+    net = Net()
+    a, sleeper, stolen = net.group(3)
+    known, puppet = net.device("known"), net.device("puppet")
+    known.join(stolen.invite())
+    net.run(5)
+    assert [m.name for m in a.replica.members() if m.admitted_by == stolen.fingerprint] == ["known"]
+    a.disconnect()
+    a.remove(stolen)
+    puppet.join(stolen.invite())
+    net.run(5)
+    assert "puppet" in sleeper.names()
+    a.connect()
+    net.run(70)
+    assert (a.names(), sleeper.names()) == (["d1", "known"], ["d0", "known"])
+    assert puppet.status().removed
+    assert not known.status().removed
+
+
+def test_the_group_outlives_its_founder():
+    net = Net()
+    founder, b, c = net.group(3)
+    b.remove(founder)
+    net.run(1)
+    joiner = net.device()
+    joiner.join(c.invite())
+    net.run(10)
+    assert (joiner.names(), b.names()) == (["d1", "d2"], ["d2", "d3"])
+
+
+@pytest.mark.parametrize("first", [0, 1])
+def test_two_members_that_remove_each_other_are_both_dropped(first):
+    net = Net()
+    a, b, c, d = net.group(4)
+    for device, other in ((a, b), (b, a)):
+        device.disconnect()
+        device.remove(other)
+    for device in (a, b)[:: 1 - 2 * first]:
+        device.connect()
+        net.run(10)
+    assert (c.names(), d.names()) == (["d3"], ["d2"])
+    assert "d0 and d1 removed each other" in c.noticed("conflict")[0]
+
+
+def test_a_removed_device_cannot_remove_bystanders():
+    net = Net()
+    a, b, c, stolen = net.group(4)
+    for device in (a, b, stolen):
+        device.disconnect()
+    a.remove(stolen)
+    with stolen.step() as sync:
+        sync.state.roster.sign(Remove(b.me.device, []))
+        sync.membership.changed()
+    stolen.connect()
+    net.run(5)
+    assert "d1" not in c.names()
+    a.connect()
+    net.run(5)
+    b.connect()
+    net.run(70)
+    assert (a.names(), b.names(), c.names()) == (["d1", "d2"], ["d0", "d2"], ["d0", "d1"])
+
+
+def test_mail_sent_just_before_leaving_arrives():
+    net = Net()
+    a, b = net.group(2)
+    a.disconnect()
+    b.send("last words")
+    b.disconnect(leaving=True)
+    net.retained = dict(sorted(net.retained.items()))  # The greeting first.
+    a.connect()
+    net.run(5)
+    assert (a.texts(), a.names()) == (["last words"], [])
+    assert a.noticed("left") == ["The device d1 left the group."]
+
+
+def test_names_stay_unique():
+    net = Net()
+    a, b, c = net.group(3)
+    for bad in ("D1", "", "a b", "a:b", "x" * 41, "-x", "a\x1b[2J", "a\n"):
+        with pytest.raises(BadName):
+            rename(a, bad)
+    rename(a, "büro")
+    net.run(1)
+    assert c.noticed("renamed") == ["The device d0 is now called büro."]
+    rename(a, "same")
+    rename(b, "same")
+    net.run(5)
+    assert c.names() == sorted(f"same-{device.fingerprint[:4]}" for device in (a, b))

@@ -1,0 +1,48 @@
+"""A few storms, and proof that they notice a broken core. `bench/simulate.py` runs more."""
+
+import pytest
+
+from relay.delivery import Delivery
+from relay.logs import Log, Start
+from relay.repair import Repair
+from relay.roster import Roster
+from tests.relay.simulation import Storm
+
+STEPS = 80
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_members_converge_and_get_each_event_once_in_order(seed):
+    Storm(seed, STEPS)
+
+
+def backwards(apply):
+    def broken(self, log, entries, patient):
+        apply(self, log, entries[::-1], patient)
+
+    return broken
+
+
+def forgetful(apply):
+    def broken(self, log, entries, patient):
+        apply(self, log, [None, *entries[1:]] if len(entries) > 2 else entries, patient)
+
+    return broken
+
+
+@pytest.mark.parametrize(
+    ("owner", "method", "breakage", "complaint"),
+    [
+        (Repair, "request", lambda _: lambda self: None, "not in step"),
+        (Delivery, "_apply", backwards, "out of order|twice"),
+        (Delivery, "_apply", forgetful, "was lost|boards differ"),
+        (Log, "start_for", lambda _: lambda self, device: Start(0, True), "outsider"),
+        (Roster, "since", lambda since: lambda self, n: since(self, n)[:4], "rosters|unheard"),
+    ],
+    ids=["no repair", "reversed", "skipped", "no privacy", "roster withheld"],
+)
+def test_a_broken_core_fails_the_simulation(monkeypatch, owner, method, breakage, complaint):
+    monkeypatch.setattr(owner, method, breakage(getattr(owner, method)))
+    with pytest.raises(AssertionError, match=complaint):
+        for seed in (1, 2, 4, 5, 7, 8):
+            Storm(seed, STEPS)
