@@ -18,7 +18,7 @@ import time
 from collections.abc import Callable, Sequence
 from typing import Protocol
 
-from relay.broker import MAX_PACKET, Address, Broker, BrokerError, Unreachable
+from relay.broker import MAX_PACKET, Address, Broker, BrokerError, Unreachable, WrongProtocol
 from relay.connection import Connection, Message, access_denied
 from relay.dialer import SHORT_RETRY, Dialer
 
@@ -71,6 +71,7 @@ class Link:
         self._stopping = False
         self._redial = False
         self._reason = ""
+        self._has_worked = False
         self._thread = threading.Thread(target=self._run, name="link", daemon=True)
         self._selector = selectors.DefaultSelector()
         self._woken, self._waker = socket.socketpair()
@@ -179,11 +180,17 @@ class Link:
                 if connection := dialer.take():
                     return connection
                 if dialer.failed:
-                    self._down(str(dialer.error))
+                    self._down(self._explain(dialer.error))
                 self._wait(TICK)
             return None
         finally:
             dialer.cancel()
+
+    def _explain(self, error: BrokerError) -> str:
+        if self._has_worked and isinstance(error, WrongProtocol):
+            # These settings have worked, so advice to change them would mislead.
+            return f"{self.broker.display} hangs up without answering. It may be restarting."
+        return str(error)
 
     def _serve(self, connection: Connection) -> None:
         events = connection.events
@@ -193,7 +200,7 @@ class Link:
                 return
             descriptor = self._selector.register(connection.stream.socket.fileno(), events).fd
             self._connection = connection
-        self._reason = ""
+        self._reason, self._has_worked = "", True
         self._tell(self._listener.link_up)
         reason = "Reconnecting."
         try:

@@ -33,6 +33,9 @@ from relay.broker import (
 CHUNK = 64 * 1024
 # A broker may put many packets in one WebSocket frame, which is read whole.
 MAX_WEBSOCKET_FRAME = 8 * 1024 * 1024
+# Milliseconds that sent bytes may go unacknowledged by TCP, where the system lets us say. Past
+# this its retries are over two seconds apart, and dialling again gets through sooner.
+TCP_PATIENCE_MS = 4500
 # OpenSSL's X509_V_ERR codes.
 _OUTSIDE_DATES = (9, 10)
 _WRONG_NAME = (62, 64)
@@ -68,9 +71,7 @@ class Stream:
 
     def acknowledge(self) -> None:
         """Send TCP's delayed ACK now. A broker with Nagle on holds its next packet for it."""
-        if option := getattr(socket, "TCP_QUICKACK", None):
-            with contextlib.suppress(OSError):
-                self.socket.setsockopt(socket.IPPROTO_TCP, option, 1)
+        _tune(self.socket, "TCP_QUICKACK", 1)
 
 
 class WebSocketStream(Stream):
@@ -131,6 +132,7 @@ def dial(address: Address, ca: str, deadline: float, tcp_timeout: float) -> Stre
     sock = _connect(address, deadline, tcp_timeout)
     try:
         sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        _tune(sock, "TCP_USER_TIMEOUT", TCP_PATIENCE_MS)
         sock.settimeout(_left(deadline))
         if address.tls:
             sock = _secure(sock, address, ca)
@@ -165,6 +167,13 @@ def hung_up(address: Address) -> BrokerError:
         f"{address} closed the connection without answering. The port may expect TLS: "
         f"try {address.scheme}s://."
     )
+
+
+def _tune(sock: socket.socket, name: str, value: int) -> None:
+    """Set a TCP option that only some systems have."""
+    if option := getattr(socket, name, None):
+        with contextlib.suppress(OSError):
+            sock.setsockopt(socket.IPPROTO_TCP, option, value)
 
 
 def _left(deadline: float) -> float:

@@ -99,17 +99,6 @@ def test_a_refused_login_neither_disturbs_its_namesake_nor_publishes(server):
             assert dropped(member)
 
 
-def test_silence_ends_a_connection_before_and_after_the_login(server):
-    with Sniffer(server.broker, "quiet") as member:
-        partial = tls(server)
-        partial.sendall(b"\x10\x20\x00")
-        bare = socket.create_connection((HOST, server.port), timeout=30)
-        assert dropped(logged_in(server, keepalive=1))
-        assert dropped(partial)
-        assert dropped(bare)
-        assert member.reasons == []
-
-
 @pytest.mark.parametrize("junk", [b"\x10\xff\xff\xff\x7f", b"\x30\x7f", b"\x10\x02\xff\xff"])
 def test_a_strangers_junk_is_not_waited_for(server, junk):
     sock = tls(server)
@@ -264,3 +253,19 @@ def test_tokens_name_real_interfaces_first_and_no_container_bridge(tmp_path, mon
     assert embedded.local.display == "mqtts://127.0.0.1:1"
     entries.clear()
     assert own_hosts() == ["127.0.0.1", "laptop"]
+
+
+@pytest.fixture(scope="module", autouse=True)
+def idlers(tmp_path_factory):
+    """Connections that fall silent. They are made first, so their time runs out meanwhile."""
+    with Embedded(tmp_path_factory.mktemp("idle")) as server, Sniffer(server.broker) as member:
+        bare = socket.create_connection((HOST, server.port), timeout=30)
+        with bare, tls(server) as partial, logged_in(server, keepalive=1) as lapsed:
+            partial.sendall(b"\x10\x20\x00")
+            yield member, [bare, partial, lapsed]
+
+
+def test_silence_ends_a_connection_before_and_after_the_login(idlers):
+    member, sockets = idlers
+    assert [dropped(sock) for sock in sockets] == [True] * 3
+    assert member.reasons == []

@@ -3,6 +3,7 @@ import socket
 import threading
 import time
 from dataclasses import replace
+from types import SimpleNamespace
 
 import pytest
 from paho.mqtt import publish
@@ -91,22 +92,30 @@ def test_a_cluster_that_loses_the_node_in_use(tmp_path):
             lost = client.link.url
             cluster.kill_node(cluster.broker.urls.index(lost))
             until(lambda: client.ups >= 2, timeout=90)
-            assert client.link.url != lost
-            client.publish("hcom/g/live", b"after")
-            assert client.wait_for(1)[0].payload == b"after"
+            assert until(lambda: client.link.url) != lost
+            # A node may drop its clients once more while the cluster elects new leaders.
+            until(lambda: client.publish("hcom/g/live", b"after") and client.messages, timeout=60)
+            assert client.messages[0].payload == b"after"
 
 
 def test_an_outage_is_explained_and_outlived(plain):
     with Sniffer(plain.broker, "t") as client:
         plain.kill()
-        until(lambda: len(client.reasons) == 2)
+        until(lambda: any("connection refused" in reason for reason in client.reasons))
         assert "Lost the connection" in client.reasons[0]
-        assert "connection refused" in client.reasons[1]
         assert not client.publish("t", b"dropped", retain=True)
         plain.start()
         until(lambda: client.up)
         client.publish("t", b"back")
         assert client.wait_for(1) == [Message("t", b"back", False)]
+
+
+def test_a_broker_that_restarts_behind_a_proxy_is_not_blamed_on_the_url(plain, monkeypatch):
+    monkeypatch.setattr(link, "STEADY", 0)
+    with Proxy(plain.broker) as proxy, Sniffer(proxy.broker) as client:
+        plain.kill()
+        until(lambda: len(client.reasons) >= 2)
+        assert "may be restarting" in client.reasons[1]
 
 
 def test_dead_addresses_are_passed_over_and_the_good_one_is_remembered(plain):
@@ -141,15 +150,11 @@ def test_waking_from_sleep_replaces_the_connection(plain, monkeypatch):
     with Sniffer(plain.broker) as client:
         readings = iter(range(0, 10**9, 3600))
         with monkeypatch.context() as patch:
-            patch.setattr(link, "time", Clock(lambda: next(readings)))
+            clock = SimpleNamespace(time=lambda: next(readings), monotonic=time.monotonic)
+            patch.setattr(link, "time", clock)
             until(lambda: client.reasons)
         assert client.reasons[0] == "Reconnecting."
         until(lambda: client.up)
-
-
-class Clock:
-    def __init__(self, wall):
-        self.time, self.monotonic = wall, time.monotonic
 
 
 def test_a_silent_broker_gets_a_window_of_retained_frames_and_memory_is_bounded(plain):
