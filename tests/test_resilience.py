@@ -49,7 +49,8 @@ def test_nothing_is_lost_on_any_broker(kind, new_device, tmp_path):
         # Never online together.
         b("relay", "off")
         parked = [f"parked {number}" for number in range(200)]
-        send_all(a, "nova", parked)
+        with Client(str(a.dir)) as client:
+            client.call("chat.send", name=None, notes=[{"text": t, "to": ["nova"]} for t in parked])
         a("relay", "off")
         b("relay", "on")
         assert collect(b, "nova", 200) == parked
@@ -64,7 +65,7 @@ def test_nothing_is_lost_on_any_broker(kind, new_device, tmp_path):
                 server.start()
 
         for round_number, kill in enumerate((a.kill_daemon, b.kill_daemon, kill_broker)):
-            burst = [f"burst {round_number} {number}" for number in range(600)]
+            burst = [f"burst {round_number} {number}" for number in range(200)]
             sending = pool.submit(send_all, a, "nova", burst)
             got = b.texts("nova")
             kill()

@@ -32,8 +32,12 @@ class Devices:
         self.own_fingerprint = ""
         self.members: frozenset[str] = frozenset()
         self.online: frozenset[str] = frozenset()
-        # Why this device cannot reach any other, or '' if its link is up.
-        self.link_problem: Callable[[], str] = str
+        self.ask_link: Callable[[], str] = str
+
+    @property
+    def link_problem(self) -> str:
+        """Why this device cannot reach any other, or '' if its link is up."""
+        return self.ask_link()
 
     def name(self, device: str) -> str:
         if device == HERE:
@@ -44,7 +48,7 @@ class Devices:
         return device == HERE or device in self.online
 
     def why_away(self, device: str) -> str:
-        return self.link_problem() or f"{self.name(device)} is offline"
+        return self.link_problem or f"{self.name(device)} is offline"
 
     def has_met(self, device: str) -> bool:
         """Whether it has been a member. Mail can name a new one before its admission is here."""

@@ -178,7 +178,8 @@ class Group:
 
     def enable(self, on: bool) -> None:
         settings = self._config.load()
-        if on and not (settings[keys.RELAY] and settings[keys.RELAY_ID]):
+        urls, relay_id = settings[keys.RELAY], settings[keys.RELAY_ID]
+        if on and not (urls and relay_id):
             self.require()
         self._config.update({keys.RELAY_ENABLED: on})
         self._uplink.apply()

@@ -64,7 +64,7 @@ class Service:
         self.mesh = Mesh(home, store, events, devices, agents, self.mail)
         self.uplink = Uplink(home, self.config, store, self.mesh)
         self.group = Group(home, self.config, store, self.mesh, self.uplink)
-        devices.link_problem = self.uplink.problem
+        devices.ask_link = self.uplink.problem
         self.board = Board(self)
         self._settings: Settings | None = None
         self._tidied = -math.inf
