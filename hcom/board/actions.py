@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 from hcom import text
-from hcom.board.ledger import BOARD, ID_PREFIX, Project
+from hcom.board.ledger import ID_PREFIX, Project
 from hcom.board.merge import LATER, QUESTIONS, TODO, UNFINISHED, Item
 from hcom.board.records import MAX_LABEL, MAX_NOTE, MAX_TITLE, Action
 from hcom.board.views import EVERYTHING, Detail, Overview
@@ -189,9 +189,9 @@ class Desk:
             item = self._ledger.item(key)
             return not (item and self._board.claims.is_provisional(item))
 
-        if not self._service.devices.link_problem:
-            topics = [BOARD, *self._board.link_topics]
-            self._store.wait(self._caller.waiter, topics, decided, time.monotonic() + CONFIRM_S)
+        if not self._service.devices.link_problem():
+            deadline = time.monotonic() + CONFIRM_S
+            self._store.wait(self._caller.waiter, self._board.topics, decided, deadline)
         detail, item = self.show(key), self._ledger.find(key)
         if item.claimant != self.agent.id:
             winner = (

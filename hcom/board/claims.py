@@ -26,7 +26,7 @@ class Claims:
                 return "stopped"
             holder = same[0]
         # With its own link down, this device cannot tell who else is there.
-        if self._devices.is_online(holder.device) or self._devices.link_problem:
+        if self._devices.is_online(holder.device) or self._devices.link_problem():
             return ""
         return "offline"
 
@@ -35,5 +35,5 @@ class Claims:
         devices = self._devices
         if not (item.holder and devices.members) or self._agents.get(item.holder).device != HERE:
             return False
-        awaited = devices.members if devices.link_problem else devices.online
+        awaited = devices.members if devices.link_problem() else devices.online
         return not awaited <= self._acknowledged(bytes.fromhex(item.turn))

@@ -1,6 +1,5 @@
 """The parts of the board, wired to each other and to the rest of the service."""
 
-from collections.abc import Hashable
 from typing import TYPE_CHECKING
 
 from hcom.board.activity import Activity
@@ -12,6 +11,7 @@ from hcom.board.places import Places
 from hcom.board.views import Views
 from hcom.board.watches import Watches
 from hcom.service.agents import AGENTS, Agent
+from hcom.service.mesh import MESH
 
 if TYPE_CHECKING:
     from hcom.service.hub import Service
@@ -21,11 +21,10 @@ class Board:
     def __init__(self, service: "Service") -> None:
         self._service = service
         store, events, agents = service.store, service.events, service.agents
-        self.link_topics: list[Hashable] = []
         # A claim also turns quiet or firm with no change to the board: wait on all of these.
-        self.topics = [BOARD, AGENTS, *self.link_topics]
+        self.topics = [BOARD, AGENTS, MESH]
         self.ledger = ledger = Ledger(store, events)
-        self.claims = Claims(agents, service.devices, lambda uid: set())
+        self.claims = Claims(agents, service.devices, service.mesh.acknowledged)
         self.views = Views(store, agents, service.devices, ledger, self.claims)
         self.places = places = Places(store, ledger)
         self.watches = watches = Watches(store, agents, ledger)

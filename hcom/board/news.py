@@ -28,6 +28,8 @@ class News:
     ) -> None:
         self._store, self._agents, self._mail = store, agents, mail
         self._ledger, self._views = ledger, views
+        # What the open transaction will say of an item to an agent that lost or gained it.
+        self._turns: dict[tuple[str, int], str] = {}
         ledger.observers.append(self._on_change)
 
     def _on_change(self, operation: Operation, before: Item | None, after: Item) -> None:
@@ -36,7 +38,7 @@ class News:
             if after.is_question and time.time() - after.created < FRESH_S:
                 self._store.before_commit(lambda: self._announce_question(after.key))
             return
-        if not (before.holder or after.is_question):
+        if not (before.holder or after.holder or after.is_question):
             return
         who, name = self._views.who(operation.actor), self._name(after)
         words = f": {text.json_line(clipped(change.text, MAX_QUOTED))}" if change.text else "."
@@ -46,20 +48,33 @@ class News:
             if change.text or before.state != after.state:
                 for agent_id in {after.author, subject.holder if subject else 0}:
                     self._tell(agent_id, operation, said)
-        elif after.holder and after.holder != before.holder:
-            winner = self._views.who(after.holder)
-            how = "took it over" if change.turn == before.turn else "claimed it first"
-            self._tell(
-                before.holder, operation, f"{name} is not yours: {winner} {how}. Stop work on it."
-            )
-        elif after.state == "merged":
-            self._tell(before.holder, None, f"{name} is merged, so your claim on it is over.")
-        elif not after.holder:
-            self._tell(
-                before.holder, operation, f"{said} It is {after.state}, and no longer yours."
-            )
-        elif change.text or (before.title, before.summary) != (after.title, after.summary):
-            self._tell(before.holder, operation, said)
+        elif after.holder == before.holder:
+            if change.text or (before.title, before.summary) != (after.title, after.summary):
+                self._tell(after.holder, operation, said)
+        else:
+            if after.holder:
+                how = "took it over" if change.turn == before.turn else "claimed it first"
+                winner = self._views.who(after.holder)
+                said = f"{name} is not yours: {winner} {how}. Stop work on it."
+            elif after.state == "merged":
+                said = f"{name} is merged, so your claim on it is over."
+            else:
+                said += f" It is {after.state}, and no longer yours."
+            self._turned(after.key, before.holder, operation, said)
+            self._turned(after.key, after.holder, operation, f"{name} is yours after all.")
+
+    def _turned(self, key: str, agent_id: int, operation: Operation, words: str) -> None:
+        """An agent lost or gained an item. Catching up can do both, and then there is no news."""
+        if self._turns.pop((key, agent_id), None):
+            return
+        self._turns[key, agent_id] = words
+
+        def tell() -> None:
+            if self._turns.get((key, agent_id)) is words:
+                self._tell(agent_id, operation, self._turns.pop((key, agent_id)))
+
+        self._store.before_commit(tell)
+        self._store.after_rollback(self._turns.clear)
 
     def _announce_question(self, key: str) -> None:
         """At the end of the transaction, which may have brought the answer too."""
@@ -74,11 +89,11 @@ class News:
     def _name(self, item: Item) -> str:
         return f"{self._ledger.id_of(item.key)} {text.json_line(item.title)}"
 
-    def _tell(self, agent_id: int, operation: Operation | None, words: str) -> None:
+    def _tell(self, agent_id: int, operation: Operation, words: str) -> None:
         agent = self._agents.get(agent_id) if agent_id else None
         if not agent or agent.device != HERE:
             return
         # An agent that was restarted has its old name.
         for now in self._agents.select("live AND device = '' AND name = ?", agent.name):
-            if not operation or operation.actor != now.id:
+            if operation.actor != now.id:
                 self._mail.notify(now, words)

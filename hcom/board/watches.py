@@ -119,7 +119,9 @@ class Watches:
 
     def _track(self, watch: Watch, place: Place, repository: Repository) -> None:
         item = self._ledger.item(watch.item)
-        assert item
+        # The watch is kept: a claim that has lost can win after all, when more events arrive.
+        if not item or item.turn != watch.turn:
+            return
         branch, made, head = self._whereabouts(watch, repository)
         memo = place.home, item.key, "work"
         tips = repository.tips(branch) if branch else ()
@@ -198,9 +200,9 @@ class Watches:
 
     def _on_change(self, operation: Operation, before: Item | None, after: Item) -> None:
         if watch := self.of(after):
-            if after.state in ("merged", "dropped") or after.turn != watch.turn:
+            if after.state in ("merged", "dropped"):
                 self._store.run("DELETE FROM board_watches WHERE item = ?", after.key)
-            elif before and before.holder and after.state == "done":
+            elif before and before.holder == watch.agent and after.state == "done":
                 self._restart(self._select("agent = ? AND top = ?", watch.agent, watch.top), watch)
 
     def _restart(self, watches: Iterable[Watch], finished: Watch) -> None:

@@ -40,6 +40,28 @@ def test_after_a_partition_both_agree_on_the_winner_and_the_loser_is_told(site, 
     assert not any("not yours" in told for told in site.mail(nova))
 
 
+@pytest.mark.parametrize("at_once", [True, False])
+def test_a_rival_that_had_already_let_go_costs_nobody_their_claim(
+    site, laptop, repo, nova, at_once
+):
+    item = site.desk(repo).add("Second thoughts").id
+    luna = laptop.join("luna", repo)
+    exchange(site, laptop)
+    site.desk(repo, nova).claim(item)
+    before_release = list(site.log)
+    site.desk(repo, nova).release(item)
+    laptop.desk(repo, luna).claim(item)
+    if not at_once:
+        laptop.take("desk", before_release)
+    laptop.hear(site)
+    told = ["after all" in each for each in laptop.mail(luna)]
+    assert told == ([] if at_once else [False, True])
+    repo.switch("-c", "feature")
+    repo.commit()
+    seen = laptop.desk(repo).show(item)
+    assert (seen.claimed_by, seen.branch) == ("luna", "feature")
+
+
 def test_a_claim_is_quiet_once_its_agent_is_gone_and_can_be_taken_over(site, laptop, repo, nova):
     item = site.desk(repo).add("Dropped ball").id
     site.desk(repo, nova).claim(item)
@@ -50,7 +72,7 @@ def test_a_claim_is_quiet_once_its_agent_is_gone_and_can_be_taken_over(site, lap
             attempt(laptop.desk(repo, luna), item)
     laptop.service.devices.online = frozenset()
     assert laptop.desk(repo).show(item).quiet == "offline"
-    laptop.service.devices.link_problem = "the broker is down"
+    laptop.service.devices.link_problem = lambda: "the broker is down"
     assert laptop.desk(repo).show(item).quiet is None
     site.service.agents.stop(nova)
     laptop.hear(site)

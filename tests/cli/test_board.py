@@ -1,6 +1,8 @@
 import pytest
 
+from tests import groups
 from tests.board.rig import Repo
+from tests.devices import until
 
 
 @pytest.fixture
@@ -46,3 +48,22 @@ def test_of_simultaneous_claims_exactly_one_wins(hcom):
     assert hcom.json("show", item)["claimed_by"] == winner
     del racers[winner]
     assert all(f"claimed by {winner}" in racer.stderr.read() for racer in racers.values())
+
+
+def test_a_board_made_alone_is_shared_and_a_partition_has_one_winner(hcom, new_device):
+    calm, contested = (hcom.json("board", "add", title)["id"] for title in ("Calm", "Contested"))
+    laptop = new_device()
+    groups.form({"desk": hcom, "laptop": laptop})
+    until(lambda: contested in laptop("show", code=None), "the board to arrive")
+    hcom.join("nova")
+    laptop.join("luna")
+    assert not laptop.json("board", "claim", calm, "--name", "luna")["provisional"]
+    assert "claimed by luna:laptop" in hcom.fails("board", "claim", calm, "--name", "nova")
+
+    laptop("relay", "off")
+    assert laptop.json("board", "claim", contested, "--name", "luna")["provisional"]
+    hcom("board", "claim", contested, "--name", "nova")
+    laptop("relay", "on")
+    assert "luna:laptop claimed it first" in hcom.texts("nova")[0]
+    until(lambda: not laptop.json("show", contested)["provisional"], "the claim to be firm")
+    assert hcom.json("show", contested)["claimed_by"] == "luna:laptop"

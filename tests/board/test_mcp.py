@@ -1,0 +1,29 @@
+from tests.board.rig import Repo
+from tests.test_mcp import with_client
+
+
+def test_an_mcp_client_works_the_board_as_its_agent(hcom):
+    Repo.new(hcom.home)
+    hcom("connect")
+
+    async def scenario(client):
+        async def call(tool, **arguments):
+            result = await client.call_tool(f"board_{tool}", arguments)
+            assert not result.is_error, result
+            return result.content[0].text
+
+        item = (await call("add", title="Fix it", list="bugs", summary="It is broken")).split()[2]
+        assert "It is broken" in await call("claim", id=item)
+        await call("release", id=item, note="Too hard")
+        await call("note", id=item, text="Easy after all")
+        await call("set", id=item, heading="Now")
+        await call("ask", question="Ship it?", about=item)
+        assert "1 for you · 1 ready" in await call("show")
+        await call("tick", id=item)
+        assert "Easy after all" in await call("show", what=item)
+        assert (await client.call_tool("board_claim", {"id": item})).is_error
+        shown = hcom.json("show", item)
+        assert (shown["state"], shown["list"], shown["heading"]) == ("done", "bugs", "Now")
+        assert {shown["added_by"], *(note["by"] for note in shown["notes"])} == {"nova"}
+
+    with_client(hcom, scenario, "--as", "nova")
