@@ -102,6 +102,7 @@ def chat(size: int) -> object:
         b.set_presence(os.urandom(150), urgent=False)
         net.run(0.3)
     net.run(5)
+    assert all(len(device.bodies()) == 150 for device in devices), "they did not converge"
     quiet = net.now
     net.run(600)
     times = [when for when, *_ in net.published if when >= quiet]

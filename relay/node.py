@@ -231,7 +231,7 @@ class Node:
         if self._connection:
             self._resume_at = time.monotonic() + RECOVERY
         self._wake.set()
-        self._app.changed()
+        self._announce()
 
     def _flush(self) -> None:
         """Publish what is ready, and make sure that the clock wakes for the rest."""
@@ -246,7 +246,13 @@ class Node:
             self._wake.set()
         if sync.state.changed:
             sync.state.changed = False
+            self._announce()
+
+    def _announce(self) -> None:
+        try:
             self._app.changed()
+        except Exception:  # What is committed stands, and the clock's thread must live on.
+            log.exception("The application failed to take in a change of the relay")
 
     def _attempt(self, step: Callable[[Sync], None], *, durable: bool = True) -> None:
         """Run a step that nobody waits for. If it fails, the protocol retries what was lost."""
