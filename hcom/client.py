@@ -21,7 +21,7 @@ class Client:
 
     def __init__(self, home: str | None = None, *, start: bool = True) -> None:
         self.home = home or ipc.home_dir()
-        self._start = start
+        self.starts = start  # Whether it may start the daemon.
         self._caller = ipc.describe_caller()
         self._channel: ipc.Channel | None = None
 
@@ -48,7 +48,7 @@ class Client:
         raise HcomError(f"the daemon keeps stopping. See daemon.log in {self.home}.")
 
     def _connect(self) -> ipc.Channel:
-        channel = ipc.reach(self.home) if self._start else ipc.connect(self.home)
+        channel = ipc.reach(self.home) if self.starts else ipc.connect(self.home)
         if not channel:
             raise NotRunning("the daemon is not running. Start it with `hcom daemon start`.")
         return channel

@@ -111,8 +111,21 @@ def _belongs_in_daemon(argv: list[str]) -> bool:
     return argv[-1] not in ("--help", "-h") or "--" in argv
 
 
+def _take_subagent(argv: list[str]) -> None:
+    """Move the flag that `tools.shell.as_subagent` added into the environment."""
+    for word in argv[1:3]:
+        if word.startswith("--subagent="):
+            os.environ["HCOM_SUBAGENT"] = word.partition("=")[2]
+            argv.remove(word)
+
+
 def main() -> "NoReturn":
     argv = sys.argv[1:]
+    if argv[:1] == ["hook"]:
+        from hcom import hook
+
+        os._exit(hook.main(argv[1:]))
+    _take_subagent(argv)
     try:
         if _belongs_in_daemon(argv):
             os._exit(run_in_daemon(argv))  # All output is flushed; finalising costs 1 ms.

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from hcom import __version__, ipc, text
+from hcom import __version__, ipc, text, tools
 from hcom.cli.kit import ShowHelp
 from hcom.cli.request import Request, Step
 from hcom.config import ConfigFile
@@ -44,6 +44,16 @@ SECTIONS = {
         "off": "connect:off",
         "on": "connect:on",
         "disconnect": "connect:disconnect",
+    },
+    "Run agents": {
+        "open": "launch:open_agents",
+        **{tool: f"launch:{tool}" for tool in tools.ADAPTERS},
+        "resume": "launch:resume",
+        "fork": "launch:fork",
+        "kill": "launch:kill",
+        "transcript": "transcript:transcript",
+        "hooks": "hooks:hooks",
+        "cleanup": "hooks:cleanup",
     },
     "Look after hcom": {
         "config": "config:config",
@@ -85,6 +95,8 @@ def _invoke(request: Request, argv: list[str]) -> object:
             request.out(overview())
             return 0
         name, args = args[0], [*args[1:], "--help"]
+    if name.isdecimal() and args and args[0] in tools.ADAPTERS:
+        name, args = args[0], [f"--count={name}", *args[1:]]
     command = load(name)
     with command.make_context(f"hcom {name}", args, obj=request, terminal_width=80) as ctx:
         return command.invoke(ctx)

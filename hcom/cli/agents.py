@@ -6,7 +6,6 @@ from hcom import text
 from hcom.cli import kit
 from hcom.cli.request import Request
 from hcom.config import keys
-from hcom.errors import HcomError
 from hcom.service.agents import Agent
 from hcom.service.directory import Card
 
@@ -18,14 +17,22 @@ from hcom.service.directory import Card
 def start(request: Request, name: str | None, tag: str | None) -> None:
     """Join the conversation from any shell, script or tool.
 
-    The agent stays addressable between commands, until `hcom stop`. Joining twice is harmless.
+    The agent stays addressable between commands, until `hcom stop`. Joining twice is harmless. In
+    a coding tool that has hcom's hooks (`hcom hooks add`), mail then comes by itself.
 
     \b
       hcom start --as nova
     """
     service = request.service
-    agent = service.agents.join_from_shell(request.caller, name, tag)
+    session = service.sessions.opt_in(request.caller, name, tag)
+    if session:
+        agent = service.sessions.agent(session)
+    else:
+        agent = service.agents.join_from_shell(request.caller, name, tag)
     (card,) = service.directory.cards(f"{agent.name}:{service.devices.own_name}")[:1]
+    if session:
+        request.report(card, lambda: service.hooks.primer(session))
+        return
     request.report(
         card,
         lambda: (
@@ -52,30 +59,14 @@ def stop(request: Request, names: tuple[str, ...], name: str | None) -> None:
     """
     agents = request.service.agents
     with request.service.store.transaction():
-        chosen = select_local(request, names) if names else [agents.identify(request.caller, name)]
+        chosen = agents.chosen(names) if names else [agents.identify(request.caller, name)]
         if any(agent.is_human for agent in chosen):
             raise click.UsageError("name an agent to stop, as in: hcom stop nova")
+        agents.check_may_stop(request.caller, chosen)
         for agent in chosen:
             agents.stop(agent, "hcom stop")
     stopped = [agent.full_name for agent in chosen]
     request.report({"stopped": stopped}, lambda: f"Stopped {', '.join(stopped) or 'nobody'}.")
-
-
-def select_local(request: Request, names: tuple[str, ...]) -> list[Agent]:
-    """The agents of this device that these names, `tag:TAG` or `all` stand for."""
-    agents = request.service.agents
-    chosen: list[Agent] = []
-    for name in names:
-        if name.lower().removeprefix("@") == "all":
-            chosen += agents.local()
-        elif name.lower().startswith("tag:"):
-            tagged = [agent for agent in agents.local() if agent.tag == name[4:].lower() != ""]
-            if not tagged:
-                raise HcomError(f"no agent on this device has the tag {name[4:]!r}.")
-            chosen += tagged
-        else:
-            chosen.append(agents.named_here(name))
-    return list(dict.fromkeys(chosen))
 
 
 @kit.command("list")

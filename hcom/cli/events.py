@@ -42,6 +42,7 @@ def filter_from(options: dict[str, tuple[str, ...]]) -> Filter:
 @click.group(cls=kit.Group, invoke_without_command=True)
 @click.option("--last", type=click.IntRange(0, 2**62), metavar="N", help="How many (default 20).")
 @click.option("--after-id", type=kit.EVENT_ID, help="Only events after this one.")
+@click.option("--id", "only", type=kit.EVENT_ID, help="Only this event.")
 @click.option("--all", "everything", is_flag=True, help="Archived events too.")
 @filter_options
 @kit.wait_option("--wait", default=60, help="Print the next match, or exit 1")
@@ -53,6 +54,7 @@ def events(
     /,
     last: int | None,
     after_id: int | None,
+    only: int | None,
     everything: bool,
     wait: float | None,
     follow: bool,
@@ -72,6 +74,9 @@ def events(
     request: Request = ctx.obj
     history, wanted = request.service.history, filter_from(filters)
     query = history.compile(wanted)
+    if only is not None:
+        print_pages(request, history.between(query, only - 1, only))
+        return
     only_next = wait is not None and not follow
     cursor = request.resumed
     if cursor is None:

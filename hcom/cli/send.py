@@ -1,5 +1,8 @@
 """`hcom send` and `hcom receipts`."""
 
+import os
+from pathlib import Path
+
 import click
 import msgspec
 
@@ -62,6 +65,8 @@ def send(
     request: Request = ctx.obj
     service, caller = request.service, request.caller
     sender = service.agents.identify(caller, name)
+    if file not in (None, "-") and (agent := service.agents.inside(caller)):
+        file = _within(agent.directory, os.path.join(caller.origin.cwd, file))
     draft = _compose(request, words, ctx.meta.get(_VERBATIM), file)
     event_id = service.chat.send(caller, sender, Outgoing(draft, intent, reply_to, thread))
 
@@ -89,6 +94,14 @@ def send(
         next_step = f" It is not lost: see `hcom receipts {event_id}`." if open_still else ""
         raise HcomError(f"#{event_id} {failure}.{next_step}")
     return 0
+
+
+def _within(folder: str, path: str) -> str:
+    """An agent's `send` may run unasked and outside its sandbox, so it reads no more than that."""
+    real = Path(os.path.realpath(path))
+    if not folder or not real.is_relative_to(os.path.realpath(folder)):
+        raise HcomError(f"an agent's --file must be under its own folder, {folder}.")
+    return str(real)
 
 
 def _compose(

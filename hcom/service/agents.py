@@ -30,6 +30,8 @@ HUMAN, SYSTEM = "human", "hcom"
 SHELL = "shell"
 # Every live agent goes in one presence frame.
 MAX_LOCAL_AGENTS = 500
+# Announced when an agent's own settings change.
+SETTINGS = "settings"
 
 
 class Agent(msgspec.Struct, frozen=True):
@@ -80,6 +82,7 @@ class Agents:
         self.on_stop: list[Callable[[Agent], None]] = []
         # Each finds the agent that a caller is running inside, if it can.
         self.recognisers: list[Callable[[Caller], Agent | None]] = []
+        self.parent_of: Callable[[Agent], Agent | None] = lambda agent: None
         self._listeners: Counter[int] = Counter()
         events.register(Life, lambda entry, body: None)
         with store.transaction(durable=False):
@@ -138,9 +141,40 @@ class Agents:
 
     def identify(self, caller: Caller, name: str | None) -> Agent:
         """Whom a request speaks for: the agent it names, the one it is inside, or the human."""
-        if name is not None:
-            return self.named_here(name)
-        return self.inside(caller) or self.human()
+        inside = self.inside(caller)
+        if name is None:
+            return inside or self.human()
+        named = self.named_here(name)
+        if inside and named.tool != SHELL and not self._is_own(inside, named):
+            raise HcomError(
+                f"you are {inside.full_name}, and cannot act as {named.full_name}. "
+                "Leave out --name."
+            )
+        return named
+
+    def _is_own(self, agent: Agent, other: Agent) -> bool:
+        """Whether `other` is `agent` or its subagent."""
+        return agent.id in (other.id, (self.parent_of(other) or other).id)
+
+    def check_may_stop(self, caller: Caller, chosen: Sequence[Agent]) -> None:
+        inside = self.inside(caller)
+        if inside and (parent := self.parent_of(inside)) and parent.id in (a.id for a in chosen):
+            raise HcomError(f"a subagent cannot end its parent, {parent.full_name}.")
+
+    def chosen(self, names: Sequence[str]) -> list[Agent]:
+        """The agents of this device that these names, `tag:TAG` or `all` stand for."""
+        chosen: list[Agent] = []
+        for name in names:
+            if name.lower().removeprefix("@") == "all":
+                chosen += self.local()
+            elif name.lower().startswith("tag:"):
+                tagged = [agent for agent in self.local() if agent.tag == name[4:].lower() != ""]
+                if not tagged:
+                    raise HcomError(f"no agent on this device has the tag {name[4:]!r}.")
+                chosen += tagged
+            else:
+                chosen.append(self.named_here(name))
+        return list(dict.fromkeys(chosen))
 
     def join(
         self,
@@ -274,6 +308,7 @@ class Agents:
                 self._store.run(
                     "REPLACE INTO agent_settings VALUES (?, ?, ?)", agent.id, key, value
                 )
+            self._store.announce(SETTINGS)
             if key == "tag":
                 self.update(agent.id, tag=names.checked(value, "a tag") if value else "")
 

@@ -23,6 +23,8 @@ from hcom.service.mentions import Draft
 from hcom.service.records import MAX_THREAD, Actor, EventRef, Intent, Message, Recipient
 from hcom.store import Store
 
+_AT_REST = ("waiting", "inactive")
+
 
 @dataclass(frozen=True)
 class Outgoing:
@@ -88,6 +90,8 @@ class Chat:
         uid = uid or caller.origin.request_id
         if conflict := caller.settings.relay_conflict(caller.env):
             raise HcomError(conflict)
+        if not sender.live:
+            raise HcomError(f"{sender.full_name} has left. Join again with `hcom start`.")
         _check(outgoing, caller.settings[keys.MAX_MESSAGE_SIZE])
         with self._store.transaction():
             if sent := self._events.find(HERE, uid):
@@ -182,7 +186,10 @@ class Chat:
     def _note(self, agent: Agent, state: State) -> str:
         if state is State.queued and not self._devices.is_online(agent.device):
             return self._devices.why_away(agent.device)
-        return ""
+        if state <= State.arrived and agent.status == "blocked":
+            return "it is waiting for its user's approval"
+        # An agent that is not at work has a detail only when something keeps mail from it.
+        return agent.detail if state <= State.arrived and agent.status in _AT_REST else ""
 
     def _outcome(self, event_id: int) -> State | None:
         """`delivered` or `undeliverable`, once known. A human needs to read on one device only."""

@@ -15,11 +15,15 @@ from hcom.service.devices import Devices
 from hcom.service.directory import Directory
 from hcom.service.events import EventLog
 from hcom.service.group import Group
+from hcom.service.handover import Handover
 from hcom.service.history import History
+from hcom.service.hooks import Hooks
+from hcom.service.keeper import Keeper
 from hcom.service.letters import Letters
 from hcom.service.mail import Mail
 from hcom.service.mesh import Mesh
 from hcom.service.requests import Requests
+from hcom.service.sessions import Sessions
 from hcom.service.subscriptions import Subscriptions
 from hcom.service.uplink import Uplink
 from hcom.store import Store
@@ -66,11 +70,17 @@ class Service:
         self.group = Group(home, self.config, store, self.mesh, self.uplink)
         devices.ask_link = self.uplink.problem
         self.board = Board(self)
+        self.sessions = sessions = Sessions(home, self.config, store, agents)
+        self.handover = Handover(store, events, agents, self.mail, sessions)
+        self.hooks = Hooks(store, self.chat, self.mail, sessions, self.handover)
+        self._keeper = Keeper(store, sessions, self.handover, self.hooks)
         self._settings: Settings | None = None
         self._tidied = -math.inf
 
     def start(self) -> None:
         self.events.apply_set_aside()
+        self.sessions.start()
+        self._keeper.start()
         self.mesh.start()
         self.refresh(background=bool(self.mesh.node.relay_id))
 
@@ -92,6 +102,7 @@ class Service:
             self.mesh.expire(self.config.load()[keys.RETENTION_DAYS])
 
     def close(self) -> None:
+        self._keeper.close()
         self.board.close()
         self.uplink.close()
         self.store.close()

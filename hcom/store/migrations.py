@@ -183,10 +183,22 @@ CREATE TABLE collisions (
 ) WITHOUT ROWID;
 """
 
+# `record` is a `tools.base.Session`. The other columns are the parts of it that it is found by.
+_SESSIONS = """
+CREATE TABLE sessions (
+    agent INTEGER PRIMARY KEY,
+    token TEXT NOT NULL, session_id TEXT NOT NULL, subagent TEXT NOT NULL, record TEXT NOT NULL
+);
+CREATE INDEX sessions_by_token ON sessions (token);
+CREATE INDEX sessions_by_id ON sessions (session_id);
+CREATE INDEX sessions_by_subagent ON sessions (subagent);
+"""
+
 STEPS = [
     _CONVERSATION,
     journal.SCHEMA,
     _BOARD,
+    _SESSIONS,
 ]
 
 

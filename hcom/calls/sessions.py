@@ -1,0 +1,158 @@
+"""Calls from hooks, couriers and the launcher."""
+
+from typing import Any
+
+import msgspec
+
+from hcom import system, tools
+from hcom.errors import HcomError
+from hcom.service.caller import Caller
+from hcom.service.handover import Batch, Route
+from hcom.service.hub import Service
+from hcom.service.sessions import SESSIONS
+from hcom.tools.base import TOKEN, Happening, Session, Tool
+from hcom.tools.records import Known
+
+# A courier starts beside the hook that binds its session, and may be the first to arrive.
+BIND_WAIT_S = 1.0
+
+
+def _parse(tool: Tool, event: str, payload: bytes) -> Happening | None:
+    try:
+        return tool.parse(event, payload)
+    except (ValueError, RecursionError) as error:
+        raise HcomError(f"the payload is not understood: {error}") from None
+
+
+def hook(
+    service: Service, caller: Caller, tool: str, event: str, payload: bytes, standing: bool = False
+) -> dict[str, object]:
+    adapter = tools.get(tool)
+    happening = _parse(adapter, event, payload)
+    if not happening:
+        return {"output": "", "hold": False}
+    reply = service.hooks.answer(caller, adapter, happening, standing)
+    return {"output": adapter.render(happening, reply) if reply else "", "hold": not reply}
+
+
+def hold(
+    service: Service, caller: Caller, tool: str, event: str, payload: bytes, standing: bool = False
+) -> dict[str, object]:
+    """The second half of a `hook` that was told to hold."""
+    adapter = tools.get(tool)
+    happening = _parse(adapter, event, payload)
+    output = happening and adapter.render(happening, service.hooks.hold(caller, adapter, happening))
+    return {"output": output or ""}
+
+
+def collect(
+    service: Service, caller: Caller, tool: str, session_id: str, route: dict[str, Any]
+) -> Batch | None:
+    adapter, sessions = tools.get(tool), service.sessions
+    host = adapter.host(caller.env, caller.origin.pid)
+
+    def find() -> Session | None:
+        found = sessions.find(caller, adapter, session_id, host)
+        # /clear changes the id under a courier, and some tools' couriers are not the host's child.
+        token = caller.env.get(TOKEN)
+        for session in sessions.live() if not found else ():
+            outside = token == session.token and caller.origin.pid == session.pid
+            if outside or service.handover.desk(session).courier is caller.waiter:
+                return session
+        return found
+
+    session = service.store.wait(caller.waiter, [SESSIONS], find, caller.deadline(BIND_WAIT_S))
+    if not session:
+        return None
+    return service.handover.collect(caller, session, msgspec.convert(route, Route))
+
+
+def _known(service: Service, session: Session) -> Known:
+    agent = service.sessions.agent(session)
+    log = str(service.sessions.log_of(session))
+    return Known(
+        agent.name, agent.full_name, agent.tag, agent.directory, bool(agent.live), log, session
+    )
+
+
+def reserve(
+    service: Service,
+    caller: Caller,
+    session: dict[str, Any],
+    name: str | None,
+    tag: str,
+    cwd: str,
+    earlier: dict[str, Any] | None,
+) -> Known:
+    wanted = msgspec.convert(session, Session)
+    with service.store.transaction():
+        made = service.sessions.reserve(wanted, name, tag, cwd)
+        if earlier:
+            service.sessions.inherit(made, msgspec.convert(earlier, Session))
+    known = _known(service, made)
+    log = service.sessions.log_of(made)
+    system.make_private_dir(log.parent)
+    log.write_bytes(b"")
+    return known
+
+
+def amend(service: Service, caller: Caller, agent: int, changes: dict[str, Any]) -> None:
+    """What the launcher has learnt since it reserved the agent. A hook knows better."""
+    with service.store.lock:
+        session = service.sessions.of(service.agents.get(agent))
+        assert session
+        session.session_id = session.session_id or changes.get("session_id", "")
+        session.pane = changes.get("pane", session.pane)
+        service.sessions.save(session)
+
+
+def started(service: Service, caller: Caller) -> str:
+    """Returns the file for the tool's errors."""
+    return str(service.sessions.log_of(service.sessions.started(caller)))
+
+
+def outcome(service: Service, caller: Caller, agent: int, seconds: float) -> Known:
+    """The launched agent, once it is ready or has ended, or else after `seconds`."""
+    session = service.sessions.of(service.agents.get(agent))
+    assert session
+    service.store.wait(
+        caller.waiter,
+        [SESSIONS],
+        lambda: session.ready or not service.sessions.is_live(session),
+        caller.deadline(seconds),
+    )
+    return _known(service, session)
+
+
+def end(service: Service, caller: Caller, agent: int, reason: str) -> None:
+    if session := service.sessions.of(service.agents.get(agent)):
+        service.sessions.end(session, reason)
+
+
+def named(service: Service, caller: Caller, name: str) -> Known:
+    """An agent of this device, live or not, by its name or session id; or "self"."""
+    if name == "self" and (agent := service.agents.inside(caller)):
+        name = agent.name
+    return _known(service, service.sessions.named(name))
+
+
+def recent(service: Service, caller: Caller, most: int) -> list[Known]:
+    return [_known(service, session) for session in service.sessions.recent(most)]
+
+
+def to_kill(service: Service, caller: Caller, names: list[str]) -> list[Known]:
+    """The sessions that these names stand for. Agents with no process are simply stopped."""
+    found = []
+    with service.store.transaction():
+        try:
+            chosen = service.agents.chosen(names)
+        except HcomError:  # One that has left the conversation may still be running.
+            chosen = [service.sessions.agent(service.sessions.named(name)) for name in names]
+        service.agents.check_may_stop(caller, chosen)
+        for agent in chosen:
+            session = service.sessions.of(agent)
+            if not session or not session.pid:
+                service.agents.stop(agent, "hcom kill")
+            session = session or Session(agent.id, agent.tool, "start")
+            found.append(_known(service, session))
+    return found

@@ -1,0 +1,139 @@
+"""`hcom hooks add|remove|status` and `hcom cleanup`. They work with no daemon."""
+
+import os
+import shutil
+from collections.abc import Sequence
+from pathlib import Path
+
+import click
+
+from hcom import text, tools
+from hcom.cli import kit
+from hcom.cli.request import Request
+from hcom.errors import HcomError
+from hcom.tools.base import Place, Tool
+from hcom.tools.installing import Ledger, Patch
+from hcom.tools.launcher import hcom_path
+
+_tool_names = click.argument(
+    "names", nargs=-1, type=click.Choice([*tools.ADAPTERS, "all"]), metavar="[TOOL]..."
+)
+_project_option = click.option(
+    "--project", is_flag=True, help="For this folder only, not for all your sessions."
+)
+
+
+def _chosen(names: Sequence[str]) -> list[Tool]:
+    return tools.every() if not names or "all" in names else [tools.get(name) for name in names]
+
+
+def _patches(tool: Tool, project: Path | None) -> Sequence[Patch]:
+    return tool.patches(Place(project, os.environ, hcom_path()))
+
+
+def _report(request: Request, verb: str, changed: Sequence[Path], after: str = "") -> None:
+    lines = [text.printable(f"{verb} {path}") for path in changed] or ["Nothing to change."]
+    paths = [text.repaired(str(path)) for path in changed]
+    request.report({"changed": paths}, lambda: "\n".join(filter(None, [*lines, after])))
+
+
+@click.group(cls=kit.Group, invoke_without_command=True)
+@kit.json_option
+@click.pass_context
+def hooks(ctx: click.Context) -> None:
+    """Let sessions that hcom did not launch join.
+
+    With the hooks added, an agent joins by running `hcom start`. They do nothing in a session that
+    has not joined. Agents that hcom launches need none of this.
+    """
+    if not ctx.invoked_subcommand:
+        ctx.invoke(status, names=())
+
+
+@kit.subcommand(hooks)
+@_tool_names
+@_project_option
+@kit.json_option
+def add(request: Request, names: tuple[str, ...], project: bool) -> None:
+    """Add hcom's hooks beside your own, for these tools or all that are installed.
+
+    \b
+      hcom hooks add claude
+    """
+    folder, ledger, changed = Path.cwd() if project else None, Ledger(request.home), []
+    chosen = [tool for tool in _chosen(names) if names or shutil.which(tool.name)]
+    if not chosen:
+        raise HcomError(f"none of {', '.join(tools.ADAPTERS)} is on PATH. Name the tool.")
+    for tool in chosen:
+        places = {name: os.environ[name] for name in tool.place_variables if name in os.environ}
+        changed += ledger.add(tool.name, folder, places, _patches(tool, folder))
+    _report(request, "Added to", changed, "In a new session, tell the agent to run `hcom start`.")
+
+
+@kit.subcommand(hooks)
+@_tool_names
+@_project_option
+@kit.json_option
+def remove(request: Request, names: tuple[str, ...], project: bool) -> None:
+    """Take hcom's hooks out again, and leave yours.
+
+    \b
+      hcom hooks remove claude
+    """
+    folder = Path.cwd() if project else None
+    patches = [patch for tool in _chosen(names) for patch in _patches(tool, folder)]
+    _report(request, "Removed from", Ledger(request.home).remove(patches))
+
+
+def states(chosen: Sequence[Tool]) -> list[dict[str, str]]:
+    """Each tool's files for the user, and those of this folder that have our hooks."""
+    rows = []
+    for tool in chosen:
+        for scope, folder in (("user", None), ("project", Path.cwd())):
+            for patch in _patches(tool, folder):
+                state, path = patch.state(), text.repaired(str(patch.path))
+                if scope == "user" or state != "absent":
+                    rows.append({"tool": tool.name, "scope": scope, "state": state, "path": path})
+    return rows
+
+
+@kit.subcommand(hooks)
+@_tool_names
+@kit.json_option
+def status(request: Request, names: tuple[str, ...]) -> None:
+    """Show where the hooks are installed, outdated or absent."""
+    rows = states(_chosen(names))
+    table = [("TOOL", "SCOPE", "STATE", "FILE"), *(tuple(row.values()) for row in rows)]
+    request.report(rows, lambda: text.table(table))
+
+
+def remove_everywhere(home: Path) -> list[Path]:
+    """From the user's settings, this folder, and every file that hooks were added to."""
+    ledger = Ledger(home)
+    patches = [
+        patch
+        for tool in tools.every()
+        for folder in (None, Path.cwd())
+        for patch in _patches(tool, folder)
+    ]
+    for entry in ledger.entries().values():
+        place = Place(Path(entry.project) if entry.project else None, entry.environ, hcom_path())
+        patches += tools.get(entry.tool).patches(place)
+    return ledger.remove(list({patch.path: patch for patch in patches}.values()))
+
+
+@kit.command()
+@click.option("--all", "everywhere", is_flag=True, help="From every folder, and your own settings.")
+@kit.json_option
+def cleanup(request: Request, everywhere: bool) -> None:
+    """Remove hcom's hooks from this folder, or from everywhere.
+
+    \b
+      hcom cleanup --all
+    """
+    if everywhere:
+        changed = remove_everywhere(request.home)
+    else:
+        here = [patch for tool in tools.every() for patch in _patches(tool, Path.cwd())]
+        changed = Ledger(request.home).remove(here)
+    _report(request, "Removed from", changed)

@@ -1,0 +1,184 @@
+"""`hcom open`, `hcom [N] TOOL`, `hcom resume`, `hcom fork` and `hcom kill`."""
+
+import os
+import shlex
+from collections.abc import Callable
+from typing import Any
+
+import click
+
+from hcom import text, tools
+from hcom.cli import kit
+from hcom.cli.request import Request
+from hcom.config import keys
+from hcom.errors import HcomError
+from hcom.tools import launcher
+from hcom.tools.launcher import Order, Outcome
+
+_OPTIONS = (
+    click.option("--tag", "--prefix", "tag", metavar="TAG", help="Answer to @TAG as well."),
+    click.option(
+        "--as", "name", metavar="NAME", help="The name to take; by default one is made up."
+    ),
+    click.option("--dir", "cwd", default="", metavar="FOLDER", help="Where to start."),
+    click.option(
+        "--terminal", metavar="NAME", help="A terminal preset or command, here, or print."
+    ),
+    click.option("--headless", is_flag=True, help="No terminal: it stays alive for mail."),
+    click.option(
+        "--ready-wait",
+        "wait",
+        type=kit.SECONDS,
+        default=launcher.READY_WAIT_S,
+        metavar="SEC",
+        help=f"How long to wait for it to be ready (default {launcher.READY_WAIT_S:g} s).",
+    ),
+    kit.json_option,
+)
+
+
+def _launch_options(function: Callable[..., Any]) -> Callable[..., Any]:
+    for option in reversed(_OPTIONS):
+        function = option(function)
+    return function
+
+
+class _PassingOn(kit.Command):
+    """Whatever it does not know is the tool's, and so is a `--` with all that follows it."""
+
+    ignore_unknown_options = True
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        split = args.index("--") if "--" in args else len(args)
+        rest = super().parse_args(ctx, args[:split])
+        ctx.params["args"] = (*ctx.params["args"], *args[split:])
+        return rest
+
+
+def _passing_on(name: str, **kwargs: Any) -> Callable[[Callable[..., Any]], click.Command]:
+    return lambda function: click.command(name, _PassingOn, **kwargs)(click.pass_obj(function))
+
+
+_tool_arguments = click.argument(
+    "args", nargs=-1, type=click.UNPROCESSED, metavar="[TOOL'S ARGS]..."
+)
+
+
+def _launch(request: Request, order: Order) -> None:
+    # Under --json the commands to paste go to standard error.
+    say = request.err if request.as_json else request.out
+    outcomes = launcher.launch(order, request.caller.settings, os.environ, request.client, say)
+    request.report(outcomes, lambda: "\n".join(map(_describe, outcomes)))
+    if late := [each for each in outcomes if each.state in ("failed", "starting")]:
+        raise HcomError(f"{len(late)} of {text.plural(len(outcomes), 'agent')} did not get ready.")
+
+
+def _describe(outcome: Outcome) -> str:
+    state = "starts when you run its command" if outcome.state == "printed" else outcome.state
+    cause = f": {outcome.cause}" if outcome.cause else ""
+    log = f" (log: {outcome.log})" if outcome.log else ""
+    return text.printable(f"{outcome.name or outcome.tool}: {state}{cause}{log}")
+
+
+@kit.command("open")
+@click.argument("words", nargs=-1, metavar="[N] [AGENT]...")
+@click.option("--claude-args", default="", metavar="ARGS", help="Claude Code's own arguments.")
+@_launch_options
+def open_agents(request: Request, words: tuple[str, ...], claude_args: str, **options: Any) -> None:
+    """Launch N Claude Code agents, and named ones from .claude/agents.
+
+    Their first prompt is the setting initial_prompt, unless ARGS hold another. With -p in ARGS they
+    are headless.
+
+    \b
+      hcom open 3
+      hcom open researcher code-writer --prefix greenteam
+      hcom open --claude-args "-p 'review each change that you are told of'"
+    """
+    try:
+        args = shlex.split(claude_args)
+    except ValueError as error:
+        raise click.UsageError(f"cannot split --claude-args: {str(error).lower()}.") from None
+    roles = [word for word in words if not word.isdecimal()]
+    count = sum(_count(word) for word in words if word.isdecimal()) if words else 1
+    prompt = request.caller.settings[keys.INITIAL_PROMPT]
+    _launch(request, Order(count=count, roles=roles, args=args, prompt=prompt, **options))
+
+
+def _count(word: str) -> int:
+    return int(word[:9])  # Long enough to be refused.
+
+
+def _tool_command(name: str) -> click.Command:
+    title = tools.get(name).title
+    words = f"""Launch {title} agents: `hcom [N] {name}`.
+
+    Other arguments are {title}'s own, and override the setting {name}_args.
+
+    \b
+      hcom {name}
+      hcom 3 {name} --tag dev --terminal tmux
+      hcom {name} --headless 'Review each change that you are told of'
+    """
+
+    @_passing_on(name, help=words)
+    @click.option("--count", default="1", hidden=True)
+    @_launch_options
+    @_tool_arguments
+    def command(request: Request, count: str, **options: Any) -> None:
+        number = _count(count) if count.isdecimal() else 0
+        _launch(request, Order(tool=name, count=number, **options))
+
+    return command
+
+
+def __getattr__(name: str) -> click.Command:
+    """Each tool's command is an attribute of this module."""
+    if name not in tools.ADAPTERS:
+        raise AttributeError(name)
+    return _tool_command(name)
+
+
+@_passing_on("resume")
+@click.argument("agent", metavar="NAME")
+@_launch_options
+@_tool_arguments
+def resume(request: Request, agent: str, **options: Any) -> None:
+    """Start an agent that has ended again, with its name and its memory.
+
+    It gets the folder, tag and arguments of its last launch, unless you give others.
+
+    \b
+      hcom resume nova
+      hcom resume nova --terminal tmux --model opus
+    """
+    _launch(request, Order(resume=agent, **options))
+
+
+@_passing_on("fork")
+@click.argument("agent", metavar="NAME")
+@_launch_options
+@_tool_arguments
+def fork(request: Request, agent: str, **options: Any) -> None:
+    """Start a new agent with a copy of another's memory.
+
+    \b
+      hcom fork nova --as nova-tests 'Now write the tests'
+    """
+    _launch(request, Order(resume=agent, fork=True, **options))
+
+
+@kit.command()
+@click.argument("names", nargs=-1, required=True, metavar="NAME...")
+@kit.json_option
+def kill(request: Request, names: tuple[str, ...]) -> None:
+    """End agents' processes, and close their panes.
+
+    NAME is an agent of this device, tag:TAG or all. `hcom resume` brings one back.
+
+    \b
+      hcom kill nova
+      hcom kill tag:dev
+    """
+    killed = launcher.kill(request.client, names)
+    request.report({"killed": killed}, lambda: f"Killed {', '.join(killed) or 'nobody'}.")

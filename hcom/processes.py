@@ -1,0 +1,62 @@
+"""Other programs' processes. Each is known by its pid and its start time, as pids are reused."""
+
+import contextlib
+import os
+import time
+
+import psutil
+
+# How long a program gets to end by itself once it is told to.
+GRACE_S = 3.0
+_SHELLS = frozenset({"sh", "bash", "dash", "zsh", "fish", "ksh", "env", "cmd.exe", "pwsh.exe"})
+
+
+def birth(pid: int) -> float:
+    """When it started, or 0 if it has gone. Setting the clock does not change this."""
+    try:
+        process = psutil.Process(pid)
+        if process.status() == psutil.STATUS_ZOMBIE:
+            return 0.0
+        return process.create_time() - (psutil.boot_time() if psutil.LINUX else 0)
+    except psutil.Error:
+        return 0.0
+
+
+def find(pid: int, born: float) -> psutil.Process | None:
+    with contextlib.suppress(psutil.Error):
+        if pid and born and abs(birth(pid) - born) < 0.005:
+            return psutil.Process(pid)
+    return None
+
+
+def nearest_program(pid: int) -> int:
+    """The closest ancestor that is not a shell, or 0."""
+    with contextlib.suppress(psutil.Error):
+        process = psutil.Process(pid).parent()
+        while process and process.name() in _SHELLS:
+            process = process.parent()
+        return process.pid if process else 0
+    return 0
+
+
+def wait_for_end(pid: int, born: float) -> None:
+    if process := find(pid, born):
+        with contextlib.suppress(psutil.Error):
+            process.wait()
+
+
+def end(pid: int, born: float) -> None:
+    """Ask a process to end, then end it and whatever it leaves running."""
+    process = find(pid, born)
+    if not process:
+        return
+    with contextlib.suppress(psutil.NoSuchProcess):
+        family = [process, *process.children(recursive=True)]
+        process.terminate()
+        deadline = time.monotonic() + GRACE_S
+        while find(pid, born) and time.monotonic() < deadline:
+            time.sleep(0.01)
+        for each in family:
+            with contextlib.suppress(psutil.NoSuchProcess):
+                if each.pid != os.getpid():
+                    each.kill()

@@ -1,0 +1,189 @@
+"""What each hook means, the same for every tool."""
+
+import hashlib
+import os
+import time
+
+from hcom import text, tools
+from hcom.config import keys
+from hcom.errors import HcomError
+from hcom.service import mentions, wording
+from hcom.service.agents import Agent
+from hcom.service.caller import Caller
+from hcom.service.chat import Chat, Outgoing
+from hcom.service.handover import WAITING, Handover, Way
+from hcom.service.mail import Mail
+from hcom.service.sessions import Sessions, notify
+from hcom.store import Store
+from hcom.tools import shell
+from hcom.tools.base import Happening, Kind, Reply, Session, Tool
+
+_STATUS = {
+    Kind.PROMPT: "thinking",
+    Kind.RESPONDING: "responding",
+    Kind.BEFORE_TOOL: "executing",
+    Kind.BLOCKED: "blocked",
+    Kind.UNBLOCKED: "executing",
+    Kind.AFTER_TOOL: "thinking",
+    Kind.TURN_END: WAITING,
+    Kind.INTERRUPTED: WAITING,
+}
+
+
+class Hooks:
+    def __init__(
+        self, store: Store, chat: Chat, mail: Mail, sessions: Sessions, handover: Handover
+    ) -> None:
+        self._store, self._chat, self._mail = store, chat, mail
+        self._sessions, self._handover = sessions, handover
+
+    def answer(
+        self, caller: Caller, tool: Tool, happening: Happening, standing: bool = False
+    ) -> Reply | None:
+        """None asks the hook to `hold`."""
+        if standing and self._has_own_hooks(caller, tool, happening):
+            return Reply()
+        session = self._sessions.bind(caller, tool, happening)
+        if not session:
+            return Reply()
+        kind = happening.kind
+        with self._store.lock:
+            was_mail = self.note(session, happening)
+        if kind is Kind.END:
+            self._sessions.end(session, "its session ended")
+            return Reply()
+        if kind is Kind.BEFORE_TOOL:
+            return self._before(session, happening)
+        self._pass_on(caller, session, happening, was_mail)
+        if not happening.takes_context:
+            return self._finish(session) if kind is Kind.TURN_END else Reply()
+        if kind is Kind.TURN_END:
+            return self._turn_end(session, tool)
+        primer = self.primer(session) if kind is Kind.START or not session.primed else ""
+        if was_mail or kind is Kind.START:
+            return Reply(primer)
+        with self._store.lock:
+            letters = self._handover.offer(session, Way.MID_TURN, tool.context_limit - len(primer))
+        return Reply("\n".join(filter(None, (primer, letters))))
+
+    def _has_own_hooks(self, caller: Caller, tool: Tool, happening: Happening) -> bool:
+        host = tool.host(caller.env, caller.origin.pid)
+        with self._store.lock:
+            session = self._sessions.find(caller, tool, happening.session_id, host)
+        return bool(session and session.token)
+
+    def note(self, session: Session, happening: Happening) -> bool:
+        """Confirm mail and set the status. Returns whether this is a prompt made of mail."""
+        handover, kind = self._handover, happening.kind
+        desk = handover.desk(session)
+        desk.heard, was_mail = time.time(), False
+        if kind not in (Kind.END, Kind.TOOL_RAN):
+            prompt = happening.prompt if kind is Kind.PROMPT else None
+            went_on = kind is not Kind.INTERRUPTED and not happening.by_person
+            was_mail = handover.settle(session, prompt, went_on=went_on)
+        if kind is Kind.START and desk.status == "inactive":
+            handover.set_status(session, WAITING)
+        elif kind is Kind.START and session.parent:
+            handover.set_status(session, "thinking")
+        elif kind is Kind.RESPONDING and desk.status != "thinking":
+            pass  # Such a hook can be late.
+        elif kind in _STATUS:
+            handover.set_status(session, _STATUS[kind], text.one_line(happening.detail))
+        if happening.edits or (happening.by_person and not was_mail):
+            desk.brake.release()
+        if happening.running_subagents is not None:
+            for child in self._sessions.children(session.agent):
+                if child.subagent not in happening.running_subagents:
+                    self._sessions.end(child, "it was interrupted")
+        return was_mail
+
+    def primer(self, session: Session) -> str:
+        sessions, agent = self._sessions, self._sessions.agent(session)
+        settings, parent = sessions.settings(session), sessions.parent_of(agent)
+        mcp = bool(session.token) and tools.get(session.tool).launched_with_mcp
+        ours = wording.primer(
+            agent.full_name,
+            settings[keys.SENDER_NAME],
+            mcp=mcp,
+            parent=parent.full_name if parent else "",
+        )
+        parts = [ours, text.printable(settings[keys.NOTES]), *notify(sessions.briefers, agent)]
+        if not session.primed:
+            session.primed = True
+            sessions.save(session)
+        return "\n".join(filter(None, parts))
+
+    def _before(self, session: Session, happening: Happening) -> Reply:
+        command = happening.command
+        if "hcom" not in command:
+            return Reply()
+        return Reply(
+            approve=self._sessions.settings(session)[keys.AUTO_APPROVE] and shell.is_safe(command),
+            command=shell.as_subagent(command, session.subagent) if session.subagent else "",
+        )
+
+    def _pass_on(
+        self, caller: Caller, session: Session, happening: Happening, was_mail: bool
+    ) -> None:
+        """Tell the rest of hcom what the agent did."""
+        sessions, agent, kind = self._sessions, self._sessions.agent(session), happening.kind
+        cwd = happening.cwd or agent.directory
+        if kind in (Kind.TOOL_RAN, Kind.AFTER_TOOL):
+            for number, words in enumerate(shell.echoed_messages(happening.command)):
+                self._send_echoed(caller, agent, words, number)
+            for path in happening.edits:
+                notify(sessions.on_edit, agent, os.path.normpath(os.path.join(cwd, path)))
+        if kind is Kind.PROMPT and happening.by_person:
+            if not was_mail and wording.DOORBELL not in happening.prompt:
+                notify(sessions.on_prompt, agent, happening.prompt)
+        elif kind in (Kind.START, Kind.AFTER_TOOL, Kind.TURN_END):
+            if kind is not Kind.AFTER_TOOL:
+                sessions.moved(session, cwd)
+            notify(sessions.on_activity, agent, cwd)
+
+    def _send_echoed(self, caller: Caller, agent: Agent, words: str, number: int) -> None:
+        uid = caller.origin.request_id
+        uid = uid[:6] + hashlib.sha256(b"%b%d" % (uid, number)).digest()[:10]
+        try:
+            self._chat.send(caller, agent, Outgoing(mentions.scan(words)), uid)
+        except HcomError as error:  # echo has told the agent nothing.
+            self._mail.notify(agent, f"Your {shell.SEND_MARK} message was not sent: {error}")
+
+    def _turn_end(self, session: Session, tool: Tool) -> Reply | None:
+        with self._store.lock:
+            desk = self._handover.desk(session)
+            if desk.courier and desk.route and not desk.route.doorbell:
+                return Reply()
+            if letters := self._handover.offer(session, Way.TURN_END, tool.context_limit):
+                self._handover.set_status(session, "thinking")
+                return Reply(letters)
+        return None if self._patience(session) else self._finish(session)
+
+    def _patience(self, session: Session) -> float:
+        """How long a finished turn waits for mail. Never where a person may be waiting to type."""
+        settings = self._sessions.settings(session)
+        if session.parent:
+            return 0 if session.origin == "auto" else settings[keys.SUBAGENT_TIMEOUT]
+        return settings[keys.TIMEOUT] if session.headless else 0
+
+    def hold(self, caller: Caller, tool: Tool, happening: Happening) -> Reply:
+        session = self._sessions.bind(caller, tool, happening)
+        if not session:
+            return Reply()
+        letters = ""
+        try:
+            letters = self._handover.hold(
+                caller, session, self._patience(session), tool.context_limit
+            )
+        finally:
+            with self._store.lock:
+                if letters:
+                    self._handover.set_status(session, "thinking")
+                else:
+                    self._finish(session)
+        return Reply(letters)
+
+    def _finish(self, session: Session) -> Reply:
+        if session.parent:
+            self._sessions.end(session, "it finished")
+        return Reply()

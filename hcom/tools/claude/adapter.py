@@ -1,0 +1,170 @@
+"""Launching Claude Code, and its place in the interface that every tool has."""
+
+import hashlib
+import json
+import os
+import re
+import uuid
+from collections.abc import Sequence
+from pathlib import Path
+
+from hcom import text
+from hcom.config import keys
+from hcom.errors import HcomError
+from hcom.files import write_atomic
+from hcom.tools.arguments import Arguments, Syntax
+from hcom.tools.base import (
+    Asked,
+    Command,
+    Environ,
+    Happening,
+    Kind,
+    Place,
+    Plan,
+    Reply,
+    Session,
+    Tool,
+    Turn,
+)
+from hcom.tools.claude import hooks, transcript
+from hcom.tools.installing import Patch, json_hooks
+
+# They choose a session, so they are not repeated when an agent is resumed.
+_SESSION_OPTIONS = ("--resume", "--continue", "--session-id", "--fork-session", "--from-pr")
+_STREAMING = ("--input-format", "stream-json", "--output-format", "stream-json", "--verbose")
+_LISTS = ("--add-dir", "--allowedTools", "--disallowedTools", "--mcp-config", "--betas", "--file")
+_FLAGS = """
+    --allow-account-switch --allow-dangerously-skip-permissions --ax-screen-reader --background
+    --bare --brief --chrome --continue --dangerously-skip-permissions --desktop
+    --disable-slash-commands --exclude-dynamic-system-prompt-sections --fork-session
+    --forward-subagent-text --ide --include-hook-events --include-partial-messages --no-chrome
+    --no-session-persistence --print --replay-user-messages --restricted --safe-mode
+    --strict-mcp-config --tmux --verbose
+"""
+
+
+def _config_dir(environ: Environ) -> Path:
+    home = environ.get("HOME") or Path.home()
+    return Path(environ.get("CLAUDE_CONFIG_DIR") or Path(home, ".claude"))
+
+
+class Claude(Tool):
+    name = "claude"
+    title = "Claude Code"
+    install_hint = "npm install -g @anthropic-ai/claude-code"
+    args_key = keys.CLAUDE_ARGS
+    syntax = Syntax(
+        flags=frozenset(_FLAGS.split()),
+        lists=(*_LISTS, "--tools"),
+        repeatable=(*_LISTS, "--plugin-dir", "--plugin-url"),
+        aliases={
+            "-p": "--print",
+            "-c": "--continue",
+            "-r": "--resume",
+            "-d": "--debug",
+            "-n": "--name",
+            "-w": "--worktree",
+            "--bg": "--background",
+            "--allowed-tools": "--allowedTools",
+            "--disallowed-tools": "--disallowedTools",
+        },
+    )
+    context_limit = 10_000
+    session_variables = (
+        *("CLAUDECODE", "CLAUDE_PID", "CLAUDE_ENV_FILE", "CLAUDE_PROJECT_DIR"),
+        *("CLAUDE_CODE_SESSION_ID", "CLAUDE_CODE_SESSION_ATTENDED", "CLAUDE_CODE_CHILD_SESSION"),
+        *("CLAUDE_CODE_MESSAGING_SOCKET", "CLAUDE_CODE_MESSAGING_TOKEN", "CLAUDE_CODE_ENTRYPOINT"),
+    )
+    shell_mark = "CLAUDECODE"
+    session_variable = "CLAUDE_CODE_SESSION_ID"
+    place_variables = ("HOME", "CLAUDE_CONFIG_DIR")
+    why_ignored = "Claude Code is not taking mail (a menu is open, or see crossSessionInbound)"
+
+    def understand(self, arguments: Arguments) -> Asked:
+        for option in ("--bare", "--safe-mode"):
+            if arguments.has(option):
+                raise HcomError(f"{option} turns off the hooks that hcom needs. Leave it out.")
+        prompt, options = " ".join(arguments.positional), Arguments(arguments.options)
+        return Asked(options.without("--print"), prompt, headless=arguments.has("--print"))
+
+    def role(self, name: str, cwd: Path, environ: Environ) -> list[str]:
+        folders = [each / ".claude" / "agents" for each in (cwd, *cwd.parents)]
+        known = {}
+        for folder in reversed([*folders, _config_dir(environ) / "agents"]):
+            for path in folder.rglob("*.md"):
+                head = path.read_text("utf-8-sig", "replace").partition("\n---")[0]
+                declared = re.search(r"""^name:\s*["']?(.*?)["']?\s*$""", head, re.MULTILINE)
+                if declared:
+                    known[path.stem] = known[declared[1]] = declared[1]
+        if name not in known and ":" not in name:  # A plugin's agents are Claude Code's to find.
+            near = text.suggestion(name, known) or " Its file must begin with a `name:` field."
+            raise HcomError(f"there is no agent {name!r} in .claude/agents.{near}")
+        return ["--agent", known.get(name, name)]
+
+    def command(self, plan: Plan) -> Command:
+        arguments, session_id = plan.arguments, str(uuid.uuid4())
+        session = ["--session-id", session_id]
+        if plan.earlier:
+            arguments = arguments.without(*_SESSION_OPTIONS)
+            if not os.path.exists(plan.earlier.transcript):
+                raise HcomError("that agent had no turn, so there is nothing to carry on from.")
+            earlier = ["--resume", plan.earlier.session_id]
+            session = [*earlier, "--fork-session", *session] if plan.fork else earlier
+            session_id = session_id if plan.fork else plan.earlier.session_id
+        elif arguments.has(*_SESSION_OPTIONS):
+            session, session_id = [], ""
+        argv = ["claude", "--plugin-dir", str(self._plugin(plan)), *session]
+        # Otherwise mail at the end of a turn, or to a session with no inbox, stops at the ninth.
+        env = {"CLAUDE_CODE_STOP_HOOK_BLOCK_CAP": "0"} if plan.headless else {}
+        if not plan.headless:
+            prompt = ["--", plan.prompt] if plan.prompt else []
+            return Command([*argv, *arguments.words, *prompt], env, session_id)
+        argv += ["--print", *_STREAMING, *arguments.without(*_STREAMING).words]
+        first = {"type": "user", "message": {"role": "user", "content": plan.prompt}}
+        stdin = f"{json.dumps(first)}\n".encode() if plan.prompt else b""
+        return Command(argv, env, session_id, stdin)
+
+    def _plugin(self, plan: Plan) -> Path:
+        """Named after its content, so that no launch changes what a running agent has loaded."""
+        files = {
+            ".claude-plugin/plugin.json": {"name": "hcom"},
+            "hooks/hooks.json": {"hooks": hooks.table(plan.hcom, standing=False)},
+        }
+        folder = plan.files / hashlib.sha256(json.dumps(files).encode()).hexdigest()[:12]
+        for name, content in files.items():
+            if not (folder / name).exists():
+                write_atomic(folder / name, json.dumps(content, indent=2).encode())
+        return folder
+
+    def parse(self, event: str, payload: bytes) -> Happening | None:
+        return hooks.parse(event, payload)
+
+    def render(self, happening: Happening, reply: Reply) -> str:
+        return hooks.render(happening, reply)
+
+    def host(self, env: Environ, pid: int) -> int:
+        named = env.get("CLAUDE_PID", "")
+        return int(named) if named.isdecimal() else super().host(env, pid)
+
+    def probe(self, session: Session, since: float) -> Kind | None:
+        """Esc fires no hook, but each process keeps its state in a file beside the transcripts."""
+        try:
+            path = Path(session.transcript).parents[2] / "sessions" / f"{session.host}.json"
+            if path.stat().st_mtime <= since:
+                return None
+            status = json.loads(path.read_bytes())["status"]
+        except (OSError, ValueError, LookupError, TypeError):
+            return None
+        return {"idle": Kind.INTERRUPTED, "busy": Kind.UNBLOCKED}.get(str(status))
+
+    def why_unwakeable(self, session: Session) -> str:
+        return "no courier is running; it gets its mail at its next prompt"
+
+    def patches(self, place: Place) -> Sequence[Patch]:
+        path = _config_dir(place.environ) / "settings.json"
+        if place.project:
+            path = place.project / ".claude" / "settings.local.json"
+        return [json_hooks(path, self.name, hooks.table(place.hcom, standing=True))]
+
+    def transcript(self, session: Session) -> list[Turn]:
+        return transcript.read(session.transcript)

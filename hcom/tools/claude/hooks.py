@@ -1,0 +1,135 @@
+"""Claude Code's hooks: which ones hcom installs, what they mean, and how they are answered."""
+
+import os
+from typing import Any
+
+import msgspec
+
+from hcom.tools.base import Happening, Kind, Reply
+
+EDITORS = ("Edit", "Write", "MultiEdit", "NotebookEdit")
+# A hook that waits is ended by the daemon. This only has to be longer, in seconds.
+UNTIL_ENDED = 2_000_000
+QUICK_S = 10
+
+_KINDS = {
+    "SessionStart": Kind.START,
+    "SubagentStart": Kind.START,
+    "UserPromptSubmit": Kind.PROMPT,
+    "MessageDisplay": Kind.RESPONDING,
+    "PreToolUse": Kind.BEFORE_TOOL,
+    "PermissionRequest": Kind.BLOCKED,
+    "PostToolUse": Kind.TOOL_RAN,
+    "PostToolBatch": Kind.AFTER_TOOL,
+    "Stop": Kind.TURN_END,
+    "SubagentStop": Kind.TURN_END,
+    "StopFailure": Kind.INTERRUPTED,
+    "SessionEnd": Kind.END,
+}
+_TAKE_CONTEXT = (Kind.START, Kind.PROMPT, Kind.AFTER_TOOL, Kind.TURN_END)
+# Prompts that Claude Code makes up itself.
+_NOT_A_PERSON = ("<cross-session-message", "<task-notification>")
+
+
+def table(hcom: str, *, standing: bool) -> dict[str, list[Any]]:
+    """The `hooks` of a plugin, or with `standing` of a settings file."""
+
+    def handler(event: str, **fields: object) -> dict[str, object]:
+        args = ["hook", "claude", event, *(["--standing"] if standing else [])]
+        return {"type": "command", "command": hcom, "args": args, "timeout": QUICK_S, **fields}
+
+    hooks: dict[str, list[Any]] = {event: [{"hooks": [handler(event)]}] for event in _KINDS}
+    hooks["MessageDisplay"][0]["hooks"][0]["async"] = True
+    # Only a tool that really ran has edited or echoed anything, so PostToolBatch cannot say.
+    hooks["PostToolUse"] = [
+        {"matcher": "|".join(EDITORS), "hooks": [handler("PostToolUse")]},
+        {"matcher": "Bash", "hooks": [handler("PostToolUse", **{"if": "Bash(echo *HCOM_SEND:*)"})]},
+    ]
+    for event in ("Stop", "SubagentStop"):
+        hooks[event][0]["hooks"][0]["timeout"] = UNTIL_ENDED
+    wakers = [
+        handler("courier", timeout=UNTIL_ENDED, **{"async": True}),
+        handler(
+            "rewake",
+            timeout=UNTIL_ENDED,
+            asyncRewake=True,
+            rewakeMessage="Mail",
+            rewakeSummary="Mail from hcom",
+        ),
+    ]
+    for event in ("SessionStart", "Stop", "StopFailure"):
+        hooks[event][0]["hooks"] += wakers
+    return hooks
+
+
+class Task(msgspec.Struct):
+    id: str = ""
+
+
+class Payload(msgspec.Struct):
+    session_id: str
+    hook_event_name: str = ""
+    cwd: str = ""
+    transcript_path: str = ""
+    agent_id: str = ""
+    source: str = ""
+    reason: str = ""
+    prompt: str = ""
+    tool_name: str = ""
+    tool_input: dict[str, Any] = {}
+    error: str = ""
+    background_tasks: list[Task] | None = None
+
+
+_decoder = msgspec.json.Decoder(Payload)
+
+
+def parse(event: str, data: bytes) -> Happening | None:
+    kind = _KINDS.get(event)
+    if not kind:
+        raise ValueError(f"there is no hook {event[:100]!r}")
+    payload = _decoder.decode(data)
+    payload.hook_event_name = event
+    if kind is Kind.END and payload.reason in ("clear", "resume"):
+        return None  # The process goes on with another session.
+    transcript, given = payload.transcript_path, payload.tool_input
+    if payload.agent_id and transcript:
+        folder = os.path.join(transcript.removesuffix(".jsonl"), "subagents")
+        transcript = os.path.join(folder, f"agent-{payload.agent_id}.jsonl")
+    edited = payload.tool_name in EDITORS and kind is Kind.TOOL_RAN
+    path = edited and (given.get("file_path") or given.get("notebook_path"))
+    tasks = payload.background_tasks if event == "Stop" else None
+    return Happening(
+        kind,
+        payload.session_id,
+        payload.cwd,
+        transcript,
+        payload.agent_id,
+        takes_context=kind in _TAKE_CONTEXT,
+        continues=payload.source in ("clear", "resume", "fork"),
+        detail=f"API error: {payload.error}" if event == "StopFailure" else payload.tool_name,
+        prompt=payload.prompt,
+        by_person=kind is Kind.PROMPT and not payload.prompt.startswith(_NOT_A_PERSON),
+        command=str(given.get("command", "")) if payload.tool_name == "Bash" else "",
+        edits=[str(path)] if path else (),
+        running_subagents=None if tasks is None else [task.id for task in tasks],
+        payload=payload,
+    )
+
+
+def render(happening: Happening, reply: Reply) -> str:
+    payload = happening.payload
+    assert isinstance(payload, Payload)
+    output: dict[str, object] = {}
+    if reply.context:
+        output["additionalContext"] = reply.context
+    if reply.command:
+        output["updatedInput"] = payload.tool_input | {"command": reply.command}
+    # The user's own deny and ask rules still apply after this.
+    if reply.approve and not payload.tool_input.get("dangerouslyDisableSandbox"):
+        output["permissionDecision"] = "allow"
+        output["permissionDecisionReason"] = "hcom's auto_approve setting"
+    if not output:
+        return ""
+    answer = {"hookSpecificOutput": {"hookEventName": payload.hook_event_name, **output}}
+    return msgspec.json.encode(answer).decode()

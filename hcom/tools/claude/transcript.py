@@ -1,0 +1,41 @@
+"""Claude Code's transcripts: JSON lines, of many types, most of which are not conversation."""
+
+import re
+from collections.abc import Iterator
+from typing import Any
+
+from hcom.tools.base import Turn
+from hcom.tools.transcripts import json_lines, mail_in, tool_call
+
+_REMINDER = re.compile(r"<system-reminder>.*?</system-reminder>", re.DOTALL)
+_MACHINERY = ("<task-notification>", "<local-command-", "<command-name>")
+
+
+def read(path: str) -> list[Turn]:
+    return [turn for row in json_lines(path) for turn in _turns(row) if turn.text]
+
+
+def _turns(row: dict[str, Any]) -> Iterator[Turn]:
+    ts = str(row.get("timestamp", ""))
+    match row:
+        case {"type": "attachment", "attachment": {"type": "queued_command", "prompt": str(words)}}:
+            yield _said(words, ts, meta=False)
+        case {"attachment": {"type": "hook_additional_context", "content": list(parts)}}:
+            yield Turn("peer", mail_in("\n".join(map(str, parts))), ts)
+        case {"type": "user" | "assistant" as role, "message": {"content": content}}:
+            blocks = content if isinstance(content, list) else [{"type": "text", "text": content}]
+            for block in blocks:
+                match block:
+                    case {"type": "text", "text": str(words)} if role == "user":
+                        yield _said(words, ts, meta=bool(row.get("isMeta")))
+                    case {"type": "text", "text": str(words)}:
+                        yield Turn("assistant", words.strip(), ts)
+                    case {"type": "tool_use", "name": str(name), "input": given}:
+                        yield tool_call(name, given, ts)
+
+
+def _said(words: str, ts: str, *, meta: bool) -> Turn:
+    if mail := mail_in(words):
+        return Turn("peer", mail, ts)
+    words = _REMINDER.sub("", words).strip()
+    return Turn("user", "" if meta or words.startswith(_MACHINERY) else words, ts)

@@ -1,0 +1,60 @@
+"""The resident child of a session that wakes it for mail.
+
+    for batch in batches("claude"):
+        post(batch.text)
+
+The daemon gives out a batch only while the agent is idle, and only one at a time. It counts as
+delivered when the tool's prompt hook shows its text. The loop ends with the agent, or at once if
+the session has not joined or has a courier already.
+"""
+
+import os
+import time
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from hcom.client import Client
+from hcom.errors import HcomError
+from hcom.hook import note
+
+# While the daemon is stopped or cannot start, how often to look for it.
+RETRY_S = 1.0
+
+
+class Batch(NamedTuple):
+    text: str
+    senders: list[str]
+    session_id: str
+
+
+def batches(
+    tool: str,
+    session_id: str = "",
+    *,
+    limit: int = 100_000,
+    doorbell: bool = False,
+    burst: int = 0,
+    interval: float = 0.0,
+) -> Iterator[Batch]:
+    """`limit` is the most characters that the route carries whole.
+
+    A `doorbell` only starts a turn: its text is fixed, and the prompt hook brings the mail. A tool
+    that drops input past a rate is given `burst` batches at once, then one each `interval`.
+    """
+    route = {"limit": limit, "doorbell": doorbell, "burst": burst, "interval": interval}
+    parent, client = os.getppid(), Client()
+    while os.getppid() == parent:
+        try:
+            found = client.call("sessions.collect", tool=tool, session_id=session_id, route=route)
+        except HcomError as error:
+            if client.starts:
+                note(f"{tool} courier: {error}")
+            client.close()
+            client.starts = False  # Whoever stopped it meant it to stay down.
+            time.sleep(RETRY_S)
+            continue
+        if not found:
+            break
+        client.starts = True
+        yield Batch(**found)
+    client.close()

@@ -1,0 +1,179 @@
+"""Putting hooks into a tool's own files for good, and taking exactly those out again.
+
+A ledger in HCOM_DIR remembers each file as it was. One that nobody has changed since gets its old
+bytes back; from any other, only our part is removed. A file that cannot be parsed is never written.
+"""
+
+import contextlib
+import json
+import os
+import re
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from hcom import system
+from hcom.errors import HcomError
+from hcom.files import write_atomic
+
+LEDGER = "hooks.json"
+
+Content = bytes | None  # None is a file that does not exist.
+
+
+@dataclass(frozen=True)
+class Patch:
+    """Both functions leave alone what is already as they want it, and may raise ValueError."""
+
+    path: Path
+    add: Callable[[Content], bytes]
+    remove: Callable[[bytes], Content]
+
+    def read(self) -> Content:
+        try:
+            return self.path.read_bytes()
+        except (FileNotFoundError, NotADirectoryError):
+            return None
+
+    def state(self) -> str:
+        """ "installed", "outdated" or "absent"."""
+        with self.explained():
+            now = self.read()
+            if now is None or self.remove(now) == now:
+                return "absent"
+            return "installed" if self.add(now) == now else "outdated"
+
+    @contextlib.contextmanager
+    def explained(self) -> Iterator[None]:
+        try:
+            yield
+        except (ValueError, RecursionError) as error:
+            raise HcomError(
+                f"cannot understand {self.path}: {error}. It is left as it is; correct it first."
+            ) from None
+
+
+def own_file(path: Path, content: str) -> Patch:
+    """A file that is wholly hcom's."""
+    return Patch(path, lambda _: content.encode(), lambda _: None)
+
+
+def json_hooks(path: Path, tool: str, ours: Mapping[str, list[Any]]) -> Patch:
+    """Groups of handlers under `hooks.EVENT` in a JSON file, beside the user's own."""
+    mark = re.compile(rf"""hcom(\.exe)?['"]? hook {tool} """)
+
+    def is_ours(handler: dict[str, Any]) -> bool:
+        words = [handler.get("command", ""), *handler.get("args", ())]
+        return bool(mark.search(" ".join(map(str, words))))
+
+    def change(old: Content, added: Mapping[str, list[Any]]) -> bytes:
+        source = (old or b"").decode("utf-8-sig")
+        before, document = (json.loads(source.strip() or "{}") for _ in range(2))
+        try:
+            hooks = document.setdefault("hooks", {})
+            found: dict[str, list[Any]] = {}
+            for event, groups in list(hooks.items()):
+                if not isinstance(groups, list):  # A setting about hooks.
+                    continue
+                for group in [each for each in groups if isinstance(each, dict)]:
+                    if any(map(is_ours, group.get("hooks", ()))):
+                        found[event] = [*found.get(event, ()), dict(group)]
+                        group["hooks"] = [each for each in group["hooks"] if not is_ours(each)]
+                        if not group["hooks"]:
+                            groups.remove(group)
+                if event in found and not groups:
+                    del hooks[event]
+            if found == added:
+                return old or b""
+            for event, groups in added.items():
+                hooks.setdefault(event, []).extend(groups)
+        except (AttributeError, TypeError):
+            raise ValueError("its hooks are not laid out as the tool documents") from None
+        if not hooks:
+            del document["hooks"]
+        indent = re.search(r"^[ \t]+", source, re.MULTILINE) if before else None
+        written = json.dumps(document, indent=indent[0] if indent else 2, ensure_ascii=False) + "\n"
+        return (written.replace("\n", "\r\n") if "\r\n" in source else written).encode()
+
+    return Patch(path, lambda old: change(old, ours), lambda old: change(old, {}))
+
+
+class Entry(msgspec.Struct):
+    tool: str
+    project: str | None
+    # The variables that decided where the file is.
+    environ: dict[str, str]
+    before: bytes | None
+    after: bytes
+    # The folders that were made for it, innermost first.
+    folders: list[str]
+
+
+class Ledger:
+    def __init__(self, home: Path) -> None:
+        self._home = home
+
+    def entries(self) -> dict[str, Entry]:
+        try:
+            return msgspec.json.decode((self._home / LEDGER).read_bytes(), type=dict[str, Entry])
+        except (FileNotFoundError, msgspec.DecodeError):  # Removal works without it.
+            return {}
+
+    @contextlib.contextmanager
+    def _editing(self) -> Iterator[dict[str, Entry]]:
+        system.make_private_dir(self._home)
+        with system.locked(self._home / f"{LEDGER}.lock"):
+            entries = self.entries()
+            try:
+                yield entries
+            finally:
+                write_atomic(self._home / LEDGER, msgspec.json.encode(entries))
+
+    def add(
+        self, tool: str, project: Path | None, environ: dict[str, str], patches: Sequence[Patch]
+    ) -> list[Path]:
+        """Returns the files that changed."""
+        changed = []
+        with self._editing() as entries:
+            for patch in patches:  # All are understood before any is written.
+                patch.state()
+            for patch in patches:
+                with patch.explained():
+                    now, known = patch.read(), entries.get(str(patch.path))
+                    after, before = patch.add(now), _without(patch, now, known)
+                if after != now:
+                    folders = [str(each) for each in patch.path.parents if not each.exists()]
+                    write_atomic(patch.path, after, mode=None)
+                    folders = known.folders if known else folders
+                    where = str(project) if project else None
+                    entries[str(patch.path)] = Entry(tool, where, environ, before, after, folders)
+                    changed.append(patch.path)
+        return changed
+
+    def remove(self, patches: Sequence[Patch]) -> list[Path]:
+        """Returns the files that changed."""
+        changed = []
+        with self._editing() as entries:
+            for patch in reversed(patches):
+                with patch.explained():
+                    now, known = patch.read(), entries.get(str(patch.path))
+                    before = _without(patch, now, known)
+                if before != now:
+                    if before is None:
+                        patch.path.unlink()
+                    else:
+                        write_atomic(patch.path, before, mode=None)
+                    changed.append(patch.path)
+                for folder in entries.pop(str(patch.path)).folders if known else ():
+                    with contextlib.suppress(OSError):  # It has come to hold something else.
+                        os.rmdir(folder)
+        return changed
+
+
+def _without(patch: Patch, now: Content, known: Entry | None) -> Content:
+    if known and known.after == now:
+        return known.before
+    return None if now is None else patch.remove(now)

@@ -1,0 +1,28 @@
+"""`python -m hcom.tools.runner PROGRAM...`: what runs first in a launched agent's process.
+
+It tells the daemon its pid and becomes the tool, so the agent is watched before any hook has fired,
+and what the tool says as it fails is kept for the launcher.
+"""
+
+import os
+import shutil
+import sys
+
+from hcom import system
+from hcom.client import Client
+from hcom.errors import HcomError
+
+
+def main(argv: list[str]) -> None:
+    try:
+        with Client() as client:
+            log = client.call("sessions.started")
+        if not os.environ.pop("HCOM_KEEP_STDERR", ""):
+            os.dup2(os.open(log, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600), 2)
+        system.become([shutil.which(argv[0]) or argv[0], *argv[1:]], os.environ)
+    except (HcomError, OSError) as error:
+        sys.exit(f"hcom: {error}")
+
+
+if __name__ == "__main__":
+    main(sys.argv[1:])

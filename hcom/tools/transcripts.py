@@ -1,0 +1,88 @@
+"""Reading and searching agents' transcripts, in one form for every tool."""
+
+import re
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import msgspec
+
+from hcom import text, tools
+from hcom.errors import HcomError
+from hcom.tools.base import Turn
+from hcom.tools.records import Known
+
+DEFAULT_LAST = 20
+# Of a tool call's arguments.
+MAX_CALL_SHOWN = 300
+
+_MAIL = re.compile(r"^\[#\d.*?(?=^\[hcom mail #)", re.MULTILINE | re.DOTALL)
+_MAIN_ARGUMENTS = ("command", "cmd", "file_path", "filePath", "pattern", "url", "description")
+
+
+class Entry(msgspec.Struct, frozen=True):
+    """One line of `hcom transcript --json`."""
+
+    agent: str
+    number: int
+    role: str
+    text: str
+    ts: str
+
+    def render(self) -> str:
+        return f"[{self.agent} {self.number}] {self.role}: {text.quoted(self.text)}"
+
+
+def read(known: Known) -> list[Entry]:
+    try:
+        turns = tools.get(known.session.tool).transcript(known.session)
+    except FileNotFoundError:
+        raise HcomError(
+            f"{known.full_name} has no transcript: it has had no turn yet, or the file is gone."
+        ) from None
+    name = known.full_name
+    return [Entry(name, at, each.role, each.text, each.ts) for at, each in enumerate(turns, 1)]
+
+
+def select(entries: Sequence[Entry], span: str | None, last: int = DEFAULT_LAST) -> Sequence[Entry]:
+    """`span` is N, N-M, N- or all. Without one, the `last` entries."""
+    if span is None:
+        return entries[-last:]
+    found = re.fullmatch(r"0*([1-9]\d{0,8})(?:(-)(\d{1,9})?)?", "1-" if span == "all" else span)
+    if not found or int(found[3] or found[1]) < int(found[1]):
+        raise HcomError(f"{span!r} is not a range. Write 7, 3-9, 3- or all.")
+    first = int(found[1])
+    if first > max(len(entries), 1):
+        raise HcomError(f"the transcript ends at {len(entries)}. Choose a lower range.")
+    return entries[first - 1 : int(found[3] or len(entries)) if found[2] else first]
+
+
+def matching(entries: Sequence[Entry], words: Sequence[str]) -> list[Entry]:
+    wanted = [word.casefold() for word in words]
+    return [each for each in entries if all(word in each.text.casefold() for word in wanted)]
+
+
+# For adapters
+
+
+def json_lines(path: str) -> Iterator[dict[str, Any]]:
+    """The objects in a file. A line that is still being written is skipped."""
+    with open(path, "rb") as file:
+        for line in file:
+            try:
+                yield msgspec.json.decode(line, type=dict[str, Any])
+            except (ValueError, RecursionError):
+                continue
+
+
+def mail_in(words: str) -> str:
+    """The messages in a prompt or a hook's context, without their frame; or ''."""
+    found = _MAIL.search(words) if "[hcom mail #" in words else None
+    return found[0].replace("\n  | ", "\n").strip() if found else ""
+
+
+def tool_call(name: str, given: object, ts: str = "") -> Turn:
+    known = given if isinstance(given, dict) else {}
+    main = next((known[key] for key in _MAIN_ARGUMENTS if key in known), given)
+    shown = main if isinstance(main, str) else text.json_line(main)
+    cut = "..." if len(shown) > MAX_CALL_SHOWN else ""
+    return Turn("tool", f"{name}: {shown[:MAX_CALL_SHOWN]}{cut}", ts)

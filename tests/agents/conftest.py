@@ -1,0 +1,42 @@
+import os
+
+import pytest
+
+from tests.agents.rig import Rig, Unavailable
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_setup():
+    return (yield from _needing_tools())
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_call():
+    return (yield from _needing_tools())
+
+
+def _needing_tools():
+    """A missing tool skips the test, except in CI, which must have them all."""
+    try:
+        return (yield)
+    except Unavailable as missing:
+        if os.environ.get("CI"):
+            raise
+        pytest.skip(str(missing))
+
+
+@pytest.fixture
+def rig():
+    made = Rig()
+    try:
+        yield made
+        for machine in made.machines:
+            print(machine.describe())  # pytest shows it only if the test failed.
+            assert " ERROR " not in machine.log(), machine.log()
+    finally:
+        made.close()
+
+
+@pytest.fixture
+def model(rig):
+    return rig.model

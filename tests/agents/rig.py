@@ -1,0 +1,219 @@
+"""Real coding tools in a network namespace that has only loopback.
+
+The namespace holds the devices, their broker, a tmux server for each device, and the scripted
+model's socket. The model itself runs in the test's process, so that its script can be Python.
+"""
+
+import contextlib
+import json
+import os
+import re
+import shutil
+import socket
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+import psutil
+
+from hcom.client import Client
+from tests.agents.model import Model
+from tests.devices import Device, until
+
+BROKER_PORT = 18883  # Always free, as the namespace is new.
+# Hands out a listening socket, then keeps the namespace until the test's end of the pair closes.
+_HOLDER = """
+import fcntl, socket, struct
+pair = socket.socket(fileno=0)
+fcntl.ioctl(socket.socket(), 0x8914, struct.pack("16sH14x", b"lo", 0x41))  # SIOCSIFFLAGS: up
+listener = socket.create_server(("127.0.0.1", 0), backlog=128)
+socket.send_fds(pair, [b"!"], [listener.fileno()])
+pair.recv(1)
+"""
+
+
+class Unavailable(Exception):
+    """This machine lacks something that the rig needs."""
+
+
+def program(name):
+    if not (found := shutil.which(name)):
+        raise Unavailable(f"{name} is not on PATH")
+    return found
+
+
+class Machine(Device):
+    """A device with a project folder and its own tmux server, where launched agents open."""
+
+    def __init__(self, rig, name):
+        super().__init__(rig.root / name, prefix=rig.prefix)
+        self.rig, self.name, self.project = rig, name, self.home / "project"
+        for folder in ("project", "bin", "run", "tmp"):
+            (self.home / folder).mkdir(0o700)
+        self.env |= {
+            "PATH": f"{self.home / 'bin'}:{self.env['PATH']}",
+            "TERM": "xterm-256color",
+            "SHELL": "/bin/bash",
+            "XDG_RUNTIME_DIR": str(self.home / "run"),
+            "TMUX_TMPDIR": str(self.home / "run"),
+            "HCOM_TERMINAL": "tmux",
+        }
+        self.provide("tmux")
+        self.tmux("-f", os.devnull, "new-session", "-d", "-x", "160", "-y", "50", "cat")
+        self.env["TMUX"] = self.tmux("display", "-p", "#{socket_path},#{pid},0").strip()
+
+    def provide(self, *names):
+        """Put these programs of the test's own PATH on the machine's."""
+        for name in names:
+            if not (link := self.home / "bin" / name).exists():
+                link.symlink_to(program(name))
+
+    def spawn(self, *args, **options):
+        return super().spawn(*args, **{"cwd": self.project} | options)
+
+    def shell(self, *argv, **options):
+        """The output of any program, run on this machine."""
+        options = {"env": self.env, "cwd": self.project, "stdin": subprocess.DEVNULL} | options
+        done = subprocess.run([*self.prefix, *argv], capture_output=True, text=True, **options)
+        assert done.returncode == 0, f"{argv}: {done.stdout}{done.stderr}"
+        return done.stdout
+
+    def tmux(self, *args):
+        return self.shell("tmux", *args)
+
+    def window(self, title, *argv):
+        """Run a program as its user would, with no help from hcom."""
+        variables = [f"{name}={value}" for name, value in self.env.items()]
+        self.tmux("new-window", "-n", title, "-c", str(self.project), "env", *variables, *argv)
+
+    def windows(self):
+        return self.tmux("list-windows", "-a", "-F", "#{window_name}").split()
+
+    def screen(self, title):
+        return self.tmux("capture-pane", "-p", "-J", "-t", f":={title}")
+
+    def sees(self, title, words):
+        until(lambda: words in self.screen(title), f"{words!r} on the screen of {title}")
+
+    def press(self, title, *keys):
+        self.tmux("send-keys", "-t", f":={title}", *keys)
+
+    def type(self, title, words):
+        """Leave `words` in the input box."""
+        self.press(title, "-l", words)
+        self.sees(title, words)
+
+    def submit(self, title, words):
+        self.type(title, words)
+        self.press(title, "Enter")
+
+    def status(self, name):
+        return self.agents().get(name, {}).get("status")
+
+    def reaches(self, name, status):
+        """The agent's card once it has this status. None is no longer being listed."""
+        cards = []
+
+        def reached():
+            cards[:] = [self.agents().get(name, {})]
+            return cards[0].get("status") == status
+
+        until(reached, f"{name} to be {status}")
+        return cards[0]
+
+    def session(self, name):
+        """An agent's `tools.base.Session`, as a dict."""
+        with self.client() as client:
+            return client.call("sessions.named", name=name)["session"]
+
+    def client(self):
+        return Client(str(self.dir), start=False)
+
+    def describe(self):
+        """What there is to see after a failure."""
+        logs = [*self.dir.glob("*.log"), *self.dir.glob("logs/*.log")]
+        parts = {path.name: path.read_text(errors="replace")[-3000:] for path in logs}
+        parts |= {title: self.screen(title).strip() for title in set(self.windows()) - {"cat"}}
+        return "\n".join(
+            f"--- {self.name} {name}\n{words}" for name, words in parts.items() if words
+        )
+
+
+class Rig:
+    def __init__(self):
+        if sys.platform != "linux":
+            raise Unavailable("network namespaces need Linux")
+        as_user = os.geteuid() != 0
+        unshare = [program("unshare"), "--net", *(["--map-root-user"] if as_user else [])]
+        nsenter = [program("nsenter"), "--net"]
+        nsenter += ["--user", "--preserve-credentials"] if as_user else []
+        self._pair, theirs = socket.socketpair()
+        with theirs:
+            self._holder = subprocess.Popen([*unshare, sys.executable, "-c", _HOLDER], stdin=theirs)
+        descriptors = socket.recv_fds(self._pair, 1, 1)[1]
+        if not descriptors:
+            self._holder.wait()
+            raise Unavailable("this user may not make a network namespace")
+        self.prefix = [*nsenter, f"--target={self._holder.pid}"]
+        self._namespace = os.readlink(f"/proc/{self._holder.pid}/ns/net")
+        assert self._namespace != os.readlink("/proc/self/ns/net")
+        self.model = Model(socket.socket(fileno=descriptors[0]))
+        self.root = Path(tempfile.mkdtemp(prefix="rig")).resolve()  # Short, for the sockets in it.
+        self.machines = []
+
+    def machine(self, name="desk"):
+        self.machines.append(Machine(self, name))
+        return self.machines[-1]
+
+    def pair(self, first, *others):
+        """Make a group on the first's embedded broker. Each device is named as its machine."""
+        made = first("relay", "new", "--listen", f"127.0.0.1:{BROKER_PORT}")
+        first("relay", "rename", first.name)
+        token = re.search(r"relay join (\S{20,})", made)[1]
+        for other in others:
+            other("relay", "join", token, "--device", other.name)
+
+    def close(self):
+        """End every process in the namespace: all were started by this rig."""
+        while found := self._processes():
+            for process in found:
+                with contextlib.suppress(psutil.NoSuchProcess):
+                    process.kill()
+        for machine in self.machines:
+            machine.close()
+        self.model.close()
+        self._pair.close()
+        self._holder.wait()
+        shutil.rmtree(self.root, ignore_errors=True)
+
+    def _processes(self):
+        found = []
+        for pid in set(psutil.pids()) - {self._holder.pid}:
+            with contextlib.suppress(OSError, psutil.Error):
+                if os.readlink(f"/proc/{pid}/ns/net") == self._namespace:
+                    found.append(psutil.Process(pid))
+        return found
+
+
+def with_claude(machine, **settings):
+    """Install Claude Code on a machine, past its first-run questions, for the scripted model."""
+    machine.provide("claude")
+    quiet = "DISABLE_TELEMETRY DISABLE_AUTOUPDATER DISABLE_ERROR_REPORTING"
+    quiet += " CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC"
+    quiet += " CLAUDE_CODE_DISABLE_OFFICIAL_MARKETPLACE_AUTOINSTALL"
+    folder = machine.home / ".claude"
+    machine.env |= dict.fromkeys(quiet.split(), "1") | {
+        "ANTHROPIC_BASE_URL": machine.rig.model.url,
+        "ANTHROPIC_AUTH_TOKEN": "made-up",
+        "CLAUDE_CONFIG_DIR": str(folder),
+        "CLAUDE_CODE_TMPDIR": str(machine.home / "tmp"),
+        # Its own default, auto mode, needs a server-side check.
+        "HCOM_CLAUDE_ARGS": "--permission-mode manual",
+    }
+    folder.mkdir()
+    trusted = {str(machine.project): {"hasTrustDialogAccepted": True}}
+    state = {"hasCompletedOnboarding": True, "projects": trusted}
+    (folder / ".claude.json").write_text(json.dumps(state))
+    (folder / "settings.json").write_text(json.dumps(settings))
+    return machine
