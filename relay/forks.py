@@ -12,11 +12,8 @@ from relay.state import Peer, State
 PAGE = 100  # Entries copied at once.
 
 
-def heal(state: State, log: Log, peer: Peer, mark: bytes) -> bool:
-    """Deal with a member whose copy of `log` ends at `mark` and is no part of ours.
-
-    Returns whether the member's branch has entries to fetch.
-    """
+def heal(state: State, log: Log, peer: Peer, mark: bytes) -> None:
+    """Deal with a member whose copy of `log` ends at `mark` and is no part of ours."""
     base = max(log.floor, min(log.head, peer.known.acked.get(log.name, 0)))
     if log.active and state.at_most_every(60, "restored"):
         state.notify(
@@ -29,13 +26,12 @@ def heal(state: State, log: Log, peer: Peer, mark: bytes) -> bool:
     if state.journal.has("rescued", mark):
         # We have been on that branch, and have written all of it again.
         peer.known.acked[log.name] = log.head
-        return False
+        return
     state.logs.truncate(log, base)
     for other in state.peers.values():
         if other.known.acked.get(log.name, 0) > base:
             other.known.acked[log.name] = base
             state.journal.put("peer", other.device, other.known)
-    return True
 
 
 def _rescue(state: State, log: Log, base: int) -> None:

@@ -110,10 +110,11 @@ class Verdict(Record):
 
 
 class Frame(Struct, forbid_unknown_fields=True, omit_defaults=True, gc=False):
-    # Filled in for every frame by the outbox.
+    # These four are filled in as the frame is published.
     stamp: Stamp = field(default=0, name="t")  # Grows with each frame that a device sends.
     digest: Short = field(default=b"", name="d")  # Of the sender's roster.
     version: Stamp = field(default=0, name="v")  # Of the sender's presence.
+    barred: list[Short] = field(default_factory=list, name="b")  # Whom `runs` must not reach.
 
     roster: list[Signed] = field(default_factory=list, name="m")
     presence: bytes = field(default=b"", name="p")
@@ -164,7 +165,7 @@ def split(frame: Frame, room: int) -> Iterator[Frame]:
         if not value:
             continue
         cut = len(value) if name == "presence" else max(1, len(value) // 2)
-        front = Frame(frame.stamp, frame.digest, frame.version, **{name: value[:cut]})
+        front = Frame(frame.stamp, frame.digest, frame.version, frame.barred, **{name: value[:cut]})
         rest = msgspec.structs.replace(frame, **{name: value[cut:]})
         rest.complete = frame.complete and name != "heads"
         if front == frame:

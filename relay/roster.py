@@ -231,6 +231,7 @@ class Roster:
             if isinstance(admit.says, Admit) and not admit.says.back
         }
         self.excluded = me in self.banned or any(map(self._cuts_us_off, self.removals))
+        self.expelled = [d for d in self.keys if d not in self.members and not self.has_left(d)]
         self._choose_names()
 
     def _cuts_us_off(self, removal: Fact) -> bool:

@@ -17,10 +17,11 @@ from relay.logs import Log, Logs
 from relay.outbox import Outbox
 from relay.roster import Roster
 from relay.sealing import room, seal
-from relay.topics import Topics
+from relay.topics import TAG_SIZE, Topics
 from relay.world import Timers, World
 
 BOOT_SHIFT = 28  # A stamp is the number of the device's run, then a count of frames within it.
+MAX_BARRED = 64  # Removed devices named in each frame that has entries.
 
 
 class Invite(msgspec.Struct):
@@ -165,6 +166,8 @@ class State:
         if not self.up:
             return
         frame.stamp, frame.digest, frame.version = self.stamp, self.roster.digest, self.version
+        if frame.runs:
+            frame.barred = [device[:TAG_SIZE] for device in self.roster.expelled[-MAX_BARRED:]]
         introduce = bool(frame.roster or frame.petition or frame.verdict)
         for number, part in enumerate(split(frame, room(len(recipients)))):
             part.stamp = self.next_stamp()

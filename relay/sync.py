@@ -29,7 +29,7 @@ from relay.state import BOOT_SHIFT, Group, Peer, State
 from relay.topics import KNOCK, TAG_SIZE, WILL
 from relay.world import World
 
-MAX_STRANGERS = 32  # Frames kept in case the news of their sender's admission is just behind.
+MAX_DEFERRED = 32  # Frames kept in case news of an admission or a removal is just behind them.
 MAX_HEADS = 4 * MAX_LOGS  # Logs that one member can claim to hold.
 CLONED = (
     f"Another machine is using this device's keys, so the relay here is paused. {REJOIN} "
@@ -67,7 +67,7 @@ class Sync:
         self.membership = Membership(state, self.contact, self.mailbox, self.repair)
         self.feed = Feed(state, self.contact, self.mailbox)
         self.paused = False
-        self._strangers: deque[tuple[str, bytes, bool]] = deque(maxlen=MAX_STRANGERS)
+        self._deferred: deque[tuple[str, bytes, bool]] = deque(maxlen=MAX_DEFERRED)
 
     def link_up(self) -> None:
         if not self.paused:
@@ -112,7 +112,7 @@ class Sync:
             elif opened := unseal(state.me, topic, payload):
                 keys = opened.keys or state.roster.keys.get(opened.sender)
                 if keys is None:
-                    self._strangers.append((topic, payload, retained))
+                    self._deferred.append((topic, payload, retained))
                 elif opened.signed_by(keys) and (frame := decode(FRAME, opened.body)):
                     inbound.append(Inbound(topic, payload, retained, opened, frame))
         return inbound
@@ -131,9 +131,9 @@ class Sync:
                 for peer in state.online():
                     if item.payload == WILL + peer.device[:TAG_SIZE]:
                         self.contact.suspect(peer)
-        if state.roster.digest != digest and self._strangers:
-            waiting = list(self._strangers)
-            self._strangers.clear()
+        if state.roster.digest != digest and self._deferred:
+            waiting = list(self._deferred)
+            self._deferred.clear()
             self.receive(self.open(waiting))
         self.repair.request()
 
@@ -156,7 +156,7 @@ class Sync:
         admitted = bool(frame.verdict and door.judged(item.topic, opened, frame.verdict))
         if state.group.joining:
             if not frame.verdict:
-                self._strangers.append((item.topic, item.payload, item.retained))
+                self._deferred.append((item.topic, item.payload, item.retained))
             return
         if opened.keys and sender in state.group.trusted and sender not in state.roster.keys:
             door.trusted_by(opened.keys)  # It has had our knock, and we missed its own.
@@ -224,8 +224,12 @@ class Sync:
         if claims and restarted:
             peer.heads.clear()
             self.repair.forget(peer.device)
-        for run in frame.runs:
-            self._run(run, peer.device)
+        if frame.barred and any(device[:TAG_SIZE] in frame.barred for device in state.peers):
+            # We have yet to hear of a removal, and might hand these entries to the removed device.
+            self._deferred.append((item.topic, item.payload, item.retained))
+        else:
+            for run in frame.runs:
+                self._run(run, peer.device)
         self.repair.replied(peer, frame)
         if claims:
             known.stamp = frame.stamp
@@ -292,8 +296,11 @@ class Sync:
     def _forked(self, peer: Peer, log: Log, mark: bytes) -> None:
         self.delivery.drain(log, patient=False)
         logs_before = len(self.state.logs.own)
-        if not forks.heal(self.state, log, peer, mark):
-            self.repair.give_up(peer.device, log.name)
+        forks.heal(self.state, log, peer, mark)
+        for other in self.state.peers.values():
+            head = other.heads.get(log.name)
+            if head and self.state.journal.has("rescued", mark if other is peer else head.mark):
+                self.repair.give_up(other.device, log.name)  # We have left that branch.
         if len(self.state.logs.own) > logs_before:
             for other in self.state.peers.values():
                 self.mailbox.forget(other.device)

@@ -395,7 +395,8 @@ class Storm:
         if kind == "chat":
             allowed = {body for body, known, _ in sent if known is None or device in known}
             assert author in self.restored or set(got) <= allowed, "chat reached an outsider"
-            assert not any(device in banned and body in got for body, _, banned in sent), "leak"
+        leaked = [body for body, _, banned in sent if device in banned and body in got]
+        assert author in self.restored or not leaked, "a removed device read what came after"
         if device in self.members and author in self.members:
             due = [
                 b

@@ -148,3 +148,23 @@ def test_names_stay_unique():
     rename(b, "same")
     net.run(5)
     assert c.names() == sorted(f"same-{device.fingerprint[:4]}" for device in (a, b))
+
+
+def test_a_member_that_missed_a_removal_cannot_pass_on_what_came_after():
+    net = Net()
+    a, b, stolen = net.group(3)
+    b.disconnect()
+    stolen.disconnect()
+    a.remove(stolen)
+    a.send("secret", permanent=True)
+    a.disconnect()
+    held = net.retained
+    net.retained = {topic: data for topic, data in held.items() if topic.endswith("/0")}
+    b.connect()
+    stolen.connect()
+    net.run(70)
+    assert stolen.names() == ["d0", "d1"]
+    assert not stolen.texts()
+    greeting = a.sync.state.topics.greeting(a.me.device)
+    b.receive((greeting, held[greeting], True))
+    assert b.texts() == ["secret"]

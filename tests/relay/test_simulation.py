@@ -37,7 +37,7 @@ def forgetful(apply):
         (Delivery, "_apply", backwards, "out of order|twice"),
         (Delivery, "_apply", forgetful, "was lost|boards differ"),
         (Log, "start_for", lambda _: lambda self, device: Start(0, True), "outsider"),
-        (Roster, "since", lambda since: lambda self, n: since(self, n)[:4], "rosters|unheard"),
+        (Roster, "since", lambda since: lambda self, n: since(self, n)[:4], "rosters|unheard|step"),
     ],
     ids=["no repair", "reversed", "skipped", "no privacy", "roster withheld"],
 )
