@@ -1,5 +1,7 @@
 """A held connection to the daemon, for code that runs in a process of its own."""
 
+import contextlib
+import socket
 import time
 from typing import Any, Self
 
@@ -24,12 +26,13 @@ class Client:
         self.starts = start  # Whether it may start the daemon.
         self._caller = ipc.describe_caller()
         self._channel: ipc.Channel | None = None
+        self._cancelled = False
 
     def call(self, function: str, /, **arguments: object) -> Any:
         """`function` is "module.name". Raises HcomError with the daemon's words."""
         began, request_id = time.monotonic(), ipc.new_id()
         for _ in range(MAX_QUICK_RETRIES + 1):
-            channel = self._channel = self._channel or self._connect()
+            channel = self._open_channel()
             caller = self._caller | {"request_id": request_id, "elapsed": time.monotonic() - began}
             try:
                 channel.send(("call", caller, function, arguments))
@@ -46,6 +49,21 @@ class Client:
             else:
                 raise HcomError(answer[1])
         raise HcomError(f"the daemon keeps stopping. See daemon.log in {self.home}.")
+
+    def cancel(self) -> None:
+        """From any thread: make the call in progress, and every later one, raise HcomError."""
+        self._cancelled = True
+        if channel := self._channel:
+            with contextlib.suppress(OSError):
+                channel.sock.shutdown(socket.SHUT_RDWR)
+
+    def _open_channel(self) -> ipc.Channel:
+        if not self._cancelled:
+            self._channel = self._channel or self._connect()
+        if self._cancelled or not self._channel:  # Looked at again: connecting takes time.
+            self.close()
+            raise HcomError("the call was cancelled.")
+        return self._channel
 
     def _connect(self) -> ipc.Channel:
         channel = ipc.reach(self.home) if self.starts else ipc.connect(self.home)

@@ -106,7 +106,10 @@ def run_in_daemon(argv: list[str]) -> int:
 
 
 def _belongs_in_daemon(argv: list[str]) -> bool:
-    if not argv or argv[0] not in IN_DAEMON or argv[:2] == ["relay", "broker-config"]:
+    if argv[:1] == ["watch"]:  # Its forms for scripts. The dashboard needs the terminal.
+        if not any(word.partition("=")[0] in ("--logs", "--status", "--wait") for word in argv):
+            return False
+    elif not argv or argv[0] not in IN_DAEMON or argv[:2] == ["relay", "broker-config"]:
         return False
     return argv[-1] not in ("--help", "-h") or "--" in argv
 

@@ -24,6 +24,7 @@ if TYPE_CHECKING:
 # Heading -> command -> "module:attribute" under hcom.cli, loaded on first use.
 SECTIONS = {
     "Talk": {
+        "watch": "watch:watch",
         "send": "send:send",
         "listen": "listen:listen",
         "list": "agents:list_agents",
@@ -86,7 +87,7 @@ def overview() -> str:
 
 
 def _invoke(request: Request, argv: list[str]) -> object:
-    name, *args = argv or ["help"]
+    name, *args = argv or ["watch" if request.interactive else "help"]
     if name == "--version":
         request.out(f"hcom {__version__}")
         return 0

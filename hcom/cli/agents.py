@@ -92,10 +92,10 @@ def list_agents(request: Request, address: str | None, name: str | None, names: 
         for card in cards:
             request.out(card.address)
         return
-    request.report(cards, lambda: _listing(request, cards, me))
+    request.report(cards, lambda: listing(request, cards, me))
 
 
-def _listing(request: Request, cards: list[Card], me: Agent) -> str:
+def listing(request: Request, cards: list[Card], me: Agent) -> str:
     rows = [("NAME", "STATUS", "TOOL", "UNREAD", "BRANCH", "FOLDER")]
     rows += [
         (

@@ -66,6 +66,12 @@ class Request:
         wanted = not env.get("NO_COLOR") and env.get("TERM") != "dumb"
         return self.origin.stdout_is_terminal and wanted
 
+    @property
+    def interactive(self) -> bool:
+        """Whether a person is at a terminal that a program can take over."""
+        at_terminal = self.origin.stdin_is_terminal and self.origin.stdout_is_terminal
+        return at_terminal and self.caller.env.get("TERM") != "dumb"
+
     def out(self, line: str) -> None:
         self._steps.append(("out", f"{line}\n"))
 

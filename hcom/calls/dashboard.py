@@ -1,0 +1,169 @@
+"""Calls for the dashboard. It acts as the human, and only `seen` marks any mail."""
+
+from collections.abc import Sequence
+
+import msgspec
+
+from hcom import text
+from hcom.config import keys
+from hcom.errors import HcomError
+from hcom.service.agents import AGENTS
+from hcom.service.caller import Caller
+from hcom.service.events import HISTORY
+from hcom.service.history import Filter, Line, Query
+from hcom.service.hub import Service
+from hcom.service.mail import DELIVERIES
+from hcom.service.records import Life, Message, Unanswered
+from hcom.tui.model import PREVIEW, WINDOW, Cursor, Log, Mark, Post, Snapshot, View
+
+_TOPICS = (HISTORY, AGENTS, DELIVERIES)
+_LIFE = {"created": "joined", "blocked": "is waiting for permission"}
+# The threads that the dashboard offers to choose from.
+MAX_THREADS = 200
+
+
+def admit(service: Service, caller: Caller) -> None:
+    """Refuse a dashboard inside an agent, which could speak through it as the human."""
+    if agent := service.agents.inside(caller):
+        raise HcomError(
+            f"the dashboard acts as the human, and this is {agent.full_name}'s shell. "
+            "Open it beside the agent with `hcom panel`, or read with `hcom watch --logs`."
+        )
+
+
+def watch(
+    service: Service, caller: Caller, view: object, cursor: object, unsettled: list[int]
+) -> Snapshot:
+    """Wait until something has changed since `cursor`, then show `view`.
+
+    `unsettled` are the posts, of those that the dashboard has, whose marks can still change.
+    """
+    wanted, had = msgspec.convert(view, View), msgspec.convert(cursor, Cursor)
+    if had.epoch != service.started:
+        had = Cursor()
+
+    def moved() -> Cursor | None:
+        now = Cursor(service.started, _stamp(service), service.history.newest_id())
+        return now if now.stamp != had.stamp else None
+
+    # The cursor is taken before anything is read, so a change during the reading is not missed.
+    now = service.store.wait(caller.waiter, _TOPICS, moved)
+    assert now
+    log, problem = None, ""
+    try:
+        if wanted.tab in ("chat", "you"):
+            log = _log(service, wanted, had.upto, now.upto, unsettled)
+    except HcomError as error:
+        problem, now = str(error), msgspec.structs.replace(now, upto=had.upto)
+    human = service.agents.human()
+    return Snapshot(
+        cursor=now,
+        me=human.name,
+        emoji=service.config.last_good().overlay(caller.env)[keys.SENDER_EMOJI],
+        device=service.devices.own_name,
+        agents=service.directory.cards(),
+        unread=human.unread,
+        log=log,
+        problem=problem,
+    )
+
+
+def older(service: Service, caller: Caller, view: object, before: int) -> Log:
+    return _log(service, msgspec.convert(view, View), 0, before - 1, ())
+
+
+def message(service: Service, caller: Caller, event_id: int) -> str:
+    """The whole text of one."""
+    return service.letters.get(event_id).text
+
+
+def threads(service: Service, caller: Caller) -> list[str]:
+    """Those of the current conversation, the latest first."""
+    rows = service.store.all(
+        "SELECT thread FROM events INDEXED BY events_by_thread WHERE thread IS NOT NULL"
+        " GROUP BY thread HAVING max(id) > ? ORDER BY max(id) DESC LIMIT ?",
+        *(service.history.floor(), MAX_THREADS),
+    )
+    return [thread for (thread,) in rows]
+
+
+def seen(service: Service, caller: Caller, event_ids: list[int]) -> None:
+    """These have been on the human's screen."""
+    service.mail.mark_delivered(service.agents.human(), event_ids)
+
+
+def _stamp(service: Service) -> str:
+    devices = service.devices
+    return repr((service.store.db.total_changes, sorted(devices.online), devices.link_problem))
+
+
+def _query(service: Service, view: View) -> Query:
+    """`@nova` is by or to her, `from:nova` by her, and every other word must be in the text."""
+    words = view.search.split()
+    agents = [word for word in words if word.startswith("@") and word != "@"]
+    senders = [word for word in words if word.startswith("from:") and word != "from:"]
+    query = service.history.compile(
+        Filter(
+            agents=agents,
+            senders=[word.removeprefix("from:") for word in senders],
+            threads=[] if view.thread is None else [view.thread],
+            words=[word for word in words if word not in agents + senders],
+        )
+    )
+    if view.tab == "you":
+        human = service.agents.human().id
+        where = (
+            "(EXISTS (SELECT 1 FROM deliveries WHERE event = id AND agent = ?)"
+            " OR actor = ? AND kind = 'message' AND json_extract(body, '$.reply_to') IS NOT NULL)"
+        )
+        return Query(f"{where} AND {query.where}", (human, human, *query.values))
+    # The + keeps SQLite walking back by id, which stops as soon as it has enough.
+    kinds = (Message.kind, Life.kind, Unanswered.kind)
+    return Query(f"+kind IN (?, ?, ?) AND {query.where}", (*kinds, *query.values))
+
+
+def _log(service: Service, view: View, after: int, upto: int, unsettled: Sequence[int]) -> Log:
+    floor = service.history.floor()
+    if view.tab == "you":  # `hcom clear` does not hide mail that has yet to be read.
+        sql = "SELECT min(event) FROM deliveries WHERE agent = ? AND state < 2"
+        if first := service.store.one(sql, service.agents.human().id)[0]:
+            floor = min(floor, first - 1)
+    pages = service.history.last(_query(service, view), WINDOW, max(floor, after), upto)
+    posts = [_post(line) for page in pages for line in page]
+    marks = _marks(service, [*unsettled, *(post.id for post in posts)])
+    return Log(posts, marks, floor, complete=len(posts) < WINDOW)
+
+
+def _post(line: Line) -> Post:
+    data = line.data
+    if line.type == Message.kind:
+        return Post(
+            id=line.id,
+            ts=line.ts,
+            sender=line.instance,
+            kind=data["sender_kind"],
+            text=data["text"][:PREVIEW],
+            clipped=len(data["text"]) > PREVIEW,
+            to=[] if data["broadcast"] else data["to"],
+            intent=data["intent"],
+            thread=data["thread"],
+            reply_to=data["reply_to"],
+        )
+    if line.type == Life.kind:
+        words = _LIFE.get(data["action"], data["action"])
+        words += f" ({data['reason']})" if data.get("reason") else ""
+    else:
+        words = f"{data['reason']} without answering a request"
+    return Post(
+        id=line.id, ts=line.ts, sender=line.instance, kind="event", text=text.one_line(words)
+    )
+
+
+def _marks(service: Service, event_ids: list[int]) -> dict[int, Mark]:
+    rows = service.store.all(
+        "SELECT event, sum(state = 0), sum(state = 1), sum(state = 2), sum(state = 3),"
+        " max(agent = ? AND state < 2) FROM deliveries"
+        " WHERE event IN (SELECT value FROM json_each(?)) GROUP BY event",
+        *(service.agents.human().id, msgspec.json.encode(event_ids).decode()),
+    )
+    return {row[0]: Mark(row[1], row[2], row[3], row[4], bool(row[5])) for row in rows}

@@ -1,0 +1,105 @@
+"""`hcom watch`: the dashboard here, and its forms for scripts in the daemon."""
+
+from collections.abc import Iterable
+
+import click
+import msgspec
+
+from hcom import text
+from hcom.cli import kit
+from hcom.cli.request import Request
+from hcom.errors import HcomError
+from hcom.service.history import Filter, Line
+from hcom.service.letters import Letter
+from hcom.service.records import Message
+
+_MESSAGES = Filter(types=[Message.kind])
+
+
+@kit.command()
+@click.argument("tab", required=False, metavar="[TAB]")
+@click.option("--logs", is_flag=True, help="Print the conversation.")
+@click.option("--last", type=click.IntRange(0, 2**62), metavar="N", help="Only the last N of it.")
+@click.option("--status", is_flag=True, help="Print the agents.")
+@kit.wait_option("--wait", default=60, help="Print the next messages, or exit 1")
+@kit.json_option
+def watch(
+    request: Request,
+    tab: str | None,
+    logs: bool,
+    last: int | None,
+    status: bool,
+    wait: float | None,
+) -> None:
+    """Open the dashboard: every agent, on every device.
+
+    So does `hcom` alone. TAB is the name of a tab or of a saved view. The options are for scripts:
+    they print and exit, and mark no mail as read.
+
+    \b
+      hcom watch
+      hcom watch agents
+      hcom watch --logs --last 20
+      hcom watch --wait=300
+    """
+    follows = logs or wait is not None
+    if last is not None and not logs:
+        raise click.UsageError("--last goes with --logs.")
+    if status and follows:
+        raise click.UsageError("--status goes with neither --logs nor --wait.")
+    if tab is not None and (status or follows):
+        raise click.UsageError("a tab is for the dashboard, not for --logs, --status or --wait.")
+    if status:
+        _status(request)
+    elif follows:
+        _messages(request, (2**62 if last is None else last) if logs else 0, wait)
+    elif request.as_json or not request.interactive:
+        raise click.UsageError(
+            "the dashboard needs a terminal. In a script, add --logs, --status or --wait."
+        )
+    else:
+        request.client.call("dashboard.admit")
+        from hcom.tui.app import run
+
+        run(request.home, tab)
+
+
+def _status(request: Request) -> None:
+    from hcom.cli.agents import listing
+
+    service = request.service
+    cards, me = service.directory.cards(), service.agents.identify(request.caller, None)
+    request.report(cards, lambda: listing(request, cards, me))
+
+
+def _messages(request: Request, count: int, wait: float | None) -> None:
+    history = request.service.history
+    query = history.compile(_MESSAGES)
+    # The last message printed, and the newest event when the command began.
+    done, began = request.resumed or (None, history.newest_id())
+    if done is None:
+        _print(request, history.last(query, count, history.floor(), began), began)
+    elif done > began:  # The awaited messages were printed before the daemon died.
+        return
+    else:
+        _print(request, history.between(query, done, began), began)
+    if wait is None:
+        return
+    request.flush(resume=(began, began))
+    caller = request.caller
+
+    def next_page(seconds: float) -> list[Line] | None:
+        return next(history.follow(_MESSAGES, began, caller.waiter, caller.deadline(seconds)), None)
+
+    if not (page := request.patiently("Waiting for a message", next_page, wait)):
+        raise HcomError(f"no new message within {wait:g} s.")
+    _print(request, [page], began)
+
+
+def _print(request: Request, pages: Iterable[list[Line]], began: int) -> None:
+    for page in pages:
+        for line in page:
+            letter = msgspec.convert(line.data | {"event_id": line.id, "ts": line.ts}, Letter)
+            plain = f"{letter.ts[:19]}Z {letter.render()}"
+            request.out(text.json_line(letter) if request.as_json else plain)
+        request.flush(resume=(page[-1].id, began))

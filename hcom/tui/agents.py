@@ -1,0 +1,155 @@
+"""The Agents tab, and the short list of agents beside the chat."""
+
+import os
+import time
+from collections import Counter
+from collections.abc import Sequence
+
+from rich.text import Text
+
+from hcom.service.agents import SHELL
+from hcom.service.directory import Card
+from hcom.tui import look
+from hcom.tui.model import Snapshot
+from hcom.tui.page import Action, Page, Reader
+from hcom.tui.sheet import Block
+
+# Heading, and the width below which the column is better left out.
+_COLUMNS = (
+    ("AGENT", 18),
+    ("STATUS", 15),
+    ("MAIL", 4),
+    ("DEVICE", 8),
+    ("ITEM", 16),
+    ("BRANCH", 10),
+    ("TOOL", 8),
+    ("DOING", 20),
+    ("FOLDER", 16),
+)
+
+
+def census(cards: Sequence[Card]) -> Text:
+    """How many agents have each status."""
+    counts = Counter(card.status for card in cards)
+    order = [*look.STATUSES, *sorted(counts.keys() - look.STATUSES.keys())]
+    return Text("  ").join(look.icon(each) + f" {counts[each]}" for each in order if counts[each])
+
+
+def roster(cards: Sequence[Card], width: int, height: int) -> list[Text]:
+    """A line for each agent, under its device's name. Those that need a person come first."""
+    lines: list[Text] = []
+    devices = list(dict.fromkeys(card.device for card in cards))
+    shown = sorted(cards, key=lambda card: card.status != "blocked")
+    if len(cards) + 2 * len(devices) - 1 > height:
+        shown = shown[: max(0, height - 2 * len(devices))]
+    for device in devices:
+        lines += [Text(), look.plain(device, "bold")]
+        for card in shown:
+            if card.device == device:
+                lines.append(look.spread(_named(card), look.faint(card.status), width))
+    if hidden := len(cards) - len(shown):
+        lines.append(look.faint(f"and {hidden} more"))
+    return lines[1:]
+
+
+def _named(card: Card) -> Text:
+    return look.icon(card.status) + " " + look.name(card.name.partition(":")[0])
+
+
+def _folder(card: Card) -> str:
+    home = os.path.expanduser("~")
+    inside = card.local and f"{card.directory}{os.sep}".startswith(f"{home}{os.sep}")
+    return f"~{card.directory[len(home) :]}" if inside else card.directory
+
+
+class Agents(Page):
+    tab, title = "agents", "Agents"
+    search_hint = "a name, status, device, branch or tool"
+    _heard = 0.0
+
+    def hear(self, snapshot: Snapshot) -> None:
+        super().hear(snapshot)
+        self._heard = time.time()
+
+    def blocks(self, snapshot: Snapshot, width: int) -> list[Block]:
+        cards = [
+            card
+            for card in snapshot.agents
+            if self.matches(card.name, card.status, card.device, card.branch, card.tool)
+        ]
+        if not cards:
+            return self.nothing(
+                width,
+                "No agents yet.",
+                ("o", "open one in a new terminal"),
+                ("hcom start", "join from a shell or a script"),
+            )
+        rows = [self._cells(card, Text()) for card in cards]
+        least = [size for _, size in _COLUMNS]
+        head, *lines = look.table([[look.faint(name) for name, _ in _COLUMNS], *rows], width, least)
+        blocks = [
+            Block([line], (card.device, card.name), card)
+            for card, line in zip(cards, lines, strict=True)
+        ]
+        return [Block([head]), *blocks]
+
+    def _cells(self, card: Card, item: Text) -> list[Text]:
+        status = look.plain(card.status, f"bold {look.WARNING}" if card.status == "blocked" else "")
+        if card.status != "offline":
+            status += Text(" ") + look.faint(self._age(card))
+        return [
+            _named(card),
+            status,
+            look.plain(str(card.unread_count or ""), look.WARNING),
+            look.plain(card.device),
+            item,
+            look.plain(card.branch),
+            look.faint(card.tool),
+            look.faint(card.status_detail),
+            look.faint(_folder(card)),
+        ]
+
+    def _age(self, card: Card) -> str:
+        return look.age(card.status_age_seconds + time.time() - self._heard)
+
+    def actions(self, subject: object) -> list[Action]:
+        opening = Action("o", "open new", self.app.ask_launch)
+        if not isinstance(subject, Card):
+            return [opening]
+        card = subject
+        return [
+            Action("enter", "details", lambda: self._details(card)),
+            *self._steering(card),
+            opening,
+        ]
+
+    def _steering(self, card: Card) -> list[Action]:
+        # A shell agent has no process or transcript that hcom knows of.
+        verb = "stop" if card.tool == SHELL else "kill"
+        question = f"{verb.capitalize()} {card.address}?"
+        actions = [
+            Action("m", "message", lambda: self.app.write(f"@{card.address} ")),
+            Action("t", "transcript", lambda: self._transcript(card)),
+            Action("x", verb, lambda: self.app.confirm(question, verb, card.address)),
+        ]
+        return [action for action in actions if (action.key, card.tool) != ("t", SHELL)]
+
+    async def _transcript(self, card: Card) -> None:
+        async def fetch() -> None:
+            words = await self.app.link.command("transcript", card.address)
+            self.app.read(Reader.of(f"Transcript of {card.address}", words, from_end=True))
+
+        self.app.meanwhile(f"Reading the transcript of {card.address}", fetch())
+
+    def _details(self, card: Card) -> None:
+        facts = [
+            ("status", f"{card.status} ({self._age(card)})"),
+            ("doing", card.status_detail),
+            ("unread", str(card.unread_count)),
+            ("device", card.device),
+            ("tool", card.tool),
+            ("tag", card.tag),
+            ("branch", card.branch),
+            ("folder", _folder(card)),
+        ]
+        self.app.read(Reader.of_facts(card.address, facts, self._steering(card)))

@@ -1,0 +1,255 @@
+"""The Chat tab, and what it shares with For you: a stretch of the conversation, and replying.
+
+A message counts as seen once its last line has been on screen. One that is folded is seen when it
+is opened.
+"""
+
+from dataclasses import dataclass
+from datetime import date
+from typing import TYPE_CHECKING
+
+import msgspec
+from rich.text import Text
+
+from hcom import text
+from hcom.service.chat import Receipts
+from hcom.tui import look
+from hcom.tui.composer import Prompt
+from hcom.tui.model import Log, Mark, Post, Snapshot, View
+from hcom.tui.page import Action, Page, Reader
+from hcom.tui.sheet import Block
+
+if TYPE_CHECKING:
+    from hcom.tui.app import Dashboard
+
+# Lines of one message that the log shows.
+FOLD = 12
+# Posts kept while the newest is followed, and while a person reads further back.
+KEEP, KEEP_READING = 200, 3000
+MAX_NAMED_RECIPIENTS = 3
+MARKS = {
+    "queued": ("◌", look.WARNING),
+    "arrived": ("✓", look.FAINT),
+    "undeliverable": ("✗", look.BAD),
+    "delivered": ("✓✓", look.GOOD),
+}
+
+
+@dataclass(frozen=True)
+class Shown:
+    """The subject of a post's block."""
+
+    post: Post
+    folded: bool
+
+
+def delivery(mark: Mark, brief: bool = False) -> Text:
+    """The worst state of any recipient, so that it is never greener than the facts."""
+    if mark.unread:
+        return look.plain("● new", f"bold {look.ACCENT}")
+    total = sum(getattr(mark, state) for state in MARKS)
+    for state in ("undeliverable", "queued", "arrived"):
+        if count := getattr(mark, state):
+            sign, colour = MARKS[state]
+            share = f"{count}/{total}" if count < total else ""
+            return look.plain(f"{sign} {share} {'' if brief else state}", colour)
+    return look.plain(*MARKS["delivered"]) if total else look.faint("no recipient")
+
+
+def byline(post: Post, emoji: str) -> Text:
+    sender = look.name(post.sender)
+    if post.kind == "human":
+        sender = look.plain(f"{emoji} {post.sender}", "bold")
+    to = ", ".join(post.to[:MAX_NAMED_RECIPIENTS]) or "all"
+    if others := len(post.to[MAX_NAMED_RECIPIENTS:]):
+        to += f" +{others}"
+    return look.joined(
+        [
+            sender + " " + look.faint(f"→ {to}"),
+            look.plain("request", look.WARNING) if post.intent == "request" else None,
+            look.faint("ack") if post.intent == "ack" else None,
+            look.plain(f"#{post.thread}", look.ACCENT) if post.thread else None,
+        ],
+        "  ",
+    )
+
+
+class Conversation(Page):
+    search_hint = "words, @name or from:name"
+
+    def __init__(self, app: "Dashboard", view: View | None = None) -> None:
+        super().__init__(app, view)
+        self.posts: dict[int, Post] = {}
+        self.marks: dict[int, Mark] = {}
+        self.has_older = False
+        self._drawn: dict[int, tuple[object, Block]] = {}
+
+    def reset(self) -> None:
+        super().reset()
+        self.posts, self.marks, self.has_older = {}, {}, False
+
+    def unsettled(self) -> list[int]:
+        return [event_id for event_id, mark in self.marks.items() if not mark.settled]
+
+    def hear(self, snapshot: Snapshot) -> None:
+        previous, log = self.snapshot, snapshot.log
+        super().hear(snapshot)
+        if not log:
+            return
+        # What it has must run without a gap into what is new, and be from the same store.
+        same = previous and previous.cursor.epoch == snapshot.cursor.epoch
+        overlaps = bool(log.posts) and log.posts[0].id in self.posts
+        if not (same and (log.complete or overlaps)):
+            self.posts, self.has_older = {}, not log.complete
+        self._take(log, KEEP_READING if self.place.anchor else KEEP)
+
+    async def load_older(self) -> None:
+        view, first = self.view, next(iter(self.posts))
+        answer = await self.app.link.call("dashboard.older", view=view, before=first)
+        if (view, first) == (self.view, next(iter(self.posts), None)):
+            log = msgspec.convert(answer, Log)
+            self.has_older = not log.complete
+            self._take(log, None)
+
+    def _take(self, log: Log, keep: int | None) -> None:
+        posts = self.posts | {post.id: post for post in log.posts}
+        ids = sorted(event_id for event_id in posts if event_id > log.floor)
+        if keep and len(ids) > max(keep, len(self.posts) * bool(self.place.anchor)):
+            ids, self.has_older = ids[-keep:], True
+        marks = self.marks | log.marks
+        self.posts = {event_id: posts[event_id] for event_id in ids}
+        self.marks = {event_id: marks[event_id] for event_id in ids if event_id in marks}
+        self._drawn = {key: drawn for key, drawn in self._drawn.items() if key in self.posts}
+
+    def is_unread(self, post: Post) -> bool:
+        return post.id in self.marks and self.marks[post.id].unread
+
+    def post_block(
+        self, post: Post, emoji: str, width: int, when: str, parent: Post | None = None
+    ) -> Block:
+        """`when` fills the margin; `parent` is quoted above the text."""
+        mark = self.marks.get(post.id, Mark())
+        inputs = post, mark, emoji, width, when, parent
+        drawn = self._drawn.get(post.id)
+        if not drawn or drawn[0] != inputs:
+            drawn = self._drawn[post.id] = inputs, _draw(*inputs)
+        return drawn[1]
+
+    def actions(self, subject: object) -> list[Action]:
+        if not isinstance(subject, Shown):
+            return []
+        post = subject.post
+        return [*self._answers(post), Action("enter", "open", lambda: self._open(post))]
+
+    def _answers(self, post: Post) -> list[Action]:
+        return [] if post.kind == "hcom" else [Action("r", "reply", lambda: self._reply(post))]
+
+    def _reply(self, post: Post) -> None:
+        async def accept(words: str) -> None:
+            await self.app.send(words, reply_to=post.id)
+            self.app.go_home()
+
+        self.app.ask(Prompt(f"Reply to {post.sender} (#{post.id})", accept))
+
+    async def _open(self, post: Post) -> None:
+        link = self.app.link
+        words = await link.call("dashboard.message", event_id=post.id)
+        if self.is_unread(post):
+            await link.call("dashboard.seen", event_ids=[post.id])
+        receipts = msgspec.convert(await link.call("chat.receipts", event_id=post.id), Receipts)
+        head = byline(post, self.snapshot.emoji if self.snapshot else "")
+        when = look.faint(f"{look.local_time(post.ts):%Y-%m-%d %H:%M:%S}")
+        states = [
+            look.joined(
+                [look.plain(*MARKS[one.state]), look.name(one.name), look.faint(one.state)], " "
+            )
+            + (Text(" ") + look.faint(f"({one.note})") if one.note else Text())
+            for one in receipts.recipients
+        ]
+        whole = Text("\n").join([head, when, Text(), look.prose(words), Text(), *states])
+        copy = Action("c", "copy", lambda: self.app.copy(words))
+        actions = [*self._answers(post), copy]
+        self.app.read(Reader(f"Message {post.id}", lambda w: look.wrapped(whole, w), actions))
+
+
+def _draw(post: Post, mark: Mark, emoji: str, width: int, when: str, parent: Post | None) -> Block:
+    margin = Text.assemble((f"{when:>5} ", look.FAINT))
+    if post.kind == "event":
+        line = margin + look.name(post.sender, bold=False) + " " + look.faint(post.text)
+        return Block([look.fitted(line, width)])
+    narrow = width < look.NARROW
+    indent = 2 if narrow else len(margin)
+    lines = [look.spread(margin + byline(post, emoji), delivery(mark, narrow), width)]
+    if parent:
+        quote = look.faint(f"↳ {parent.sender}: {parent.text[: 2 * width]}")
+        lines.append(look.fitted(Text(" " * indent) + quote, width))
+    body = look.wrapped(look.prose(post.text), width, indent)
+    folded = post.clipped or len(body) > FOLD
+    if folded:
+        more = "more" if post.clipped else text.plural(len(body) - FOLD + 1, "more line")
+        body[FOLD - 1 :] = [Text(" " * indent) + look.faint(f"… {more}: select it, then enter")]
+    return Block([*lines, *body], post.id, Shown(post, folded))
+
+
+class Chat(Conversation):
+    tab, title = "chat", "Chat"
+
+    def __init__(self, app: "Dashboard", view: View | None = None) -> None:
+        super().__init__(app, view)
+        self.place.from_end = True
+
+    def blocks(self, snapshot: Snapshot, width: int) -> list[Block]:
+        blocks: list[Block] = []
+        day, above = date.today(), None
+        for post in self.posts.values():
+            when = look.local_time(post.ts)
+            if when.date() != day:
+                day = when.date()
+                blocks.append(Block([look.faint(f"── {look.day(day)} ──")]))
+            parent = self.posts.get(post.reply_to or 0) if post.reply_to != above else None
+            blocks.append(self.post_block(post, snapshot.emoji, width, f"{when:%H:%M}", parent))
+            above = post.id
+        if any(post.kind != "event" for post in self.posts.values()) or self.has_older:
+            return blocks
+        if self.view.search and blocks:
+            return blocks
+        if snapshot.agents:
+            write = [("enter", "write to everyone"), ("@", "write to one agent")]
+            return blocks + self.nothing(width, "No messages yet.", *write)
+        return blocks + self.nothing(
+            width,
+            "Nobody is here yet.",
+            ("o", "open an agent in a new terminal"),
+            ("hcom start", "join from a shell or a script"),
+            ("hcom relay new", "bring in your other computers"),
+        )
+
+    def actions(self, subject: object) -> list[Action]:
+        thread = subject.post.thread if isinstance(subject, Shown) else None
+        actions = super().actions(subject) or [Action("enter", "write", self.write)]
+        if thread and thread != self.view.thread:
+            actions.append(Action("t", "its thread", lambda: self.narrow(thread=thread)))
+        else:
+            actions.append(Action("t", "threads", self._ask_thread))
+        return actions
+
+    def write(self) -> None:
+        thread = self.view.thread
+
+        async def accept(words: str) -> None:
+            await self.app.send(words, thread=thread)
+            if self.view.search:  # It would hide what was just sent.
+                self.narrow(search="")
+            self.app.go_home()
+
+        label = f"Message in #{thread}" if thread else "Message"
+        hint = f"to {'the thread' if thread else 'everyone'}, unless you @mention someone"
+        self.app.ask(Prompt(label, accept, placeholder=hint, repeats=True))
+
+    async def _ask_thread(self) -> None:
+        async def accept(name: str) -> None:
+            self.narrow(thread=text.one_line(name) or None)
+
+        known = [text.one_line(name) for name in await self.app.link.call("dashboard.threads")]
+        hint = "a new or old one; empty for all"
+        self.app.ask(Prompt("Thread", accept, "show", hint, choices=known, optional=True))

@@ -1,0 +1,131 @@
+"""The one place where a person types: a message, a search, an answer, a name.
+
+It always has the focus and handles every key itself, so keys take effect in the order typed, even
+when one of them opens a prompt. What was typed is kept until it has been accepted.
+"""
+
+import re
+from collections.abc import Awaitable, Callable, Sequence
+from dataclasses import dataclass
+
+from textual import events
+from textual.binding import Binding
+from textual.widgets import TextArea
+
+from hcom import text
+
+_MENTION_SO_FAR = re.compile(r"(?<![\w@])@[\w:-]*\Z")
+_NEWLINE_KEYS = ("ctrl+j", "shift+enter", "alt+enter")
+_EDITS = {
+    key: binding.action
+    for binding in TextArea.BINDINGS
+    if isinstance(binding, Binding)
+    for key in binding.key.split(",")
+}
+
+
+@dataclass(frozen=True)
+class Prompt:
+    # Also the name under which an unfinished text is kept.
+    label: str
+    # Raises HcomError to leave the prompt open, with its text.
+    accept: Callable[[str], Awaitable[None]]
+    verb: str = "send"
+    placeholder: str = ""
+    text: str = ""
+    # Completions of the whole text. Without any, @mentions are completed.
+    choices: Sequence[str] = ()
+    # Whether an empty text is an answer. Such a prompt holds a setting, and keeps no draft.
+    optional: bool = False
+    # Whether it stays open for another text.
+    repeats: bool = False
+
+
+class Composer(TextArea):
+    def __init__(self, press: Callable[[str], Awaitable[None]], changed: Callable[[], None]):
+        """`press` gets the keys that are not for editing."""
+        super().__init__(compact=True, highlight_cursor_line=False, show_cursor=False)
+        self.cursor_blink = False  # An idle dashboard draws nothing.
+        self.match_cursor_bracket = False
+        self.read_only = True
+        self.prompt: Prompt | None = None
+        self.addresses: Sequence[str] = ()
+        self._press, self._changed = press, changed
+        self._drafts: dict[str, str] = {}
+        # While Tab goes round the completions: all of them, and the one that is in the text.
+        self._round: tuple[list[str], int] | None = None
+
+    def open(self, prompt: Prompt) -> None:
+        self.close()
+        self.prompt, self.read_only = prompt, False
+        self.placeholder = prompt.placeholder
+        self.insert(self._drafts.pop(prompt.label, "") or prompt.text)
+
+    def close(self) -> None:
+        if self.prompt and not self.prompt.optional:
+            self._drafts[self.prompt.label] = self.text
+        self.prompt, self.read_only, self._round = None, True, None
+        self.load_text("")
+
+    def completions(self) -> tuple[list[str], int]:
+        """What Tab can put at the cursor, and the place among them of the one that it has put."""
+        if self._round:
+            return self._round
+        typed = self._so_far()
+        if typed is None or not self.prompt:
+            return [], -1
+        choices = self.prompt.choices or [f"@{address}" for address in self.addresses]
+        return [choice for choice in choices if choice.lower().startswith(typed.lower())], -1
+
+    def _so_far(self) -> str | None:
+        row, column = self.cursor_location
+        before = self.document[row][:column]
+        if self.prompt and self.prompt.choices:
+            return before
+        found = _MENTION_SO_FAR.search(before)
+        return found[0] if found else None
+
+    def _complete(self, step: int) -> None:
+        (choices, index), typed = self.completions(), self._so_far()
+        if not (choices and self.prompt) or typed is None:
+            return
+        index = (max(index, -1 if step > 0 else 0) + step) % len(choices)
+        finished = len(choices) == 1 and not self.prompt.choices
+        row, column = self.cursor_location
+        words = choices[index] + " " * finished
+        self.replace(words, (row, column - len(typed)), (row, column))
+        self.move_cursor((row, column - len(typed) + len(words)))
+        self._round = None if finished else (choices, index)
+
+    async def _on_key(self, event: events.Key) -> None:
+        event.stop()
+        event.prevent_default()
+        key = event.key
+        if not self.prompt or key in ("enter", "escape", "ctrl+c", "pageup", "pagedown"):
+            self._round = None
+            typed = event.character if event.is_printable and key != "space" else None
+            await self._press(typed or key)
+        elif key in ("tab", "shift+tab"):
+            self._complete(1 if key == "tab" else -1)
+        else:
+            self._round = None
+            if key in _NEWLINE_KEYS:
+                self.type_in("\n")
+            elif event.is_printable:
+                self.type_in(event.character or "")
+            elif key in _EDITS:
+                await self.run_action(_EDITS[key])
+        self._changed()
+
+    async def _on_paste(self, event: events.Paste) -> None:
+        event.stop()
+        event.prevent_default()
+        if not self.prompt:
+            await self._press("paste")
+        if self.prompt:
+            self._round = None
+            self.type_in(text.printable(re.sub(r"\r\n?", "\n", event.text)))
+        self._changed()
+
+    def type_in(self, words: str) -> None:
+        self.replace(words, *self.selection, maintain_selection_offset=False)
