@@ -1,25 +1,28 @@
 """Calls for the dashboard. It acts as the human, and only `seen` marks any mail."""
 
 from collections.abc import Sequence
+from functools import partial
 
 import msgspec
 
 from hcom import text
+from hcom.board.ledger import Project
 from hcom.config import keys
 from hcom.errors import HcomError
-from hcom.service.agents import AGENTS
+from hcom.service.agents import SYSTEM
 from hcom.service.caller import Caller
 from hcom.service.events import HISTORY
 from hcom.service.history import Filter, Line, Query
 from hcom.service.hub import Service
 from hcom.service.mail import DELIVERIES
 from hcom.service.records import Life, Message, Unanswered
-from hcom.tui.model import PREVIEW, WINDOW, Cursor, Log, Mark, Post, Snapshot, View
+from hcom.tui.model import PREVIEW, WINDOW, Board, Cursor, Log, Mark, Post, Snapshot, View
 
-_TOPICS = (HISTORY, AGENTS, DELIVERIES)
 _LIFE = {"created": "joined", "blocked": "is waiting for permission"}
 # The threads that the dashboard offers to choose from.
 MAX_THREADS = 200
+# Rows of one list of the board, and of each part of the Overview. A search finds the others.
+MAX_ROWS, GLANCE = 200, 5
 
 
 def admit(service: Service, caller: Caller) -> None:
@@ -47,23 +50,30 @@ def watch(
         return now if now.stamp != had.stamp else None
 
     # The cursor is taken before anything is read, so a change during the reading is not missed.
-    now = service.store.wait(caller.waiter, _TOPICS, moved)
+    now = service.store.wait(caller.waiter, [HISTORY, DELIVERIES, *service.board.topics], moved)
     assert now
-    log, problem = None, ""
+    log, board, problem = None, None, ""
     try:
         if wanted.tab in ("chat", "you"):
             log = _log(service, wanted, had.upto, now.upto, unsettled)
+        elif wanted.tab not in ("agents", "devices"):
+            board = _board(service, caller, wanted)
     except HcomError as error:
         problem, now = str(error), msgspec.structs.replace(now, upto=had.upto)
-    human = service.agents.human()
+    views, projects = service.board.views, service.board.ledger.projects()
+    asked = (row for each in projects for row in views.questions(each, MAX_ROWS))
+    held = (row for each in projects for row in views.claimed(each))
     return Snapshot(
         cursor=now,
-        me=human.name,
+        me=service.agents.human().name,
         emoji=service.config.last_good().overlay(caller.env)[keys.SENDER_EMOJI],
-        device=service.devices.own_name,
         agents=service.directory.cards(),
-        unread=human.unread,
+        relay=service.group.report(),
+        waiting=_waiting(service, projects),
         log=log,
+        board=board,
+        questions=[views.detail(row.id) for row in asked] if wanted.tab == "you" else [],
+        held=list(held) if wanted.tab == "agents" else [],
         problem=problem,
     )
 
@@ -93,8 +103,61 @@ def seen(service: Service, caller: Caller, event_ids: list[int]) -> None:
 
 
 def _stamp(service: Service) -> str:
-    devices = service.devices
-    return repr((service.store.db.total_changes, sorted(devices.online), devices.link_problem))
+    """The store's count of changes, and what only the relay's memory knows."""
+    relay = service.group.report()
+    peers = [(peer.online, peer.backlog, peer.unheard_removals) for peer in relay.devices]
+    steady = msgspec.structs.replace(relay, devices=[])
+    return repr((service.store.db.total_changes, steady, peers))
+
+
+def _waiting(service: Service, projects: list[Project]) -> int:
+    """A question comes with a notice from hcom, and the two count as one."""
+    human = service.agents.human()
+    if questions := sum(service.board.views.tally(each).questions for each in projects):
+        questions += service.store.one(
+            "SELECT count(*) FROM deliveries JOIN events ON events.id = event"
+            " JOIN agents ON agents.id = actor WHERE agent = ? AND state < 2 AND agents.uid != ?",
+            *(human.id, SYSTEM),
+        )[0]
+    return max(questions, human.unread)
+
+
+def _board(service: Service, caller: Caller, view: View) -> Board | None:
+    """Of the project that the view names, or else the caller's folder's, or else the first."""
+    ledger, views = service.board.ledger, service.board.views
+    if not (projects := ledger.projects()):
+        return None
+    if view.project is None:
+        project = service.board.places.locate(caller.origin.cwd).project or projects[0]
+    elif named := ledger.project_named(view.project):
+        project = named
+    else:
+        raise HcomError(f"there is no project {view.project!r}.")
+    board = partial(
+        Board,
+        project=project.name,
+        projects=[each.name for each in projects],
+        tally=views.tally(project),
+    )
+    match view.tab:
+        case "overview":
+            return board(
+                questions=views.questions(project, GLANCE),
+                claimed=views.claimed(project, MAX_ROWS),
+                ready=views.ready(project, GLANCE),
+                changes=views.recent(project, GLANCE),
+            )
+        case "map" if view.search:
+            return board(found=views.search(project, view.search.split(), MAX_ROWS))
+        case "map":
+            return board(lists=views.lists(project, limit=MAX_ROWS))
+        case "quiet":
+            return board(found=views.quiet(project))
+        case "changes":
+            return board(
+                changes=views.recent(project, MAX_ROWS), edited=views.edited(project, MAX_ROWS)
+            )
+    return board(branches=views.branches(project), workers=views.workers(project))
 
 
 def _query(service: Service, view: View) -> Query:

@@ -42,6 +42,7 @@ SECTIONS = {
         "connect": "connect:connect",
         "show": "board:show",
         "board": "board:board",
+        "panel": "panel:panel",
         "off": "connect:off",
         "on": "connect:on",
         "disconnect": "connect:disconnect",

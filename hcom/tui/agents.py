@@ -7,6 +7,7 @@ from collections.abc import Sequence
 
 from rich.text import Text
 
+from hcom.board.views import Row
 from hcom.service.agents import SHELL
 from hcom.service.directory import Card
 from hcom.tui import look
@@ -84,7 +85,8 @@ class Agents(Page):
                 ("o", "open one in a new terminal"),
                 ("hcom start", "join from a shell or a script"),
             )
-        rows = [self._cells(card, Text()) for card in cards]
+        held = {row.claimed_by: row for row in reversed(snapshot.held)}
+        rows = [self._cells(card, held.get(card.name)) for card in cards]
         least = [size for _, size in _COLUMNS]
         head, *lines = look.table([[look.faint(name) for name, _ in _COLUMNS], *rows], width, least)
         blocks = [
@@ -93,7 +95,7 @@ class Agents(Page):
         ]
         return [Block([head]), *blocks]
 
-    def _cells(self, card: Card, item: Text) -> list[Text]:
+    def _cells(self, card: Card, item: Row | None) -> list[Text]:
         status = look.plain(card.status, f"bold {look.WARNING}" if card.status == "blocked" else "")
         if card.status != "offline":
             status += Text(" ") + look.faint(self._age(card))
@@ -102,7 +104,7 @@ class Agents(Page):
             status,
             look.plain(str(card.unread_count or ""), look.WARNING),
             look.plain(card.device),
-            item,
+            look.plain(item.title if item else ""),
             look.plain(card.branch),
             look.faint(card.tool),
             look.faint(card.status_detail),
@@ -142,9 +144,11 @@ class Agents(Page):
         self.app.meanwhile(f"Reading the transcript of {card.address}", fetch())
 
     def _details(self, card: Card) -> None:
+        held = self.snapshot.held if self.snapshot else []
         facts = [
             ("status", f"{card.status} ({self._age(card)})"),
             ("doing", card.status_detail),
+            *(("item", f"{row.id} {row.title}") for row in held if row.claimed_by == card.name),
             ("unread", str(card.unread_count)),
             ("device", card.device),
             ("tool", card.tool),

@@ -5,13 +5,14 @@ Only the page on screen is fed. A failure is told on the bottom line, and never 
 
 import contextlib
 import shlex
+import subprocess
 from collections.abc import Awaitable, Coroutine, Sequence
 from pathlib import Path
 from typing import Any
 
 import msgspec
 from rich.text import Text
-from textual.app import App, ComposeResult
+from textual.app import App, ComposeResult, SuspendNotSupported
 from textual.containers import Horizontal
 
 from hcom import text
@@ -20,15 +21,28 @@ from hcom.service.chat import Receipts
 from hcom.service.names import EVERYONE
 from hcom.tui import frame, look, saved
 from hcom.tui.agents import Agents, census, roster
+from hcom.tui.board import BoardPage, Branches, Changes, Map, Overview, Quiet
 from hcom.tui.chat import Chat, Conversation, Shown
 from hcom.tui.composer import Composer, Prompt
+from hcom.tui.devices import Devices, link_state
+from hcom.tui.for_you import ForYou
 from hcom.tui.frame import Lines
-from hcom.tui.link import Link
+from hcom.tui.link import HCOM, Link
 from hcom.tui.model import Snapshot, View
 from hcom.tui.page import Action, Page, Reader, advice
 from hcom.tui.sheet import Sheet
 
-PAGES: tuple[type[Page], ...] = (Chat, Agents)
+PAGES: tuple[type[Page], ...] = (
+    Chat,
+    Agents,
+    Overview,
+    ForYou,
+    Map,
+    Quiet,
+    Changes,
+    Branches,
+    Devices,
+)
 # How often ages such as "3m" are redrawn. It asks nothing of the daemon.
 CLOCK_S = 30
 # From this many columns, the chat has the agents beside it.
@@ -116,6 +130,14 @@ class Dashboard(App[None], inherit_bindings=False):
         page.reset()
         self.show(page)
 
+    def choose_project(self, name: str) -> None:
+        """For all the board's tabs. A saved view keeps its own."""
+        for page in self.pages[: len(PAGES)]:
+            if isinstance(page, BoardPage):
+                page.view = page.home_view = View(page.tab, project=name)
+                page.reset()
+        self.show(self._page_called(self.page.tab))
+
     def read(self, reader: Reader | None) -> None:
         self.reader = reader
         self.draw()
@@ -160,12 +182,16 @@ class Dashboard(App[None], inherit_bindings=False):
 
     def draw_frame(self) -> None:
         width, snapshot, prompt = self.size.width, self.snapshot, self.composer.prompt
-        waiting = snapshot.unread if snapshot else 0
+        waiting = snapshot.waiting if snapshot else 0
         tabs = [(page.title, waiting if page.view == View("you") else 0) for page in self.pages]
         lines, self._tab_places = frame.tab_bar(tabs, self.pages.index(self.page), width)
         self._tabs.show(lines)
         caption = [look.plain(self.reader.title, "bold")] if self.reader else self.page.caption()
-        state = census(snapshot.agents) if snapshot else Text()
+        state = (
+            look.joined([census(snapshot.agents), link_state(snapshot.relay)])
+            if snapshot
+            else Text()
+        )
         if self.outage:
             caption, state = [look.plain(f"Not live: {self.outage}", f"bold {look.BAD}")], Text()
         self._top.show([frame.rule(look.joined(caption, " "), state, width)])
@@ -345,6 +371,15 @@ class Dashboard(App[None], inherit_bindings=False):
             self.say(await self.link.command(*command))
 
         self.meanwhile(f"hcom {shlex.join(command)}", work())
+
+    def perform_outside(self, *command: str) -> None:
+        """Run one on the terminal's own screen, where a long line can be copied whole."""
+        try:
+            with self.suspend(), contextlib.suppress(KeyboardInterrupt, EOFError):
+                subprocess.run([*HCOM, *command], env=self.link.environment())
+                input("\nPress Enter to go back to the dashboard. ")
+        except SuspendNotSupported:
+            self.say(f"Run `hcom {shlex.join(command)}` in a terminal.", look.WARNING)
 
     def write(self, start: str = "") -> None:
         """Open the composer in the chat."""

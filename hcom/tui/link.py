@@ -63,20 +63,21 @@ class Link:
     def environment(self) -> dict[str, str]:
         return {**os.environ, "HCOM_DIR": str(self.home)}
 
-    async def command(self, *args: str, env: Mapping[str, str] | None = None) -> str:
+    async def command(self, *args: str, stdin: str = "") -> str:
         """The output of `hcom ARGS`. Raises HcomError with its words if it fails."""
         try:
             process = await asyncio.create_subprocess_exec(
                 *HCOM,
                 *args,
-                env={**self.environment(), **(env or {})},
-                stdin=asyncio.subprocess.DEVNULL,
+                env=self.environment(),
+                stdin=asyncio.subprocess.PIPE,
                 stdout=asyncio.subprocess.PIPE,
                 stderr=asyncio.subprocess.PIPE,
             )
         except OSError as error:
             raise HcomError(f"cannot run `hcom {args[0]}`: {error.strerror}.") from None
-        out, err = (data.decode(errors="replace").strip() for data in await process.communicate())
+        streams = await process.communicate(stdin.encode(errors="replace"))
+        out, err = (data.decode(errors="replace").strip() for data in streams)
         if process.returncode:
             raise HcomError(err.removeprefix("hcom: ") or out or f"`hcom {args[0]}` failed.")
         return out

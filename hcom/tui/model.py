@@ -8,7 +8,9 @@ from typing import Literal
 
 from msgspec import Struct
 
+from hcom.board import views
 from hcom.service.directory import Card
+from hcom.service.group import Report
 
 Tab = Literal["chat", "agents", "overview", "you", "map", "quiet", "changes", "branches", "devices"]
 
@@ -80,13 +82,38 @@ class Log(Struct, frozen=True):
     complete: bool
 
 
+class Board(Struct, frozen=True, kw_only=True):
+    """One project. Only the fields that the view shows are filled."""
+
+    project: str
+    projects: list[str]
+    tally: views.Tally
+    questions: list[views.Row] = []
+    claimed: list[views.Row] = []
+    ready: list[views.Row] = []
+    # Quiet claims, or what a search of the lists has found.
+    found: list[views.Row] = []
+    lists: list[views.Page] = []
+    changes: list[views.Happening] = []
+    branches: list[views.Branch] = []
+    workers: list[views.Worker] = []
+    edited: list[views.EditedPath] = []
+
+
 class Snapshot(Struct, frozen=True, kw_only=True):
     cursor: Cursor
     me: str
     emoji: str
-    device: str
     agents: list[Card]
-    unread: int
+    relay: Report
+    # Open questions and unread mail.
+    waiting: int
     log: Log | None = None
+    # None while there is no project.
+    board: Board | None = None
+    # The open questions of all projects, for For you.
+    questions: list[views.Detail] = []
+    # Every claimed item, for Agents.
+    held: list[views.Row] = []
     # Why the view cannot be shown, such as a name in a search that means nobody.
     problem: str = ""

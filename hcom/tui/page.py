@@ -91,17 +91,18 @@ def advice(width: int, headline: str, steps: Sequence[tuple[str, str]] = ()) -> 
     return [Block([*lines, *glossary(steps, width)])]
 
 
-def glossary(entries: Sequence[tuple[str | Text, str]], width: int) -> list[Text]:
+def glossary(entries: Sequence[tuple[str | Text, str]], width: int, indent: int = 1) -> list[Text]:
     """Keys, commands or signs, each with its meaning beside it or, if that is tight, beneath."""
     terms = [look.plain(t, f"bold {look.ACCENT}") if isinstance(t, str) else t for t, _ in entries]
-    margin = max((term.cell_len for term in terms), default=0) + 1 + look.GAP
+    margin = indent + max((term.cell_len for term in terms), default=0) + look.GAP
     lines = []
-    for term, (_, meaning) in zip(terms, entries, strict=True):
+    for term, (_, words) in zip(terms, entries, strict=True):
+        lead, meaning = Text(" " * indent) + term, look.plain(words)
         if margin > width // 2:
-            lines += [*look.wrapped(term, width, 1), *look.wrapped(look.plain(meaning), width, 3)]
+            lines += [lead, *look.wrapped(meaning, width, indent + 2)]
         else:
-            first, *rest = look.wrapped(look.plain(meaning), width, margin)
-            lines += [look.fitted(Text(" ") + term, margin, pad=True) + first[margin:], *rest]
+            first, *rest = look.wrapped(meaning, width, margin)
+            lines += [look.fitted(lead, margin, pad=True) + first[margin:], *rest]
     return lines
 
 

@@ -1,0 +1,113 @@
+"""The Devices tab: the link, and who is in the group."""
+
+from collections import Counter
+
+from rich.text import Text
+
+from hcom import text
+from hcom.service.group import Peer, Report
+from hcom.tui import look
+from hcom.tui.model import Snapshot
+from hcom.tui.page import BLANK, Action, Page, Reader, advice, glossary
+from hcom.tui.sheet import Block
+
+# Heading, and the width below which the column is better left out.
+_COLUMNS = (("DEVICE", 12), ("LINK", 12), ("BEHIND BY", 10), ("AGENTS", 6), ("FINGERPRINT", 19))
+
+
+def link_state(relay: Report) -> Text:
+    """For the top of every tab. Nothing, on a device that is in no group."""
+    if not relay.relay_id:
+        return Text()
+    if not relay.enabled:
+        return look.plain("relay off", look.WARNING)
+    if not relay.connected:
+        return look.plain("relay down", f"bold {look.BAD}")
+    online, total = 1 + sum(peer.online for peer in relay.devices), 1 + len(relay.devices)
+    if online < total:
+        return look.plain(f"{online}/{total} devices", look.WARNING)
+    return look.plain(text.plural(total, "device"), look.GOOD)
+
+
+def _presence(peer: Peer) -> Text:
+    if peer.online:
+        return look.plain("online", look.GOOD)
+    ago = look.since(peer.last_seen) if peer.last_seen else "now"
+    return look.plain("offline", look.WARNING) + " " + look.faint("" if ago == "now" else ago)
+
+
+class Devices(Page):
+    tab, title = "devices", "Devices"
+    search_hint = "a device's name"
+
+    def blocks(self, snapshot: Snapshot, width: int) -> list[Block]:
+        relay = snapshot.relay
+        if not relay.relay_id:
+            steps = [
+                ("hcom relay new", "make a group, and print the command for your other computers"),
+                ("hcom relay join TOKEN", "join a group made on another one"),
+            ]
+            return advice(width, "This computer is on its own.", steps)
+        agents = Counter(card.device for card in snapshot.agents)
+        peers = [peer for peer in relay.devices if self.matches(peer.name)]
+        rows = [
+            [look.faint(name) for name, _ in _COLUMNS],
+            [
+                look.plain(relay.device, "bold"),
+                look.faint("this one"),
+                Text(),
+                look.plain(str(agents[relay.device])),
+                look.faint(relay.fingerprint),
+            ],
+        ]
+        rows += [
+            [
+                look.plain(peer.name, "bold"),
+                _presence(peer),
+                look.plain(text.plural(peer.backlog, "event"), look.WARNING)
+                if peer.backlog
+                else look.faint("nothing"),
+                look.plain(str(agents[peer.name])),
+                look.faint(peer.fingerprint),
+            ]
+            for peer in peers
+        ]
+        head, own, *lines = look.table(rows, width, [size for _, size in _COLUMNS])
+        blocks = [Block(glossary(_facts(relay), width, 0)), BLANK, Block([head, own])]
+        for peer, line in zip(peers, lines, strict=True):
+            notes = [f"has not heard that {name} was removed" for name in peer.unheard_removals]
+            warnings = [Text("  ") + look.plain(note, look.WARNING) for note in notes]
+            blocks.append(Block([line, *warnings], peer.fingerprint, peer))
+        if not (relay.devices or relay.joining):
+            blocks += advice(width, "No other device yet.", [("i", "invite one")])
+        return blocks
+
+    def actions(self, subject: object) -> list[Action]:
+        if not (self.snapshot and self.snapshot.relay.relay_id):
+            return []
+        invite = Action("i", "invite", lambda: self.app.perform_outside("relay", "invite"))
+        if not isinstance(subject, Peer):
+            return [invite]
+        peer = subject
+        question = f"Remove {peer.name} for good? It can never rejoin with the keys that it has."
+        remove = Action(
+            "x", "remove", lambda: self.app.confirm(question, "relay", "remove", peer.fingerprint)
+        )
+        facts = [
+            ("link", "online" if peer.online else "offline"),
+            ("last heard", f"{look.local_time(peer.last_seen):%c}" if peer.last_seen else "never"),
+            ("behind by", text.plural(peer.backlog, "event")),
+            ("fingerprint", peer.fingerprint),
+        ]
+        reader = Reader.of_facts(peer.name, facts, [remove])
+        return [Action("enter", "details", lambda: self.app.read(reader)), remove, invite]
+
+
+def _facts(relay: Report) -> list[tuple[Text, str]]:
+    facts = [("Link", "connected" if relay.connected else f"down. {relay.reason}")]
+    if relay.broker:
+        facts.append(("Broker", relay.broker + " (on this device)" * relay.hosts_broker))
+    if relay.joining:
+        facts.append(("Joining", relay.joining.refusal or "waiting for the inviter"))
+    facts += [("Pairing", f"{each} asks to: see `hcom relay`") for each in relay.knocking]
+    return [(look.faint(name), words) for name, words in facts]
