@@ -34,7 +34,6 @@ class Devices:
         self.online: frozenset[str] = frozenset()
         self.ask_link: Callable[[], str] = str
 
-    @property
     def link_problem(self) -> str:
         """Why this device cannot reach any other, or '' if its link is up."""
         return self.ask_link()
@@ -48,7 +47,7 @@ class Devices:
         return device == HERE or device in self.online
 
     def why_away(self, device: str) -> str:
-        return self.link_problem or f"{self.name(device)} is offline"
+        return self.link_problem() or f"{self.name(device)} is offline"
 
     def has_met(self, device: str) -> bool:
         """Whether it has been a member. Mail can name a new one before its admission is here."""
