@@ -21,7 +21,7 @@ class App:
             self.db.executescript(SCHEMA)
         self.lock = threading.Condition(threading.RLock())
         self.events, self.notices, self.presences = [], [], {}
-        self.node = Node(self.db, directory / "keys.json", self)
+        self.node = Node(self.db, directory / "device.keys", self)
 
     @contextmanager
     def transaction(self, *, durable=True):

@@ -5,6 +5,7 @@ import stat
 
 import pytest
 
+from relay.broker import Broker
 from relay.replica import AlreadyInGroup, NoGroup
 from relay.tokens import Token
 from tests.brokers import Mosquitto, Sniffer
@@ -136,7 +137,7 @@ def test_a_device_that_leaves_can_join_again(pair, server, tmp_path):
     a.wait(lambda: not a.node.members())
     assert [notice.kind for notice in a.notices] == ["joined", "left"]
     assert (b.node.relay_id, b.node.fingerprint != before) == (None, True)
-    assert stat.S_IMODE((tmp_path / "b/keys.json").stat().st_mode) == 0o600
+    assert stat.S_IMODE((tmp_path / "b/device.keys").stat().st_mode) == 0o600
     with pytest.raises(NoGroup):
         b.node.invite(server.broker)
     b.node.join(Token.parse(a.node.invite(server.broker)), "again")
@@ -156,3 +157,28 @@ def test_a_copy_pauses_and_its_leaving_spares_the_original(pair, start, server, 
     b.send(b"still here")
     a.wait(lambda: a.events == [b"still here"])
     assert [member.fingerprint for member in a.node.members()] == [b.node.fingerprint]
+
+
+def test_a_goodbye_at_a_public_brokers_pace_parks_everything(pair, server, monkeypatch):
+    a, b = pair
+    b.node.disconnect()
+    monkeypatch.setattr(Broker, "public", True)
+    a.node.connect(server.broker)
+    a.wait(lambda: a.node.status().connected)
+    bodies = [bytes([number]) * 40_000 for number in range(10)]
+    a.send(*bodies)
+    a.node.disconnect()
+    b.node.connect(server.broker)
+    b.wait(lambda: b.events == bodies)
+
+
+def test_a_lost_key_file_is_reported_and_the_journal_kept(pair, start, tmp_path):
+    _, b = pair
+    relay_id = b.node.relay_id
+    b.node.close()
+    (tmp_path / "b/device.keys").unlink()
+    again = start("b").node
+    assert (again.relay_id, again.status().removed) == (relay_id, True)
+    assert "key file" in again.status().reason
+    again.leave()
+    assert again.create("fresh") != relay_id
