@@ -21,6 +21,7 @@ IN_DAEMON = frozenset(
         "board",
         "clear",
         "show",
+        "statusline",
         "events",
         "list",
         "listen",
@@ -110,6 +111,8 @@ def _belongs_in_daemon(argv: list[str]) -> bool:
         if not any(word.partition("=")[0] in ("--logs", "--status", "--wait") for word in argv):
             return False
     elif not argv or argv[0] not in IN_DAEMON or argv[:2] == ["relay", "broker-config"]:
+        return False
+    if argv[0] == "statusline" and {"on", "off"} & set(argv):  # These edit the user's files.
         return False
     return argv[-1] not in ("--help", "-h") or "--" in argv
 

@@ -9,7 +9,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
-from hcom import text
+from hcom import text, tools
 from hcom.board.ledger import ID_PREFIX, Project
 from hcom.board.merge import LATER, QUESTIONS, TODO, UNFINISHED, Item
 from hcom.board.records import MAX_LABEL, MAX_NOTE, MAX_TITLE, Action
@@ -26,8 +26,6 @@ if TYPE_CHECKING:
 CONFIRM_S = 2.0
 # Items shown of each list, and of one that is asked for by name.
 OVERVIEW_ITEMS, LIST_ITEMS = 15, 100
-# Each coding agent sets one of these in its shell.
-_AGENT_MARKS = ("CLAUDECODE", "CODEX_THREAD_ID", "GEMINI_CLI", "OPENCODE")
 
 
 @dataclass(frozen=True)
@@ -79,7 +77,7 @@ def author(service: "Service", caller: Caller, name: str | None) -> Agent:
             f"this is {inside.full_name}'s shell, so a change here is made as {inside.full_name}. "
             "Leave out --name."
         )
-    if agent.is_human and any(mark in caller.env for mark in _AGENT_MARKS):
+    if agent.is_human and any(tool.shell_mark in caller.env for tool in tools.every()):
         raise HcomError(
             "this is an agent's shell, and an agent never changes the board as the human. "
             "Join with `hcom start`, then pass that name as --name."
@@ -90,8 +88,17 @@ def author(service: "Service", caller: Caller, name: str | None) -> Agent:
 class Desk:
     """The board as one request sees it: who asks, and from where."""
 
-    def __init__(self, service: "Service", caller: Caller, agent: Agent, directory: str) -> None:
+    def __init__(
+        self,
+        service: "Service",
+        caller: Caller,
+        agent: Agent,
+        directory: str,
+        *,
+        waits: bool = True,
+    ) -> None:
         self._service, self._caller, self.agent = service, caller, agent
+        self._waits = waits  # For git. A hook never does.
         self._board = board = service.board
         self._store, self._ledger = service.store, board.ledger
         self.place = board.places.locate(directory)
@@ -119,7 +126,9 @@ class Desk:
         if project:
             here = [self.place] if self.place.project == project else []
             follower = self._board.follower
-            follower.settle(self._caller.waiter, follower.refresh(project, *here))
+            homes = follower.refresh(project, *here)
+            if self._waits:
+                follower.settle(self._caller.waiter, homes)
 
     def is_item(self, what: str) -> bool:
         """Whether `what` names an item and not a list. A list's name may look like an id."""

@@ -7,6 +7,7 @@ by their own device.
 
 import os
 import time
+from functools import partial
 from pathlib import PurePath
 
 import msgspec
@@ -68,11 +69,14 @@ class Activity:
             self._follower.later(place, agent.id, lambda: self._report(agent))
 
     def prompted(self, agent: Agent, prompt: str) -> None:
-        """Keep the start of a prompt for the next report; '' takes the last one back."""
+        """Keep the start of a prompt for the next report."""
         if not self._places.locate(self.directory(agent)).off:
             first = next(iter(prompt.strip().splitlines()), "")
             self._prompts[agent.id] = text.repaired(first[:MAX_PROMPT])
             self.stepped(agent, self.directory(agent))
+
+    def forget_prompt(self, agent: Agent) -> None:
+        self._prompts.pop(agent.id, None)
 
     def edited(self, agent: Agent, path: str) -> None:
         if not os.path.isabs(path) or "\0" in path or len(path) > MAX_PATH:
@@ -80,8 +84,11 @@ class Activity:
         path = os.path.realpath(path)
         place = self._places.locate(os.path.dirname(path))
         if not (place.off or self._places.locate(self.directory(agent)).off):
-            self._watches.follow(agent, place)
-            self._follower.later(place, (agent.id, path), lambda: self._record_edit(agent, path))
+            parent = self._agents.parent_of(agent)
+            for each in filter(None, (agent, parent)):
+                self._watches.follow(each, place)
+            record = partial(self._record_edit, agent, parent, path)
+            self._follower.later(place, (agent.id, path), record)
 
     def _report(self, agent: Agent) -> None:
         place = self._places.locate(self.directory(agent))
@@ -103,11 +110,12 @@ class Activity:
             if self._agents.get(agent.id).live and last != (msgspec.json.encode(now),):
                 self._events.emit(now, urgent=False)
 
-    def _record_edit(self, agent: Agent, path: str) -> None:
+    def _record_edit(self, agent: Agent, parent: Agent | None, path: str) -> None:
         place = self._places.locate(os.path.dirname(path))
         edit = Edit(
             ts=round(time.time(), 3),
             by=agent.actor,
+            parent=parent.actor if parent else None,
             folder=text.repaired(place.top),
             path=text.repaired(PurePath(path).relative_to(place.top).as_posix()),
             repository=place.marks,
@@ -124,10 +132,15 @@ class Activity:
         self._store.announce(BOARD)
 
     def _on_edit(self, entry: Entry, edit: Edit) -> None:
+        parent = edit.parent and self._events.agent_id(
+            entry.origin, edit.parent.uid, edit.parent.name
+        )
+        # A subagent that has finished leaves its edits to its parent, and never collides with it.
         for other_id, marks, branch, folder in self._store.all(
-            "SELECT agent, marks, edits.branch, folder FROM edits JOIN agents ON id = agent"
-            " WHERE path = ? AND agent != ? AND live AND abs(ts - ?) < ?",
-            *(edit.path, entry.actor, edit.ts, COLLISION_WINDOW_S),
+            "SELECT iif(own.live, agent, parent) AS other, marks, edits.branch, folder FROM edits"
+            " JOIN agents own ON own.id = agent JOIN agents ON agents.id = other AND agents.live"
+            " WHERE path = ?1 AND other NOT IN (?2, ?3) AND parent != ?2 AND abs(ts - ?4) < ?5",
+            *(edit.path, entry.actor, parent or 0, edit.ts, COLLISION_WINDOW_S),
         ):
             shared = set(marks.split()).intersection(edit.repository)
             pair = sorted((entry.actor, other_id))
@@ -138,9 +151,9 @@ class Activity:
                 self._warn(editor, other, edit.path, "" if same else branch or folder)
                 self._warn(other, editor, edit.path, "" if same else edit.branch or edit.folder)
         self._store.run(
-            "REPLACE INTO edits VALUES (?, ?, ?, ?, ?, ?, ?)",
+            "REPLACE INTO edits VALUES (?, ?, ?, ?, ?, ?, ?, ?)",
             *(edit.path, entry.actor, edit.folder, " ".join(edit.repository)),
-            *(edit.project, edit.branch, edit.ts),
+            *(edit.project, edit.branch, edit.ts, parent or 0),
         )
         self._store.run("DELETE FROM edits WHERE ts < ?", time.time() - EDITS_KEPT_S)
         self._store.announce(BOARD)
@@ -159,7 +172,7 @@ class Activity:
 
     def _on_stop(self, agent: Agent) -> None:
         self._directories.pop(agent.id, None)
-        self._prompts.pop(agent.id, None)
+        self.forget_prompt(agent)
         self._store.run("DELETE FROM collisions WHERE ? IN (one, other)", agent.id)
 
 

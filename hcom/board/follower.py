@@ -46,6 +46,7 @@ class _Clone:
     stamps: dict[str, int] = field(default_factory=dict)
     default_tips: tuple[str, ...] | None = None
     root: str = ""
+    problem: str = ""
 
 
 class Follower:
@@ -93,6 +94,11 @@ class Follower:
         """Make the next look at a clone a whole one, though its refs have not moved."""
         with self._store.lock:
             self._clone(place).stamps = {}
+
+    def problem(self, place: Place) -> str:
+        """Why the last look at a clone failed, or ''."""
+        with self._store.lock:
+            return self._clone(place).problem
 
     def close(self) -> None:
         self._closed = True
@@ -167,7 +173,7 @@ class Follower:
             stamps = {each.top: each.stamp() for each in checkouts if each.home == place.home}
             if not place.checkout or stamps.items() <= clone.stamps.items():
                 return
-            clone.stamps = clone.stamps | stamps
+            clone.stamps, clone.problem = clone.stamps | stamps, ""
             repository = Repository(place.checkout)
             if clone.default_tips != repository.default_tips:
                 clone.root, clone.default_tips = repository.root(), repository.default_tips
@@ -175,6 +181,9 @@ class Follower:
             place = self._places.locate(clone.top)
             if place.project and not place.off:
                 self._watches.look(place, place.project, repository)
+        except GitError as error:
+            clone.problem = str(error)
+            raise
         finally:
             with self._store.lock:
                 clone.looking = False

@@ -8,7 +8,7 @@ from typing import Annotated, Literal
 
 from msgspec import Meta, Struct, field
 
-from hcom.service.records import Act, Body, Name, PathText, Short
+from hcom.service.records import Act, Actor, Body, Name, PathText, Short
 
 MAX_LABEL = 60
 MAX_TITLE = 300
@@ -98,6 +98,8 @@ class Edit(Act, kw_only=True):
     repository: Marks = ()
     project: Key | None = None
     branch: Short = ""
+    # Set if the agent is a subagent.
+    parent: Actor | None = None
 
 
 class Workplace(Body, kw_only=True):

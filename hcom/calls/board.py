@@ -22,19 +22,21 @@ def _identified(service: Service, caller: Caller) -> Place:
 def connect(service: Service, caller: Caller, project: str | None) -> dict[str, object]:
     name = None if project is None else checked_line(project, "the project's name")
     place = _identified(service, caller)
+    problem = service.board.follower.problem(place)
     by = service.agents.identify(caller, None).actor
     linked, changed = service.board.places.connect(place, name, by)
     service.board.follower.forget(place)
     return {
-        "folder": os.fsencode(place.top),
+        "top": os.fsencode(place.top),
+        "home": os.fsencode(place.home),
         "project": linked.name,
         "changed": changed,
         "off": place.off,
+        "problem": problem,
     }
 
 
-def disconnect(service: Service, caller: Caller, everything: bool) -> list[bytes]:
-    """The folders that were unlinked."""
+def disconnect(service: Service, caller: Caller, everything: bool) -> dict[str, object]:
     places = service.board.places
     place = None if everything else places.locate(caller.origin.cwd)
     gone = places.disconnect(place)
@@ -43,7 +45,10 @@ def disconnect(service: Service, caller: Caller, everything: bool) -> list[bytes
             f"this repository is in {place.project.name} because a folder above it is. "
             "Disconnect that folder, or run `hcom off` here."
         )
-    return [os.fsencode(top) for top in gone]
+    return {
+        "folders": list(map(os.fsencode, gone)),
+        "here": os.fsencode(place.top if place else ""),
+    }
 
 
 def switch(service: Service, caller: Caller, off: bool) -> bytes:

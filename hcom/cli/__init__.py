@@ -43,6 +43,7 @@ SECTIONS = {
         "show": "board:show",
         "board": "board:board",
         "panel": "panel:panel",
+        "statusline": "connect:statusline",
         "off": "connect:off",
         "on": "connect:on",
         "disconnect": "connect:disconnect",

@@ -1,34 +1,113 @@
-"""`hcom connect`, `hcom disconnect`, `hcom off` and `hcom on`."""
+"""`hcom connect`, `disconnect`, `off`, `on` and `statusline`."""
 
 import os
+from collections.abc import Iterable, Sequence
+from typing import TYPE_CHECKING
 
 import click
+import msgspec
 
 from hcom import text
+from hcom.board import render
 from hcom.cli import kit
 from hcom.cli.request import Request
+from hcom.errors import HcomError
+
+if TYPE_CHECKING:
+    from hcom.board.setup import Step
+
+# Claude Code gives a status line about a kilobyte.
+MAX_SESSION_BYTES = 1024 * 1024
 
 
-def _shown(folder: bytes) -> str:
-    return text.one_line(text.repaired(os.fsdecode(folder)))
+def _shown(path: str | bytes) -> str:
+    name, home = os.fsdecode(path), os.path.expanduser("~")
+    if name == home or name.startswith(home + os.sep):
+        name = "~" + name.removeprefix(home)
+    return text.printable(text.repaired(name))
+
+
+def _line(step: "Step", did: str) -> str:
+    if step.outcome == "failed":
+        return f"✗ {text.one_line(step.what)}"
+    return (
+        f"✓ {_shown(step.path)}: {did if step.outcome == 'changed' else 'already has'} {step.what}"
+    )
+
+
+def _finish(
+    request: Request, data: dict[str, object], steps: "Sequence[Step]", lines: Iterable[str]
+) -> int:
+    request.report(data | {"steps": steps}, lambda: "\n".join(lines))
+    return int(any(step.outcome == "failed" for step in steps))
 
 
 @kit.command()
 @click.option("--project", metavar="NAME", help="By default the repository's, or a new one.")
+@click.option("--share", is_flag=True, help="Also write .mcp.json, for those who clone this.")
 @kit.json_option
-def connect(request: Request, project: str | None) -> None:
-    """Link this folder to a project."""
+def connect(request: Request, project: str | None, share: bool) -> int:
+    """Link this folder to a project, and set up the coding tools.
+
+    All worktrees, branches and clones of a repository are one project, and agents that start in
+    one join by themselves. Nothing is written into the folder. Running it again changes nothing.
+
+    \b
+      hcom connect
+      hcom connect --project Pebble
+    """
+    from hcom.board import setup
+
     link = request.client.call("board.connect", project=project)
-    link["folder"] = _shown(link["folder"])
-    request.report(link, lambda: f"{link['folder']} works on {text.one_line(link['project'])}.")
+    top, main = os.fsdecode(link["top"]), os.fsdecode(link["home"])
+    found = setup.installed_tools()
+    steps = [step for tool in found for step in setup.set_up(request.home, tool, main)]
+    steps += setup.share(request.home, top) if share else ()
+    state = "linked to" if link["changed"] else "already linked to"
+    lines = [f"✓ {_shown(top)}: {state} the project {text.one_line(link['project'])}"]
+    lines += [_line(step, "added") for step in steps]
+    lines.append("")
+    if link["problem"]:
+        lines.append(f"Merges are not followed here: {link['problem']}. Try `git status`.")
+    if link["off"]:
+        lines.append("hcom is off in this folder. `hcom on` turns it on.")
+    lines += [f"{tool.title}: {tool.after_connect}" for tool in found]
+    if not found:
+        lines.append("No coding tool is on PATH. Run this again once one is installed.")
+    lines += [
+        "The lists: hcom show, hcom board add TITLE",
+        "Undo: hcom disconnect (this folder), hcom disconnect --all (this computer)",
+    ]
+    data = {"folder": text.repaired(top), "project": link["project"], "changed": link["changed"]}
+    return _finish(request, data, steps, lines)
 
 
 @kit.command()
-@click.option("--all", "everything", is_flag=True, help="Every folder on this computer.")
-def disconnect(request: Request, everything: bool) -> None:
-    """Unlink this folder. The board itself stays."""
-    for folder in request.client.call("board.disconnect", everything=everything):
-        request.out(f"Unlinked {_shown(folder)}.")
+@click.option("--all", "everything", is_flag=True, help="Every folder, and the tools' setup too.")
+@kit.json_option
+def disconnect(request: Request, everything: bool) -> int:
+    """Unlink this folder from its project. The board itself stays.
+
+    With --all, hcom's hooks, /hcom and the status line are taken out of the coding tools too.
+    """
+    from hcom.board import setup
+
+    gone = request.client.call("board.disconnect", everything=everything)
+    folders, top = [os.fsdecode(each) for each in gone["folders"]], os.fsdecode(gone["here"])
+    if everything:
+        steps = setup.undo_everything(request.home)
+    else:
+        steps = list(setup.undo_folders(request.home, [*folders, top] if folders else []))
+    lines = [f"✓ {_shown(folder)}: unlinked" for folder in folders]
+    lines += [_line(step, "removed") for step in steps if step.outcome != "unchanged"]
+    data: dict[str, object] = {"folders": [text.repaired(folder) for folder in folders]}
+    return _finish(request, data, steps, lines or ["Nothing is connected here."])
+
+
+def _switch(request: Request, is_off: bool, words: str) -> None:
+    folder = request.client.call("board.switch", off=is_off)
+    data = {"folder": text.repaired(os.fsdecode(folder)), "off": is_off}
+    request.report(data, lambda: words.format(_shown(folder)))
 
 
 @kit.command()
@@ -39,13 +118,73 @@ def off(request: Request) -> None:
     The board no longer hears where agents work here or what they edit, merges are not checked,
     and agents that start here do not join by themselves. Those that have joined keep their tools.
     """
-    folder = _shown(request.client.call("board.switch", off=True))
-    request.report({"folder": folder, "off": True}, lambda: f"Off in {folder}. Undo: hcom on")
+    _switch(request, True, "hcom is off in {}. Undo: hcom on")
 
 
 @kit.command()
 @kit.json_option
 def on(request: Request) -> None:
     """Report from this folder again, after `hcom off`."""
-    folder = _shown(request.client.call("board.switch", off=False))
-    request.report({"folder": folder, "off": False}, lambda: f"On in {folder}.")
+    _switch(request, False, "hcom is on in {}.")
+
+
+class _Session(msgspec.Struct):
+    """What Claude Code tells a status line, as far as it matters here."""
+
+    session_id: str = ""
+    cwd: str = ""
+
+
+@kit.command()
+@click.argument("switch", required=False, type=click.Choice(["on", "off"]), metavar="[on|off]")
+@click.option("--below", is_flag=True, help="Keep your own status line, with hcom's under it.")
+@kit.json_option
+def statusline(request: Request, switch: str | None, below: bool) -> int:
+    """Show the board under Claude Code's prompt.
+
+    The line has the session's item, how many questions wait for you, and how many items are ready.
+    With neither on nor off, it is printed.
+
+    \b
+      hcom statusline on --below
+    """
+    if below and switch != "on":
+        raise click.UsageError("--below goes with on.")
+    if switch is None:
+        _print_status(request)
+        return 0
+    from hcom.board import setup
+
+    if switch == "on":
+        steps = list(setup.status_line_on(request.home, below=below))
+    else:
+        steps = [
+            step for step in setup.status_line_off(request.home) if step.outcome != "unchanged"
+        ]
+    for step in steps:
+        if step.outcome == "failed":
+            raise HcomError(step.what)
+    lines = [_line(step, "added" if switch == "on" else "removed") for step in steps]
+    return _finish(request, {}, steps, lines or ["The status line is off already."])
+
+
+def _print_status(request: Request) -> None:
+    """Nothing at all, in a folder that is not connected."""
+    service, board = request.service, request.service.board
+    given = b"" if request.origin.stdin_is_terminal else request.read("-", MAX_SESSION_BYTES)
+    try:
+        session = msgspec.json.decode(given.strip() or b"{}", type=_Session)
+    except (ValueError, RecursionError) as error:
+        raise HcomError(f"the input is not what Claude Code gives a status line: {error}") from None
+    place = board.places.locate(session.cwd or request.origin.cwd)
+    if not place.project:
+        return
+    board.follower.refresh(place.project, place)
+    with service.store.lock:
+        sessions = service.sessions.live() if session.session_id else []
+        ours = (service.sessions.agent(s) for s in sessions if s.session_id == session.session_id)
+        agent = next(ours, None) or service.agents.inside(request.caller)
+        held = board.views.held_by(agent) if agent else []
+        tally, ready = board.views.tally(place.project), board.views.ready(place.project, 1)
+    data = {"held": held, "counts": tally, "next": ready}
+    request.out(text.json_line(data) if request.as_json else render.status_line(held, tally, ready))

@@ -3,6 +3,7 @@
 import hashlib
 import os
 import time
+from collections.abc import Callable
 
 from hcom import text, tools
 from hcom.config import keys
@@ -36,11 +37,15 @@ class Hooks:
     ) -> None:
         self._store, self._chat, self._mail = store, chat, mail
         self._sessions, self._handover = sessions, handover
+        # Given a folder and a list's name or an item's id.
+        self.show_board: Callable[[Caller, str, str], str] | None = None
 
     def answer(
         self, caller: Caller, tool: Tool, happening: Happening, standing: bool = False
     ) -> Reply | None:
         """None asks the hook to `hold`."""
+        if happening.kind is Kind.SHOW_BOARD and self.show_board:
+            return Reply(shown=self.show_board(caller, happening.cwd, happening.prompt))
         if standing and self._has_own_hooks(caller, tool, happening):
             return Reply()
         session = self._sessions.bind(caller, tool, happening)

@@ -6,6 +6,7 @@ import threading
 import time
 from pathlib import Path
 
+from hcom.board.hooks import BoardHooks
 from hcom.board.hub import Board
 from hcom.config import ConfigFile, Settings, keys
 from hcom.service.agents import Agents
@@ -73,6 +74,7 @@ class Service:
         self.sessions = sessions = Sessions(home, self.config, store, agents)
         self.handover = Handover(store, events, agents, self.mail, sessions)
         self.hooks = Hooks(store, self.chat, self.mail, sessions, self.handover)
+        BoardHooks(self)
         self._keeper = Keeper(store, sessions, self.handover, self.hooks)
         self._settings: Settings | None = None
         self._tidied = -math.inf

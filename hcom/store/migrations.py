@@ -173,7 +173,7 @@ CREATE TABLE workplaces (agent INTEGER PRIMARY KEY, body BLOB NOT NULL);
 -- Each agent's last edit of each path.
 CREATE TABLE edits (
     path TEXT NOT NULL, agent INTEGER NOT NULL, folder TEXT NOT NULL, marks TEXT NOT NULL,
-    project TEXT, branch TEXT NOT NULL, ts REAL NOT NULL,
+    project TEXT, branch TEXT NOT NULL, ts REAL NOT NULL, parent INTEGER NOT NULL,
     PRIMARY KEY (path, agent, folder)
 ) WITHOUT ROWID;
 CREATE INDEX edits_by_time ON edits (ts);

@@ -31,6 +31,7 @@ class Kind(Enum):
     TURN_END = auto()
     INTERRUPTED = auto()  # The turn ended by Esc or an error.
     END = auto()
+    SHOW_BOARD = auto()  # The user typed /hcom, and `prompt` is what followed.
 
 
 @dataclass(frozen=True)
@@ -64,6 +65,8 @@ class Happening:
 @dataclass(frozen=True)
 class Reply:
     context: str = ""
+    # At SHOW_BOARD: for the user's eyes, in place of a turn.
+    shown: str = field(default="", kw_only=True)
     # At BEFORE_TOOL: `auto_approve` covers the command.
     approve: bool = False
     # At BEFORE_TOOL in a subagent: the command to run instead, which says who is calling hcom.
@@ -169,6 +172,8 @@ class Tool(ABC):
     place_variables: Sequence[str] = ("HOME",)
     # Whether a launched agent has hcom's MCP tools, which the primer then prefers.
     launched_with_mcp: bool = False
+    # What `hcom connect` tells the user to do next.
+    after_connect: str = "start it here."
     # Shown when a courier's text started no turn: the likely cause.
     why_ignored: str = "it did not take the mail that its courier brought"
 

@@ -61,6 +61,29 @@ def own_file(path: Path, content: str) -> Patch:
     return Patch(path, lambda _: content.encode(), lambda _: None)
 
 
+def _json_like(source: str, document: object) -> bytes:
+    """`document` with the indentation and line ends of `source`."""
+    indent = re.search(r"^[ \t]+", source, re.MULTILINE)
+    written = json.dumps(document, indent=indent[0] if indent else 2, ensure_ascii=False) + "\n"
+    written = written.replace("\n", "\r\n") if "\r\n" in source else written
+    return written.encode("utf-8", "backslashreplace")  # JSON can hold half a surrogate pair.
+
+
+def json_file(path: Path, add: Callable[[Any], object], remove: Callable[[Any], object]) -> Patch:
+    """Any other change to a JSON file. Both functions edit the document in place."""
+
+    def change(old: Content, edit: Callable[[Any], object]) -> bytes:
+        source = (old or b"").decode("utf-8-sig")
+        before, document = (json.loads(source.strip() or "{}") for _ in range(2))
+        try:
+            edit(document)
+        except (AttributeError, TypeError, KeyError):
+            raise ValueError("it is not laid out as the tool documents") from None
+        return (old or b"") if document == before else _json_like(source, document)
+
+    return Patch(path, lambda old: change(old, add), lambda old: change(old, remove))
+
+
 def json_hooks(path: Path, tool: str, ours: Mapping[str, list[Any]]) -> Patch:
     """Groups of handlers under `hooks.EVENT` in a JSON file, beside the user's own."""
     mark = re.compile(rf"""hcom(\.exe)?['"]? hook {tool} """)
@@ -94,9 +117,7 @@ def json_hooks(path: Path, tool: str, ours: Mapping[str, list[Any]]) -> Patch:
             raise ValueError("its hooks are not laid out as the tool documents") from None
         if not hooks:
             del document["hooks"]
-        indent = re.search(r"^[ \t]+", source, re.MULTILINE) if before else None
-        written = json.dumps(document, indent=indent[0] if indent else 2, ensure_ascii=False) + "\n"
-        return (written.replace("\n", "\r\n") if "\r\n" in source else written).encode()
+        return _json_like(source if before else "", document)
 
     return Patch(path, lambda old: change(old, ours), lambda old: change(old, {}))
 
@@ -113,24 +134,26 @@ class Entry(msgspec.Struct):
 
 
 class Ledger:
-    def __init__(self, home: Path) -> None:
-        self._home = home
+    def __init__(self, home: Path, name: str = LEDGER) -> None:
+        self._home, self._name = home, name
 
     def entries(self) -> dict[str, Entry]:
         try:
-            return msgspec.json.decode((self._home / LEDGER).read_bytes(), type=dict[str, Entry])
+            return msgspec.json.decode(
+                (self._home / self._name).read_bytes(), type=dict[str, Entry]
+            )
         except (FileNotFoundError, msgspec.DecodeError):  # Removal works without it.
             return {}
 
     @contextlib.contextmanager
     def _editing(self) -> Iterator[dict[str, Entry]]:
         system.make_private_dir(self._home)
-        with system.locked(self._home / f"{LEDGER}.lock"):
+        with system.locked(self._home / f"{self._name}.lock"):
             entries = self.entries()
             try:
                 yield entries
             finally:
-                write_atomic(self._home / LEDGER, msgspec.json.encode(entries))
+                write_atomic(self._home / self._name, msgspec.json.encode(entries))
 
     def add(
         self, tool: str, project: Path | None, environ: dict[str, str], patches: Sequence[Patch]

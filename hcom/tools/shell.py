@@ -15,7 +15,7 @@ SUBAGENT_FLAG, SUBAGENT_VARIABLE = "--subagent=", "HCOM_SUBAGENT"
 # With any arguments, these run no program, change no setting and show no secret.
 SAFE_COMMANDS = (
     *("send", "start", "list", "events", "listen", "receipts", "transcript", "archive", "status"),
-    *("help", "--help", "--version"),
+    *("show", "board", "help", "--help", "--version"),
 )
 # Longer than any message that a model writes, and quick to scan.
 MAX_COMMAND = 256 * 1024

@@ -55,7 +55,7 @@ class Site:
         """Take in all that `other` has done, and who is there."""
         devices = self.service.devices
         devices.online |= {other.name}
-        devices.link_problem = lambda: ""
+        devices.ask_link = lambda: ""
         with self.service.store.transaction():
             self.service.agents.set_presence(other.name, other.service.agents.presence())
         self.take(other.name, list(other.log))

@@ -72,7 +72,7 @@ def test_a_claim_is_quiet_once_its_agent_is_gone_and_can_be_taken_over(site, lap
             attempt(laptop.desk(repo, luna), item)
     laptop.service.devices.online = frozenset()
     assert laptop.desk(repo).show(item).quiet == "offline"
-    laptop.service.devices.link_problem = lambda: "the broker is down"
+    laptop.service.devices.ask_link = lambda: "the broker is down"
     assert laptop.desk(repo).show(item).quiet is None
     site.service.agents.stop(nova)
     laptop.hear(site)

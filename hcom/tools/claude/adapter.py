@@ -43,7 +43,7 @@ _FLAGS = """
 """
 
 
-def _config_dir(environ: Environ) -> Path:
+def config_dir(environ: Environ) -> Path:
     home = environ.get("HOME") or Path.home()
     return Path(environ.get("CLAUDE_CONFIG_DIR") or Path(home, ".claude"))
 
@@ -78,6 +78,7 @@ class Claude(Tool):
     shell_mark = "CLAUDECODE"
     session_variable = "CLAUDE_CODE_SESSION_ID"
     place_variables = ("HOME", "CLAUDE_CONFIG_DIR")
+    after_connect = "start it here, and type /hcom to see the lists."
     why_ignored = "Claude Code is not taking mail (a menu is open, or see crossSessionInbound)"
 
     def understand(self, arguments: Arguments) -> Asked:
@@ -90,7 +91,7 @@ class Claude(Tool):
     def role(self, name: str, cwd: Path, environ: Environ) -> list[str]:
         folders = [each / ".claude" / "agents" for each in (cwd, *cwd.parents)]
         known = {}
-        for folder in reversed([*folders, _config_dir(environ) / "agents"]):
+        for folder in reversed([*folders, config_dir(environ) / "agents"]):
             for path in folder.rglob("*.md"):
                 head = path.read_text("utf-8-sig", "replace").partition("\n---")[0]
                 declared = re.search(r"""^name:\s*["']?(.*?)["']?\s*$""", head, re.MULTILINE)
@@ -161,7 +162,7 @@ class Claude(Tool):
         return "no courier is running; it gets its mail at its next prompt"
 
     def patches(self, place: Place) -> Sequence[Patch]:
-        path = _config_dir(place.environ) / "settings.json"
+        path = config_dir(place.environ) / "settings.json"
         if place.project:
             path = place.project / ".claude" / "settings.local.json"
         return [json_hooks(path, self.name, hooks.table(place.hcom, standing=True))]

@@ -26,6 +26,7 @@ _KINDS = {
     "StopFailure": Kind.INTERRUPTED,
     "SessionEnd": Kind.END,
 }
+_SLASH = "UserPromptExpansion"
 _TAKE_CONTEXT = (Kind.START, Kind.PROMPT, Kind.AFTER_TOOL, Kind.TURN_END)
 # Prompts that Claude Code makes up itself.
 _NOT_A_PERSON = ("<cross-session-message", "<task-notification>")
@@ -59,6 +60,8 @@ def table(hcom: str, *, standing: bool) -> dict[str, list[Any]]:
     ]
     for event in ("SessionStart", "Stop", "StopFailure"):
         hooks[event][0]["hooks"] += wakers
+    if standing:
+        hooks[_SLASH] = [{"matcher": "hcom", "hooks": [handler(_SLASH)]}]
     return hooks
 
 
@@ -78,6 +81,7 @@ class Payload(msgspec.Struct):
     tool_name: str = ""
     tool_input: dict[str, Any] = {}
     error: str = ""
+    command_args: str = ""
     background_tasks: list[Task] | None = None
 
 
@@ -85,6 +89,9 @@ _decoder = msgspec.json.Decoder(Payload)
 
 
 def parse(event: str, data: bytes) -> Happening | None:
+    if event == _SLASH:
+        typed = _decoder.decode(data)
+        return Happening(Kind.SHOW_BOARD, cwd=typed.cwd, prompt=typed.command_args.strip())
     kind = _KINDS.get(event)
     if not kind:
         raise ValueError(f"there is no hook {event[:100]!r}")
@@ -118,6 +125,8 @@ def parse(event: str, data: bytes) -> Happening | None:
 
 
 def render(happening: Happening, reply: Reply) -> str:
+    if reply.shown:
+        return msgspec.json.encode({"decision": "block", "reason": reply.shown}).decode()
     payload = happening.payload
     assert isinstance(payload, Payload)
     output: dict[str, object] = {}

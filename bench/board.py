@@ -1,0 +1,108 @@
+"""Times the board's commands, as whole processes, against an empty Python program.
+
+    python bench/board.py [--items 10000] [--runs 100]
+
+It uses a scratch home and repository, and leaves nothing behind.
+"""
+
+import argparse
+import os
+import statistics
+import subprocess
+import sys
+import sysconfig
+import tempfile
+import time
+from contextlib import closing
+from pathlib import Path
+
+import psutil
+
+from hcom.board import briefing
+from hcom.client import Client
+from hcom.config import Settings
+from hcom.service.hub import Service
+
+HCOM = str(Path(sysconfig.get_path("scripts")) / "hcom")
+LISTS = ("todo", "todo", "bugs", "ideas", "docs")
+HEADINGS = ("", "Now", "Soon", "Later", "Later", "API", "Web")
+AGENTS = 10
+
+
+def fill(home: Path, folder: str, count: int) -> str:
+    """A third of the items are done, a tenth have a note, and some are claimed. Returns an id."""
+    with closing(Service(home)) as service, service.store.transaction():
+        ledger, human = service.board.ledger, service.agents.human().actor
+        (project,) = ledger.projects()
+        began = time.perf_counter()
+        for number in range(count):
+            key = ledger.free_key()
+            ledger.record(
+                human,
+                "add",
+                key,
+                project=project.key,
+                title=f"Item {number}, with a title of an ordinary length",
+                summary="A sentence or two about what is wanted. " * 4,
+                list_name="questions" if number % 500 == 499 else LISTS[number % len(LISTS)],
+                heading=HEADINGS[number % len(HEADINGS)],
+            )
+            if number % 10 == 0:
+                ledger.record(human, "note", key, text="A note. " * 20)
+            if number < AGENTS:
+                agent = service.agents.join(None, Settings(), tool="shell", directory=folder)
+                ledger.record(agent.actor, "claim", key)
+            elif number % 3 == 0:
+                ledger.record(human, "set", key, state="done")
+        print(f"{count} items stored in {time.perf_counter() - began:.1f} s")
+        size = len(briefing.at_start(service.board.views, project, agent))
+        print(f"an agent's briefing: {size} characters")
+        return ledger.id_of(key)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--items", type=int, default=10_000)
+    parser.add_argument("--runs", type=int, default=100)
+    options = parser.parse_args()
+    with tempfile.TemporaryDirectory() as scratch:
+        home, folder = Path(scratch, ".hcom"), str(Path(scratch, "repo"))
+        env = {"PATH": os.defpath, "HOME": scratch, "HCOM_DIR": str(home), "LANG": "C.UTF-8"}
+        os.mkdir(folder)
+
+        def run(*argv: str) -> float:
+            began = time.perf_counter()
+            session = b'{"session_id": "none"}'
+            subprocess.run(
+                argv, env=env, cwd=folder, input=session, capture_output=True, check=True
+            )
+            return (time.perf_counter() - began) * 1000
+
+        run("git", "init")
+        run("git", "-c", "user.name=a", "-c", "user.email=a", "commit", "--allow-empty", "-m", "a")
+        try:
+            run(HCOM, "connect")
+            run(HCOM, "daemon", "stop")
+            item = fill(home, folder, options.items)
+            commands = {
+                "python -c pass": (sys.executable, "-c", "pass"),
+                "hcom show": (HCOM, "show"),
+                "hcom show todo": (HCOM, "show", "todo"),
+                "hcom show ID": (HCOM, "show", item),
+                "hcom statusline": (HCOM, "statusline"),
+                "hcom board add": (HCOM, "board", "add", "Another"),
+            }
+            # In turns, so that load on the machine hits all alike and no read follows a read.
+            rounds = [[run(*argv) for argv in commands.values()] for _ in range(options.runs)]
+            medians = [statistics.median(times) for times in zip(*rounds, strict=True)]
+            for name, median in zip(commands, medians, strict=True):
+                print(f"{name:<18}{median:6.1f} ms  {median / medians[0]:.2f}x")
+            with Client(str(home)) as client:
+                daemon = psutil.Process(client.call("daemon.status")["pid"])
+            print(f"daemon: {daemon.memory_info().rss / 1e6:.0f} MB")
+        finally:
+            run(HCOM, "daemon", "stop")
+
+
+if __name__ == "__main__":
+    main()

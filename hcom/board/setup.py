@@ -1,0 +1,141 @@
+"""Setting up the coding tools for `hcom connect`, and undoing that. It needs no daemon.
+
+Doing it again changes nothing. One file that cannot be understood is reported, is left as it is,
+and stops no other step.
+"""
+
+import os
+import shutil
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+from pathlib import Path
+from typing import Literal
+
+import msgspec
+
+from hcom import text, tools
+from hcom.board import claude
+from hcom.errors import HcomError
+from hcom.files import write_atomic
+from hcom.tools.base import Environ, Place, Tool
+from hcom.tools.installing import Ledger, Patch
+from hcom.tools.launcher import hcom_path
+
+# Apart from the hooks' ledger, since both record changes to Claude Code's settings.
+LEDGER = "board-files.json"
+CLAUDE = "claude"
+
+
+class Step(msgspec.Struct, frozen=True):
+    outcome: Literal["changed", "unchanged", "failed"]
+    path: str
+    # What the file got or lost, or why that failed.
+    what: str
+
+
+def installed_tools() -> list[Tool]:
+    return [tool for tool in tools.every() if shutil.which(tool.name)]
+
+
+def set_up(home: Path, tool: Tool, folder: str) -> Iterator[Step]:
+    """`folder` is the main worktree, under which Claude Code files all of a repository's."""
+    hooks = tool.patches(Place(None, os.environ, hcom_path()))
+    what = f"hcom for {tool.title}, idle in folders that are not connected"
+    yield from _steps(hooks, what, lambda: Ledger(home).add(tool.name, None, _places(tool), hooks))
+    if tool.name == CLAUDE:
+        yield from _add(home, claude.slash_command(os.environ), "the /hcom command")
+        patch = claude.project_tools(os.environ, [folder], hcom_path())
+        yield from _steps(
+            [patch], "hcom's tools for this folder", lambda: _rewrite(patch, patch.add)
+        )
+
+
+def share(home: Path, folder: str) -> Iterator[Step]:
+    patch = claude.shared_tools(folder)
+    return _add(home, patch, "hcom's tools for everyone who clones this", Path(folder))
+
+
+def status_line_on(home: Path, *, below: bool) -> Iterator[Step]:
+    return _add(home, claude.status_line(os.environ, hcom_path(), below=below), "the status line")
+
+
+def status_line_off(home: Path) -> Iterator[Step]:
+    for environ in _environs(home, tools.get(CLAUDE)):
+        yield from _remove(home, claude.status_line(environ, hcom_path()), "the status line")
+
+
+def undo_folders(home: Path, folders: list[str] | None) -> Iterator[Step]:
+    """Take out what was added for these folders, or with None for any."""
+    for environ in _environs(home, tools.get(CLAUDE)):
+        patch = claude.project_tools(environ, folders, hcom_path())
+        if patch.path.exists():
+            yield from _steps([patch], "hcom's tools", partial(_rewrite, patch, patch.remove))
+    # Only where this device wrote it: a teammate's .mcp.json came with the clone.
+    for entry in Ledger(home, LEDGER).entries().values():
+        if entry.project and (folders is None or entry.project in folders):
+            yield from _remove(home, claude.shared_tools(entry.project), "hcom's tools")
+
+
+def undo_everything(home: Path) -> list[Step]:
+    """Undo all that `connect` and `statusline on` did to other programs' files."""
+    steps = list(undo_folders(home, None))
+    environs = {tool: _environs(home, tool) for tool in tools.every()}
+    # Of two changes to one file, undoing the later first gives back the very bytes that it had.
+    ours = Ledger(home, LEDGER).entries().items()
+    line_is_newer = all(Path(at).is_file() and Path(at).read_bytes() == e.after for at, e in ours)
+    if line_is_newer:
+        steps += status_line_off(home)
+    for environ in environs[tools.get(CLAUDE)]:
+        steps += _remove(home, claude.slash_command(environ), "the /hcom command")
+    for tool, known in environs.items():
+        for environ in known:
+            hooks = tool.patches(Place(None, environ, hcom_path()))
+            what = f"hcom for {tool.title}"
+            steps += _steps(hooks, what, partial(Ledger(home).remove, hooks))
+    if not line_is_newer:
+        steps += status_line_off(home)
+    return [step for step in steps if step.outcome != "unchanged"]
+
+
+def _places(tool: Tool) -> dict[str, str]:
+    return {name: os.environ[name] for name in tool.place_variables if name in os.environ}
+
+
+def _environs(home: Path, tool: Tool) -> list[Environ]:
+    """The variables that say where the tool's files are: now, and whenever some were changed."""
+    entries = [*Ledger(home).entries().values(), *Ledger(home, LEDGER).entries().values()]
+    found = [_places(tool), *(each.environ for each in entries if each.tool == tool.name)]
+    return [each for index, each in enumerate(found) if each not in found[:index]]
+
+
+def _add(home: Path, patch: Patch, what: str, folder: Path | None = None) -> Iterator[Step]:
+    ledger, places = Ledger(home, LEDGER), _places(tools.get(CLAUDE))
+    return _steps([patch], what, lambda: ledger.add(CLAUDE, folder, places, [patch]))
+
+
+def _remove(home: Path, patch: Patch, what: str) -> Iterator[Step]:
+    return _steps([patch], what, lambda: Ledger(home, LEDGER).remove([patch]))
+
+
+def _rewrite(patch: Patch, change: Callable[[bytes], bytes | None]) -> list[Path]:
+    """With no ledger: Claude Code rewrites this file all the time, and it can hold secrets."""
+    with patch.explained():
+        now = patch.read() or b""
+        after = change(now) or b""
+    if after == now:
+        return []
+    write_atomic(patch.path, after, mode=None)
+    return [patch.path]
+
+
+def _steps(patches: Sequence[Patch], what: str, act: Callable[[], list[Path]]) -> Iterator[Step]:
+    try:
+        changed = act()
+    except (HcomError, OSError) as error:
+        yield Step("failed", text.repaired(str(patches[0].path)), text.repaired(str(error)))
+        return
+    for patch in patches:
+        outcome: Literal["changed", "unchanged"] = (
+            "changed" if patch.path in changed else "unchanged"
+        )
+        yield Step(outcome, text.repaired(str(patch.path)), what)

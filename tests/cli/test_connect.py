@@ -1,0 +1,126 @@
+import json
+import os
+import subprocess
+
+import pytest
+
+from tests.board.rig import Repo
+from tests.devices import until
+
+SETTINGS = (
+    '{\r\n\t"model":"opus",\r\n\t"statusLine": {"type": "command", "command": %s, "padding": 2}}'
+)
+OWN_LINE = json.dumps("""printf "it's %s" "$(cut -c1-8)" # mine""")
+
+
+@pytest.fixture
+def hcom(hcom):
+    """A device with a repository, and a program named claude that is never run."""
+    (hcom.home / "bin").mkdir()
+    (hcom.home / "bin" / "claude").touch(0o755)
+    hcom.env["PATH"] += f":{hcom.home / 'bin'}"
+    hcom.repo = Repo.new(hcom.home / "pebble")
+    hcom.settings = hcom.home / ".claude" / "settings.json"
+    hcom.settings.parent.mkdir()
+    hcom.settings.write_bytes((SETTINGS % OWN_LINE).encode())
+    (hcom.home / ".claude.json").write_text('{\n  "theme": "dark"\n}\n')
+    return hcom
+
+
+def files(device):
+    found = (path for path in device.home.rglob("*") if device.dir not in (path, *path.parents))
+    return {path: path.is_file() and path.read_bytes() for path in found}
+
+
+def test_connecting_twice_changes_nothing_and_disconnecting_leaves_no_trace(hcom):
+    shared = hcom.repo.path / ".mcp.json"
+    shared.write_text('{"mcpServers": {"db": {"command": "db"}}}')
+    before = files(hcom)
+    assert "Undo: hcom disconnect" in hcom("connect", cwd=hcom.repo)
+    connected, history = files(hcom), hcom("events")
+    changed = {path for path in connected if connected[path] != before.get(path)}
+    assert hcom.settings in changed
+    assert not any(hcom.repo.path in path.parents for path in changed)
+    again = hcom.json("connect", cwd=hcom.repo)
+    assert {again["changed"], *(step["outcome"] for step in again["steps"])} == {False, "unchanged"}
+    assert (files(hcom), hcom("events")) == (connected, history)
+
+    hcom("connect", "--share", cwd=hcom.repo)
+    servers = json.loads(shared.read_text())["mcpServers"]
+    assert servers == {"db": {"command": "db"}, "hcom": {"command": "hcom", "args": ["mcp"]}}
+    item = hcom.json("board", "add", "Kept", cwd=hcom.repo)["id"]
+    hcom("disconnect", cwd=hcom.repo)
+    assert "hcom connect" in hcom.fails("board", "add", "Lost", cwd=hcom.repo)
+    assert "hooks" in hcom.settings.read_text()
+    hcom("connect", cwd=hcom.repo)
+    assert item in hcom("show", cwd=hcom.repo)
+    hcom("statusline", "on", "--below")
+    hcom("disconnect", "--all")
+    assert files(hcom) == before
+
+
+def test_a_broken_settings_file_is_left_alone_and_stops_no_other_step(hcom):
+    hcom.settings.write_text("{oops")
+    done = hcom.run("connect", cwd=hcom.repo, code=1)
+    assert "✗ cannot understand" in done.stdout
+    assert "added the /hcom command" in done.stdout
+    assert hcom.settings.read_text() == "{oops"
+
+
+def test_the_users_own_status_line_keeps_working_and_comes_back_exactly(hcom):
+    before = files(hcom)
+    assert "--below" in hcom.fails("statusline", "on")
+    assert files(hcom) == before
+    for _ in range(2):
+        hcom("statusline", "on", "--below")
+    hcom("connect", cwd=hcom.repo)
+    item = hcom.json("board", "add", "Show the week as dots", cwd=hcom.repo)["id"]
+
+    def shown(folder):
+        command = json.loads(hcom.settings.read_text())["statusLine"]["command"]
+        session = json.dumps({"cwd": str(folder)})
+        options = {"env": hcom.env, "input": session, "encoding": "utf-8"}
+        return subprocess.check_output(["sh", "-c", command], **options).splitlines()
+
+    own = 'it\'s {"cwd": '
+    assert shown(hcom.repo) == [
+        own,
+        f"hcom  0 for you · 1 ready · next {item} Show the week as dots",
+    ]
+    assert shown(hcom.home) == [own]
+    hcom("statusline", "off")
+    assert (
+        json.loads(hcom.settings.read_text())["statusLine"]
+        == json.loads(SETTINGS % OWN_LINE)["statusLine"]
+    )
+    connected = files(hcom)
+    hcom("statusline", "on", "--below")
+    hcom("statusline", "off")
+    assert files(hcom) == connected
+
+
+def test_hooks_report_edits_and_share_a_prompt_only_when_asked_to(hcom):
+    hcom("connect", cwd=hcom.repo)
+
+    def hook(event, session="one", **fields):
+        payload = json.dumps({"session_id": session, "cwd": str(hcom.repo), **fields})
+        env = {"CLAUDE_PID": str(os.getpid())}
+        return hcom("hook", "claude", event, "--standing", input=payload, env=env)
+
+    def reported():
+        return [worker["prompt"] for worker in hcom.json("show", cwd=hcom.repo)["agents"]]
+
+    assert "The hcom board" in hook("SessionStart")
+    hook("UserPromptSubmit", prompt="private")
+    hook("PostToolUse", tool_name="Edit", tool_input={"file_path": "app/[id].tsx"})
+    edits = until(lambda: hcom.lines("events", "--file", "./app/[id].tsx"), "the edit")
+    assert edits == hcom.lines("events", "--file", "*.tsx")
+    assert hcom.lines("events", "--file", "id].tsx") == []
+    assert reported() == [""]
+    hcom("config", "prompts", "on")
+    hook("UserPromptSubmit", prompt="x" * 200 + "\nmore")
+    until(lambda: reported() == ["x" * 120], "the prompt")
+    hcom("off", cwd=hcom.repo)
+    assert hook("SessionStart", "two") == ""
+    hcom("on", cwd=hcom.repo)
+    assert "The hcom board" in hook("SessionStart", "three")
