@@ -29,6 +29,7 @@ IN_DAEMON = frozenset(
         "relay",
         "send",
         "start",
+        "status",
         "stop",
     }
 )

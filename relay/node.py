@@ -176,6 +176,12 @@ class Node:
             if sync := self._replica.sync:
                 sync.state.logs.prune(before)
 
+    def call_roll(self) -> None:
+        """Ask every member to answer, which moves its `last_seen`."""
+        with self._change(durable=False):
+            if (sync := self._replica.sync) and sync.state.up:
+                sync.contact.hello()
+
     def acknowledged(self, event_id: bytes) -> set[str]:
         """The members known to hold this event of ours."""
         with self._app.locked():

@@ -25,7 +25,7 @@ log = logging.getLogger(__name__)
 
 
 @cache
-def _find(name: str) -> Callable[..., object]:
+def find(name: str) -> Callable[..., object]:
     module, _, attribute = name.partition(".")
     try:
         function = getattr(importlib.import_module(f"{__name__}.{module}"), attribute)
@@ -41,7 +41,7 @@ def answer(
     service: "Service", caller: "Caller", name: str, arguments: dict[str, Any]
 ) -> tuple[str, object]:
     try:
-        result = _find(name)(service, caller, **arguments)
+        result = find(name)(service, caller, **arguments)
         return "ok", msgspec.to_builtins(result, builtin_types=(bytes,))
     except (HcomError, RelayError) as error:
         return "error", str(error)

@@ -1,6 +1,5 @@
 """Calls for talking. `name` is a joined agent, or None for whoever the caller is."""
 
-import hashlib
 import math
 from typing import Any
 
@@ -50,14 +49,13 @@ def send(service: Service, caller: Caller, name: str | None, notes: object) -> l
     batch: list[_Note] = _checked(notes, list[_Note])
     if len(batch) > MAX_BATCH:
         raise HcomError(f"one call sends at most {MAX_BATCH} messages.")
-    chat, request_id, sent = service.chat, caller.origin.request_id, []
+    chat, sent = service.chat, []
     with service.store.transaction():
         sender, book = service.agents.identify(caller, name), chat.address_book()
         for number, note in enumerate(batch):
             draft = mentions.compose(note.text, note.to)
-            uid = request_id[:6] + hashlib.shake_128(request_id + b"%d" % number).digest(10)
             outgoing = Outgoing(draft, note.intent, note.reply_to, note.thread)
-            sent.append(chat.send(caller, sender, outgoing, uid, book))
+            sent.append(chat.send(caller, sender, outgoing, caller.derived_id(number), book))
     return [chat.receipts(event_id) for event_id in sent]
 
 

@@ -24,3 +24,10 @@ def stop(service: Service, caller: Caller) -> int:
 def reload(service: Service, caller: Caller) -> None:
     """Act on config.toml now."""
     service.uplink.apply()
+
+
+def restart_afresh(service: Service, caller: Caller) -> int | None:
+    """Archive the view and make way for a new daemon. Returns the archive's number."""
+    made = service.archives.clear()
+    service.shutdown.request(final=False)
+    return made.number if made else None

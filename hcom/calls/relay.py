@@ -5,8 +5,19 @@ from hcom.service.group import DEFAULT_INVITE_S, Report
 from hcom.service.hub import Service
 
 
-def status(service: Service, caller: Caller) -> Report:
+def status(service: Service, caller: Caller, patience: float = 0) -> Report:
+    """After giving a link that is still being made `patience` seconds."""
+    if patience and service.mesh.node.relay_id:
+        service.group.wait_connected(caller, caller.deadline(patience))
     return service.group.report()
+
+
+def round_trips(service: Service, caller: Caller, seconds: float) -> dict[str, float]:
+    return service.group.round_trips(caller, seconds)
+
+
+def leave(service: Service, caller: Caller) -> None:
+    service.group.leave()
 
 
 def invite(

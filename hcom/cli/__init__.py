@@ -3,6 +3,7 @@
 import contextlib
 import importlib
 import logging
+import textwrap
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -60,13 +61,27 @@ SECTIONS = {
     },
     "Look after hcom": {
         "config": "config:config",
+        "status": "health:status",
+        "doctor": "health:doctor",
         "daemon": "daemon:daemon",
         "clear": "archive:clear",
         "archive": "archive:archive",
+        "reset": "upkeep:reset",
         "completion": "completion:completion",
+        "update": "upkeep:update",
+        "uninstall": "upkeep:uninstall",
     },
 }
 COMMANDS = {name: place for section in SECTIONS.values() for name, place in section.items()}
+_INTRODUCTION = """\
+hcom: one conversation for coding agents and you, across terminals and computers
+
+  hcom claude                         launch an agent that can talk
+  hcom send '@nova tests are green'   write to it, wherever it is
+  hcom watch                          see and steer everyone
+  hcom relay new                      link another computer
+  hcom demo                           see it work, with nothing to set up
+"""
 
 log = logging.getLogger(__name__)
 
@@ -81,11 +96,14 @@ def load(name: str) -> click.Command:
 
 
 def overview() -> str:
-    lines = ["Usage: hcom COMMAND [ARGS]...    `hcom COMMAND --help` has examples."]
+    """One screen of 80 by 24."""
+    lines = [_INTRODUCTION]
     for heading, section in SECTIONS.items():
-        lines += ["", heading]
-        lines += [f"  {name:<10} {load(name).get_short_help_str(66)}" for name in section]
-    return "\n".join(lines)
+        names = " ".join(section)
+        lines += textwrap.wrap(
+            names, 79, initial_indent=f"{heading:<18}", subsequent_indent=" " * 18
+        )
+    return "\n".join([*lines, "", "`hcom COMMAND --help` explains each one, with examples."])
 
 
 def _invoke(request: Request, argv: list[str]) -> object:
@@ -100,7 +118,7 @@ def _invoke(request: Request, argv: list[str]) -> object:
         name, args = args[0], [*args[1:], "--help"]
     if name.isdecimal() and args and args[0] in tools.ADAPTERS:
         name, args = args[0], [f"--count={name}", *args[1:]]
-    command = load(name)
+    command, request.argv = load(name), [name, *args]
     with command.make_context(f"hcom {name}", args, obj=request, terminal_width=80) as ctx:
         return command.invoke(ctx)
 

@@ -3,7 +3,7 @@
 import click
 
 from hcom import text
-from hcom.cli import kit
+from hcom.cli import kit, remote
 from hcom.cli.request import Request
 from hcom.config import keys
 from hcom.service.agents import Agent
@@ -51,21 +51,25 @@ def start(request: Request, name: str | None, tag: str | None) -> None:
 def stop(request: Request, names: tuple[str, ...], name: str | None) -> None:
     """Take agents out of the conversation.
 
-    NAME is an agent of this device, tag:TAG or all; inside an agent it defaults to that agent.
-    Mail that it has not read becomes undeliverable, and the senders are told.
+    NAME is an agent of this device, tag:TAG or all; inside an agent it defaults to that agent. Add
+    :DEVICE for a device that allows it. Unread mail becomes undeliverable, and its senders hear.
 
     \b
       hcom stop nova
     """
     agents = request.service.agents
-    with request.service.store.transaction():
-        chosen = agents.chosen(names) if names else [agents.identify(request.caller, name)]
-        if any(agent.is_human for agent in chosen):
-            raise click.UsageError("name an agent to stop, as in: hcom stop nova")
-        agents.check_may_stop(request.caller, chosen)
-        for agent in chosen:
-            agents.stop(agent, "hcom stop")
-    stopped = [agent.full_name for agent in chosen]
+
+    def here(names: list[str]) -> list[str]:
+        with request.service.store.transaction():
+            chosen = agents.chosen(names) if names else [agents.identify(request.caller, name)]
+            if any(agent.is_human for agent in chosen):
+                raise click.UsageError("name an agent to stop, as in: hcom stop nova")
+            agents.check_may_stop(request.caller, chosen)
+            for agent in chosen:
+                agents.stop(agent, "hcom stop")
+        return [agent.full_name for agent in chosen]
+
+    stopped = remote.end_each(request, "stop", names, here) if names else here([])
     request.report({"stopped": stopped}, lambda: f"Stopped {', '.join(stopped) or 'nobody'}.")
 
 

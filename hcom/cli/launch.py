@@ -8,13 +8,14 @@ from typing import Any
 import click
 
 from hcom import text, tools
-from hcom.cli import kit
+from hcom.cli import kit, remote
 from hcom.cli.request import Request
 from hcom.config import keys
 from hcom.errors import HcomError
 from hcom.tools import launcher
 from hcom.tools.launcher import Order, Outcome
 
+_DEVICE = "hcom.device"
 _OPTIONS = (
     click.option("--tag", "--prefix", "tag", metavar="TAG", help="Answer to @TAG as well."),
     click.option(
@@ -23,6 +24,13 @@ _OPTIONS = (
     click.option("--dir", "cwd", default="", metavar="FOLDER", help="Where to start."),
     click.option(
         "--terminal", metavar="NAME", help="A terminal preset or command, here, or print."
+    ),
+    click.option(
+        "--device",
+        metavar="NAME",
+        expose_value=False,
+        callback=lambda ctx, _, device: ctx.meta.update({_DEVICE: device}),
+        help="Run it on a device that allows it; headless unless --terminal is given.",
     ),
     click.option("--headless", is_flag=True, help="No terminal: it stays alive for mail."),
     click.option(
@@ -65,6 +73,12 @@ _tool_arguments = click.argument(
 
 
 def _launch(request: Request, order: Order) -> None:
+    device = click.get_current_context().meta[_DEVICE]
+    if device is not None and not request.call("control.is_here", device=device):
+        command, *rest = remote.without_device(request.argv)
+        headless = [] if order.terminal or order.headless else ["--headless"]
+        remote.forward(request, device, [command, *headless, *rest])
+        return
     # Under --json the commands to paste go to standard error.
     say = request.err if request.as_json else request.out
     outcomes = launcher.launch(order, request.caller.settings, os.environ, request.client, say)
@@ -174,11 +188,14 @@ def fork(request: Request, agent: str, **options: Any) -> None:
 def kill(request: Request, names: tuple[str, ...]) -> None:
     """End agents' processes, and close their panes.
 
-    NAME is an agent of this device, tag:TAG or all. `hcom resume` brings one back.
+    NAME is an agent of this device, tag:TAG or all; add :DEVICE for a device that allows it.
+    `hcom resume` brings one back.
 
     \b
       hcom kill nova
       hcom kill tag:dev
     """
-    killed = launcher.kill(request.client, names)
+    killed = remote.end_each(
+        request, "kill", names, lambda here: launcher.kill(request.client, here)
+    )
     request.report({"killed": killed}, lambda: f"Killed {', '.join(killed) or 'nobody'}.")

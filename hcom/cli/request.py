@@ -10,7 +10,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from hcom import ipc, text
+from hcom import calls, ipc, text
 from hcom.client import Client
 from hcom.config import keys
 from hcom.errors import HcomError
@@ -40,6 +40,7 @@ class Request:
         # What the last `flush` of an earlier try recorded, if the daemon died under it.
         self.resumed = resumed
         self.as_json = False
+        self.argv: list[str] = []
         self._exchange = exchange
         self._service = service
         self._steps: list[Step] = []
@@ -59,6 +60,12 @@ class Request:
     def client(self) -> Client:
         """A connection that starts the daemon on its first call."""
         return self.caller.holdings.enter_context(Client(str(self.home)))
+
+    def call(self, function: str, /, **arguments: Any) -> Any:
+        """A function of `hcom.calls`, for code that both kinds of command share."""
+        if self._service:
+            return calls.find(function)(self._service, self.caller, **arguments)
+        return self.client.call(function, **arguments)
 
     @property
     def colour(self) -> bool:

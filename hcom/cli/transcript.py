@@ -7,7 +7,7 @@ import click
 import msgspec
 
 from hcom import text
-from hcom.cli import kit
+from hcom.cli import kit, remote
 from hcom.cli.request import Request
 from hcom.errors import HcomError
 from hcom.tools import records, transcripts
@@ -36,12 +36,18 @@ def transcript(
     """Read or search what agents were told, said and ran.
 
     RANGE is 7, 3-9, 3- or all. A search finds the entries that have all of WORDS, in any case,
-    among this device's agents, live or ended.
+    among this device's agents, live or ended. NAME:DEVICE asks a device that allows it.
 
     \b
       hcom transcript nova 3-9
       hcom transcript search migration failed --json
     """
+    ((device, (name,)),) = request.call("control.by_device", names=[name]).items()
+    if device:
+        options = [f"--last={last}", *["--json"] * request.as_json]
+        options += [] if agent is None else [f"--agent={agent}"]
+        remote.forward(request, device, ["transcript", *options, "--", name, *rest])
+        return
     if name == "search":
         entries = _search(request, " ".join(rest).split(), agent, last)
     elif len(rest) > 1:

@@ -64,8 +64,9 @@ class Agent(msgspec.Struct, frozen=True):
         return Actor(self.uid, self.full_name)
 
 
+COLUMNS = ", ".join(Agent.__struct_fields__)
 # Queries write `+device` so that SQLite walks the live agents, and not all that there ever were.
-_SELECT = f"SELECT {', '.join(Agent.__struct_fields__)} FROM agents"
+_SELECT = f"SELECT {COLUMNS} FROM agents"
 _LISTED = Listing.__struct_fields__
 
 

@@ -1,6 +1,7 @@
 """Who is asking: everything about a request that is not in its arguments."""
 
 import contextlib
+import hashlib
 import time
 from functools import cached_property
 
@@ -50,6 +51,11 @@ class Caller:
         """The same client, making another request beside those that it has open."""
         origin = msgspec.structs.replace(self.origin, request_id=request_id, elapsed=0.0)
         return Caller(origin, self._config, waiter, self.holdings)
+
+    def derived_id(self, label: object) -> bytes:
+        """For one of several events of this request. It too is the same on a retry."""
+        request_id = self.origin.request_id
+        return request_id[:6] + hashlib.shake_128(request_id + str(label).encode()).digest(10)
 
     def deadline(self, seconds: float) -> float:
         """When `seconds` will have passed since the client first asked."""

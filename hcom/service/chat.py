@@ -13,7 +13,7 @@ from hcom.config import keys
 from hcom.errors import HcomError
 from hcom.service import names
 from hcom.service.addressing import AddressBook
-from hcom.service.agents import SYSTEM, Agent, Agents
+from hcom.service.agents import COLUMNS, SYSTEM, Agent, Agents
 from hcom.service.caller import Caller
 from hcom.service.devices import HERE, Devices
 from hcom.service.events import Entry, EventLog
@@ -168,18 +168,18 @@ class Chat:
         return author
 
     def _deliveries(self, event_id: int) -> list[tuple[Agent, State]]:
-        sql = "SELECT agent, state FROM deliveries WHERE event = ?"
-        with self._store.lock:
-            rows = self._store.all(sql, event_id)
-            return [(self._agents.get(agent_id), State(state)) for agent_id, state in rows]
+        sql = f"SELECT {COLUMNS}, state FROM deliveries JOIN agents ON id = agent WHERE event = ?"
+        return [(Agent(*row[:-1]), State(row[-1])) for row in self._store.all(sql, event_id)]
 
     def receipts(self, event_id: int) -> Receipts:
-        self._letters.stored(event_id)
+        deliveries = self._deliveries(event_id)
+        if not deliveries:
+            self._letters.stored(event_id)  # Refuses what is no message.
         return Receipts(
             event_id,
             [
                 Delivery(self._agents.label_of(agent), state.name, self._note(agent, state))
-                for agent, state in self._deliveries(event_id)
+                for agent, state in deliveries
             ],
         )
 

@@ -210,6 +210,19 @@ class Group:
             self._node.remove(gone.fingerprint)
         return gone, admitted
 
+    def round_trips(self, caller: Caller, seconds: float) -> dict[str, float]:
+        """Ask every member for a sign of life. Returns how long those took that gave one."""
+        answers: dict[str, float] = {}
+        asked, deadline = time.time(), time.monotonic() + seconds
+        self._node.call_roll()
+        caller.waiter.arm()
+        while len(answers) < len(members := self._node.members()) and time.monotonic() < deadline:
+            caller.waiter.sleep(0.02)  # An answer that changes nothing wakes nobody.
+            for member in members:
+                if member.last_seen and member.last_seen >= asked:
+                    answers.setdefault(member.name, member.last_seen - asked)
+        return answers
+
     def report(self) -> Report:
         settings, status = self._config.load(), self._node.status()
         problem, now = self._uplink.problem(), time.time()

@@ -38,6 +38,8 @@ WAITING = "waiting"
 LOOK_AHEAD = 200
 # An idle tool takes its courier's text within a second, or not at all.
 CONFIRM_WAIT_S = 8.0
+# In a status detail, this comes before the cause and its fix.
+UNWAKEABLE = "cannot be woken: "
 # A courier starts beside the hook that makes its agent idle, and may be a little later.
 COURIER_WAIT_S = 2.0
 # Whatever the hints, this much of each message is shown.
@@ -138,9 +140,9 @@ class Handover:
     def _obstacle(self, session: Session, desk: Desk) -> str:
         tool, now = tools.get(session.tool), time.monotonic()
         if desk.ignored_at:
-            return f"cannot be woken: {tool.why_ignored}"
+            return f"{UNWAKEABLE}{tool.why_ignored}"
         if not (desk.courier or desk.held) and now >= desk.courier_due:
-            return f"cannot be woken: {tool.why_unwakeable(session)}"
+            return f"{UNWAKEABLE}{tool.why_unwakeable(session)}"
         if now < desk.brake.opens_at and desk.brake.reported:
             return "slowed: agents have been answering each other without end"
         return ""

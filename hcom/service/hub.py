@@ -12,6 +12,7 @@ from hcom.config import ConfigFile, Settings, keys
 from hcom.service.agents import Agents
 from hcom.service.archives import Archives
 from hcom.service.chat import Chat
+from hcom.service.control import Control
 from hcom.service.devices import Devices
 from hcom.service.directory import Directory
 from hcom.service.events import EventLog
@@ -70,6 +71,7 @@ class Service:
         self.uplink = Uplink(home, self.config, store, self.mesh)
         self.group = Group(home, self.config, store, self.mesh, self.uplink)
         devices.ask_link = self.uplink.problem
+        self.control = Control(home, self.config, store, events, devices, agents, self.group)
         self.board = Board(self)
         self.sessions = sessions = Sessions(home, self.config, store, agents)
         self.handover = Handover(store, events, agents, self.mail, sessions)

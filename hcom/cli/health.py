@@ -1,0 +1,75 @@
+"""`hcom status` and `hcom doctor`."""
+
+from collections import Counter
+
+import click
+
+from hcom import __version__, text
+from hcom.cli import kit
+from hcom.cli.request import Request
+from hcom.errors import HcomError
+
+_COLOURS = {"ok": "green", "warn": "yellow", "fail": "red"}
+
+
+@kit.command()
+@kit.json_option
+def status(request: Request) -> None:
+    """Sum up this installation: agents, mail and the relay.
+
+    \b
+      hcom status --json
+    """
+    service = request.service
+    cards, unread = service.directory.cards(), service.agents.human().unread
+    relay, states = service.group.report(), Counter(card.status for card in cards)
+    linked = service.board.places.locate(request.origin.cwd).project
+    project = linked.name if linked else None
+    online = sum(peer.online for peer in relay.devices)
+    link = f"connected; {online} of {text.plural(len(relay.devices), 'other device')} online"
+    lines = [
+        f"hcom {__version__} on {relay.device}, in {text.repaired(str(request.home))}",
+        f"Agents:  {', '.join(f'{count} {state}' for state, count in states.items()) or 'none'}",
+        f"Mail:    {text.plural(unread, 'message')} for you",
+        f"Relay:   {link if relay.connected else relay.reason}",
+        f"Project: {project or 'none for this folder. Link one with `hcom connect`.'}",
+    ]
+    data = {
+        "version": __version__,
+        "hcom_dir": text.repaired(str(request.home)),
+        "agents": dict(states),
+        "unread_count": unread,
+        "project": project,
+        "relay": relay,
+    }
+    request.report(data, lambda: "\n".join(map(text.printable, lines)))
+
+
+@kit.command()
+@kit.json_option
+def doctor(request: Request) -> None:
+    """Check everything, and name the fix for each failure.
+
+    It exits 1 if a check fails. Warnings do not count.
+
+    \b
+      hcom doctor
+    """
+    from hcom.doctor import examine
+
+    findings = []
+    for finding in examine(request.home, request.client):
+        findings.append(finding)
+        if request.as_json:
+            continue
+        mark = f"{finding.state:<4}"
+        mark = click.style(mark, fg=_COLOURS[finding.state]) if request.colour else mark
+        request.out(f"{mark}  {finding.check:<18} {text.one_line(text.repaired(finding.detail))}")
+        if finding.fix:
+            request.out(f"{'':<25}Fix: {text.one_line(text.repaired(finding.fix))}")
+        request.flush()
+    failed = sum(finding.state == "fail" for finding in findings)
+    if request.as_json:
+        request.out(text.json_line({"ok": not failed, "checks": findings}))
+    if failed:
+        raise HcomError(f"{text.plural(failed, 'check')} failed.")

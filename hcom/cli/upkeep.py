@@ -1,0 +1,139 @@
+"""`hcom reset`, `hcom update` and `hcom uninstall`."""
+
+import contextlib
+import os
+import shlex
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import click
+
+from hcom import __version__, installation, store, text, tools
+from hcom.cli import hooks, kit
+from hcom.cli.daemon import running, stop_daemon
+from hcom.cli.request import Request
+from hcom.config import ConfigFile
+from hcom.daemon.unit import unit_for
+from hcom.errors import HcomError
+from hcom.terminals import kitty
+from hcom.tools.base import Place
+from hcom.tools.installing import Ledger
+from hcom.tools.launcher import hcom_path
+
+
+@kit.command()
+@click.argument("everything", required=False, type=click.Choice(["all"]), metavar="[all]")
+def reset(request: Request, everything: str | None) -> None:
+    """Archive the conversation and restart the daemon.
+
+    `reset all` also takes hcom's hooks out of other tools, and resets the settings, with a backup.
+    History, agents, unsent mail and this device's place in its group all stay.
+
+    \b
+      hcom reset
+    """
+    if everything:
+        _take_out_of_other_tools(request)
+        for backup in ConfigFile(request.home).reset():
+            request.out(f"Reset the settings. The old ones are in {backup}.")
+    made = request.client.call("daemon.restart_afresh")
+    archived = f"Archived the conversation as `hcom archive {made}`, and r" if made else "R"
+    request.client.call("daemon.status")
+    request.out(f"{archived}estarted the daemon.")
+
+
+@kit.command()
+@click.option("--check", is_flag=True, help="Only say where it would install from.")
+@click.option("--finish", is_flag=True, hidden=True)
+def update(request: Request, check: bool, finish: bool) -> None:
+    """Reinstall from where this copy came from, and refresh the hooks.
+
+    For a clone, pull it first. Nothing ever updates unasked.
+
+    \b
+      hcom update
+    """
+    if finish:
+        _refresh(request)
+        return
+    request.out(f"{'Would install' if check else 'Installing'} from {installation.source()[-1]}")
+    if check:
+        return
+    request.flush()
+    # The last step runs in a new process, so that it is the new version's own code.
+    own = [sys.executable, "-P", "-m", "hcom", "update", "--finish"]
+    for command in (*installation.reinstall_commands(), own):
+        if subprocess.run(command, stdin=subprocess.DEVNULL).returncode:
+            raise HcomError(f"the update stopped, because this failed: {shlex.join(command)}")
+
+
+def _refresh(request: Request) -> None:
+    ledger = Ledger(request.home)
+    for path, entry in ledger.entries().items():
+        if entry.tool not in tools.ADAPTERS:
+            continue
+        project = Path(entry.project) if entry.project else None
+        patches = tools.get(entry.tool).patches(Place(project, entry.environ, hcom_path()))
+        stale = [each for each in patches if str(each.path) == path and each.state() == "outdated"]
+        for changed in ledger.add(entry.tool, project, entry.environ, stale):
+            request.out(text.printable(f"Refreshed the hooks in {changed}."))
+    if (request.home / store.FILE_NAME).exists():
+        request.client.call("daemon.status")  # This replaces the old daemon.
+    request.out(f"hcom {__version__} is installed.")
+
+
+def _take_out_of_other_tools(request: Request) -> None:
+    changed = hooks.remove_everywhere(request.home)
+    if kitty.undo_set_up(os.environ):
+        changed.append(kitty.config_path(os.environ))
+    for path in changed:
+        request.out(text.printable(f"Removed hcom from {path}."))
+
+
+@kit.command()
+@click.option("--purge", is_flag=True, help="Also leave the group and delete all of hcom's data.")
+def uninstall(request: Request, purge: bool) -> None:
+    """Take out everything that hcom added to other tools, and stop it.
+
+    The history, settings and keys stay, unless you add --purge.
+
+    \b
+      hcom uninstall
+    """
+    _take_out_of_other_tools(request)
+    with contextlib.suppress(HcomError):  # This system has no service manager that we know.
+        if (unit := unit_for(request.home)).remove():
+            request.out(f"Removed {unit.path}.")
+    has_data = (request.home / store.FILE_NAME).exists()
+    if purge and has_data:
+        with contextlib.suppress(HcomError):  # It is in no group, or beyond repair.
+            request.client.call("relay.status", patience=3.0)
+            request.client.call("relay.leave")
+    if running(request):
+        stop_daemon(request)
+    if purge and has_data:
+        _purge(request.home)
+        request.out(f"Deleted hcom's data in {request.home}.")
+    elif has_data:
+        request.out(f"Kept the data in {request.home}. `hcom uninstall --purge` deletes it.")
+    request.out(f"To remove the program too: {shlex.join(installation.removal_command())}")
+
+
+# HCOM_DIR may be shared with another program of this name, or hold files of the user's.
+_OURS = (
+    *("store.db*", "config.*", ".config.*", "device.keys", "relay-ca.pem", "hooks.json*"),
+    *("daemon.*", "start.lock", "views.*", "panels.*", "broker", "tools", "logs/*.log"),
+)
+
+
+def _purge(home: Path) -> None:
+    for path in [path for pattern in _OURS for path in home.glob(pattern)]:
+        if path.is_dir() and not path.is_symlink():
+            shutil.rmtree(path)
+        else:
+            path.unlink()
+    for folder in (home / "logs", home / "scripts", home):
+        with contextlib.suppress(OSError):  # It holds something that is not ours.
+            folder.rmdir()

@@ -1,0 +1,35 @@
+from tests import brokers
+from tests.devices import until
+from tests.groups import peers
+
+
+def findings(device, code=0):
+    return {each["check"]: each for each in device.json("doctor", code=code)["checks"]}
+
+
+def test_doctor_walks_the_relay_to_each_member(pair):
+    laptop, desktop = pair
+    found = findings(desktop)
+    for step in ("name lookup", "TCP", "TLS", "login", "laptop"):
+        assert found[f"relay {step}"]["state"] == "ok"
+    assert "1 of 1 other device online" in desktop("status")
+    laptop("relay", "off")
+    until(lambda: not peers(desktop)["laptop"]["online"])
+    assert "hcom relay remove laptop" in findings(desktop)["relay laptop"]["fix"]
+    desktop("config", "relay_token", "wrong")
+    found = findings(desktop, code=1)
+    assert (found["relay TLS"]["state"], found["relay login"]["state"]) == ("ok", "fail")
+    desktop("config", "relay", f"mqtts://127.0.0.1:{brokers.free_port()}")
+    assert findings(desktop, code=1)["relay TCP"]["state"] == "fail"
+
+
+def test_doctor_works_when_nothing_else_does(hcom):
+    hcom.dir.mkdir()
+    (hcom.dir / "config.toml").write_text("[launch\n")
+    (hcom.dir / "store.db").write_text("not a database" * 20)
+    (hcom.dir / "store.db").chmod(0o644)
+    found = findings(hcom, code=1)
+    for check in ("config", "file modes", "daemon", "store"):
+        assert found[check]["state"] == "fail"
+        assert found[check]["fix"]
+    assert "line 1" in found["config"]["detail"]

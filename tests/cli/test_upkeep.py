@@ -1,0 +1,90 @@
+import json
+from pathlib import Path
+
+import pytest
+
+from hcom import cli, installation
+from hcom.cli import reference
+from hcom.errors import HcomError
+from tests.devices import until
+from tests.groups import peers, sees
+
+SETTINGS = '{\n    "model": "opus",\n  "statusLine": {"type": "command", "command": "mine"}}'
+
+
+def test_reset_keeps_the_group_and_unsent_mail(pair):
+    laptop, desktop = pair
+    laptop.join("nova")
+    sees(desktop, "nova:laptop")
+    laptop("relay", "off")
+    desktop("config", "tag", "dev")
+    desktop("send", "@nova", "unsent")
+    pid = desktop.daemon_pid()
+    assert "hcom archive 1" in desktop("reset", "all")
+    assert desktop.daemon_pid() not in (None, pid)
+    assert desktop.lines("events") == []
+    assert desktop.json("config")["HCOM_TAG"] == ""
+    laptop("relay", "on")
+    assert laptop.texts("nova") == ["unsent"]
+
+
+def test_uninstall_restores_the_users_files_and_keeps_the_data_unless_told(pair):
+    laptop, desktop = pair
+    settings = desktop.home / ".claude" / "settings.json"
+    settings.parent.mkdir()
+    settings.write_text(SETTINGS)
+    desktop("hooks", "add", "claude")
+    assert settings.read_text() != SETTINGS
+    desktop("uninstall")
+    assert settings.read_text() == SETTINGS
+    assert desktop.daemon_pid() is None
+    assert list(peers(desktop)) == ["laptop"]
+    (desktop.dir / "hcom.db").write_text("another program's")
+    desktop("uninstall", "--purge")
+    assert [path.name for path in desktop.dir.iterdir()] == ["hcom.db"]
+    until(lambda: not peers(laptop))
+
+
+@pytest.mark.parametrize(
+    ("record", "expected"),
+    [
+        ({"url": "file:///", "dir_info": {}}, ["file:///"]),
+        ({"url": "file:///", "dir_info": {"editable": True}}, ["--editable", "/"]),
+        (
+            {"url": "ssh://host/hcom", "vcs_info": {"vcs": "git", "requested_revision": "main"}},
+            ["git+ssh://host/hcom@main"],
+        ),
+        ({"url": "file:///no/such/clone", "dir_info": {}}, None),
+        (None, None),
+    ],
+)
+def test_update_names_the_recorded_source_and_never_the_bare_name(
+    record, expected, tmp_path, monkeypatch
+):
+    info = tmp_path / "hcom-0.1.0.dist-info"
+    info.mkdir()
+    (info / "METADATA").write_text("Name: hcom\nVersion: 0.1.0\n")
+    if record:
+        (info / "direct_url.json").write_text(json.dumps(record))
+    monkeypatch.syspath_prepend(tmp_path)
+    if expected:
+        assert installation.source() == expected
+    else:
+        with pytest.raises(HcomError, match=r"Install it again"):
+            installation.source()
+
+
+def test_help_fits_one_screen_and_each_command_has_an_example(hcom):
+    lines = hcom("--help").splitlines()
+    assert len(lines) <= 23
+    assert max(map(len, lines)) <= 80
+    for name in cli.COMMANDS:
+        for path, words in reference.every_command(f"hcom {name}", cli.load(name)):
+            examples = [line for line in words.splitlines() if line.startswith("    ")]
+            assert any("hcom" in line for line in examples), path
+    assert hcom.daemon_pid() is None
+
+
+def test_the_command_reference_is_current():
+    page = Path(__file__).parents[2] / "docs" / "commands.md"
+    assert page.read_text() == reference.page() + "\n"
