@@ -19,7 +19,6 @@ from hcom.board.places import Place, Places
 from hcom.board.repository import Repository
 from hcom.board.watches import HCOM, Watches
 from hcom.errors import HcomError
-from hcom.service.checkout import checkout_at
 from hcom.store import Store
 from hcom.waiting import Waiter
 
@@ -67,7 +66,8 @@ class Follower:
 
     def refresh(self, project: Project | None, *also: Place) -> list[str]:
         """Look now at those of a project's checkouts that have moved. Returns their clones."""
-        tops = {*self._places.connected_tops(), *self._watches.tops()} if project else set()
+        tops = {checkout.top for checkout in self._watches.checkouts(project)}
+        tops.update(self._places.connected_to(project) if project else ())
         others = map(self._places.locate, tops - {place.top for place in also})
         homes = []
         for place in (*also, *(each for each in others if each.project == project)):
@@ -169,7 +169,7 @@ class Follower:
     def _look(self, clone: _Clone) -> None:
         try:
             place = self._places.locate(clone.top)
-            checkouts = filter(None, map(checkout_at, {place.top, *self._watches.tops()}))
+            checkouts = filter(None, {place.checkout, *self._watches.checkouts(place.project)})
             stamps = {each.top: each.stamp() for each in checkouts if each.home == place.home}
             if not place.checkout or stamps.items() <= clone.stamps.items():
                 return

@@ -35,6 +35,8 @@ class BoardHooks:
             return ""
         if parent := self._service.agents.parent_of(agent):
             return briefing.for_subagent(self._board.views, place.project, parent)
+        if (session := self._service.sessions.of(agent)) and not session.primed:
+            self._board.succeed(agent)
         return briefing.at_start(self._board.views, place.project, agent)
 
     def _stepped(self, agent: Agent, directory: str) -> None:

@@ -1,11 +1,13 @@
 """The parts of the board, wired to each other and to the rest of the service."""
 
+from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 from hcom.board.activity import Activity
 from hcom.board.claims import Claims
 from hcom.board.follower import Follower
 from hcom.board.ledger import BOARD, Ledger
+from hcom.board.merge import Item
 from hcom.board.news import News
 from hcom.board.places import Places
 from hcom.board.views import Views
@@ -38,18 +40,33 @@ class Board:
     def close(self) -> None:
         self.follower.close()
 
+    def succeed(self, agent: Agent) -> None:
+        """A new session carries on where one of its tool stopped: same folder, same work branch."""
+        self._reclaim(
+            agent,
+            lambda item, old: (
+                (old.tool, old.directory) == (agent.tool, agent.directory)
+                and item.work is not None
+                and item.work.branch == agent.branch != ""
+            ),
+        )
+
     def _return_claims(self, agent: Agent) -> None:
         """An agent that joins under its old name, in the same project, has its claims back."""
-        agents = self._service.agents
-        for item in self.ledger.select(
-            "holder > 0 AND holder IN"
-            " (SELECT id FROM agents WHERE name = ? AND device = '' AND NOT live)",
-            agent.name,
-        ):
-            here = self.places.locate(agent.directory).project
-            same_folder = agents.get(item.holder).directory == agent.directory
-            if same_folder or here == self.ledger.project(item.project):
-                watch = self.watches.of(item)
-                item = self.ledger.record(agent.actor, "claim", item.key, turn=item.turn)
-                if watch:
-                    self.watches.resume(watch, item)
+
+        def is_theirs(item: Item, old: Agent) -> bool:
+            return old.name == agent.name and (
+                old.directory == agent.directory
+                or self.places.locate(agent.directory).project == self.ledger.project(item.project)
+            )
+
+        self._reclaim(agent, is_theirs)
+
+    def _reclaim(self, agent: Agent, is_theirs: Callable[[Item, Agent], bool]) -> None:
+        stopped = "SELECT 1 FROM agents WHERE agents.id = holder AND device = '' AND NOT live"
+        with self._service.store.lock:
+            for item in self.ledger.select(f"holder > 0 AND EXISTS ({stopped})"):
+                if is_theirs(item, self._service.agents.get(item.holder)):
+                    with self._service.store.transaction():
+                        item = self.ledger.record(agent.actor, "claim", item.key, turn=item.turn)
+                        self.watches.resume(item)

@@ -87,8 +87,12 @@ class Places:
         top = folders[0] if folders else ""
         return Place(top, None, self._marks(top, None, ""))
 
-    def connected_tops(self) -> list[str]:
-        return [os.fsdecode(each.top) for each in self._folders("connected")]
+    def connected_to(self, project: Project) -> list[str]:
+        return [
+            os.fsdecode(each.top)
+            for each in self._folders("connected")
+            if self._ledger.owner(each.marks.split()) == project
+        ]
 
     def owner(self, place: Place) -> Project | None:
         """The project that connecting would choose. A path alone does not identify a history."""

@@ -14,7 +14,8 @@ from hcom.board.views import Detail, Heading, Note, Overview, Page, Row, Tally, 
 
 SIGNS = {"open": "○", "claimed": "◐", "done": "✓", "answered": "✓", "merged": "●", "dropped": "✗"}
 _COLOURS = {"claimed": "yellow", "done": "green", "answered": "green", "merged": "magenta"}
-STATUS_TITLE = 32
+# Characters of a title in the status line, and of an answer beside its question.
+STATUS_TITLE, MAX_ANSWER = 32, 100
 
 
 def clipped(words: str, limit: int) -> str:
@@ -23,6 +24,8 @@ def clipped(words: str, limit: int) -> str:
 
 def standing(row: Row) -> str:
     """Who has the item and how firmly, or else its state."""
+    if row.answer:
+        return f"answered: {clipped(row.answer, MAX_ANSWER)}"
     if not row.claimed_by:
         return "" if row.state == "open" else row.state
     if row.quiet:

@@ -40,6 +40,8 @@ class Row(Struct, kw_only=True):
     # "stopped" or "offline" if the holder is gone.
     quiet: str | None
     branch: str | None
+    # The last answer, if it is a question.
+    answer: str | None
     note_count: int
     changed: str
 
@@ -57,9 +59,8 @@ class Detail(Row, kw_only=True):
     added_by: str
     added: str
     commit: str | None
-    # For a question: the item that it is about, and its last answer.
+    # For a question: the item that it is about.
     about: str | None
-    answer: str | None
     questions: list[Row]
     notes: list[Note]
 
@@ -265,7 +266,6 @@ class Views:
                 added=text.timestamp(item.created),
                 commit=item.work.tip or None if item.work else None,
                 about=item.about and self._ledger.id_of(item.about),
-                answer=item.answer or None,
                 questions=self._rows("about = ? ORDER BY rank", item.key),
                 notes=[
                     Note(self.who(by), text.timestamp(one.ts), one.text, one.action == "answer")
@@ -418,6 +418,7 @@ class Views:
             provisional=self._claims.is_provisional(item),
             quiet=self._claims.why_quiet(item) or None,
             branch=item.work.branch or item.work.tip[:8] or None if item.work else None,
+            answer=item.answer or None,
             note_count=notes,
             changed=text.timestamp(changed),
         )

@@ -21,7 +21,7 @@ from hcom.board.records import Work
 from hcom.board.repository import Repository
 from hcom.service import names
 from hcom.service.agents import SYSTEM, Agent, Agents
-from hcom.service.checkout import checkout_at
+from hcom.service.checkout import Checkout, checkout_at
 from hcom.service.records import Actor
 from hcom.store import Store
 
@@ -78,9 +78,10 @@ class Watches:
     def of(self, item: Item) -> Watch | None:
         return next(iter(self._select("item = ?", item.key)), None)
 
-    def resume(self, watch: Watch, item: Item) -> None:
+    def resume(self, item: Item) -> None:
         """Carry on with a watch, for an agent that has its item back."""
-        self._save(watch._replace(turn=item.turn, agent=item.holder))
+        if watch := self.of(item):
+            self._save(watch._replace(turn=item.turn, agent=item.holder))
 
     def follow(self, agent: Agent, place: Place) -> None:
         """An agent works in another checkout. Items with no commits yet go there with it."""
@@ -90,10 +91,11 @@ class Watches:
                 if (item := self._ledger.item(watch.item)) and item.holder == agent.id:
                     self.start(item, agent, place)
 
-    def tops(self) -> list[str]:
-        """The checkouts that are watched."""
-        rows = self._store.all("SELECT DISTINCT top FROM board_watches")
-        return [os.fsdecode(row[0]) for row in rows]
+    def checkouts(self, project: Project | None) -> list[Checkout]:
+        """Those that are watched for a project's items, and still exist."""
+        sql = "SELECT DISTINCT top FROM board_watches w CROSS JOIN board_items ON key = w.item"
+        rows = self._store.all(f"{sql} WHERE project = ?", project and project.key)
+        return [checkout for row in rows if (checkout := checkout_at(os.fsdecode(row[0])))]
 
     def look(self, place: Place, project: Project, repository: Repository) -> None:
         """Record new work in a clone, and then the merges that it shows. Runs git."""

@@ -193,9 +193,9 @@ AUTO_APPROVE = Key(
     kinds.FLAG,
     False,
     "Let agents run hcom's safe commands without asking you.",
-    "These are send, start, list, events, listen, transcript, archive, status, help and "
-    "--version, and the forms of config and relay that only read and show no secret. Setting a "
-    "key or making an invite always needs your approval, since otherwise an injected prompt "
+    "These are send, start, list, events, listen, transcript, archive, status, show, board, help "
+    "and --version, and the forms of config and relay that only read and show no secret. Setting "
+    "a key or making an invite always needs your approval, since otherwise an injected prompt "
     "could run a program or enrol a machine. So do reset, stop and every launch.",
     "true",
 )

@@ -156,6 +156,7 @@ class Sessions:
             known = session.session_id, session.transcript, session.host, session.ready
             if fresh or not session.session_id or not session.ready:
                 session.session_id = happening.session_id or session.session_id
+                session.first_id = session.first_id or known[0] or session.session_id
             if happening.session_id == session.session_id and not happening.subagent:
                 session.transcript = happening.transcript or session.transcript
             session.host, session.ready = host, True
@@ -354,12 +355,13 @@ class Sessions:
             for tool in tools.every() if self._live or token else ():
                 if tool.shell_mark in env:
                     session_id = env.get(tool.session_variable, "")
-                    host = 0 if session_id else tool.host(env, caller.origin.pid)
-                    found += [
+                    live = [s for s in self._live.values() if s.tool == tool.name and not s.parent]
+                    named = [each for each in live if each.session_id == session_id != ""]
+                    host = 0 if named else tool.host(env, caller.origin.pid)
+                    found += named or [
                         each
-                        for each in self._live.values()
-                        if each.tool == tool.name and not each.parent
-                        if (each.session_id == session_id if session_id else each.host == host != 0)
+                        for each in live
+                        if each.host == host != 0 and session_id in ("", each.first_id)
                     ]
             session = max(filter(None, found), key=lambda each: each.agent, default=None)
             if session and (subagent := env.get(SUBAGENT_VARIABLE)):

@@ -81,6 +81,8 @@ class Session(msgspec.Struct, omit_defaults=True):
     origin: Literal["launch", "start", "auto"]
     token: str = ""
     session_id: str = ""
+    # The id that the process began with. Its MCP server still shows that one after /clear.
+    first_id: str = ""
     transcript: str = ""
     # The process whose end is the agent's end, and when it began, since pids are reused.
     pid: int = 0

@@ -96,6 +96,17 @@ def test_a_restarted_agent_has_its_claim_and_its_branch_back(site, repo, nova, t
     assert site.desk(repo).show(item).state == "merged"
 
 
+def test_a_new_session_inherits_a_claim_only_on_the_items_own_branch(site, repo, nova):
+    item = site.desk(repo).add("Long job").id
+    repo.switch("-c", "feature")
+    site.desk(repo, nova).claim(item)
+    site.service.agents.stop(nova)
+    for branch, name, holder in (("main", "luna", "nova"), ("feature", "vega", "vega")):
+        repo.switch(branch)
+        site.board.succeed(site.join(name, repo))
+        assert site.desk(repo).show(item).claimed_by == holder
+
+
 def test_only_the_human_can_force_a_claim_and_the_holder_is_told(site, repo, nova):
     item = site.desk(repo).add("Mine").id
     site.desk(repo, nova).claim(item)

@@ -1,5 +1,7 @@
 """What hooks report, and same-file warnings."""
 
+import os
+
 import pytest
 
 from tests.board.rig import Repo
@@ -79,6 +81,32 @@ def test_nothing_is_reported_from_a_folder_that_is_off(site, repo, nova):
     site.board.activity.stepped(nova, str(repo))
     edit(site, nova, repo)
     assert site.log[logged:] == []
+
+
+def test_no_hook_waits_for_git(site, repo, nova, tmp_path, monkeypatch):
+    os.mkfifo(gate := tmp_path / "gate")
+    (slow := tmp_path / "git").write_text(f"#!/bin/sh\nread word < {gate}\nexit 1\n")
+    slow.chmod(0o755)
+    monkeypatch.setenv("PATH", str(tmp_path))
+    site.board.activity.stepped(nova, str(repo))
+    with open(gate, "w"):  # Git has started, and stays stuck until this closes.
+        monkeypatch.setenv("PATH", os.defpath)
+        site.board.activity.edited(nova, f"{repo}/README.md")
+        site.board.activity.stepped(nova, str(repo))
+        assert site.desk(repo, nova).add("Meanwhile").state == "open"
+    site.rest()
+    assert site.board.views.edited(site.desk(repo).project(), 1)
+
+
+def test_a_subagent_never_collides_with_its_parent_and_leaves_its_edits_to_it(site, repo, nova):
+    child, luna = site.join("child", repo), site.join("luna", repo)
+    site.service.agents.parent_of = lambda agent: nova if agent.id == child.id else None
+    for agent, name in ((nova, "a"), (child, "a"), (child, "b"), (nova, "b"), (child, "c")):
+        edit(site, agent, repo, name)
+    assert site.mail(nova) == site.mail(child) == []
+    site.service.agents.stop(child)
+    edit(site, luna, repo, "c")
+    assert 'You and luna have both edited "c"' in site.mail(nova)[0]
 
 
 def test_no_program_from_a_repositorys_config_is_run(site, repo, nova, tmp_path):
