@@ -70,12 +70,11 @@ class Places:
             if checkout and folder != folders[0] and folder == os.path.realpath(_user_home()):
                 checkout = None
             known = self._folder(checkout.home if checkout else folder)
-            if not (checkout or (known and (known.connected or known.off))):
+            off |= bool(known and known.off)
+            if not (checkout or (known and known.connected)):
                 continue
             marks = self._marks(folder, checkout, known.root if known else "")
-            off |= bool(known and known.off)
-            if not nearest or not (nearest.checkout or checkout):
-                nearest = Place(folder, checkout, marks)
+            nearest = nearest or Place(folder, checkout, marks)
             if (known and known.connected) or any(each.intersection(marks) for each in connected):
                 inherited = (
                     mark for each in connected if each.intersection(marks) for mark in each
@@ -85,7 +84,7 @@ class Places:
         if nearest:
             return Place(nearest.top, nearest.checkout, nearest.marks, None, off)
         top = folders[0] if folders else ""
-        return Place(top, None, self._marks(top, None, ""))
+        return Place(top, None, self._marks(top, None, ""), None, off)
 
     def connected_to(self, project: Project) -> list[str]:
         return [
@@ -141,7 +140,7 @@ class Places:
                 )
             ]
             for top in gone:
-                self._store.run("DELETE FROM board_folders WHERE top = ?", top)
+                self._store.run("UPDATE board_folders SET connected = 0 WHERE top = ?", top)
             self._store.announce(BOARD)
         return [os.fsdecode(top) for top in gone]
 

@@ -52,6 +52,16 @@ def test_a_home_folder_in_git_does_not_swallow_the_folders_in_it(site, tmp_path)
     assert project_of(site, tmp_path / "taxes") is None
 
 
+def test_off_outlasts_disconnecting_and_covers_only_what_is_below(site, repo, tmp_path):
+    places, inner = site.board.places, tmp_path / "private" / "inner"
+    inner.mkdir(parents=True)
+    for folder in (repo, inner.parent):
+        places.set_off(places.locate(str(folder)), True)
+    places.disconnect(None)
+    assert [places.locate(str(each)).off for each in (repo, inner, tmp_path)] == [True, True, False]
+    assert site.connect(inner) == "inner"
+
+
 @pytest.mark.parametrize(
     ("url", "address"),
     [
