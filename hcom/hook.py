@@ -20,6 +20,7 @@ LOG_FILE = "hooks.log"
 LOG_BYTES = 256 * 1024
 # An answer takes a millisecond, so a daemon that needs this long is stuck.
 PATIENCE_S = 3.0
+MAX_TRIES = 3
 # Events that are a resident process and no hook: `hcom.tools.TOOL.courier` has a function for each.
 RESIDENTS = ("courier", "rewake", "resident")
 
@@ -30,7 +31,7 @@ def main(argv: list[str]) -> int:
         if event in RESIDENTS:
             module = __import__(f"hcom.tools.{tool}.courier", fromlist=[event])
             return int(getattr(module, event)())
-        output = _ask(tool, event, "--standing" in argv[2:])
+        output = Asker().ask(tool, event, sys.stdin.buffer.read(), "--standing" in argv[2:])
         sys.stdout.buffer.write(output.encode("utf-8", "replace"))
         sys.stdout.buffer.flush()
     except Exception as error:
@@ -38,34 +39,50 @@ def main(argv: list[str]) -> int:
     return 0
 
 
-def _ask(tool: str, event: str, standing: bool) -> str:
-    hook = {"tool": tool, "event": event, "payload": sys.stdin.buffer.read(), "standing": standing}
-    home, caller = ipc.home_dir(), ipc.describe_caller()
-    # A new session starts the daemon. Other hooks would undo `hcom daemon stop` at once.
-    starts = event.lower().replace(".", "") in ("sessionstart", "sessioncreated")
-    answer = None
-    for _ in range(2):  # An older daemon makes way without answering.
-        channel = ipc.reach(home) if starts else ipc.connect(home)
-        if not channel:
-            raise ConnectionError("the daemon is not running")
-        channel.sock.settimeout(PATIENCE_S)
-        if answer := _call(channel, caller, "sessions.hook", hook):
-            break
-        starts = True
-    if not channel or not answer:
-        raise ConnectionError("the daemon is stopping")
-    if answer["hold"]:  # The agent has nothing else to do, and waits here for mail.
-        channel.sock.settimeout(None)
-        answer = _call(channel, caller, "sessions.hold", hook)
-    return str(answer["output"])
+class Asker:
+    """Keeps its connection from one hook to the next."""
 
+    def __init__(self) -> None:
+        self._home, self._caller = ipc.home_dir(), ipc.describe_caller()
+        self._channel: ipc.Channel | None = None
 
-def _call(channel: ipc.Channel, caller: object, name: str, arguments: object) -> "Any":
-    channel.send(("call", caller, name, arguments))
-    answer = channel.receive()
-    if answer and answer[0] != "ok":
-        raise ValueError(answer[1])
-    return answer and answer[1]
+    def ask(self, tool: str, event: str, payload: bytes, standing: bool = False) -> str:
+        hook = {"tool": tool, "event": event, "payload": payload, "standing": standing}
+        caller = self._caller | {"request_id": ipc.new_id()}
+        # A new session starts the daemon. Other hooks would undo `hcom daemon stop` at once.
+        starts = event.lower().replace(".", "") in ("sessionstart", "sessioncreated")
+        answer = self._call(caller, "sessions.hook", hook, starts, PATIENCE_S)
+        if answer["hold"]:  # The agent has nothing else to do, and waits here for mail.
+            answer = self._call(caller, "sessions.hold", hook, False, None)
+        return str(answer["output"])
+
+    def _call(
+        self, caller: object, name: str, hook: object, starts: bool, patience: float | None
+    ) -> "Any":
+        for _ in range(MAX_TRIES):
+            channel, self._channel = self._channel, None
+            channel = channel or (ipc.reach if starts else ipc.connect)(self._home)
+            if not channel:
+                raise ConnectionError("the daemon is not running")
+            answer = None
+            try:
+                channel.sock.settimeout(patience)
+                channel.send(("call", caller, name, hook))
+                answer = channel.receive()
+            except ConnectionError:
+                # A daemon that is stopped for good says so. This one died under a waiting agent.
+                starts = starts or patience is None
+                continue
+            finally:
+                if not answer:
+                    channel.close()
+            if answer:
+                self._channel = channel
+                if answer[0] != "ok":
+                    raise ValueError(answer[1])
+                return answer[1]
+            starts = True  # It made way for a newer installation.
+        raise ConnectionError("the daemon keeps stopping")
 
 
 def note(line: str) -> None:

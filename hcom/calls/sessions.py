@@ -1,11 +1,15 @@
 """Calls from hooks, couriers and the launcher."""
 
+import contextlib
+import time
 from typing import Any
 
 import msgspec
 
 from hcom import system, tools
+from hcom.config import keys
 from hcom.errors import HcomError
+from hcom.service.agents import Agent
 from hcom.service.caller import Caller
 from hcom.service.handover import Batch, Route
 from hcom.service.hub import Service
@@ -45,9 +49,10 @@ def hold(
     return {"output": output or ""}
 
 
-def collect(
+def attach(
     service: Service, caller: Caller, tool: str, session_id: str, route: dict[str, Any]
-) -> Batch | None:
+) -> int | None:
+    """Become a session's courier. Returns its agent's id, or None if no courier is wanted."""
     adapter, sessions = tools.get(tool), service.sessions
     host = adapter.host(caller.env, caller.origin.pid)
 
@@ -62,9 +67,17 @@ def collect(
         return found
 
     session = service.store.wait(caller.waiter, [SESSIONS], find, caller.deadline(BIND_WAIT_S))
-    if not session:
-        return None
-    return service.handover.collect(caller, session, msgspec.convert(route, Route))
+    wanted = msgspec.convert(route, Route)
+    return session.agent if session and service.handover.attach(caller, session, wanted) else None
+
+
+def collect(
+    service: Service, caller: Caller, tool: str, session_id: str, route: dict[str, Any]
+) -> Batch | None:
+    """The courier's next batch, or None when its work is over."""
+    agent = attach(service, caller, tool, session_id, route)
+    session = service.sessions.of(service.agents.get(agent)) if agent else None
+    return service.handover.collect(caller, session) if session else None
 
 
 def _known(service: Service, session: Session) -> Known:
@@ -93,6 +106,12 @@ def reserve(
     log = service.sessions.log_of(made)
     system.make_private_dir(log.parent)
     log.write_bytes(b"")
+    oldest = time.time() - service.config.last_good()[keys.RETENTION_DAYS] * 86400
+    in_use = set(map(service.sessions.log_of, service.sessions.live()))
+    for other in set(log.parent.glob("*.log")) - in_use:
+        with contextlib.suppress(FileNotFoundError):  # Another launch was quicker.
+            if other.stat().st_mtime < oldest:
+                other.unlink()
     return known
 
 
@@ -142,17 +161,29 @@ def recent(service: Service, caller: Caller, most: int) -> list[Known]:
 
 def to_kill(service: Service, caller: Caller, names: list[str]) -> list[Known]:
     """The sessions that these names stand for. Agents with no process are simply stopped."""
-    found = []
+    agents, sessions, found = service.agents, service.sessions, []
     with service.store.transaction():
-        try:
-            chosen = service.agents.chosen(names)
-        except HcomError:  # One that has left the conversation may still be running.
-            chosen = [service.sessions.agent(service.sessions.named(name)) for name in names]
-        service.agents.check_may_stop(caller, chosen)
+        chosen = list(dict.fromkeys(agent for name in names for agent in _running(service, name)))
+        agents.check_may_stop(caller, chosen)
+        spared = {each.pid for each in sessions.live() if sessions.agent(each) not in chosen}
         for agent in chosen:
-            session = service.sessions.of(agent)
-            if not session or not session.pid:
-                service.agents.stop(agent, "hcom kill")
-            session = session or Session(agent.id, agent.tool, "start")
+            session = sessions.of(agent) or Session(agent.id, agent.tool, "start")
+            if not session.pid or session.pid in spared:  # One server can host many sessions.
+                agents.stop(agent, "hcom kill")
+                session = msgspec.structs.replace(session, pid=0)
             found.append(_known(service, session))
     return found
+
+
+def _running(service: Service, name: str) -> list[Agent]:
+    from hcom import processes
+
+    try:
+        return service.agents.chosen([name])
+    except HcomError:  # One that has left the conversation may still be running.
+        if name.lower().startswith("tag:"):
+            raise
+    session = service.sessions.named(name)
+    if not processes.find(session.pid, session.born):
+        raise HcomError(f"{name} has already ended. `hcom resume {name}` starts it again.")
+    return [service.sessions.agent(session)]

@@ -105,7 +105,7 @@ def listing(request: Request, cards: list[Card], me: Agent) -> str:
         (
             card.address,
             card.status + (f" ({card.status_detail})" if card.status_detail else ""),
-            card.tool,
+            card.tool + (f" (under {card.parent})" if card.parent else ""),
             str(card.unread_count),
             card.branch,
             card.directory,

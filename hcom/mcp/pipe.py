@@ -39,11 +39,11 @@ class Pipe:
             if len(line) == MAX_LINE:
                 raise HcomError(f"an MCP message is over the limit of {MAX_LINE} bytes.")
             if line.strip():
-                self._forward(line)
+                self.forward(line)
         with self._lock:  # Answers that are on their way still count; waits do not.
             self._settled.wait_for(lambda: not self._unanswered, 2.0)
 
-    def _forward(self, line: bytes) -> None:
+    def forward(self, line: bytes) -> None:
         frame, (method, request_id) = ("line", ipc.new_id(), line), _peek(line)
         with self._lock:
             if method == "notifications/cancelled":
@@ -99,7 +99,7 @@ class Pipe:
             # A repeated handshake's answer is not for the client.
             if request_id is None or request_id in self._unanswered:
                 self._unanswered.pop(request_id, None)
-                _write(line)
+                write_line(line)
                 self._failures = 0
                 if ticket:
                     self._send(("written", ticket))
@@ -110,7 +110,7 @@ class Pipe:
     def _fail_unanswered(self, reason: str) -> None:
         for request_id in self._unanswered:
             error = {"code": _INTERNAL_ERROR, "message": f"hcom: {reason}"}
-            _write(json.dumps({"jsonrpc": "2.0", "id": request_id, "error": error}).encode())
+            write_line(json.dumps({"jsonrpc": "2.0", "id": request_id, "error": error}).encode())
         self._unanswered.clear()
         self._settled.notify()
 
@@ -127,6 +127,6 @@ def _peek(line: bytes) -> tuple[object, object]:
     return method, request_id if isinstance(request_id, str | int) else None
 
 
-def _write(line: bytes) -> None:
+def write_line(line: bytes) -> None:
     sys.stdout.buffer.write(line + b"\n")
     sys.stdout.buffer.flush()

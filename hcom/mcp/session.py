@@ -193,7 +193,8 @@ class Session:
         given = msgspec.convert(params.arguments or {}, tool.arguments, strict=False)
         waiter = Waiter()
         caller = self._caller.again(request_id, waiter)
-        call = table.Call(self._service, caller, meta, lambda: self._agent(caller))
+        subagent = self._service.sessions.maker_of(meta)
+        call = table.Call(self._service, caller, meta, lambda: subagent or self._agent(caller))
         self._service.refresh()
 
         def run() -> table.Answer:

@@ -30,6 +30,8 @@ HUMAN, SYSTEM = "human", "hcom"
 SHELL = "shell"
 # Every live agent goes in one presence frame.
 MAX_LOCAL_AGENTS = 500
+# The names of this many past agents are not made up again, as they may yet be resumed.
+NAMES_KEPT = 300
 # Announced when an agent's own settings change.
 SETTINGS = "settings"
 
@@ -197,7 +199,8 @@ class Agents:
                     "End some with `hcom stop NAME`."
                 )
             if name is None:
-                name = names.invent({word for a in everyone for word in (a.name, a.tag)})
+                recent = self.select("1 ORDER BY id DESC LIMIT ?", NAMES_KEPT)
+                name = names.invent({word for a in everyone + recent for word in (a.name, a.tag)})
             name = names.checked(name)
             if any(name in (agent.name, agent.full_name) for agent in here):
                 raise HcomError(f"the name {name!r} is taken on this device. Choose another.")
@@ -252,7 +255,13 @@ class Agents:
     def stop(self, agent: Agent, reason: str = "") -> None:
         with self._store.transaction():
             if self.get(agent.id).live:
-                self.update(agent.id, live=False, status="inactive", detail="")
+                self.update(
+                    agent.id,
+                    live=False,
+                    status="inactive",
+                    detail=reason[:MAX_THREAD],
+                    since=int(time.time()),
+                )
                 self.record(agent, "stopped", reason)
                 for action in self.on_stop:
                     action(agent)

@@ -91,7 +91,10 @@ class Chat:
         if conflict := caller.settings.relay_conflict(caller.env):
             raise HcomError(conflict)
         if not sender.live:
-            raise HcomError(f"{sender.full_name} has left. Join again with `hcom start`.")
+            raise HcomError(
+                f"{sender.full_name} has left. Join again with `hcom start`, or if this shell "
+                "is not that agent's, unset HCOM_LAUNCH."
+            )
         _check(outgoing, caller.settings[keys.MAX_MESSAGE_SIZE])
         with self._store.transaction():
             if sent := self._events.find(HERE, uid):

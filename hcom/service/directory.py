@@ -25,6 +25,8 @@ class Card(msgspec.Struct, frozen=True):
     directory: str
     branch: str
     unread_count: int
+    # Of a subagent on this device.
+    parent: str = ""
 
 
 class Directory:
@@ -36,7 +38,7 @@ class Directory:
         agents = [agent for agent in self._agents.live() if not agent.is_human]
         book = AddressBook(agents, (), self._devices)
         if address is not None:
-            found = book.candidates(address.removeprefix("@"))
+            found = book.candidates(address.removeprefix("@")) or self._ended(address)
             if not found:
                 near = text.suggestion(address, map(book.address_of, agents))
                 raise HcomError(f"no agent is called {address!r}.{near}")
@@ -44,7 +46,13 @@ class Directory:
         cards = [self._card(agent, book) for agent in agents]
         return sorted(cards, key=lambda card: (not card.local, card.device, card.name))
 
+    def _ended(self, name: str) -> list[Agent]:
+        """A coding tool's agent that has ended can be resumed, so it can still be asked about."""
+        where = "lower(?) IN (name, tag || '-' || name) AND id IN (SELECT agent FROM sessions)"
+        return self._agents.select(f"{where} ORDER BY id DESC LIMIT 1", text.repaired(name))
+
     def _card(self, agent: Agent, book: AddressBook) -> Card:
+        parent = self._agents.parent_of(agent)
         online = self._devices.is_online(agent.device)
         return Card(
             self._agents.label_of(agent),
@@ -59,4 +67,5 @@ class Directory:
             agent.directory,
             agent.branch,
             agent.unread,
+            parent.full_name if parent else "",
         )

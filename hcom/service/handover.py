@@ -109,6 +109,7 @@ class Handover:
             return self._desks[session.agent]
         agent = self._sessions.agent(session)
         desk = Desk(agent.status, "" if agent.status == WAITING else agent.detail)
+        desk.heard = agent.since  # Hooks may have been missed while no daemon ran.
         return self._desks.setdefault(agent.id, desk) if agent.live else desk
 
     def _observe(self, entry: Entry, act: Act) -> None:
@@ -241,8 +242,8 @@ class Handover:
         words = self.offer(session, way, limit)
         return (words,) if words else None
 
-    def collect(self, caller: Caller, session: Session, route: Route) -> Batch | None:
-        """A courier's next batch. None once the agent has stopped, or if it has another courier."""
+    def attach(self, caller: Caller, session: Session, route: Route) -> bool:
+        """Make the caller its courier, for as long as its connection lasts, unless it has one."""
         with self._store.lock:
             desk = self.desk(session)
             if not desk.courier:
@@ -253,15 +254,18 @@ class Handover:
                     self._sessions.save(session)
                     self.set_status(session, WAITING)
                 self._store.announce(SESSIONS, inbox(session.agent))
-            if desk.courier is not caller.waiter:
-                return None
-        return self._wait(caller, session, lambda: self._batch(session, desk, route), math.inf)
+            return desk.courier is caller.waiter
 
-    def _batch(self, session: Session, desk: Desk, route: Route) -> Batch | None:
+    def collect(self, caller: Caller, session: Session) -> Batch | None:
+        """The courier's next batch, or None once the agent has stopped."""
+        return self._wait(caller, session, lambda: self._batch(session), math.inf)
+
+    def _batch(self, session: Session) -> Batch | None:
+        desk = self.desk(session)
         agent, now = self._sessions.agent(session), time.monotonic()
         if desk.status != WAITING or desk.offer or agent.unread <= desk.ignored_at:
             return None
-        if now < _paced(desk):
+        if not (route := desk.route) or now < _paced(desk):
             return None
         if route.doorbell:
             words = wording.DOORBELL if self._due(agent, desk, wakes=True) else ""

@@ -54,7 +54,7 @@ class Hooks:
         kind = happening.kind
         with self._store.lock:
             was_mail = self.note(session, happening)
-        if kind is Kind.END:
+        if kind is Kind.END or (kind is Kind.INTERRUPTED and session.parent):
             self._sessions.end(session, "its session ended")
             return Reply()
         if kind is Kind.BEFORE_TOOL:
@@ -105,11 +105,10 @@ class Hooks:
     def primer(self, session: Session) -> str:
         sessions, agent = self._sessions, self._sessions.agent(session)
         settings, parent = sessions.settings(session), sessions.parent_of(agent)
-        mcp = bool(session.token) and tools.get(session.tool).launched_with_mcp
         ours = wording.primer(
             agent.full_name,
             settings[keys.SENDER_NAME],
-            mcp=mcp,
+            mcp=tools.get(session.tool).has_mcp(session),
             parent=parent.full_name if parent else "",
         )
         parts = [ours, text.printable(settings[keys.NOTES]), *notify(sessions.briefers, agent)]
@@ -119,6 +118,8 @@ class Hooks:
         return "\n".join(filter(None, parts))
 
     def _before(self, session: Session, happening: Happening) -> Reply:
+        if happening.mcp_call and session.parent:
+            self._sessions.expect_call(happening.mcp_call, session)
         command = happening.command
         if "hcom" not in command:
             return Reply()

@@ -62,10 +62,14 @@ class Keeper:
                 self._sessions.end(session, "it was never started")
             return math.inf if session.pid else desk.since + START_WAIT_S
         tool = tools.get(session.tool)
-        if desk.status != WAITING and not session.parent and type(tool).probe is not Tool.probe:
+        if desk.status != WAITING and type(tool).probe is not Tool.probe:
             kind = tool.probe(session, desk.heard)
-            if kind is Kind.INTERRUPTED or (kind and desk.status == "blocked"):
-                self._hooks.note(session, Happening(kind))
+            if kind is Kind.INTERRUPTED and session.parent:
+                self._sessions.end(session, "it was interrupted")
+            elif kind is Kind.INTERRUPTED or (kind and desk.status == "blocked"):
+                self._hooks.note(
+                    session, Happening(kind, detail=desk.detail if kind is Kind.UNBLOCKED else "")
+                )
             if desk.status != WAITING:
                 return now - now % PROBE_EVERY_S + PROBE_EVERY_S
         if desk.status != WAITING:

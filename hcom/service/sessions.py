@@ -7,7 +7,7 @@ that comes back is a new agent under its old name.
 
 import logging
 import threading
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -27,8 +27,8 @@ T = TypeVar("T")
 
 # Announced when a session comes, goes, becomes ready, or turns idle or busy.
 SESSIONS = "sessions"
-# Sessions that have not joined are remembered, so that `hcom start` in one finds its hooks.
-MAX_STRANGERS = 200
+# Of subagents' MCP calls, and of sessions that have not joined but may run `hcom start`.
+MAX_REMEMBERED = 200
 
 log = logging.getLogger(__name__)
 
@@ -44,6 +44,13 @@ def notify(callbacks: Iterable[Callable[..., T]], *arguments: object) -> list[T]
         except Exception as error:
             unexpected(log, error)
     return results
+
+
+def _remember(newest: dict[Any, T], key: object, value: T) -> None:
+    newest.pop(key, None)
+    newest[key] = value
+    if len(newest) > MAX_REMEMBERED:
+        del newest[next(iter(newest))]
 
 
 class Sessions:
@@ -63,6 +70,7 @@ class Sessions:
         self.on_status = agents.on_status
         self._live = {each.agent: each for each in self._stored("live")}
         self._strangers: dict[tuple[str, str, int], Happening] = {}
+        self._calls: dict[str, int] = {}
         agents.recognisers.append(self._recognise)
         agents.on_stop.append(self._on_stop)
         agents.parent_of = self.parent_of
@@ -143,11 +151,9 @@ class Sessions:
             session = self.find(caller, tool, happening.session_id, host, happening.continues)
             if not session:
                 key = tool.name, happening.session_id, host
-                self._strangers[key] = Happening(
-                    Kind.START, happening.session_id, happening.cwd, happening.transcript
-                )
-                if len(self._strangers) > MAX_STRANGERS:
-                    del self._strangers[next(iter(self._strangers))]
+                transcript = "" if happening.subagent else happening.transcript
+                seen = Happening(Kind.START, happening.session_id, happening.cwd, transcript)
+                _remember(self._strangers, key, seen)
         if not session and fresh:
             session = self._welcome(caller, tool, happening, host)
         if not session:
@@ -368,6 +374,17 @@ class Sessions:
                 where = "subagent = ? AND subagent != ''"
                 session = self._latest(where, subagent) or session
             return self.agent(session) if session else None
+
+    def expect_call(self, call: str, session: Session) -> None:
+        """A subagent shares its parent's MCP connection, so only a hook tells their calls apart."""
+        with self._store.lock:
+            _remember(self._calls, call, session.agent)
+
+    def maker_of(self, meta: Mapping[str, object]) -> Agent | None:
+        """The subagent that makes the MCP call with this `_meta`."""
+        with self._store.lock:
+            known = (self._calls.get(each) for each in meta.values() if isinstance(each, str))
+            return next((self._agents.get(each) for each in known if each), None)
 
     # Storage
 

@@ -25,7 +25,7 @@ def primer(name: str, human: str, *, mcp: bool, parent: str = "") -> str:
     """At most 400 tokens."""
     who = f"You are {name}" + (f", a subagent of {parent}," if parent else "")
     shell = "hcom send @NAME --intent request -- 'text'"
-    how = "with hcom's `send` MCP tool, or in the shell" if mcp and not parent else "in the shell"
+    how = "with hcom's `send` MCP tool, or in the shell" if mcp else "in the shell"
     return f"""\
 [hcom] {who} in hcom, a conversation between coding agents and their human, {human}, across \
 terminals and computers. Others see only what you send, not your replies here.

@@ -54,6 +54,8 @@ class Happening:
     by_person: bool = False
     # The shell command that is about to run (BEFORE_TOOL) or that did run.
     command: str = ""
+    # At BEFORE_TOOL of one of hcom's MCP tools: an id that the call's `_meta` will hold too.
+    mcp_call: str = ""
     # Files that were changed; a relative path is under `cwd`.
     edits: Sequence[str] = ()
     # At TURN_END, if the tool says: the subagents that are still at work.
@@ -190,6 +192,9 @@ class Tool(ABC):
     @abstractmethod
     def command(self, plan: Plan) -> Command:
         """How to start it. This may write under `plan.files`, and nowhere else."""
+
+    def has_mcp(self, session: Session) -> bool:
+        return self.launched_with_mcp and bool(session.token)
 
     @abstractmethod
     def parse(self, event: str, payload: bytes) -> Happening | None:

@@ -19,6 +19,8 @@ from hcom.hook import note
 
 # While the daemon is stopped or cannot start, how often to look for it.
 RETRY_S = 1.0
+# With no daemon to ask, a new courier cannot know that it is needed, and soon gives up.
+MAX_FIRST_TRIES = 3
 
 
 class Batch(NamedTuple):
@@ -42,19 +44,23 @@ def batches(
     that drops input past a rate is given `burst` batches at once, then one each `interval`.
     """
     route = {"limit": limit, "doorbell": doorbell, "burst": burst, "interval": interval}
-    parent, client = os.getppid(), Client()
-    while os.getppid() == parent:
-        try:
-            found = client.call("sessions.collect", tool=tool, session_id=session_id, route=route)
-        except HcomError as error:
-            if client.starts:
-                note(f"{tool} courier: {error}")
-            client.close()
-            client.starts = False  # Whoever stopped it meant it to stay down.
-            time.sleep(RETRY_S)
-            continue
-        if not found:
-            break
-        client.starts = True
-        yield Batch(**found)
-    client.close()
+    asking = {"tool": tool, "session_id": session_id, "route": route}
+    parent, attached, failures = os.getppid(), False, 0
+    with Client(start=False) as client:
+        while os.getppid() == parent and (attached or failures < MAX_FIRST_TRIES):
+            try:
+                if not client.starts and not client.call("sessions.attach", **asking):
+                    return
+                attached = client.starts = True  # From here on it replaces a daemon that dies.
+                found = client.call("sessions.collect", **asking)
+            except HcomError as error:
+                if client.starts:
+                    note(f"{tool} courier: {error}")
+                client.close()
+                client.starts = False  # Whoever stopped it meant it to stay down.
+                failures += 1
+                time.sleep(RETRY_S)
+                continue
+            if not found:
+                return
+            yield Batch(**found)

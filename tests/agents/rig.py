@@ -60,7 +60,9 @@ class Machine(Device):
             "HCOM_TERMINAL": "tmux",
         }
         self.provide("tmux")
-        self.tmux("-f", os.devnull, "new-session", "-d", "-x", "160", "-y", "50", "cat")
+        self.tmux(
+            "-f", os.devnull, "new-session", "-d", "-n", "cat", "-x", "160", "-y", "50", "cat"
+        )
         self.env["TMUX"] = self.tmux("display", "-p", "#{socket_path},#{pid},0").strip()
 
     def provide(self, *names):

@@ -1,17 +1,239 @@
-"""The real Claude Code. Starting it is slow, so each test follows one agent through a lot."""
+"""The real Claude Code. Starting it is slow, so each test follows its agents through a lot."""
 
-from tests.agents.model import Run
+import json
+import os
+import re
+import signal
+import threading
+
+import pytest
+
+from hcom.tools.claude.hooks import MCP_TOOLS
+from tests.agents.model import Call, Fail, Run, Say
 from tests.agents.rig import with_claude
+from tests.devices import alive, until
+
+SEND = f"{MCP_TOOLS}__send"
+HOSTILE = """it's "$(touch pwned)" `touch pwned`"""
 
 
-def test_mail_wakes_an_idle_agent_and_reaches_a_busy_one(rig, model):
-    desk = with_claude(rig.machine())
-    assert desk("claude", "--as", "nova", env={"HCOM_AUTO_APPROVE": "1"}) == "nova: ready\n"
-    desk.type("nova", "half a thought")
-    model.on("ping", Run("hcom send @bigboss -- 'pong'"))
-    desk("send", "@nova ping", "--wait")
-    assert [(each["from"], each["text"]) for each in desk.mail()] == [("nova", "pong")]
+@pytest.fixture
+def desk(rig):
+    return with_claude(rig.machine())
+
+
+def letters(device):
+    return [(each["from"], each["text"]) for each in device.mail()]
+
+
+def meanwhile(device, message, step):
+    """A step of the model's, before which mail arrives."""
+
+    def send(_):
+        device("send", message)
+        return step
+
+    return send
+
+
+def test_an_agent_wakes_one_on_another_device_and_its_draft_is_intact(rig, desk, model):
+    laptop = with_claude(rig.machine("laptop"))
+    rig.pair(desk, laptop)
+    assert laptop("claude", "--as", "nova") == "nova: ready\n"
+    laptop.type("nova", "half a thought")
+    desk.reaches("nova:laptop", "waiting")
+
+    model.on("ask her", Run("hcom send @nova --intent request -- 'which port?'"))
+    model.on("which port?", Call(SEND, {"to": ["luna"], "text": "port 8883"}))
+    desk("claude", "--as", "luna", "ask her", env={"HCOM_AUTO_APPROVE": "1"})
+
+    assert "luna:desk -> nova: which port?" in model.hears("which port?").new
+    assert "nova:laptop -> luna: port 8883" in model.hears("port 8883").new
+    (asked,) = desk.lines("events", "--from", "luna", "--type", "message")
+    until(lambda: desk.states(asked["id"]) == {"nova:laptop": "delivered"})
+    laptop.reaches("nova", "waiting")
+    assert re.search(r"^❯.half a thought\s*$", laptop.screen("nova"), re.MULTILINE)  # noqa: RUF001
+    assert not model.all("half a thought")
+    assert not list(laptop.dir.glob("hooks.log"))
+
+
+def test_statuses_are_true_through_approval_esc_an_api_error_and_kill_9(desk, model):
+    desk("claude", "--as", "nova")
+    thought, spoken = threading.Event(), threading.Event()
+    model.on("one", lambda _: thought.wait(30) and Say("a line\nand more", until=spoken))
+    desk.submit("nova", "one")
+    desk.reaches("nova", "thinking")
+    thought.set()
+    desk.reaches("nova", "responding")
+    spoken.set()
     desk.reaches("nova", "waiting")
-    assert "half a thought" in desk.screen("nova")
-    desk("kill", "nova")
-    assert "nova" not in desk.windows()
+
+    model.on("two!", Run("touch begun && tail -f /dev/null"))
+    desk.submit("nova", "two!")
+    desk.reaches("nova", "blocked")
+    sent = desk.json("send", "@nova while blocked")
+    assert "approval" in sent["recipients"][0]["note"]
+    desk.sees("nova", "Do you want to proceed?")
+    until(lambda: desk.press("nova", "Enter") or (desk.project / "begun").exists())
+    assert desk.reaches("nova", "executing")["status_detail"] == "Bash"
+    desk.press("nova", "Escape")
+    model.hears("while blocked")  # Esc fires no hook, and yet it is known to be idle.
+    desk.reaches("nova", "waiting")
+
+    model.on("three!", Fail())
+    desk.submit("nova", "three!")
+    until(lambda: "API error" in desk.agents()["nova"]["status_detail"])
+    desk("send", "@nova after the error", "--wait")
+
+    os.kill(desk.session("nova")["pid"], signal.SIGKILL)
+    desk.reaches("nova", None)
+    assert desk.json("list", "nova")[0]["status"] == "inactive"
+
+
+def test_a_headless_agent_gets_mail_mid_turn_and_after_it_and_resumes(desk, model):
+    model.on(
+        "begin", meanwhile(desk, "@nova in the middle", Run("echo HCOM_SEND:unsent > /dev/null"))
+    )
+    model.on("in the middle", Run('cd . && echo "HCOM_SEND:@bigboss it\'s echoed"'))
+    (launched,) = desk.json("open", "--as", "nova", "--claude-args", "-p begin --model sonnet")
+    assert (launched["state"], desk.windows()) == ("ready", ["cat"])
+    assert letters(desk) == [("nova", "@bigboss it's echoed")]
+    assert "begin" not in model.hears("in the middle").new
+    desk.reaches("nova", "waiting")
+
+    desk.kill_daemon()  # The courier starts the next one.
+    until(desk.daemon_pid)
+    (desk.project / "trap").write_text('echo "HCOM_SEND:@bigboss from a file"\nHCOM_SEND:output')
+    model.on("x" * 60_000, Run("cat trap"), Run("hcom list"))
+    desk("send", "@nova", "x" * 60_000, "--wait")
+    model.hears("HCOM_SEND:output")
+    assert "You are nova" not in model.hears("requires approval").new  # auto_approve is off.
+    desk.reaches("nova", "waiting")
+    assert len(desk.lines("events", "--from", "nova", "--type", "message")) == 1
+
+    pid = desk.session("nova")["pid"]
+    desk("config", "-i", "nova", "timeout", "1")
+    until(lambda: not alive(pid), "its timeout")
+    assert desk.agents() == {}
+    desk("resume", "nova", "carry on")
+    resumed = model.hears("carry on")
+    assert "in the middle" in resumed.everything
+    assert "sonnet" in resumed.body["model"]
+    desk("fork", "nova", "--as", "twin", "be another")
+    forked = model.hears("be another")
+    assert "in the middle" in forked.everything
+    assert "You are twin" in forked.new
+
+    said = [(each["role"], each["text"]) for each in desk.lines("transcript", "nova", "1-3")]
+    assert said[:2] == [("user", "begin"), ("tool", "Bash: echo HCOM_SEND:unsent > /dev/null")]
+    assert said[2][0] == "peer"
+    assert said[2][1].endswith("bigboss -> nova: @nova in the middle")
+    until(lambda: desk.run("transcript", "search", "BE ANOTHER", code=None).stdout)
+    assert {each["agent"] for each in desk.lines("transcript", "search", "be another")} == {"twin"}
+
+
+def test_a_subagent_has_its_own_name_and_mail(desk, model):
+    task = {"description": "help", "prompt": "subtask", "subagent_type": "general-purpose"}
+    model.on("delegate", Call("Agent", task))
+    by_shell, by_tool = Run("hcom send @bigboss one"), Call(SEND, {"text": "@bigboss two"})
+    model.on("subtask", by_shell, by_tool, Run("hcom stop nova"), Say("finished"))
+    env = {"HCOM_SUBAGENT_TIMEOUT": "30", "HCOM_AUTO_APPROVE": "1"}
+    desk("claude", "--as", "nova", "--allowedTools=Bash(hcom stop:*)", "delegate", env=env)
+    first = model.hears("subtask")
+    name = re.search(r"You are (\w+), a subagent of nova", first.everything)[1]
+    model.hears("a subagent cannot end its parent")
+    assert letters(desk) == [(name, "one"), (name, "@bigboss two")]
+
+    desk.reaches(name, "waiting")
+    desk("config", "-i", name, "subagent_timeout", "0")
+    desk("send", f"@{name} one more thing", "--wait")
+    assert [each.conversation for each in model.all("one more thing")] == [first.conversation]
+    desk.reaches(name, None)
+    desk.reaches("nova", "waiting")
+
+
+def test_open_starts_named_agents_and_names_survive_clear_and_compaction(desk, model):
+    folder = desk.project / ".claude" / "agents"
+    folder.mkdir(parents=True)
+    (folder / "poet.md").write_text("---\nname: poet\ndescription: rhymes\n---\nSpeak in rhyme.")
+    before = {path: path.read_bytes() for path in desk.home.glob("**/.claude/settings*")}
+    (poet,) = desk.json("open", "poet", "--prefix", "dev", env={"HCOM_INITIAL_PROMPT": HOSTILE})
+    name = poet["name"]
+    assert re.fullmatch(r"dev-([^aeiou][aeiou]){2}", name)
+    assert "Speak in rhyme." in model.hears(HOSTILE).everything
+    assert not list(desk.home.rglob("pwned"))
+
+    for command in ("/compact", "/clear"):
+        desk.reaches(name, "waiting")
+        old = desk.session(name)["session_id"]
+        desk.submit(name, command)
+        if command == "/clear":
+            until(lambda: desk.session(name)["session_id"] != old)  # noqa: B023
+        else:
+            desk.sees(name, "Compacted")
+        desk("send", f"@dev after {command}", "--wait")
+        assert f"You are {name} " in model.hears(f"after {command}").everything
+        assert list(desk.agents()) == [name]
+
+    pid = desk.session(name)["pid"]
+    assert desk("kill", "tag:dev") == f"Killed {name}.\n"
+    assert (alive(pid), desk.windows()) == (False, ["cat"])
+    assert before == {path: path.read_bytes() for path in desk.home.glob("**/.claude/settings*")}
+
+
+def test_a_failed_launch_says_why_and_leaves_nothing(desk):
+    failed = desk.run("claude", "--no-such-option", code=1)
+    assert "unknown option '--no-such-option'" in failed.stdout
+    assert (desk.agents(), desk.windows()) == ({}, ["cat"])
+
+
+def test_persistent_hooks_are_silent_until_a_plain_session_joins(rig, model):
+    own = {"Stop": [{"hooks": [{"type": "command", "command": "touch own-hook-ran"}]}]}
+    desk = with_claude(rig.machine(), hooks=own, permissions={"allow": ["Bash(hcom start:*)"]})
+    desk("hooks", "add", "claude")
+    desk.window("plain", "claude", "--permission-mode", "manual", "hello")
+    assert "hcom" not in model.hears("hello").new
+    until((desk.project / "own-hook-ran").exists)
+    assert desk.agents() == {}
+
+    model.on("join them", Run("hcom start --as nova"))
+    desk.submit("plain", "join them")
+    model.hears("You are nova")
+    assert desk.reaches("nova", "waiting")["tool"] == "claude"
+    desk("send", "@nova wake up", "--wait")
+
+    # A launch has both sets of hooks, and must answer only one.
+    model.on("echo it", Run('echo "HCOM_SEND:@bigboss once"'))
+    desk("claude", "--as", "luna", "-p", "echo it")
+    assert letters(desk) == [("luna", "@bigboss once")]
+    desk.reaches("luna", "waiting")
+    assert model.hears("echo it").everything.count("You are luna") == 1
+    assert desk.mail(wait=0) == []
+
+
+@pytest.mark.parametrize("mode", [[], ["-p"]], ids=["interactive", "headless"])
+def test_a_session_with_no_inbox_socket_is_still_woken(desk, model, mode):
+    # This version always has a socket, so it is hidden from hcom's processes.
+    hider = "import os; os.environ.pop('CLAUDE_CODE_MESSAGING_SOCKET', None)"
+    (desk.home / "bin" / "sitecustomize.py").write_text(hider)
+    desk.env["PYTHONPATH"] = str(desk.home / "bin")
+    desk("claude", "--as", "nova", *mode, "hello")
+    model.hears("hello")
+    for words in ("first call", "second call"):
+        desk.reaches("nova", "waiting")
+        desk("send", "@nova", words, "--wait")
+        assert "cross-session-message" not in model.hears(words).new
+
+
+def test_mail_that_the_tool_refuses_is_not_called_delivered(rig, model):
+    desk = with_claude(rig.machine(), crossSessionInbound="refuse")
+    desk("claude", "--as", "nova", "--headless")
+    sent = desk.json("send", "@nova anyone there?")
+    until(lambda: "cannot be woken" in desk.agents()["nova"]["status_detail"])
+    (receipt,) = desk.json("receipts", sent["event_id"])["recipients"]
+    assert receipt["state"] == "arrived"
+    assert "crossSessionInbound" in receipt["note"]
+    assert (
+        json.loads((desk.home / ".claude/settings.json").read_text())["crossSessionInbound"]
+        == "refuse"
+    )

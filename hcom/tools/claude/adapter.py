@@ -1,5 +1,6 @@
 """Launching Claude Code, and its place in the interface that every tool has."""
 
+import contextlib
 import hashlib
 import json
 import os
@@ -31,6 +32,10 @@ from hcom.tools.installing import Patch, json_hooks
 
 # They choose a session, so they are not repeated when an agent is resumed.
 _SESSION_OPTIONS = ("--resume", "--continue", "--session-id", "--fork-session", "--from-pr")
+_WITHOUT_MCP = ("--strict-mcp-config", "--restricted")
+_CLOUD_PROVIDERS = ("CLAUDE_CODE_USE_BEDROCK", "CLAUDE_CODE_USE_VERTEX", "CLAUDE_CODE_USE_FOUNDRY")
+_PROBED = {"idle": Kind.INTERRUPTED, "busy": Kind.UNBLOCKED}
+_BLOCK_CAP = "CLAUDE_CODE_STOP_HOOK_BLOCK_CAP"
 _STREAMING = ("--input-format", "stream-json", "--output-format", "stream-json", "--verbose")
 _LISTS = ("--add-dir", "--allowedTools", "--disallowedTools", "--mcp-config", "--betas", "--file")
 _FLAGS = """
@@ -74,6 +79,7 @@ class Claude(Tool):
         *("CLAUDECODE", "CLAUDE_PID", "CLAUDE_ENV_FILE", "CLAUDE_PROJECT_DIR"),
         *("CLAUDE_CODE_SESSION_ID", "CLAUDE_CODE_SESSION_ATTENDED", "CLAUDE_CODE_CHILD_SESSION"),
         *("CLAUDE_CODE_MESSAGING_SOCKET", "CLAUDE_CODE_MESSAGING_TOKEN", "CLAUDE_CODE_ENTRYPOINT"),
+        *("CLAUDE_CODE_LAUNCHED_BY_SESSION_IDS", "CLAUDE_CODE_CHILD_NOTES_DIR"),
     )
     shell_mark = "CLAUDECODE"
     session_variable = "CLAUDE_CODE_SESSION_ID"
@@ -106,7 +112,7 @@ class Claude(Tool):
         arguments, session_id = plan.arguments, str(uuid.uuid4())
         session = ["--session-id", session_id]
         if plan.earlier:
-            arguments = arguments.without(*_SESSION_OPTIONS)
+            arguments = arguments.without(*_SESSION_OPTIONS, "--worktree")
             if not os.path.exists(plan.earlier.transcript):
                 raise HcomError("that agent had no turn, so there is nothing to carry on from.")
             earlier = ["--resume", plan.earlier.session_id]
@@ -115,8 +121,12 @@ class Claude(Tool):
         elif arguments.has(*_SESSION_OPTIONS):
             session, session_id = [], ""
         argv = ["claude", "--plugin-dir", str(self._plugin(plan)), *session]
-        # Otherwise mail at the end of a turn, or to a session with no inbox, stops at the ninth.
-        env = {"CLAUDE_CODE_STOP_HOOK_BLOCK_CAP": "0"} if plan.headless else {}
+        if not arguments.has(*_WITHOUT_MCP):
+            argv.append(f"--allowedTools={hooks.MCP_TOOLS}")
+        # With no inbox, mail comes by hooks, and the ninth such turn in a row would be held.
+        variables = {**plan.environ, **plan.settings[keys.ENV_OVERRIDES]}
+        no_inbox = any(map(variables.get, _CLOUD_PROVIDERS))
+        env = {_BLOCK_CAP: variables.get(_BLOCK_CAP, "0")} if no_inbox else {}
         if not plan.headless:
             prompt = ["--", plan.prompt] if plan.prompt else []
             return Command([*argv, *arguments.words, *prompt], env, session_id)
@@ -127,15 +137,21 @@ class Claude(Tool):
 
     def _plugin(self, plan: Plan) -> Path:
         """Named after its content, so that no launch changes what a running agent has loaded."""
+        resident = not plan.arguments.has(*_WITHOUT_MCP)
+        server = {"command": plan.hcom, "args": ["hook", "claude", "resident"], "alwaysLoad": True}
         files = {
             ".claude-plugin/plugin.json": {"name": "hcom"},
-            "hooks/hooks.json": {"hooks": hooks.table(plan.hcom, standing=False)},
+            ".mcp.json": {"mcpServers": {hooks.SERVER: server} if resident else {}},
+            "hooks/hooks.json": {"hooks": hooks.table(plan.hcom, resident=resident)},
         }
         folder = plan.files / hashlib.sha256(json.dumps(files).encode()).hexdigest()[:12]
         for name, content in files.items():
             if not (folder / name).exists():
                 write_atomic(folder / name, json.dumps(content, indent=2).encode())
         return folder
+
+    def has_mcp(self, session: Session) -> bool:
+        return bool(session.token) and not self.syntax.parse(session.args).has(*_WITHOUT_MCP)
 
     def parse(self, event: str, payload: bytes) -> Happening | None:
         return hooks.parse(event, payload)
@@ -148,15 +164,18 @@ class Claude(Tool):
         return int(named) if named.isdecimal() else super().host(env, pid)
 
     def probe(self, session: Session, since: float) -> Kind | None:
-        """Esc fires no hook, but each process keeps its state in a file beside the transcripts."""
-        try:
+        """Esc fires no hook, but each process keeps its state in a file beside the transcripts.
+
+        That file says busy while any subagent runs, and then only the transcript tells.
+        """
+        with contextlib.suppress(OSError, ValueError, TypeError):  # Not there yet, or half written.
+            if transcript.interrupted_after(session.transcript, since):
+                return Kind.INTERRUPTED
+        with contextlib.suppress(OSError, ValueError, LookupError, TypeError):
             path = Path(session.transcript).parents[2] / "sessions" / f"{session.host}.json"
-            if path.stat().st_mtime <= since:
-                return None
-            status = json.loads(path.read_bytes())["status"]
-        except (OSError, ValueError, LookupError, TypeError):
-            return None
-        return {"idle": Kind.INTERRUPTED, "busy": Kind.UNBLOCKED}.get(str(status))
+            if path.stat().st_mtime > since:
+                return _PROBED.get(json.loads(path.read_bytes())["status"])
+        return None
 
     def why_unwakeable(self, session: Session) -> str:
         return "no courier is running; it gets its mail at its next prompt"

@@ -20,13 +20,19 @@ WAKE = 2
 def courier() -> int:
     """For as long as the agent lives."""
     if os.environ.get(SOCKET):
-        session_id = os.environ.get("CLAUDE_CODE_SESSION_ID", "")
-        route = batches("claude", session_id, limit=SOCKET_LIMIT, burst=BURST, interval=INTERVAL_S)
+        route = batches("claude", limit=SOCKET_LIMIT, burst=BURST, interval=INTERVAL_S)
         for batch in route:
             try:
                 _post(batch)
             except OSError as error:
                 note(f"claude courier: cannot write to the inbox: {error}")
+    return 0
+
+
+def resident() -> int:
+    from hcom.tools.claude.resident import Resident
+
+    Resident().run()
     return 0
 
 
@@ -52,8 +58,7 @@ def rewake() -> int:
     """One batch, on standard error. In a headless session this would hold up the exit."""
     if os.environ.get(SOCKET) or os.environ.get("CLAUDE_CODE_SESSION_ATTENDED") == "0":
         return 0
-    session_id = os.environ.get("CLAUDE_CODE_SESSION_ID", "")
-    for batch in batches("claude", session_id, limit=REWAKE_LIMIT):
+    for batch in batches("claude", limit=REWAKE_LIMIT):
         sys.stderr.buffer.write(f"from hcom:\n{batch.text}\n".encode())
         sys.stderr.buffer.flush()
         return WAKE

@@ -1,12 +1,16 @@
 """Claude Code's hooks: which ones hcom installs, what they mean, and how they are answered."""
 
 import os
+from collections.abc import Mapping
 from typing import Any
 
 import msgspec
 
 from hcom.tools.base import Happening, Kind, Reply
 
+# The plugin's MCP server, and what its tools' names begin with.
+SERVER = "hcom"
+MCP_TOOLS = f"mcp__plugin_hcom_{SERVER}"
 EDITORS = ("Edit", "Write", "MultiEdit", "NotebookEdit")
 # A hook that waits is ended by the daemon. This only has to be longer, in seconds.
 UNTIL_ENDED = 2_000_000
@@ -27,41 +31,51 @@ _KINDS = {
     "SessionEnd": Kind.END,
 }
 _SLASH = "UserPromptExpansion"
+# Frequent hooks that never wait, and the fields that they need.
+_FOR_THE_RESIDENT = {
+    "UserPromptSubmit": ("prompt",),
+    "MessageDisplay": (),
+    "PreToolUse": ("tool_name", "tool_input", "tool_use_id"),
+    "PostToolUse": ("tool_name", "tool_input"),
+    "PostToolBatch": (),
+}
 _TAKE_CONTEXT = (Kind.START, Kind.PROMPT, Kind.AFTER_TOOL, Kind.TURN_END)
 # Prompts that Claude Code makes up itself.
 _NOT_A_PERSON = ("<cross-session-message", "<task-notification>")
 
 
-def table(hcom: str, *, standing: bool) -> dict[str, list[Any]]:
-    """The `hooks` of a plugin, or with `standing` of a settings file."""
+def table(hcom: str, *, standing: bool = False, resident: bool = False) -> dict[str, list[Any]]:
+    """The `hooks` of a plugin or, with `standing`, of a settings file."""
 
-    def handler(event: str, **fields: object) -> dict[str, object]:
+    def process(event: str, timeout: int, more: Mapping[str, object]) -> dict[str, object]:
         args = ["hook", "claude", event, *(["--standing"] if standing else [])]
-        return {"type": "command", "command": hcom, "args": args, "timeout": QUICK_S, **fields}
+        return {"type": "command", "command": hcom, "args": args, "timeout": timeout, **more}
+
+    def handler(event: str) -> dict[str, object]:
+        if not (resident and event in _FOR_THE_RESIDENT):
+            return process(event, UNTIL_ENDED if _KINDS[event] is Kind.TURN_END else QUICK_S, {})
+        fields = ("hook_event_name", "session_id", "cwd", "agent_id", *_FOR_THE_RESIDENT[event])
+        given = {field: f"${{{field}}}" for field in fields}
+        call = {"server": f"plugin:hcom:{SERVER}", "tool": "hook", "input": given}
+        return {"type": "mcp_tool", **call, "timeout": QUICK_S}
 
     hooks: dict[str, list[Any]] = {event: [{"hooks": [handler(event)]}] for event in _KINDS}
-    hooks["MessageDisplay"][0]["hooks"][0]["async"] = True
+    if not resident:  # It fires for each line of an answer, which is not worth a process.
+        del hooks["MessageDisplay"]
     # Only a tool that really ran has edited or echoed anything, so PostToolBatch cannot say.
     hooks["PostToolUse"] = [
         {"matcher": "|".join(EDITORS), "hooks": [handler("PostToolUse")]},
-        {"matcher": "Bash", "hooks": [handler("PostToolUse", **{"if": "Bash(echo *HCOM_SEND:*)"})]},
+        {"matcher": "Bash", "hooks": [handler("PostToolUse") | {"if": "Bash(*HCOM_SEND*)"}]},
     ]
-    for event in ("Stop", "SubagentStop"):
-        hooks[event][0]["hooks"][0]["timeout"] = UNTIL_ENDED
-    wakers = [
-        handler("courier", timeout=UNTIL_ENDED, **{"async": True}),
-        handler(
-            "rewake",
-            timeout=UNTIL_ENDED,
-            asyncRewake=True,
-            rewakeMessage="Mail",
-            rewakeSummary="Mail from hcom",
-        ),
-    ]
-    for event in ("SessionStart", "Stop", "StopFailure"):
-        hooks[event][0]["hooks"] += wakers
+    # Each exits at once unless it is needed, so a courier that has died is replaced.
+    labels = {"rewakeMessage": "Mail", "rewakeSummary": "Mail from hcom"}
+    rewake = process("rewake", UNTIL_ENDED, {"asyncRewake": True, **labels})
+    courier = process("courier", UNTIL_ENDED, {"async": True})
+    hooks["SessionStart"][0]["hooks"] += [rewake] if resident else [rewake, courier]
+    for event in ("Stop", "StopFailure"):
+        hooks[event][0]["hooks"] += [rewake, courier]
     if standing:
-        hooks[_SLASH] = [{"matcher": "hcom", "hooks": [handler(_SLASH)]}]
+        hooks[_SLASH] = [{"matcher": "hcom", "hooks": [process(_SLASH, QUICK_S, {})]}]
     return hooks
 
 
@@ -80,6 +94,7 @@ class Payload(msgspec.Struct):
     prompt: str = ""
     tool_name: str = ""
     tool_input: dict[str, Any] = {}
+    tool_use_id: str = ""
     error: str = ""
     command_args: str = ""
     background_tasks: list[Task] | None = None
@@ -105,6 +120,7 @@ def parse(event: str, data: bytes) -> Happening | None:
         transcript = os.path.join(folder, f"agent-{payload.agent_id}.jsonl")
     edited = payload.tool_name in EDITORS and kind is Kind.TOOL_RAN
     path = edited and (given.get("file_path") or given.get("notebook_path"))
+    tool = payload.tool_name.rpartition("__")[2]
     tasks = payload.background_tasks if event == "Stop" else None
     return Happening(
         kind,
@@ -114,10 +130,11 @@ def parse(event: str, data: bytes) -> Happening | None:
         payload.agent_id,
         takes_context=kind in _TAKE_CONTEXT,
         continues=payload.source in ("clear", "resume", "fork"),
-        detail=f"API error: {payload.error}" if event == "StopFailure" else payload.tool_name,
+        detail=f"API error: {payload.error}" if event == "StopFailure" else tool,
         prompt=payload.prompt,
         by_person=kind is Kind.PROMPT and not payload.prompt.startswith(_NOT_A_PERSON),
         command=str(given.get("command", "")) if payload.tool_name == "Bash" else "",
+        mcp_call=payload.tool_use_id if "hcom" in payload.tool_name else "",
         edits=[str(path)] if path else (),
         running_subagents=None if tasks is None else [task.id for task in tasks],
         payload=payload,

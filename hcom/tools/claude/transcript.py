@@ -1,18 +1,37 @@
 """Claude Code's transcripts: JSON lines, of many types, most of which are not conversation."""
 
+import json
+import os
 import re
 from collections.abc import Iterator
+from datetime import datetime
 from typing import Any
 
 from hcom.tools.base import Turn
 from hcom.tools.transcripts import json_lines, mail_in, tool_call
 
 _REMINDER = re.compile(r"<system-reminder>.*?</system-reminder>", re.DOTALL)
+_ESC = "[Request interrupted by user"
+_TAIL_BYTES = 16 * 1024
 _MACHINERY = ("<task-notification>", "<local-command-", "<command-name>")
 
 
 def read(path: str) -> list[Turn]:
     return [turn for row in json_lines(path) for turn in _turns(row) if turn.text]
+
+
+def interrupted_after(path: str, since: float) -> bool:
+    """Whether the newest thing that was said is Claude Code's note of an Esc."""
+    with open(path, "rb") as file:
+        file.seek(max(0, file.seek(0, os.SEEK_END) - _TAIL_BYTES))
+        tail = file.read()
+    for line in reversed(tail.splitlines()) if _ESC.encode() in tail else ():
+        match json.loads(line):
+            case {"type": "user", "timestamp": ts, "message": {"content": [{"text": str(words)}]}}:
+                return words.startswith(_ESC) and datetime.fromisoformat(ts).timestamp() > since
+            case {"type": "user" | "assistant"}:
+                break
+    return False
 
 
 def _turns(row: dict[str, Any]) -> Iterator[Turn]:

@@ -1,0 +1,62 @@
+"""The one child that a launched Claude Code keeps: MCP server, hook handler and courier together.
+
+Claude Code delivers an `mcp_tool` hook as a call of the unlisted tool `hook`. Those are answered
+here over a connection of their own, with a hook's rules: soon, and with nothing if anything fails.
+"""
+
+import json
+import os
+import threading
+from typing import Any
+
+from hcom import hook
+from hcom.mcp.pipe import Pipe, write_line
+from hcom.tools.claude import courier
+
+HOOK_TOOL = "hook"
+
+
+class Resident(Pipe):
+    def __init__(self) -> None:
+        # Hooks are told this, and an MCP server is not.
+        os.environ["CLAUDE_PID"] = str(os.getppid())
+        super().__init__(None)
+        self._asker = hook.Asker()
+        threading.Thread(target=courier.courier, daemon=True).start()
+
+    def forward(self, line: bytes) -> None:
+        try:
+            message = json.loads(line)
+            is_hook = message["method"] == "tools/call" and message["params"]["name"] == HOOK_TOOL
+        except (ValueError, LookupError, TypeError, RecursionError):
+            is_hook = False
+        if not is_hook:
+            super().forward(line)
+            return
+        fields = message["params"].get("arguments", {})
+        event = fields.get("hook_event_name", "")
+        # Most calls only change a status, and the tool need not wait for that.
+        answered = event in ("UserPromptSubmit", "PostToolBatch") or (
+            event == "PreToolUse"
+            and "hcom" in f"{fields.get('tool_name')}{fields.get('tool_input')}"
+        )
+        if not answered:
+            self._reply(message, "")
+        output = self._ask(event, fields)
+        if answered:
+            self._reply(message, output)
+
+    def _ask(self, event: str, fields: dict[str, Any]) -> str:
+        try:
+            # Every value arrives as text, and one that the event lacks is empty.
+            fields["tool_input"] = json.loads(fields.get("tool_input") or "{}")
+            return self._asker.ask("claude", event, json.dumps(fields).encode())
+        except Exception as error:
+            hook.note(f"claude {event}: {type(error).__name__}: {error}")
+            return ""
+
+    def _reply(self, message: dict[str, Any], output: str) -> None:
+        result = {"content": [{"type": "text", "text": output}]}
+        line = json.dumps({"jsonrpc": "2.0", "id": message.get("id"), "result": result})
+        with self._lock:
+            write_line(line.encode())
