@@ -198,7 +198,8 @@ class Desk:
             item = self._ledger.item(key)
             return not (item and self._board.claims.is_provisional(item))
 
-        if not self._service.devices.link_problem():
+        if not (decided() or self._service.devices.link_problem()):
+            self._service.mesh.node.call_roll()  # Unasked, members take a second to acknowledge.
             deadline = time.monotonic() + CONFIRM_S
             self._store.wait(self._caller.waiter, self._board.topics, decided, deadline)
         detail, item = self.show(key), self._ledger.find(key)

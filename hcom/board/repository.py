@@ -30,6 +30,7 @@ class Repository:
         self._refs: dict[str, str] = {}
         self._remote_head = ""
         self._patches: dict[str, str] = {}
+        self._since: dict[str, list[str]] = {}
         self._heads: dict[str, tuple[str, str]] = {}
         listing = self._git.run(
             "for-each-ref", "--format=%(objectname) %(refname) %(symref)", _LOCAL, _REMOTE
@@ -105,14 +106,15 @@ class Repository:
             return False
         if any(self._contains(default, work.tip) for default in self.default_tips):
             return True
-        if not (work.whole and work.base and self._git.commit(work.base)):
+        if not (work.whole and work.base):
             return False
         found = self._patches_since(work.base)
         if work.whole in found or (work.patches and found.issuperset(work.patches)):
             return True
-        if not self._git.commit(work.tip):
+        try:
+            changed = self._differing(work.base, work.tip)
+        except GitError:  # This clone does not have the commits.
             return False
-        changed = self._differing(work.base, work.tip)
         return any(changed.isdisjoint(self._differing(work.tip, at)) for at in self.default_tips)
 
     def tips(self, branch: str) -> tuple[str, ...]:
@@ -132,9 +134,11 @@ class Repository:
         return self._git.run("rev-list", "--no-merges", f"-{limit}", commit, *others, "--").split()
 
     def _patches_since(self, base: str) -> set[str]:
-        commits = self._git.run(
-            "rev-list", "--no-merges", f"-{MAX_SEARCHED_COMMITS}", *self.default_tips, f"^{base}"
-        ).split()
+        """The patch ids of the default branch after `base`. Empty if this clone lacks that."""
+        if base not in self._since:
+            span = f"-{MAX_SEARCHED_COMMITS}", *self.default_tips, f"^{base}", "--"
+            self._since[base] = self._git.maybe("rev-list", "--no-merges", *span).split()
+        commits = self._since[base]
         if new := [commit for commit in commits if commit not in self._patches]:
             self._patches |= dict.fromkeys(new, "") | self._git.patch_ids(new)
         return {self._patches[commit] for commit in commits}

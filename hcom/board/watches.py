@@ -174,10 +174,12 @@ class Watches:
     def _work(
         self, item: Item, place: Place, repository: Repository, branch: str, tip: str, made: str
     ) -> Work | None:
-        nothing = repository.describe(place.marks, branch, "") if branch else None
-        known = (
-            item.work if item.work and item.work.branch == (nothing or item.work).branch else None
-        )
+        """What to record, given the branch's `tip` and the last commit `made` there."""
+        empty = repository.describe(place.marks, branch, "")
+        nothing = empty if branch else None
+        known = item.work if item.work and item.work.branch == empty.branch else None
+        if known and known.tip == tip == made:
+            return known
         if not repository.is_ahead(tip):
             # The branch is merged, reset or gone: what was made on it is what counts.
             if made and not (known and known.tip == made):

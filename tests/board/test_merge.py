@@ -1,6 +1,7 @@
 """Boards converge, whatever the order, repetition and origin of their events."""
 
 from contextlib import closing, suppress
+from typing import get_args
 
 import msgspec
 import pytest
@@ -9,7 +10,7 @@ from hypothesis import strategies as st
 
 from hcom.board import merge
 from hcom.board.ledger import Ledger
-from hcom.board.records import Change, Link, Work
+from hcom.board.records import Action, Change, Link, Work
 from hcom.service.events import EventLog
 from hcom.service.records import Actor
 from hcom.store import Store
@@ -17,47 +18,40 @@ from hcom.store import Store
 # Few values, so that ids, clocks, marks and turns often coincide.
 ITEMS = ["bbbb0000000000", "bbbb1000000000", "cccc0000000000"]
 PROJECTS = ["p" * 14, "q" * 14, "r" * 14]
-SIZE = 24
+SIZE = 40
 
 
 def uid(number):
     return bytes([number])
 
 
-def some(*values):
-    return st.sampled_from(values)
+def any_event(random):
+    def some(*values):
+        return random.choice(values)
 
+    def marks():
+        return tuple(random.sample(("root:1", "root:2", "name:app"), some(0, 1, 1, 2)))
 
-common = {
-    "ts": some(1.0, 2.0),
-    "by": some(Actor("a1", "nova"), Actor("b2", "luna")),
-    "clock": st.integers(0, 6),
-}
-marks = st.lists(some("root:1", "root:2", "name:app"), max_size=2).map(tuple)
-changes = st.builds(
-    Change,
-    **common,
-    action=some(
-        "add", "add", "set", "note", "claim", "claim", "release", "answer", "work", "merged"
-    ),
-    item=some(*ITEMS),
-    project=some(*PROJECTS),
-    title=some(None, "one", "two"),
-    list_name=some(None, "todo", "bugs"),
-    heading=some(None, "", "Later"),
-    state=some(None, None, "open", "done", "dropped"),
-    text=some("", "a note"),
-    turn=st.just("") | st.integers(0, SIZE).map(lambda number: uid(number).hex()),
-    work=some(None, Work(("root:1",), "a"), Work(("root:1",), "b")),
-)
-links = st.builds(
-    Link,
-    **common,
-    project=some(*PROJECTS),
-    name=some("", "app", "web"),
-    repository=marks,
-    founded_on=marks,
-)
+    common = {
+        "ts": some(1.0, 1.0, 2.0),
+        "by": some(Actor("a1", "nova"), Actor("b2", "luna")),
+        "clock": random.randrange(4),
+        "project": some(*PROJECTS),
+    }
+    if random.random() < 0.15:
+        return Link(**common, name=some("", "app", "web"), repository=marks(), founded_on=marks())
+    return Change(
+        **common,
+        action=some("add", "set", "claim", *get_args(Action)),
+        item=some(*ITEMS),
+        title=some(None, "one", "two"),
+        list_name=some(None, "todo", "bugs"),
+        heading=some(None, "", "Later"),
+        state=some(None, None, None, "open", "done", "dropped"),
+        text=some("", "a note"),
+        turn=some("", uid(random.randrange(SIZE)).hex()),
+        work=some(None, Work(("root:1",), "a"), Work(("root:1",), "b")),
+    )
 
 
 @pytest.fixture
@@ -94,12 +88,10 @@ def board_after(store, deliveries):
     return board
 
 
-@settings(max_examples=60, deadline=None, database=None, suppress_health_check=list(HealthCheck))
-@given(
-    st.lists(st.one_of(changes, changes, changes, links), min_size=8, max_size=SIZE),
-    st.randoms(use_true_random=True),
-)
-def test_any_order_of_events_gives_the_same_board_and_loses_no_note(store, bodies, random):
+@settings(max_examples=100, deadline=None, database=None, suppress_health_check=list(HealthCheck))
+@given(random=st.randoms(use_true_random=True))
+def test_any_order_of_events_gives_the_same_board_and_loses_no_note(store, random):
+    bodies = [any_event(random) for _ in range(SIZE)]
     events = list(enumerate(bodies))
     one = board_after(store, [("", event) for event in events])
     repeated = events + random.sample(events, len(events) // 2)
