@@ -383,8 +383,11 @@ class Storm:
             for other in others:
                 if other.state and device not in self.restored:
                     assert device.presences.get(other.fingerprint) == other.state, "stale presence"
-            boards = [set(d.bodies(kind="board")) for d in (device, self.members[0])]
-            assert boards[0] == boards[1], "boards differ"
+            for author in self.net.devices:
+                # Only its author heals a fork, so one that was removed first may leave it open.
+                if author not in self.restored or author not in self.removed:
+                    boards = [set(d.bodies(author, "board")) for d in (device, self.members[0])]
+                    assert boards[0] == boards[1], "boards differ"
         for (author, kind), sent in self.sent.items():
             for device in self.net.devices:
                 if device is not author:
