@@ -113,7 +113,60 @@ class Anthropic:
         return ["".join(pieces[:3]), "".join(pieces[3:])]
 
 
-WIRES = [Anthropic()]
+class ChatCompletions:
+    def handles(self, path):
+        return path == "/v1/chat/completions"
+
+    def read(self, headers, body):
+        if not body.get("tools"):
+            return None
+        talk = [message for message in body["messages"] if message["role"] != "system"]
+        new = since_last(talk, lambda message: message["role"] == "assistant")
+        who = headers.get("x-session-affinity", "")
+        return Heard(who, strings([message["content"] for message in new]), body)
+
+    def write(self, step, number, path):
+        if isinstance(step, Run):
+            step = Call("bash", {"command": step.command, "description": "Scripted"})
+        if isinstance(step, Call):
+            function = {"name": step.tool, "arguments": json.dumps(step.arguments)}
+            call = {"index": 0, "id": f"call_{number}", "type": "function", "function": function}
+            delta, reason = {"tool_calls": [call]}, "tool_calls"
+        else:
+            delta, reason = {"content": step.text}, "stop"
+        first = {"choices": [{"index": 0, "delta": {"role": "assistant"} | delta}]}
+        last = {"choices": [{"index": 0, "delta": {}, "finish_reason": reason}]}
+        return [event(first), event(last) + "data: [DONE]\n\n"]
+
+
+class GenerateContent:
+    def handles(self, path):
+        return path.startswith("/v1beta/models/")
+
+    def read(self, headers, body):
+        if not any(each.get("functionDeclarations") for each in body.get("tools", ())):
+            return None
+        new = since_last(body["contents"], lambda content: content["role"] == "model")
+        # No header names the session, but its first message names the machine's folders.
+        who = strings([body["systemInstruction"], body["contents"][0]["parts"][0]])
+        return Heard(str(hash(who)), strings([content["parts"] for content in new]), body)
+
+    def write(self, step, number, path):
+        if isinstance(step, Run):
+            step = Call("run_shell_command", {"command": step.command})
+        if isinstance(step, Call):
+            part = {"functionCall": {"name": step.tool, "args": step.arguments}}
+        else:
+            part = {"text": step.text}
+        said = {"content": {"role": "model", "parts": [part]}}
+        usage = {"usageMetadata": {"promptTokenCount": 10, "totalTokenCount": 15}}
+        if "stream" not in path:
+            return [json.dumps({"candidates": [said | {"finishReason": "STOP"}]} | usage)]
+        last = {"content": {"role": "model", "parts": [{"text": ""}]}, "finishReason": "STOP"}
+        return [event({"candidates": [said]}), event({"candidates": [last]} | usage)]
+
+
+WIRES = [ChatCompletions(), GenerateContent(), Anthropic()]
 
 
 class Model:

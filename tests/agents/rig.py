@@ -219,3 +219,42 @@ def with_claude(machine, **settings):
     (folder / ".claude.json").write_text(json.dumps(state))
     (folder / "settings.json").write_text(json.dumps(settings))
     return machine
+
+
+def with_opencode(machine, **settings):
+    """Install OpenCode on a machine, with the scripted model as its only provider."""
+    machine.provide("opencode")
+    quiet = ("AUTOUPDATE", "MODELS_FETCH", "LSP_DOWNLOAD", "DEFAULT_PLUGINS")
+    machine.env |= {f"OPENCODE_DISABLE_{each}": "1" for each in quiet}
+    machine.env |= {"npm_config_offline": "true", "BUN_TMPDIR": str(machine.home / "tmp")}
+    provider = {
+        "npm": "@ai-sdk/openai-compatible",
+        "models": {name: {"name": name} for name in ("m1", "m2", "gpt-5")},
+        "options": {"baseURL": f"{machine.rig.model.url}/v1", "apiKey": "made-up"},
+    }
+    config = {"$schema": "https://opencode.ai/config.json", "model": "mock/m1", "snapshot": False}
+    config |= {"enabled_providers": ["mock"], "provider": {"mock": provider}}
+    folder = machine.home / ".config" / "opencode"
+    folder.mkdir(parents=True)
+    (folder / "opencode.json").write_text(json.dumps(config | settings))
+    return machine
+
+
+def with_gemini(machine, *, wakeable=False, **settings):
+    """Install Gemini CLI on a machine whose user has trusted the project."""
+    machine.provide("gemini", "node")
+    machine.env |= {"GEMINI_API_KEY": "made-up", "GOOGLE_GEMINI_BASE_URL": machine.rig.model.url}
+    settings |= {
+        "security": {"auth": {"selectedType": "gemini-api-key"}},
+        "model": {"name": "gemini-2.5-flash"},
+        "general": {"enableAutoUpdate": False, "enableAutoUpdateNotification": False},
+        "privacy": {"usageStatisticsEnabled": False},
+    }
+    if wakeable:
+        settings["tools"] = {"shell": {"backgroundCompletionBehavior": "inject"}}
+        settings["experimental"] = {"modelSteering": True}
+    folder = machine.home / ".gemini"
+    folder.mkdir()
+    (folder / "settings.json").write_text(f"// My settings\n{json.dumps(settings, indent=2)}\n")
+    (folder / "trustedFolders.json").write_text(json.dumps({str(machine.project): "TRUST_FOLDER"}))
+    return machine

@@ -1,0 +1,5 @@
+"""OpenCode.
+
+`plugin.js` runs inside OpenCode. It calls `hcom hook` as other tools' hooks do, and gives what its
+courier prints to the session as a prompt. A headless agent is `opencode acp` with nobody attached.
+"""

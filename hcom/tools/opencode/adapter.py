@@ -1,0 +1,127 @@
+"""Launching OpenCode, and its place in the interface that every tool has."""
+
+import json
+import secrets
+from collections.abc import Sequence
+from pathlib import Path
+
+from hcom.config import keys
+from hcom.errors import HcomError
+from hcom.files import write_atomic
+from hcom.tools.arguments import Arguments, Syntax
+from hcom.tools.base import (
+    Asked,
+    Command,
+    Environ,
+    Happening,
+    Place,
+    Plan,
+    Reply,
+    Session,
+    Tool,
+    Turn,
+)
+from hcom.tools.installing import Patch, own_file
+from hcom.tools.opencode import hooks, transcript
+
+CONFIG = "OPENCODE_CONFIG_CONTENT"
+# What the plugin needs to know of the launch: its `wanted`.
+WANTED = "HCOM_OPENCODE"
+_SESSION_OPTIONS = ("--session", "--continue", "--fork")
+# `opencode acp` has no such options, so in a headless agent the plugin carries them out.
+_PLUGIN_OPTIONS = (*_SESSION_OPTIONS, "--agent", "--model", "--variant", "--auto")
+_FLAGS = "--auto --continue --fork --mdns --mini --no-replay --print-logs --pure --thinking"
+
+
+def _plugin(hcom: str) -> str:
+    source = Path(__file__).with_name("plugin.js").read_text("utf-8")
+    return source.replace('const HCOM = "hcom"', f"const HCOM = {json.dumps(hcom)}")
+
+
+def _config_with(plugin: Path, plan: Plan) -> str:
+    """The user's own inline settings, if any, and our plugin."""
+    theirs = plan.settings[keys.ENV_OVERRIDES].get(CONFIG, plan.environ.get(CONFIG))
+    try:
+        config = json.loads(theirs or "{}")
+        others = [each for each in config.get("plugin", []) if each != plugin.as_uri()]
+    except (ValueError, AttributeError, TypeError):
+        raise HcomError(f"{CONFIG} is not a plain JSON object. Correct it, or unset it.") from None
+    return json.dumps(config | {"plugin": [*others, plugin.as_uri()]})
+
+
+class OpenCode(Tool):
+    name = "opencode"
+    title = "OpenCode"
+    install_hint = "npm install -g opencode-ai"
+    args_key = keys.OPENCODE_ARGS
+    syntax = Syntax(
+        flags=frozenset(_FLAGS.split()),
+        lists=("--cors",),
+        repeatable=("--cors",),
+        aliases={"-m": "--model", "-c": "--continue", "-s": "--session"},
+    )
+    context_limit = 40_000  # It cuts an MCP tool's result at 50 KiB.
+    session_variables = ("OPENCODE", "OPENCODE_PID", "OPENCODE_CLIENT", WANTED)
+    shell_mark = "OPENCODE"
+    place_variables = ("HOME", "XDG_CONFIG_HOME")
+    why_ignored = "OpenCode refused the prompt; `opencode debug paths` shows where its log is"
+
+    def understand(self, arguments: Arguments) -> Asked:
+        if arguments.has("--pure"):
+            raise HcomError("--pure turns off the plugin that hcom needs. Leave it out.")
+        headless = arguments.positional[:1] == ("run",)
+        prompt = " ".join(arguments.positional[headless:]) or arguments.value("--prompt")
+        return Asked(Arguments(arguments.options).without("--prompt"), prompt, headless)
+
+    def command(self, plan: Plan) -> Command:
+        arguments = plan.arguments
+        if plan.earlier:
+            session = ["--session", plan.earlier.session_id, *(["--fork"] if plan.fork else [])]
+            arguments = self.syntax.parse(session).over(arguments.without(*_SESSION_OPTIONS))
+        wanted: dict[str, object] = {
+            name: arguments.value(f"--{name}")
+            for name in ("agent", "model", "variant")
+            if arguments.has(f"--{name}")
+        }
+        forks = arguments.has("--fork")
+        wanted |= {
+            "session": arguments.value("--session"),
+            "latest": arguments.has("--continue"),
+            "fork": forks,
+            "auto": arguments.has("--auto"),
+            "headless": plan.headless,
+            "prompt": plan.prompt,
+        }
+        plugin = plan.files / "hcom.js"
+        write_atomic(plugin, _plugin(plan.hcom).encode())
+        env = {CONFIG: _config_with(plugin, plan), WANTED: json.dumps(wanted)}
+        session_id = "" if forks else arguments.value("--session")
+        if not plan.headless:
+            return Command(["opencode", *arguments.words], env, session_id)
+        # It listens on a port, where any user of the machine could otherwise run commands.
+        env["OPENCODE_SERVER_PASSWORD"] = secrets.token_urlsafe()
+        argv = ["opencode", "acp", *arguments.without(*_PLUGIN_OPTIONS).words]
+        return Command(argv, env, session_id, stdin=b"")
+
+    def parse(self, event: str, payload: bytes) -> Happening | None:
+        return hooks.parse(event, payload)
+
+    def render(self, happening: Happening, reply: Reply) -> str:
+        return hooks.render(reply)
+
+    def host(self, env: Environ, pid: int) -> int:
+        named = env.get("OPENCODE_PID", "")
+        return int(named) if named.isdecimal() else super().host(env, pid)
+
+    def why_unwakeable(self, session: Session) -> str:
+        return "its plugin's courier is not running; it gets its mail at its next prompt"
+
+    def patches(self, place: Place) -> Sequence[Patch]:
+        home = place.environ.get("HOME") or Path.home()
+        folder = Path(place.environ.get("XDG_CONFIG_HOME") or Path(home, ".config"), "opencode")
+        if place.project:
+            folder = place.project / ".opencode"
+        return [own_file(folder / "plugins" / "hcom.js", _plugin(place.hcom))]
+
+    def transcript(self, session: Session) -> list[Turn]:
+        return transcript.read(session.transcript, session.session_id)

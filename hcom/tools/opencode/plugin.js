@@ -1,0 +1,251 @@
+// hcom's plugin for OpenCode. hcom writes this file: remove it with `hcom hooks remove opencode`.
+//
+// A process is one agent, which follows the session that was last prompted. A subagent's session
+// gets no mail. Nothing here throws into OpenCode or changes its permissions, mode or model.
+
+import { spawn } from "node:child_process"
+import { randomBytes } from "node:crypto"
+import { homedir } from "node:os"
+import { join, resolve } from "node:path"
+import { createInterface } from "node:readline"
+import { setTimeout as sleep } from "node:timers/promises"
+
+const HCOM = "hcom"
+const HOOK_TIMEOUT_MS = 10_000
+const COPY_TIMEOUT_MS = 10_000
+// Set by a launch for this process alone.
+const NOT_FOR_CHILDREN = ["HCOM_OPENCODE", "OPENCODE_SERVER_PASSWORD"]
+
+// A launch and `hooks add` may each load a copy, and OpenCode loads plugins again on a reload.
+const shared = (globalThis[Symbol.for("hcom")] ??= {
+  clients: new WeakSet(),
+  wanted: JSON.parse(process.env.HCOM_OPENCODE || "null") ?? fromArguments(process.argv),
+  session: "",
+})
+
+function fromArguments(argv) {
+  const words = argv.flatMap((word) => (/^--\w+=/.test(word) ? word.split(/=(.*)/s, 2) : word))
+  const value = (...names) => words.find((_, at) => names.includes(words[at - 1]))
+  return {
+    agent: value("--agent"),
+    model: value("--model", "-m"),
+    session: value("--session", "-s"),
+    fork: words.includes("--fork"),
+    latest: words.includes("--continue") || words.includes("-c"),
+    oneShot: words[2] === "run",
+  }
+}
+
+function database() {
+  const data = process.env.XDG_DATA_HOME || join(homedir(), ".local", "share")
+  return resolve(data, "opencode", process.env.OPENCODE_DB || "opencode.db")
+}
+
+function hook(event, payload) {
+  return new Promise((done) => {
+    const options = { stdio: ["pipe", "pipe", "ignore"], timeout: HOOK_TIMEOUT_MS }
+    const child = spawn(HCOM, ["hook", "opencode", event], options)
+    const chunks = []
+    child.on("error", done)
+    child.on("close", () => done(Buffer.concat(chunks).toString()))
+    child.stdout.on("data", (chunk) => chunks.push(chunk))
+    child.stdin.on("error", () => {})
+    child.stdin.end(JSON.stringify(payload))
+  })
+    .then(JSON.parse)
+    .catch(() => ({}))
+}
+
+export const Hcom = async ({ client, directory }) => {
+  if (shared.clients.has(client)) return {}
+  shared.clients.add(client)
+  const { wanted } = shared
+  const parents = new Map()
+  const approved = new Set()
+  let queue = Promise.resolve()
+  let [unseen, onCreated] = [null, null]
+  const created = new Promise((done) => (onCreated = done))
+  let [courier, primer, failure, busy, responding] = [null, "", null, false, false]
+
+  // The daemon must hear of things in the order that they happened.
+  function tell(event, fields = {}) {
+    const payload = { session_id: shared.session, cwd: directory, transcript: database(), ...fields }
+    return (queue = queue.then(() => hook(event, payload)))
+  }
+
+  const info = async (id) => (await client.session.get({ path: { id }, throwOnError: true })).data
+
+  async function root(id) {
+    if (!parents.has(id)) parents.set(id, (await info(id)).parentID)
+    return parents.get(id) ? root(parents.get(id)) : id
+  }
+
+  async function follow(id) {
+    shared.session = id
+    primer = (await tell("SessionStart")).context ?? ""
+  }
+
+  function listen() {
+    if (courier || wanted.oneShot) return
+    courier = spawn(HCOM, ["hook", "opencode", "courier"], { stdio: ["ignore", "pipe", "ignore"] })
+    courier.on("error", () => {}).on("close", () => (courier = null))
+    createInterface(courier.stdout).on("line", (line) => prompt(JSON.parse(line)).catch(report))
+  }
+
+  function report(error) {
+    const message = String(error?.stack ?? JSON.stringify(error))
+    client.app.log({ body: { service: "hcom", level: "error", message } }).catch(() => {})
+  }
+
+  const show = (sessionID) =>
+    client.tui.publish({ body: { type: "tui.session.select", properties: { sessionID } } })
+
+  // A screen that was still starting has missed the first request.
+  async function showAgain() {
+    if (unseen === shared.session) await show(unseen)
+    unseen = null
+  }
+
+  async function prompt(text) {
+    if (!shared.session) {
+      const { data } = await client.session.create({ body: {}, throwOnError: true })
+      await follow(data.id)
+      await show((unseen = data.id))
+    }
+    const id = shared.session
+    const body = { ...(await manner(id)), parts: [{ type: "text", text }] }
+    await client.session.promptAsync({ path: { id }, body, throwOnError: true })
+  }
+
+  // A prompt that names no agent runs as Build, even in a session that is in Plan mode.
+  async function manner(id) {
+    const { agent, model } = await info(id)
+    const [providerID, modelID] = wanted.model?.split(/\/(.*)/s) ?? [model?.providerID, model?.id]
+    return {
+      agent: wanted.agent ?? agent,
+      model: modelID ? { providerID, modelID } : undefined,
+      variant: wanted.variant ?? (wanted.model ? undefined : model?.variant),
+    }
+  }
+
+  async function begin() {
+    const { session, latest, fork, prompt: first } = wanted
+    Object.assign(wanted, { session: "", latest: false, fork: false, prompt: "" })
+    let id = shared.session || session
+    if (!id && latest) id = (await client.session.list()).data.find((each) => !each.parentID)?.id
+    if (id && fork) id = await forked(id)
+    await follow(shared.session || id || "")
+    if (first) await prompt(first)
+    listen()
+  }
+
+  // A terminal makes its own fork, which is announced before its messages have been copied.
+  async function forked(id) {
+    if (wanted.headless) return (await client.session.fork({ path: { id } })).data.id
+    const size = async (id) => (await client.session.messages({ path: { id } })).data.length
+    const [copy, whole] = await Promise.all([created, size(id)])
+    const deadline = Date.now() + COPY_TIMEOUT_MS
+    while ((await size(copy)) < whole && Date.now() < deadline) await sleep(50)
+    return copy
+  }
+
+  async function onEvent({ type, properties }) {
+    const { sessionID } = properties
+    const ours = sessionID === shared.session
+    if (type === "session.created" && !properties.info.parentID) {
+      onCreated(sessionID)
+    } else if (type === "session.deleted" && ours) {
+      shared.session = ""
+    } else if (type === "message.part.updated" && ours && busy && !responding) {
+      responding = properties.part.type === "text" && Boolean(properties.part.time)
+      if (responding) await tell("Responding")
+    } else if (type === "session.error" && ours) {
+      failure = properties.error?.name ?? "UnknownError"
+    } else if (type === "session.idle" && ours && busy) {
+      busy = false
+      await (failure ? tell("Interrupted", { error: failure }) : tell("Idle"))
+      listen()
+      await showAgain()
+    } else if (/^(permission|question)\.(asked|replied|rejected)$/.test(type)) {
+      if ((await root(sessionID)) === shared.session) await onQuestion(type, properties)
+    }
+  }
+
+  // OpenCode never asks about what the user's rules deny, so those rules still apply.
+  async function onQuestion(type, { id, sessionID, permission, tool }) {
+    if (!type.endsWith(".asked")) return busy && tell("Unblocked")
+    const safe = permission === "bash" && approved.has(tool?.callID)
+    if (!permission || !(safe || wanted.headless)) {
+      return Promise.all([tell("Blocked", { tool: permission }), showAgain()])
+    }
+    await client.postSessionIdPermissionsPermissionId({
+      path: { id: sessionID, permissionID: id },
+      body: { response: safe || wanted.auto ? "once" : "reject" },
+    })
+  }
+
+  const hooks = {
+    event: ({ event }) => void onEvent(event).catch(report),
+
+    config(config) {
+      config.mcp ??= {}
+      config.mcp.hcom ??= { type: "local", command: [HCOM, "mcp"] }
+    },
+
+    async "chat.message"({ sessionID }, { message, parts }) {
+      if ((await root(sessionID)) !== sessionID) return
+      if (sessionID !== shared.session) await follow(sessionID)
+      ;[busy, responding, failure] = [true, false, null]
+      // From here on the session knows these, and its user may change them.
+      wanted.agent = wanted.model = wanted.variant = undefined
+      const typed = parts.filter((part) => part.type === "text" && !part.synthetic)
+      const { context } = await tell("Prompt", { prompt: typed.map((part) => part.text).join("\n") })
+      if (!context) return
+      const id = `${parts.at(-1)?.id ?? "prt_"}${randomBytes(4).toString("hex")}` // Sorts last.
+      parts.push({ id, sessionID, messageID: message.id, type: "text", text: context, synthetic: true })
+    },
+
+    // Unlike a message, this outlasts compaction. Some providers refuse a second system message.
+    "experimental.chat.system.transform"({ sessionID }, { system }) {
+      if (primer && courier && sessionID === shared.session) system[0] += `\n\n${primer}`
+    },
+
+    async "tool.execute.before"({ tool, sessionID, callID }, { args }) {
+      if ((await root(sessionID)) !== shared.session) return
+      const command = tool === "bash" ? args.command : ""
+      if ((await tell("BeforeTool", { tool, command })).approve) approved.add(callID)
+    },
+
+    async "tool.execute.after"({ tool, sessionID, callID, args }, result) {
+      approved.delete(callID)
+      if ((await root(sessionID)) !== shared.session) return
+      responding = false
+      const { context } = await tell(sessionID === shared.session ? "AfterTool" : "SubagentTool", {
+        command: tool === "bash" ? args.command : "",
+        edits: edited(tool, result.metadata),
+      })
+      if (context && result.content) result.content.push({ type: "text", text: context })
+      else if (context) result.output += `\n\n${context}`
+    },
+
+    "shell.env"(_, { env }) {
+      for (const name of process.env.HCOM_OPENCODE ? NOT_FOR_CHILDREN : []) env[name] = ""
+    },
+
+    dispose() {
+      courier?.kill()
+    },
+  }
+
+  // The client answers only once every plugin has loaded, so this must not be awaited.
+  begin().catch(report)
+  const guarded = (run) => (...given) => Promise.try(run, ...given).catch(report)
+  return Object.fromEntries(Object.entries(hooks).map(([name, run]) => [name, guarded(run)]))
+}
+
+function edited(tool, metadata) {
+  if (tool === "write") return [metadata.filepath]
+  if (tool === "edit") return [metadata.filediff.file]
+  if (tool !== "apply_patch") return []
+  return metadata.files.flatMap((file) => [file.filePath, file.movePath]).filter(Boolean)
+}

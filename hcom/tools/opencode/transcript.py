@@ -1,0 +1,45 @@
+"""OpenCode's transcripts: messages and their parts, as JSON in one SQLite file."""
+
+import json
+import sqlite3
+from collections.abc import Iterator
+from contextlib import closing
+from pathlib import Path
+from typing import Any
+
+from hcom import text
+from hcom.errors import HcomError
+from hcom.tools.base import Turn
+from hcom.tools.transcripts import mail_in, tool_call
+
+_PARTS = """
+    SELECT json_extract(message.data, '$.role'), part.data, part.time_created
+    FROM part JOIN message ON message.id = part.message_id
+    WHERE part.session_id = ? ORDER BY message.time_created, message.id, part.id
+"""
+
+
+def read(path: str, session_id: str) -> list[Turn]:
+    if not session_id or not Path(path).is_file():
+        raise FileNotFoundError(path)
+    try:
+        with closing(sqlite3.connect(f"{Path(path).as_uri()}?mode=ro", uri=True)) as database:
+            rows = database.execute(_PARTS, (session_id,)).fetchall()
+    except sqlite3.Error as error:
+        raise HcomError(f"cannot read {path}: {error}. Try `opencode export`.") from None
+    turns = (turn for role, data, ms in rows for turn in _turns(role, json.loads(data), ms))
+    return [turn for turn in turns if turn.text]
+
+
+def _turns(role: str, part: dict[str, Any], ms: int) -> Iterator[Turn]:
+    ts = text.timestamp(ms / 1000)
+    match part:
+        case {"type": "text", "text": str(words)} if role == "assistant":
+            yield Turn("assistant", words.strip(), ts)
+        case {"type": "text", "text": str(words)} if mail := mail_in(words):
+            yield Turn("peer", mail, ts)
+        case {"type": "text", "text": str(words)} if not part.get("synthetic"):
+            yield Turn("user", words.strip(), ts)
+        case {"type": "tool", "tool": str(name), "state": dict(state)}:
+            yield tool_call(name, state.get("input"), ts)
+            yield Turn("peer", mail_in(str(state.get("output", ""))), ts)

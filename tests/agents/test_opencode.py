@@ -1,0 +1,127 @@
+"""The real OpenCode. Starting it is slow, so each test follows one agent through a lot."""
+
+import os
+import signal
+import threading
+
+from tests.agents.model import Call, Fail, Run, Say
+from tests.agents.rig import with_opencode
+from tests.devices import alive, until
+
+PLAN_MODE = "Plan mode"
+RULES = {"bash": {"*": "ask", "hcom events*": "deny"}}
+
+
+def test_a_woken_agent_keeps_its_draft_its_mode_and_its_users_rules(rig, model):
+    desk = with_opencode(rig.machine(), permission=RULES)
+    desk("config", "auto_approve", "true")
+    desk("config", "opencode_args", "--", "--agent plan --model mock/m1")
+    assert desk("opencode", "--as", "nova", "-m", "mock/m2") == "nova: ready\n"
+    desk.sees("nova", "Ask anything")
+    desk.type("nova", "half a thought")
+
+    model.on("ping", Run("hcom send @bigboss -- 'pong'"), Run("hcom events"))
+    desk("send", "@nova ping", "--wait")
+    assert [(each["from"], each["text"]) for each in desk.mail()] == [("nova", "pong")]
+    woken = model.hears("ping")
+    assert PLAN_MODE in woken.new and "You are nova" in woken.everything
+    assert woken.body["model"] == "m2"
+    model.hears("a rule which prevents you")
+    desk.reaches("nova", "waiting")
+    desk.sees("nova", "half a thought")
+
+    # Now the session, and not the launch, says what the mode is.
+    model.on("again", Run("hcom list; touch made"))
+    desk("send", "@nova again", "--wait")
+    assert PLAN_MODE in model.hears("again").new and model.hears("again").body["model"] == "m2"
+    desk.reaches("nova", "blocked")
+    desk("send", "@nova meanwhile")
+    desk.sees("nova", "Allow once")
+    assert not (desk.project / "made").exists()
+    desk.press("nova", "Enter")
+    assert model.hears("meanwhile").body["messages"][-1]["role"] == "tool"
+    desk.reaches("nova", "waiting")
+
+    model.on("ramble", Say("well", until=(never := threading.Event())))
+    desk("send", "@nova ramble")
+    desk.reaches("nova", "responding")
+    desk.press("nova", "Escape")
+    desk.sees("nova", "again to interrupt")
+    desk.press("nova", "Escape")
+    assert not desk.reaches("nova", "waiting")["status_detail"]
+    never.set()
+    desk("send", "@nova after Esc", "--wait")
+    desk.reaches("nova", "waiting")
+
+    os.kill(desk.session("nova")["pid"], signal.SIGKILL)
+    desk.reaches("nova", None)
+    assert desk("resume", "nova") == "nova: ready\n"
+    desk("send", "@nova remember", "--wait")
+    resumed = model.hears("remember")
+    assert "pong" in resumed.everything and PLAN_MODE in resumed.new
+
+    assert desk("fork", "nova", "--as", "luna", "branch off") == "luna: ready\n"
+    assert "pong" in model.hears("branch off").everything
+    assert "You are luna" in model.hears("branch off").everything
+    assert desk.session("luna")["session_id"] != desk.session("nova")["session_id"]
+    desk("kill", "all")
+    assert desk.windows() == ["cat"]
+
+
+def test_a_headless_agent_is_refused_what_would_need_asking(rig, model):
+    desk = with_opencode(rig.machine(), permission={"bash": "ask"})
+    write = Call("write", {"filePath": "notes.txt", "content": "hi\n"})
+    model.on("begin", write, Run("hcom send @bigboss -- 'unapproved'"))
+    assert desk("opencode", "--as", "nova", "run", "begin").startswith("nova: ready")
+    until(lambda: "bash: hcom send" in desk("transcript", "nova", code=None), "the command")
+    desk.reaches("nova", "waiting")
+    assert desk.mail(wait=0) == []
+
+    model.on("fail", lambda _: Fail())
+    desk("send", "@nova fail", "--wait")
+    until(lambda: "API error" in desk.agents()["nova"]["status_detail"], "the error to show")
+    model.on("by MCP", Call("hcom_send", {"text": "@bigboss sent"}))
+    desk("send", "@nova by MCP")
+    assert [(each["from"], each["text"]) for each in desk.mail()] == [("nova", "@bigboss sent")]
+    desk.reaches("nova", "waiting")
+    said = [(each["role"], each["text"]) for each in desk.lines("transcript", "nova", "all")]
+    assert said[:2] == [("user", "begin"), ("tool", "write: notes.txt")]
+    assert [role for role, _ in said[-3:]] == ["peer", "tool", "assistant"]
+
+    pid = desk.session("nova")["pid"]
+    desk("kill", "nova")
+    assert not alive(pid)
+    desk("fork", "nova", "--as", "luna", "--agent", "plan")
+    desk("send", "@luna remember", "--wait")
+    forked = model.hears("remember")
+    assert "by MCP" in forked.everything and PLAN_MODE in forked.new
+    assert "remember" not in desk("transcript", "nova")
+
+
+def test_a_plain_session_hears_nothing_until_it_joins(rig, model):
+    desk = with_opencode(rig.machine())
+    desk("hooks", "add", "opencode")
+    desk.window("plain", "opencode")
+    desk.sees("plain", "Ask anything")
+    desk.submit("plain", "hello")
+    assert "[hcom]" not in model.hears("hello").everything
+    assert desk.agents() == {}
+    model.on("join in", Run("hcom start --as nova"))
+    desk.submit("plain", "join in")
+    model.hears("You are nova")
+    assert desk.reaches("nova", "waiting")["tool"] == "opencode"
+
+    desk.submit("plain", "/new")
+    desk.sees("plain", "Ask anything")
+    desk.press("plain", "Tab")
+    desk.submit("plain", "think")
+    model.hears("think")
+    desk.reaches("nova", "waiting")
+    model.on("ping", Run('echo "HCOM_SEND:@bigboss pong"'))
+    desk("send", "@nova ping")
+    assert [each["from"] for each in desk.mail()] == ["nova"]
+    woken = model.hears("ping")
+    assert PLAN_MODE in woken.new and "join in" not in woken.everything
+    assert "You are nova" in woken.everything
+    desk.submit("plain", "/exit")
+    desk.reaches("nova", None)
