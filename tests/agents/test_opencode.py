@@ -104,7 +104,7 @@ def test_a_plain_session_hears_nothing_until_it_joins(rig, model):
     desk.window("plain", "opencode")
     desk.sees("plain", "Ask anything")
     desk.submit("plain", "hello")
-    assert "[hcom]" not in model.hears("hello").everything
+    assert "hcom" not in model.hears("hello").everything
     assert desk.agents() == {}
     model.on("join in", Run("hcom start --as nova"))
     desk.submit("plain", "join in")

@@ -187,7 +187,9 @@ export const Hcom = async ({ client, directory }) => {
   const hooks = {
     event: ({ event }) => void onEvent(event).catch(report),
 
-    config(config) {
+    // A session that has not joined is not shown hcom's tools.
+    async config(config) {
+      if (!(await joined).context) return
       config.mcp ??= {}
       config.mcp.hcom ??= { type: "local", command: [HCOM, "mcp"] }
     },
@@ -237,6 +239,8 @@ export const Hcom = async ({ client, directory }) => {
     },
   }
 
+  const known = shared.session || (!wanted.fork && wanted.session) || ""
+  const joined = tell("SessionStart", { session_id: known })
   // The client answers only once every plugin has loaded, so this must not be awaited.
   begin().catch(report)
   const guarded = (run) => (...given) => Promise.try(run, ...given).catch(report)
