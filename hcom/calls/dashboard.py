@@ -9,14 +9,14 @@ from hcom import text
 from hcom.board.ledger import Project
 from hcom.config import keys
 from hcom.errors import HcomError
-from hcom.service.agents import SYSTEM
+from hcom.service.agents import HUMAN, SYSTEM
 from hcom.service.caller import Caller
 from hcom.service.events import HISTORY
 from hcom.service.history import Filter, Line, Query
 from hcom.service.hub import Service
 from hcom.service.mail import DELIVERIES
 from hcom.service.records import Life, Message, Unanswered
-from hcom.tui.model import PREVIEW, WINDOW, Board, Cursor, Log, Mark, Post, Snapshot, View
+from hcom.tui.model import BURST, PREVIEW, WINDOW, YOU, Board, Cursor, Log, Mark, Post, Snapshot, View
 
 _LIFE = {"created": "joined", "blocked": "is waiting for permission"}
 # The threads that the dashboard offers to choose from.
@@ -191,15 +191,18 @@ def _log(service: Service, view: View, after: int, upto: int, unsettled: Sequenc
         sql = "SELECT min(event) FROM deliveries WHERE agent = ? AND state < 2"
         if first := service.store.one(sql, service.agents.human().id)[0]:
             floor = min(floor, first - 1)
-    pages = service.history.last(_query(service, view), WINDOW, max(floor, after), upto)
-    posts = [_post(line) for page in pages for line in page]
+    count = BURST if after else WINDOW
+    pages = service.history.last(_query(service, view), count, max(floor, after), upto)
+    humans = {service.agents.label_of(each) for each in service.agents.select("uid = ?", HUMAN)}
+    posts = [_post(line, humans) for page in pages for line in page]
     marks = _marks(service, [*unsettled, *(post.id for post in posts)])
-    return Log(posts, marks, floor, complete=len(posts) < WINDOW)
+    return Log(posts, marks, floor, complete=len(posts) < count)
 
 
-def _post(line: Line) -> Post:
+def _post(line: Line, humans: set[str]) -> Post:
     data = line.data
     if line.type == Message.kind:
+        to = dict.fromkeys(YOU if each in humans else each for each in data["to"])
         return Post(
             id=line.id,
             ts=line.ts,
@@ -207,7 +210,7 @@ def _post(line: Line) -> Post:
             kind=data["sender_kind"],
             text=data["text"][:PREVIEW],
             clipped=len(data["text"]) > PREVIEW,
-            to=[] if data["broadcast"] else data["to"],
+            to=[] if data["broadcast"] else list(to),
             intent=data["intent"],
             thread=data["thread"],
             reply_to=data["reply_to"],
@@ -223,10 +226,19 @@ def _post(line: Line) -> Post:
 
 
 def _marks(service: Service, event_ids: list[int]) -> dict[int, Mark]:
+    """The human is a recipient on every device, and counts once, at the best of those states."""
+    humans = [agent.id for agent in service.agents.select("uid = ?", HUMAN)]
     rows = service.store.all(
-        "SELECT event, sum(state = 0), sum(state = 1), sum(state = 2), sum(state = 3),"
-        " max(agent = ? AND state < 2) FROM deliveries"
-        " WHERE event IN (SELECT value FROM json_each(?)) GROUP BY event",
-        *(service.agents.human().id, msgspec.json.encode(event_ids).decode()),
+        "SELECT event, sum(state = 0 AND other), sum(state = 1 AND other),"
+        " sum(state = 2 AND other), sum(state = 3 AND other),"
+        " max(agent = ? AND state < 2), max(iif(other, NULL, state))"
+        " FROM (SELECT *, agent NOT IN (SELECT value FROM json_each(?)) AS other FROM deliveries"
+        " WHERE event IN (SELECT value FROM json_each(?))) GROUP BY event",
+        *(service.agents.human().id, text.json_line(humans), text.json_line(event_ids)),
     )
-    return {row[0]: Mark(row[1], row[2], row[3], row[4], bool(row[5])) for row in rows}
+    marks = {}
+    for event_id, *counts, unread, humans_state in rows:
+        if humans_state is not None:
+            counts[humans_state] += 1
+        marks[event_id] = Mark(counts[0], counts[1], counts[2], counts[3], bool(unread))
+    return marks

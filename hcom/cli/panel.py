@@ -5,7 +5,6 @@ been closed by hand are dropped on the next use.
 """
 
 import os
-import sys
 from pathlib import Path
 
 import click
@@ -14,6 +13,9 @@ import msgspec
 from hcom import files, ipc, system, terminals, text
 from hcom.cli import kit
 from hcom.cli.request import Request
+from hcom.config import keys
+from hcom.tools.launcher import identity_variables
+from hcom.tui import HCOM
 
 FILE_NAME = "panels.json"
 # Together, these tell one pane from every other.
@@ -74,11 +76,12 @@ def _open_panels(path: Path) -> dict[str, terminals.Pane]:
 
 def _launch(request: Request, tab: str | None) -> terminals.Launch:
     """The panel is the human's, so it drops the variables by which an agent is known."""
-    argv = [sys.executable, "-P", "-m", "hcom", "watch", *(["--", tab] if tab else [])]
-    kept = {name: os.environ[name] for name in ("NO_COLOR", "PYTHONPATH") if name in os.environ}
+    argv = [*HCOM, "watch", *(["--", tab] if tab else [])]
+    wanted = "NO_COLOR", "PYTHONPATH", keys.SENDER_NAME.variable, keys.SENDER_EMOJI.variable
+    kept = {name: os.environ[name] for name in wanted if name in os.environ}
     return terminals.Launch(
         argv,
         env={"HCOM_DIR": str(request.home), **kept},
-        unset=ipc.FORWARDED - {"TERM", "NO_COLOR"},
+        unset={*identity_variables(), *ipc.FORWARDED} - {"TERM", "NO_COLOR"},
         cwd=request.origin.cwd or request.home,
     )

@@ -58,10 +58,19 @@ def watch(
             "the dashboard needs a terminal. In a script, add --logs, --status or --wait."
         )
     else:
-        request.client.call("dashboard.admit")
+        _dashboard(request, tab)
+
+
+def _dashboard(request: Request, tab: str | None) -> None:
+    from concurrent.futures import ThreadPoolExecutor
+
+    with ThreadPoolExecutor() as pool:  # The daemon starts while Textual loads.
+        admitted = pool.submit(request.client.call, "dashboard.admit")
         from hcom.tui.app import run
 
-        run(request.home, tab)
+        admitted.result()
+    request.client.close()
+    run(request.home, tab)
 
 
 def _status(request: Request) -> None:

@@ -76,6 +76,12 @@ def hcom_path() -> str:
     return os.path.abspath(found)
 
 
+def identity_variables() -> list[str]:
+    """Those by which a process is known to be inside an agent."""
+    of_tools = (name for tool in tools.every() for name in tool.session_variables)
+    return [TOKEN, SUBAGENT_VARIABLE, *of_tools]
+
+
 def launch(
     order: Order,
     settings: Settings,
@@ -198,8 +204,7 @@ class _Job:
         self.client.call("sessions.amend", agent=known.session.agent, changes=changes)
 
     def _run(self, known: Known, command: Command, hcom: str) -> None:
-        unset = [TOKEN, SUBAGENT_VARIABLE]
-        unset += [name for tool in tools.every() for name in tool.session_variables]
+        unset = identity_variables()
         env = self._environment(known, command, hcom, unset)
         argv = [sys.executable, "-P", "-m", "hcom.tools.runner", *command.argv]
         what = terminals.Launch(argv, env, unset, self.cwd, known.full_name)

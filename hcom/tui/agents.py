@@ -1,19 +1,28 @@
 """The Agents tab, and the short list of agents beside the chat."""
 
 import os
+import shlex
 import time
-from collections import Counter
 from collections.abc import Sequence
+from itertools import pairwise
+from typing import TYPE_CHECKING
 
 from rich.text import Text
 
+from hcom import text, tools
 from hcom.board.views import Row
+from hcom.config import ConfigFile
+from hcom.errors import HcomError
 from hcom.service.agents import SHELL
 from hcom.service.directory import Card
 from hcom.tui import look
+from hcom.tui.composer import Prompt
 from hcom.tui.model import Snapshot
 from hcom.tui.page import Action, Page, Reader
 from hcom.tui.sheet import Block
+
+if TYPE_CHECKING:
+    from hcom.tui.app import Dashboard
 
 # Heading, and the width below which the column is better left out.
 _COLUMNS = (
@@ -27,13 +36,16 @@ _COLUMNS = (
     ("DOING", 20),
     ("FOLDER", 16),
 )
+# In a narrow pane this many share a line, and the next two go beneath.
+_NARROW_COLUMNS = 4
+TRANSCRIPT_ENTRIES = 100
 
 
-def census(cards: Sequence[Card]) -> Text:
-    """How many agents have each status."""
-    counts = Counter(card.status for card in cards)
-    order = [*look.STATUSES, *sorted(counts.keys() - look.STATUSES.keys())]
-    return Text("  ").join(look.icon(each) + f" {counts[each]}" for each in order if counts[each])
+def census(cards: Sequence[Card]) -> tuple[Text, Text]:
+    """How many agents need a person, and how many there are."""
+    blocked = sum(card.status == "blocked" for card in cards)
+    alarm = look.icon("blocked") + f" {blocked} blocked" if blocked else Text()
+    return alarm, look.faint(text.plural(len(cards), "agent") if cards else "")
 
 
 def roster(cards: Sequence[Card], width: int, height: int) -> list[Text]:
@@ -47,7 +59,10 @@ def roster(cards: Sequence[Card], width: int, height: int) -> list[Text]:
         lines += [Text(), look.plain(device, "bold")]
         for card in shown:
             if card.device == device:
-                lines.append(look.spread(_named(card), look.faint(card.status), width))
+                status = look.plain(
+                    card.status, look.WARNING if card.status == "blocked" else look.FAINT
+                )
+                lines.append(look.spread(_named(card), status, width))
     if hidden := len(cards) - len(shown):
         lines.append(look.faint(f"and {hidden} more"))
     return lines[1:]
@@ -61,6 +76,37 @@ def _folder(card: Card) -> str:
     home = os.path.expanduser("~")
     inside = card.local and f"{card.directory}{os.sep}".startswith(f"{home}{os.sep}")
     return f"~{card.directory[len(home) :]}" if inside else card.directory
+
+
+def ask_launch(app: "Dashboard") -> None:
+    """Ask for what would follow `hcom` on a command line that launches agents."""
+    commands = [*tools.ADAPTERS, "open", "resume", "fork"]
+
+    async def accept(words: str) -> None:
+        try:
+            args = [os.path.expanduser(word) for word in shlex.split(words)]
+        except ValueError as error:
+            raise HcomError(f"cannot split that into words: {str(error).lower()}.") from None
+        if next((word for word in args if not word.isdecimal()), "") not in commands:
+            raise HcomError(f"begin with one of {', '.join(commands)}.")
+        if "--headless" in args or _opens_a_window(app, args):
+            app.perform(*args)
+        else:
+            app.perform_outside(*args)
+
+    hint = "claude, or: 2 claude --tag dev --dir ~/app"
+    app.ask(Prompt("Open", accept, "open", hint, choices=commands))
+
+
+def _opens_a_window(app: "Dashboard", args: list[str]) -> bool:
+    """The other terminals, `here` and `print`, need the screen that the dashboard is on."""
+    from hcom import terminals
+    from hcom.terminals.terminal import Window
+
+    words = [part for word in args for part in word.split("=", 1)]
+    chosen = dict(pairwise(words)).get("--terminal")
+    settings = ConfigFile(app.link.home).load().overlay(os.environ)
+    return isinstance(terminals.choose(settings, os.environ, chosen), Window)
 
 
 class Agents(Page):
@@ -87,13 +133,16 @@ class Agents(Page):
             )
         held = {row.claimed_by: row for row in reversed(snapshot.held)}
         rows = [self._cells(card, held.get(card.name)) for card in cards]
+        rows.insert(0, [look.faint(name) for name, _ in _COLUMNS])
+        shown = _NARROW_COLUMNS if width < look.NARROW else len(_COLUMNS)
         least = [size for _, size in _COLUMNS]
-        head, *lines = look.table([[look.faint(name) for name, _ in _COLUMNS], *rows], width, least)
-        blocks = [
-            Block([line], (card.device, card.name), card)
-            for card, line in zip(cards, lines, strict=True)
-        ]
-        return [Block([head]), *blocks]
+        head, *lines = look.table([row[:shown] for row in rows], width, least)
+        blocks = [Block([head])]
+        for card, line, row in zip(cards, lines, rows[1:], strict=True):
+            rest = look.faint(" · ".join(cell.plain for cell in row[shown : shown + 2] if cell))
+            beneath = [look.fitted(Text("  ") + rest, width)] if rest else []
+            blocks.append(Block([line, *beneath], (card.device, card.name), card))
+        return blocks
 
     def _cells(self, card: Card, item: Row | None) -> list[Text]:
         status = look.plain(card.status, f"bold {look.WARNING}" if card.status == "blocked" else "")
@@ -115,7 +164,7 @@ class Agents(Page):
         return look.age(card.status_age_seconds + time.time() - self._heard)
 
     def actions(self, subject: object) -> list[Action]:
-        opening = Action("o", "open new", self.app.ask_launch)
+        opening = Action("o", "open new", lambda: ask_launch(self.app))
         if not isinstance(subject, Card):
             return [opening]
         card = subject
@@ -138,7 +187,8 @@ class Agents(Page):
 
     async def _transcript(self, card: Card) -> None:
         async def fetch() -> None:
-            words = await self.app.link.command("transcript", card.address)
+            last = f"--last={TRANSCRIPT_ENTRIES}"
+            words = await self.app.link.command("transcript", card.address, last) or "Nothing yet."
             self.app.read(Reader.of(f"Transcript of {card.address}", words, from_end=True))
 
         self.app.meanwhile(f"Reading the transcript of {card.address}", fetch())

@@ -3,15 +3,16 @@
 Only the page on screen is fed. A failure is told on the bottom line, and never ends the dashboard.
 """
 
+import asyncio
 import contextlib
 import shlex
-import subprocess
 from collections.abc import Awaitable, Coroutine, Sequence
 from pathlib import Path
 from typing import Any
 
 import msgspec
 from rich.text import Text
+from textual import events
 from textual.app import App, ComposeResult, SuspendNotSupported
 from textual.containers import Horizontal
 
@@ -20,14 +21,14 @@ from hcom.errors import HcomError
 from hcom.service.chat import Receipts
 from hcom.service.names import EVERYONE
 from hcom.tui import frame, look, saved
-from hcom.tui.agents import Agents, census, roster
+from hcom.tui.agents import Agents, ask_launch, census, roster
 from hcom.tui.board import BoardPage, Branches, Changes, Map, Overview, Quiet
 from hcom.tui.chat import Chat, Conversation, Shown
 from hcom.tui.composer import Composer, Prompt
 from hcom.tui.devices import Devices, link_state
 from hcom.tui.for_you import ForYou
 from hcom.tui.frame import Lines
-from hcom.tui.link import HCOM, Link
+from hcom.tui.link import Link
 from hcom.tui.model import Snapshot, View
 from hcom.tui.page import Action, Page, Reader, advice
 from hcom.tui.sheet import Sheet
@@ -48,7 +49,8 @@ CLOCK_S = 30
 # From this many columns, the chat has the agents beside it.
 WIDE, ROSTER_WIDTH = 110, 30
 MAX_NOTICE_LINES = 4
-_TOOLS = ("claude", "codex", "gemini", "opencode")
+# A key that is pressed before its page has loaded waits this long for it.
+LOADING_S = 1.0
 
 
 class Dashboard(App[None], inherit_bindings=False):
@@ -88,6 +90,7 @@ class Dashboard(App[None], inherit_bindings=False):
         self._question: tuple[str, Sequence[str]] | None = None
         self._reported: set[int] = set()
         self._loading_older = False
+        self._loaded = asyncio.Event()
 
     def compose(self) -> ComposeResult:
         yield from (self._tabs, self._top)
@@ -121,7 +124,9 @@ class Dashboard(App[None], inherit_bindings=False):
             self.pages[-1].title = name
 
     def show(self, page: Page) -> None:
+        self.page.leave()
         self.page, self.reader = page, None
+        self._loaded.clear()
         self.run_worker(self._follow(page), group="feed", exclusive=True)
         self.draw()
 
@@ -147,7 +152,8 @@ class Dashboard(App[None], inherit_bindings=False):
         self.sheet.go_home()
 
     async def _follow(self, page: Page) -> None:
-        async with contextlib.aclosing(self.link.snapshots(page.view, page.unsettled)) as feed:
+        feed = self.link.snapshots(page.view, page.unsettled, may_start=not self.outage)
+        async with contextlib.aclosing(feed):
             async for news in feed:
                 if isinstance(news, HcomError):
                     self.outage = str(news).partition(". ")[0]
@@ -157,6 +163,7 @@ class Dashboard(App[None], inherit_bindings=False):
                     tags = sorted({card.tag for card in news.agents if card.tag})
                     self.composer.addresses = [*(c.address for c in news.agents), *tags, EVERYONE]
                 self.draw()
+                self._loaded.set()
 
     # Drawing
 
@@ -187,14 +194,13 @@ class Dashboard(App[None], inherit_bindings=False):
         lines, self._tab_places = frame.tab_bar(tabs, self.pages.index(self.page), width)
         self._tabs.show(lines)
         caption = [look.plain(self.reader.title, "bold")] if self.reader else self.page.caption()
-        state = (
-            look.joined([census(snapshot.agents), link_state(snapshot.relay)])
-            if snapshot
-            else Text()
-        )
+        state = []
         if self.outage:
-            caption, state = [look.plain(f"Not live: {self.outage}", f"bold {look.BAD}")], Text()
-        self._top.show([frame.rule(look.joined(caption, " "), state, width)])
+            caption = [look.plain(f"Not live: {self.outage}", f"bold {look.BAD}")]
+        elif snapshot:
+            alarm, count = census(snapshot.agents)
+            state = [alarm, count if width >= look.NARROW else Text(), link_state(snapshot.relay)]
+        self._top.show([frame.rule(look.joined(caption, " "), look.joined(state), width)])
         label = look.plain(prompt.label, f"bold {look.ACCENT}") if prompt else Text()
         behind = self.sheet.place.from_end and not (self.sheet.at_home or self.reader)
         self._label.show([frame.rule(label, look.faint("end: follow" * behind), width)])
@@ -216,6 +222,8 @@ class Dashboard(App[None], inherit_bindings=False):
             keys = [("enter", prompt.verb), *more, ("escape", "back")]
         else:
             keys = [(action.key, action.label) for action in self._actions() if action.label]
+            if self.sheet.awaits_choice:
+                keys.insert(int(keys[0][0] == "enter"), ("↑↓", "select"))
         return [*lines, frame.keys_line(keys, width)]
 
     def on_sheet_resized(self) -> None:
@@ -269,7 +277,7 @@ class Dashboard(App[None], inherit_bindings=False):
             *([Action("D", "delete view", self._delete_view)] if is_saved else []),
             Action("@", "", lambda: self.write("@")),
             Action("paste", "", self.write),
-            Action("o", "", self.ask_launch),
+            Action("o", "", lambda: ask_launch(self)),
             Action("q", "quit", self.exit),
             Action("?", "help", lambda: self.read(Reader("Help", frame.help_lines))),
         ]
@@ -288,11 +296,24 @@ class Dashboard(App[None], inherit_bindings=False):
             self.exit()
         elif (page := self._page_for(key)) is not None:
             self.show(page)
-        elif not self.sheet.navigate(key):
+        else:
+            await self._act(key)
+        self.draw_frame()
+
+    async def _act(self, key: str) -> None:
+        if key != "q":
+            with contextlib.suppress(TimeoutError):
+                await asyncio.wait_for(self._loaded.wait(), LOADING_S)
+        if not self.sheet.navigate(key):
             action = next((action for action in self._actions() if action.key == key), None)
             if action and (waiting := action.run()):
                 await self._attempt(waiting)
-        self.draw_frame()
+
+    async def on_event(self, event: events.Event) -> None:
+        # A click elsewhere takes the focus from the composer, which handles all keys.
+        if isinstance(event, events.Key | events.Paste) and self.composer.is_mounted:
+            self.screen.set_focus(self.composer)
+        await super().on_event(event)
 
     def _page_for(self, key: str) -> Page | None:
         here = self.pages.index(self.page)
@@ -376,7 +397,10 @@ class Dashboard(App[None], inherit_bindings=False):
         """Run one on the terminal's own screen, where a long line can be copied whole."""
         try:
             with self.suspend(), contextlib.suppress(KeyboardInterrupt, EOFError):
-                subprocess.run([*HCOM, *command], env=self.link.environment())
+                try:
+                    self.link.run(command)
+                except HcomError as error:
+                    print(error)
                 input("\nPress Enter to go back to the dashboard. ")
         except SuspendNotSupported:
             self.say(f"Run `hcom {shlex.join(command)}` in a terminal.", look.WARNING)
@@ -393,23 +417,10 @@ class Dashboard(App[None], inherit_bindings=False):
 
     async def send(self, words: str, **fields: object) -> None:
         (answer,) = await self.link.call("chat.send", name=None, notes=[{"text": words, **fields}])
+        self.page.leave()
         receipts = msgspec.convert(answer, Receipts)
         if not receipts.recipients or any(one.note for one in receipts.recipients):
             self.say(receipts.render(), look.WARNING)
-
-    def ask_launch(self) -> None:
-        async def accept(words: str) -> None:
-            try:
-                args = shlex.split(words)
-            except ValueError as error:
-                raise HcomError(f"cannot read that: {error}.") from None
-            tool = args[args[0].isdecimal() :][:1]
-            if not tool or tool[0] not in _TOOLS:
-                raise HcomError(f"name a tool: {', '.join(_TOOLS)}.")
-            self.perform(*args)
-
-        hint = "claude, or: 2 codex --tag dev --dir ~/app"
-        self.ask(Prompt("Open", accept, "open", hint, choices=_TOOLS))
 
     def _ask_save(self) -> None:
         page = self.page

@@ -13,9 +13,10 @@ from rich.text import Text
 
 from hcom import text
 from hcom.service.chat import Receipts
+from hcom.service.names import EVERYONE
 from hcom.tui import look
 from hcom.tui.composer import Prompt
-from hcom.tui.model import Log, Mark, Post, Snapshot, View
+from hcom.tui.model import YOU, Log, Mark, Post, Snapshot, View
 from hcom.tui.page import Action, Page, Reader
 from hcom.tui.sheet import Block
 
@@ -51,6 +52,8 @@ def delivery(mark: Mark, brief: bool = False) -> Text:
     for state in ("undeliverable", "queued", "arrived"):
         if count := getattr(mark, state):
             sign, colour = MARKS[state]
+            if state == "arrived" and mark.delivered:
+                count, state = mark.delivered, "delivered"
             share = f"{count}/{total}" if count < total else ""
             return look.plain(f"{sign} {share} {'' if brief else state}", colour)
     return look.plain(*MARKS["delivered"]) if total else look.faint("no recipient")
@@ -60,12 +63,12 @@ def byline(post: Post, emoji: str) -> Text:
     sender = look.name(post.sender)
     if post.kind == "human":
         sender = look.plain(f"{emoji} {post.sender}", "bold")
-    to = ", ".join(post.to[:MAX_NAMED_RECIPIENTS]) or "all"
-    if others := len(post.to[MAX_NAMED_RECIPIENTS:]):
-        to += f" +{others}"
+    named = sorted(post.to, key=lambda each: each != YOU)[:MAX_NAMED_RECIPIENTS] or [EVERYONE]
+    to = [look.plain("you", "bold") if each == YOU else look.faint(each) for each in named]
+    others = look.faint(f"+{len(post.to) - len(named)}") if post.to[len(named) :] else None
     return look.joined(
         [
-            sender + " " + look.faint(f"→ {to}"),
+            look.joined([sender, look.faint("→"), look.joined(to, ", "), others], " "),
             look.plain("request", look.WARNING) if post.intent == "request" else None,
             look.faint("ack") if post.intent == "ack" else None,
             look.plain(f"#{post.thread}", look.ACCENT) if post.thread else None,
@@ -82,11 +85,16 @@ class Conversation(Page):
         self.posts: dict[int, Post] = {}
         self.marks: dict[int, Mark] = {}
         self.has_older = False
+        # Mail stays marked as new until the person moves on, though it is delivered at once.
+        self.fresh: set[int] = set()
         self._drawn: dict[int, tuple[object, Block]] = {}
 
     def reset(self) -> None:
         super().reset()
         self.posts, self.marks, self.has_older = {}, {}, False
+
+    def leave(self) -> None:
+        self.fresh.clear()
 
     def unsettled(self) -> list[int]:
         return [event_id for event_id, mark in self.marks.items() if not mark.settled]
@@ -101,7 +109,8 @@ class Conversation(Page):
         overlaps = bool(log.posts) and log.posts[0].id in self.posts
         if not (same and (log.complete or overlaps)):
             self.posts, self.has_older = {}, not log.complete
-        self._take(log, KEEP_READING if self.place.anchor else KEEP)
+        # Someone who has paged far back keeps all of that.
+        self._take(log, max(KEEP_READING, len(self.posts)) if self.place.anchor else KEEP)
 
     async def load_older(self) -> None:
         view, first = self.view, next(iter(self.posts))
@@ -114,11 +123,12 @@ class Conversation(Page):
     def _take(self, log: Log, keep: int | None) -> None:
         posts = self.posts | {post.id: post for post in log.posts}
         ids = sorted(event_id for event_id in posts if event_id > log.floor)
-        if keep and len(ids) > max(keep, len(self.posts) * bool(self.place.anchor)):
+        if keep and len(ids) > keep:
             ids, self.has_older = ids[-keep:], True
         marks = self.marks | log.marks
         self.posts = {event_id: posts[event_id] for event_id in ids}
         self.marks = {event_id: marks[event_id] for event_id in ids if event_id in marks}
+        self.fresh = {key for key, mark in self.marks.items() if mark.unread or key in self.fresh}
         self._drawn = {key: drawn for key, drawn in self._drawn.items() if key in self.posts}
 
     def is_unread(self, post: Post) -> bool:
@@ -128,7 +138,7 @@ class Conversation(Page):
         self, post: Post, emoji: str, width: int, when: str, parent: Post | None = None
     ) -> Block:
         """`when` fills the margin; `parent` is quoted above the text."""
-        mark = self.marks.get(post.id, Mark())
+        mark = Mark(unread=True) if post.id in self.fresh else self.marks.get(post.id, Mark())
         inputs = post, mark, emoji, width, when, parent
         drawn = self._drawn.get(post.id)
         if not drawn or drawn[0] != inputs:
@@ -179,6 +189,9 @@ def _draw(post: Post, mark: Mark, emoji: str, width: int, when: str, parent: Pos
         return Block([look.fitted(line, width)])
     narrow = width < look.NARROW
     indent = 2 if narrow else len(margin)
+    if post.kind == "hcom" and not post.clipped:
+        words = Text.assemble(("hcom ", "bold"), look.prose(post.text), style="italic")
+        return Block(look.hanging(margin, words, width), post.id, Shown(post, False))
     lines = [look.spread(margin + byline(post, emoji), delivery(mark, narrow), width)]
     if parent:
         quote = look.faint(f"↳ {parent.sender}: {parent.text[: 2 * width]}")

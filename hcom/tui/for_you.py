@@ -60,7 +60,8 @@ class ForYou(Conversation):
 def _question(item: Detail, width: int) -> Block:
     about = f"about {item.about}" if item.about else ""
     source = [look.name(item.added_by), *map(look.faint, (item.project, about))]
-    lines = look.wrapped(item_title(item), width)
+    title = item_title(item)
+    lines = look.hanging(title[:2], title[2:], width)
     lines.append(look.fitted(Text("  ") + look.joined(source), width))
     if item.summary:
         lines += look.wrapped(look.prose(item.summary), width, 2)[:SUMMARY_LINES]

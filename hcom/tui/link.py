@@ -6,22 +6,62 @@ command of its own is made by running that command, so both do and say the same.
 
 import asyncio
 import os
-import sys
-from collections.abc import AsyncGenerator, Callable, Mapping
+import subprocess
+import threading
+from collections.abc import AsyncGenerator, Callable, Sequence
+from concurrent.futures import Future
+from contextlib import closing
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import msgspec
 
 from hcom.client import Client
 from hcom.errors import HcomError
+from hcom.tui import HCOM
 from hcom.tui.model import Cursor, Snapshot, View
 
 # The least time from one snapshot to the next. It bounds the work that a flood of messages makes.
 PACE_S = 0.02
 # How often to look for a daemon, while one that was told to stop stays down.
 RECONNECT_S = 0.5
-HCOM = (sys.executable, "-P", "-m", "hcom")
+
+
+T = TypeVar("T")
+
+
+def _in_thread(work: Callable[[], T]) -> "asyncio.Future[T]":
+    """Unlike `asyncio.to_thread`, it never keeps a dashboard that has quit from exiting."""
+    outcome: Future[T] = Future()
+    outcome.set_running_or_notify_cancel()
+
+    def run() -> None:
+        try:
+            outcome.set_result(work())
+        except Exception as error:
+            outcome.set_exception(error)
+
+    threading.Thread(target=run, daemon=True).start()
+    return asyncio.wrap_future(outcome)
+
+
+class _Connection:
+    def __init__(self, home: Path, start: bool = True) -> None:
+        self._client = Client(str(home), start=start)
+        # A socket is not closed under the thread that reads it.
+        self._in_use = threading.Lock()
+
+    async def call(self, function: str, /, **arguments: object) -> Any:
+        def call() -> Any:
+            with self._in_use:
+                return self._client.call(function, **msgspec.to_builtins(arguments))
+
+        return await _in_thread(call)
+
+    def close(self) -> None:
+        self._client.cancel()
+        with self._in_use:
+            self._client.close()
 
 
 class Link:
@@ -29,68 +69,48 @@ class Link:
         self.home = home
 
     async def call(self, function: str, /, **arguments: object) -> Any:
-        return await _call(Client(str(self.home)), function, arguments, once=True)
+        with closing(_Connection(self.home)) as connection:
+            return await connection.call(function, **arguments)
 
     async def snapshots(
-        self, view: View, unsettled: Callable[[], list[int]]
+        self, view: View, unsettled: Callable[[], list[int]], may_start: bool
     ) -> AsyncGenerator[Snapshot | HcomError, None]:
-        """One at once, and one after each change; or why there are none for now."""
-        client, cursor, down = Client(str(self.home)), Cursor(), False
-        try:
-            while True:
-                arguments = {"view": view, "cursor": cursor, "unsettled": unsettled()}
-                try:
-                    answer = await _call(client, "dashboard.watch", arguments)
-                except HcomError as error:
-                    if not down:
-                        yield error
-                    # Starting it again would undo `hcom daemon stop`.
-                    client.close()
-                    client, cursor, down = Client(str(self.home), start=False), Cursor(), True
-                    await asyncio.sleep(RECONNECT_S)
-                    continue
-                if down:
-                    client.close()
-                    client, down = Client(str(self.home)), False
-                snapshot = msgspec.convert(answer, Snapshot)
-                cursor = snapshot.cursor
-                yield snapshot
-                await asyncio.sleep(PACE_S)
-        finally:
-            client.cancel()
-            client.close()
+        """One at once, and one after each change; or why there are none for now.
 
-    def environment(self) -> dict[str, str]:
-        return {**os.environ, "HCOM_DIR": str(self.home)}
+        A daemon that dies is started again. One that was told to stop is only waited for.
+        """
+        cursor = Cursor()
+        while True:
+            try:
+                with closing(_Connection(self.home, may_start)) as connection:
+                    while True:
+                        answer = await connection.call(
+                            "dashboard.watch", view=view, cursor=cursor, unsettled=unsettled()
+                        )
+                        snapshot = msgspec.convert(answer, Snapshot)
+                        cursor = snapshot.cursor
+                        yield snapshot
+                        await asyncio.sleep(PACE_S)
+                        if not may_start:
+                            may_start = True
+                            break
+            except HcomError as error:
+                yield error
+                cursor, may_start = Cursor(), False
+                await asyncio.sleep(RECONNECT_S)
+
+    def run(self, args: Sequence[str], **options: Any) -> "subprocess.CompletedProcess[str]":
+        env = {**os.environ, "HCOM_DIR": str(self.home)}
+        try:
+            return subprocess.run([*HCOM, *args], env=env, **options)
+        except (OSError, ValueError) as error:
+            raise HcomError(f"cannot run `hcom {args[0]}`: {error}.") from None
 
     async def command(self, *args: str, stdin: str = "") -> str:
         """The output of `hcom ARGS`. Raises HcomError with its words if it fails."""
-        try:
-            process = await asyncio.create_subprocess_exec(
-                *HCOM,
-                *args,
-                env=self.environment(),
-                stdin=asyncio.subprocess.PIPE,
-                stdout=asyncio.subprocess.PIPE,
-                stderr=asyncio.subprocess.PIPE,
-            )
-        except OSError as error:
-            raise HcomError(f"cannot run `hcom {args[0]}`: {error.strerror}.") from None
-        streams = await process.communicate(stdin.encode(errors="replace"))
-        out, err = (data.decode(errors="replace").strip() for data in streams)
-        if process.returncode:
-            raise HcomError(err.removeprefix("hcom: ") or out or f"`hcom {args[0]}` failed.")
-        return out
-
-
-async def _call(
-    client: Client, function: str, arguments: Mapping[str, object], once: bool = False
-) -> Any:
-    def call() -> Any:
-        try:
-            return client.call(function, **msgspec.to_builtins(arguments))
-        finally:
-            if once:
-                client.close()
-
-    return await asyncio.to_thread(call)
+        options = {"capture_output": True, "encoding": "utf-8", "errors": "replace"}
+        done = await _in_thread(lambda: self.run(args, input=stdin, **options))
+        if done.returncode:
+            words = f"{done.stdout}\n{done.stderr.removeprefix('hcom: ')}".strip()
+            raise HcomError(words or f"`hcom {args[0]}` failed.")
+        return done.stdout.strip()

@@ -19,8 +19,8 @@ from hcom import text
 
 # Mid-tones of the 256-colour cube, legible on both white and black.
 ACCENT, FAINT, WARNING = "color(32)", "color(244)", "color(166)"
-GOOD, BAD = "color(28)", "red"
-_NAME_COLOURS = tuple(f"color({n})" for n in (30, 32, 64, 98, 130, 133, 136, 168))
+GOOD, BAD = "green", "red"
+_NAME_COLOURS = tuple(f"color({n})" for n in (30, 31, 64, 67, 98, 130, 131, 133, 136, 168, 29))
 
 STATUSES = {
     "blocked": ("■", "yellow"),
@@ -92,6 +92,12 @@ def wrapped(words: Text, width: int, indent: int = 0) -> list[Text]:
     if words.cell_len <= width - indent and "\n" not in words.plain:
         return [margin + words]
     return [margin + line for line in words.wrap(_CONSOLE, max(2, width - indent))]
+
+
+def hanging(lead: Text, words: Text, width: int) -> list[Text]:
+    """`words` wrapped to the right of `lead`."""
+    first, *rest = wrapped(words, width, lead.cell_len)
+    return [lead + first[lead.cell_len :], *rest]
 
 
 def table(rows: Sequence[Sequence[Text]], width: int, least: Sequence[int]) -> list[Text]:

@@ -14,10 +14,14 @@ from hcom.service.group import Report
 
 Tab = Literal["chat", "agents", "overview", "you", "map", "quiet", "changes", "branches", "devices"]
 
-# Posts that one answer carries: a few screens of them.
+# Posts fetched at first, and on paging back: a few screens of them.
 WINDOW = 60
+# New posts that one answer carries. After a larger burst, the log starts again from its end.
+BURST = 200
 # Characters of a message that the log carries. The rest comes when it is opened.
 PREVIEW = 4000
+# Among a post's recipients, the human on any device. No agent can have this name.
+YOU = "(you)"
 
 
 class View(Struct, frozen=True, omit_defaults=True):
@@ -68,7 +72,7 @@ class Mark(Struct, frozen=True, array_like=True):
 
     @property
     def settled(self) -> bool:
-        return not (self.queued or self.arrived)
+        return not (self.queued or self.arrived or self.unread)
 
 
 class Log(Struct, frozen=True):

@@ -46,6 +46,9 @@ class Page:
     def hear(self, snapshot: Snapshot) -> None:
         self.snapshot = snapshot
 
+    def leave(self) -> None:
+        """The person has moved on: to another tab, or to writing."""
+
     def unsettled(self) -> list[int]:
         return []
 
@@ -101,8 +104,7 @@ def glossary(entries: Sequence[tuple[str | Text, str]], width: int, indent: int 
         if margin > width // 2:
             lines += [lead, *look.wrapped(meaning, width, indent + 2)]
         else:
-            first, *rest = look.wrapped(meaning, width, margin)
-            lines += [look.fitted(lead, margin, pad=True) + first[margin:], *rest]
+            lines += look.hanging(look.fitted(lead, margin, pad=True), meaning, width)
     return lines
 
 

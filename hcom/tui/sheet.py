@@ -76,6 +76,10 @@ class Sheet(Widget):
         return None if index is None else self._blocks[index].subject
 
     @property
+    def awaits_choice(self) -> bool:
+        return bool(self._index) and self.place.selected is None
+
+    @property
     def _last_top(self) -> int:
         return max(0, self._starts[-1] - self.size.height)
 
@@ -97,8 +101,8 @@ class Sheet(Widget):
         if place.selected not in self._index:
             place.selected = None
         key, offset = place.anchor or (None, 0)
-        if key in self._index:
-            self._scroll(self._starts[self._index[key]] + offset)
+        if place.anchor and (key is None or key in self._index):
+            self._scroll(self._starts[self._index.get(key, 0)] + offset)
         elif place.anchor:
             self._scroll(self._top)
         else:
@@ -118,6 +122,7 @@ class Sheet(Widget):
         elif key in ("pageup", "pagedown", "space"):
             self._slide(-screen if key == "pageup" else screen)
         elif key in ("home", "end", "g", "G"):
+            self.place.selected = None
             self._slide(-self._starts[-1] if key in ("home", "g") else self._starts[-1])
         else:
             return False

@@ -1,0 +1,62 @@
+from tests.board.rig import Repo
+from tests.tui.driver import dashboard, in_loop
+
+
+@in_loop
+async def test_the_board_is_followed_and_changed_from_its_tabs(hcom):
+    repo = Repo.new(hcom.home / "pebble")
+    repo.switch("-c", "streaks")
+
+    def run(*args):
+        return hcom.json(*args, cwd=repo.path)
+
+    run("connect", "--project", "Pebble")
+    run("start", "--as", "nova")
+    async with dashboard(hcom, "map") as screen:
+        screen.enter("a--all [b]streaks")
+        await screen.sees("Added", "1 open")
+        item = run("show")["lists"][0]["headings"][0]["items"][0]["id"]
+        run("board", "claim", item, "--name", "nova")
+        for key, words in (("2", "--all [b]"), ("3", "In progress"), ("7", "nova claimed")):
+            screen.press(key)
+            await screen.sees(words, "nova")
+        screen.press("8")
+        await screen.sees("streaks  1 item not merged")
+
+        run("board", "ask", "Count weekends?", "--summary", "Most skip them.", "--name", "nova")
+        await screen.sees("For you 1 ")
+        screen.press("4")
+        await screen.sees("? B-", "Most skip them.")
+        screen.press("down", "r")
+        screen.enter("-1 from me")
+        await screen.sees("Answered", without=["For you 1", "Questions"])
+        assert "-1 from me" in hcom.texts("nova")[-1]
+
+        run("stop", "nova")
+        screen.press("6")
+        await screen.sees("quiet: stopped")
+        screen.press("down", "u", "y")
+        await screen.sees("Nothing has gone quiet.")
+        screen.press("5")
+        await screen.sees("○ " + item)
+        screen.press("down", "d", "y")
+        await screen.sees("All finished.")
+        screen.enter("/STREAKS")
+        await screen.sees(f"✓ {item} --all", without=["All finished."])
+
+
+@in_loop
+async def test_another_project_is_a_key_away_and_its_questions_are_never_hidden(hcom):
+    hcom.join("nova")
+    for name in ("Acorn", "Birch"):
+        folder = hcom.home / name
+        folder.mkdir()
+        hcom("connect", "--project", name, cwd=folder)
+        hcom("board", "ask", f"Plant {name}?", "--name", "nova", cwd=folder)
+    async with dashboard(hcom, "overview") as screen:
+        await screen.sees("+1 more", "For you 2")
+        other = "Birch" if "Plant Acorn?" in screen.text else "Acorn"
+        screen.press("p", other[0].lower(), "tab", "enter", "5")
+        await screen.sees("1 open", f"Plant {other}?")
+        screen.press("4")
+        await screen.sees("Questions  2")
