@@ -16,7 +16,19 @@ from hcom.service.history import Filter, Line, Query
 from hcom.service.hub import Service
 from hcom.service.mail import DELIVERIES
 from hcom.service.records import Life, Message, Unanswered
-from hcom.tui.model import BURST, PREVIEW, WINDOW, YOU, Board, Cursor, Log, Mark, Post, Snapshot, View
+from hcom.tui.model import (
+    BURST,
+    PREVIEW,
+    WINDOW,
+    YOU,
+    Board,
+    Cursor,
+    Log,
+    Mark,
+    Post,
+    Snapshot,
+    View,
+)
 
 _LIFE = {"created": "joined", "blocked": "is waiting for permission"}
 # The threads that the dashboard offers to choose from.

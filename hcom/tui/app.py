@@ -6,7 +6,8 @@ Only the page on screen is fed. A failure is told on the bottom line, and never 
 import asyncio
 import contextlib
 import shlex
-from collections.abc import Awaitable, Coroutine, Sequence
+from collections.abc import Awaitable, Callable, Coroutine, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -81,7 +82,7 @@ class Dashboard(App[None], inherit_bindings=False):
         self.pages = [kind(self) for kind in PAGES]
         self._chat = next(page for page in self.pages if isinstance(page, Chat))
         self._load_views()
-        self.page = self._page_called(tab or Chat.title)
+        self.page = self._page_called(saved.find(home, tab or Chat.tab))
         self.reader: Reader | None = None
         self.snapshot: Snapshot | None = None
         # Why the screen is out of date, if it is.
@@ -106,12 +107,9 @@ class Dashboard(App[None], inherit_bindings=False):
     # Pages
 
     def _page_called(self, name: str) -> Page:
-        titles = {page.title.lower(): page for page in self.pages}
-        titles |= {page.tab: page for page in self.pages[: len(PAGES)]}
-        if name.lower() not in titles:
-            choices = ", ".join(text.one_line(page.title) for page in self.pages)
-            raise HcomError(f"there is no tab {name!r}. The tabs are {choices}.")
-        return titles[name.lower()]
+        """`name` is a tab's, or a saved view's."""
+        tabs = (page for page in self.pages[: len(PAGES)] if page.tab == name)
+        return next(tabs, None) or next(page for page in self.pages if page.title == name)
 
     def _load_views(self) -> None:
         del self.pages[len(PAGES) :]
@@ -127,7 +125,9 @@ class Dashboard(App[None], inherit_bindings=False):
         self.page.leave()
         self.page, self.reader = page, None
         self._loaded.clear()
-        self.run_worker(self._follow(page), group="feed", exclusive=True)
+        # Not yet a coroutine, since the next key can cancel it before it starts.
+        follow: Callable[[], Any] = partial(self._follow, page)
+        self.run_worker(follow, group="feed", exclusive=True)
         self.draw()
 
     def change_view(self, page: Page, view: View) -> None:
@@ -152,11 +152,11 @@ class Dashboard(App[None], inherit_bindings=False):
         self.sheet.go_home()
 
     async def _follow(self, page: Page) -> None:
-        feed = self.link.snapshots(page.view, page.unsettled, may_start=not self.outage)
+        feed = self.link.snapshots(page.view, page.unsettled)
         async with contextlib.aclosing(feed):
             async for news in feed:
                 if isinstance(news, HcomError):
-                    self.outage = str(news).partition(". ")[0]
+                    self.outage = str(news)
                 else:
                     self.outage, self.snapshot = "", news
                     page.hear(news)
@@ -176,16 +176,18 @@ class Dashboard(App[None], inherit_bindings=False):
             lines = roster(cards, ROSTER_WIDTH - 3, height := self.sheet.size.height)
             lines += [Text()] * (height - len(lines))
             self._roster.show([Text.assemble(("│ ", look.FAINT), line) for line in lines])
-        if not self.sheet.size.width:
-            pass
-        elif self.reader:
+        if self.sheet.size.width:  # It has none until the first layout.
+            self._draw_sheet(page, width)
+        self.draw_frame()
+
+    def _draw_sheet(self, page: Page, width: int) -> None:
+        if self.reader:
             self.sheet.show(self.reader.blocks(width), self.reader.place)
         elif page.snapshot and page.snapshot.problem:
             steps = [("esc", "go back")] if page.view != page.home_view else []
             self.sheet.show(advice(width, page.snapshot.problem, steps), page.place)
         else:
             self.sheet.show(page.blocks(page.snapshot, width) if page.snapshot else [], page.place)
-        self.draw_frame()
 
     def draw_frame(self) -> None:
         width, snapshot, prompt = self.size.width, self.snapshot, self.composer.prompt
@@ -353,7 +355,7 @@ class Dashboard(App[None], inherit_bindings=False):
         if words or prompt.optional:
             await prompt.accept(words)
             self.composer.load_text("")
-        if not (prompt.repeats and words):
+        if not prompt.repeats:
             self.composer.close()
 
     def confirm(self, question: str, *command: str) -> None:
@@ -427,13 +429,11 @@ class Dashboard(App[None], inherit_bindings=False):
 
         async def accept(words: str) -> None:
             name = text.one_line(words)
-            if any(name.lower() in (kind.title.lower(), kind.tab) for kind in PAGES):
-                raise HcomError(f"a tab is called {name}. Choose another name.")
             saved.store(self.link.home, name, page.view)
             page.view = page.home_view
             page.reset()
             self._load_views()
-            self.show(next((each for each in self.pages if each.title == name), self._chat))
+            self.show(self._page_called(name))
 
         self.ask(Prompt("Save this view as", accept, "save", "a name for its tab"))
 

@@ -97,7 +97,7 @@ class BoardPage(Page):
     def blocks(self, snapshot: Snapshot, width: int) -> list[Block]:
         if snapshot.board:
             return self.board_blocks(snapshot.board, snapshot, width)
-        step = ("hcom connect", "run in a project's folder, it gives the agents there a board")
+        step = ("hcom connect", "run it in a project's folder, to give its agents a board")
         return advice(width, "No project yet.", [step])
 
     def board_blocks(self, board: Board, snapshot: Snapshot, width: int) -> list[Block]:

@@ -63,6 +63,8 @@ def byline(post: Post, emoji: str) -> Text:
     sender = look.name(post.sender)
     if post.kind == "human":
         sender = look.plain(f"{emoji} {post.sender}", "bold")
+    elif post.kind == "hcom":
+        sender = look.plain(post.sender, "bold")
     named = sorted(post.to, key=lambda each: each != YOU)[:MAX_NAMED_RECIPIENTS] or [EVERYONE]
     to = [look.plain("you", "bold") if each == YOU else look.faint(each) for each in named]
     others = look.faint(f"+{len(post.to) - len(named)}") if post.to[len(named) :] else None
@@ -183,14 +185,14 @@ class Conversation(Page):
 
 
 def _draw(post: Post, mark: Mark, emoji: str, width: int, when: str, parent: Post | None) -> Block:
-    margin = Text.assemble((f"{when:>5} ", look.FAINT))
+    margin = Text.assemble((f"{when:<5} ", look.FAINT))
     if post.kind == "event":
         line = margin + look.name(post.sender, bold=False) + " " + look.faint(post.text)
         return Block([look.fitted(line, width)])
     narrow = width < look.NARROW
     indent = 2 if narrow else len(margin)
     if post.kind == "hcom" and not post.clipped:
-        words = Text.assemble(("hcom ", "bold"), look.prose(post.text), style="italic")
+        words = byline(post, emoji) + "  " + look.prose(post.text)
         return Block(look.hanging(margin, words, width), post.id, Shown(post, False))
     lines = [look.spread(margin + byline(post, emoji), delivery(mark, narrow), width)]
     if parent:

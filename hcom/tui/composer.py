@@ -64,8 +64,8 @@ class Composer(TextArea):
     def close(self) -> None:
         if self.prompt and not self.prompt.optional:
             self._drafts[self.prompt.label] = self.text
+        self.load_text("")  # First: a read-only cursor would stay where it was.
         self.prompt, self.read_only, self._round = None, True, None
-        self.load_text("")
 
     def completions(self) -> tuple[list[str], int]:
         """What Tab can put at the cursor, and the place among them of the one that it has put."""

@@ -10,12 +10,13 @@ import subprocess
 import threading
 from collections.abc import AsyncGenerator, Callable, Sequence
 from concurrent.futures import Future
-from contextlib import closing
+from contextlib import closing, suppress
 from pathlib import Path
 from typing import Any, TypeVar
 
 import msgspec
 
+from hcom import ipc
 from hcom.client import Client
 from hcom.errors import HcomError
 from hcom.tui import HCOM
@@ -73,31 +74,34 @@ class Link:
             return await connection.call(function, **arguments)
 
     async def snapshots(
-        self, view: View, unsettled: Callable[[], list[int]], may_start: bool
+        self, view: View, unsettled: Callable[[], list[int]]
     ) -> AsyncGenerator[Snapshot | HcomError, None]:
         """One at once, and one after each change; or why there are none for now.
 
-        A daemon that dies is started again. One that was told to stop is only waited for.
+        A daemon that has died, which leaves its address behind, is started again. One that was
+        told to stop is only waited for.
         """
-        cursor = Cursor()
+        revived = False
         while True:
+            cursor = Cursor()
             try:
-                with closing(_Connection(self.home, may_start)) as connection:
+                with closing(_Connection(self.home, start=False)) as connection:
                     while True:
                         answer = await connection.call(
                             "dashboard.watch", view=view, cursor=cursor, unsettled=unsettled()
                         )
                         snapshot = msgspec.convert(answer, Snapshot)
-                        cursor = snapshot.cursor
+                        cursor, revived = snapshot.cursor, False
                         yield snapshot
                         await asyncio.sleep(PACE_S)
-                        if not may_start:
-                            may_start = True
-                            break
             except HcomError as error:
                 yield error
-                cursor, may_start = Cursor(), False
+            if revived or not (self.home / ipc.ADDRESS_FILE).exists():
                 await asyncio.sleep(RECONNECT_S)
+            else:
+                revived = True
+                with suppress(HcomError):
+                    await self.call("daemon.status")
 
     def run(self, args: Sequence[str], **options: Any) -> "subprocess.CompletedProcess[str]":
         env = {**os.environ, "HCOM_DIR": str(self.home)}

@@ -7,7 +7,6 @@ escape control characters and never parse markup.
 
 import re
 import time
-import zlib
 from collections.abc import Iterable, Sequence
 from datetime import date, datetime
 
@@ -20,7 +19,7 @@ from hcom import text
 # Mid-tones of the 256-colour cube, legible on both white and black.
 ACCENT, FAINT, WARNING = "color(32)", "color(244)", "color(166)"
 GOOD, BAD = "green", "red"
-_NAME_COLOURS = tuple(f"color({n})" for n in (30, 31, 64, 67, 98, 130, 131, 133, 136, 168, 29))
+_NAME_COLOURS = tuple(f"color({n})" for n in (168, 30, 98, 64, 136, 67, 133, 131, 31, 130))
 
 STATUSES = {
     "blocked": ("■", "yellow"),
@@ -40,6 +39,7 @@ GAP = 2
 _MENTION = re.compile(r"(?<![\w@])@[\w-]+(:[\w-]+)?")
 _CODE = re.compile(r"`[^`\n]+`")
 _CONSOLE = Console()
+_colour_of: dict[str, str] = {}
 
 
 def plain(words: str, style: str = "") -> Text:
@@ -59,9 +59,9 @@ def prose(words: str) -> Text:
 
 
 def name(address: str, bold: bool = True) -> Text:
-    """An agent, always in the same colour, on whichever device it is shown."""
+    """An agent. Colours are dealt in turn, so that a small team shares none."""
     base, colon, device = text.one_line(address).partition(":")
-    colour = _NAME_COLOURS[zlib.crc32(base.encode()) % len(_NAME_COLOURS)]
+    colour = _colour_of.setdefault(base, _NAME_COLOURS[len(_colour_of) % len(_NAME_COLOURS)])
     return Text.assemble((base, f"bold {colour}" if bold else colour), (colon + device, FAINT))
 
 

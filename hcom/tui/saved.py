@@ -4,17 +4,19 @@ Several dashboards may be open, so each change is made to the file as it then is
 """
 
 from pathlib import Path
+from typing import get_args
 
 import msgspec
 
 from hcom import files, system
 from hcom.errors import HcomError
-from hcom.tui.model import View
+from hcom.tui.model import Tab, View
 
 FILE_NAME = "views.json"
 # They share the tab bar.
 MAX_VIEWS = 20
 MAX_NAME = 24
+_TABS: dict[str, str] = {tab: tab for tab in get_args(Tab)} | {"for you": "you"}
 
 
 def load(home: Path) -> dict[str, View]:
@@ -27,6 +29,14 @@ def load(home: Path) -> dict[str, View]:
         raise HcomError(f"cannot read the saved views: {error}. Mend or remove {path}.") from None
 
 
+def find(home: Path, name: str) -> str:
+    """The tab or saved view that a person means by `name`."""
+    known = _TABS if name.lower() in _TABS else _TABS | {each.lower(): each for each in load(home)}
+    if name.lower() not in known:
+        raise HcomError(f"there is no tab {name!r}. Choose from {', '.join(known)}.")
+    return known[name.lower()]
+
+
 def store(home: Path, name: str, view: View | None) -> None:
     """Save `view` under `name` or, with None, forget the one that is."""
     try:
@@ -34,6 +44,8 @@ def store(home: Path, name: str, view: View | None) -> None:
             views = load(home)
             if view is None:
                 views.pop(name, None)
+            elif name.lower() in _TABS:
+                raise HcomError(f"a tab is called {name}. Choose another name.")
             elif len(name) > MAX_NAME:
                 raise HcomError(f"a view's name has at most {MAX_NAME} characters.")
             elif len(views.keys() | {name}) > MAX_VIEWS:

@@ -4,6 +4,7 @@ from tests.tmux import Tmux
 
 def test_a_pane_gets_one_panel_and_off_closes_only_that(hcom):
     hcom.join("nova")
+    assert "there is no tab 'of'" in hcom.fails("panel", "of", env={"HCOM_TERMINAL": "print"})
     with Tmux(hcom, "sh", size=(160, 24)) as tmux:
         tmux.enter("hcom panel agents; hcom panel")
         tmux.sees("Opened the panel (tmux", "already open")

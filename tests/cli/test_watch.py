@@ -30,4 +30,4 @@ def test_wait_ends_with_a_new_message_even_across_a_crash(hcom):
 
 def test_without_a_terminal_nothing_takes_over_the_screen(hcom):
     assert "--logs" in hcom.fails("watch", code=2)
-    assert hcom().startswith("Usage: hcom")
+    assert hcom() == hcom("--help")

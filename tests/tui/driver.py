@@ -52,6 +52,7 @@ class Driver:
 
 @contextlib.asynccontextmanager
 async def dashboard(device, tab=None, size=(80, 24)):
+    device("daemon", "start")
     app = Dashboard(device.dir, tab)
     async with app.run_test(size=size) as pilot:
         driver = Driver(app, pilot)

@@ -47,16 +47,15 @@ async def test_markup_and_escape_codes_are_shown_as_text(hcom):
 async def test_only_mail_that_was_on_screen_counts_as_delivered(hcom):
     hcom.join("nova")
     texts = [f"note {n}." for n in range(20)] + ["line\n" * 30 + "the end"]
-    first, *_, visible, folded = send_many(hcom, "nova", "bigboss", texts)
 
     def state(event_id):
         return hcom.states(event_id)["bigboss"]
 
-    async with dashboard(hcom, "agents") as screen:
-        await screen.sees("For you 21")
-        screen.app.app_focus = False
-        screen.press("1")
-        await screen.sees("note 19.", "more lines")
+    async with dashboard(hcom) as screen:
+        screen.app.post_message(events.AppBlur())
+        await screen.until(lambda: not screen.app.app_focus)
+        first, *_, visible, folded = send_many(hcom, "nova", "bigboss", texts)
+        await screen.sees("For you 21", "→ you", "● new", "note 19.", "more lines")
         await screen.pilot.pause()
         assert state(visible) == "arrived"
         screen.app.post_message(events.AppFocus())
