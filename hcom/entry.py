@@ -38,6 +38,36 @@ MAX_QUICK_RETRIES = 4
 QUICK_S = 5.0
 
 
+def write_whole(stream: "Any", data: bytes) -> None:
+    """Write all of `data` or raise, since mail counts as delivered once this returns.
+
+    One write can stop short: when the reader goes, or the parent left the stream non-blocking.
+    """
+    stream.flush()
+    raw, rest = getattr(stream.buffer, "raw", stream.buffer), memoryview(data)
+    while rest:
+        if (count := raw.write(rest)) is None:
+            _until_ready([], [raw])
+        else:
+            rest = rest[count:]
+
+
+def _read_whole(raw: "Any", limit: int) -> bytes:
+    data = bytearray()
+    while len(data) < limit and (part := raw.read(limit - len(data))) != b"":
+        if part is None:
+            _until_ready([raw], [])
+        else:
+            data += part
+    return bytes(data)
+
+
+def _until_ready(to_read: "list[Any]", to_write: "list[Any]") -> None:
+    import select
+
+    select.select(to_read, to_write, [])
+
+
 class Stdio:
     """Carries out a command's steps on this process's streams and files."""
 
@@ -66,8 +96,7 @@ class Stdio:
 
     def _write(self, stream: "Any", text: str) -> None:
         try:
-            stream.buffer.write(text.encode("utf-8", "backslashreplace"))
-            stream.buffer.flush()
+            write_whole(stream, text.encode("utf-8", "backslashreplace"))
         except BrokenPipeError:
             os._exit(1)
         except (OSError, AttributeError) as error:  # A closed stream is None.
@@ -75,10 +104,12 @@ class Stdio:
 
     def _read(self, path: str, limit: int) -> bytes | str:
         """Up to `limit` bytes, or why not. Kept for a retry, since a pipe reads only once."""
+        if path == "-" and sys.stdin is None:  # Its descriptor may now be the daemon's socket.
+            return "it is closed"
         if path not in self._reads:
             try:
-                with open(0 if path == "-" else path, "rb", closefd=path != "-") as file:
-                    self._reads[path] = file.read(limit)
+                with open(0 if path == "-" else path, "rb", 0, closefd=path != "-") as file:
+                    self._reads[path] = _read_whole(file, limit)
             except OSError as error:
                 self._reads[path] = str(error.strerror)
         return self._reads[path]

@@ -52,6 +52,11 @@ def listen(
             lambda seconds: service.mail.wait(agent, caller.waiter, caller.deadline(seconds), most),
             patience,
         )
+        if not lease and service.mail.is_leased(agent):
+            raise HcomError(
+                f"another reader is being handed the mail of {agent.full_name}. "
+                "If it is suspended or stuck, end it, and the mail comes back."
+            )
         if not lease:
             raise HcomError(f"no mail for {agent.full_name} within {patience:g} s.")
         with lease:

@@ -10,7 +10,7 @@ import sys
 import threading
 
 from hcom import ipc
-from hcom.entry import MAX_QUICK_RETRIES
+from hcom.entry import MAX_QUICK_RETRIES, write_whole
 from hcom.errors import HcomError
 
 # Six bytes of JSON for each byte of the largest message, and room to spare.
@@ -128,5 +128,4 @@ def _peek(line: bytes) -> tuple[object, object]:
 
 
 def write_line(line: bytes) -> None:
-    sys.stdout.buffer.write(line + b"\n")
-    sys.stdout.buffer.flush()
+    write_whole(sys.stdout, line + b"\n")

@@ -91,6 +91,9 @@ class Mail:
             lease = self._leases[agent.id] = Lease(self, agent, letters)
             return lease
 
+    def is_leased(self, agent: Agent) -> bool:
+        return agent.id in self._leases
+
     def peek(self, agent: Agent, limit: int) -> list[Letter]:
         letters, size = [], 0
         sql = "SELECT event FROM deliveries WHERE agent = ? AND state < 2 ORDER BY event LIMIT ?"

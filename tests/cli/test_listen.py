@@ -1,4 +1,5 @@
 import json
+import os
 import subprocess
 
 from tests.devices import until
@@ -70,3 +71,33 @@ def test_stopping_an_agent_ends_its_listener(hcom):
     listener = hcom.listener("nova")
     hcom("stop", "nova", stdout=subprocess.DEVNULL)
     assert "has stopped" in listener.communicate()[1]
+
+
+def fill(device):
+    """Send nova more than a pipe holds."""
+    device.join("nova")
+    texts = [letter * 60_000 for letter in "abc"]
+    for text in texts:
+        device("send", "@nova", text)
+    return texts
+
+
+def test_a_stuck_reader_is_named_and_what_it_never_read_comes_back(hcom):
+    texts = fill(hcom)
+    stuck = hcom.spawn("listen", "--name", "nova", env={"PYTHONUNBUFFERED": "1"})
+    stuck.stdout.read(1)
+    assert "another reader" in hcom.fails("listen", 0, "--name", "nova")
+    stuck.stdout.close()
+    assert stuck.wait() == 1
+    assert hcom.texts("nova") == texts
+
+
+def test_a_non_blocking_pipe_gets_all_the_mail(hcom):
+    texts = fill(hcom)
+    ours, theirs = os.pipe()
+    os.set_blocking(theirs, False)
+    listener = hcom.spawn("listen", "--name", "nova", "--json", stdout=theirs)
+    os.close(theirs)
+    with open(ours) as pipe:
+        assert [json.loads(line)["text"] for line in pipe] == texts
+    assert listener.wait() == 0

@@ -1,4 +1,6 @@
 import json
+import os
+import select
 
 import pytest
 
@@ -131,3 +133,21 @@ def test_a_person_can_be_answered_under_any_name_used_but_never_an_agents(team):
     team("send", "@reviewer thanks", "--name", "nova")
     assert team.texts() == ["@reviewer thanks"]
     assert "agent's name" in team.fails("send", "hi", env={"HCOM_SENDER_NAME": "Nova"})
+
+
+def test_text_from_a_slow_non_blocking_pipe_is_not_cut(hcom):
+    hcom.join("nova")
+    theirs, ours = os.pipe()
+    os.set_blocking(theirs, False)
+    sender = hcom.spawn("send", "@nova", stdin=theirs)
+    for part in (b"one ", b"two"):
+        os.write(ours, part)
+        until(lambda: not select.select([theirs], [], [], 0)[0], "it to be read")
+    os.close(ours)
+    os.close(theirs)
+    assert sender.wait() == 0
+    assert hcom.texts("nova") == ["one two"]
+
+
+def test_a_closed_standard_input_is_an_error_and_no_hang(hcom):
+    assert "it is closed" in hcom.fails("send", "@bigboss", preexec_fn=lambda: os.close(0))
