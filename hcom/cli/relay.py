@@ -7,6 +7,7 @@ import click
 from hcom import text
 from hcom.cli import kit, relay_setup
 from hcom.cli.request import Request
+from hcom.service.devices import device_name
 from hcom.service.group import Peer, Report
 
 # How long `relay on` waits to be able to say that the link is up.
@@ -167,7 +168,7 @@ def rename(request: Request, name: str) -> None:
     """
     request.service.group.require()
     node = request.service.mesh.node
-    node.rename(name)
+    node.rename(device_name(name))
     request.report({"device": node.name}, lambda: f"This device is now {node.name}.")
 
 

@@ -8,6 +8,7 @@ import re
 import socket
 from collections.abc import Callable
 
+from hcom.errors import HcomError
 from hcom.store import Store
 
 HERE = ""
@@ -20,6 +21,13 @@ def host_name() -> str:
     """The short host name, reduced to what can follow the colon in an address."""
     short = socket.gethostname().partition(".")[0].lower()
     return re.sub(r"[^a-z0-9]+", "-", short)[:MAX_DEVICE_NAME].strip("-") or "device"
+
+
+def device_name(wanted: str) -> str:
+    """A name that the user chose, as addresses hold it. The relay checks its characters."""
+    if wanted.endswith("."):
+        raise HcomError(f"{wanted!r} cannot name a device: a mention would lose its last '.'.")
+    return wanted.lower()
 
 
 class Devices:

@@ -17,6 +17,7 @@ from hcom.config import ConfigFile, Key, keys
 from hcom.errors import HcomError
 from hcom.files import write_atomic
 from hcom.service.caller import Caller
+from hcom.service.devices import device_name
 from hcom.service.mesh import MESH, Mesh
 from hcom.service.uplink import BROKER_FOLDER, NO_GROUP, Uplink
 from hcom.store import Store
@@ -105,7 +106,7 @@ class Group:
                 self._uplink.apply()  # Stops the broker again if that failed.
 
     def _founding(self, device: str | None, relay_id: str) -> Callable[[], object]:
-        name = device or self._mesh.device_name
+        name = device_name(device or self._mesh.device_name)
         return lambda: self._node.adopt(relay_id, name) if relay_id else self._node.create(name)
 
     @contextlib.contextmanager
@@ -117,7 +118,7 @@ class Group:
             self.refuse_if_member()
             probe(broker)
             old = self._config.load()
-            name = device or self._mesh.device_name
+            name = device_name(device or self._mesh.device_name)
             self._enter(broker, "", lambda: self._node.join(token, name))
         yield
         joining = self._node.status().joining
@@ -192,12 +193,12 @@ class Group:
         """By name or by fingerprint."""
         self.require()
         members, word = self._node.members(), wanted.strip().lower()
-        found = [member for member in members if member.name == word]
+        found = [member for member in members if member.name.lower() == word]
         if not found and len(word) >= MIN_FINGERPRINT_PREFIX:
             found = [member for member in members if member.fingerprint.lower().startswith(word)]
         if len(found) == 1:
             return found[0]
-        if word in (self._node.name, self._node.fingerprint.lower()):
+        if word in (self._mesh.device_name, self._node.fingerprint.lower()):
             raise HcomError("that is this device. To take it out, run `hcom relay leave`.")
         near = text.suggestion(word, (member.name for member in members))
         raise HcomError(f"no one device is called {wanted!r}.{near} See `hcom relay status`.")

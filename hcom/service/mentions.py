@@ -7,7 +7,8 @@ from dataclasses import dataclass
 from hcom.errors import HcomError
 from hcom.service.records import NAME_PATTERN
 
-_ADDRESS = rf"{NAME_PATTERN}(?::{NAME_PATTERN})?"
+# A device's name may hold dots, but one at its end is the sentence's.
+_ADDRESS = rf"{NAME_PATTERN}(?::\w(?:[\w.-]*[\w-])?)?"
 # A mention at the start runs to a space or to punctuation that ends a word, so that a mistyped
 # one is refused whole and is never read as a shorter one.
 _LEADING = re.compile(r"\s*@(\S*?)(?:[,:;.!?]*(?=\s|\Z)|,|(?=['\u2019]s\b))")

@@ -126,12 +126,12 @@ class Mesh:
     def changed(self) -> None:
         devices, members = self._devices, self.node.members()
         devices.own_fingerprint = self.node.fingerprint
-        devices.own_name = self.node.name or devices.own_name
+        devices.own_name = (self.node.name or devices.own_name).lower()
         devices.members = frozenset(member.fingerprint for member in members)
         devices.set_online(frozenset(member.fingerprint for member in members if member.online))
         self._store.announce(MESH)
         for member in members:
-            devices.remember(member.fingerprint, member.name)
+            devices.remember(member.fingerprint, member.name.lower())
         if devices.members != self._known_members:
             self._forget_the_departed()
             self._known_members = devices.members

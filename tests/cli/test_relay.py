@@ -233,3 +233,14 @@ def test_the_demo_runs_and_cleans_up(hcom):
         assert words in output
     assert not list(scratch.iterdir())
     assert not hcom.dir.exists()
+
+
+def test_a_device_named_with_capitals_and_dots_can_be_addressed(pair):
+    laptop, desktop = pair
+    assert "last '.'" in desktop.fails("relay", "rename", "pc.")
+    desktop("relay", "rename", "My.PC")
+    desktop.join("nova")
+    groups.sees(laptop, "nova:my.pc")
+    laptop("send", "thanks, @nova:My.PC.")
+    assert desktop.texts("nova") == ["thanks, @nova:My.PC."]
+    assert laptop.json("relay", "remove", "My.PC")["removed"] == "my.pc"

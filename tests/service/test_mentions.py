@@ -16,6 +16,7 @@ from hcom.service.mentions import scan, split_recipients
         ("@types/node is broken", ["types/node"], []),
         ("thanks, @nova!", [], ["nova"]),
         ("ask (@nova:box) or @dev-luna.", [], ["nova:box", "dev-luna"]),
+        ("ask @nova:my.pc. Or @luna:büro", [], ["nova:my.pc", "luna:büro"]),
         ("mail bob@nova.com or a.@nova", [], []),
         ("see https://x.org/@nova and @types/node", [], []),
         ("use `@nova` and ``a ` @luna``", [], []),
