@@ -16,6 +16,7 @@ from hcom.service.mentions import Draft
 from hcom.service.records import Intent
 
 _VERBATIM = "hcom.verbatim"
+_AS_TEXT = "To send it as text, put -- before the message."
 
 
 class _SendCommand(kit.Command):
@@ -24,7 +25,24 @@ class _SendCommand(kit.Command):
         if "--" in args:
             split = args.index("--")
             args, ctx.meta[_VERBATIM] = args[:split], args[split + 1 :]
-        return super().parse_args(ctx, args)
+        # An option in unquoted text, as in `use grep -q here`, would be cut out of it silently.
+        given = list(args)
+        if {"-h", "--help"} & set(given) and any(word[:1] not in "-@" for word in given):
+            ctx.fail(f"nothing was sent, because of -h or --help. {_AS_TEXT}")
+        try:
+            rest = super().parse_args(ctx, args)
+        except click.NoSuchOption as error:
+            ctx.fail(f"{error.format_message()} {_AS_TEXT}")
+        if not ctx.resilient_parsing and not _side_by_side(ctx.params["words"], given):
+            ctx.fail(f"an option stands in the middle of the text. {_AS_TEXT}")
+        return rest
+
+
+def _side_by_side(words: tuple[str, ...], args: list[str]) -> bool:
+    """Whether the words of the text, less any mentions at its ends, follow each other in `args`."""
+    plain = [index for index, word in enumerate(words) if not word.startswith("@")]
+    text = words[plain[0] : plain[-1] + 1] if plain else ()
+    return "\0".join(["", *text, ""]) in "\0".join(["", *args, ""])
 
 
 @click.command(cls=_SendCommand)
