@@ -108,7 +108,7 @@ def send(
     elif not quiet:
         request.report(states, states.render)
     if failure:
-        open_still = any(each.state != "undeliverable" for each in states.recipients)
+        open_still = any(each.state in ("queued", "arrived") for each in states.recipients)
         next_step = f" It is not lost: see `hcom receipts {event_id}`." if open_still else ""
         raise HcomError(f"#{event_id} {failure}.{next_step}")
     return 0

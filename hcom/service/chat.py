@@ -15,7 +15,7 @@ from hcom.service import names
 from hcom.service.addressing import AddressBook
 from hcom.service.agents import COLUMNS, SYSTEM, Agent, Agents
 from hcom.service.caller import Caller
-from hcom.service.devices import HERE, Devices
+from hcom.service.devices import AGENTS, HERE, Devices
 from hcom.service.events import Entry, EventLog
 from hcom.service.letters import Letter, Letters
 from hcom.service.mail import DELIVERIES, State, inbox
@@ -156,6 +156,8 @@ class Chat:
         present = [agent for agent in others if agent.live]
         if others and not present:
             raise HcomError(f"everyone else in {what} has stopped. Name a recipient, or @all.")
+        if parent and not others:  # Only to a broadcast may more go to everyone.
+            return None if self._letters.stored(parent.id)[1].broadcast else [sender]
         return present or None
 
     def _author(self, parent: Entry) -> Agent:
@@ -226,10 +228,14 @@ class Chat:
                 plain = not (message.reply_to or message.broadcast or message.intent == "ack")
                 if letter.reply_to == event_id or (plain and entry.actor in asked):
                     return letter
-            states = {state for _, state in self._deliveries(event_id)}
-            return State.undeliverable if states <= {State.undeliverable} else None
+            # Another device's presence can run ahead of its mail, so only a stop here is final.
+            hopeless = all(
+                state is State.undeliverable or (agent.device == HERE and not agent.live)
+                for agent, state in self._deliveries(event_id)
+            )
+            return State.undeliverable if hopeless else None
 
-        topics = [inbox(sender.id), DELIVERIES]
+        topics = [inbox(sender.id), DELIVERIES, AGENTS]
         found = self._store.wait(caller.waiter, topics, check, caller.deadline(seconds))
         return found if isinstance(found, Letter) else None
 

@@ -154,3 +154,16 @@ def test_text_from_a_slow_non_blocking_pipe_is_not_cut(hcom):
 
 def test_a_closed_standard_input_is_an_error_and_no_hang(hcom):
     assert "it is closed" in hcom.fails("send", "@bigboss", preexec_fn=lambda: os.close(0))
+
+
+def test_adding_to_a_note_to_oneself_is_no_broadcast(team):
+    note = team.json("send", "@bigboss", "private")["event_id"]
+    assert recipients(team, "--reply-to", note, "more") == ["bigboss"]
+
+
+def test_wait_reply_ends_when_the_recipient_stops(team):
+    asker = team.spawn("send", "@nova", "there?", "--wait-reply")
+    team.mail("nova")
+    team("stop", "nova")
+    assert "has no answer" in asker.communicate(timeout=30)[1]
+    assert asker.returncode == 1
