@@ -75,9 +75,11 @@ class AddressBook:
         if name == EVERYONE:
             return self._on(device, self.everyone(sender))
         named, tagged, humans = self._meanings(name, device)
-        if len(named) > 1 or (named and tagged and not device):
+        person = not device and self._is_a_persons(name)
+        if len(named) > 1 or (bool(named) + bool(tagged) + person > 1 and not device):
             choices = [f"@{self.qualified(agent)}" for agent in named]
             choices += [f"@{name}- (the tag)"] if tagged else []
+            choices += [f"@{BIGBOSS} (the human)"] if person else []
             raise HcomError(f"@{name} could be {' or '.join(choices)}. Name one of them.")
         return named or [agent for agent in tagged if agent.id != sender.id] or humans
 
@@ -93,6 +95,9 @@ class AddressBook:
             self._on(device, self._human_names.get(name, {}).values()),
         )
 
+    def _is_a_persons(self, name: str) -> bool:
+        return any(human.name == name for human in self._humans.values())
+
     def _on(self, device: str, agents: Iterable[Agent]) -> list[Agent]:
         return [a for a in agents if not device or self._devices.name(a.device) == device]
 
@@ -103,6 +108,7 @@ class AddressBook:
         """The shortest printed form that means this agent alone."""
         name = agent.full_name
         shared = len(self._by_name.get(name, ())) > 1 or name in self._groups
+        shared = shared or self._is_a_persons(name)
         return self.qualified(agent) if shared or agent.device != HERE else name
 
     def _unknown(self, address: str, sender: Agent) -> HcomError:

@@ -35,10 +35,12 @@ class Directory:
 
     def cards(self, address: str | None = None) -> list[Card]:
         """Live agents, this device's first: all of them, or those that `address` could mean."""
-        agents = [agent for agent in self._agents.live() if not agent.is_human]
-        book = AddressBook(agents, (), self._devices)
+        everyone = self._agents.live()
+        agents = [agent for agent in everyone if not agent.is_human]
+        book = AddressBook(everyone, (), self._devices)
         if address is not None:
-            found = book.candidates(address.removeprefix("@")) or self._ended(address)
+            found = [a for a in book.candidates(address.removeprefix("@")) if not a.is_human]
+            found = found or self._ended(address)
             if not found:
                 near = text.suggestion(address, map(book.address_of, agents))
                 raise HcomError(f"no agent is called {address!r}.{near}")

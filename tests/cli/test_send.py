@@ -167,3 +167,12 @@ def test_wait_reply_ends_when_the_recipient_stops(team):
     team("stop", "nova")
     assert "has no answer" in asker.communicate(timeout=30)[1]
     assert asker.returncode == 1
+
+
+def test_a_tag_or_agent_cannot_take_the_mail_of_a_person_of_that_name(team):
+    team("config", "sender_name", "dev")
+    assert "@bigboss (the human)" in team.fails("send", "--name", "rex", "@dev done")
+    team("config", "sender_name", "nova")
+    assert "@bigboss (the human)" in team.fails("send", "--name", "rex", "@nova done")
+    address = team.agents()["nova"]["address"]
+    assert recipients(team, "--name", "rex", f"@{address} done") == ["nova"]
