@@ -3,7 +3,7 @@
 import math
 import os
 from collections.abc import Iterator, Sequence
-from typing import Any
+from typing import Any, get_args
 
 import msgspec
 
@@ -14,7 +14,7 @@ from hcom.service.agents import Agents
 from hcom.service.devices import Devices
 from hcom.service.events import HISTORY, Entry, EventLog
 from hcom.service.letters import Letters
-from hcom.service.records import Message
+from hcom.service.records import Intent, Message
 from hcom.store import Store
 from hcom.waiting import Waiter
 
@@ -105,6 +105,8 @@ class History:
                 f"there are no events of type {kind!r}. "
                 f"The types are {', '.join(self._events.shown_kinds())}."
             )
+        for intent in set(wanted.intents) - set(get_args(Intent)) if strict else ():
+            raise HcomError(f"{intent!r} is no intent. They are {', '.join(get_args(Intent))}.")
         among("kind IN ()", wanted.types)
         among("thread IN ()", [text.repaired(thread) for thread in wanted.threads])
         among("json_extract(body, '$.intent') IN ()", wanted.intents)
@@ -195,7 +197,7 @@ class History:
 
         while newest := self._store.wait(waiter, [HISTORY], grown, deadline):
             # Compiled afresh, since a name may now belong to a new agent.
-            yield from self.between(self.compile(wanted), after, newest)
+            yield from self.between(self.compile(wanted, strict=False), after, newest)
             after = newest
 
     def _line(self, entry: Entry, kind: str, encoded: str) -> Line:

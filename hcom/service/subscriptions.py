@@ -41,9 +41,9 @@ class Subscription(msgspec.Struct, frozen=True):
 class Subscriptions:
     def __init__(self, store: Store, agents: Agents, history: History, mail: Mail) -> None:
         self._store, self._agents, self._history, self._mail = store, agents, history, mail
-        # Filters name agents, so they are compiled again when a new one has appeared.
+        # Filters name agents, so they are compiled again when one comes or gets a new name.
         self._compiled: dict[Query, list[Subscription]] | None = None
-        self._newest_agent = 0
+        self._names: object = None
         self._hits: defaultdict[int, list[tuple[str, int]]] = defaultdict(list)
         agents.on_join.append(
             lambda agent, settings: self.add_presets(agent, settings[keys.AUTO_SUBSCRIBE])
@@ -105,9 +105,12 @@ class Subscriptions:
     def _queries(self) -> dict[Query, list[Subscription]]:
         if self._compiled == {}:
             return {}
-        (newest,) = self._store.one("SELECT max(id) FROM agents")
-        if self._compiled is None or newest != self._newest_agent:
-            self._compiled, self._newest_agent = {}, newest
+        names = self._store.one(
+            "SELECT (SELECT max(id) FROM agents), group_concat(tag || ' ' || name)"
+            " FROM agents WHERE live"
+        )
+        if self._compiled is None or names != self._names:
+            self._compiled, self._names = {}, names
             for each in self._select("filter != 'null'"):
                 assert each.filter
                 query = self._history.compile(each.filter, strict=False)

@@ -42,3 +42,17 @@ def test_follow_neither_skips_nor_repeats_across_a_crash(hcom):
     hcom.kill_daemon()
     hcom("send", "two")
     assert "two" in follower.stdout.readline()
+
+
+def test_a_misspelt_intent_is_refused_rather_than_waited_for(hcom):
+    assert "request, inform, ack" in hcom.fails("events", "--intent", "requst", "--wait")
+
+
+def test_following_a_tag_outlives_its_last_agent(hcom):
+    hcom("start", "--as", "luna", "--tag", "dev")
+    follower = hcom.spawn("events", "--follow", "--from", "dev")
+    follower.stdout.readline()
+    hcom("config", "-i", "luna", "tag", "")
+    hcom("send", "@luna", "unrelated")
+    hcom("start", "--as", "rex", "--tag", "dev")
+    assert "dev-rex" in follower.stdout.readline()

@@ -31,3 +31,14 @@ def test_auto_subscribe(hcom):
     hcom("stop", "rex")
     assert [text.split(":")[0] for text in hcom.texts("nova")] == ["created", "created", "stopped"]
     assert hcom.mail("luna", wait=0) == []
+
+
+def test_a_tag_follows_the_agents_that_have_it(hcom):
+    hcom("start", "--as", "luna", "--tag", "dev")
+    hcom.join("rex")
+    hcom("events", "sub", "--from", "dev", "--type", "message")
+    hcom("send", "@luna", "--name", "rex", "before")
+    hcom("config", "-i", "rex", "tag", "dev")
+    hcom("send", "@luna", "--name", "rex", "after")
+    (notice,) = hcom.texts(wait=0)
+    assert "after" in notice
