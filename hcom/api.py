@@ -16,6 +16,7 @@ import msgspec
 from hcom import ipc
 from hcom.calls.chat import MAX_BATCH
 from hcom.client import Client
+from hcom.errors import HcomError
 from hcom.service.chat import Receipts
 from hcom.service.directory import Card
 from hcom.service.history import Filter, Line
@@ -73,6 +74,8 @@ class Participant:
         thread: str | None = None,
     ) -> list[Receipts]:
         """Send many in order, far faster. Each run of 1,000 is sent whole or not at all."""
+        if isinstance(texts, str):  # It would go as one message for each character.
+            raise HcomError("send_many takes a list of texts. For one, use send.")
         common = {"to": _addresses(to), "intent": intent, "thread": thread}
         remaining, sent = iter(texts), []
         while batch := [common | {"text": text} for text in islice(remaining, MAX_BATCH)]:

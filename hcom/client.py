@@ -6,7 +6,7 @@ import time
 from typing import Any, Self
 
 from hcom import ipc
-from hcom.entry import MAX_QUICK_RETRIES
+from hcom.entry import MAX_QUICK_RETRIES, QUICK_S
 from hcom.errors import HcomError
 
 
@@ -31,9 +31,10 @@ class Client:
     def call(self, function: str, /, **arguments: object) -> Any:
         """`function` is "module.name". Raises HcomError with the daemon's words."""
         began, request_id = time.monotonic(), ipc.new_id()
-        for _ in range(MAX_QUICK_RETRIES + 1):
-            channel = self._open_channel()
-            caller = self._caller | {"request_id": request_id, "elapsed": time.monotonic() - began}
+        quick_retries = 0
+        while quick_retries <= MAX_QUICK_RETRIES:
+            channel, attempt = self._open_channel(), time.monotonic()
+            caller = self._caller | {"request_id": request_id, "elapsed": attempt - began}
             try:
                 channel.send(("call", caller, function, arguments))
                 answer = channel.receive()
@@ -44,6 +45,7 @@ class Client:
                 raise
             if answer is None:
                 self.close()
+                quick_retries = quick_retries + 1 if time.monotonic() - attempt < QUICK_S else 0
             elif answer[0] == "ok":
                 return answer[1]
             else:

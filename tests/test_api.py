@@ -3,6 +3,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 import hcom as api
+from tests.devices import until
 
 
 @pytest.fixture(autouse=True)
@@ -41,3 +42,20 @@ def test_bad_arguments_raise_hcom_error():
         with pytest.raises(api.HcomError):
             api.send("hi", **arguments)
     assert api.events() == []
+
+
+def test_send_many_refuses_one_text():
+    with pytest.raises(api.HcomError, match="list of texts"):
+        api.send_many("hello")
+
+
+def test_a_long_wait_outlives_any_number_of_restarts_that_are_far_apart(hcom, monkeypatch):
+    monkeypatch.setattr("hcom.client.QUICK_S", 0)
+    monkeypatch.setattr("hcom.client.MAX_QUICK_RETRIES", 0)
+    nova = api.join("nova")
+    with ThreadPoolExecutor() as pool:
+        waiting = pool.submit(nova.listen, 30)
+        until(lambda: hcom.agents()["nova"]["status"] == "waiting")
+        hcom.kill_daemon()
+        hcom("send", "@nova", "hello")
+        assert [letter.text for letter in waiting.result()] == ["hello"]
