@@ -33,14 +33,15 @@ def start(request: Request, name: str | None, tag: str | None) -> None:
     if session:
         request.report(card, lambda: service.hooks.primer(session))
         return
+    notes = text.printable(request.caller.settings[keys.NOTES])
     request.report(
         card,
         lambda: (
             f"Joined as {card.address}.\n"
             f"  Read mail: hcom listen --name {agent.name}\n"
             f"  Write:     hcom send --name {agent.name} '@bigboss hello'\n"
-            f"  Leave:     hcom stop {agent.name}"
-        ),
+            f"  Leave:     hcom stop {agent.name}\n\n{notes}"
+        ).rstrip(),
     )
 
 

@@ -259,6 +259,8 @@ def _set(
     notes += _new_host_notes(before, after)
     if key is keys.RELAY_ENABLED and after[key]:
         notes += _enabled_notes(after, running=running)
+    if key in (keys.RELAY_TOKEN, keys.RELAY_USERNAME) and _hosts_broker(request):
+        notes.append("This device hosts the broker, whose own login this does not change.")
     shadows = [name for name in key.variables if not key.is_unset(request.caller.env.get(name))]
     if shadows and not key.file_only:
         notes.append(f"In this shell {shadows[-1]} overrides it.")
@@ -315,6 +317,12 @@ def _reload(request: Request) -> bool:
     with contextlib.suppress(NotRunning), Client(str(request.home), start=False) as client:
         client.call("daemon.reload")
         return True
+    return False
+
+
+def _hosts_broker(request: Request) -> bool:
+    with contextlib.suppress(NotRunning), Client(str(request.home), start=False) as client:
+        return bool(client.call("relay.status")["hosts_broker"])
     return False
 
 

@@ -4,6 +4,7 @@ In the daemon those belong to nobody, so commands never use `print`, `click.echo
 `envvar=` or a relative path. Output is held until the command flushes or ends.
 """
 
+import contextlib
 import time
 from collections.abc import Callable
 from functools import cached_property
@@ -12,7 +13,7 @@ from typing import TYPE_CHECKING, Any
 
 from hcom import calls, ipc, text
 from hcom.client import Client
-from hcom.config import keys
+from hcom.config import ConfigError, keys
 from hcom.errors import HcomError
 
 if TYPE_CHECKING:
@@ -91,8 +92,9 @@ class Request:
             self.out(text.json_line(data))
             return
         self.out(words())
-        if hints := self.caller.settings[keys.CLI_HINTS]:
-            self.out(text.printable(hints))
+        with contextlib.suppress(ConfigError):  # The work is done, so it must not exit 1.
+            if hints := self.caller.settings[keys.CLI_HINTS]:
+                self.out(text.printable(hints))
 
     def flush(self, resume: object = None) -> None:
         """Return once the client has written all output so far, or raise ConnectionError."""

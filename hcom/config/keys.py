@@ -11,6 +11,7 @@ from typing import Any, Generic, TypeVar
 
 from hcom.config import kinds
 from hcom.config.kinds import ConfigError, CustomPreset, Kind
+from hcom.service.names import BIGBOSS, RESERVED
 from hcom.text import suggestion
 from relay.broker import DEFAULT_USERNAME
 
@@ -121,7 +122,7 @@ def _system_prompt(tool: str, title: str, example: str) -> Key[str]:
 TAG = Key(
     "tag",
     "launch.tag",
-    kinds.address("-", "hyphens", can_be_empty=True),
+    kinds.address("-", "hyphens", RESERVED, can_be_empty=True),
     "",
     "The group that launched agents join.",
     "With the tag dev, luna is shown as dev-luna, and @dev reaches the whole group.",
@@ -255,7 +256,7 @@ CODEX_SANDBOX_MODE = Key(
 SENDER_NAME = Key(
     "sender_name",
     "preferences.sender_name",
-    kinds.address("_-", "hyphens or underscores", can_be_empty=False),
+    kinds.address("_-", "hyphens or underscores", RESERVED - {BIGBOSS}, can_be_empty=False),
     "bigboss",
     "Your name in the conversation.",
     example="reviewer",

@@ -10,7 +10,7 @@ import os
 import re
 import shlex
 import uuid
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Set
 from dataclasses import dataclass
 from types import MappingProxyType
 from typing import Generic, TypeVar
@@ -108,7 +108,9 @@ def some_of(*choices: str) -> Kind[tuple[str, ...]]:
     return Kind(f"a comma-separated list of {', '.join(choices)}", parse, ",".join, choices=choices)
 
 
-def address(characters: str, described: str, *, can_be_empty: bool) -> Kind[str]:
+def address(
+    characters: str, described: str, reserved: Set[str], *, can_be_empty: bool
+) -> Kind[str]:
     """A name that can follow `@`. It ends in a letter or digit, as a mention in a sentence does."""
     pattern = re.compile(f"([A-Za-z0-9]([A-Za-z0-9{characters}]*[A-Za-z0-9])?)?")
 
@@ -116,6 +118,8 @@ def address(characters: str, described: str, *, can_be_empty: bool) -> Kind[str]
         name = _word(raw)
         if name.lower() == "all":
             raise ValueError("@all already means everyone")
+        if name.lower() in reserved:
+            raise ValueError("that name is reserved")
         if len(name) > MAX_NAME_LENGTH or not pattern.fullmatch(name):
             raise ValueError
         return name

@@ -331,3 +331,25 @@ def test_at_a_terminal_an_invalid_edit_can_be_corrected(config, hcom):
 def test_completion(words, typed, expected):
     found = ShellComplete(cli.load("config"), {}, "config", "").get_completions(words, typed)
     assert [item.value for item in found] == expected
+
+
+def test_a_name_that_every_later_command_would_refuse_is_not_saved(config):
+    for line in ("tag bigboss", "tag self", "sender_name hcom"):
+        assert "reserved" in config.fails(line)
+
+
+def test_an_agent_that_joins_from_a_shell_is_given_the_notes(config, hcom):
+    config("notes 'Read TODO.md'")
+    assert hcom("start", "--as", "nova").endswith("\n\nRead TODO.md\n")
+
+
+def test_a_broken_file_does_not_turn_finished_work_into_a_failure(config, hcom):
+    hcom.join("nova")
+    config.write("[launch")
+    assert hcom("stop", "nova") == "Stopped nova.\n"
+
+
+def test_the_host_of_the_broker_is_told_that_its_password_stays(pair):
+    laptop, desktop = pair
+    assert "does not change" in laptop.run("config", "relay_token", "other").stderr
+    assert not desktop.run("config", "relay_token", "other").stderr
