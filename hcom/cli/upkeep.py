@@ -17,6 +17,7 @@ from hcom.cli.request import Request
 from hcom.config import ConfigFile
 from hcom.daemon.unit import unit_for
 from hcom.errors import HcomError
+from hcom.service.uplink import BROKER_FILES, BROKER_FOLDER
 from hcom.terminals import kitty
 from hcom.tools.base import Place
 from hcom.tools.installing import Ledger
@@ -123,8 +124,12 @@ def uninstall(request: Request, purge: bool) -> None:
 
 # HCOM_DIR may be shared with another program of this name, or hold files of the user's.
 _OURS = (
-    *("store.db*", "config.*", ".config.*", "device.keys", "relay-ca.pem", "hooks.json*"),
-    *("daemon.*", "start.lock", "views.*", "panels.*", "broker", "tools", "logs/*.log"),
+    *("store.db*", "device.keys", "relay-ca.pem", "hooks.json*", "start.lock", "logs/*.log"),
+    *("config.toml*", "config.json*", "config.lock", "config-draft-*.toml", ".config.toml.*"),
+    *("daemon.log*", "daemon.lock", "daemon.addr", "daemon.sock"),
+    *(f"{name}.{ending}" for name in ("views", "panels") for ending in ("json", "lock")),
+    *(f"{BROKER_FOLDER}/{pattern}" for pattern in BROKER_FILES),
+    *(f"tools/{tool}" for tool in tools.ADAPTERS),
 )
 
 
@@ -134,6 +139,6 @@ def _purge(home: Path) -> None:
             shutil.rmtree(path)
         else:
             path.unlink()
-    for folder in (home / "logs", home / "scripts", home):
+    for folder in ("logs", "scripts", "tools", BROKER_FOLDER, ""):
         with contextlib.suppress(OSError):  # It holds something that is not ours.
-            folder.rmdir()
+            (home / folder).rmdir()

@@ -4,7 +4,6 @@ A broker is tried before anything is saved, so a failure leaves the old settings
 """
 
 import contextlib
-import shutil
 import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -19,7 +18,7 @@ from hcom.files import write_atomic
 from hcom.service.caller import Caller
 from hcom.service.devices import device_name
 from hcom.service.mesh import MESH, Mesh
-from hcom.service.uplink import BROKER_FOLDER, NO_GROUP, Uplink
+from hcom.service.uplink import BROKER_FILES, BROKER_FOLDER, NO_GROUP, Uplink
 from hcom.store import Store
 from relay.app import Joining, Member
 from relay.broker import Broker, display_url
@@ -175,7 +174,8 @@ class Group:
             self._uplink.leave()
             self._uplink.apply()
             # The next group gets a password that no member of this one knows.
-            shutil.rmtree(self._home / BROKER_FOLDER, ignore_errors=True)
+            for name in BROKER_FILES:
+                (self._home / BROKER_FOLDER / name).unlink(missing_ok=True)
 
     def enable(self, on: bool) -> None:
         settings = self._config.load()

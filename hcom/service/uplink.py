@@ -18,6 +18,8 @@ if TYPE_CHECKING:
     from relay.embedded import EmbeddedBroker
 
 BROKER_FOLDER = "broker"
+# What the embedded broker keeps there. `relay broker-config` may have written beside them.
+BROKER_FILES = ("password", "server.crt", "server.key")
 NO_GROUP = "This device is in no group. Run `hcom relay new`, or `hcom relay join TOKEN`."
 OFF = "The relay is off. Run `hcom relay on`."
 

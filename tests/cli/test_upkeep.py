@@ -88,3 +88,15 @@ def test_help_fits_one_screen_and_each_command_has_an_example(hcom):
 def test_the_command_reference_is_current():
     page = Path(__file__).parents[2] / "docs" / "commands.md"
     assert page.read_text() == reference.page() + "\n"
+
+
+def test_purge_deletes_only_what_hcom_wrote(pair):
+    laptop, _ = pair
+    theirs = {"config.env", "daemon.py", "tools/build.sh", "broker/config/mosquitto.conf"}
+    for name in theirs:
+        (laptop.dir / name).parent.mkdir(parents=True, exist_ok=True)
+        (laptop.dir / name).write_text("the user's")
+    laptop("config", "--reset")
+    laptop("uninstall", "--purge")
+    left = (path for path in laptop.dir.rglob("*") if not path.is_dir())
+    assert {path.relative_to(laptop.dir).as_posix() for path in left} == theirs
