@@ -26,7 +26,7 @@ class Client:
         self.starts = start  # Whether it may start the daemon.
         self._caller = ipc.describe_caller()
         self._channel: ipc.Channel | None = None
-        self._cancelled = False
+        self.cancelled = False
 
     def call(self, function: str, /, **arguments: object) -> Any:
         """`function` is "module.name". Raises HcomError with the daemon's words."""
@@ -54,15 +54,15 @@ class Client:
 
     def cancel(self) -> None:
         """From any thread: make the call in progress, and every later one, raise HcomError."""
-        self._cancelled = True
+        self.cancelled = True
         if channel := self._channel:
             with contextlib.suppress(OSError):
                 channel.sock.shutdown(socket.SHUT_RDWR)
 
     def _open_channel(self) -> ipc.Channel:
-        if not self._cancelled:
+        if not self.cancelled:
             self._channel = self._channel or self._connect()
-        if self._cancelled or not self._channel:  # Looked at again: connecting takes time.
+        if self.cancelled or not self._channel:  # Looked at again: connecting takes time.
             self.close()
             raise HcomError("the call was cancelled.")
         return self._channel

@@ -10,6 +10,7 @@ import sqlite3
 import stat
 import subprocess
 import sys
+import threading
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
@@ -34,6 +35,8 @@ from relay.errors import RelayError
 
 LOW_DISK_BYTES = 50 * 1024 * 1024
 PATIENCE_S = 8.0
+# Longer than a daemon may wait for the one that it replaces.
+DAEMON_PATIENCE_S = 20.0
 # The steps of reaching a broker, each with the failures that mean it was not passed.
 _BROKER_STEPS = (
     ("name lookup", (brokers.UnknownHost,)),
@@ -63,12 +66,20 @@ def examine(home: Path, client: Client) -> Iterator[Finding]:
         yield Finding("config", "fail", str(error), "hcom config --edit")
     yield from _modes(home)  # First, because a daemon that starts tightens the folder.
     running = False
+    alarm = threading.Timer(DAEMON_PATIENCE_S, client.cancel)
+    alarm.start()
     try:
         found = client.call("daemon.status")
-        yield Finding("daemon", "ok", f"process {found['pid']}, hcom {found['version']}")
+        daemon = Finding("daemon", "ok", f"process {found['pid']}, hcom {found['version']}")
         running = True
     except HcomError as error:
-        yield Finding("daemon", "fail", str(error), f"see {home / 'daemon.log'}")
+        daemon = Finding("daemon", "fail", str(error), f"see {home / 'daemon.log'}")
+        if client.cancelled:
+            fix = f"end the process that {home / 'daemon.log'} names last; no mail is lost"
+            daemon = Finding("daemon", "fail", "it does not answer", fix)
+    finally:
+        alarm.cancel()
+    yield daemon
     yield from _store(home)
     yield from _executable()
     with ThreadPoolExecutor() as pool:

@@ -1,3 +1,8 @@
+import os
+import signal
+
+from hcom import doctor
+from hcom.client import Client
 from tests import brokers
 from tests.devices import until
 from tests.groups import peers
@@ -33,3 +38,15 @@ def test_doctor_works_when_nothing_else_does(hcom):
         assert found[check]["state"] == "fail"
         assert found[check]["fix"]
     assert "line 1" in found["config"]["detail"]
+
+
+def test_doctor_does_not_hang_on_a_frozen_daemon(hcom, monkeypatch):
+    monkeypatch.setattr(doctor, "DAEMON_PATIENCE_S", 0.1)
+    pid = hcom.json("daemon", "start")["pid"]
+    os.kill(pid, signal.SIGSTOP)
+    try:
+        with Client(str(hcom.dir)) as client:
+            found = next(f for f in doctor.examine(hcom.dir, client) if f.check == "daemon")
+    finally:
+        os.kill(pid, signal.SIGCONT)
+    assert (found.state, found.detail) == ("fail", "it does not answer")
