@@ -309,8 +309,9 @@ RETENTION_DAYS = Key(
     "preferences.retention_days",
     kinds.integer(1, 36500, "days"),
     90,
-    "How long messages and agents' events are kept.",
-    "Mail that is still waiting then becomes undeliverable. The board is kept for good.",
+    "How long messages and agents' events are held for a device that is away.",
+    "Mail that is still waiting then becomes undeliverable. Each device's own history, and the "
+    "board, are kept for good.",
     "365",
     file_only=True,
 )

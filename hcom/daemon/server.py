@@ -21,7 +21,7 @@ from hcom.waiting import Cancelled, Waiter
 DRAIN_S = 3.0
 # A client sends the secret as soon as it has connected.
 GREETING_S = 10.0
-# With no request for this long, look for a hand edit of the config or a deleted HCOM_DIR.
+# This often, look for a hand edit of the config or a deleted HCOM_DIR.
 ROUNDS_S = 2.0
 STOPPED = "the daemon was stopped. Run the command again to start it."
 
@@ -50,15 +50,17 @@ class Server:
     def serve(self) -> None:
         """Until someone requests a shutdown."""
         shutdown = self._service.shutdown
+        due = time.monotonic() + ROUNDS_S
         while True:
-            knocked = self._selector.select(ROUNDS_S)
+            knocked = self._selector.select(due - time.monotonic())
             if shutdown.requested:
                 return
             try:
                 if knocked:
                     sock, _ = self._socket.accept()
                     threading.Thread(target=self._attend, args=(sock,), daemon=True).start()
-                else:
+                if time.monotonic() >= due:  # Even if a status line never lets it rest.
+                    due = time.monotonic() + ROUNDS_S
                     self._make_rounds()
             except (OSError, RuntimeError, HcomError) as error:  # Out of descriptors, or of disk.
                 log.error("cannot serve: %s", error)

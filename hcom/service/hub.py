@@ -100,7 +100,7 @@ class Service:
                 self.uplink.apply()
 
     def tidy(self) -> None:
-        """Now and then, when the daemon is idle, let go of what has passed `retention_days`."""
+        """Now and then, let go of what has passed `retention_days`."""
         if self.mesh.node.relay_id and time.monotonic() - self._tidied > TIDY_EVERY_S:
             self._tidied = time.monotonic()
             self.mesh.expire(self.config.load()[keys.RETENTION_DAYS])
