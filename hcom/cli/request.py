@@ -104,6 +104,8 @@ class Request:
 
     def read(self, path: str, limit: int) -> bytes:
         """Up to `limit` bytes of a file, or of stdin for "-", read with the client's rights."""
+        if path == "-" and self.origin.stdin_is_terminal:
+            self.err("Type or paste it, then press Enter and Ctrl-D.")
         data: bytes | str = self._send(("read", (path, limit)), True)
         if isinstance(data, str):
             raise HcomError(f"cannot read {'standard input' if path == '-' else path}: {data}.")

@@ -1,5 +1,6 @@
 """Ways into a group, and the ways in which they go wrong."""
 
+import os
 import shlex
 import subprocess
 import sys
@@ -104,3 +105,13 @@ def test_broker_config_prints_a_command_that_parses_and_starts_no_daemon(hcom):
     assert hcom.daemon_pid() is None
     (line,) = [line for line in output.splitlines() if "hcom relay new" in line]
     assert "127.0.0.1:1" in hcom.fails(*shlex.split(line)[1:])
+
+
+def test_a_dash_at_a_terminal_says_how_to_end_the_input(hcom):
+    ours, theirs = os.openpty()
+    joiner = hcom.spawn("relay", "join", "-", stdin=theirs)
+    assert "Ctrl-D" in joiner.stderr.readline()
+    os.write(ours, b"nonsense\n\x04")
+    assert joiner.wait() == 1
+    os.close(ours)
+    os.close(theirs)
