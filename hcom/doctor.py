@@ -93,7 +93,7 @@ def examine(home: Path, client: Client) -> Iterator[Finding]:
 
 
 def _modes(home: Path) -> Iterator[Finding]:
-    if sys.platform == "win32" or not home.is_dir():
+    if sys.platform == "win32" or not os.access(home, os.X_OK):
         return
     wanted = {home: 0o700} | {home / name: 0o600 for name in ("config.toml", KEYS_FILE, "store.db")}
     loose = [p for p in wanted if p.exists() and stat.S_IMODE(p.stat().st_mode) & 0o077]
@@ -106,7 +106,7 @@ def _modes(home: Path) -> Iterator[Finding]:
 
 def _store(home: Path) -> Iterator[Finding]:
     path = home / store.FILE_NAME
-    if not path.exists():
+    if not os.path.exists(path):  # Or is out of reach, which the daemon's check reports.
         return
     try:
         with closing(sqlite3.connect(f"{path.as_uri()}?mode=ro", uri=True)) as db:

@@ -50,3 +50,13 @@ def test_doctor_does_not_hang_on_a_frozen_daemon(hcom, monkeypatch):
     finally:
         os.kill(pid, signal.SIGCONT)
     assert (found.state, found.detail) == ("fail", "it does not answer")
+
+
+def test_doctor_reports_a_folder_that_it_may_not_enter(new_device):
+    no_override = ["setpriv", "--bounding-set=-dac_override,-dac_read_search"]
+    hcom = new_device(prefix=no_override if os.geteuid() == 0 else [])
+    hcom.dir.mkdir(mode=0)
+    try:
+        assert findings(hcom, code=1)["daemon"]["state"] == "fail"
+    finally:
+        hcom.dir.chmod(0o700)
