@@ -1,7 +1,7 @@
 """Calls for talking. `name` is a joined agent, or None for whoever the caller is."""
 
 import math
-from typing import Any
+from typing import Annotated, Any
 
 import msgspec
 
@@ -12,11 +12,12 @@ from hcom.service.chat import Outgoing, Receipts
 from hcom.service.directory import Card
 from hcom.service.history import Filter, Line
 from hcom.service.hub import Service
-from hcom.service.letters import Letter
+from hcom.service.letters import MAX_ID, Letter
 from hcom.service.records import Intent
 
 # One transaction holds the store's lock for about a tenth of a second at this size.
 MAX_BATCH = 1000
+_Count = Annotated[int, msgspec.Meta(le=MAX_ID)]
 
 
 class _Note(msgspec.Struct, forbid_unknown_fields=True):
@@ -61,9 +62,9 @@ def send(service: Service, caller: Caller, name: str | None, notes: object) -> l
 
 def receipts(service: Service, caller: Caller, event_id: int, wait: float = 0) -> Receipts:
     """After waiting up to `wait` seconds for the message to be delivered."""
+    service.letters.stored(_checked(event_id, int))
     if wait:
-        service.letters.stored(event_id)
-        service.chat.wait_delivered(caller, event_id, wait)
+        service.chat.wait_delivered(caller, event_id, _checked(wait, float))
     return service.chat.receipts(event_id)
 
 
@@ -72,9 +73,9 @@ def take(
 ) -> list[Letter]:
     """Lease mail to this connection, until `confirm` or until the connection ends."""
     agent = service.agents.identify(caller, name)
-    deadline = caller.deadline(math.inf if timeout is None else timeout)
+    deadline = caller.deadline(math.inf if timeout is None else _checked(timeout, float))
     with service.agents.listening(agent):
-        lease = service.mail.wait(agent, caller.waiter, deadline, max(1, limit))
+        lease = service.mail.wait(agent, caller.waiter, deadline, max(1, _checked(limit, _Count)))
     return lease.letters if lease else []
 
 
@@ -90,4 +91,4 @@ def agents(service: Service, caller: Caller, address: str | None = None) -> list
 
 
 def events(service: Service, caller: Caller, wanted: object, last: int) -> list[Line]:
-    return service.history.recent(_checked(wanted, Filter), max(0, last))
+    return service.history.recent(_checked(wanted, Filter), max(0, _checked(last, _Count)))
