@@ -9,6 +9,7 @@ from hcom.cli import kit, relay_setup
 from hcom.cli.request import Request
 from hcom.service.devices import device_name
 from hcom.service.group import Peer, Report
+from hcom.service.uplink import REMOVED
 
 # How long `relay on` waits to be able to say that the link is up.
 CONNECT_PATIENCE_S = 3.0
@@ -53,7 +54,7 @@ def describe(report: Report) -> str:
     if report.devices:
         heading = ("DEVICE", "STATE", "LAST CONTACT", "BEHIND BY", "FINGERPRINT", "NOTE")
         lines += ["", text.table([heading, *map(_row, report.devices)])]
-    elif report.relay_id and not joining:
+    elif report.relay_id and not joining and report.reason != REMOVED:
         lines.append("No other device yet. Add one with `hcom relay invite`.")
     for fingerprint in report.trusted:
         lines.append(f"Waiting for {fingerprint} to run `hcom relay trust {report.fingerprint}`.")

@@ -21,6 +21,7 @@ BROKER_FOLDER = "broker"
 # What the embedded broker keeps there. `relay broker-config` may have written beside them.
 BROKER_FILES = ("password", "server.crt", "server.key")
 NO_GROUP = "This device is in no group. Run `hcom relay new`, or `hcom relay join TOKEN`."
+REMOVED = "This device was removed from its group. Run `hcom relay join` with a new token."
 OFF = "The relay is off. Run `hcom relay on`."
 
 
@@ -51,6 +52,8 @@ class Uplink:
         if self._obstacle:
             return self._obstacle
         status = self._node.status()
+        if status.removed:
+            return REMOVED
         if status.connected:
             return ""
         embedded = self.embedded

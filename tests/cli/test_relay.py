@@ -260,3 +260,13 @@ def test_mail_older_than_retention_days_expires_even_on_a_busy_daemon(pair):
         db.execute("UPDATE events SET ts = ts - 3 * 86400 WHERE id = ?", (old,))
     until(lambda: desktop.states(old) == {"nova:laptop": "undeliverable"})
     assert desktop.states(new) == {"nova:laptop": "queued"}
+
+
+def test_a_removed_device_does_not_claim_to_be_connected(pair):
+    laptop, desktop = pair
+    laptop("relay", "remove", "desktop")
+    until(lambda: "was removed" in desktop.json("relay")["reason"])
+    assert not desktop.json("relay")["connected"]
+    assert "relay invite" not in desktop("relay")
+    desktop("relay", "join", laptop.json("relay", "invite")["token"])
+    assert desktop.json("relay")["connected"]
