@@ -6,6 +6,7 @@ from hcom import text
 from hcom.cli import kit, remote
 from hcom.cli.request import Request
 from hcom.config import keys
+from hcom.errors import HcomError
 from hcom.service.agents import Agent
 from hcom.service.directory import Card
 
@@ -29,7 +30,7 @@ def start(request: Request, name: str | None, tag: str | None) -> None:
         agent = service.sessions.agent(session)
     else:
         agent = service.agents.join_from_shell(request.caller, name, tag)
-    (card,) = service.directory.cards(f"{agent.name}:{service.devices.own_name}")[:1]
+    card = service.directory.card_of(agent)
     if session:
         request.report(card, lambda: service.hooks.primer(session))
         return
@@ -90,9 +91,10 @@ def list_agents(request: Request, address: str | None, name: str | None, names: 
     """
     service = request.service
     me = service.agents.identify(request.caller, name)
-    if address == "self":
-        address = f"{me.name}:{service.devices.own_name}"
-    cards = service.directory.cards(address)
+    if address == "self" and me.is_human:
+        raise HcomError("`self` is not an agent here. Add --name AGENT, or see `hcom list`.")
+    directory = service.directory
+    cards = [directory.card_of(me)] if address == "self" else directory.cards(address)
     if names:
         for card in cards:
             request.out(card.address)

@@ -291,9 +291,17 @@ class Agents:
         """Change columns of one of this device's agents, inside a transaction."""
         columns = ", ".join(f"{column} = ?" for column in fields)
         self._store.run(f"UPDATE agents SET {columns} WHERE id = ?", *fields.values(), agent_id)
+        if fields.get("tag") is not None:
+            self._refuse_clash(self.get(agent_id))
         self._store.announce(AGENTS)
         for action in self.on_change:
             action(not fields.keys().isdisjoint({"live", "name", "tag"}))
+
+    def _refuse_clash(self, agent: Agent) -> None:
+        """The agent z with the tag y is printed y-z, which must not be another's address."""
+        name = agent.full_name
+        if any(name in (a.name, a.full_name) for a in self.local() if a.id != agent.id):
+            raise HcomError(f"another agent here answers to {name!r}. Choose another name or tag.")
 
     def rename_human(self, name: str) -> None:
         if self.human().name != name.lower():

@@ -48,6 +48,9 @@ class Directory:
         cards = [self._card(agent, book) for agent in agents]
         return sorted(cards, key=lambda card: (not card.local, card.device, card.name))
 
+    def card_of(self, agent: Agent) -> Card:
+        return self._card(agent, AddressBook(self._agents.live(), (), self._devices))
+
     def _ended(self, name: str) -> list[Agent]:
         """A coding tool's agent that has ended can be resumed, so it can still be asked about."""
         where = "lower(?) IN (name, tag || '-' || name) AND id IN (SELECT agent FROM sessions)"

@@ -41,3 +41,17 @@ def test_cli_hints_and_the_emoji_show_but_never_in_json(hcom):
     env = {"HCOM_CLI_HINTS": "Stay on task.", "HCOM_SENDER_EMOJI": "🦊"}
     assert hcom("list", env=env).endswith("You are 🦊 bigboss.\nStay on task.\n")
     assert hcom.json("list", env=env) == []
+
+
+def test_an_agent_named_as_a_tag_is_not_taken_for_one_of_that_tag(hcom):
+    hcom("start", "--as", "luna", "--tag", "api")
+    assert hcom.json("start", "--as", "api", "--tag", "web")["name"] == "web-api"
+    assert [card["name"] for card in hcom.json("list", "self", "--name", "api")] == ["web-api"]
+
+
+def test_a_tag_cannot_give_two_agents_one_address(hcom):
+    hcom.join("api-tester")
+    assert "answers to 'api-tester'" in hcom.fails("start", "--as", "tester", "--tag", "api")
+    hcom.join("tester")
+    assert "answers to" in hcom.fails("config", "-i", "tester", "tag", "api")
+    assert set(hcom.agents()) == {"api-tester", "tester"}
