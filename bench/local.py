@@ -48,6 +48,8 @@ def fill(home, events, unread):
                 ]
                 if to is not hoarder:
                     service.mail.mark_delivered(to, ids)
+        while service.history.index.extend(5000):  # As a daemon does when it is idle.
+            pass
 
 
 class Mcp:

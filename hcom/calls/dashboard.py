@@ -191,10 +191,10 @@ def _query(service: Service, view: View) -> Query:
             "(EXISTS (SELECT 1 FROM deliveries WHERE event = id AND agent = ?)"
             " OR actor = ? AND kind = 'message' AND json_extract(body, '$.reply_to') IS NOT NULL)"
         )
-        return Query(f"{where} AND {query.where}", (human, human, *query.values))
+        return Query(f"{where} AND {query.where}", (human, human, *query.values), query.sieve)
     # The + keeps SQLite walking back by id, which stops as soon as it has enough.
     kinds = (Message.kind, Life.kind, Unanswered.kind)
-    return Query(f"+kind IN (?, ?, ?) AND {query.where}", (*kinds, *query.values))
+    return Query(f"+kind IN (?, ?, ?) AND {query.where}", (*kinds, *query.values), query.sieve)
 
 
 def _log(service: Service, view: View, after: int, upto: int, unsettled: Sequence[int]) -> Log:

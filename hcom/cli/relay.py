@@ -32,6 +32,7 @@ def relay(ctx: click.Context) -> None:
 for _command in relay_setup.COMMANDS:
     relay.add_command(_command)
 relay.add_command(relay_setup.join, "connect")
+relay.add_command(relay_setup.invite, "token")
 
 
 def _show(request: Request) -> None:

@@ -135,7 +135,7 @@ def _print_invite(request: Request, heading: str, expires: float, once: bool) ->
 @click.option("--expires", type=kit.SECONDS, default="1h", metavar="TIME", help="Default 1h.")
 @kit.json_option
 def invite(request: Request, once: bool, expires: float) -> None:
-    """Print a new token for another device.
+    """Print a new token for another device. Also spelt `token`.
 
     \b
       hcom relay invite --once --expires 10m
@@ -167,6 +167,7 @@ def join(
     if pasted == "-":
         pasted = request.read("-", 2 * MAX_TOKEN).decode("utf-8-sig", "replace")
     token = Token.parse(pasted)
+    token.check(time.time())  # First, since an old token's broker is often gone too.
     broker = _with_options(request, token.broker, given)
     if pin := parse_url(token.broker.urls[0]).pin:  # By any address, it is the same broker.
         addresses = map(parse_url, broker.urls)

@@ -13,6 +13,7 @@ from hcom.errors import HcomError
 from hcom.service import mentions
 from hcom.service.chat import Outgoing, too_large
 from hcom.service.mentions import Draft
+from hcom.service.names import BIGBOSS
 from hcom.service.records import Intent
 
 _VERBATIM = "hcom.verbatim"
@@ -48,6 +49,8 @@ def _side_by_side(words: tuple[str, ...], args: list[str]) -> bool:
 @click.command(cls=_SendCommand)
 @click.argument("words", nargs=-1, metavar="[@TO]... [--] TEXT...")
 @kit.name_option
+@click.option("--from", "label", metavar="NAME", help="As the human, under this name.")
+@click.option("-b", "bigboss", is_flag=True, help="The same as --from bigboss.")
 @click.option("--file", metavar="PATH", help="Take the text from a file; - is standard input.")
 @click.option("--intent", type=click.Choice(["request", "inform", "ack"]), help="What you expect.")
 @click.option("--reply-to", type=kit.EVENT_ID, help="Answer a message; alone, goes to its author.")
@@ -61,6 +64,8 @@ def send(
     ctx: click.Context,
     words: tuple[str, ...],
     name: str | None,
+    label: str | None,
+    bigboss: bool,
     file: str | None,
     intent: Intent | None,
     reply_to: int | None,
@@ -83,6 +88,11 @@ def send(
     request: Request = ctx.obj
     service, caller = request.service, request.caller
     sender = service.agents.identify(caller, name)
+    if bigboss or label is not None:
+        if not sender.is_human:
+            raise HcomError(f"you are {sender.full_name}, and cannot speak as the human.")
+        label = keys.SENDER_NAME.parse(BIGBOSS if label is None else label)
+        caller.settings = caller.settings.overlay({keys.SENDER_NAME.variable: label})
     if file not in (None, "-") and (agent := service.agents.inside(caller)):
         file = _within(agent.directory, os.path.join(caller.origin.cwd, file))
     draft = _compose(request, words, ctx.meta.get(_VERBATIM), file)

@@ -4,6 +4,8 @@ A kind of event is a `Body` class and a handler that updates the tables which qu
 `Act` is applied once, however often it comes; handlers of other bodies must bear repeats.
 """
 
+import logging
+import sqlite3
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Protocol, TypeVar
@@ -11,14 +13,17 @@ from typing import Any, NamedTuple, Protocol, TypeVar
 import msgspec
 
 from hcom import ipc
+from hcom.errors import unexpected
 from hcom.service.devices import HERE
 from hcom.service.records import Act, Body, EventRef
-from hcom.store import Store
+from hcom.store import Store, StoreError
 
 B = TypeVar("B", bound=Body)
 
 # Announced when the history grows.
 HISTORY = "history"
+
+log = logging.getLogger(__name__)
 
 
 class Entry(NamedTuple):
@@ -103,8 +108,13 @@ class EventLog:
             self._store.run(
                 "INSERT OR IGNORE INTO unapplied VALUES (?, ?, ?, ?)", origin, uid, kind, encoded
             )
-        else:
+            return
+        try:
             self._apply(origin, uid, body, encoded)
+        except (sqlite3.OperationalError, StoreError):
+            raise  # The disk failed, and the relay will bring the event again.
+        except Exception as error:  # It would fail again for ever, and hold up all that follows.
+            unexpected(log, error)
 
     def apply_set_aside(self) -> None:
         """After an upgrade, take in the kinds of event that have become known."""

@@ -15,6 +15,7 @@ from hcom.service.devices import Devices
 from hcom.service.events import HISTORY, Entry, EventLog
 from hcom.service.letters import Letters
 from hcom.service.records import Intent, Message
+from hcom.service.search import SearchIndex, sieve_for
 from hcom.store import Store
 from hcom.waiting import Waiter
 
@@ -68,6 +69,8 @@ class Query(msgspec.Struct, frozen=True):
 
     where: str
     values: tuple[object, ...]
+    # What the index of trigrams can rule out beforehand.
+    sieve: str = ""
 
 
 class History:
@@ -76,9 +79,10 @@ class History:
     ) -> None:
         self._store, self._events, self._devices = store, events, devices
         self._agents, self._letters = agents, letters
-        # SQLite's own LIKE ignores case in ASCII only.
+        self.index = SearchIndex(store)
+        # SQLite's own functions ignore case in ASCII only.
         store.db.create_function(
-            "contains", 2, lambda whole, part: part in (whole or "").casefold(), deterministic=True
+            "fold", 1, lambda text: (text or "").casefold(), deterministic=True
         )
 
     def newest_id(self) -> int:
@@ -120,13 +124,16 @@ class History:
             edited = "json_extract(body, '$.folder') || '/' || json_extract(body, '$.path') GLOB ?"
             conditions.append(f"kind = 'edit' AND ({' OR '.join([edited] * len(wanted.files))})")
             values.extend(map(_path_pattern, wanted.files))
-        for word in wanted.words:
-            if word.isascii() and word.isalnum():  # A cheap first sieve, before Python is called.
-                conditions.append("body LIKE ?")
+        words = [text.repaired(word).casefold() for word in wanted.words]
+        for word in words:
+            if (
+                word.isascii() and word.isalnum()
+            ):  # Spares calling Python, unless text is not ASCII.
+                conditions.append("(body LIKE ? OR length(body) < length(CAST(body AS BLOB)))")
                 values.append(f"%{word}%")
-            conditions.append("contains(json_extract(body, '$.text'), ?)")
-            values.append(text.repaired(word).casefold())
-        return Query(" AND ".join(conditions) or "1", tuple(values))
+            conditions.append("instr(fold(json_extract(body, '$.text')), ?)")
+            values.append(word)
+        return Query(" AND ".join(conditions) or "1", tuple(values), sieve_for(words))
 
     def _ever_called(self, addresses: Sequence[str], strict: bool) -> list[int]:
         """The agents, stopped ones too, that have had any of these addresses."""
@@ -162,26 +169,34 @@ class History:
 
     def last(self, query: Query, count: int, after: int, upto: int) -> Iterator[list[Line]]:
         """Pages of the last `count` matches with `after` < id <= `upto`, oldest first."""
-        start = upto
+        start, indexed = upto, self._indexed(query)
         while count and start > after:
-            floor = max(after, start - SCAN_WINDOW)
-            ids = self._store.all(
-                f"SELECT id FROM events WHERE id > ? AND id <= ? AND {query.where}"
-                " ORDER BY id DESC LIMIT ?",
-                *(floor, start, *query.values, count),
-            )
+            floor = max(after, start - SCAN_WINDOW, indexed if start > indexed else 0)
+            ids = self._scan("id", query, floor, start, indexed, f"DESC LIMIT {count:d}")
             count -= len(ids)
             start = floor if count else ids[-1][0] - 1
         return self.between(query, start, upto)
 
+    def _indexed(self, query: Query) -> int:
+        return self.index.reach() if query.sieve else 0
+
+    def _scan(
+        self, columns: str, query: Query, after: int, upto: int, indexed: int, order: str
+    ) -> list[Any]:
+        values: tuple[object, ...] = after, upto
+        span = "id > ? AND id <= ?"
+        if upto <= indexed:
+            span = "id IN (SELECT rowid FROM trigrams(?) WHERE rowid > ? AND rowid <= ?)"
+            values = query.sieve, *values
+        sql = f"SELECT {columns} FROM events WHERE {span} AND {query.where} ORDER BY id {order}"
+        return self._store.all(sql, *values, *query.values)
+
     def between(self, query: Query, after: int, upto: int) -> Iterator[list[Line]]:
+        indexed = self._indexed(query)
         while after < upto:
-            ceiling = min(upto, after + SCAN_WINDOW)
-            rows = self._store.all(
-                "SELECT id, origin, uid, actor, kind, body FROM events"
-                f" WHERE id > ? AND id <= ? AND {query.where} ORDER BY id LIMIT {PAGE}",
-                *(after, ceiling, *query.values),
-            )
+            ceiling = min(upto, after + SCAN_WINDOW, indexed if after < indexed else upto)
+            columns = "id, origin, uid, actor, kind, body"
+            rows = self._scan(columns, query, after, ceiling, indexed, f"LIMIT {PAGE}")
             after = rows[-1][0] if len(rows) == PAGE else ceiling
             if rows:
                 yield [self._line(Entry(*row[:4]), *row[4:]) for row in rows]

@@ -100,13 +100,15 @@ class Service:
                 self.uplink.apply()
 
     def tidy(self) -> None:
-        """Now and then, let go of what has passed `retention_days`."""
+        """Index for searches and, now and then, let go of what has passed `retention_days`."""
+        self.history.index.tidy(self.history.newest_id())
         if self.mesh.node.relay_id and time.monotonic() - self._tidied > TIDY_EVERY_S:
             self._tidied = time.monotonic()
             self.mesh.expire(self.config.load()[keys.RETENTION_DAYS])
 
     def close(self) -> None:
         self._keeper.close()
+        self.history.index.close()
         self.board.close()
         self.uplink.close()
         self.store.close()

@@ -83,6 +83,10 @@ CREATE TABLE open_requests (
     PRIMARY KEY (agent, event)
 ) WITHOUT ROWID;
 
+CREATE VIRTUAL TABLE trigrams USING fts5 (
+    text, content = '', detail = none, tokenize = 'trigram case_sensitive 1'
+);
+
 CREATE TABLE archives (
     number INTEGER PRIMARY KEY, ts REAL NOT NULL,
     after_id INTEGER NOT NULL, last_id INTEGER NOT NULL, messages INTEGER NOT NULL

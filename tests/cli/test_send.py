@@ -135,6 +135,9 @@ def test_a_person_can_be_answered_under_any_name_used_but_never_an_agents(team):
     assert team.mail("nova")[0]["from"] == "reviewer"
     team("send", "@reviewer thanks", "--name", "nova")
     assert team.texts() == ["@reviewer thanks"]
+    team("send", "--from", "ci", "@nova built")
+    assert team.mail("nova")[0]["from"] == "ci"
+    assert "cannot speak as the human" in team.fails("send", "-b", "--name", "nova", "hi")
     assert "agent's name" in team.fails("send", "hi", env={"HCOM_SENDER_NAME": "Nova"})
 
 
