@@ -8,13 +8,15 @@ Needs `claude`, `tmux` and, for `wake`, `mosquitto` on PATH.
 """
 
 import contextlib
-import itertools
+import functools
 import json
+import queue
 import random
 import re
 import statistics
 import subprocess
 import sys
+import threading
 import time
 from pathlib import Path
 
@@ -24,7 +26,7 @@ from tests.agents.rig import BROKER_PORT, Rig, program, with_claude
 from tests.devices import HCOM, until
 
 WAKES = 30
-CALLS, ROUNDS = 40, 5
+CALLS = 120
 PROCESS_RUNS = 300
 
 
@@ -83,31 +85,47 @@ def hooks(rig):
     desk.window("plain", "claude", "--permission-mode", "manual")
     desk("claude", "--as", "resident")
     desk("claude", "--as", "process", "--strict-mcp-config")
-    gaps = {title: [] for title in ("plain", "resident", "process")}
     desk.sees("plain", "for shortcuts")
-    for number in range(ROUNDS):
-        for title, seconds in gaps.items():
-            seconds += _gaps_between_calls(desk, title, f"{title}-{number}")
-    medians = {title: statistics.median(seconds) * 1000 for title, seconds in gaps.items()}
+    times = tool_calls(desk, ("plain", "resident", "process"))
+
+    def added(title):
+        pairs = zip(times[title], times["plain"], strict=True)
+        return round(statistics.median(ours - plain for ours, plain in pairs) * 1000, 2)
+
     return {
-        "tool_call_ms": {title: round(each, 2) for title, each in medians.items()},
-        "resident_adds_ms": round(medians["resident"] - medians["plain"], 2),
+        "tool_call": {title: percentiles(seconds) for title, seconds in times.items()},
+        "resident_adds_ms": added("resident"),
+        "process_adds_ms": added("process"),
         **_hook_process(desk),
     }
 
 
-def _gaps_between_calls(desk, title, trigger):
-    """From one request to the next, with one cheap tool call between them."""
-    model, read = desk.rig.model, Call("Read", {"file_path": str(desk.project / "notes")})
-    model.on(trigger, *[read] * CALLS)
-    first = len(model.heard)
-    desk.submit(title, trigger)
-    until(lambda: len(model.heard) > first + CALLS, "the calls")
-    time.sleep(0.5)
-    desk.submit(title, "/clear")  # So that every round has the same amount of history.
-    time.sleep(1)
-    times = [each.at for each in model.heard[first : first + CALLS + 1]]
-    return [later - earlier for earlier, later in itertools.pairwise(times)]
+def tool_calls(desk, titles):
+    """Each session's times from the model asking for a cheap tool to its next request.
+
+    The sessions take turns call by call, so that all of them meet the same load.
+    """
+    read = Call("Read", {"file_path": str(desk.project / "notes")})
+    asked = {title: queue.Queue() for title in titles}
+    turn = {title: threading.Semaphore(0) for title in titles}
+
+    def step(title, heard):
+        asked[title].put(heard.at)
+        turn[title].acquire()
+        return read
+
+    for title in titles:
+        desk.rig.model.on(f"go-{title}", *[functools.partial(step, title)] * (CALLS + 1))
+        desk.submit(title, f"go-{title}")
+        asked[title].get(timeout=30)
+    times = {title: [] for title in titles}
+    for _ in range(CALLS):
+        for title in random.sample(titles, len(titles)):
+            time.sleep(0.03)  # For the last one to finish drawing.
+            began = time.monotonic()
+            turn[title].release()
+            times[title].append(asked[title].get(timeout=30) - began)
+    return times
 
 
 def _hook_process(desk):

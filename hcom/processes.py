@@ -2,12 +2,15 @@
 
 import contextlib
 import os
+import select
+import sys
 import time
 
 import psutil
 
 # How long a program gets to end by itself once it is told to.
 GRACE_S = 3.0
+RECHECK_S = 5.0
 _SHELLS = frozenset({"sh", "bash", "dash", "zsh", "fish", "ksh", "env", "cmd.exe", "pwsh.exe"})
 
 
@@ -40,9 +43,17 @@ def nearest_program(pid: int) -> int:
 
 
 def wait_for_end(pid: int, born: float) -> None:
-    if process := find(pid, born):
+    """psutil alone would go on polling a process that has ended until its parent collects it."""
+    if sys.platform == "linux":
+        with contextlib.suppress(OSError), open(os.pidfd_open(pid), "rb", buffering=0) as handle:
+            if find(pid, born):
+                ended = select.poll()
+                ended.register(handle, select.POLLIN)
+                ended.poll()
+            return
+    while process := find(pid, born):
         with contextlib.suppress(psutil.Error):
-            process.wait()
+            process.wait(RECHECK_S)
 
 
 def end(pid: int, born: float) -> None:

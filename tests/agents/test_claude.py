@@ -152,6 +152,20 @@ def test_a_subagent_has_its_own_name_and_mail(desk, model):
     desk.reaches("nova", "waiting")
 
 
+@pytest.mark.parametrize("background", [True, False], ids=["background", "foreground"])
+def test_esc_is_noticed_while_a_subagent_runs(desk, model, background):
+    never = Say("on and on\n", until=threading.Event())
+    model.on("delegate", Call("Agent", {"description": "help", "prompt": "subtask"}), never)
+    model.on("subtask", never)
+    env = {} if background else {"CLAUDE_CODE_DISABLE_BACKGROUND_TASKS": "1"}
+    desk("claude", "--as", "nova", "delegate", env=env)
+    model.hears("subtask")
+    desk.reaches("nova", "responding" if background else "executing")
+    desk.press("nova", "Escape")
+    desk.reaches("nova", "waiting")
+    until(lambda: len(desk.agents()) == (2 if background else 1))
+
+
 def test_open_starts_named_agents_and_names_survive_clear_and_compaction(desk, model):
     folder = desk.project / ".claude" / "agents"
     folder.mkdir(parents=True)

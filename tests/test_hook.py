@@ -1,0 +1,55 @@
+"""A hook never breaks the agent."""
+
+import os
+import signal
+
+import pytest
+
+from tests.sessions import Played
+
+
+def logged(device):
+    return (device.dir / "hooks.log").read_text()
+
+
+@pytest.mark.parametrize(
+    ("args", "payload", "reason"),
+    [
+        (["claude", "Stop"], "{not json", "not understood"),
+        (["claude", "Stop"], '{"session_id": 7}', "not understood"),
+        (["claude", "Unheard"], "{}", "no hook 'Unheard'"),
+        (["vim", "Stop"], "{}", "no tool 'vim'"),
+        ([], "", "ValueError"),
+    ],
+)
+def test_what_is_not_understood_is_logged_and_changes_nothing(hcom, args, payload, reason):
+    hcom("list")
+    done = hcom.run("hook", *args, input=payload)
+    assert (done.stdout, done.stderr) == ("", "")
+    assert reason in logged(hcom)
+
+
+def test_a_dead_daemon_stays_down_until_a_session_starts(hcom):
+    nova = Played(hcom).join("nova")
+    hcom.kill_daemon()
+    assert nova.fire("PostToolBatch") == {}
+    assert "not running" in logged(hcom)
+    assert hcom.daemon_pid() is None
+    assert "You are nova" in nova.context("SessionStart", source="compact")
+
+
+def test_a_stuck_daemon_does_not_hold_the_agent(hcom):
+    nova, pid = Played(hcom).join("nova"), hcom.daemon_pid()
+    os.kill(pid, signal.SIGSTOP)
+    try:
+        assert nova.fire("Stop") == {}
+    finally:
+        os.kill(pid, signal.SIGCONT)
+    assert "timed out" in logged(hcom)
+
+
+def test_mail_flows_while_the_config_is_broken(hcom):
+    nova = Played(hcom).join("nova")
+    hcom("send", "@nova hello")
+    (hcom.dir / "config.toml").write_text("[broken")
+    assert "hello" in nova.context()

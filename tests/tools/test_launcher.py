@@ -1,0 +1,128 @@
+"""What a launch hands to the tool. Here that is a script which notes it and starts one hook."""
+
+import json
+import subprocess
+import sys
+
+import pytest
+
+from tests.devices import alive, until
+
+RECORDER = f"""#!{sys.executable}
+import json, os, subprocess, sys
+seen = dict(args=sys.argv[1:], env=dict(os.environ), cwd=os.getcwd())
+with open(os.environ["HOME"] + "/launches", "a") as file:
+    file.write(json.dumps(seen) + "\\n")
+if "--mute" not in sys.argv:
+    payload = json.dumps({{"session_id": str(os.getpid()), "transcript_path": __file__}})
+    subprocess.run(["hcom", "hook", "claude", "SessionStart"], input=payload, text=True)
+sys.stdin.read()
+"""
+
+
+@pytest.fixture
+def desk(hcom):
+    (hcom.home / "claude").write_text(RECORDER)
+    (hcom.home / "claude").chmod(0o700)
+    hcom.env["PATH"] += f":{hcom.home}"
+    yield hcom
+    hcom("kill", "all")
+
+
+def launches(desk):
+    return [json.loads(line) for line in (desk.home / "launches").read_text().splitlines()]
+
+
+def test_settings_reach_the_agent_and_a_parent_s_session_does_not(desk):
+    desk("config", "tag", "dev")
+    desk("config", "name_export", "AGENT_NAME")
+    desk("config", "env_overrides", "TZ='a b'")
+    desk("config", "claude_args", "--model=opus --effort low --add-dir /a")
+    parent = {"CLAUDE_CODE_SESSION_ID": "x", "HCOM_RELAY_TOKEN": "secret", "KEPT": "1"}
+    folder = desk.home / "it's $(here)"
+    folder.mkdir()
+    made = desk.json(
+        "2", "claude", "-p", "--dir", folder, "--model", "haiku", "--add-dir=/b", env=parent
+    )
+    assert [each["state"] for each in made] == ["ready"] * 2
+    assert {each["env"]["AGENT_NAME"] for each in launches(desk)} == set(desk.agents())
+    first = launches(desk)[0]
+    assert first["env"]["AGENT_NAME"].startswith("dev-")
+    assert first["args"][-7:] == [
+        "--effort",
+        "low",
+        "--add-dir",
+        "/a",
+        "--model",
+        "haiku",
+        "--add-dir=/b",
+    ]
+    assert "--model=opus" not in first["args"]
+    assert (first["cwd"], first["env"]["TZ"]) == (str(folder), "a b")
+    assert parent.keys() & first["env"].keys() == {"KEPT"}
+
+
+def test_a_resumed_agent_keeps_its_name_tag_and_arguments_but_not_its_prompt(desk):
+    desk("claude", "--as", "nova", "--tag", "qa", "-p", "--model", "haiku", "do it once")
+    assert "still running" in desk.fails("resume", "nova")
+    session = desk.json("list")[0]
+    desk("kill", "nova")
+    assert "already ended" in desk.fails("kill", "nova")
+    assert desk("resume", "qa-nova").startswith(f"{session['name']}: ready")
+    args = launches(desk)[1]["args"]
+    assert ("--resume" in args, "--print" in args, args[-2:]) == (True, True, ["--model", "haiku"])
+
+
+def test_an_agent_that_never_reports_in_is_not_called_ready(desk):
+    done = desk.run("claude", "--as", "nova", "-p", "--mute", "--ready-wait", "0.3", code=1)
+    assert "has not reported in" in done.stdout
+    assert "nova: arrived (starting)" in desk("send", "@nova hello")
+    until((desk.home / "launches").exists)
+
+
+@pytest.mark.parametrize(
+    ("prompt", "ending"), [(None, ["--", "Say hi"]), ("-x", ["--", "-x"]), ("", ["--model", "x"])]
+)
+def test_a_printed_command_starts_the_agent_with_the_initial_prompt(desk, prompt, ending):
+    env = {"HCOM_TERMINAL_MODE": "show_commands"}
+    env |= {} if prompt is None else {"HCOM_INITIAL_PROMPT": prompt}
+    command = desk("open", "--as", "nova", "--claude-args", "--model x", env=env).splitlines()[1]
+    assert not (desk.home / "launches").exists()
+    streams = {"stdin": subprocess.PIPE, "stdout": subprocess.DEVNULL}
+    with subprocess.Popen(command, shell=True, env=desk.env, **streams):
+        until(lambda: desk.agents()["nova"]["status"] == "waiting")
+    assert launches(desk)[0]["args"][-2:] == ending
+    until(lambda: desk.agents() == {})
+
+
+def test_here_runs_the_agent_in_this_very_process(desk):
+    child = desk.spawn("claude", "--as", "nova", "--terminal", "here", stdin=subprocess.PIPE)
+    until(lambda: desk.agents().get("nova", {}).get("status") == "waiting")
+    desk("stop", "nova")
+    assert alive(child.pid)
+    desk("kill", "nova")
+    assert not alive(child.pid)
+
+
+@pytest.mark.parametrize(
+    ("args", "cause"),
+    [
+        (["0", "claude", "-p"], "from 1 to 50"),
+        (["open", "99999999999", "--headless"], "from 1 to 50"),
+        (["2", "claude", "-p", "--as", "nova"], "a name fits one agent"),
+        (["2", "claude", "--terminal", "here"], "only one agent"),
+        (["claude", "-p", "--dir", "nowhere"], "no folder"),
+        (["claude", "-p", "--tag", "a b"], "cannot be a tag"),
+        (["claude", "-p", "--bare"], "turns off the hooks"),
+        (["open", "nobody", "--headless"], "no agent 'nobody' in .claude/agents"),
+        (["resume", "nobody"], "no agent 'nobody'"),
+    ],
+)
+def test_a_launch_that_cannot_work_starts_nothing(desk, args, cause):
+    assert cause in desk.fails(*args)
+    assert desk.agents() == {}
+
+
+def test_a_missing_tool_is_named_with_how_to_install_it(hcom):
+    path = hcom.env["PATH"].partition(":")[0]
+    assert "npm install" in hcom.fails("claude", "-p", env={"PATH": path})
