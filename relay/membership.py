@@ -2,7 +2,7 @@
 
 from relay.contact import Contact
 from relay.errors import RelayError
-from relay.frames import Frame
+from relay.frames import Frame, Signed
 from relay.identity import printable
 from relay.joining import Door
 from relay.mailbox import Mailbox
@@ -11,6 +11,7 @@ from relay.roster import BadName, Fact, check_name
 from relay.state import Known, Peer, State
 
 LAST_WORDS = 60.0  # Seconds for which mail parked by a device that left is still taken.
+CONTEST_TIME = 600.0  # Seconds after hearing of a removal in which its subject may contest it.
 REJOIN = "Run `hcom relay leave`, then join again with a new token."
 
 
@@ -96,6 +97,19 @@ class Membership:
             topic = state.topics.outgoing(device, "verdict")
             state.publish(topic, Frame(roster=news), [roster.keys[device]], retain=True)
 
+    def warn_of_contest(self, offered: list[Signed]) -> None:
+        """Tell the human, once, of a contest that came too late: it may be the owner's."""
+        state, contest = self._state, self._state.roster.late_contest(offered)
+        if contest and not state.journal.has("contest", contest.signer):
+            state.journal.put("contest", contest.signer, None)
+            out, remover = state.roster.name(contest.signer), state.roster.name(contest.subject)
+            text = (
+                f"{out}, which {remover} removed, has tried to remove {remover} in turn, too late "
+                f"to count. If {remover} is the one that was stolen, run "
+                f"`hcom relay remove {remover}`."
+            )
+            state.notify("conflict", contest.signer, text)
+
     def changed(self) -> None:
         """Bring everything into line with facts that were just added to the roster."""
         state, roster = self._state, self._state.roster
@@ -107,6 +121,9 @@ class Membership:
         removals = [r for r in roster.removals if r not in self._removals]
         if any(removal.signer != removal.subject for removal in removals):
             self.door.void_invites()
+        for removal in removals:
+            if roster.has_left(removal.subject):
+                self._left[removal.subject] = state.world.now()
         self._announce(removals)
         others = state.others()
         for device in [device for device in state.peers if device not in others]:
@@ -139,20 +156,20 @@ class Membership:
         self._repair.forget(device)
         self._mailbox.schedule(device, 0)
         if state.roster.has_left(device):
-            self._left[device] = state.world.now()
-        elif ours:
+            return
+        state.roster.may_contest.add(device)
+        state.timers.after(CONTEST_TIME, self._close_contest, device)
+        if ours:
             self.dismiss(device)
             state.erase(state.topics.greeting(device))
+
+    def _close_contest(self, device: bytes) -> None:
+        self._state.roster.may_contest.discard(device)
 
     def _announce(self, removals: list[Fact]) -> None:
         state, roster, me = self._state, self._state.roster, self._state.me.device
         if contested := [removal for removal in removals if removal in roster.contested]:
-            names = " and ".join(sorted({roster.name(r.subject) for r in roster.contested}))
-            text = (
-                f"{names} removed each other, so both are out. One may be stolen: "
-                "invite again only the one that you hold."
-            )
-            state.notify("conflict", contested[0].subject, text)
+            state.notify("conflict", contested[0].subject, self._conflict())
         if roster.excluded:
             if not self._excluded:
                 state.notify("removed", me, f"This device was removed from its group. {REJOIN}")
@@ -172,6 +189,20 @@ class Membership:
                 by = f", admitted by {roster.name(sponsor)}" if sponsor else ""
                 text = f"The device {name} ({printable(device)}) is in the group{by}."
                 state.notify("joined", device, text)
+
+    def _conflict(self) -> str:
+        roster, me = self._state.roster, self._state.me.device
+        parties = {removal.subject for removal in roster.contested}
+        names = " and ".join(sorted(map(roster.name, parties - {me})))
+        if me in parties:  # The members may have found our side of it too late.
+            return (
+                f"This device and {names} removed each other. This device is out, but {names} may "
+                "still be in: see `hcom relay status` on another member, and remove it there."
+            )
+        return (
+            f"{names} removed each other, so both are out. One may be stolen: change the broker's "
+            "password. On the one that you hold, run `hcom relay leave` and join again."
+        )
 
     def _announce_exit(self, device: bytes) -> None:
         state, roster = self._state, self._state.roster

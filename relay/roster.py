@@ -4,7 +4,8 @@
   and that no `Remove` in force names. A joiner admits its inviter back, so all reach all.
 - A removal voids every statement of the removed device that it does not list.
 - Removals that void each other are all in force: nobody can tell the owner from the thief.
-- The result depends on the set alone, not on the order of arrival.
+- The result depends on the set alone, not on the order of arrival. What a non-member may add to
+  the set is each device's own choice: members take everything from each other, so they converge.
 """
 
 import re
@@ -112,6 +113,10 @@ class Roster:
         self.digest = b""
         # A peer whose digest is here holds exactly that many of our facts.
         self.prefixes: dict[bytes, int] = {}
+        self.may_contest: set[bytes] = set()  # Devices that we saw removed a moment ago.
+        # The Admit that brought each device to us, unless it came with our own admission.
+        self._introductions: dict[bytes, Fact] = {}
+        self._awaiting_admission = False
         for fact in filter(None, map(_read, stored)):
             self._add(fact)
         self._evaluate()
@@ -148,10 +153,18 @@ class Roster:
                     break
                 elif fact.id not in self._ids and self._has_room(fact.signer, fact.says):
                     self._add(fact)
+                    if self._contests(fact):
+                        self.may_contest.discard(fact.signer)
             if len(self.facts) == before:
                 return
             self._evaluate()
             waiting = later
+
+    def late_contest(self, offered: Sequence[Signed]) -> Fact | None:
+        """A removed device's removal of its remover, among statements that `merge` refused."""
+        refused = (fact for fact in map(_read, offered) if fact and fact.id not in self._ids)
+        fact = next(filter(self._contests, refused), None)
+        return fact if fact and fact.signer in self.keys and self._is_sound(fact) else None
 
     def since(self, count: int) -> list[Signed]:
         return [fact.signed for fact in self.facts[count:]]
@@ -188,13 +201,17 @@ class Roster:
         if not against:
             return fact.signer in self.members
         if not any(removal.voids(fact) for removal in against):
-            return True
-        # A removed device may contest its removal once, though not to the remover itself.
+            # One that left chose its own `keep`, and could list a statement to spring later.
+            return not self.has_left(fact.signer)
+        return fact.signer in self.may_contest and self._contests(fact)
+
+    def _contests(self, fact: Fact) -> bool:
+        """Whether a removed device removes its remover with this, and that is not this device."""
         return (
             isinstance(fact.says, Remove)
             and fact.subject != self._me.device
             and fact.subject not in self.banned
-            and any(removal.signer == fact.subject for removal in against)
+            and any(r.signer == fact.subject and r.subject == fact.signer for r in self.removals)
         )
 
     def _is_sound(self, fact: Fact) -> bool:
@@ -209,6 +226,12 @@ class Roster:
         self._ids.add(fact.id)
         self._counts[fact.signer] += 1
         if isinstance(fact.says, Admit):
+            if fact.says.back and fact.signer == self._me.device:
+                self._awaiting_admission = True
+            elif fact.subject == self._me.device:
+                self._awaiting_admission = False
+            elif fact.subject not in self.keys and not self._awaiting_admission:
+                self._introductions[fact.subject] = fact
             self.keys[fact.subject] = fact.says.keys
         self.digest = digest("roster", b"".join(sorted(self._ids)))[:MARK_SIZE]
         self.prefixes[self.digest] = len(self.facts)
@@ -229,6 +252,10 @@ class Roster:
             admit.subject: admit.signer
             for admit in sorted(admits, key=lambda fact: fact.id)
             if isinstance(admit.says, Admit) and not admit.says.back
+        }
+        # No later Admit, and no false `back`, hides who brought a device in.
+        self.sponsors |= {
+            a.subject: a.signer for a in admits if self._introductions.get(a.subject) is a
         }
         self.excluded = me in self.banned or any(map(self._cuts_us_off, self.removals))
         self.expelled = [d for d in self.keys if d not in self.members and not self.has_left(d)]

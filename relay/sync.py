@@ -166,8 +166,7 @@ class Sync:
         if peer := state.peers.get(sender):
             self._member_frame(peer, frame, item, live)
         elif self.membership.just_left(sender):
-            for run in frame.runs:
-                self._run(run, sender)
+            self._runs(frame, item, sender)
         elif sender in state.roster.keys and not state.roster.excluded:
             self._outsider_frame(item, sender, frame)
         if admitted:
@@ -175,6 +174,7 @@ class Sync:
 
     def _outsider_frame(self, item: Inbound, sender: bytes, frame: Frame) -> None:
         state = self.state
+        self.membership.warn_of_contest(frame.roster)
         if frame.ask:
             self.membership.dismiss(sender)
         # Its retained frames are litter, though a greeting may be how others hear that it left.
@@ -224,12 +224,7 @@ class Sync:
         if claims and restarted:
             peer.heads.clear()
             self.repair.forget(peer.device)
-        if frame.barred and any(device[:TAG_SIZE] in frame.barred for device in state.peers):
-            # We have yet to hear of a removal, and might hand these entries to the removed device.
-            self._deferred.append((item.topic, item.payload, item.retained))
-        else:
-            for run in frame.runs:
-                self._run(run, peer.device)
+        self._runs(frame, item, peer.device)
         self.repair.replied(peer, frame)
         if claims:
             known.stamp = frame.stamp
@@ -308,6 +303,18 @@ class Sync:
                 self.contact.owe_acknowledgement(other, 0)  # That carries our new heads.
                 self.contact.expect(other)
 
+    def _runs(self, frame: Frame, item: Inbound, carrier: bytes) -> None:
+        state = self.state
+        if frame.barred:
+            out = (state.roster.keys.keys() | state.roster.banned) - state.peers.keys()
+            if not {device[:TAG_SIZE] for device in out}.issuperset(frame.barred):
+                # We have yet to hear of a removal, and perhaps of the join before it, so we might
+                # hand these entries to the removed device.
+                self._deferred.append((item.topic, item.payload, item.retained))
+                return
+        for run in frame.runs:
+            self._run(run, carrier)
+
     def _run(self, run: Run, carrier: bytes) -> None:
         state, author = self.state, author_of(run.log)
         # A removed author's entries count when a member carries them: they were applied there.
@@ -315,15 +322,15 @@ class Sync:
             return
         peer = state.peers.get(carrier)
         outcome = self._store(run, from_author=carrier == author)
+        if outcome is Outcome.EARLY:
+            self.repair.keep(run)
         if peer and outcome not in (Outcome.STORED, Outcome.OLD):
             if run.log not in peer.heads or peer.heads[run.log].seq < run.last:
                 self._advertised(peer, Head(run.log, run.last, b""))
-            if outcome is Outcome.EARLY:
-                self.repair.keep(run)
-            elif outcome is Outcome.FORKED and author == state.me.device:
+            if outcome is Outcome.FORKED and author == state.me.device:
                 mark = chain(run.previous, run.entries)[-1][:MARK_SIZE] if run.entries else b""
                 self._forked(peer, state.logs.held[run.log], mark)
-            else:
+            elif outcome is not Outcome.EARLY:
                 self.repair.give_up(carrier, run.log)
         while outcome is Outcome.STORED and (early := self.repair.take(run.log)):
             self._store(early, from_author=False)

@@ -1,7 +1,8 @@
 import pytest
 
-from relay.membership import CannotTrust, NotAMember
-from relay.roster import BadName, Remove
+from relay.frames import Frame
+from relay.membership import CONTEST_TIME, CannotTrust, NotAMember
+from relay.roster import Admit, BadName, Remove
 from relay.sealing import unseal
 from tests.relay.simulation import Net
 
@@ -168,3 +169,144 @@ def test_a_member_that_missed_a_removal_cannot_pass_on_what_came_after():
     greeting = a.sync.state.topics.greeting(a.me.device)
     b.receive((greeting, held[greeting], True))
     assert b.texts() == ["secret"]
+
+
+@pytest.mark.parametrize("met", [True, False])
+def test_a_leavers_mail_arrives_whatever_the_order_of_its_slots(met):
+    net = Net()
+    a, *others = net.group(3 if met else 2)
+    a.disconnect()
+    if not met:  # It joins and leaves while the recipient sleeps.
+        others.append(net.device())
+        others[1].join(others[0].invite())
+        net.run(5)
+    others[0].disconnect()
+    leaver = others[1]
+    for text in ("one", "two", "three"):
+        leaver.send(text, permanent=True)
+        net.run(1)
+    leaver.disconnect(leaving=True)
+    slots = sorted((topic for topic in net.retained if "/hi/" not in topic), reverse=True)
+    for topic in slots:
+        net.retained[topic] = net.retained.pop(topic)
+    a.connect()
+    net.run(5)
+    assert a.texts() == ["one", "two", "three"]
+
+
+def test_a_member_that_missed_both_a_join_and_its_removal_passes_on_nothing_later():
+    net = Net()
+    a, b = net.group(2)
+    b.disconnect()
+    stolen = net.device()
+    stolen.join(a.invite())
+    net.run(5)
+    stolen.drop()
+    a.remove(stolen)
+    a.send("secret", permanent=True)
+    a.disconnect()
+    held = net.retained
+    net.retained = {topic: data for topic, data in held.items() if topic.endswith("/0")}
+    b.connect()
+    net.run(1)
+    stolen.connect()
+    net.run(70)
+    assert b.names() == ["d0", "d2"]
+    assert not stolen.texts()
+    greeting = a.sync.state.topics.greeting(a.me.device)
+    b.receive((greeting, held[greeting], True))
+    assert b.texts() == ["secret"]
+
+
+@pytest.mark.parametrize("thief", [0, 2])
+def test_a_puppet_cannot_hide_who_admitted_it(thief):
+    net = Net()
+    devices = net.group(3)
+    puppet = net.device()
+    with devices[thief].step() as sync:
+        sync.state.roster.sign(Admit(puppet.me.keys, "puppet", back=True))
+        sync.membership.changed()
+    net.run(5)
+    sponsors = {member.name: member.admitted_by for member in devices[1].replica.members()}
+    assert sponsors == {
+        "d0": None,
+        "d2": devices[0].fingerprint,
+        "puppet": devices[thief].fingerprint,
+    }
+
+
+def contest(net, stolen, remover):
+    stolen.remove(remover)
+    stolen.connect()
+    net.run(70)
+
+
+@pytest.mark.parametrize("restart", [False, True])
+def test_a_device_removed_long_ago_cannot_take_its_remover_with_it(restart):
+    net = Net()
+    a, b, c, stolen = net.group(4)
+    stolen.drop()
+    a.remove(stolen)
+    net.run(5 if restart else CONTEST_TIME + 5)
+    for device in (b, c) if restart else ():
+        device.crash()
+        device.connect()
+    contest(net, stolen, a)
+    b.crash()
+    b.connect()
+    net.run(5)
+    assert (a.names(), b.names(), c.names()) == (["d1", "d2"], ["d0", "d2"], ["d0", "d1"])
+    (warning,) = b.noticed("conflict")
+    assert "hcom relay remove d0" in warning
+    assert "d0 may still be in" in stolen.noticed("conflict")[0]
+
+
+def test_members_agree_when_a_late_contest_reaches_one_that_had_not_heard():
+    net = Net()
+    a, b, sleeper, stolen = net.group(4)
+    stolen.drop()
+    sleeper.disconnect()
+    a.remove(stolen)
+    net.run(CONTEST_TIME + 5)
+    net.retained.clear()
+    net.cut = {sleeper, stolen}
+    sleeper.connect()
+    contest(net, stolen, a)
+    assert (b.names(), sleeper.names()) == (["d0", "d2"], ["d1", "d3"])
+    net.cut = set()
+    net.run(200)
+    assert (b.names(), sleeper.names()) == (["d2"], ["d1"])
+    assert a.status().removed
+
+
+def test_a_removal_is_contested_only_once():
+    net = Net()
+    a, b, stolen = net.group(3)
+    stolen.drop()
+    a.remove(stolen)
+    net.run(5)
+    before = len(b.sync.state.roster.facts)
+    with stolen.step() as sync:
+        kept = sync.state.roster.removal(a.me.device).keep
+        for number in range(20):
+            sync.state.roster.sign(Remove(a.me.device, [*kept, bytes([number]) * 16]))
+        sync.membership.changed()
+    stolen.sync.state.peers[b.me.device].known.roster = 0
+    stolen.connect()
+    net.run(5)
+    assert len(b.sync.state.roster.facts) == before + 1
+
+
+def test_a_device_that_left_cannot_admit_later_with_a_statement_that_it_held_back():
+    net = Net()
+    a, stolen = net.group(2)
+    puppet = net.device()
+    with stolen.step() as sync:
+        sync.state.roster.sign(Admit(puppet.me.keys, "puppet"))
+        sync.membership.leave()
+    admit, leaving = stolen.sync.state.roster.since(0)[-2:]
+    for statement in (leaving, admit):
+        stolen.forge(Frame(roster=[statement]), a)
+        net.run(0.1)
+    assert a.noticed("left")
+    assert not a.names()
