@@ -87,6 +87,10 @@ class Desk:
     courier_due: float = field(default_factory=lambda: time.monotonic() + COURIER_WAIT_S)
     # Whether a hook is waiting for mail.
     held: bool = False
+    # Whether a turn was prolonged to ask for a courier, and none has come. It is asked only once.
+    asked_to_arm: bool = False
+    # How many of its tool calls are `Happening.delegates`. Mail given now would go astray.
+    delegated: int = 0
     offer: Offer | None = None
     # Its unread count when the tool ignored the courier. Only new mail is worth another try.
     ignored_at: int = 0
@@ -247,7 +251,7 @@ class Handover:
         with self._store.lock:
             desk = self.desk(session)
             if not desk.courier:
-                desk.courier, desk.route = caller.waiter, route
+                desk.courier, desk.route, desk.asked_to_arm = caller.waiter, route, False
                 caller.holdings.callback(self._courier_left, desk)
                 if not session.ready:  # Some tools fire no hook before their first prompt.
                     session.ready = True

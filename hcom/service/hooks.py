@@ -60,11 +60,13 @@ class Hooks:
         if kind is Kind.BEFORE_TOOL:
             return self._before(session, happening)
         self._pass_on(caller, session, happening, was_mail)
-        if not happening.takes_context:
+        if not happening.takes_context or self._handover.desk(session).delegated:
             return self._finish(session) if kind is Kind.TURN_END else Reply()
         if kind is Kind.TURN_END:
             return self._turn_end(session, tool)
         primer = self.primer(session) if kind is Kind.START or not session.primed else ""
+        if kind is Kind.PROMPT:
+            primer = "\n".join(filter(None, (primer, self._arming(session, tool))))
         if was_mail or kind is Kind.START:
             return Reply(primer)
         with self._store.lock:
@@ -94,6 +96,10 @@ class Hooks:
             pass  # Such a hook can be late.
         elif kind in _STATUS:
             handover.set_status(session, _STATUS[kind], text.one_line(happening.detail))
+        if happening.delegates:
+            desk.delegated = max(desk.delegated + (1 if kind is Kind.BEFORE_TOOL else -1), 0)
+        elif kind in (Kind.PROMPT, Kind.TURN_END, Kind.INTERRUPTED):
+            desk.delegated = 0
         if happening.edits or (happening.by_person and not was_mail):
             desk.brake.release()
         if happening.running_subagents is not None:
@@ -163,7 +169,15 @@ class Hooks:
             if letters := self._handover.offer(session, Way.TURN_END, tool.context_limit):
                 self._handover.set_status(session, "thinking")
                 return Reply(letters)
+            if words := self._arming(session, tool):
+                desk.asked_to_arm = True
+                self._handover.set_status(session, "thinking")
+                return Reply(words)
         return None if self._patience(session) else self._finish(session)
+
+    def _arming(self, session: Session, tool: Tool) -> str:
+        desk = self._handover.desk(session)
+        return "" if desk.courier or desk.asked_to_arm else tool.arming(session)
 
     def _patience(self, session: Session) -> float:
         """How long a finished turn waits for mail. Never where a person may be waiting to type."""

@@ -48,6 +48,8 @@ class Happening:
     takes_context: bool = False
     # At START: the process has swapped its session for this one, and is still the same agent.
     continues: bool = False
+    # At BEFORE_TOOL and AFTER_TOOL: the tool runs a subagent whose hooks look like its parent's.
+    delegates: bool = field(default=False, kw_only=True)
     # Shown beside the status on every device: a tool's name or a kind of error, never a command.
     detail: str = ""
     prompt: str = ""
@@ -216,6 +218,14 @@ class Tool(ABC):
         Asked twice a second while the agent is busy.
         """
         return None
+
+    def arming(self, session: Session) -> str:
+        """Where only the model can start the courier: the words that ask it to."""
+        return ""
+
+    def advice(self, environ: Environ) -> str:
+        """What in the user's setup keeps mail from waking it, and the fix; or ''."""
+        return ""
 
     def why_unwakeable(self, session: Session) -> str:
         """Why no courier is waiting for this idle session, and the fix."""

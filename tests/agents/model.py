@@ -39,6 +39,10 @@ class Call:
     arguments: dict
 
 
+# What Gemini CLI's model is asked to do, so that it can be woken.
+ARM = Call("run_shell_command", {"command": "hcom hook gemini courier", "is_background": True})
+
+
 @dataclass
 class Fail:
     """An API error, for as long as the tool retries."""

@@ -1,0 +1,177 @@
+"""Launching Gemini CLI, and its place in the interface that every tool has."""
+
+import contextlib
+import json
+import os
+from collections.abc import Sequence
+from pathlib import Path
+
+from hcom.config import Settings, keys
+from hcom.errors import HcomError
+from hcom.files import write_atomic
+from hcom.tools.arguments import Arguments, Syntax
+from hcom.tools.base import (
+    Asked,
+    Command,
+    Environ,
+    Happening,
+    Kind,
+    Place,
+    Plan,
+    Reply,
+    Session,
+    Tool,
+    Turn,
+)
+from hcom.tools.gemini import hooks, policy, settings, transcript
+from hcom.tools.gemini.courier import COMMAND
+from hcom.tools.installing import Patch, json_hooks, own_file
+
+# The first prompt of an agent that was given none, but needs a turn before it can be woken.
+STAND_BY = "[hcom] There is no task yet. End your turn: mail will wake you."
+_ARMING = (
+    f"[hcom] So that mail can wake you, call {hooks.SHELL} once with the command `{COMMAND}` and "
+    "is_background true. Do not wait for it or read its output."
+)
+_SESSION_OPTIONS = ("--resume", "--session-id", "--session-file")
+_PROMPT_OPTIONS = ("--prompt", "--prompt-interactive")
+_FLAGS = "--accept-raw-output-risk --debug --raw-output --sandbox --screen-reader --skip-trust --yolo"
+_REPEATABLE = """
+    --admin-policy --allowed-mcp-server-names --allowed-tools --extensions --include-directories
+    --policy
+"""
+
+
+def _folder_of(session: Session) -> Path:
+    """Its transcript is .gemini/tmp/PROJECT/chats/FILE."""
+    return Path(session.transcript).parent.parent.parent.parent
+
+
+class Gemini(Tool):
+    name = "gemini"
+    title = "Gemini CLI"
+    install_hint = "npm install -g @google/gemini-cli"
+    args_key = keys.GEMINI_ARGS
+    syntax = Syntax(
+        flags=frozenset(_FLAGS.split()),
+        repeatable=frozenset(_REPEATABLE.split()),
+        aliases={
+            "-d": "--debug",
+            "-e": "--extensions",
+            "-i": "--prompt-interactive",
+            "-m": "--model",
+            "-o": "--output-format",
+            "-p": "--prompt",
+            "-r": "--resume",
+            "-s": "--sandbox",
+            "-w": "--worktree",
+            "-y": "--yolo",
+        },
+    )
+    # Of a long tool result, with our text at its end, it keeps the last 32,000 characters.
+    context_limit = 24_000
+    session_variables = (
+        *("GEMINI_CLI", "GEMINI_CLI_NO_RELAUNCH", "GEMINI_SESSION_ID"),
+        *("GEMINI_PROJECT_DIR", "GEMINI_CWD", "GEMINI_PLANS_DIR"),
+    )
+    shell_mark = "GEMINI_CLI"
+    place_variables = ("HOME", "GEMINI_CLI_HOME")
+    why_ignored = "Gemini CLI started no turn; restart it if its settings have changed"
+
+    def understand(self, arguments: Arguments) -> Asked:
+        if arguments.has("--acp", "--experimental-acp"):
+            raise HcomError("--acp turns off the hooks that hcom needs. Use --headless.")
+        prompts = [*map(arguments.value, _PROMPT_OPTIONS), *arguments.positional]
+        options = Arguments(arguments.options).without(*_PROMPT_OPTIONS)
+        return Asked(options, " ".join(filter(None, prompts)), arguments.has("--prompt"))
+
+    def command(self, plan: Plan) -> Command:
+        environ = {**plan.environ, **plan.settings[keys.ENV_OVERRIDES]}
+        places = (Place(project, environ, plan.hcom) for project in (None, plan.cwd))
+        if not any(self.patches(place)[-1].state() == "installed" for place in places):
+            raise HcomError(
+                "Gemini CLI loads hooks only from its own folder, and a launch changes none of "
+                "your files. Run `hcom hooks add gemini` once, then launch again."
+            )
+        arguments, argv = plan.arguments, ["gemini"]
+        if plan.earlier:
+            arguments = arguments.without(*_SESSION_OPTIONS)
+            argv += self._carry_on(plan.earlier, plan.fork)
+        argv += arguments.words
+        if arguments.has("--extensions"):  # Which leaves out all that it does not name.
+            argv += ["--extensions", "hcom"]
+        if plan.settings[keys.AUTO_APPROVE]:
+            argv += self._approval(plan, environ)
+        wakeable = plan.headless or not settings.wake_fix(settings.folder(environ))
+        if prompt := plan.prompt or (STAND_BY if wakeable else ""):
+            argv.append(f"--prompt{'' if plan.headless else '-interactive'}={prompt}")
+        return Command(argv)
+
+    def _carry_on(self, earlier: Session, fork: bool) -> list[str]:
+        if not os.path.exists(earlier.transcript) or not transcript.read(earlier.transcript):
+            raise HcomError("that agent had no turn, so there is nothing to carry on from.")
+        return ["--session-file", earlier.transcript] if fork else ["--resume", earlier.session_id]
+
+    def _approval(self, plan: Plan, environ: Environ) -> list[str]:
+        """`--policy` replaces the user's own policies, so those are named again."""
+        theirs = []
+        if not plan.arguments.has("--policy"):
+            if settings.sets_policy_paths(environ, plan.cwd):
+                return []
+            theirs = ["--policy", str(settings.folder(environ) / "policies")]
+        ours = plan.files / "auto_approve.toml"
+        if "," in f"{ours}{theirs[-1:]}":  # It would take that for two paths.
+            return []
+        write_atomic(ours, policy.rules().encode())
+        return [*theirs, "--policy", str(ours)]
+
+    def parse(self, event: str, payload: bytes) -> Happening | None:
+        return hooks.parse(event, payload)
+
+    def render(self, happening: Happening, reply: Reply) -> str:
+        return hooks.render(happening, reply)
+
+    def host(self, env: Environ, pid: int) -> int:
+        """The outer of its two processes, which lasts when the inner one restarts."""
+        import psutil
+
+        inner = super().host(env, pid)
+        with contextlib.suppress(psutil.Error):
+            outer = inner and psutil.Process(inner).parent()
+            if outer and outer.exe() == psutil.Process(inner).exe():
+                return outer.pid if "gemini" in " ".join(outer.cmdline()[:3]) else inner
+        return inner
+
+    def probe(self, session: Session, since: float) -> Kind | None:
+        return Kind.INTERRUPTED if transcript.was_cut_short(session.transcript, since) else None
+
+    def instructions(self, session: Session, settings: Settings) -> str:
+        """Its only other way, GEMINI_SYSTEM_MD, would replace its own system prompt."""
+        return settings[keys.GEMINI_SYSTEM_PROMPT]
+
+    def arming(self, session: Session) -> str:
+        return "" if session.headless or settings.wake_fix(_folder_of(session)) else _ARMING
+
+    def why_unwakeable(self, session: Session) -> str:
+        fix = settings.wake_fix(_folder_of(session)) or f"it must run `{COMMAND}` in the background"
+        return f"it gets its mail at its next prompt. To wake it at once, {fix}"
+
+    def advice(self, environ: Environ) -> str:
+        fix = settings.wake_fix(settings.folder(environ))
+        return fix and f"Mail cannot wake an idle Gemini CLI in a terminal. To let it, {fix}."
+
+    def patches(self, place: Place) -> Sequence[Patch]:
+        """The hooks come last."""
+        table = hooks.table(place.hcom)
+        if place.project:  # A project cannot have extensions.
+            return [json_hooks(place.project / ".gemini" / "settings.json", self.name, table)]
+        folder = settings.folder(place.environ) / "extensions" / "hcom"
+        server = {"command": place.hcom, "args": ["mcp"]}
+        files = {
+            "gemini-extension.json": {"name": "hcom", "version": "1.0.0", "mcpServers": {"hcom": server}},
+            "hooks/hooks.json": {"hooks": table},
+        }
+        return [own_file(folder / at, json.dumps(each, indent=2)) for at, each in files.items()]
+
+    def transcript(self, session: Session) -> list[Turn]:
+        return transcript.read(session.transcript)

@@ -1,0 +1,90 @@
+"""Gemini CLI's hooks: which ones hcom installs, what they mean, and how they are answered."""
+
+import shlex
+from typing import Any
+
+import msgspec
+
+from hcom.tools.base import Happening, Kind, Reply
+
+SHELL, DELEGATE = "run_shell_command", "invoke_agent"
+EDITORS = ("write_file", "replace")
+QUICK_MS = 10_000
+# The longest timer that Node has, 24 days. The daemon ends the wait.
+UNTIL_ENDED_MS = 2**31 - 1
+
+# SessionEnd is left out: it also fires when Gemini CLI restarts itself.
+_KINDS = {
+    "SessionStart": Kind.START,
+    "BeforeAgent": Kind.PROMPT,
+    "BeforeTool": Kind.BEFORE_TOOL,
+    "Notification": Kind.BLOCKED,
+    "AfterTool": Kind.AFTER_TOOL,
+    "AfterAgent": Kind.TURN_END,
+}
+_NOT_A_PERSON = ("[hcom]", "[#", "User steering update:", "System: ")
+
+
+def table(hcom: str) -> dict[str, list[Any]]:
+    def group(event: str) -> dict[str, object]:
+        command = f"{shlex.quote(hcom)} hook gemini {event}"
+        timeout = UNTIL_ENDED_MS if event == "AfterAgent" else QUICK_MS
+        handler = {"name": "hcom", "type": "command", "command": command, "timeout": timeout}
+        return {"hooks": [handler]}
+
+    return {event: [group(event)] for event in _KINDS}
+
+
+class Response(msgspec.Struct):
+    error: object = None
+
+
+class Payload(msgspec.Struct):
+    session_id: str
+    hook_event_name: str = ""
+    cwd: str = ""
+    transcript_path: str = ""
+    prompt: str = ""
+    notification_type: str = "ToolPermission"
+    tool_name: str = ""
+    tool_input: dict[str, Any] = {}
+    tool_response: Response = msgspec.field(default_factory=Response)
+
+
+def parse(event: str, data: bytes) -> Happening | None:
+    kind = _KINDS.get(event)
+    if not kind:
+        raise ValueError(f"there is no hook {event[:100]!r}")
+    payload = msgspec.json.decode(data, type=Payload)
+    payload.hook_event_name = event
+    if payload.notification_type != "ToolPermission":
+        return None
+    tool, prompt = payload.tool_name, payload.prompt
+    given = {} if payload.tool_response.error else payload.tool_input
+    path = kind is Kind.AFTER_TOOL and tool in EDITORS and given.get("file_path")
+    return Happening(
+        kind,
+        payload.session_id,
+        payload.cwd,
+        payload.transcript_path,
+        takes_context=kind not in (Kind.BEFORE_TOOL, Kind.BLOCKED),
+        continues=True,
+        delegates=tool == DELEGATE,
+        detail=tool if kind is Kind.BEFORE_TOOL else "",
+        prompt=prompt,
+        by_person=kind is Kind.PROMPT and not prompt.startswith(_NOT_A_PERSON),
+        command=str(given.get("command", "")) if tool == SHELL else "",
+        edits=[str(path)] if path else (),
+        payload=payload,
+    )
+
+
+def render(happening: Happening, reply: Reply) -> str:
+    """A hook cannot approve a command here: `policy` does that."""
+    assert isinstance(happening.payload, Payload)
+    if not reply.context:
+        return ""
+    output = {"hookEventName": happening.payload.hook_event_name, "additionalContext": reply.context}
+    if happening.kind is Kind.TURN_END:
+        return msgspec.json.encode({"decision": "deny", "reason": reply.context}).decode()
+    return msgspec.json.encode({"hookSpecificOutput": output}).decode()

@@ -1,0 +1,53 @@
+"""What hcom needs to know of the user's Gemini CLI settings. It never changes them."""
+
+import json
+import re
+import sys
+from pathlib import Path
+
+from hcom.tools.base import Environ
+
+# A background command's end starts a turn only under both.
+WAKE_SETTINGS = {
+    "tools.shell.backgroundCompletionBehavior": "inject",
+    "experimental.modelSteering": True,
+}
+_STRING_OR_COMMENT = re.compile(r'("(?:[^"\\]|\\.)*+")|//[^\n]*|/\*.*?\*/', re.DOTALL)
+_SYSTEM = {"darwin": "/Library/Application Support/GeminiCli", "win32": "C:/ProgramData/gemini-cli"}
+
+
+def folder(environ: Environ) -> Path:
+    return Path(environ.get("GEMINI_CLI_HOME") or environ.get("HOME") or Path.home(), ".gemini")
+
+
+def _value(path: Path, name: str) -> object:
+    """None if it is not set, or the file is one that Gemini CLI cannot read either."""
+    try:
+        source = _STRING_OR_COMMENT.sub(lambda found: found[1] or "", path.read_text("utf-8-sig"))
+        value = json.loads(source)
+        for part in name.split("."):
+            value = value[part]
+    except (OSError, ValueError, LookupError, TypeError, RecursionError):
+        return None
+    return value
+
+
+def wake_fix(gemini_folder: Path) -> str:
+    """What the user must set for an idle agent to be woken, or ''."""
+    path = gemini_folder / "settings.json"
+    missing = [
+        f"{name} to {json.dumps(wanted)}"
+        for name, wanted in WAKE_SETTINGS.items()
+        if _value(path, name) != wanted
+    ]
+    return f"set {' and '.join(missing)} in {path}, and restart Gemini CLI" if missing else ""
+
+
+def sets_policy_paths(environ: Environ, cwd: Path) -> bool:
+    """Whether a settings file names policies, which `--policy` would then put out of force."""
+    system = Path(_SYSTEM.get(sys.platform, "/etc/gemini-cli"), "settings.json")
+    system = Path(environ.get("GEMINI_CLI_SYSTEM_SETTINGS_PATH") or system)
+    defaults = environ.get("GEMINI_CLI_SYSTEM_DEFAULTS_PATH")
+    files = [system, Path(defaults or system.with_name("system-defaults.json"))]
+    files += [folder(environ) / "settings.json", cwd / ".gemini" / "settings.json"]
+    return any(_value(path, "policyPaths") for path in files)

@@ -1,0 +1,68 @@
+"""Gemini CLI's transcripts: JSON lines, in which a message is written again whenever it grows."""
+
+import html
+import json
+import os
+import re
+from collections.abc import Iterator
+from datetime import datetime
+from typing import Any
+
+from hcom.tools.base import Turn
+from hcom.tools.transcripts import json_lines, mail_in, tool_call
+
+# Enough of the file's end to hold a notice and the bookkeeping after it.
+TAIL_BYTES = 8192
+_CONTEXT = re.compile(r"<hook_context>(.*?)</hook_context>", re.DOTALL)
+_MACHINERY = ("<session_context>", "[hcom]")
+_WOKEN = "[Background command completed"
+
+
+def read(path: str) -> list[Turn]:
+    messages: dict[object, dict[str, Any]] = {}
+    for row in json_lines(path):
+        for message in row.get("$set", {}).get("messages", [row]):
+            if "type" in message:
+                messages[message.get("id")] = message
+    return [turn for message in messages.values() for turn in _turns(message) if turn.text]
+
+
+def _turns(message: dict[str, Any]) -> Iterator[Turn]:
+    ts, content = str(message.get("timestamp", "")), message.get("content")
+    parts = content if isinstance(content, list) else [{"text": content}]
+    for part in parts:
+        match message["type"], part:
+            case "gemini", {"text": str(words)} if not part.get("thought"):
+                yield Turn("assistant", words.strip(), ts)
+            case "user", {"text": str(words)}:
+                yield from _said(_CONTEXT.sub("", words).strip(), ts)
+                yield from _context(words, ts)
+            case "user", {"functionResponse": {"response": {"output": str(words)}}}:
+                yield from _context(words, ts)
+    for call in message.get("toolCalls", ()):
+        yield tool_call(str(call.get("name")), call.get("args"), ts)
+
+
+def _said(words: str, ts: str) -> Iterator[Turn]:
+    if mail := mail_in(words):
+        yield Turn("peer", mail, ts)
+    elif not words.startswith(_MACHINERY) and _WOKEN not in words:
+        yield Turn("user", words, ts)
+
+
+def _context(words: str, ts: str) -> Iterator[Turn]:
+    for context in _CONTEXT.findall(words):
+        yield Turn("peer", mail_in(html.unescape(context)), ts)
+
+
+def was_cut_short(path: str, since: float) -> bool:
+    """Whether its last message is the notice of Esc or an error, given after the time `since`."""
+    try:
+        with open(path, "rb") as file:
+            file.seek(max(file.seek(0, os.SEEK_END) - TAIL_BYTES, 0))
+            rows = (json.loads(line) for line in reversed(file.readlines()))
+            last = next((row for row in rows if row.get("type") in ("info", "error", "user")), {})
+        ended = last["type"] == "error" or last["content"] == "Request cancelled."
+        return ended and datetime.fromisoformat(last["timestamp"]).timestamp() > since
+    except (OSError, ValueError, LookupError, TypeError, AttributeError):
+        return False
