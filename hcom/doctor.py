@@ -161,7 +161,11 @@ def _tool(tool: Tool) -> Iterator[Finding]:
     except HcomError as error:
         yield Finding(check, "fail", str(error), "correct that file")
         return
-    if states == {"absent"}:
+    if fix := tool.wake_fix(os.environ):
+        yield Finding(f"{tool.name} waking", "warn", "mail cannot wake it in a terminal", fix)
+    if states == {"absent"} and tool.launch_needs_hooks:
+        yield Finding(check, "warn", "not added, so hcom cannot launch it", add)
+    elif states == {"absent"}:
         yield Finding(check, "ok", "not added; agents that hcom launches need none")
     elif states == {"installed"}:
         yield Finding(check, "ok", "added")

@@ -44,7 +44,7 @@ def hooks(ctx: click.Context) -> None:
     """Let sessions that hcom did not launch join.
 
     With the hooks added, an agent joins by running `hcom start`. They do nothing in a session that
-    has not joined. Agents that hcom launches need none of this.
+    has not joined. Of the agents that hcom launches, only Gemini CLI needs them.
     """
     if not ctx.invoked_subcommand:
         ctx.invoke(status, names=())
@@ -67,7 +67,13 @@ def add(request: Request, names: tuple[str, ...], project: bool) -> None:
     for tool in chosen:
         places = {name: os.environ[name] for name in tool.place_variables if name in os.environ}
         changed += ledger.add(tool.name, folder, places, _patches(tool, folder))
-    _report(request, "Added to", changed, "In a new session, tell the agent to run `hcom start`.")
+    after = ["In a new session, tell the agent to run `hcom start`."]
+    after += [
+        text.printable(f"For mail to wake an idle {tool.title}, {fix}.")
+        for tool in chosen
+        if (fix := tool.wake_fix(os.environ))
+    ]
+    _report(request, "Added to", changed, "\n".join(after))
 
 
 @kit.subcommand(hooks)

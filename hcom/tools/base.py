@@ -178,6 +178,8 @@ class Tool(ABC):
     place_variables: Sequence[str] = ("HOME",)
     # Whether a launched agent has hcom's MCP tools, which the primer then prefers.
     launched_with_mcp: bool = False
+    # Whether a launch relies on `patches`, as the tool cannot be given hooks for one run.
+    launch_needs_hooks: bool = False
     # What `hcom connect` tells the user to do next.
     after_connect: str = "start it here."
     # Shown when a courier's text started no turn: the likely cause.
@@ -223,8 +225,8 @@ class Tool(ABC):
         """Where only the model can start the courier: the words that ask it to."""
         return ""
 
-    def advice(self, environ: Environ) -> str:
-        """What in the user's setup keeps mail from waking it, and the fix; or ''."""
+    def wake_fix(self, environ: Environ) -> str:
+        """What the user must do before mail can wake it in a terminal, or ''."""
         return ""
 
     def why_unwakeable(self, session: Session) -> str:

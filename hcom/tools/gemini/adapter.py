@@ -76,6 +76,7 @@ class Gemini(Tool):
     )
     shell_mark = "GEMINI_CLI"
     place_variables = ("HOME", "GEMINI_CLI_HOME")
+    launch_needs_hooks = True
     why_ignored = "Gemini CLI started no turn; restart it if its settings have changed"
 
     def understand(self, arguments: Arguments) -> Asked:
@@ -156,9 +157,8 @@ class Gemini(Tool):
         fix = settings.wake_fix(_folder_of(session)) or f"it must run `{COMMAND}` in the background"
         return f"it gets its mail at its next prompt. To wake it at once, {fix}"
 
-    def advice(self, environ: Environ) -> str:
-        fix = settings.wake_fix(settings.folder(environ))
-        return fix and f"Mail cannot wake an idle Gemini CLI in a terminal. To let it, {fix}."
+    def wake_fix(self, environ: Environ) -> str:
+        return settings.wake_fix(settings.folder(environ))
 
     def patches(self, place: Place) -> Sequence[Patch]:
         """The hooks come last."""
