@@ -12,16 +12,20 @@ from hcom.tools.gemini.courier import COMMAND
 from hcom.tools.gemini.hooks import SHELL
 
 MCP_TOOLS = ("send", "inbox", "wait", "list", "events")
-# Patterns are RE2, and match the arguments as JSON with a NUL round each.
-_WORD = r"""(?:[\w@%+=:,./-]|'[^'\x00]*'|\\"[^"$`\\\x00]*\\")+"""
+# Patterns are RE2, and match the arguments as JSON with a NUL round each. Gemini CLI refuses
+# nested quantifiers, so they are flat, and a command may have only so many quoted strings.
+MAX_QUOTED = 6
+_BARE = r"[\w@%+=:,./ -]*"
+_QUOTED = r"""(|'[^'\x00]*'|\\"[^"$`\\\x00]*\\")"""
+_WORDS = _BARE + (_QUOTED + _BARE) * MAX_QUOTED
 
 
 def rules() -> str:
     readable = [key.name for key in keys.ALL if shell.is_safe(f"hcom config {key.name}")]
     commands = [
-        rf"hcom (?:{'|'.join(shell.SAFE_COMMANDS)})(?: +{_WORD})*",
-        r"hcom relay(?: status)?(?: --json)?",
-        rf"hcom config(?: \w+ --info| (?:{'|'.join(readable)}))?(?: --json)?",
+        f"hcom ({'|'.join(shell.SAFE_COMMANDS)})(| {_WORDS})",
+        "hcom relay(| status)(| --json)",
+        rf"hcom config(| \w+ --info| ({'|'.join(readable)}))(| --json)",
         COMMAND,
     ]
     matches: list[dict[str, object]] = [
