@@ -60,6 +60,8 @@ class Hooks:
         if kind is Kind.BEFORE_TOOL:
             return self._before(session, happening)
         self._pass_on(caller, session, happening, was_mail)
+        if kind is Kind.START and not happening.takes_context:
+            session.primed = False  # The next hook that takes context brings the primer.
         if not happening.takes_context or self._handover.desk(session).delegated:
             return self._finish(session) if kind is Kind.TURN_END else Reply()
         if kind is Kind.TURN_END:

@@ -13,6 +13,7 @@ import socket
 import subprocess
 import sys
 import tempfile
+import time
 from pathlib import Path
 
 import psutil
@@ -21,6 +22,8 @@ from hcom.client import Client
 from tests.agents.model import Model
 from tests.devices import Device, until
 
+# An Enter that comes sooner than a person could press it is taken for part of a paste.
+AFTER_TYPING_S = 0.15
 BROKER_PORT = 18883  # Always free, as the namespace is new.
 # Hands out a listening socket, then keeps the namespace until the test's end of the pair closes.
 _HOLDER = """
@@ -108,6 +111,7 @@ class Machine(Device):
 
     def submit(self, title, words):
         self.type(title, words)
+        time.sleep(AFTER_TYPING_S)
         self.press(title, "Enter")
 
     def status(self, name):

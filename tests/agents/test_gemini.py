@@ -67,7 +67,9 @@ def test_a_woken_agent_keeps_its_draft_and_its_users_rules(rig, model):
     os.kill(desk.session("nova")["pid"], signal.SIGKILL)
     desk.reaches("nova", None)
     assert desk("resume", "nova", "remember") == "nova: ready\n"
-    assert "pong" in model.hears("remember").everything
+    resumed = model.hears("remember")
+    assert "pong" in resumed.everything and "You are nova" in resumed.new
+    until(lambda: "user: remember" in desk("transcript", "nova"), "the transcript to go on")
     desk("kill", "nova")
     assert desk.windows() == ["cat"]
 

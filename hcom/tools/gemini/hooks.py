@@ -6,6 +6,7 @@ from typing import Any
 import msgspec
 
 from hcom.tools.base import Happening, Kind, Reply
+from hcom.tools.gemini import resuming
 
 SHELL, DELEGATE = "run_shell_command", "invoke_agent"
 EDITORS = ("write_file", "replace")
@@ -16,6 +17,7 @@ UNTIL_ENDED_MS = 2**31 - 1
 # SessionEnd is left out: it also fires when Gemini CLI restarts itself.
 _KINDS = {
     "SessionStart": Kind.START,
+    "PreCompress": Kind.START,
     "BeforeAgent": Kind.PROMPT,
     "BeforeTool": Kind.BEFORE_TOOL,
     "Notification": Kind.BLOCKED,
@@ -26,11 +28,12 @@ _NOT_A_PERSON = ("[hcom]", "[#", "User steering update:", "System: ")
 
 
 def table(hcom: str) -> dict[str, list[Any]]:
-    def group(event: str) -> dict[str, object]:
+    def group(event: str) -> dict[str, Any]:
         command = f"{shlex.quote(hcom)} hook gemini {event}"
         timeout = UNTIL_ENDED_MS if event == "AfterAgent" else QUICK_MS
         handler = {"name": "hcom", "type": "command", "command": command, "timeout": timeout}
-        return {"hooks": [handler]}
+        # The automatic PreCompress fires before every request, whether or not it compresses.
+        return {"hooks": [handler]} | ({"matcher": "manual"} if event == "PreCompress" else {})
 
     return {event: [group(event)] for event in _KINDS}
 
@@ -59,6 +62,11 @@ def parse(event: str, data: bytes) -> Happening | None:
     payload.hook_event_name = event
     if payload.notification_type != "ToolPermission":
         return None
+    transcript = payload.transcript_path
+    if kind in (Kind.START, Kind.PROMPT):
+        transcript = resuming.real_transcript(transcript, payload.session_id)
+    if kind is Kind.PROMPT and transcript != payload.transcript_path:
+        resuming.wait_for_history(transcript)
     tool, prompt = payload.tool_name, payload.prompt
     given = {} if payload.tool_response.error else payload.tool_input
     path = kind is Kind.AFTER_TOOL and tool in EDITORS and given.get("file_path")
@@ -66,8 +74,9 @@ def parse(event: str, data: bytes) -> Happening | None:
         kind,
         payload.session_id,
         payload.cwd,
-        payload.transcript_path,
-        takes_context=kind not in (Kind.BEFORE_TOOL, Kind.BLOCKED),
+        transcript,
+        # What a resumed session is told at its start is lost in the swap.
+        takes_context=kind in (Kind.PROMPT, Kind.AFTER_TOOL, Kind.TURN_END),
         continues=True,
         delegates=tool == DELEGATE,
         detail=tool if kind is Kind.BEFORE_TOOL else "",
