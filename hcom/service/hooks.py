@@ -120,6 +120,7 @@ class Hooks:
             parent=parent.full_name if parent else "",
         )
         parts = [ours, text.printable(settings[keys.NOTES]), *notify(sessions.briefers, agent)]
+        parts.append(text.printable(tools.get(session.tool).instructions(session, settings)))
         if not session.primed:
             session.primed = True
             sessions.save(session)

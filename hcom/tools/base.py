@@ -221,6 +221,10 @@ class Tool(ABC):
         """
         return None
 
+    def instructions(self, session: Session, settings: Settings) -> str:
+        """The user's system prompt, if it goes with the primer and not with the launch."""
+        return ""
+
     def arming(self, session: Session) -> str:
         """Where only the model can start the courier: the words that ask it to."""
         return ""

@@ -35,7 +35,9 @@ _ARMING = (
 )
 _SESSION_OPTIONS = ("--resume", "--session-id", "--session-file")
 _PROMPT_OPTIONS = ("--prompt", "--prompt-interactive")
-_FLAGS = "--accept-raw-output-risk --debug --raw-output --sandbox --screen-reader --skip-trust --yolo"
+_FLAGS = (
+    "--accept-raw-output-risk --debug --raw-output --sandbox --screen-reader --skip-trust --yolo"
+)
 _REPEATABLE = """
     --admin-policy --allowed-mcp-server-names --allowed-tools --extensions --include-directories
     --policy
@@ -168,7 +170,11 @@ class Gemini(Tool):
         folder = settings.folder(place.environ) / "extensions" / "hcom"
         server = {"command": place.hcom, "args": ["mcp"]}
         files = {
-            "gemini-extension.json": {"name": "hcom", "version": "1.0.0", "mcpServers": {"hcom": server}},
+            "gemini-extension.json": {
+                "name": "hcom",
+                "version": "1.0.0",
+                "mcpServers": {"hcom": server},
+            },
             "hooks/hooks.json": {"hooks": table},
         }
         return [own_file(folder / at, json.dumps(each, indent=2)) for at, each in files.items()]

@@ -10,5 +10,7 @@ COMMAND = "hcom hook gemini courier"
 
 def courier() -> int:
     batch = next(batches("gemini", doorbell=True), None)
-    print(batch.text if batch else "[hcom] This waiter is not needed. Do not restart it.", flush=True)
+    print(
+        batch.text if batch else "[hcom] This waiter is not needed. Do not restart it.", flush=True
+    )
     return 0

@@ -93,7 +93,10 @@ def render(happening: Happening, reply: Reply) -> str:
     assert isinstance(happening.payload, Payload)
     if not reply.context:
         return ""
-    output = {"hookEventName": happening.payload.hook_event_name, "additionalContext": reply.context}
+    output = {
+        "hookEventName": happening.payload.hook_event_name,
+        "additionalContext": reply.context,
+    }
     if happening.kind is Kind.TURN_END:
         return msgspec.json.encode({"decision": "deny", "reason": reply.context}).decode()
     return msgspec.json.encode({"hookSpecificOutput": output}).decode()
