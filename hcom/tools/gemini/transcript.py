@@ -61,7 +61,9 @@ def was_cut_short(path: str, since: float) -> bool:
         with open(path, "rb") as file:
             file.seek(max(file.seek(0, os.SEEK_END) - TAIL_BYTES, 0))
             rows = (json.loads(line) for line in reversed(file.readlines()))
-            last = next((row for row in rows if row.get("type") in ("info", "error", "user")), {})
+            last = next((row for row in rows if row.get("type") in ("info", "error", "user")), None)
+        if not last:
+            return False
         ended = last["type"] == "error" or last["content"] == "Request cancelled."
         return ended and datetime.fromisoformat(last["timestamp"]).timestamp() > since
     except (OSError, ValueError, LookupError, TypeError, AttributeError):
