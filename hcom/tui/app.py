@@ -5,6 +5,7 @@ Only the page on screen is fed. A failure is told on the bottom line, and never 
 
 import asyncio
 import contextlib
+import os
 import shlex
 from collections.abc import Awaitable, Callable, Coroutine, Sequence
 from functools import partial
@@ -100,9 +101,15 @@ class Dashboard(App[None], inherit_bindings=False):
 
     def on_mount(self) -> None:
         self.composer.focus()
-        self.set_interval(CLOCK_S, self.draw)
+        self.set_interval(CLOCK_S, self._tick)
         self.watch(self, "app_focus", self._report_seen, init=False)
         self.show(self.page)
+
+    def _tick(self) -> None:
+        # A terminal can close without a hang-up signal, and Textual would then spin for ever.
+        if not (self.is_headless or os.isatty(0)):
+            os._exit(1)
+        self.draw()
 
     # Pages
 

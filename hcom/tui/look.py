@@ -35,6 +35,8 @@ _OTHER_STATUS = ("·", FAINT)
 # Below this many columns, what would share a line gets its own.
 NARROW = 64
 GAP = 2
+# Laying out this many takes a fifth of a second. A longer text loses its middle.
+MAX_LINES = 10_000
 
 _MENTION = re.compile(r"(?<![\w@])@[\w-]+(:[\w-]+)?")
 _CODE = re.compile(r"`[^`\n]+`")
@@ -52,7 +54,11 @@ def faint(words: str) -> Text:
 
 def prose(words: str) -> Text:
     """Several lines of someone's text, with its mentions and code spans picked out."""
-    made = Text(text.printable(words.replace("\r\n", "\n")).strip("\n").expandtabs(4))
+    lines = text.printable(words.replace("\r\n", "\n")).strip("\n").expandtabs(4).split("\n")
+    if len(lines) > MAX_LINES:
+        gap = f"… {text.plural(len(lines) - MAX_LINES, 'line')} left out …"
+        lines[MAX_LINES // 2 : -MAX_LINES // 2] = [gap]
+    made = Text("\n".join(lines))
     made.highlight_regex(_MENTION, "bold")
     made.highlight_regex(_CODE, ACCENT)
     return made
