@@ -14,11 +14,19 @@ class Tmux:
         # Sockets need a short path.
         self._folder = Path(tempfile.mkdtemp(prefix="hcom-test-", dir="/tmp"))
         self._env = device.env | {"SHELL": "/bin/sh"}
+        self._tmux = [program("tmux"), "-u", "-f", "/dev/null", "-S", self._folder / "socket"]
+        self._client = None
         where = ("-x", size[0], "-y", size[1], "-c", cwd or device.home)
         self("new-session", "-d", *where, *command, ";", "set", "status", "off")
 
+    def attach(self):
+        """From here on, someone is looking."""
+        streams = {"stdin": subprocess.PIPE, "stdout": subprocess.DEVNULL}
+        self._client = subprocess.Popen([*self._tmux, "-C", "attach"], env=self._env, **streams)
+        until(lambda: self("list-clients"), "tmux to attach")
+
     def __call__(self, *args, check=True):
-        argv = [program("tmux"), "-u", "-f", "/dev/null", "-S", self._folder / "socket", *args]
+        argv = [*self._tmux, *args]
         done = subprocess.run(list(map(str, argv)), env=self._env, capture_output=True, text=True)
         assert not (check and done.returncode), done.stderr
         return done.stdout
@@ -47,4 +55,6 @@ class Tmux:
 
     def __exit__(self, *_):
         self("kill-server", check=False)
+        if self._client:
+            self._client.communicate()
         shutil.rmtree(self._folder, ignore_errors=True)

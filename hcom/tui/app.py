@@ -22,7 +22,7 @@ from hcom import text
 from hcom.errors import HcomError
 from hcom.service.chat import Receipts
 from hcom.service.names import EVERYONE
-from hcom.tui import frame, look, saved
+from hcom.tui import frame, look, saved, sight
 from hcom.tui.agents import Agents, ask_launch, census, roster
 from hcom.tui.board import BoardPage, Branches, Changes, Map, Overview, Quiet
 from hcom.tui.chat import Chat, Conversation, Shown
@@ -90,7 +90,7 @@ class Dashboard(App[None], inherit_bindings=False):
         self.outage = ""
         # A question that waits for y, and the command that it is about.
         self._question: tuple[str, Sequence[str]] | None = None
-        self._reported: set[int] = set()
+        self._reporting: set[int] = set()
         self._loading_older = False
         self._loaded = asyncio.Event()
 
@@ -265,9 +265,16 @@ class Dashboard(App[None], inherit_bindings=False):
             for shown in self.sheet.ended_on_screen()
             if isinstance(shown, Shown) and not shown.folded and page.is_unread(shown.post)
         }
-        new, self._reported = seen - self._reported, seen
-        if new:
-            self.run_worker(self._attempt(self.link.call("dashboard.seen", event_ids=sorted(new))))
+        if new := seen - self._reporting:
+            self._reporting |= new
+            self.run_worker(self._attempt(self._deliver(new)))
+
+    async def _deliver(self, event_ids: set[int]) -> None:
+        try:
+            if self.is_headless or not await asyncio.to_thread(sight.hidden_by_tmux):
+                await self.link.call("dashboard.seen", event_ids=sorted(event_ids))
+        finally:  # What is still unread is tried again at the next drawing or key.
+            self._reporting -= event_ids
 
     # Keys
 
@@ -307,6 +314,7 @@ class Dashboard(App[None], inherit_bindings=False):
             self.show(page)
         else:
             await self._act(key)
+        self.call_after_refresh(self._report_seen)
         self.draw_frame()
 
     async def _act(self, key: str) -> None:

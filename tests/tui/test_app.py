@@ -1,3 +1,4 @@
+from tests.devices import until
 from tests.tmux import Tmux
 from tests.tui.driver import dashboard, in_loop
 
@@ -71,10 +72,15 @@ def test_a_person_in_tmux_works_with_an_agent_on_another_device(pair):
         tmux.press("Escape")
         tmux.sees("q quit")
 
-        # It counts as delivered, on the sender's device, once the dashboard has shown it.
-        desktop("send", "--name", "nova", "--wait", "30", "@bigboss 2 fail. Skip them?")
+        # Drawn in a session that nobody is attached to, mail has not been shown.
+        sent = desktop.json("send", "--name", "nova", "@bigboss 2 fail. Skip them?")["event_id"]
+        tmux.sees("Skip them?")
         tmux.press("4")
-        tmux.sees("Mail", "Skip them?")
+        tmux.sees("Mail", "● new", "For you 2")  # With the notice of the join.
+        assert desktop.states(sent)["bigboss:laptop"] != "delivered"
+        tmux.attach()
+        tmux.press("Home")
+        until(lambda: desktop.states(sent)["bigboss:laptop"] == "delivered", "the receipt")
         tmux.press("Down", "r")
         tmux.enter("no, fix them")
         assert desktop.texts("nova") == ["no, fix them"]
