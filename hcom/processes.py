@@ -56,7 +56,7 @@ def wait_for_end(pid: int, born: float) -> None:
             process.wait(RECHECK_S)
 
 
-def end(pid: int, born: float) -> None:
+def end(pid: int, born: float, grace: float = GRACE_S) -> None:
     """Ask a process to end, then end it and whatever it leaves running."""
     process = find(pid, born)
     if not process:
@@ -64,7 +64,7 @@ def end(pid: int, born: float) -> None:
     with contextlib.suppress(psutil.NoSuchProcess):
         family = [process, *process.children(recursive=True)]
         process.terminate()
-        deadline = time.monotonic() + GRACE_S
+        deadline = time.monotonic() + grace
         while find(pid, born) and time.monotonic() < deadline:
             time.sleep(0.01)
         for each in family:

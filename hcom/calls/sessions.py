@@ -130,6 +130,14 @@ def started(service: Service, caller: Caller) -> str:
     return str(service.sessions.log_of(service.sessions.started(caller)))
 
 
+def stands(service: Service, caller: Caller, obstacle: str) -> None:
+    """From a launched process: its agent is ready or, with an `obstacle`, why it is not."""
+    with service.store.lock:
+        for session in service.sessions.live():
+            if session.token and session.token == caller.env.get(TOKEN):
+                service.handover.stands(session, obstacle)
+
+
 def outcome(service: Service, caller: Caller, agent: int, seconds: float) -> Known:
     """The launched agent, once it is ready or has ended, or else after `seconds`."""
     session = service.sessions.of(service.agents.get(agent))

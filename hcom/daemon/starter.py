@@ -16,7 +16,8 @@ _INHERITED = (
 # A daemon started under one of these would keep the sandbox's limits, and die with it.
 _SANDBOX_MARKS = ("CODEX_SANDBOX", "CODEX_SANDBOX_NETWORK_DISABLED", "SANDBOX_RUNTIME")
 _FROM_A_SANDBOX = (
-    "Use hcom's MCP tools here, or run `hcom` alone, with no pipe, heredoc or variable."
+    'Use the MCP tools of hcom, send with `echo "HCOM_SEND:@NAME text"`, '
+    "or ask to run `hcom` alone outside the sandbox."
 )
 
 

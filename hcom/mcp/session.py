@@ -21,7 +21,7 @@ from mcp.server.context import ServerRequestContext
 from mcp.server.lowlevel import Server
 from mcp.shared.message import SessionMessage
 
-from hcom import __version__, ipc, text
+from hcom import __version__, ipc, text, tools
 from hcom.errors import HcomError, unexpected
 from hcom.mcp import table
 from hcom.service.agents import Agent
@@ -89,6 +89,10 @@ class Session:
         with self._service.store.lock:
             if not self._name and (agent := agents.inside(caller)):
                 return agent
+            # Only a call that names its tool's session has more variables than the pipe.
+            named = not self._name and caller.env != self._caller.env
+            if named and (session := self._service.sessions.opt_in(caller, None, None)):
+                return self._service.sessions.agent(session)
             known = [agent for agent in agents.local() if agent.name == self._name]
             agent = known[0] if known else agents.join_from_shell(caller, self._name, None)
         if not self._name:
@@ -192,7 +196,7 @@ class Session:
             raise HcomError(f"there is no tool {params.name[:100]!r}.{near}")
         given = msgspec.convert(params.arguments or {}, tool.arguments, strict=False)
         waiter = Waiter()
-        caller = self._caller.again(request_id, waiter)
+        caller = self._caller.again(request_id, waiter, _session_in(meta))
         subagent = self._service.sessions.maker_of(meta)
         call = table.Call(self._service, caller, meta, lambda: subagent or self._agent(caller))
         self._service.refresh()
@@ -212,6 +216,15 @@ class Session:
                 if lease := (await running).lease:  # Mail came in that very moment.
                     lease.release()
             raise
+
+
+def _session_in(meta: dict[str, Any]) -> dict[str, str]:
+    """The variable that the calling session's shell has, if the call says which that is."""
+    return {
+        tool.session_variable: str(meta[tool.mcp_session_key])
+        for tool in tools.every()
+        if tool.mcp_session_key and tool.mcp_session_key in meta
+    }
 
 
 def _result(words: str, **fields: Any) -> types.CallToolResult:

@@ -47,9 +47,11 @@ class Caller:
         """The config file under the caller's variables. Raises ConfigError if it is broken."""
         return self._config.load().overlay(self.env)
 
-    def again(self, request_id: bytes, waiter: Waiter) -> "Caller":
-        """The same client, making another request beside those that it has open."""
-        origin = msgspec.structs.replace(self.origin, request_id=request_id, elapsed=0.0)
+    def again(self, request_id: bytes, waiter: Waiter, env: dict[str, str]) -> "Caller":
+        """The same client, with more `env`, making another request beside its open ones."""
+        origin = msgspec.structs.replace(
+            self.origin, request_id=request_id, elapsed=0.0, env=self.env | env
+        )
         return Caller(origin, self._config, waiter, self.holdings)
 
     def derived_id(self, label: object) -> bytes:

@@ -53,6 +53,7 @@ class Route(msgspec.Struct, frozen=True):
     doorbell: bool
     burst: int
     interval: float
+    patience: float = 0.0
 
 
 class Batch(msgspec.Struct, frozen=True):
@@ -135,6 +136,17 @@ class Handover:
         desk.status, desk.detail = status, detail
         self.show(session)
 
+    def stands(self, session: Session, obstacle: str = "") -> None:
+        """Some tools fire no hook before their first prompt: it is ready, or else why not."""
+        if session.ready:
+            return
+        if obstacle:
+            self.set_status(session, "inactive", f"{UNWAKEABLE}{obstacle}")
+        else:
+            session.ready = True
+            self._sessions.save(session)
+            self.set_status(session, WAITING)
+
     def show(self, session: Session) -> None:
         desk = self.desk(session)
         detail = desk.detail
@@ -157,7 +169,8 @@ class Handover:
         desk, now = self.desk(session), time.monotonic()
         due = [desk.courier_due, desk.brake.opens_at]
         if desk.offer:
-            due.append(max(desk.offer.made, desk.since) + CONFIRM_WAIT_S)
+            patience = max(CONFIRM_WAIT_S, desk.route.patience if desk.route else 0)
+            due.append(max(desk.offer.made, desk.since) + patience)
             if now >= due[-1]:
                 desk.ignored_at = self._sessions.agent(session).unread
                 self.withdraw(desk)
@@ -253,10 +266,7 @@ class Handover:
             if not desk.courier:
                 desk.courier, desk.route, desk.asked_to_arm = caller.waiter, route, False
                 caller.holdings.callback(self._courier_left, desk)
-                if not session.ready:  # Some tools fire no hook before their first prompt.
-                    session.ready = True
-                    self._sessions.save(session)
-                    self.set_status(session, WAITING)
+                self.stands(session)
                 self._store.announce(SESSIONS, inbox(session.agent))
             return desk.courier is caller.waiter
 

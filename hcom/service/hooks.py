@@ -52,6 +52,8 @@ class Hooks:
         if not session:
             return Reply()
         kind = happening.kind
+        if kind is Kind.BLOCKED and self._approves(session, happening.command):
+            return Reply(approve=True)
         with self._store.lock:
             was_mail = self.note(session, happening)
         if kind is Kind.END or (kind is Kind.INTERRUPTED and session.parent):
@@ -96,6 +98,8 @@ class Hooks:
             handover.set_status(session, "thinking")
         elif kind is Kind.RESPONDING and desk.status != "thinking":
             pass  # Such a hook can be late.
+        elif kind is Kind.UNBLOCKED and desk.status != "blocked":
+            pass  # And so can this news.
         elif kind in _STATUS:
             handover.set_status(session, _STATUS[kind], text.one_line(happening.detail))
         if happening.delegates:
@@ -113,14 +117,16 @@ class Hooks:
     def primer(self, session: Session) -> str:
         sessions, agent = self._sessions, self._sessions.agent(session)
         settings, parent = sessions.settings(session), sessions.parent_of(agent)
+        tool = tools.get(session.tool)
         ours = wording.primer(
             agent.full_name,
             settings[keys.SENDER_NAME],
-            mcp=tools.get(session.tool).has_mcp(session),
+            mcp=tool.has_mcp(session),
+            sandboxed=tool.sandboxed,
             parent=parent.full_name if parent else "",
         )
         parts = [ours, text.printable(settings[keys.NOTES]), *notify(sessions.briefers, agent)]
-        parts.append(text.printable(tools.get(session.tool).instructions(session, settings)))
+        parts.append(text.printable(tool.instructions(session, settings)))
         if not session.primed:
             session.primed = True
             sessions.save(session)
@@ -133,9 +139,12 @@ class Hooks:
         if "hcom" not in command:
             return Reply()
         return Reply(
-            approve=self._sessions.settings(session)[keys.AUTO_APPROVE] and shell.is_safe(command),
+            approve=self._approves(session, command),
             command=shell.as_subagent(command, session.subagent) if session.subagent else "",
         )
+
+    def _approves(self, session: Session, command: str) -> bool:
+        return self._sessions.settings(session)[keys.AUTO_APPROVE] and shell.is_safe(command)
 
     def _pass_on(
         self, caller: Caller, session: Session, happening: Happening, was_mail: bool

@@ -160,7 +160,9 @@ class Sessions:
             return None
         with self._store.lock:
             known = session.session_id, session.transcript, session.host, session.ready
-            if fresh or not session.session_id or not session.ready:
+            # A launched terminal can go back to a session that it has open, and no START says so.
+            switched = happening.kind is Kind.PROMPT and session.token and not happening.subagent
+            if fresh or switched or not session.session_id or not session.ready:
                 session.session_id = happening.session_id or session.session_id
                 session.first_id = session.first_id or known[0] or session.session_id
             if happening.session_id == session.session_id and not happening.subagent:
@@ -361,6 +363,8 @@ class Sessions:
             for tool in tools.every() if self._live or token else ():
                 if tool.shell_mark in env:
                     session_id = env.get(tool.session_variable, "")
+                    if session_id and not tool.trusts_token:
+                        found[: bool(token)] = [self._with_id(session_id)]
                     live = [s for s in self._live.values() if s.tool == tool.name and not s.parent]
                     named = [each for each in live if each.session_id == session_id != ""]
                     host = 0 if named else tool.host(env, caller.origin.pid)
@@ -385,6 +389,10 @@ class Sessions:
         with self._store.lock:
             known = (self._calls.get(each) for each in meta.values() if isinstance(each, str))
             return next((self._agents.get(each) for each in known if each), None)
+
+    def _with_id(self, session_id: str) -> Session | None:
+        found = self._latest("? IN (session_id, subagent)", session_id)
+        return found if found and (found.dismissed or self.is_live(found)) else None
 
     # Storage
 

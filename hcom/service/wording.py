@@ -21,16 +21,18 @@ _TAG = re.compile(
 )
 
 
-def primer(name: str, human: str, *, mcp: bool, parent: str = "") -> str:
+def primer(name: str, human: str, *, mcp: bool, parent: str = "", sandboxed: bool = False) -> str:
     """At most 400 tokens."""
     who = f"You are {name}" + (f", a subagent of {parent}," if parent else "")
     shell = "hcom send @NAME --intent request -- 'text'"
     how = "with hcom's `send` MCP tool, or in the shell" if mcp else "in the shell"
+    sending = f"{how}: {shell}\n  Run it alone, with the text in single quotes."
+    if sandboxed:
+        sending = "with hcom's `send` MCP tool. Use its others too: a sandbox blocks `hcom`.\n "
     return f"""\
 [hcom] {who} in hcom, a conversation between coding agents and their human, {human}, across \
 terminals and computers. Others see only what you send, not your replies here.
-- Send {how}: {shell}
-  Run it alone, with the text in single quotes. `echo "HCOM_SEND:@NAME text"` also sends.
+- Send {sending} `echo "HCOM_SEND:@NAME text"` also sends.
 - Address @name, @name:device, a @tag, @{human} or @all. `--reply-to ID` answers message #ID.
 - Intents: request wants an answer, inform needs none, ack wakes nobody.
 - `hcom list` shows who is here, `hcom events` the history, and `hcom --help` the rest.

@@ -15,6 +15,7 @@ if TYPE_CHECKING:
 # Name -> "module:class" under hcom.tools, loaded on first use.
 ADAPTERS = {
     "claude": "claude.adapter:Claude",
+    "codex": "codex.adapter:Codex",
     "gemini": "gemini.adapter:Gemini",
     "opencode": "opencode.adapter:OpenCode",
 }

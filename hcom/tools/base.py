@@ -17,6 +17,9 @@ from hcom.tools.installing import Patch
 Environ = Mapping[str, str]
 # The variable that ties a launched process to the agent reserved for it.
 TOKEN = "HCOM_LAUNCH"
+# A hook that waits is ended by the daemon. This only has to be longer, in seconds.
+UNTIL_ENDED = 2_000_000
+QUICK_S = 10
 
 
 class Kind(Enum):
@@ -71,7 +74,7 @@ class Reply:
     context: str = ""
     # At SHOW_BOARD: for the user's eyes, in place of a turn.
     shown: str = field(default="", kw_only=True)
-    # At BEFORE_TOOL: `auto_approve` covers the command.
+    # At BEFORE_TOOL or BLOCKED: `auto_approve` covers the command.
     approve: bool = False
     # At BEFORE_TOOL in a subagent: the command to run instead, which says who is calling hcom.
     command: str = ""
@@ -174,6 +177,12 @@ class Tool(ABC):
     # Of those, and listed in `ipc.FORWARDED`: one that its shell always has, and the session's id.
     shell_mark: str
     session_variable: str = ""
+    # False if a session's shell may have another's environment, so that only its id names it.
+    trusts_token: bool = True
+    # The key in an MCP call's `_meta` that holds the session's id.
+    mcp_session_key: str = ""
+    # Whether its shell is usually kept from the daemon's socket.
+    sandboxed: bool = False
     # The variables that `patches` reads to find the tool's settings.
     place_variables: Sequence[str] = ("HOME",)
     # Whether a launched agent has hcom's MCP tools, which the primer then prefers.
@@ -213,6 +222,10 @@ class Tool(ABC):
         from hcom.processes import nearest_program
 
         return nearest_program(pid)
+
+    def shares_process(self, session: Session) -> bool:
+        """Whether its process also runs other sessions, and so is not hcom's to end."""
+        return False
 
     def probe(self, session: Session, since: float) -> Kind | None:
         """INTERRUPTED or UNBLOCKED, if that happened after the time `since` and fired no hook.

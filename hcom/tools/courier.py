@@ -37,13 +37,16 @@ def batches(
     doorbell: bool = False,
     burst: int = 0,
     interval: float = 0.0,
+    patience: float = 0.0,
 ) -> Iterator[Batch]:
     """`limit` is the most characters that the route carries whole.
 
     A `doorbell` only starts a turn: its text is fixed, and the prompt hook brings the mail. A tool
     that drops input past a rate is given `burst` batches at once, then one each `interval`.
+    One that is slow to start a turn is given `patience` seconds to do so.
     """
     route = {"limit": limit, "doorbell": doorbell, "burst": burst, "interval": interval}
+    route["patience"] = patience
     asking = {"tool": tool, "session_id": session_id, "route": route}
     parent, attached, failures = os.getppid(), False, 0
     with Client(start=False) as client:

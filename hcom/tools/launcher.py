@@ -260,7 +260,8 @@ def _resumable(client: Client, order: Order) -> Known:
     session, name = earlier.session, earlier.full_name
     if session.parent:
         raise HcomError(f"{name} is a subagent. Resume or fork its parent.")
-    if not order.fork and (earlier.live or processes.find(session.pid, session.born)):
+    running = processes.find(session.pid, session.born) and not _is_shared(session)
+    if not order.fork and (earlier.live or running):
         raise HcomError(f"{name} is still running. End it with `hcom kill {name}`, or fork it.")
     if not session.session_id:
         raise HcomError(f"{name} never began a session. Launch a new agent.")
@@ -289,6 +290,10 @@ def _detach(what: terminals.Launch, environ: Environ, log: str, stdin: bytes | N
             feed.raw.write(stdin or b"")
 
 
+def _is_shared(session: Session) -> bool:
+    return bool(session.host) and tools.get(session.tool).shares_process(session)
+
+
 def _close_pane(session: Session) -> None:
     if session.pane:
         terminals.close(msgspec.convert(session.pane, terminals.Pane))
@@ -303,5 +308,11 @@ def kill(client: Client, names: Sequence[str]) -> list[str]:
         session = known.session
         client.call("sessions.end", agent=session.agent, reason="hcom kill")
         _close_pane(session)
-        processes.end(session.pid, session.born)
+        if not _is_shared(session):
+            processes.end(session.pid, session.born)
+    if shared := [known.full_name for known in found if _is_shared(known.session)]:
+        raise HcomError(
+            f"{', '.join(shared)} left the conversation, but runs on in a process that other "
+            "sessions share. Quit it in its own terminal."
+        )
     return [known.full_name for known in found]

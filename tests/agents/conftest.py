@@ -30,6 +30,8 @@ def rig():
     made = Rig()
     try:
         yield made
+        for heard in made.model.heard[-8:]:
+            print("--- the model heard\n" + heard.new[-500:])
         for machine in made.machines:
             print(machine.describe())  # pytest shows it only if the test failed.
             assert " ERROR " not in machine.log(), machine.log()

@@ -170,7 +170,44 @@ class GenerateContent:
         return [event({"candidates": [said]}), event({"candidates": [last]} | usage)]
 
 
-WIRES = [ChatCompletions(), GenerateContent(), Anthropic()]
+class Responses:
+    """OpenAI's Responses API, as Codex uses it."""
+
+    def handles(self, path):
+        return path == "/v1/responses"
+
+    def read(self, headers, body):
+        if body.get("text", {}).get("format"):
+            return None
+        new = since_last(
+            body["input"],
+            lambda item: item.get("role") == "assistant" or item.get("type", "").endswith("_call"),
+        )
+        return Heard(headers.get("thread-id", ""), strings(new), body)
+
+    def write(self, step, number, path):
+        if isinstance(step, Run):
+            step = Call("exec_command", {"cmd": step.command, "login": False})
+        if isinstance(step, Say):
+            content = [{"type": "output_text", "text": step.text}]
+            item = {"type": "message", "role": "assistant", "content": content}
+        elif isinstance(step.arguments, str):
+            item = {"type": "custom_tool_call", "input": step.arguments}
+        else:
+            item = {"type": "function_call", "arguments": json.dumps(step.arguments)}
+        if isinstance(step, Call):
+            namespace, _, name = step.tool.rpartition(".")
+            item |= {"call_id": f"call_{number}", "name": name, "namespace": namespace or None}
+        usage = {"input_tokens": 10, "output_tokens": 5, "total_tokens": 15}
+        events = [
+            {"type": "response.created", "response": {"id": f"resp_{number}"}},
+            {"type": "response.output_item.done", "item": item},
+            {"type": "response.completed", "response": {"id": f"resp_{number}", "usage": usage}},
+        ]
+        return [event(each, each["type"]) for each in events]
+
+
+WIRES = [ChatCompletions(), GenerateContent(), Anthropic(), Responses()]
 
 
 class Model:

@@ -6,15 +6,12 @@ from typing import Any
 
 import msgspec
 
-from hcom.tools.base import Happening, Kind, Reply
+from hcom.tools.base import QUICK_S, UNTIL_ENDED, Happening, Kind, Reply
 
 # The plugin's MCP server, and what its tools' names begin with.
 SERVER = "hcom"
 MCP_TOOLS = f"mcp__plugin_hcom_{SERVER}"
 EDITORS = ("Edit", "Write", "MultiEdit", "NotebookEdit")
-# A hook that waits is ended by the daemon. This only has to be longer, in seconds.
-UNTIL_ENDED = 2_000_000
-QUICK_S = 10
 
 _KINDS = {
     "SessionStart": Kind.START,

@@ -1,0 +1,100 @@
+"""Codex's place in the interface that every tool has."""
+
+import os
+import sys
+from collections.abc import Sequence
+
+import msgspec
+
+from hcom.config import Settings, keys
+from hcom.errors import HcomError
+from hcom.tools.arguments import Arguments
+from hcom.tools.base import (
+    Asked,
+    Command,
+    Environ,
+    Happening,
+    Kind,
+    Place,
+    Plan,
+    Reply,
+    Session,
+    Tool,
+    Turn,
+)
+from hcom.tools.codex import hooks, places, setup, transcript
+from hcom.tools.installing import Patch, json_hooks
+
+
+class Codex(Tool):
+    name = "codex"
+    title = "Codex"
+    install_hint = "npm install -g @openai/codex"
+    args_key = keys.CODEX_ARGS
+    syntax = setup.SYNTAX
+    # Codex cuts a Stop hook's reason at about this length.
+    context_limit = 9_000
+    session_variables = (
+        *("CODEX_THREAD_ID", "CODEX_SESSION_ID"),
+        *("CODEX_SANDBOX", "CODEX_SANDBOX_NETWORK_DISABLED"),
+    )
+    shell_mark = session_variable = "CODEX_THREAD_ID"
+    mcp_session_key = "threadId"
+    trusts_token = False
+    sandboxed = True
+    place_variables = ("HOME", "CODEX_HOME")
+    after_connect = "start it here, and trust hcom's hooks when it asks."
+    why_ignored = "Codex started no turn for its mail, as happens after Esc; give it any prompt"
+
+    def understand(self, arguments: Arguments) -> Asked:
+        return setup.understand(arguments)
+
+    def command(self, plan: Plan) -> Command:
+        earlier = plan.earlier
+        if earlier and not os.path.exists(earlier.transcript):
+            raise HcomError("that agent had no turn, so there is nothing to carry on from.")
+        described = msgspec.json.encode(setup.of(plan)).decode()
+        return Command(
+            [sys.executable, "-P", "-m", "hcom.tools.codex.host", described],
+            session_id=earlier.session_id if earlier and not plan.fork else "",
+        )
+
+    def instructions(self, session: Session, settings: Settings) -> str:
+        """Codex's own key for these would replace what the user has there."""
+        overridden = setup.sets(self.syntax.parse(session.args), "developer_instructions")
+        return settings[keys.CODEX_SYSTEM_PROMPT] if session.token and not overridden else ""
+
+    def parse(self, event: str, payload: bytes) -> Happening | None:
+        return hooks.parse(event, payload)
+
+    def render(self, happening: Happening, reply: Reply) -> str:
+        return hooks.render(happening, reply)
+
+    def host(self, env: Environ, pid: int) -> int:
+        named = env.get(places.SERVER_VARIABLE, "")
+        return int(named) if named.isdecimal() else super().host(env, pid)
+
+    def shares_process(self, session: Session) -> bool:
+        return not session.token and "app-server" in places.arguments_of(session.host)
+
+    def probe(self, session: Session, since: float) -> Kind | None:
+        """An API error fires no hook."""
+        try:
+            return Kind.INTERRUPTED if transcript.ended_since(session.transcript, since) else None
+        except (OSError, ValueError, LookupError, TypeError):
+            return None
+
+    def why_unwakeable(self, session: Session) -> str:
+        return "give it a prompt, and if this stays, trust hcom's hooks with /hooks in Codex"
+
+    def patches(self, place: Place) -> Sequence[Patch]:
+        from hcom.tools.codex.config import mcp_patch
+
+        folder = place.project / ".codex" if place.project else places.home(place.environ)
+        return [
+            json_hooks(folder / "hooks.json", self.name, hooks.table(place.hcom, standing=True)),
+            mcp_patch(folder / "config.toml", setup.mcp_server(place.hcom)),
+        ]
+
+    def transcript(self, session: Session) -> list[Turn]:
+        return transcript.read(session.transcript)

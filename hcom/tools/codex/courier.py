@@ -1,0 +1,114 @@
+"""Waking Codex: by a turn on its app server or, where it has none, through its queue.
+
+A turn is started with text alone, so the thread keeps its model, mode and permissions.
+"""
+
+import contextlib
+import json
+import os
+import subprocess
+import sys
+import threading
+
+import psutil
+
+from hcom import processes
+from hcom.client import Client
+from hcom.errors import HcomError
+from hcom.hook import note
+from hcom.tools.codex import hooks, places
+from hcom.tools.codex.server import Fields, Server, ServerError
+from hcom.tools.courier import batches
+
+# hcom hears of a turn's end from a hook inside that turn. The user's own hooks may prolong it.
+TURN_END_WAIT_S = 5.0
+# Codex looks at its queue every ten seconds.
+QUEUE_WAIT_S = 14.0
+_SHOWN = ("thread/started", "thread/goal/cleared", "thread/goal/updated")
+
+
+class Watch:
+    """Follows one thread on a server. Given none, it follows the one that the terminal shows."""
+
+    def __init__(self, server: Server, thread: str = "") -> None:
+        self.thread = thread
+        self._server, self._fixed = server, bool(thread)
+        self._states: dict[str, Fields] = {}
+        self._changed = threading.Condition()
+
+    def hear(self, method: str, params: Fields) -> None:
+        thread = params.get("threadId") or params.get("thread", {}).get("id", "")
+        if method == "thread/status/changed":
+            with self._changed:
+                before, self._states[thread] = self._states.get(thread, {}), params["status"]
+                self._changed.notify_all()
+            answered = before.get("activeFlags") and not params["status"].get("activeFlags")
+            if thread == self.thread and answered and self._is_active(thread):
+                self._report_answer()
+        # Opening a thread, even one that is loaded already, announces its goal.
+        shown = method in _SHOWN or (method == "thread/status/changed" and self._is_active(thread))
+        if shown and not self._fixed and thread != self.thread:
+            about = self._server.call("thread/read", threadId=thread)["thread"]
+            if not about["ephemeral"] and not about.get("parentThreadId"):
+                with self._changed:
+                    self.thread = thread
+                    self._changed.notify_all()
+
+    def _is_active(self, thread: str) -> bool:
+        return self._states.get(thread, {}).get("type") == "active"
+
+    def _report_answer(self) -> None:
+        payload = json.dumps({"session_id": self.thread}).encode()
+        with contextlib.suppress(HcomError), Client(start=False) as client:
+            client.call("sessions.hook", tool="codex", event=hooks.ANSWERED, payload=payload)
+
+    def wait_for_thread(self) -> None:
+        with self._changed:
+            self._changed.wait_for(lambda: self.thread)
+
+    def wait_for_change(self) -> None:
+        with self._changed:
+            self._changed.wait()
+
+    def start_turn(self, words: str) -> None:
+        with self._changed:
+            self._changed.wait_for(lambda: not self._is_active(self.thread), TURN_END_WAIT_S)
+        words_in = [{"type": "text", "text": words}]
+        self._server.call("turn/start", threadId=self.thread, input=words_in)
+
+    def carry_mail(self) -> None:
+        """For as long as the agent lives."""
+        for batch in batches("codex", self.thread if self._fixed else ""):
+            try:
+                self.start_turn(batch.text)
+            except ServerError as error:
+                note(f"codex courier: {error}")
+
+
+def courier() -> int:
+    """A hook, for sessions that have no app server of hcom's to do this."""
+    payload = json.load(sys.stdin)
+    thread, host = payload["session_id"], processes.nearest_program(os.getpid())
+    words = places.arguments_of(host)
+    if places.is_private_server(words) or words[:1] in (["exec"], ["e"]):
+        return 0
+    with contextlib.suppress(OSError):
+        server = Server(str(places.shared_socket(os.environ))) if "app-server" in words else None
+        if server and thread in server.call("thread/loaded/list")["data"]:
+            watch = Watch(server, thread)
+            watch.hear("thread/status/changed", _status_of(server, thread))
+            threading.Thread(target=server.follow, args=(watch.hear,), daemon=True).start()
+            watch.carry_mail()
+            return 0
+    # What is queued cannot be taken back, so it is only a doorbell.
+    for batch in batches("codex", thread, doorbell=True, patience=QUEUE_WAIT_S):
+        argv = [psutil.Process(host).exe(), "queue", "--thread", thread, "--message", batch.text]
+        done = subprocess.run(argv, capture_output=True, text=True, errors="replace")
+        if done.returncode:
+            note(f"codex courier: cannot queue: {done.stderr}")
+    return 0
+
+
+def _status_of(server: Server, thread: str) -> Fields:
+    status = server.call("thread/read", threadId=thread)["thread"]["status"]
+    return {"threadId": thread, "status": status}

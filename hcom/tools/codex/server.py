@@ -1,0 +1,89 @@
+"""A connection to a Codex app server: JSON-RPC over a WebSocket on a Unix socket."""
+
+import contextlib
+import itertools
+import json
+import os
+import queue
+import threading
+from collections.abc import Callable
+from typing import Any
+
+from websockets.exceptions import WebSocketException
+from websockets.sync.client import unix_connect
+
+from hcom import __version__
+
+# Starting a thread waits for the user's MCP servers.
+ANSWER_WAIT_S = 120.0
+_NOT_HANDLED = {"code": -32601, "message": "this agent is headless: nobody is here to answer"}
+_DECLINED = {
+    "item/commandExecution/requestApproval": {"decision": "decline"},
+    "item/fileChange/requestApproval": {"decision": "decline"},
+    "mcpServer/elicitation/request": {"action": "decline"},
+}
+
+Fields = dict[str, Any]
+
+
+class ServerError(OSError):
+    """The server refused a request, or has gone."""
+
+
+class Server:
+    """Any thread may `call`. Questions for the user are left alone, unless `declines`."""
+
+    def __init__(self, path: str, *, declines: bool = False) -> None:
+        try:  # `path` is a link, to one that is short enough for a socket.
+            self._link = unix_connect(os.path.realpath(path), compression=None, max_size=None)
+        except WebSocketException as error:
+            raise ServerError(f"Codex's app server did not answer: {error}") from None
+        self._declines = declines
+        self._numbers = itertools.count(1)
+        self._answers: dict[int, queue.SimpleQueue[Fields]] = {}
+        self._news: queue.SimpleQueue[Fields | None] = queue.SimpleQueue()
+        threading.Thread(target=self._read, daemon=True).start()
+        self.call("initialize", clientInfo={"name": "hcom", "version": __version__})
+        self._send({"method": "initialized"})
+
+    def call(self, method: str, **params: object) -> Fields:
+        number = next(self._numbers)
+        box = self._answers[number] = queue.SimpleQueue()
+        try:
+            self._send({"id": number, "method": method, "params": params})
+            answer = box.get(timeout=ANSWER_WAIT_S)
+        except queue.Empty:
+            raise ServerError(f"Codex's app server did not answer {method}") from None
+        finally:
+            del self._answers[number]
+        if "error" in answer:
+            raise ServerError(f"{method}: {answer['error'].get('message')}")
+        return dict(answer["result"])
+
+    def follow(self, hear: Callable[[str, Fields], None]) -> None:
+        """Give `hear` each notification, until the server goes. It may `call`."""
+        while message := self._news.get():
+            with contextlib.suppress(ServerError):  # Such as about a thread that has closed since.
+                hear(message["method"], message.get("params") or {})
+
+    def _send(self, message: Fields) -> None:
+        try:
+            self._link.send(json.dumps(message))
+        except WebSocketException:
+            raise ServerError("Codex's app server has gone") from None
+
+    def _read(self) -> None:
+        with contextlib.suppress(WebSocketException, ServerError):
+            for message in map(json.loads, self._link):
+                if "method" not in message:
+                    if box := self._answers.get(message.get("id")):
+                        box.put(message)
+                elif "id" not in message:
+                    self._news.put(message)
+                elif self._declines:
+                    result = _DECLINED.get(message["method"])
+                    answer = {"result": result} if result else {"error": _NOT_HANDLED}
+                    self._send({"id": message["id"], **answer})
+        self._news.put(None)
+        for box in list(self._answers.values()):
+            box.put({"error": {"message": "Codex's app server has gone"}})

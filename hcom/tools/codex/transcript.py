@@ -1,0 +1,66 @@
+"""Codex's rollouts: JSON lines, of which the completed items are the conversation."""
+
+import os
+from collections.abc import Iterator
+from datetime import datetime
+from typing import Any
+
+import msgspec
+
+from hcom.tools.base import Turn
+from hcom.tools.transcripts import json_lines, mail_in, tool_call
+
+# Holds the line that ends a failed turn, which has no answer in it.
+TAIL_BYTES = 32 * 1024
+
+
+def read(path: str) -> list[Turn]:
+    return [turn for row in json_lines(path) for turn in _turns(row) if turn.text]
+
+
+def _turns(row: dict[str, Any]) -> Iterator[Turn]:
+    ts = str(row.get("timestamp", ""))
+    match row.get("payload"):
+        case {"type": "item_completed", "item": item}:
+            yield from _item(item, ts)
+        case {"type": "message", "role": "developer", "content": list(parts)}:  # A hook's context.
+            yield Turn("peer", mail_in(_text(parts)), ts)
+
+
+def _item(item: object, ts: str) -> Iterator[Turn]:
+    match item:
+        case {"type": "UserMessage", "content": list(parts)}:
+            mail = mail_in(_text(parts))
+            yield Turn("peer" if mail else "user", mail or _text(parts), ts)
+        case {"type": "HookPrompt", "fragments": list(parts)}:
+            yield Turn("peer", mail_in(_text(parts)), ts)
+        case {"type": "AgentMessage", "content": list(parts)}:
+            yield Turn("assistant", _text(parts), ts)
+        case {"type": "CommandExecution", "command": [*_, command]}:
+            yield tool_call("Bash", command, ts)
+        case {"type": "FileChange", "changes": dict(changes)}:
+            yield tool_call("apply_patch", " ".join(changes), ts)
+        case {"type": "McpToolCall", "server": server, "tool": tool, "arguments": given}:
+            yield tool_call(f"mcp__{server}__{tool}", given, ts)
+
+
+def _text(parts: list[Any]) -> str:
+    return "\n".join(str(part.get("text", "")) for part in parts if isinstance(part, dict)).strip()
+
+
+def ended_since(path: str, since: float) -> bool:
+    """Whether the last turn is over, and ended after the time `since`."""
+    with open(path, "rb") as file:
+        found = os.fstat(file.fileno())
+        if found.st_mtime <= since - 1:  # The file system's clock is coarse.
+            return False
+        file.seek(max(found.st_size - TAIL_BYTES, 0))
+        lines = file.read().splitlines()
+    for line in reversed(lines):
+        if b'"task_started"' in line:
+            break
+        if b'"task_complete"' in line or b'"turn_aborted"' in line:
+            row = msgspec.json.decode(line)
+            if row["payload"]["type"] in ("task_complete", "turn_aborted"):
+                return datetime.fromisoformat(row["timestamp"]).timestamp() > since
+    return False

@@ -1,0 +1,80 @@
+"""The real Codex on a rig's machine, and a user at its keyboard."""
+
+import contextlib
+import json
+
+from tests.devices import until
+
+KEY_WAIT_S = 0.7
+_CONFIG = """\
+# The user's own.
+model = "gpt-6-sol"
+model_provider = "scripted"
+check_for_update_on_startup = false
+analytics.enabled = false
+feedback.enabled = false
+tui.animations = false
+{more}
+[features]
+daemon_updates = false
+api_key_model_discovery = false
+model_catalog_lookup = false
+remote_plugin = false
+apps = false
+
+[model_providers.scripted]
+name = "scripted"
+base_url = "{url}/v1"
+env_key = "SCRIPTED_KEY"
+wire_api = "responses"
+
+[projects.{project}]
+trust_level = "trusted"
+"""
+
+
+def with_codex(machine, more=""):
+    """Install Codex for the scripted model. `more` is top-level lines of its config.toml."""
+    machine.provide("codex", "node")
+    # Codex does without its helpers if its home is under the temporary folder.
+    machine.env |= {"SCRIPTED_KEY": "made-up", "TMPDIR": str(machine.home / "tmp")}
+    # It takes its commands' PATH from a login shell.
+    (machine.home / ".bash_profile").write_text(f"export PATH={machine.env['PATH']}\n")
+    project = json.dumps(str(machine.project))
+    (machine.home / ".codex").mkdir()
+    config = _CONFIG.format(more=more, url=machine.rig.model.url, project=project)
+    (machine.home / ".codex" / "config.toml").write_text(config)
+    return machine
+
+
+def trust_hooks(machine, title):
+    """Answer Codex's question about new hooks. It asks once on each machine."""
+    until(lambda: title in machine.windows(), f"the window {title}")
+    answer(machine, title, "Trust all and continue", "2")
+
+
+def answer(machine, title, question, *keys):
+    """Codex ignores keys for a moment after it has asked, so this presses until it is heard."""
+
+    def heard():
+        machine.press(title, *keys, "Enter")
+        with contextlib.suppress(AssertionError):
+            return until(lambda: question not in machine.screen(title), timeout=KEY_WAIT_S)
+
+    machine.sees(title, question)
+    until(heard, f"Codex to take an answer to {question!r}")
+
+
+def first_codex(machine, name, *args, **options):
+    """A machine's first `hcom codex`, ready for mail."""
+    launch = machine.spawn("codex", "--as", name, *args, **options)
+    trust_hooks(machine, name)
+    assert launch.communicate() == (f"{name}: ready\n", "")
+
+
+def submit(machine, title, words):
+    """Codex takes an Enter that closely follows typing for part of a paste, so this does paste."""
+    machine.tmux("set-buffer", words)
+    machine.tmux("paste-buffer", "-p", "-t", f":={title}")
+    machine.sees(title, words)
+    machine.press(title, "Enter")

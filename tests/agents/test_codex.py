@@ -1,0 +1,190 @@
+"""The real Codex. Starting it is slow, so each test follows one agent through a lot."""
+
+import os
+import signal
+import threading
+
+import psutil
+
+from tests.agents.codex import answer, first_codex, submit, trust_hooks, with_codex
+from tests.agents.model import Call, Fail, Run, Say
+from tests.devices import alive, until
+
+
+def mcp_send(words):
+    return Call("mcp__hcom.send", {"to": ["bigboss"], "text": words})
+
+
+def outside_the_sandbox(command):
+    asks = {"sandbox_permissions": "require_escalated", "justification": "to talk"}
+    return Call("exec_command", {"cmd": command, "login": False, **asks})
+
+
+def letters(machine):
+    return [(each["from"], each["text"]) for each in machine.mail()]
+
+
+def family(machine, name):
+    """The agent's processes, among which is its app server."""
+    root = psutil.Process(machine.session(name)["pid"])
+    pids = [each.pid for each in (root, *root.children(recursive=True))]
+    assert machine.session(name)["host"] in pids
+    return pids
+
+
+def have_ended(pids):
+    until(lambda: not any(map(alive, pids)), "the agent's processes to end")
+
+
+def test_a_launched_agent_is_woken_and_steered_and_keeps_its_sandbox(rig, model):
+    desk = with_codex(rig.machine(), 'developer_instructions = "The user wrote this."')
+    desk("config", "codex_system_prompt", "Look for faults.")
+    launch = desk.spawn("codex", "--as", "nova")
+    until(lambda: "/hooks" in desk.agents().get("nova", {}).get("status_detail", ""))
+    assert "trusted them" in desk("send", "@nova ping")
+    model.on("ping", Run("hcom send @bigboss -- 'no'"), Run('echo "HCOM_SEND:@bigboss pong"'))
+    trust_hooks(desk, "nova")
+    assert launch.communicate()[0] == "nova: ready\n"
+    assert letters(desk) == [("nova", "@bigboss pong")]
+    assert model.hears("outside the sandbox")
+    for words in ("You are nova", "Look for faults.", "The user wrote this."):
+        assert words in model.hears("ping").everything
+
+    desk.reaches("nova", "waiting")
+    desk.type("nova", "half a thought")
+    patch = "*** Begin Patch\n*** Add File: new file.txt\n+hi\n*** End Patch\n"
+    waits = "await tools.exec_command({cmd: 'until [ -e go ]; do sleep .02; done', login: false})"
+    model.on("work", Call("apply_patch", patch), Call("exec", waits), mcp_send("asked first"))
+    desk("send", "@nova work", "--wait")
+    until(lambda: desk.agents()["nova"]["status_detail"] == "Bash")
+    sent = desk.json("send", "@nova meanwhile")["event_id"]
+    (desk.project / "go").touch()
+    assert "new file.txt" in desk("events", "--file", "new file.txt")
+    desk.reaches("nova", "blocked")
+    assert model.hears("meanwhile") and desk.states(sent) == {"nova": "delivered"}
+    answer(desk, "nova", 'run tool "send"')
+    assert letters(desk) == [("nova", "asked first")]
+    desk.reaches("nova", "waiting")
+    desk.sees("nova", "half a thought")
+
+    model.on("slowly", Say("thinking aloud", until=threading.Event()))
+    desk("send", "@nova slowly", "--wait")
+    desk.sees("nova", "thinking aloud")
+    assert desk.status("nova") == "thinking"
+    desk.press("nova", "Escape")
+    desk.reaches("nova", "waiting")
+    desk.press("nova", "C-u")
+    model.on("break down", Fail())
+    submit(desk, "nova", "break down")
+    desk.sees("nova", "scripted failure")
+    desk("send", "@nova still there", "--wait")
+    model.hears("still there")
+
+    said = [(each["role"], each["text"]) for each in desk.lines("transcript", "nova", "all")]
+    assert [role for role, words in said if "meanwhile" in words] == ["peer"]
+    assert ("user", "break down") in said and ("assistant", "thinking aloud") in said
+    assert ("tool", 'Bash: echo "HCOM_SEND:@bigboss pong"') in said
+
+    desk.reaches("nova", "waiting")
+    submit(desk, "nova", "/new")
+    until(lambda: "still there" not in desk.screen("nova"))
+    desk("send", "@nova afresh", "--wait")
+    heard = model.hears("afresh").everything
+    assert "You are nova" in heard and "still there" not in heard
+    pids = family(desk, "nova")
+    os.kill(pids[0], signal.SIGKILL)
+    desk.reaches("nova", None)
+    have_ended(pids)
+
+
+def test_settings_and_memory_carry_through_resume_fork_and_headless(rig, model):
+    desk = with_codex(rig.machine())
+    assert "hcom codex` in a terminal" in desk("codex", "--headless", code=1)
+    desk("config", "codex_args", "-m configured -c model_reasoning_effort=low")
+    desk("config", "codex_sandbox_mode", "read-only")
+    desk("config", "auto_approve", "true")
+    rules = desk.home / ".codex" / "rules" / "own.rules"
+    rules.parent.mkdir()
+    rules.write_text('prefix_rule(pattern=["hcom", "events"], decision="forbidden")')
+    model.on(
+        "the word is plum",
+        mcp_send("unasked"),
+        outside_the_sandbox("hcom events"),
+        outside_the_sandbox("hcom send @bigboss -- 'unasked too'"),
+        outside_the_sandbox("hcom config tag stolen"),
+    )
+    first_codex(desk, "nova", "--model", "gpt-6-sol", "the word is plum")
+    desk.reaches("nova", "blocked")
+    assert letters(desk) == [("nova", "unasked"), ("nova", "unasked too")]
+    assert model.hears("forbid")
+    first = model.hears("the word is plum")
+    assert (first.body["model"], first.body["reasoning"]["effort"]) == ("gpt-6-sol", "low")
+    assert "`sandbox_mode` is `read-only`" in first.everything
+    pids = family(desk, "nova")
+    desk("kill", "nova")
+    assert "nova" not in desk.windows()
+    have_ended(pids)
+
+    assert desk("resume", "nova", "-s", "danger-full-access") == "nova: ready\n"
+    desk("send", "@nova again", "--wait")
+    again = model.hears("again")
+    assert again.conversation == first.conversation and "plum" in again.everything
+    import re
+
+    print("MODES", re.findall("`sandbox_mode` is `[^`]*", again.everything))
+    desk.reaches("nova", "waiting")
+
+    model.on("copy", outside_the_sandbox("touch ../escaped"), Run("touch made"), mcp_send("done"))
+    assert "kiwi: ready" in desk(
+        "fork", "nova", "--as", "kiwi", "--headless", "-s", "workspace-write"
+    )
+    desk("send", "@kiwi copy", "--wait")
+    assert letters(desk) == [("kiwi", "done")]
+    copy = model.hears("copy")
+    assert copy.conversation != first.conversation and "plum" in copy.everything
+    assert (desk.project / "made").exists() and not (desk.home / "escaped").exists()
+    assert "stolen" not in desk("config", "tag")
+    desk.kill_daemon()
+    desk("send", "@kiwi after a restart", "--wait")
+    pids = family(desk, "kiwi")
+    os.kill(pids[0], signal.SIGKILL)
+    desk.reaches("kiwi", None)
+    have_ended(pids)
+
+
+def test_plain_sessions_on_one_server_are_told_apart_by_thread(rig, model):
+    desk = with_codex(rig.machine())
+    desk("config", "auto_approve", "true")
+    first_codex(desk, "kiwi", "hello kiwi")
+    model.hears("hello kiwi")
+    desk("hooks", "add", "codex")
+    # As if an agent's shell had started the server that all plain sessions share.
+    desk.window("one", "env", f"HCOM_LAUNCH={desk.session('kiwi')['token']}", "codex")
+    trust_hooks(desk, "one")
+    desk.window("two", "codex")
+    model.on("join by shell", outside_the_sandbox("hcom start --as nova"))
+    model.on("join by tool", mcp_send("hello"))
+    for title, words, question in (
+        ("one", "join by shell", "Would you like to run"),
+        ("two", "join by tool", 'run tool "send"'),
+    ):
+        desk.sees(title, "GPT-6-Sol")
+        submit(desk, title, words)
+        answer(desk, title, question)
+        assert "[hcom]" not in model.hears(words).everything
+    ((other, _),) = letters(desk)
+    assert other not in ("nova", "kiwi", "bigboss")
+    assert desk.session(other)["host"] == desk.session("nova")["host"]
+
+    desk.reaches("nova", "waiting")
+    desk.type("one", "half a thought")
+    model.on("to one", outside_the_sandbox("hcom send @bigboss -- 'from one'"))
+    desk("send", "@nova to one", "--wait")
+    assert letters(desk) == [("nova", "from one")]
+    assert model.hears("to one").conversation == model.hears("join by shell").conversation
+    desk.sees("one", "half a thought")
+
+    assert "its own terminal" in desk.fails("kill", "nova")
+    model.on("to two", mcp_send("from two"))
+    desk("send", f"@{other} to two", "--wait")
+    assert letters(desk) == [(other, "from two")]
