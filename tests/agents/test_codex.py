@@ -1,6 +1,7 @@
 """The real Codex. Starting it is slow, so each test follows one agent through a lot."""
 
 import os
+import re
 import signal
 import threading
 
@@ -18,6 +19,10 @@ def mcp_send(words):
 def outside_the_sandbox(command):
     asks = {"sandbox_permissions": "require_escalated", "justification": "to talk"}
     return Call("exec_command", {"cmd": command, "login": False, **asks})
+
+
+def sandbox_of(heard):
+    return re.findall('"sandbox_mode":"([^"]*)', heard.everything)[-1]
 
 
 def letters(machine):
@@ -42,32 +47,32 @@ def test_a_launched_agent_is_woken_and_steered_and_keeps_its_sandbox(rig, model)
     launch = desk.spawn("codex", "--as", "nova")
     until(lambda: "/hooks" in desk.agents().get("nova", {}).get("status_detail", ""))
     assert "trusted them" in desk("send", "@nova ping")
-    model.on("ping", Run("hcom send @bigboss -- 'no'"), Run('echo "HCOM_SEND:@bigboss pong"'))
+    model.on("@nova ping", Run("hcom send @bigboss -- 'no'"), Run('echo "HCOM_SEND:@bigboss pong"'))
     trust_hooks(desk, "nova")
     assert launch.communicate()[0] == "nova: ready\n"
     assert letters(desk) == [("nova", "@bigboss pong")]
-    assert model.hears("outside the sandbox")
+    assert model.hears("cannot be reached from this sandbox")
     for words in ("You are nova", "Look for faults.", "The user wrote this."):
-        assert words in model.hears("ping").everything
+        assert words in model.hears("@nova ping").everything
 
     desk.reaches("nova", "waiting")
     desk.type("nova", "half a thought")
     patch = "*** Begin Patch\n*** Add File: new file.txt\n+hi\n*** End Patch\n"
     waits = "await tools.exec_command({cmd: 'until [ -e go ]; do sleep .02; done', login: false})"
-    model.on("work", Call("apply_patch", patch), Call("exec", waits), mcp_send("asked first"))
+    model.on("@nova work", Call("apply_patch", patch), Call("exec", waits), mcp_send("asked first"))
     desk("send", "@nova work", "--wait")
     until(lambda: desk.agents()["nova"]["status_detail"] == "Bash")
     sent = desk.json("send", "@nova meanwhile")["event_id"]
     (desk.project / "go").touch()
     assert "new file.txt" in desk("events", "--file", "new file.txt")
     desk.reaches("nova", "blocked")
-    assert model.hears("meanwhile") and desk.states(sent) == {"nova": "delivered"}
+    assert model.hears("@nova meanwhile") and desk.states(sent) == {"nova": "delivered"}
     answer(desk, "nova", 'run tool "send"')
     assert letters(desk) == [("nova", "asked first")]
     desk.reaches("nova", "waiting")
     desk.sees("nova", "half a thought")
 
-    model.on("slowly", Say("thinking aloud", until=threading.Event()))
+    model.on("@nova slowly", Say("thinking aloud", until=threading.Event()))
     desk("send", "@nova slowly", "--wait")
     desk.sees("nova", "thinking aloud")
     assert desk.status("nova") == "thinking"
@@ -88,6 +93,7 @@ def test_a_launched_agent_is_woken_and_steered_and_keeps_its_sandbox(rig, model)
     desk.reaches("nova", "waiting")
     submit(desk, "nova", "/new")
     until(lambda: "still there" not in desk.screen("nova"))
+    desk.sees("nova", "GPT-6-Sol")
     desk("send", "@nova afresh", "--wait")
     heard = model.hears("afresh").everything
     assert "You are nova" in heard and "still there" not in heard
@@ -116,31 +122,37 @@ def test_settings_and_memory_carry_through_resume_fork_and_headless(rig, model):
     first_codex(desk, "nova", "--model", "gpt-6-sol", "the word is plum")
     desk.reaches("nova", "blocked")
     assert letters(desk) == [("nova", "unasked"), ("nova", "unasked too")]
-    assert model.hears("forbid")
+    assert model.hears("policy forbids")
     first = model.hears("the word is plum")
     assert (first.body["model"], first.body["reasoning"]["effort"]) == ("gpt-6-sol", "low")
-    assert "`sandbox_mode` is `read-only`" in first.everything
+    assert sandbox_of(first) == "read-only"
     pids = family(desk, "nova")
     desk("kill", "nova")
     assert "nova" not in desk.windows()
     have_ended(pids)
 
-    assert desk("resume", "nova", "-s", "danger-full-access") == "nova: ready\n"
+    assert desk("resume", "nova", "-s", "workspace-write") == "nova: ready\n"
+    desk.sees("nova", "GPT-6-Sol")
     desk("send", "@nova again", "--wait")
-    again = model.hears("again")
+    again = model.hears("@nova again")
     assert again.conversation == first.conversation and "plum" in again.everything
-    import re
-
-    print("MODES", re.findall("`sandbox_mode` is `[^`]*", again.everything))
+    assert sandbox_of(again) == "workspace-write"
     desk.reaches("nova", "waiting")
 
-    model.on("copy", outside_the_sandbox("touch ../escaped"), Run("touch made"), mcp_send("done"))
+    model.on("be a twin", outside_the_sandbox("true"))
+    assert desk("fork", "nova", "--as", "pear", "-s", "read-only", "be a twin") == "pear: ready\n"
+    answer(desk, "pear", "Would you like to run")
+    twin = model.hears("be a twin")
+    assert twin.conversation != first.conversation and sandbox_of(twin) == "read-only"
+    desk("kill", "pear")
+
+    model.on("@kiwi copy", outside_the_sandbox("touch ../escaped"), Run("touch made"), mcp_send("done"))
     assert "kiwi: ready" in desk(
         "fork", "nova", "--as", "kiwi", "--headless", "-s", "workspace-write"
     )
     desk("send", "@kiwi copy", "--wait")
     assert letters(desk) == [("kiwi", "done")]
-    copy = model.hears("copy")
+    copy = model.hears("@kiwi copy")
     assert copy.conversation != first.conversation and "plum" in copy.everything
     assert (desk.project / "made").exists() and not (desk.home / "escaped").exists()
     assert "stolen" not in desk("config", "tag")
@@ -178,10 +190,10 @@ def test_plain_sessions_on_one_server_are_told_apart_by_thread(rig, model):
 
     desk.reaches("nova", "waiting")
     desk.type("one", "half a thought")
-    model.on("to one", outside_the_sandbox("hcom send @bigboss -- 'from one'"))
+    model.on("@nova to one", outside_the_sandbox("hcom send @bigboss -- 'from one'"))
     desk("send", "@nova to one", "--wait")
     assert letters(desk) == [("nova", "from one")]
-    assert model.hears("to one").conversation == model.hears("join by shell").conversation
+    assert model.hears("@nova to one").conversation == model.hears("join by shell").conversation
     desk.sees("one", "half a thought")
 
     assert "its own terminal" in desk.fails("kill", "nova")

@@ -61,8 +61,8 @@ class Codex(Tool):
 
     def instructions(self, session: Session, settings: Settings) -> str:
         """Codex's own key for these would replace what the user has there."""
-        overridden = setup.sets(self.syntax.parse(session.args), "developer_instructions")
-        return settings[keys.CODEX_SYSTEM_PROMPT] if session.token and not overridden else ""
+        own = setup.setting(self.syntax.parse(session.args), "developer_instructions")
+        return settings[keys.CODEX_SYSTEM_PROMPT] if session.token and own is None else ""
 
     def parse(self, event: str, payload: bytes) -> Happening | None:
         return hooks.parse(event, payload)

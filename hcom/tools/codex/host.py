@@ -43,17 +43,19 @@ def main(argv: list[str]) -> None:
     codex = shutil.which("codex") or "codex"
     if setup.server is None:
         _report("")
-        system.become([codex, *setup.terminal], os.environ)
+        system.become([codex, *(setup.terminal or ())], os.environ)
     socket = _new_socket(Path(setup.folder))
     tender = subprocess.Popen(
         [*sys.orig_argv, str(socket)],
         stdin=subprocess.DEVNULL,
-        stdout=None if setup.thread else subprocess.PIPE,
+        stdout=None if setup.terminal is None else subprocess.PIPE,
         start_new_session=True,
     )
-    if not tender.stdout or not tender.stdout.readline():
+    opened = tender.stdout and tender.stdout.readline().decode()
+    if not opened or setup.terminal is None:
         sys.exit(tender.wait())
-    system.become([codex, "--remote", f"unix://{socket}", *setup.terminal], os.environ)
+    thread = ["resume", opened.strip()] if setup.thread else []
+    system.become([codex, *thread, "--remote", f"unix://{socket}", *setup.terminal], os.environ)
 
 
 def _new_socket(folder: Path) -> Path:
@@ -74,6 +76,7 @@ def _report(obstacle: str) -> None:
 class _Tender:
     def __init__(self, setup: Setup, socket: Path) -> None:
         self._setup, self._socket = setup, socket
+        self._headless = setup.terminal is None
         self._over = threading.Event()
         self._failure = ""
 
@@ -119,17 +122,17 @@ class _Tender:
 
         def hear(method: str, params: Fields) -> None:
             watch.hear(method, params)
-            if self._setup.thread:
+            if self._headless:
                 _log(method, params)
 
+        if self._headless and not self._is_trusted(server):
+            raise HcomError(f"{UNTRUSTED}. Run `hcom codex` in a terminal once, to do that.")
         if thread := self._setup.thread:
-            if not self._is_trusted(server):
-                raise HcomError(f"{UNTRUSTED}. Run `hcom codex` in a terminal once, to do that.")
             watch.thread = server.call(thread.method, **thread.params)["thread"]["id"]
             if thread.prompt:
                 watch.start_turn(thread.prompt)
-        else:
-            print("listening", flush=True)
+        if not self._headless:
+            print(watch.thread, flush=True)  # The terminal starts once it has this line.
         threading.Thread(target=self._deliver, args=(server, watch), daemon=True).start()
         server.follow(hear)
 
@@ -137,7 +140,7 @@ class _Tender:
         deadline = time.monotonic() + LISTEN_WAIT_S
         while True:
             try:
-                return Server(str(self._socket), declines=bool(self._setup.thread))
+                return Server(str(self._socket), declines=self._headless)
             except (FileNotFoundError, ConnectionRefusedError):
                 if time.monotonic() > deadline:
                     raise HcomError("Codex's app server did not begin to listen.") from None

@@ -1,5 +1,7 @@
 """Turning a launch into the arguments of Codex's terminal and of its app server."""
 
+import contextlib
+import tomllib
 from collections.abc import Mapping
 from typing import Any
 
@@ -22,12 +24,13 @@ _NEED_ONE_PROCESS = (
     _NO_REVIEW,
 )
 _CHOOSE_A_SESSION = ("--last", "--all", "--include-non-interactive")
+# Each option's key in config.toml, and its field in the request that opens a thread.
 _THREAD_FIELDS = {
-    "--model": "model",
-    "--sandbox": "sandbox",
-    "--ask-for-approval": "approvalPolicy",
+    "--model": ("model", "model"),
+    "--sandbox": ("sandbox_mode", "sandbox"),
+    "--ask-for-approval": ("approval_policy", "approvalPolicy"),
 }
-_HEADLESS = (*_FOR_THE_SERVER, *_THREAD_FIELDS, _NO_LIMITS, "--search")
+_OF_THE_THREAD = (*_FOR_THE_SERVER, *_THREAD_FIELDS, _NO_LIMITS, "--approve-for-me", "--search")
 # They shape only what a terminal or `codex exec` shows and checks.
 _MOOT_HEADLESS = ("--no-alt-screen", "--no-daemon", "--skip-git-repo-check", "--color")
 _OTHER_COMMANDS = """
@@ -57,7 +60,7 @@ SYNTAX = Syntax(
 
 
 class Thread(msgspec.Struct, frozen=True):
-    """The request that opens a headless agent's thread."""
+    """The request that opens the thread, where hcom does that and not the terminal."""
 
     method: str
     params: dict[str, object]
@@ -68,7 +71,8 @@ class Setup(msgspec.Struct, frozen=True):
     folder: str
     # None if Codex must run as one process, which only its queue can wake.
     server: list[str] | None
-    terminal: list[str] = []
+    # None if it is headless.
+    terminal: list[str] | None
     thread: Thread | None = None
 
 
@@ -89,12 +93,15 @@ def understand(arguments: Arguments) -> Asked:
     )
 
 
-def sets(arguments: Arguments, key: str) -> bool:
-    """Whether a `-c` gives this key of Codex's a value."""
-    return any(
-        each.name == "--config" and each.value.partition("=")[0].strip() == key
-        for each in arguments.options
-    )
+def setting(arguments: Arguments, key: str) -> object:
+    """The value that the last `-c` gives this key of Codex's, or None."""
+    for option in reversed(arguments.options):
+        name, _, value = option.value.partition("=")
+        if option.name == "--config" and name.strip() == key:
+            with contextlib.suppress(tomllib.TOMLDecodeError):  # Then it is a bare string.
+                return tomllib.loads(f"value = {value}")["value"]
+            return value.strip()
+    return None
 
 
 def mcp_server(hcom: str) -> dict[str, Any]:
@@ -104,7 +111,7 @@ def mcp_server(hcom: str) -> dict[str, Any]:
 def of(plan: Plan) -> Setup:
     arguments, session = plan.arguments, list(plan.arguments.positional)
     mode = plan.settings[keys.CODEX_SANDBOX_MODE]
-    chosen = arguments.has(_NO_LIMITS, "--approve-for-me") or sets(arguments, "sandbox_mode")
+    chosen = arguments.has(_NO_LIMITS, "--approve-for-me") or setting(arguments, "sandbox_mode")
     if mode != "off" and not chosen:
         arguments = arguments.over(SYNTAX.parse(["--sandbox", mode]))
     if plan.earlier:
@@ -114,43 +121,46 @@ def of(plan: Plan) -> Setup:
     ours = _overrides({f"hooks.{event}": groups for event, groups in events.items()})
     # Unless they are required, a first turn starts without hcom's tools.
     ours += _overrides({"mcp_servers.hcom": mcp_server(plan.hcom) | {"required": True}})
-    if taken := [event for event in events if sets(arguments, f"hooks.{event}")]:
+    if taken := [event for event in events if setting(arguments, f"hooks.{event}")]:
         raise HcomError(f"-c hooks.{taken[0]} would replace hcom's hook. Put yours in hooks.json.")
-    alone = not plan.headless and arguments.has(*_NEED_ONE_PROCESS)
-    if session and not alone and not plan.headless:
-        arguments, permissions = _permissions_apart(arguments)
-        ours += permissions
     shared = Arguments(tuple(each for each in arguments.options if each.name in _FOR_THE_SERVER))
     folder, server = str(plan.files), [*ours, *shared.words]
+    server += _overrides({"web_search": "live"}) if arguments.has("--search") else []
     if plan.headless:
-        server += _overrides({"web_search": "live"}) if arguments.has("--search") else []
-        return Setup(folder, server, thread=_thread(arguments, session, plan.prompt))
-    terminal = [*session, *arguments.words, *(["--", plan.prompt] if plan.prompt else [])]
-    if alone:
-        switch = [] if arguments.has("--no-daemon") else ["--no-daemon"]
-        return Setup(folder, None, [*session, *switch, *ours, *terminal[len(session) :]])
-    return Setup(folder, server, terminal)
+        if others := arguments.without(*_OF_THE_THREAD, *_MOOT_HEADLESS).options:
+            raise HcomError(
+                f"a headless Codex agent cannot take {others[0].name}. "
+                "Set it with -c KEY=VALUE, or launch the agent in a terminal."
+            )
+        return Setup(folder, server, None, _thread(arguments, session, plan.prompt))
+    prompt = ["--", plan.prompt] if plan.prompt else []
+    # A terminal that is given a server refuses to change the permissions of an old thread.
+    changes = _thread_fields(arguments).keys() - {"model"}
+    if arguments.has(*_NEED_ONE_PROCESS) or (session and changes and not plan.earlier):
+        words = ["--no-daemon", *ours, *arguments.without("--no-daemon").words]
+        return Setup(folder, None, [*session, *words, *prompt])
+    if plan.earlier:
+        terminal = [*arguments.without(*_OF_THE_THREAD).words, *prompt]
+        return Setup(folder, server, terminal, _thread(arguments, session, ""))
+    return Setup(folder, server, [*session, *arguments.words, *prompt])
 
 
-def _permissions_apart(arguments: Arguments) -> tuple[Arguments, list[str]]:
-    return arguments.without("--sandbox"), _overrides(
-        {"sandbox_mode": arguments.value("--sandbox")}
-    )
+def _thread_fields(arguments: Arguments) -> dict[str, object]:
+    """An old thread keeps what it had for these, whatever its new server's settings."""
+    fields: dict[str, object] = {}
+    for option, (key, field) in _THREAD_FIELDS.items():
+        if value := arguments.value(option) or setting(arguments, key):
+            fields[field] = value
+    if arguments.has("--approve-for-me"):
+        fields |= {"sandbox": "workspace-write", "approvalsReviewer": "auto_review"}
+        fields["approvalPolicy"] = "on-request"
+    if arguments.has(_NO_LIMITS):
+        fields |= {"sandbox": "danger-full-access", "approvalPolicy": "never"}
+    return fields
 
 
 def _thread(arguments: Arguments, session: list[str], prompt: str) -> Thread:
-    if others := arguments.without(*_HEADLESS, *_MOOT_HEADLESS).options:
-        raise HcomError(
-            f"a headless Codex agent cannot take {others[0].name}. "
-            "Set it with -c KEY=VALUE, or launch the agent in a terminal."
-        )
-    params: dict[str, object] = {
-        field: arguments.value(name)
-        for name, field in _THREAD_FIELDS.items()
-        if arguments.has(name)
-    }
-    if arguments.has(_NO_LIMITS):
-        params |= {"sandbox": "danger-full-access", "approvalPolicy": "never"}
+    params = _thread_fields(arguments)
     if not session:
         return Thread("thread/start", params, prompt)
     if len(session) < 2:
