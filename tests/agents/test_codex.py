@@ -146,7 +146,9 @@ def test_settings_and_memory_carry_through_resume_fork_and_headless(rig, model):
     assert twin.conversation != first.conversation and sandbox_of(twin) == "read-only"
     desk("kill", "pear")
 
-    model.on("@kiwi copy", outside_the_sandbox("touch ../escaped"), Run("touch made"), mcp_send("done"))
+    model.on(
+        "@kiwi copy", outside_the_sandbox("touch ../escaped"), Run("touch made"), mcp_send("done")
+    )
     assert "kiwi: ready" in desk(
         "fork", "nova", "--as", "kiwi", "--headless", "-s", "workspace-write"
     )
