@@ -10,6 +10,7 @@ Needs `claude`, `tmux` and, for `wake`, `mosquitto` on PATH.
 import contextlib
 import functools
 import json
+import operator
 import queue
 import random
 import re
@@ -21,13 +22,25 @@ import time
 from pathlib import Path
 
 from bench.lab import percentiles
-from tests.agents.model import Call
+from hcom.files import write_atomic
+from hcom.tools.claude import hooks as claude_hooks
+from tests.agents.model import Call, Say
 from tests.agents.rig import BROKER_PORT, Rig, program, with_claude
 from tests.devices import HCOM, until
 
 WAKES = 30
-CALLS = 120
+CALLS = 80
 PROCESS_RUNS = 300
+ECHO = {"command": "echo hello"}
+IDLE_SERVER = """
+import json, sys
+greeting = {"protocolVersion": "2025-06-18", "capabilities": {}}
+greeting["serverInfo"] = {"name": "idle", "version": "1"}
+for request in map(json.loads, sys.stdin):
+    result = greeting if request["method"] == "initialize" else {"content": []}
+    if "id" in request:
+        print(json.dumps({"jsonrpc": "2.0", "id": request["id"], "result": result}), flush=True)
+"""
 
 
 class Pair:
@@ -85,38 +98,55 @@ def hooks(rig):
     desk.window("plain", "claude", "--permission-mode", "manual")
     desk("claude", "--as", "resident")
     desk("claude", "--as", "process", "--strict-mcp-config")
-    desk.sees("plain", "for shortcuts")
-    times = tool_calls(desk, ("plain", "resident", "process"))
+    desk.window("floor", "claude", "--permission-mode", "manual", "--plugin-dir", _floor(desk))
+    for title in ("plain", "floor"):
+        desk.sees(title, "for shortcuts")
+    result = {}
+    for call in (Call("Read", {"file_path": str(desk.project / "notes")}), Call("Bash", ECHO)):
+        times = tool_calls(desk, ("plain", "floor", "resident", "process"), call)
+        plain = times.pop("plain")
+        result[call.tool] = {"plain": percentiles(plain)} | {
+            f"{title}_adds_ms": round(statistics.median(map(operator.sub, each, plain)) * 1000, 2)
+            for title, each in times.items()
+        }
+    return result | _hook_process(desk)
 
-    def added(title):
-        pairs = zip(times[title], times["plain"], strict=True)
-        return round(statistics.median(ours - plain for ours, plain in pairs) * 1000, 2)
 
-    return {
-        "tool_call": {title: percentiles(seconds) for title, seconds in times.items()},
-        "resident_adds_ms": added("resident"),
-        "process_adds_ms": added("process"),
-        **_hook_process(desk),
+def _floor(desk):
+    """A plugin with the same hooks, whose server does nothing: what Claude Code itself spends."""
+    table = claude_hooks.table("true", resident=True)
+    server = {"command": sys.executable, "args": ["-c", IDLE_SERVER]}
+    files = {
+        ".claude-plugin/plugin.json": {"name": "hcom"},
+        ".mcp.json": {"mcpServers": {claude_hooks.SERVER: server}},
+        "hooks/hooks.json": {"hooks": table},
     }
+    for name, content in files.items():
+        write_atomic(desk.home / "floor" / name, json.dumps(content).encode())
+    return str(desk.home / "floor")
 
 
-def tool_calls(desk, titles):
+def tool_calls(desk, titles, call):
     """Each session's times from the model asking for a cheap tool to its next request.
 
     The sessions take turns call by call, so that all of them meet the same load.
     """
-    read = Call("Read", {"file_path": str(desk.project / "notes")})
     asked = {title: queue.Queue() for title in titles}
     turn = {title: threading.Semaphore(0) for title in titles}
 
     def step(title, heard):
         asked[title].put(heard.at)
         turn[title].acquire()
-        return read
+        return call
 
     for title in titles:
-        desk.rig.model.on(f"go-{title}", *[functools.partial(step, title)] * (CALLS + 1))
-        desk.submit(title, f"go-{title}")
+
+        def last(heard, title=title):
+            asked[title].put(heard.at)
+            return Say()
+
+        desk.rig.model.on(f"{call.tool}-{title}", *[functools.partial(step, title)] * CALLS, last)
+        desk.submit(title, f"{call.tool}-{title}")
         asked[title].get(timeout=30)
     times = {title: [] for title in titles}
     for _ in range(CALLS):

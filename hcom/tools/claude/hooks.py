@@ -12,6 +12,8 @@ from hcom.tools.base import QUICK_S, UNTIL_ENDED, Happening, Kind, Reply
 SERVER = "hcom"
 MCP_TOOLS = f"mcp__plugin_hcom_{SERVER}"
 EDITORS = ("Edit", "Write", "MultiEdit", "NotebookEdit")
+# Claude Code spends longer on a hook than on one of these, so their start is not reported.
+_INSTANT = (*EDITORS, "Read", "Glob", "Grep")
 
 _KINDS = {
     "SessionStart": Kind.START,
@@ -59,6 +61,7 @@ def table(hcom: str, *, standing: bool = False, resident: bool = False) -> dict[
     hooks: dict[str, list[Any]] = {event: [{"hooks": [handler(event)]}] for event in _KINDS}
     if not resident:  # It fires for each line of an answer, which is not worth a process.
         del hooks["MessageDisplay"]
+    hooks["PreToolUse"][0]["matcher"] = f"^(?!({'|'.join(_INSTANT)})$)"
     # Only a tool that really ran has edited or echoed anything, so PostToolBatch cannot say.
     hooks["PostToolUse"] = [
         {"matcher": "|".join(EDITORS), "hooks": [handler("PostToolUse")]},
