@@ -10,7 +10,7 @@ import zlib
 from relay.app import Event
 from relay.contact import Contact
 from relay.errors import RelayError
-from relay.frames import MAX_PRESENCE, Entry, Frame, Opening, Position, Run
+from relay.frames import MAX_PACKED_PRESENCE, MAX_PRESENCE, Entry, Frame, Opening, Position, Run
 from relay.logs import Log, pieces
 from relay.mailbox import Mailbox
 from relay.state import Peer, State
@@ -53,9 +53,12 @@ class Feed:
 
     def set_presence(self, presence: bytes, urgent: bool) -> None:
         state = self._state
-        if len(presence) > MAX_PRESENCE:
-            raise PresenceTooLarge("This device has too many agents to list to the others.")
         packed = zlib.compress(presence)
+        if len(presence) > MAX_PRESENCE or len(packed) > MAX_PACKED_PRESENCE:
+            raise PresenceTooLarge(
+                "This device has too many agents to list to the others. "
+                "End some with `hcom stop NAME`."
+            )
         if packed == state.presence:
             return
         state.presence, state.version = packed, state.next_stamp()

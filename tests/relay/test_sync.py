@@ -1,6 +1,20 @@
 """What a broker, a stranger or a member can and cannot do with frames."""
 
-from relay.frames import Frame, Head, Piece, Position, Run, encode
+import zlib
+
+import pytest
+
+from relay.feed import PresenceTooLarge
+from relay.frames import (
+    MAX_PACKED_PRESENCE,
+    MAX_PRESENCE,
+    Frame,
+    Head,
+    Piece,
+    Position,
+    Run,
+    encode,
+)
 from relay.logs import chain
 from relay.repair import MAX_EARLY
 from tests.relay.simulation import Net
@@ -171,3 +185,19 @@ def test_a_live_copy_pauses_and_the_original_is_warned_and_still_heard():
     assert a.presences == {b.fingerprint: b"original"}
     assert a.replica.acknowledged(event.id) == {b.fingerprint}
     assert not copy.texts()
+
+
+def test_presence_is_limited_by_what_fits_a_frame_and_by_what_it_inflates_to():
+    net = Net()
+    a, b = net.group(2)
+    crowd = b"".join(b"%d %s" % (number, b"/a/long/folder" * 70) for number in range(500))
+    a.set_presence(crowd)
+    for too_large in (net.random.randbytes(MAX_PACKED_PRESENCE), bytes(MAX_PRESENCE + 1)):
+        with pytest.raises(PresenceTooLarge):
+            a.set_presence(too_large)
+    net.run(1)
+    bomb = zlib.compress(bytes(MAX_PRESENCE + 1))
+    a.sync.state.version += 1
+    a.forge(Frame(presence=bomb), b)
+    net.run(0.1)
+    assert b.presences == {a.fingerprint: crowd}
