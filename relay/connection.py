@@ -176,6 +176,7 @@ class Connection:
             growth = len(payload) + (len(topic) if old is None else -len(old))
             if self._retained_bytes + growth > MAX_QUEUED:
                 return False
+            self._retained.pop(topic, None)  # It must not overtake what was published before it.
             self._retained[topic] = payload
             self._retained_bytes += growth
             self._fill_window()

@@ -39,10 +39,11 @@ class Contact:
         self.session = state.world.random.randbytes(8)
         for peer in state.peers.values():
             peer.gone = False
+        self._mailbox.review(ANSWER_TIME)
         self.hello()
         self.look_for_members()
         self.greet_soon()
-        self._mailbox.review(ANSWER_TIME)
+        state.timers.after(ANSWER_TIME + GREET_SOON, self._vouch)
 
     def hello(self) -> None:
         """Tell everyone, a copy of ourselves included, all that they may have missed."""
@@ -172,7 +173,11 @@ class Contact:
             frame = self._summary(peers)
             frame.going = going
             topic = state.topics.greeting(state.me.device)
-            state.publish(topic, frame, [peer.keys for peer in peers], retain=True)
+            state.publish(topic, frame, [state.me.keys, *(p.keys for p in peers)], retain=True)
+
+    def _vouch(self) -> None:
+        if self._mailbox.is_worth_vouching_for():
+            self.greet()
 
     def _summary(self, peers: list[Peer]) -> Frame:
         state = self._state

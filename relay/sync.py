@@ -148,6 +148,8 @@ class Sync:
         if sender == state.me.device:
             if live:
                 self._own_frame(frame)
+            elif item.retained and state.topics.is_greeting(item.topic):
+                self.mailbox.greeting_survived(frame.stamp)
             return
         if frame.petition:
             if opened.keys:

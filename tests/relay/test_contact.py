@@ -1,3 +1,4 @@
+from relay.frames import MAX_PACKED_PRESENCE
 from tests.relay.simulation import Net
 
 
@@ -43,7 +44,7 @@ def test_the_largest_presence_reaches_an_absent_member():
     net = Net()
     a, b = net.group(2)
     b.disconnect()
-    state = net.random.randbytes(48 * 1024)
+    state = net.random.randbytes(MAX_PACKED_PRESENCE - 32)  # zlib adds a little.
     a.set_presence(state)
     net.run(2)
     a.drop()

@@ -165,12 +165,14 @@ def test_a_silent_broker_gets_a_window_of_retained_frames_and_memory_is_bounded(
                 assert client.publish(f"slot/{index}", b"old", retain=True)
             for _ in range(1000):
                 assert client.publish("slot/49", FRAME, retain=True)
+            assert client.publish("slot/20", b"last", retain=True)
             client.publish("marker", b"")
             until(lambda: b"marker" in proxy.sent)
             assert proxy.sent.count(b"slot/") == connection.WINDOW
         finally:
             plain.process.send_signal(signal.SIGCONT)
         assert [m.payload for m in client.wait_for(51) if m.topic == "slot/49"] == [FRAME]
+        assert client.messages[-1].payload == b"last"
         proxy.freeze()
         assert not all(client.publish("live", FRAME) for _ in range(1000))
         assert not all(client.publish(f"slot/{i}", FRAME, retain=True) for i in range(1000))

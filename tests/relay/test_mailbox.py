@@ -1,4 +1,6 @@
-from relay.mailbox import MAX_SLOTS
+import pytest
+
+from relay.mailbox import MAX_SLOTS, REWRITE_AFTER
 from tests.relay.simulation import Net
 
 
@@ -98,3 +100,64 @@ def test_presence_is_known_before_the_mail_that_needs_it():
     b.connect()
     net.run(1)
     assert seen == [{a.fingerprint: b"a new agent"}]
+
+
+def test_parked_mail_stays_readable_when_its_oldest_slot_expires():
+    net = Net()
+    a, b = net.group(2)
+    b.disconnect()
+    a.send("expired")
+    net.run(100)
+    a.send("kept")
+    net.run(1)
+    with a.step() as sync:
+        sync.state.logs.prune(sync.state.world.wall() - 50)
+    a.send("new")
+    a.disconnect()
+    b.connect()
+    net.run(1)
+    assert b.texts() == ["kept", "new"]
+
+
+def with_a_full_mailbox():
+    net = Net()
+    a, b = net.group(2)
+    b.disconnect()
+    for _ in range(50):
+        a.send(bytes(20_000))
+    net.run(5)
+    a.connect()
+    net.run(5)
+    return net, a, b
+
+
+def test_reconnecting_does_not_write_a_full_mailbox_again():
+    net, a, b = with_a_full_mailbox()
+    began = net.now
+    for _ in range(5):
+        a.connect()
+        net.run(5)
+    assert net.traffic(began) < 20_000
+    a.drop()
+    b.connect()
+    net.run(1)
+    assert len(b.bodies()) == 2 * MAX_SLOTS
+
+
+@pytest.mark.parametrize("loss", ["amnesia", "amnesia, then a brief connection", "erased"])
+def test_a_full_mailbox_that_the_broker_lost_is_written_again(loss):
+    net, a, b = with_a_full_mailbox()
+    if loss == "erased":
+        del net.retained[slots(net)[0]]
+        net.run(REWRITE_AFTER)
+    else:
+        net.retained.clear()
+    if "brief" in loss:  # Long enough for a greeting, and not for the slots.
+        a.connect()
+        net.run(1.5)
+    a.connect()
+    net.run(5)
+    a.drop()
+    b.connect()
+    net.run(1)
+    assert len(b.bodies()) == 2 * MAX_SLOTS
