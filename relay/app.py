@@ -16,7 +16,7 @@ NoticeKind = Literal[
 
 
 class Event(msgspec.Struct, frozen=True, gc=False):
-    """Opaque to the relay. `id` is 16 random bytes."""
+    """Opaque to the relay. `id` is 16 unique bytes, indexed fastest if a time leads them."""
 
     id: bytes
     kind: str

@@ -37,6 +37,7 @@ from relay.journal import Journal, Row
 from relay.world import World
 
 MAX_LOGS = 256  # For each author. It has two, and more only after a restore from backup.
+MAX_COUNTS = 512  # Backlogs whose size is remembered.
 RUN_OVERHEAD = 160  # Bytes in a frame beside a run's entries.
 
 
@@ -127,6 +128,7 @@ class Logs:
         self.held = self._journal.records("log", Log)
         self.own = [log for log in self.held.values() if log.author == self._me.device]
         self.own.sort(key=lambda log: log.number)
+        self._counts: dict[tuple[bytes, int], tuple[int, int]] = {}  # Up to where, and how many.
 
     def save(self, log: Log) -> None:
         self._journal.put("log", log.name, log)
@@ -143,6 +145,15 @@ class Logs:
 
     def rows(self, log: Log, after: int, last: int) -> Iterator[Row]:
         return self._journal.read(log.number, after, last)
+
+    def count_events(self, log: Log, after: int) -> int:
+        """Asked after every send, so only what is new is counted."""
+        if len(self._counts) >= MAX_COUNTS:
+            self._counts.clear()
+        counted, count = self._counts.get((log.name, after), (after, 0))
+        count += self._journal.count_events(log.number, counted, log.head)
+        self._counts[log.name, after] = log.head, count
+        return count
 
     def locate(self, author: bytes, event_id: bytes) -> list[tuple[Log, int]]:
         return [
@@ -258,6 +269,7 @@ class Logs:
 
     def truncate(self, log: Log, head: int) -> None:
         log.hash = self.hash_at(log, head) or b""
+        self._counts.clear()
         self._journal.delete(log.number, head, log.head)
         log.head, log.applied = head, min(log.applied, head)
         log.readers = {device: at for device, at in log.readers.items() if at.after < head}

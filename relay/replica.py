@@ -127,10 +127,10 @@ class Replica:
         )
 
     def _member_status(self, sync: Sync, member: Member, peer: Peer) -> MemberStatus:
-        count = self._journal.count_events
+        count = sync.state.logs.count_events
         return MemberStatus(
             **vars(member),
-            backlog=sum(count(log.number, holds, log.head) for log, holds in sync.state.owed(peer)),
+            backlog=sum(count(log, holds) for log, holds in sync.state.owed(peer)),
             unheard_removals=tuple(map(sync.state.roster.name, sync.membership.unheard(peer))),
         )
 

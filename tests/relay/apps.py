@@ -3,6 +3,7 @@
 import os
 import sqlite3
 import threading
+import time
 from contextlib import contextmanager
 
 from relay.journal import SCHEMA
@@ -67,7 +68,7 @@ class App:
     def send(self, *bodies, **options):
         with self.transaction():
             for body in bodies:
-                event = Event(os.urandom(16), "chat", body)
+                event = Event(time.time_ns().to_bytes(8) + os.urandom(8), "chat", body)
                 self.node.append(event, **options)
         return event
 

@@ -90,3 +90,20 @@ def test_a_log_that_was_pruned_whole_carries_on():
     a.send("next")
     net.run(0.1)
     assert b.texts() == ["next"]
+
+
+def test_status_does_not_count_a_long_backlog_again_after_each_event():
+    net = Net()
+    a, b = net.group(2)
+    b.disconnect()
+    for _ in range(300):
+        a.send("old")
+    assert a.status().members[0].backlog == 300
+    a.send("new")
+    steps = []
+    a.db.set_progress_handler(lambda: steps.append(1), 1)
+    assert a.status().members[0].backlog == 301
+    assert len(steps) < 100
+    b.connect()
+    net.run(5)
+    assert a.status().members[0].backlog == 0
