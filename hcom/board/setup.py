@@ -40,7 +40,7 @@ def installed_tools() -> list[Tool]:
 def set_up(home: Path, tool: Tool, folder: str) -> Iterator[Step]:
     """`folder` is the main worktree, under which Claude Code files all of a repository's."""
     hooks = tool.patches(Place(None, os.environ, hcom_path()))
-    what = f"hcom for {tool.title}, idle in folders that are not connected"
+    what = f"hcom for {tool.title}"
     yield from _steps(hooks, what, lambda: Ledger(home).add(tool.name, None, _places(tool), hooks))
     if tool.name == CLAUDE:
         yield from _add(home, claude.slash_command(os.environ), "the /hcom command")

@@ -138,9 +138,10 @@ class Hooks:
         command = happening.command
         if "hcom" not in command:
             return Reply()
+        tagged = session.subagent and not happening.mcp_call
         return Reply(
             approve=self._approves(session, command),
-            command=shell.as_subagent(command, session.subagent) if session.subagent else "",
+            command=shell.as_subagent(command, session.subagent) if tagged else "",
         )
 
     def _approves(self, session: Session, command: str) -> bool:

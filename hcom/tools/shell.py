@@ -25,6 +25,8 @@ _PLAIN_CALL = re.compile(
     rf"(?P<call>hcom(?: +{_WORD})*+)(?: *<< ?'(?P<end>\w+)' *\n(?P<body>.*\n)(?P=end))?",
     re.DOTALL | re.ASCII,
 )
+_MCP_TOOL = re.compile(r"mcp__hcom__([a-z]+)")
+_AS_COMMAND = {"inbox": "listen", "wait": "listen"}
 _SEPARATORS = ";&|()\n"
 
 
@@ -34,6 +36,12 @@ def plain_call(command: str) -> list[str] | None:
     if not found or (found["end"] and found["end"] in found["body"].split("\n")):
         return None
     return shlex.split(found["call"])[1:]
+
+
+def of_mcp_tool(name: str) -> str:
+    """The command by which `auto_approve` knows one of hcom's MCP tools, or '' for any other."""
+    ours = _MCP_TOOL.match(name)
+    return f"hcom {_AS_COMMAND.get(ours[1], ours[1])}" if ours else ""
 
 
 def is_safe(command: str) -> bool:

@@ -8,7 +8,7 @@ from tests.devices import until
 
 
 def test_claude_shows_the_board_and_stays_itself_after_clear(rig, model):
-    desk = with_claude(rig.machine(), permissions={"allow": ["mcp__hcom"]})
+    desk = with_claude(rig.machine())
     Repo.new(desk.project)
     desk("connect")
     desk("statusline", "on")
@@ -35,7 +35,7 @@ def test_claude_shows_the_board_and_stays_itself_after_clear(rig, model):
 
 
 def test_claude_and_codex_on_two_devices_claim_note_and_finish_items(rig, model):
-    allowed = {"allow": ["mcp__hcom", "Write", "Bash(git *)"]}
+    allowed = {"allow": ["Write", "Bash(git *)"]}
     desk = with_claude(rig.machine("desk"), permissions=allowed)
     laptop = with_codex(rig.machine("laptop"))
     repo = Repo.new(desk.project)

@@ -4,6 +4,7 @@ import subprocess
 
 import pytest
 
+from hcom import tools
 from tests.board.rig import Repo
 from tests.devices import until
 
@@ -15,9 +16,10 @@ OWN_LINE = json.dumps("""printf "it's %s" "$(cut -c1-8)" # mine""")
 
 @pytest.fixture
 def hcom(hcom):
-    """A device with a repository, and a program named claude that is never run."""
+    """A device with a repository, and a program that is never run for each coding tool."""
     (hcom.home / "bin").mkdir()
-    (hcom.home / "bin" / "claude").touch(0o755)
+    for name in tools.ADAPTERS:
+        (hcom.home / "bin" / name).touch(0o755)
     hcom.env["PATH"] += f":{hcom.home / 'bin'}"
     hcom.repo = Repo.new(hcom.home / "pebble")
     hcom.settings = hcom.home / ".claude" / "settings.json"

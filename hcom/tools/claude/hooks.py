@@ -6,6 +6,7 @@ from typing import Any
 
 import msgspec
 
+from hcom.tools import shell
 from hcom.tools.base import QUICK_S, UNTIL_ENDED, Happening, Kind, Reply
 
 # The plugin's MCP server, and what its tools' names begin with.
@@ -133,7 +134,9 @@ def parse(event: str, data: bytes) -> Happening | None:
         detail=f"API error: {payload.error}" if event == "StopFailure" else tool,
         prompt=payload.prompt,
         by_person=kind is Kind.PROMPT and not payload.prompt.startswith(_NOT_A_PERSON),
-        command=str(given.get("command", "")) if payload.tool_name == "Bash" else "",
+        command=str(given.get("command", ""))
+        if payload.tool_name == "Bash"
+        else shell.of_mcp_tool(payload.tool_name),
         mcp_call=payload.tool_use_id if "hcom" in payload.tool_name else "",
         edits=[str(path)] if path else (),
         running_subagents=None if tasks is None else [task.id for task in tasks],

@@ -9,6 +9,7 @@ from typing import Any
 
 import msgspec
 
+from hcom.tools import shell
 from hcom.tools.base import QUICK_S, UNTIL_ENDED, Happening, Kind, Reply
 
 # Codex allows no more to a hook that runs as a turn or a session is cut off, in seconds.
@@ -30,9 +31,6 @@ _KINDS = {
 ANSWERED = "Answered"
 _ADD_CONTEXT = (Kind.START, Kind.PROMPT, Kind.AFTER_TOOL)
 _TIMEOUTS = {Kind.TURN_END: UNTIL_ENDED, Kind.INTERRUPTED: PARTING_S, Kind.END: PARTING_S}
-# hcom's MCP tools, as the commands that `auto_approve` knows them by.
-_MCP_TOOL = re.compile(r"mcp__hcom__([a-z]+)")
-_AS_COMMAND = {"inbox": "listen", "wait": "listen"}
 _PATCHED = re.compile(r"^\*\*\* (?:(?:Add|Update|Delete) File|Move to): (.+)", re.MULTILINE)
 _PATCH_APPLIED = "Success. Updated the following files"
 
@@ -82,8 +80,7 @@ def parse(event: str, data: bytes) -> Happening | None:
         return None  # A side conversation, which is thrown away.
     tool, given = payload.tool_name, payload.tool_input
     source = str(given.get("command", "")) if isinstance(given, dict) else ""
-    ours = _MCP_TOOL.match(tool)
-    command = f"hcom {_AS_COMMAND.get(ours[1], ours[1])}" if ours else ""
+    command = shell.of_mcp_tool(tool)
     patched = tool == "apply_patch" and _PATCH_APPLIED in str(payload.tool_response)
     return Happening(
         kind,
