@@ -81,7 +81,14 @@ def _launch(request: Request, order: Order) -> None:
         return
     # Under --json the commands to paste go to standard error.
     say = request.err if request.as_json else request.out
-    outcomes = launcher.launch(order, request.caller.settings, os.environ, request.client, say)
+
+    def slow(name: str) -> None:
+        if request.origin.stderr_is_terminal:
+            request.err(f"Waiting for {name}. If its window asks a question, answer it there.")
+            request.flush()
+
+    settings = request.caller.settings
+    outcomes = launcher.launch(order, settings, os.environ, request.client, say, slow)
     request.report(outcomes, lambda: "\n".join(map(_describe, outcomes)))
     if late := [each for each in outcomes if each.state in ("failed", "starting")]:
         raise HcomError(f"{len(late)} of {text.plural(len(outcomes), 'agent')} did not get ready.")

@@ -217,7 +217,8 @@ class Handover:
             return ""
         desk.offer = Offer(lease, way)
         desk.brake.count(lease.letters, time.monotonic())
-        return wording.frame(lease.letters, room, agent.unread - len(lease.letters), hints)
+        remaining, mcp = agent.unread - len(lease.letters), tools.get(session.tool).has_mcp(session)
+        return wording.frame(lease.letters, room, remaining, hints, mcp=mcp)
 
     def _due(self, agent: Agent, desk: Desk, *, wakes: bool) -> bool:
         letters = self._mail.peek(agent, LOOK_AHEAD) if agent.unread and agent.live else []

@@ -33,6 +33,8 @@ from hcom.tools.shell import SUBAGENT_VARIABLE
 # More windows than this are a slip of the finger.
 MAX_AT_ONCE = 50
 READY_WAIT_S = 30.0
+# A tool that takes longer than this to start is probably asking its user something.
+SLOW_S = 4.0
 # A new window sets these for itself.
 _OF_THE_TERMINAL = re.compile(
     r"(TERM|COLORTERM|TMUX|KITTY|WEZTERM|ZELLIJ|ITERM|ALACRITTY|GHOSTTY|KONSOLE|VTE|WT|LC_TERMINAL"
@@ -88,10 +90,12 @@ def launch(
     environ: Environ,
     client: Client,
     say: Callable[[str], object] = print,
+    slow: Callable[[str], object] = lambda name: None,
 ) -> list[Outcome]:
     """Start the agents, and wait for each to be ready. Raises HcomError if none can start.
 
     In the terminal `here` this never returns, and in `print` it gives the commands to `say`.
+    `slow` is given the name of an agent that is keeping the launch waiting.
     """
     job = _Job.prepare(order, settings, environ, client, say)
     if order.count < 0 or not 0 < order.count + len(order.roles) <= MAX_AT_ONCE:
@@ -111,7 +115,9 @@ def launch(
                 raise
             begun.append(Outcome("", job.tool.name, "failed", str(error)))
     deadline = time.monotonic() + order.wait
-    return [each if isinstance(each, Outcome) else job.outcome(each, deadline) for each in begun]
+    return [
+        each if isinstance(each, Outcome) else job.outcome(each, deadline, slow) for each in begun
+    ]
 
 
 @dataclass(frozen=True)
@@ -234,13 +240,19 @@ class _Job:
             env["HCOM_KEEP_STDERR"] = "1"
         return env
 
-    def outcome(self, known: Known, deadline: float) -> Outcome:
+    def _await(self, known: Known, deadline: float) -> Known:
+        left = max(deadline - time.monotonic(), 0.0)
+        found = self.client.call("sessions.outcome", agent=known.session.agent, seconds=left)
+        return msgspec.convert(found, Known)
+
+    def outcome(self, known: Known, deadline: float, slow: Callable[[str], object]) -> Outcome:
         name, tool = known.full_name, self.tool
         if self.mode == "print":
             return Outcome(name, tool.name, "printed")
-        left = max(deadline - time.monotonic(), 0.0)
-        found = self.client.call("sessions.outcome", agent=known.session.agent, seconds=left)
-        now = msgspec.convert(found, Known)
+        now = self._await(known, min(deadline, time.monotonic() + SLOW_S))
+        if now.live and not now.session.ready and time.monotonic() < deadline:
+            slow(name)
+            now = self._await(known, deadline)
         if now.live and now.session.ready:
             return Outcome(name, tool.name, "ready", log="" if self.terminal else now.log)
         if now.live:

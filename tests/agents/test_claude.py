@@ -1,5 +1,6 @@
 """The real Claude Code. Starting it is slow, so each test follows its agents through a lot."""
 
+import contextlib
 import json
 import os
 import re
@@ -199,6 +200,32 @@ def test_a_failed_launch_says_why_and_leaves_nothing(desk):
     failed = desk.run("claude", "--no-such-option", code=1)
     assert "unknown option '--no-such-option'" in failed.stdout
     assert (desk.agents(), desk.windows()) == ({}, ["cat"])
+
+
+def test_the_trust_question_is_left_to_the_user_and_mail_waits_for_the_answer(desk, model):
+    folder = desk.home / "new"
+    folder.mkdir()
+    late = desk.run("claude", "--as", "nova", "--dir", folder, "--ready-wait", "0.1", code=1)
+    assert "whether to trust the folder" in late.stdout
+    desk.sees("nova", "trust this folder")
+    desk("send", "@nova write it down")
+    assert desk.status("nova") == "inactive"
+
+    def answered():
+        # The dialog ignores keys at first, and a second Down would select "No" again.
+        before = desk.screen("nova")
+        on_yes = re.search(r"❯ Yes", before)  # noqa: RUF001
+        desk.press("nova", "Enter" if on_yes else "Down")
+        with contextlib.suppress(AssertionError):
+            until(lambda: desk.screen("nova") != before, timeout=2)
+        return "trust this folder" not in desk.screen("nova")
+
+    until(answered, "the question to be answered")
+    model.hears("write it down")
+
+    desk.reaches("nova", "waiting")
+    desk("daemon", "stop")  # The courier leaves it down, and finds the next one.
+    desk("send", "@nova still there?", "--wait")
 
 
 def test_persistent_hooks_are_silent_until_a_plain_session_joins(rig, model):
