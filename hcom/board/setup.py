@@ -124,7 +124,10 @@ def _rewrite(patch: Patch, change: Callable[[bytes], bytes | None]) -> list[Path
         after = change(now) or b""
     if after == now:
         return []
-    write_atomic(patch.path, after, mode=None)
+    if after.strip() == b"{}" and not patch.path.is_symlink():  # It held only our entry.
+        patch.path.unlink()
+    else:
+        write_atomic(patch.path, after, mode=None)
     return [patch.path]
 
 

@@ -63,10 +63,13 @@ def test_connecting_twice_changes_nothing_and_disconnecting_leaves_no_trace(hcom
 
 def test_a_broken_settings_file_is_left_alone_and_stops_no_other_step(hcom):
     hcom.settings.write_text("{oops")
+    (hcom.home / ".claude.json").unlink()
     done = hcom.run("connect", cwd=hcom.repo, code=1)
     assert "✗ cannot understand" in done.stdout
     assert "added the /hcom command" in done.stdout
+    hcom("disconnect", cwd=hcom.repo)
     assert hcom.settings.read_text() == "{oops"
+    assert not (hcom.home / ".claude.json").exists()
 
 
 def test_the_users_own_status_line_keeps_working_and_comes_back_exactly(hcom):
