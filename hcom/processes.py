@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import sys
 import select
 import sys
 import time
@@ -40,6 +41,20 @@ def nearest_program(pid: int) -> int:
             process = process.parent()
         return process.pid if process else 0
     return 0
+
+
+def has_started_shell(pid: int, since: float) -> bool:
+    """Whether it, or a copy of itself, has a shell for a child that began after that time."""
+    with contextlib.suppress(psutil.Error):
+        process = psutil.Process(pid)
+        if sys.platform == "linux":  # Where `birth` counts from the boot.
+            since += time.clock_gettime(time.CLOCK_BOOTTIME) - time.time()
+        return any(
+            each.name() in _SHELLS and birth(each.pid) > since and parent.exe() == process.exe()
+            for each in process.children(recursive=True)
+            if (parent := each.parent())
+        )
+    return False
 
 
 def wait_for_end(pid: int, born: float) -> None:

@@ -64,6 +64,8 @@ class Keeper:
         tool = tools.get(session.tool)
         if desk.status != WAITING and type(tool).probe is not Tool.probe:
             kind = tool.probe(session, desk.heard)
+            if not kind and desk.status == "blocked" and tool.was_approved(session, desk.heard):
+                kind = Kind.UNBLOCKED
             if kind is Kind.INTERRUPTED and session.parent:
                 self._sessions.end(session, "it was interrupted")
             elif kind is Kind.INTERRUPTED or (kind and desk.status == "blocked"):

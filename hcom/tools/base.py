@@ -238,6 +238,10 @@ class Tool(ABC):
         """The user's system prompt, if it goes with the primer and not with the launch."""
         return ""
 
+    def was_approved(self, session: Session, since: float) -> bool:
+        """The part of `probe` that is too costly to ask of an agent that is not blocked."""
+        return False
+
     def arming(self, session: Session) -> str:
         """Where only the model can start the courier: the words that ask it to."""
         return ""

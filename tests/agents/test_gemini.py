@@ -43,13 +43,16 @@ def test_a_woken_agent_keeps_its_draft_and_its_users_rules(rig, model):
     desk.sees("nova", "half a thought")
     desk.sees("nova", "gemini-2.5-pro")
 
-    model.on("again", ARM, Run('hcom send @bigboss "$HOME"'))
+    desk.join("luna")
+    model.on("again", ARM, Run('hcom listen 20 --name "${WHO:-luna}"'))
     desk("send", "@nova again", "--wait")
     desk.reaches("nova", "blocked")
     desk("send", "@nova meanwhile")
     desk.sees("nova", "Allow once")
-    assert desk.mail(wait=0) == []
+    assert desk.status("nova") == "blocked"
     desk.press("nova", "Enter")
+    desk.reaches("nova", "executing")
+    desk("send", "@luna go on")
     assert "functionResponse" in model.hears("meanwhile").body["contents"][-1]["parts"][0]
     desk.reaches("nova", "waiting")
 
@@ -76,6 +79,8 @@ def test_a_woken_agent_keeps_its_draft_and_its_users_rules(rig, model):
 
 def test_a_headless_agent_waits_for_mail_and_can_be_forked(rig, model):
     desk = with_gemini(rig.machine())
+    desk.dir = desk.home / "not the default"  # Gemini CLI filters its MCP servers' variables.
+    desk.env["HCOM_DIR"] = str(desk.dir)
     assert "hcom hooks add gemini" in desk.fails("gemini")
     assert "experimental.modelSteering" in desk("hooks", "add", "gemini")
     desk("config", "auto_approve", "true")

@@ -71,11 +71,24 @@ def test_a_woken_agent_keeps_its_draft_its_mode_and_its_users_rules(rig, model):
 def test_a_headless_agent_is_refused_what_would_need_asking(rig, model):
     desk = with_opencode(rig.machine(), permission={"bash": "ask"})
     write = Call("write", {"filePath": "notes.txt", "content": "hi\n"})
-    model.on("begin", write, Run("hcom send @bigboss -- 'unapproved'"))
+    edit = Call("edit", {"filePath": "old.txt", "oldString": "hi", "newString": "ho"})
+    (desk.project / "old.txt").write_text("hi\n")
+    errand = Call("task", {"description": "x", "prompt": "an errand", "subagent_type": "general"})
+
+    def while_delegating(_):
+        desk("send", "@nova for the parent")
+        return edit
+
+    model.on("an errand", while_delegating)
+    model.on("begin", write, errand, Run("hcom send @bigboss -- 'unapproved'"))
     assert desk("opencode", "--as", "nova", "run", "begin").startswith("nova: ready")
     until(lambda: "bash: hcom send" in desk("transcript", "nova", code=None), "the command")
     desk.reaches("nova", "waiting")
     assert desk.mail(wait=0) == []
+    assert model.hears("for the parent").conversation == model.hears("begin").conversation
+    assert model.hears("an errand").conversation != model.hears("begin").conversation
+    for name in ("notes.txt", "old.txt"):
+        assert desk("events", "--file", name, "--agent", "nova")
 
     model.on("fail", lambda _: Fail())
     desk("send", "@nova fail", "--wait")

@@ -61,3 +61,29 @@ def test_a_file_that_is_not_understood_is_not_written(hcom, settings, content):
     settings.write_text(content)
     assert f"cannot understand {settings}" in hcom.fails("hooks", "add", "claude")
     assert settings.read_text() == content
+
+
+@pytest.mark.parametrize("scope", [(), ("--project",)])
+@pytest.mark.parametrize("tool", ["gemini", "opencode"])
+def test_a_tools_folders_are_left_exactly_as_they_were(hcom, tool, scope):
+    project = hcom.home / "project"
+    theirs = {
+        ".gemini/settings.json": '// mine\n{"ui": {"theme": "Dracula"}}',
+        ".config/opencode/opencode.jsonc": '{"model": "a/b", // mine\n}',
+        "project/.gemini/settings.json": json.dumps(
+            {"hooks": {"AfterTool": [{"hooks": [THEIRS]}]}}
+        ),
+    }
+    for name, content in theirs.items():
+        (hcom.home / name).parent.mkdir(parents=True)
+        (hcom.home / name).write_text(content)
+
+    def files():
+        found = [each for each in hcom.home.rglob("*") if not each.is_relative_to(hcom.dir)]
+        return {each: each.is_file() and each.read_bytes() for each in found}
+
+    before = files()
+    hcom("hooks", "add", tool, *scope, cwd=project)
+    assert hcom.json("hooks", "status", tool, cwd=project)[-1]["state"] == "installed"
+    hcom("hooks", "remove", tool, *scope, cwd=project)
+    assert files() == before

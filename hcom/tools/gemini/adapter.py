@@ -148,6 +148,12 @@ class Gemini(Tool):
     def probe(self, session: Session, since: float) -> Kind | None:
         return Kind.INTERRUPTED if transcript.was_cut_short(session.transcript, since) else None
 
+    def was_approved(self, session: Session, since: float) -> bool:
+        """No hook says so, but a command has begun that was not there when it asked."""
+        from hcom import processes
+
+        return processes.has_started_shell(session.host, since)
+
     def instructions(self, session: Session, settings: Settings) -> str:
         """Its only other way, GEMINI_SYSTEM_MD, would replace its own system prompt."""
         return settings[keys.GEMINI_SYSTEM_PROMPT]

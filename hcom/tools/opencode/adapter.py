@@ -1,6 +1,7 @@
 """Launching OpenCode, and its place in the interface that every tool has."""
 
 import json
+import os
 import secrets
 from collections.abc import Sequence
 from pathlib import Path
@@ -30,6 +31,8 @@ WANTED = "HCOM_OPENCODE"
 _SESSION_OPTIONS = ("--session", "--continue", "--fork")
 # `opencode acp` has no such options, so in a headless agent the plugin carries them out.
 _PLUGIN_OPTIONS = (*_SESSION_OPTIONS, "--agent", "--model", "--variant", "--auto")
+# The last two only shape what `opencode run` prints.
+_NOT_PASSED = ("--prompt", "--format", "--thinking")
 _FLAGS = "--auto --continue --fork --mdns --mini --no-replay --print-logs --pure --thinking"
 
 
@@ -71,7 +74,9 @@ class OpenCode(Tool):
             raise HcomError("--pure turns off the plugin that hcom needs. Leave it out.")
         headless = arguments.positional[:1] == ("run",)
         prompt = " ".join(arguments.positional[headless:]) or arguments.value("--prompt")
-        return Asked(Arguments(arguments.options).without("--prompt"), prompt, headless)
+        if (prompt in (".", "..") or os.sep in prompt) and os.path.isdir(prompt):
+            raise HcomError(f"to start OpenCode in {prompt}, name that folder with --dir.")
+        return Asked(Arguments(arguments.options).without(*_NOT_PASSED), prompt, headless)
 
     def command(self, plan: Plan) -> Command:
         arguments = plan.arguments
@@ -97,7 +102,7 @@ class OpenCode(Tool):
         env = {CONFIG: _config_with(plugin, plan), WANTED: json.dumps(wanted)}
         session_id = "" if forks else arguments.value("--session")
         if not plan.headless:
-            return Command(["opencode", *arguments.words], env, session_id)
+            return Command(["opencode", *arguments.without("--variant").words], env, session_id)
         # It listens on a port, where any user of the machine could otherwise run commands.
         env["OPENCODE_SERVER_PASSWORD"] = secrets.token_urlsafe()
         argv = ["opencode", "acp", *arguments.without(*_PLUGIN_OPTIONS).words]

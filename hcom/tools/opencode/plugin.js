@@ -154,6 +154,8 @@ export const Hcom = async ({ client, directory }) => {
     const ours = sessionID === shared.session
     if (type === "session.created" && !properties.info.parentID) {
       onCreated(sessionID)
+    } else if (type === "session.compacted" && ours) {
+      await follow(sessionID)
     } else if (type === "session.deleted" && ours) {
       shared.session = ""
     } else if (type === "message.part.updated" && ours && busy && !responding) {
@@ -209,7 +211,7 @@ export const Hcom = async ({ client, directory }) => {
 
     // Unlike a message, this outlasts compaction. Some providers refuse a second system message.
     "experimental.chat.system.transform"({ sessionID }, { system }) {
-      if (primer && courier && sessionID === shared.session) system[0] += `\n\n${primer}`
+      if (primer && (courier || wanted.oneShot) && sessionID === shared.session) system[0] += `\n\n${primer}`
     },
 
     async "tool.execute.before"({ tool, sessionID, callID }, { args }) {

@@ -1,0 +1,64 @@
+import json
+import re
+import tomllib
+
+import pytest
+
+from hcom import tools
+from hcom.config import ConfigFile
+from hcom.tools import shell
+from hcom.tools.base import Place, Plan
+from hcom.tools.gemini import policy
+from hcom.tools.installing import Ledger
+
+GEMINI = tools.get("gemini")
+
+
+def allowed(command, **more):
+    given = {"command": command, **more}
+    fields = ",".join(f'\0"{name}":{json.dumps(value)}\0' for name, value in given.items())
+    patterns = [rule.get("argsPattern") for rule in tomllib.loads(policy.rules())["rule"]]
+    return any(re.search(each, f"{{{fields}}}", re.ASCII) for each in patterns if each)
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        "hcom send @luna --intent request -- 'a $b; \"c\"\nd'",
+        'hcom send "@luna it\'s done"',
+        "hcom list",
+        "hcom relay status --json",
+        "hcom config timeout",
+        "hcom config relay_password",
+        "hcom config timeout 5",
+        "hcom relay invite",
+        "hcom sendx",
+        "hcom kill luna",
+        "hcom list; touch made",
+        "hcom list\ntouch made",
+        "hcom list > made",
+        'hcom send "$HOME"',
+        "hcom send `id`",
+        "hcom send \\''; touch made #'",
+        "hcom send 'open",
+    ],
+)
+def test_the_policy_approves_what_other_tools_do(command):
+    assert allowed(command, description="close'") == shell.is_safe(command)
+
+
+def launch(home, *args):
+    environ = {"HOME": str(home)}
+    Ledger(home / "hcom").add("gemini", None, environ, GEMINI.patches(Place(None, environ, "hcom")))
+    settings = ConfigFile(home / "hcom").load().overlay({"HCOM_AUTO_APPROVE": "1"})
+    arguments = GEMINI.syntax.parse(args)
+    plan = Plan("nova", arguments, "", False, home, settings, environ, "hcom", home / "files")
+    return GEMINI.command(plan).argv
+
+
+def test_auto_approve_never_puts_the_users_policies_out_of_force(tmp_path):
+    ours = ["--policy", str(tmp_path / "files" / "auto_approve.toml")]
+    assert launch(tmp_path) == ["gemini", "--policy", str(tmp_path / ".gemini/policies"), *ours]
+    (tmp_path / ".gemini/settings.json").write_text('{"policyPaths": ["//mine"] /* strict */}')
+    assert launch(tmp_path) == ["gemini"]
+    assert launch(tmp_path, "--policy", "mine") == ["gemini", "--policy", "mine", *ours]
