@@ -21,8 +21,8 @@ LOG_BYTES = 256 * 1024
 # An answer takes a millisecond, so a daemon that needs this long is stuck.
 PATIENCE_S = 3.0
 MAX_TRIES = 3
-# Events that are a resident process and no hook: `hcom.tools.TOOL.courier` has a function for each.
-RESIDENTS = ("courier", "rewake", "resident")
+# Events that run in this process: `hcom.tools.TOOL.courier` has a function for each.
+RESIDENTS = ("courier", "rewake", "resident", "options")
 
 
 def main(argv: list[str]) -> int:

@@ -6,10 +6,12 @@ import secrets
 from collections.abc import Sequence
 from pathlib import Path
 
+import msgspec
+
 from hcom.config import keys
 from hcom.errors import HcomError
 from hcom.files import write_atomic
-from hcom.tools.arguments import Arguments, Syntax
+from hcom.tools.arguments import Arguments
 from hcom.tools.base import (
     Asked,
     Command,
@@ -23,7 +25,7 @@ from hcom.tools.base import (
     Turn,
 )
 from hcom.tools.installing import Patch, own_file
-from hcom.tools.opencode import hooks, transcript
+from hcom.tools.opencode import hooks, options, transcript
 
 CONFIG = "OPENCODE_CONFIG_CONTENT"
 # What the plugin needs to know of the launch: its `wanted`.
@@ -33,7 +35,6 @@ _SESSION_OPTIONS = ("--session", "--continue", "--fork")
 _PLUGIN_OPTIONS = (*_SESSION_OPTIONS, "--agent", "--model", "--variant", "--auto")
 # The last two only shape what `opencode run` prints.
 _NOT_PASSED = ("--prompt", "--format", "--thinking")
-_FLAGS = "--auto --continue --fork --mdns --mini --no-replay --print-logs --pure --thinking"
 
 
 def _plugin(hcom: str) -> str:
@@ -57,12 +58,7 @@ class OpenCode(Tool):
     title = "OpenCode"
     install_hint = "npm install -g opencode-ai"
     args_key = keys.OPENCODE_ARGS
-    syntax = Syntax(
-        flags=frozenset(_FLAGS.split()),
-        lists=("--cors",),
-        repeatable=("--cors",),
-        aliases={"-m": "--model", "-c": "--continue", "-s": "--session"},
-    )
+    syntax = options.SYNTAX
     context_limit = 40_000  # It cuts an MCP tool's result at 50 KiB.
     session_variables = ("OPENCODE", "OPENCODE_PID", "OPENCODE_CLIENT", WANTED)
     shell_mark = "OPENCODE"
@@ -83,24 +79,12 @@ class OpenCode(Tool):
         if plan.earlier:
             session = ["--session", plan.earlier.session_id, *(["--fork"] if plan.fork else [])]
             arguments = self.syntax.parse(session).over(arguments.without(*_SESSION_OPTIONS))
-        wanted: dict[str, object] = {
-            name: arguments.value(f"--{name}")
-            for name in ("agent", "model", "variant")
-            if arguments.has(f"--{name}")
-        }
-        forks = arguments.has("--fork")
-        wanted |= {
-            "session": arguments.value("--session"),
-            "latest": arguments.has("--continue"),
-            "fork": forks,
-            "auto": arguments.has("--auto"),
-            "headless": plan.headless,
-            "prompt": plan.prompt,
-        }
+        wanted = options.wanted(arguments)
+        wanted.headless, wanted.prompt = plan.headless, plan.prompt
         plugin = plan.files / "hcom.js"
         write_atomic(plugin, _plugin(plan.hcom).encode())
-        env = {CONFIG: _config_with(plugin, plan), WANTED: json.dumps(wanted)}
-        session_id = "" if forks else arguments.value("--session")
+        env = {CONFIG: _config_with(plugin, plan), WANTED: json.dumps(msgspec.to_builtins(wanted))}
+        session_id = "" if wanted.fork else wanted.session
         if not plan.headless:
             return Command(["opencode", *arguments.without("--variant").words], env, session_id)
         # It listens on a port, where any user of the machine could otherwise run commands.

@@ -19,22 +19,9 @@ const NOT_FOR_CHILDREN = ["HCOM_OPENCODE", "OPENCODE_SERVER_PASSWORD"]
 // A launch and `hooks add` may each load a copy, and OpenCode loads plugins again on a reload.
 const shared = (globalThis[Symbol.for("hcom")] ??= {
   clients: new WeakSet(),
-  wanted: JSON.parse(process.env.HCOM_OPENCODE || "null") ?? fromArguments(process.argv),
+  wanted: JSON.parse(process.env.HCOM_OPENCODE || "null"), // As options.py describes.
   session: "",
 })
-
-function fromArguments(argv) {
-  const words = argv.flatMap((word) => (/^--\w+=/.test(word) ? word.split(/=(.*)/s, 2) : word))
-  const value = (...names) => words.find((_, at) => names.includes(words[at - 1]))
-  return {
-    agent: value("--agent"),
-    model: value("--model", "-m"),
-    session: value("--session", "-s"),
-    fork: words.includes("--fork"),
-    latest: words.includes("--continue") || words.includes("-c"),
-    oneShot: words[2] === "run",
-  }
-}
 
 function database() {
   const data = process.env.XDG_DATA_HOME || join(homedir(), ".local", "share")
@@ -59,7 +46,8 @@ function hook(event, payload) {
 export const Hcom = async ({ client, directory }) => {
   if (shared.clients.has(client)) return {}
   shared.clients.add(client)
-  const { wanted } = shared
+  const place = { cwd: directory, transcript: database() }
+  const wanted = (shared.wanted ??= await hook("options", {}))
   const parents = new Map()
   const approved = new Set()
   let queue = Promise.resolve()
@@ -69,7 +57,7 @@ export const Hcom = async ({ client, directory }) => {
 
   // The daemon must hear of things in the order that they happened.
   function tell(event, fields = {}) {
-    const payload = { session_id: shared.session, cwd: directory, transcript: database(), ...fields }
+    const payload = { session_id: shared.session, ...place, ...fields }
     return (queue = queue.then(() => hook(event, payload)))
   }
 

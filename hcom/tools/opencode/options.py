@@ -1,0 +1,47 @@
+"""What the plugin needs to know of OpenCode's command line, which it cannot see itself."""
+
+import contextlib
+
+import msgspec
+
+from hcom.tools.arguments import Arguments, Syntax
+
+_FLAGS = "--auto --continue --fork --mdns --mini --no-replay --print-logs --pure --thinking"
+SYNTAX = Syntax(
+    flags=frozenset(_FLAGS.split()),
+    lists=("--cors",),
+    repeatable=("--cors",),
+    aliases={"-m": "--model", "-c": "--continue", "-s": "--session"},
+)
+
+
+class Wanted(msgspec.Struct, omit_defaults=True, rename="camel"):
+    agent: str = ""
+    model: str = ""
+    variant: str = ""
+    session: str = ""
+    latest: bool = False
+    fork: bool = False
+    auto: bool = False
+    # `opencode run`, which ends with its turn.
+    one_shot: bool = False
+    # Only in a launch.
+    headless: bool = False
+    prompt: str = ""
+
+
+def wanted(arguments: Arguments) -> Wanted:
+    return Wanted(
+        *map(arguments.value, ("--agent", "--model", "--variant", "--session")),
+        *map(arguments.has, ("--continue", "--fork", "--auto")),
+        one_shot=arguments.positional[:1] == ("run",),
+    )
+
+
+def wanted_by(pid: int) -> Wanted:
+    """For a process that its user started."""
+    import psutil
+
+    with contextlib.suppress(psutil.Error):
+        return wanted(SYNTAX.parse(psutil.Process(pid).cmdline()[1:]))
+    return Wanted()

@@ -1,0 +1,47 @@
+"""Every tool in one conversation. Two are launched, and two join from a connected folder."""
+
+from tests.agents.codex import first_codex, with_codex
+from tests.agents.model import ARM, Run
+from tests.agents.rig import with_claude, with_gemini, with_opencode
+from tests.devices import until
+
+
+def joined(machine, tool):
+    def find():
+        return next((each for each in machine.json("list") if each["tool"] == tool), None)
+
+    return until(find, f"{tool} to be listed on {machine.name}")["name"].partition(":")[0]
+
+
+def test_a_message_goes_round_all_four_tools_over_two_devices(rig, model):
+    desk = with_gemini(rig.machine("desk"), wakeable=True)
+    laptop = with_opencode(rig.machine("laptop"))
+    rig.pair(desk, laptop)
+    for machine in (desk, laptop):
+        machine("connect")
+    model.on("stand by", ARM)
+    desk.window("gemini", "gemini", "--yolo", "stand by")
+    laptop.window("opencode", "opencode", "--agent", "plan")
+    launch = with_claude(desk).spawn("claude", "--as", "cleo")
+    first_codex(with_codex(laptop), "cody")
+    assert launch.communicate()[0] == "cleo: ready\n"
+    gemini, opencode = joined(laptop, "gemini"), joined(desk, "opencode")
+    joined(desk, "codex")
+    model.hears("moved to background")
+    desk.reaches(gemini, "waiting")
+
+    # Each hop crosses the relay, and wakes an idle agent.
+    ring = ["cleo", "cody", gemini, opencode, "cleo", "bigboss"]
+    batons = [f": @{name} baton {hop}" for hop, name in enumerate(ring)]
+    for hop, name in enumerate(ring[1:]):
+        model.on(batons[hop], Run(f'echo "HCOM_SEND:@{name} baton {hop + 1}"'))
+    desk("send", "@cleo baton 0")
+    letters = until(lambda: [each for each in desk.mail() if "baton" in each["text"]])
+    assert [(each["from"], each["text"]) for each in letters] == [("cleo", "@bigboss baton 5")]
+    senders = ["cleo:desk", "cody:laptop", f"{gemini}:desk", f"{opencode}:laptop"]
+    for hop, sender in enumerate(senders, 1):
+        heard = model.hears(batons[hop])
+        assert f"You are {ring[hop]}" in heard.everything and sender in heard.new
+    assert "Plan mode" in model.hears(batons[3]).new
+    for machine, name in zip((desk, laptop, desk, laptop), ring, strict=False):
+        until(lambda m=machine, n=name: " peer: " in m("transcript", n), f"{name}'s transcript")
