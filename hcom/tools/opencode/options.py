@@ -32,8 +32,13 @@ class Wanted(msgspec.Struct, omit_defaults=True, rename="camel"):
 
 def wanted(arguments: Arguments) -> Wanted:
     return Wanted(
-        *map(arguments.value, ("--agent", "--model", "--variant", "--session")),
-        *map(arguments.has, ("--continue", "--fork", "--auto")),
+        agent=arguments.value("--agent"),
+        model=arguments.value("--model"),
+        variant=arguments.value("--variant"),
+        session=arguments.value("--session"),
+        latest=arguments.has("--continue"),
+        fork=arguments.has("--fork"),
+        auto=arguments.has("--auto"),
         one_shot=arguments.positional[:1] == ("run",),
     )
 
