@@ -224,6 +224,10 @@ class Net:
             item = (device, device.link, (topic, payload, retained))
             heapq.heappush(self._queue, (self.now + delay, next(self._order), item))
 
+    def heal(self):
+        self.loss = self.duplication = self.reordering = self.crashes = 0
+        self.cut = set()
+
     def restart_broker(self):
         """It forgets what it retained, and everyone reconnects."""
         connected = [device for device in self.devices if device.link]
@@ -364,8 +368,7 @@ class Storm:
 
     def calm(self):
         net = self.net
-        net.loss = net.duplication = net.reordering = net.crashes = 0
-        net.cut = set()
+        net.heal()
         for device in net.devices:
             if not device.link:
                 device.connect()
@@ -388,6 +391,9 @@ class Storm:
                 if author not in self.restored or author not in self.removed:
                     boards = [set(d.bodies(author, "board")) for d in (device, self.members[0])]
                     assert boards[0] == boards[1], "boards differ"
+        self.check_streams()
+
+    def check_streams(self):
         for (author, kind), sent in self.sent.items():
             for device in self.net.devices:
                 if device is not author:
@@ -409,3 +415,30 @@ class Storm:
             assert set(due) <= set(got), "an event was lost"
         if author not in self.restored:
             assert got == sorted(got), "out of order"
+
+
+class TakingTurns(Storm):
+    """After the storm no two devices are online together, so only the mailbox can deliver."""
+
+    def join(self, _):
+        """Admission may need more turns than the calm has."""
+
+    def calm(self):
+        net = self.net
+        net.heal()
+        for device in net.devices:
+            device.drop()
+        for device in self.members:
+            self.counts["send"] += 1
+            self.send(device)
+        for device in self.members * 8:
+            net.run(5)
+            net.retained = dict(net.random.sample(list(net.retained.items()), len(net.retained)))
+            device.connect()
+            net.run(15)
+            net.random.choice((device.drop, device.disconnect))()
+
+    def check(self):
+        for device in self.members:
+            assert not any(member.backlog for member in device.status().members), "not in step"
+        self.check_streams()

@@ -4,9 +4,10 @@ import pytest
 
 from relay.delivery import Delivery
 from relay.logs import Log, Start
+from relay.mailbox import Mailbox
 from relay.repair import Repair
 from relay.roster import Roster
-from tests.relay.simulation import Storm
+from tests.relay.simulation import Storm, TakingTurns
 
 STEPS = 80
 
@@ -14,6 +15,17 @@ STEPS = 80
 @pytest.mark.parametrize("seed", range(6))
 def test_members_converge_and_get_each_event_once_in_order(seed):
     Storm(seed, STEPS)
+
+
+@pytest.mark.parametrize("seed", range(2))
+def test_the_mailbox_alone_delivers_everything(seed):
+    TakingTurns(seed, STEPS)
+
+
+def test_a_mailbox_that_is_never_filled_fails_the_simulation(monkeypatch):
+    monkeypatch.setattr(Mailbox, "_top_up", lambda *_: None)
+    with pytest.raises(AssertionError, match="not in step"):
+        TakingTurns(1, STEPS)
 
 
 def backwards(apply):
