@@ -10,7 +10,7 @@ from relay.repair import Repair
 from relay.roster import BadName, Fact, check_name
 from relay.state import Known, Peer, State
 
-LAST_WORDS = 60.0  # Seconds for which mail parked by a device that left is still taken.
+LAST_WORDS = 60.0  # Connected seconds for which mail parked by a device that left is still taken.
 CONTEST_TIME = 600.0  # Seconds after hearing of a removal in which its subject may contest it.
 REJOIN = "Run `hcom relay leave`, then join again with a new token."
 
@@ -27,7 +27,7 @@ class Membership:
     def __init__(self, state: State, contact: Contact, mailbox: Mailbox, repair: Repair) -> None:
         self._state, self._contact, self._mailbox, self._repair = state, contact, mailbox, repair
         self.door = Door(state, self.changed)
-        self._left: dict[bytes, float] = {}
+        self._parting = state.journal.records("parting", type(None))  # They have just left.
         self._remember()
 
     def require(self) -> None:
@@ -79,8 +79,16 @@ class Membership:
             state.roster.sign(state.roster.removal(state.me.device))
 
     def just_left(self, device: bytes) -> bool:
-        recent = device in self._left and self._state.world.now() - self._left[device] < LAST_WORDS
-        return recent and self._state.roster.has_left(device)
+        return device in self._parting and self._state.roster.has_left(device)
+
+    def await_last_words(self) -> None:
+        """The wait starts again on each connection, so that no crash or outage cuts it short."""
+        if self._parting:
+            self._state.timers.after(LAST_WORDS, self._part)
+
+    def _part(self) -> None:
+        while self._state.up and self._parting:
+            self._state.journal.drop("parting", self._parting.popitem()[0])
 
     def unheard(self, peer: Peer) -> list[bytes]:
         """The devices whose removal the member is not known to have heard of."""
@@ -123,7 +131,9 @@ class Membership:
             self.door.void_invites()
         for removal in removals:
             if roster.has_left(removal.subject):
-                self._left[removal.subject] = state.world.now()
+                self._parting[removal.subject] = None
+                state.journal.put("parting", removal.subject, None)
+                self.await_last_words()
         self._announce(removals)
         others = state.others()
         for device in [device for device in state.peers if device not in others]:

@@ -74,6 +74,7 @@ class Sync:
             self.state.up = True
             self.state.save()
             self.membership.door.call()
+            self.membership.await_last_words()
             if not self.state.group.joining:
                 self.contact.link_up()
 
@@ -171,6 +172,8 @@ class Sync:
             self._runs(frame, item, sender)
         elif sender in state.roster.keys and not state.roster.excluded:
             self._outsider_frame(item, sender, frame)
+        elif frame.ask and state.roster.sponsors.get(sender) == state.me.device:
+            self.membership.dismiss(sender)  # If we admitted it too late, no member can tell it.
         if admitted:
             self.contact.link_up()
 

@@ -1,7 +1,7 @@
 import pytest
 
 from relay.frames import Frame
-from relay.membership import CONTEST_TIME, CannotTrust, NotAMember
+from relay.membership import CONTEST_TIME, LAST_WORDS, CannotTrust, NotAMember
 from relay.roster import Admit, BadName, Remove
 from relay.sealing import unseal
 from tests.relay.simulation import Net
@@ -309,4 +309,49 @@ def test_a_device_that_left_cannot_admit_later_with_a_statement_that_it_held_bac
         stolen.forge(Frame(roster=[statement]), a)
         net.run(0.1)
     assert a.noticed("left")
+    assert not a.names()
+
+
+@pytest.mark.parametrize("mishap", ["crash", "drop"])
+def test_a_leavers_mail_outlasts_a_mishap_just_after_the_news(mishap):
+    net = Net()
+    a, b = net.group(2)
+    a.disconnect()
+    b.send("last words")
+    b.disconnect(leaving=True)
+    held = net.retained
+    net.retained = {topic: data for topic, data in held.items() if "/hi/" in topic}
+    a.connect()
+    net.run(1)
+    getattr(a, mishap)()
+    net.run(2 * LAST_WORDS)
+    net.retained = held
+    a.connect()
+    net.run(2 * LAST_WORDS)
+    a.crash()
+    a.connect()
+    b.send("too late")
+    b.connect()
+    b.forge(Frame(runs=[b.sync.state.logs.read(b.sync.state.logs.writable(False), 0)]), a)
+    net.run(5)
+    assert a.texts() == ["last words"]
+
+
+def test_a_device_admitted_by_one_that_was_already_removed_is_told():
+    net = Net()
+    a, removed = net.group(2)
+    removed.drop()
+    a.remove(removed)
+    a.drop()
+    net.retained.clear()
+    removed.connect()
+    joiner = net.device()
+    joiner.join(removed.invite())
+    net.run(5)
+    joiner.drop()
+    a.connect()
+    net.run(70)
+    joiner.connect()
+    net.run(5)
+    assert joiner.status().removed
     assert not a.names()
