@@ -1,4 +1,5 @@
 import re
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -46,6 +47,18 @@ def test_a_courier_s_mail_is_confirmed_by_the_prompt_and_a_peer_cannot_forge_tha
         assert hcom.states(first) == {"nova": "arrived"}
         assert nova.context("UserPromptSubmit", prompt=words) == ""
     assert (hcom.states(first), hcom.states(later)) == ({"nova": "delivered"}, {"nova": "arrived"})
+
+
+def test_a_route_that_drops_quick_input_is_paced_and_loses_nothing(hcom, nova):
+    began = time.monotonic()
+    with nova.client() as courier:
+        for words in ("first", "second"):
+            hcom("send", "@nova", words)
+            nova.fire("StopFailure")
+            batch = collect(courier, interval=1.0)["text"]
+            assert words in batch
+            nova.fire("UserPromptSubmit", prompt=batch)
+    assert time.monotonic() - began >= 1.0
 
 
 def test_a_doorbell_carries_nothing_that_a_peer_wrote(hcom, nova):
