@@ -151,20 +151,27 @@ def test_names_stay_unique():
     assert c.names() == sorted(f"same-{device.fingerprint[:4]}" for device in (a, b))
 
 
-def test_a_member_that_missed_a_removal_cannot_pass_on_what_came_after():
+@pytest.mark.parametrize("missed_the_join", [False, True])
+def test_a_member_that_missed_a_removal_cannot_pass_on_what_came_after(missed_the_join):
     net = Net()
-    a, b, stolen = net.group(3)
-    b.disconnect()
-    stolen.disconnect()
+    a, b = net.group(2)
+    if missed_the_join:
+        b.disconnect()
+    stolen = net.device()
+    stolen.join(a.invite())
+    net.run(5)
+    b.drop()
+    stolen.drop()
     a.remove(stolen)
     a.send("secret", permanent=True)
     a.disconnect()
     held = net.retained
     net.retained = {topic: data for topic, data in held.items() if topic.endswith("/0")}
     b.connect()
+    net.run(1)
     stolen.connect()
     net.run(70)
-    assert stolen.names() == ["d0", "d1"]
+    assert b.names() == ["d0", "d2"]
     assert not stolen.texts()
     greeting = a.sync.state.topics.greeting(a.me.device)
     b.receive((greeting, held[greeting], True))
@@ -192,30 +199,6 @@ def test_a_leavers_mail_arrives_whatever_the_order_of_its_slots(met):
     a.connect()
     net.run(5)
     assert a.texts() == ["one", "two", "three"]
-
-
-def test_a_member_that_missed_both_a_join_and_its_removal_passes_on_nothing_later():
-    net = Net()
-    a, b = net.group(2)
-    b.disconnect()
-    stolen = net.device()
-    stolen.join(a.invite())
-    net.run(5)
-    stolen.drop()
-    a.remove(stolen)
-    a.send("secret", permanent=True)
-    a.disconnect()
-    held = net.retained
-    net.retained = {topic: data for topic, data in held.items() if topic.endswith("/0")}
-    b.connect()
-    net.run(1)
-    stolen.connect()
-    net.run(70)
-    assert b.names() == ["d0", "d2"]
-    assert not stolen.texts()
-    greeting = a.sync.state.topics.greeting(a.me.device)
-    b.receive((greeting, held[greeting], True))
-    assert b.texts() == ["secret"]
 
 
 @pytest.mark.parametrize("thief", [0, 2])
