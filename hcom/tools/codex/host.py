@@ -55,7 +55,9 @@ def main(argv: list[str]) -> None:
     if not opened or setup.terminal is None:
         sys.exit(tender.wait())
     thread = ["resume", opened.strip()] if setup.thread else []
-    system.become([codex, *thread, "--remote", f"unix://{socket}", *setup.terminal], os.environ)
+    # Given a server, Codex asks whether to trust a folder only if that is named.
+    server = ["--remote", f"unix://{socket}", "--cd", os.getcwd()]
+    system.become([codex, *thread, *server, *setup.terminal], os.environ)
 
 
 def _new_socket(folder: Path) -> Path:
