@@ -54,6 +54,11 @@ class Hooks:
         kind = happening.kind
         if kind is Kind.BLOCKED and self._approves(session, happening.command):
             return Reply(approve=True)
+        if kind is Kind.TURN_END and happening.takes_context:
+            self._pass_on(caller, session, happening, was_mail=False)
+            with self._store.lock:  # Or a doorbell could ring for mail that this hook can bring.
+                self.note(session, happening)
+                return self._turn_end(session, tool)
         with self._store.lock:
             was_mail = self.note(session, happening)
         if kind is Kind.END or (kind is Kind.INTERRUPTED and session.parent):
@@ -66,8 +71,6 @@ class Hooks:
             session.primed = False  # The next hook that takes context brings the primer.
         if not happening.takes_context or self._handover.desk(session).delegated:
             return self._finish(session) if kind is Kind.TURN_END else Reply()
-        if kind is Kind.TURN_END:
-            return self._turn_end(session, tool)
         primer = self.primer(session) if kind is Kind.START or not session.primed else ""
         if kind is Kind.PROMPT:
             primer = "\n".join(filter(None, (primer, self._arming(session, tool))))

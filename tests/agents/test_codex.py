@@ -85,6 +85,16 @@ def test_a_launched_agent_is_woken_and_steered_and_keeps_its_sandbox(rig, model)
     desk("send", "@nova still there", "--wait")
     model.hears("still there")
 
+    errand = {"task_name": "kid", "message": "an errand", "fork_turns": "none"}
+    model.on("@nova delegate", Call("collaboration.spawn_agent", errand))
+    model.on("an errand", Run('echo "HCOM_SEND:@bigboss from below"'))
+    desk("send", "@nova delegate")
+    ((child, _),) = letters(desk)
+    assert child != "nova"
+    desk("send", f"@{child} for the child", "--wait")
+    assert model.hears("for the child").conversation != model.hears("@nova delegate").conversation
+    desk("stop", child)
+
     said = [(each["role"], each["text"]) for each in desk.lines("transcript", "nova", "all")]
     assert [role for role, words in said if "meanwhile" in words] == ["peer"]
     assert ("user", "break down") in said and ("assistant", "thinking aloud") in said
@@ -139,12 +149,15 @@ def test_settings_and_memory_carry_through_resume_fork_and_headless(rig, model):
     assert sandbox_of(again) == "workspace-write"
     desk.reaches("nova", "waiting")
 
-    model.on("be a twin", outside_the_sandbox("true"))
+    model.on("be a twin", outside_the_sandbox("sleep 60"))
     assert desk("fork", "nova", "--as", "pear", "-s", "read-only", "be a twin") == "pear: ready\n"
     answer(desk, "pear", "Would you like to run")
     twin = model.hears("be a twin")
     assert twin.conversation != first.conversation and sandbox_of(twin) == "read-only"
+    desk.reaches("pear", "executing")
+    pids = family(desk, "pear")
     desk("kill", "pear")
+    have_ended(pids)
 
     model.on(
         "@kiwi copy", outside_the_sandbox("touch ../escaped"), Run("touch made"), mcp_send("done")
@@ -165,12 +178,26 @@ def test_settings_and_memory_carry_through_resume_fork_and_headless(rig, model):
     desk.reaches("kiwi", None)
     have_ended(pids)
 
+    (desk.home / "unknown" / ".git").mkdir(parents=True)
+    desk("codex", "--as", "lime", "--dir", desk.home / "unknown", "--ready-wait", "0", code=1)
+    desk.sees("lime", "Trust this folder?")
+
 
 def test_plain_sessions_on_one_server_are_told_apart_by_thread(rig, model):
     desk = with_codex(rig.machine())
     desk("config", "auto_approve", "true")
-    first_codex(desk, "kiwi", "hello kiwi")
+    # With --add-dir Codex runs as one process, which only its slow queue can wake.
+    first_codex(desk, "kiwi", "--add-dir", desk.home / "tmp")
+    until(lambda: "give it a prompt" in desk("list", "kiwi"), "kiwi to be shown as unwakeable")
+    finish = threading.Event()
+    model.on("hello kiwi", Say("hello you", until=finish))
+    submit(desk, "kiwi", "hello kiwi")
     model.hears("hello kiwi")
+    desk("send", "@kiwi before you go")
+    finish.set()
+    assert "<hook_prompt" in model.hears("@kiwi before you go").new
+    desk.reaches("kiwi", "waiting")
+    desk("send", "@kiwi by the queue")
     desk("hooks", "add", "codex")
     # As if an agent's shell had started the server that all plain sessions share.
     desk.window("one", "env", f"HCOM_LAUNCH={desk.session('kiwi')['token']}", "codex")
@@ -199,6 +226,18 @@ def test_plain_sessions_on_one_server_are_told_apart_by_thread(rig, model):
     desk.sees("one", "half a thought")
 
     assert "its own terminal" in desk.fails("kill", "nova")
-    model.on("to two", mcp_send("from two"))
+    model.on(" to two\n", mcp_send("from two"))
     desk("send", f"@{other} to two", "--wait")
     assert letters(desk) == [(other, "from two")]
+
+    desk.reaches(other, "waiting")
+    desk("connect")
+    submit(desk, "two", "/new")
+    until(lambda: "to two" not in desk.screen("two"), "a new session")
+    desk.sees("two", "GPT-6-Sol")
+    item = desk.json("board", "add", "Streak counter")["id"]
+    model.on("claim the streak", Call("mcp__hcom.board_claim", {"id": item}))
+    submit(desk, "two", "claim the streak")
+    claimer = until(lambda: desk.json("show", item)["claimed_by"], "the claim")
+    assert claimer != other and f"You are {claimer}" in model.hears("claim the streak").everything
+    assert "[hcom] You have mail" in model.hears("@kiwi by the queue").new

@@ -121,7 +121,7 @@ def of(plan: Plan) -> Setup:
     ours = _overrides({f"hooks.{event}": groups for event, groups in events.items()})
     # Unless they are required, a first turn starts without hcom's tools.
     ours += _overrides({"mcp_servers.hcom": mcp_server(plan.hcom) | {"required": True}})
-    if taken := [event for event in events if setting(arguments, f"hooks.{event}")]:
+    if taken := [event for event in events if setting(arguments, f"hooks.{event}") is not None]:
         raise HcomError(f"-c hooks.{taken[0]} would replace hcom's hook. Put yours in hooks.json.")
     shared = Arguments(tuple(each for each in arguments.options if each.name in _FOR_THE_SERVER))
     folder, server = str(plan.files), [*ours, *shared.words]
