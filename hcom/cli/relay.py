@@ -175,17 +175,20 @@ def rename(request: Request, name: str) -> None:
 
 
 @kit.subcommand(relay)
+@click.option("--force", is_flag=True, help="Even if others have yet to receive what it sent.")
 @kit.json_option
-def leave(request: Request) -> None:
+def leave(request: Request, force: bool) -> None:
     """Take this device out of its group. Its history stays.
 
     \b
       hcom relay leave
     """
-    before = request.service.group.report()
+    if not force:
+        request.service.group.refuse_if_owing(request.caller)
+    before, a_copy = request.service.group.report(), request.service.mesh.node.status().cloned
     request.service.group.leave()
     lines = ["This device has left the group."]
-    if before.devices and not before.connected:
+    if before.devices and not before.connected and not a_copy:  # A copy shares its name.
         lines.append(f"The others were not told. On one of them: hcom relay remove {before.device}")
     if before.devices and before.hosts_broker:
         lines.append("Its broker has stopped, so the others need one: `hcom config relay URL`.")

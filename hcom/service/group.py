@@ -17,6 +17,7 @@ from hcom.errors import HcomError
 from hcom.files import write_atomic
 from hcom.service.caller import Caller
 from hcom.service.devices import device_name
+from hcom.service.mail import DELIVERIES
 from hcom.service.mesh import MESH, Mesh
 from hcom.service.uplink import BROKER_FILES, BROKER_FOLDER, NO_GROUP, Uplink
 from hcom.store import Store
@@ -26,6 +27,7 @@ from relay.tokens import Token
 
 CA_FILE = "relay-ca.pem"
 DEFAULT_INVITE_S = 3600.0
+LEAVE_PATIENCE_S = 3.0
 # Shorter pieces of a fingerprint could be meant as names.
 MIN_FINGERPRINT_PREFIX = 8
 
@@ -166,6 +168,31 @@ class Group:
     def leave(self) -> None:
         self.require()
         self._forget({})
+
+    def refuse_if_owing(self, caller: Caller) -> None:
+        """Leaving drops this device's logs, and the broker may not hold all that is unsent."""
+        self.require()
+
+        def owed() -> str:
+            (queued,) = self._store.one(
+                "SELECT count(DISTINCT event) FROM deliveries INDEXED BY deliveries_unread"
+                " JOIN events ON id = event WHERE state < 2 AND state = 0 AND origin = ''"
+            )
+            if queued:
+                return text.plural(queued, "queued message")
+            status = self._node.status()
+            unshared = min((member.backlog for member in status.members), default=0)
+            return text.plural(unshared, "event") if unshared and not status.cloned else ""
+
+        if owed() and self._node.status().connected:
+            self._node.call_roll()
+            deadline = caller.deadline(LEAVE_PATIENCE_S)
+            self._store.wait(caller.waiter, [MESH, DELIVERIES], lambda: not owed(), deadline)
+        if what := owed():
+            raise HcomError(
+                f"other devices have yet to receive {what} from this one. Leave once they have "
+                "(see `hcom relay status`), or risk losing that with `hcom relay leave --force`."
+            )
 
     def _forget(self, keep: dict[Key[Any], object]) -> None:
         with self._uplink.lock:

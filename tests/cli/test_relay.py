@@ -182,6 +182,17 @@ def test_leaving_keeps_the_history_and_allows_joining_again(pair):
     assert groups.collect(desktop, "nova", 2) == ["kept", "again"]
 
 
+def test_leaving_is_refused_while_mail_is_queued(pair):
+    laptop, desktop = pair
+    laptop.join("nova")
+    sees(desktop, "nova:laptop")
+    desktop("relay", "off")
+    event_id = desktop.json("send", "@nova", "unsent")["event_id"]
+    assert "1 queued message" in desktop.fails("relay", "leave")
+    assert "hcom relay remove desktop" in desktop("relay", "leave", "--force")
+    assert desktop.states(event_id) == {"nova:laptop": "undeliverable"}
+
+
 def test_four_keys_and_two_fingerprints_pair_two_devices(new_device, tmp_path):
     a, b = new_device(), new_device()
     with brokers.TlsMosquitto(tmp_path / "m") as server:
