@@ -2,13 +2,22 @@
 
 import os
 import signal
+import sys
 import threading
+
+import psutil
 
 from tests.agents.model import Call, Fail, Run, Say
 from tests.agents.rig import with_opencode
 from tests.devices import alive, until
 
 PLAN_MODE = "Plan mode"
+ASK_FOR_SESSIONS = """
+import http.client, sys
+server = http.client.HTTPConnection("127.0.0.1", int(sys.argv[1]))
+server.request("GET", "/session")
+print(server.getresponse().status)
+"""
 RULES = {"bash": {"*": "ask", "hcom events*": "deny"}}
 
 
@@ -102,6 +111,8 @@ def test_a_headless_agent_is_refused_what_would_need_asking(rig, model):
     assert [role for role, _ in said[-3:]] == ["peer", "tool", "assistant"]
 
     pid = desk.session("nova")["pid"]
+    port = int(psutil.Process(pid).cmdline()[-1])
+    assert desk.shell(sys.executable, "-c", ASK_FOR_SESSIONS, str(port)) == "401\n"
     desk("kill", "nova")
     assert not alive(pid)
     desk("fork", "nova", "--as", "luna", "--agent", "plan")

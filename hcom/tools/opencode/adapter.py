@@ -3,6 +3,7 @@
 import json
 import os
 import secrets
+import socket
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -89,7 +90,11 @@ class OpenCode(Tool):
             return Command(["opencode", *arguments.without("--variant").words], env, session_id)
         # It listens on a port, where any user of the machine could otherwise run commands.
         env["OPENCODE_SERVER_PASSWORD"] = secrets.token_urlsafe()
-        argv = ["opencode", "acp", *arguments.without(*_PLUGIN_OPTIONS).words]
+        # Left to itself it takes 4096, where the user's own `opencode serve` is expected.
+        with socket.create_server(("127.0.0.1", 0)) as spare:
+            listen = ["--hostname", "127.0.0.1", "--port", str(spare.getsockname()[1])]
+        arguments = arguments.without(*_PLUGIN_OPTIONS).over(self.syntax.parse(listen))
+        argv = ["opencode", "acp", *arguments.words]
         return Command(argv, env, session_id, stdin=b"")
 
     def parse(self, event: str, payload: bytes) -> Happening | None:
