@@ -16,6 +16,7 @@ from hcom import text
 from hcom.board.follower import Follower
 from hcom.board.git import Git
 from hcom.board.ledger import BOARD
+from hcom.board.marks import one_repository
 from hcom.board.places import Place, Places
 from hcom.board.records import MAX_PROMPT, Edit, Workplace
 from hcom.board.watches import Watches
@@ -142,7 +143,7 @@ class Activity:
             " WHERE path = ?1 AND other NOT IN (?2, ?3) AND parent != ?2 AND abs(ts - ?4) < ?5",
             *(edit.path, entry.actor, parent or 0, edit.ts, COLLISION_WINDOW_S),
         ):
-            shared = set(marks.split()).intersection(edit.repository)
+            shared = one_repository(marks.split(), edit.repository)
             pair = sorted((entry.actor, other_id))
             sql = "INSERT OR IGNORE INTO collisions VALUES (?, ?, ?)"
             if shared and self._store.run(sql, *pair, edit.path).rowcount:

@@ -74,8 +74,10 @@ class Ledger:
 
     def owner(self, marks: Iterable[str]) -> Project | None:
         """The project of the first of a repository's marks that has one."""
-        owners = self._known().owners
-        return self.project(next(filter(None, map(owners.get, marks)), None))
+        return self.project(next(filter(None, map(self._known().owner, marks)), None))
+
+    def is_linked(self, mark: str) -> bool:
+        return mark in self._known().owners
 
     def link(self, by: Actor, project: str, **fields: Any) -> None:
         (seen,) = self._store.one("SELECT max(clock) FROM board_links")
@@ -151,13 +153,18 @@ class Ledger:
         self._catalogue = None
 
     def _on_link(self, entry: Entry, link: Link) -> None:
+        before = self._known().keys
         sql = "INSERT OR IGNORE INTO board_links VALUES (?, ?, ?)"
         self._store.run(sql, entry.uid.hex(), link.clock, msgspec.json.encode(link))
         self._forget_projects()
         self._store.after_rollback(self._forget_projects)
+        # A link can make two projects one, and one that arrives late can part them again.
         for key, first in self._known().keys.items():
-            if key != first:
-                self._store.run("UPDATE board_items SET project = ? WHERE project = ?", first, key)
+            if (was := before.get(key, key)) != first:
+                for item in self.select("project = ?", was):
+                    if item.project == key:
+                        sql = "UPDATE board_items SET project = ? WHERE key = ?"
+                        self._store.run(sql, first, item.key)
         self._store.announce(BOARD)
 
     def _on_change(self, entry: Entry, change: Change) -> None:

@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 import msgspec
 
+from hcom.board.marks import one_repository, roots
 from hcom.board.records import Change, Link, State, Work
 
 TODO, QUESTIONS, LATER = "todo", "questions", "Later"
@@ -110,16 +111,20 @@ class Catalogue:
     # A repository's mark -> the key of the project that it was last linked to.
     owners: dict[str, str] = field(default_factory=dict)
 
+    def owner(self, mark: str) -> str | None:
+        """A first commit also belongs to a project that has it under no other remote."""
+        if mark in self.owners or not roots([mark]):
+            return self.owners.get(mark)
+        by_project: dict[str, list[str]] = {}
+        for each, key in self.owners.items():
+            by_project.setdefault(key, []).append(each)
+        return next((key for key, held in by_project.items() if one_repository(held, [mark])), None)
+
 
 def catalogue(links: Iterable[Link]) -> Catalogue:
     ordered = sorted(links, key=lambda link: (link.clock, link.project, link.name))
     foundings = [link for link in ordered if link.name]
-    groups: list[set[str]] = []
-    for link in foundings:
-        group = {link.project, *link.founded_on}
-        touching = [other for other in groups if other & group]
-        groups = [other for other in groups if other not in touching] + [group.union(*touching)]
-
+    groups = _groups(ordered)
     result = Catalogue()
     for link in foundings:
         if link.project not in result.keys:
@@ -132,6 +137,22 @@ def catalogue(links: Iterable[Link]) -> Catalogue:
         if key := result.keys.get(link.project):
             result.owners.update(dict.fromkeys(link.repository, key))
     return result
+
+
+def _groups(ordered: Iterable[Link]) -> list[set[str]]:
+    """For each project, the keys of its foundings and the marks that they were founded on."""
+    groups: list[set[str]] = []
+    for link in ordered:
+        if link.name:
+            group = {link.project, *link.founded_on}
+            touching = [other for other in groups if other & group]
+            # A clone with no remote joins one project, and is no bridge between two.
+            touching = touching or [each for each in groups if one_repository(each, group)][:1]
+            groups = [other for other in groups if other not in touching] + [group.union(*touching)]
+        for group in (each for each in groups if link.project in each):
+            # A repository that gains a remote is no longer kin to those with another.
+            group |= {mark for mark in roots(link.repository) if one_repository(group, [mark])}
+    return groups
 
 
 def name_mark(name: str) -> str:

@@ -6,19 +6,19 @@ Which project a repository belongs to is the whole group's, and lives in the log
 
 import hashlib
 import os
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
 from hcom import text
 from hcom.board import merge
 from hcom.board.ledger import BOARD, Ledger, Project, new_key
+from hcom.board.marks import PATH, URL, one_repository, root_mark
 from hcom.board.records import MAX_LABEL
 from hcom.errors import HcomError
 from hcom.service.checkout import Checkout, checkout_at, lineage, public_address
 from hcom.service.records import MAX_THREAD, Actor
 from hcom.store import Store
-
-_URL, _ROOT, _PATH = "url:", "root:", "path:"
 
 
 @dataclass(frozen=True)
@@ -40,7 +40,7 @@ class Place:
     @property
     def address(self) -> str:
         """The remote, with no credentials."""
-        return next((mark.removeprefix(_URL) for mark in self.marks if mark.startswith(_URL)), "")
+        return next((mark.removeprefix(URL) for mark in self.marks if mark.startswith(URL)), "")
 
 
 class _Folder(NamedTuple):
@@ -61,7 +61,7 @@ class Places:
     def locate(self, directory: str) -> Place:
         """A repository inside a connected folder is in that project, unless it has its own."""
         folders = lineage(directory)
-        connected = [set(each.marks.split()) for each in self._folders("connected")]
+        connected = [each.marks.split() for each in self._folders("connected")]
         nearest: Place | None = None
         off = False
         for folder in folders:
@@ -75,10 +75,9 @@ class Places:
                 continue
             marks = self._marks(folder, checkout, known.root if known else "")
             nearest = nearest or Place(folder, checkout, marks)
-            if (known and known.connected) or any(each.intersection(marks) for each in connected):
-                inherited = (
-                    mark for each in connected if each.intersection(marks) for mark in each
-                )
+            kin = [each for each in connected if self._is_clone(marks, each)]
+            if (known and known.connected) or kin:
+                inherited = (mark for each in kin for mark in each)
                 project = self._ledger.owner([*marks, *sorted(inherited, reverse=True)])
                 return Place(nearest.top, nearest.checkout, nearest.marks, project, off)
         if nearest:
@@ -95,7 +94,7 @@ class Places:
 
     def owner(self, place: Place) -> Project | None:
         """The project that connecting would choose. A path alone does not identify a history."""
-        lasting = [mark for mark in place.marks if not mark.startswith(_PATH)]
+        lasting = [mark for mark in place.marks if not mark.startswith(PATH)]
         return self._ledger.owner(lasting or place.marks)
 
     def learn_root(self, place: Place, root: str, by: Actor) -> None:
@@ -106,7 +105,7 @@ class Places:
             return
         with self._store.transaction():
             self._save(place, root=root, marks=" ".join(marks))
-            new = tuple(mark for mark in marks if not self._ledger.owner([mark]))
+            new = tuple(mark for mark in marks if not self._ledger.is_linked(mark))
             if known.connected and place.project and new:
                 self._ledger.link(by, place.project.key, repository=new)
 
@@ -135,7 +134,7 @@ class Places:
                 for each in self._folders("connected")
                 if place is None
                 or (
-                    set(each.marks.split()).intersection(place.marks)
+                    one_repository(each.marks.split(), place.marks)
                     and self._ledger.owner(each.marks.split()) == place.project
                 )
             ]
@@ -148,9 +147,16 @@ class Places:
         with self._store.transaction():
             self._save(place, off=off)
 
+    def _is_clone(self, marks: Sequence[str], connected: Sequence[str]) -> bool:
+        """One with no remote must not draw all that share its first commit into its project."""
+        return bool(set(marks).intersection(connected)) or (
+            one_repository(marks, connected)
+            and self._ledger.owner(marks) == self._ledger.owner(connected)
+        )
+
     def _found(self, place: Place, name: str | None, by: Actor, *, moving: bool) -> Project:
         # A repository that moves must not make one project of its old and its new.
-        founded_on = () if moving else tuple(m for m in place.marks if not m.startswith(_PATH))
+        founded_on = () if moving else tuple(m for m in place.marks if not m.startswith(PATH))
         if name is None:
             folder = os.path.basename(place.home).removesuffix(".git")
             name = text.one_line(text.repaired(folder))[:MAX_LABEL].strip() or "project"
@@ -167,8 +173,8 @@ class Places:
             return (self._path_mark(top),)
         address, source = public_address(checkout.remote()), checkout.source()
         marks = (
-            address and (_URL + address)[:MAX_THREAD],
-            root and _ROOT + root,
+            address and (URL + address)[:MAX_THREAD],
+            root and root_mark(root, _remote_path(checkout)),
             self._path_mark(checkout.home),
             source and self._path_mark(source),
         )
@@ -176,9 +182,7 @@ class Places:
 
     def _path_mark(self, path: str) -> str:
         """Never equal to that of the same path on another device."""
-        return (
-            _PATH + hashlib.blake2s(os.fsencode(path), digest_size=12, key=self._salt).hexdigest()
-        )
+        return PATH + hashlib.blake2s(os.fsencode(path), digest_size=12, key=self._salt).hexdigest()
 
     def _folder(self, home: str) -> _Folder | None:
         return next(iter(self._folders("home = ?", os.fsencode(home))), None)
@@ -197,6 +201,15 @@ class Places:
             f"UPDATE board_folders SET {columns} WHERE home = ?", *fields.values(), home
         )
         self._store.announce(BOARD)
+
+
+def _remote_path(checkout: Checkout) -> str:
+    """Its remote without the host. A clone of a working copy has that copy's remote."""
+    checkout = (checkout.source() and checkout_at(checkout.source())) or checkout
+    if source := checkout.source():
+        name = os.path.basename(source).removesuffix(".git").lower()
+        return name if source.endswith(".git") or os.path.isfile(f"{source}/HEAD") else ""
+    return public_address(checkout.remote()).partition("/")[2].removeprefix("~/")
 
 
 def _user_home() -> str:

@@ -1,8 +1,4 @@
-"""The bodies of the board's events. They come from other devices, so every field is bounded.
-
-A *mark* is something that every clone of a repository has: its first commit, or its remote's
-address. Two checkouts are of one repository if they share a mark.
-"""
+"""The bodies of the board's events. They come from other devices, so every field is bounded."""
 
 from typing import Annotated, Literal
 

@@ -15,6 +15,7 @@ from typing import NamedTuple
 from hcom.board import reflog
 from hcom.board.git import GitError
 from hcom.board.ledger import Ledger, Project
+from hcom.board.marks import one_repository
 from hcom.board.merge import Item, Operation
 from hcom.board.places import Place
 from hcom.board.records import Work
@@ -106,7 +107,7 @@ class Watches:
                 log.warning("cannot follow %s: %s", self._ledger.id_of(watch.item), error)
         for item in self._ledger.select("unmerged AND project = ?", project.key):
             work = item.work
-            if not (work and set(work.repository).intersection(place.marks)):
+            if not (work and one_repository(work.repository, place.marks)):
                 continue
             memo, facts = (place.home, item.key, "merge"), hash((work, repository.default_tips))
             try:

@@ -79,3 +79,39 @@ def test_off_outlasts_disconnecting_and_covers_only_what_is_below(site, repo, tm
 )
 def test_a_remotes_address_has_no_credentials(url, address):
     assert public_address(url) == address
+
+
+def made_from(template, path, url):
+    made = template.clone(path)
+    made.git("remote", "set-url", "origin", url)
+    return made
+
+
+@pytest.mark.parametrize("remotes", ["example.com:ann", "/srv/git"])
+def test_projects_made_from_one_template_stay_apart(new_site, repo, tmp_path, remotes):
+    shop, blog = (made_from(repo, tmp_path / n, f"{remotes}/{n}.git") for n in ("shop", "blog"))
+    desk, laptop = new_site("desk"), new_site("laptop")
+    assert (desk.connect(shop), laptop.connect(blog)) == ("shop", "blog")
+    nova, luna = desk.join("nova", shop), desk.join("luna", blog)
+    for agent, folder in ((nova, shop), (luna, blog)):
+        desk.board.activity.edited(agent, f"{folder}/README.md")
+        desk.rest()
+    assert desk.mail(nova) == []
+    assert project_of(desk, blog) is None
+    desk.hear(laptop)
+    assert [each.name for each in desk.board.ledger.projects()] == ["shop", "blog"]
+    assert desk.connect(blog) == "blog"
+    assert desk.connect(made_from(repo, tmp_path / "alias", "work:ann/shop")) == "shop"
+
+
+def test_a_clone_with_no_remote_is_no_bridge_between_two_projects(site, repo, new_site, tmp_path):
+    shop, blog = (made_from(repo, tmp_path / n, f"host:ann/{n}") for n in ("shop", "blog"))
+    laptop, server = new_site("laptop"), new_site("server")
+    laptop.connect(shop)
+    server.connect(blog)
+    server.desk(blog).add("Write a post")
+    for other, names in ((site, ["pebble"]), (laptop, ["pebble", "blog"])):
+        server.hear(other)
+        assert [each.name for each in server.board.ledger.projects()] == names
+        assert server.board.views.tally(server.desk(blog).project()).ready == 1
+    assert (site.connect(shop), site.connect(blog)) == ("pebble", "blog")
