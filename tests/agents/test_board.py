@@ -1,5 +1,7 @@
 """Real agents, started the ordinary way in a connected folder, work the board."""
 
+import re
+
 from tests.agents.codex import submit, trust_hooks, with_codex
 from tests.agents.model import Call, Run
 from tests.agents.rig import with_claude
@@ -97,3 +99,17 @@ def test_claude_and_codex_on_two_devices_claim_note_and_finish_items(rig, model)
     repo.squash("streak")
     assert desk.json("show", streak)["state"] == "merged"
     until(lambda: laptop.json("show", streak)["state"] == "merged", "the merge to arrive")
+
+
+def test_a_launched_claude_in_a_connected_folder_has_each_tool_once(rig, model):
+    desk = with_claude(rig.machine())
+    Repo.new(desk.project)
+    desk("connect")
+    desk("claude", "--as", "nova", "--disallowedTools", "WebSearch")
+    model.on("begin", Run("sleep 2; echo servers are up"))
+    desk("send", "@nova", "begin")
+    heard = model.hears("servers are up")
+    assert set(re.findall(r"mcp__\w+__board_claim", heard.everything)) == {
+        "mcp__plugin_hcom_hcom__board_claim"
+    }
+    assert "WebSearch" not in [tool["name"] for tool in heard.body["tools"]]

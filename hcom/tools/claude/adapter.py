@@ -123,6 +123,8 @@ class Claude(Tool):
         argv = ["claude", "--plugin-dir", str(self._plugin(plan)), *session]
         if not arguments.has(*_WITHOUT_MCP):
             argv.append(f"--allowedTools={hooks.MCP_TOOLS}")
+            # A connected folder has the same tools once more, for sessions that start by hand.
+            argv.append(f"--disallowedTools=mcp__{hooks.SERVER}")
         # With no inbox, mail comes by hooks, and the ninth such turn in a row would be held.
         variables = {**plan.environ, **plan.settings[keys.ENV_OVERRIDES]}
         no_inbox = any(map(variables.get, _CLOUD_PROVIDERS))
