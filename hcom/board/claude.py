@@ -47,10 +47,12 @@ def shared_tools(folder: str) -> Patch:
 
 
 def project_tools(environ: Environ, folders: list[str] | None, hcom: str) -> Patch:
-    """hcom's MCP server for these folders. With None, removing covers every folder."""
+    """hcom's MCP server for these folders. With None, for every folder that has it."""
 
     def add(document: Document) -> None:
-        for folder in folders or ():
+        known = document.get("projects", {}).items()
+        having = [at for at, each in known if _is_ours(each.get("mcpServers", {}).get("hcom", {}))]
+        for folder in having if folders is None else folders:
             _add_server(document.setdefault("projects", {}).setdefault(folder, {}), hcom)
 
     def remove(document: Document) -> None:
@@ -83,7 +85,8 @@ def _remove_server(owner: Document) -> bool:
     if not _is_ours(servers.get("hcom", {})):
         return False
     del servers["hcom"]
-    if not servers:
+    # We add the table last. One that stands earlier was there already, empty.
+    if not servers and next(reversed(owner)) == "mcpServers":
         del owner["mcpServers"]
     return True
 

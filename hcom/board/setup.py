@@ -18,7 +18,7 @@ from hcom.board import claude
 from hcom.errors import HcomError
 from hcom.files import write_atomic
 from hcom.tools.base import Environ, Place, Tool
-from hcom.tools.installing import Ledger, Patch
+from hcom.tools.installing import Content, Entry, Ledger, Patch
 from hcom.tools.launcher import hcom_path
 
 # Apart from the hooks' ledger, since both record changes to Claude Code's settings.
@@ -81,10 +81,9 @@ def undo_everything(home: Path) -> list[Step]:
     steps = list(undo_folders(home, None))
     environs = {tool: _environs(home, tool) for tool in tools.every()}
     # Of two changes to one file, undoing the later first gives back the very bytes that it had.
-    ours = Ledger(home, LEDGER).entries().items()
-    line_is_newer = all(Path(at).is_file() and Path(at).read_bytes() == e.after for at, e in ours)
-    if line_is_newer:
-        steps += status_line_off(home)
+    for environ in environs[tools.get(CLAUDE)]:
+        if _as_we_left_it(home, line := claude.status_line(environ, hcom_path())):
+            steps += _remove(home, line, "the status line")
     for environ in environs[tools.get(CLAUDE)]:
         steps += _remove(home, claude.slash_command(environ), "the /hcom command")
     for tool, known in environs.items():
@@ -92,9 +91,66 @@ def undo_everything(home: Path) -> list[Step]:
             hooks = tool.patches(Place(None, environ, hcom_path()))
             what = f"hcom for {tool.title}"
             steps += _steps(hooks, what, partial(Ledger(home).remove, hooks))
-    if not line_is_newer:
-        steps += status_line_off(home)
-    return [step for step in steps if step.outcome != "unchanged"]
+    steps += status_line_off(home)
+    return [step for step in dict.fromkeys(steps) if step.outcome != "unchanged"]
+
+
+def refresh(home: Path) -> list[Step]:
+    """Bring up to date what is installed, and add nothing that is not."""
+    steps: list[Step] = []
+    hcom, ledger = hcom_path(), Ledger(home, LEDGER)
+    environs = _environs(home, tools.get(CLAUDE))
+    # The status line is lifted off the hooks and put back, so both can still be undone exactly.
+    lines = [(each, claude.status_line(each, hcom, below=True)) for each in environs]
+    lifted = {line.path: line.read() for _, line in lines if _as_we_left_it(home, line)}
+    try:
+        ledger.remove([line for _, line in lines if line.path in lifted])
+        steps += _refresh_hooks(home)
+    finally:
+        for environ, line in lines:
+            renew = partial(_renew, ledger, environ, line, lifted)
+            steps += _steps([line], "the status line", renew)
+    for environ in environs:
+        command = claude.slash_command(environ)
+        if _as_we_left_it(home, command) and command.state() != "installed":
+            ledger.remove([command])
+            steps += _steps(
+                [command],
+                "the /hcom command",
+                partial(ledger.add, CLAUDE, None, dict(environ), [command]),
+            )
+        servers = claude.project_tools(environ, None, hcom)
+        steps += _steps([servers], "hcom's tools", partial(_rewrite, servers, servers.add))
+    return [step for step in dict.fromkeys(steps) if step.outcome != "unchanged"]
+
+
+def _refresh_hooks(home: Path) -> Iterator[Step]:
+    ledger = Ledger(home)
+
+    def renew(entry: Entry, folder: Path | None, patch: Patch) -> list[Path]:
+        stale = [patch] if patch.state() == "outdated" else []
+        return ledger.add(entry.tool, folder, entry.environ, stale)
+
+    for path, entry in ledger.entries().items():
+        if entry.tool in tools.ADAPTERS:
+            folder = Path(entry.project) if entry.project else None
+            for patch in tools.get(entry.tool).patches(Place(folder, entry.environ, hcom_path())):
+                if str(patch.path) == path:
+                    yield from _steps([patch], "the hooks", partial(renew, entry, folder, patch))
+
+
+def _renew(
+    ledger: Ledger, environ: Environ, line: Patch, lifted: dict[Path, Content]
+) -> list[Path]:
+    if line.path not in lifted and line.state() != "outdated":
+        return []
+    changed = ledger.add(CLAUDE, None, dict(environ), [line])
+    return [] if line.read() == lifted.get(line.path) else changed
+
+
+def _as_we_left_it(home: Path, patch: Patch) -> bool:
+    known = Ledger(home, LEDGER).entries().get(str(patch.path))
+    return bool(known and os.access(patch.path, os.R_OK) and known.after == patch.read())
 
 
 def _places(tool: Tool) -> dict[str, str]:
@@ -124,6 +180,8 @@ def _rewrite(patch: Patch, change: Callable[[bytes], bytes | None]) -> list[Path
         after = change(now) or b""
     if after == now:
         return []
+    if now.strip():  # It ends as it did: Claude Code writes no last newline.
+        after = after.rstrip() + now[len(now.rstrip()) :]
     if after.strip() == b"{}" and not patch.path.is_symlink():  # It held only our entry.
         patch.path.unlink()
     else:

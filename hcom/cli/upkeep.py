@@ -6,11 +6,13 @@ import shlex
 import shutil
 import subprocess
 import sys
+from collections.abc import Sequence
 from pathlib import Path
 
 import click
 
-from hcom import __version__, installation, store, text, tools
+from hcom import __version__, hook, installation, store, text, tools
+from hcom.board import setup
 from hcom.cli import hooks, kit
 from hcom.cli.daemon import running, stop_daemon
 from hcom.cli.request import Request
@@ -19,9 +21,6 @@ from hcom.daemon.unit import unit_for
 from hcom.errors import HcomError
 from hcom.service.uplink import BROKER_FILES, BROKER_FOLDER
 from hcom.terminals import kitty
-from hcom.tools.base import Place
-from hcom.tools.installing import Ledger
-from hcom.tools.launcher import hcom_path
 
 
 @kit.command()
@@ -29,7 +28,7 @@ from hcom.tools.launcher import hcom_path
 def reset(request: Request, everything: str | None) -> None:
     """Archive the conversation and restart the daemon.
 
-    `reset all` also takes hcom's hooks out of other tools, and resets the settings, with a backup.
+    `reset all` also undoes what hcom added to other tools, and resets the settings with a backup.
     History, agents, unsent mail and this device's place in its group all stay.
 
     \b
@@ -71,21 +70,25 @@ def update(request: Request, check: bool, finish: bool) -> None:
 
 
 def _refresh(request: Request) -> None:
-    ledger = Ledger(request.home)
-    for path, entry in ledger.entries().items():
-        if entry.tool not in tools.ADAPTERS:
-            continue
-        project = Path(entry.project) if entry.project else None
-        patches = tools.get(entry.tool).patches(Place(project, entry.environ, hcom_path()))
-        stale = [each for each in patches if str(each.path) == path and each.state() == "outdated"]
-        for changed in ledger.add(entry.tool, project, entry.environ, stale):
-            request.out(text.printable(f"Refreshed the hooks in {changed}."))
+    steps = setup.refresh(request.home)
     if (request.home / store.FILE_NAME).exists():
         request.client.call("daemon.status")  # This replaces the old daemon.
     request.out(f"hcom {__version__} is installed.")
+    _tell(request, steps, "Refreshed {} in {}.")
+
+
+def _tell(request: Request, steps: Sequence[setup.Step], words: str) -> None:
+    """Say what changed, and then raise if anything could not."""
+    for step in steps:
+        if step.outcome == "changed":
+            request.out(text.printable(words.format(step.what, step.path)))
+    if failures := dict.fromkeys(step.what for step in steps if step.outcome == "failed"):
+        raise HcomError("\n".join([*failures, "Then run this again."]))
 
 
 def _take_out_of_other_tools(request: Request) -> None:
+    """A failure ends the command, so the record of what to undo is never deleted too soon."""
+    _tell(request, setup.undo_everything(request.home), "Removed {} from {}.")
     changed = hooks.remove_everywhere(request.home)
     if kitty.undo_set_up(os.environ):
         changed.append(kitty.config_path(os.environ))
@@ -114,7 +117,7 @@ def uninstall(request: Request, purge: bool) -> None:
             request.client.call("relay.leave")
     if running(request):
         stop_daemon(request)
-    if purge and has_data:
+    if purge:
         _purge(request.home)
         request.out(f"Deleted hcom's data in {request.home}.")
     elif has_data:
@@ -126,6 +129,7 @@ def uninstall(request: Request, purge: bool) -> None:
 _OURS = (
     *("store.db*", "device.keys", "relay-ca.pem", "hooks.json*", "start.lock", "logs/*.log"),
     *("config.toml*", "config.json*", "config.lock", "config-draft-*.toml", ".config.toml.*"),
+    *(f"{setup.LEDGER}*", f"{hook.LOG_FILE}*", "scripts/hcom-launch-*"),
     *("daemon.log*", "daemon.lock", "daemon.addr", "daemon.sock"),
     *(f"{name}.{ending}" for name in ("views", "panels") for ending in ("json", "lock")),
     *(f"{BROKER_FOLDER}/{pattern}" for pattern in BROKER_FILES),

@@ -5,6 +5,7 @@ import subprocess
 import pytest
 
 from hcom import tools
+from hcom.board import claude, setup
 from tests.board.rig import Repo
 from tests.devices import until
 
@@ -129,3 +130,64 @@ def test_hooks_report_edits_and_share_a_prompt_only_when_asked_to(hcom):
     assert hook("SessionStart", "two") == ""
     hcom("on", cwd=hcom.repo)
     assert "The hcom board" in hook("SessionStart", "three")
+
+
+def install_everything(hcom, order=1):
+    """Returns the user's files as they were."""
+    entry = {"allowedTools": [], "mcpServers": {}, "hasTrustDialogAccepted": True}
+    theirs = {
+        ".claude.json": json.dumps({"projects": {str(hcom.repo): entry}}, indent=2),
+        ".codex/config.toml": '# mine\nmodel = "o"',
+        "pebble/.mcp.json": '{"mcpServers":{"db":{"command":"db"}}}',
+    }
+    for name, content in theirs.items():
+        (hcom.home / name).parent.mkdir(exist_ok=True)
+        (hcom.home / name).write_text(content)
+    before = files(hcom)
+    commands = ["connect --share", "hooks add", "hooks add --project", "statusline on --below"]
+    for command in commands[::order]:
+        hcom(*command.split(), cwd=hcom.repo)
+    assert {row["state"] for row in hcom.json("hooks", "status")} == {"installed"}
+    return before
+
+
+@pytest.mark.parametrize(("undo", "order"), [("uninstall --purge", 1), ("reset all", -1)])
+def test_uninstalling_leaves_the_users_files_as_they_were(hcom, undo, order):
+    before = install_everything(hcom, order)
+    hcom("hook", "claude", "Stop", input="not what a hook is given")
+    hcom(*undo.split())
+    assert files(hcom) == before
+    assert hcom.dir.exists() == (undo == "reset all")
+
+
+def test_nothing_is_purged_while_a_file_still_names_hcom(hcom):
+    before = install_everything(hcom)
+    shared = hcom.repo.path / ".mcp.json"
+    good = shared.read_bytes()
+    shared.write_text("<<<<<<< HEAD")
+    assert str(shared) in hcom.fails("uninstall", "--purge")
+    shared.write_bytes(good)
+    hcom("uninstall", "--purge")
+    assert files(hcom) == before
+
+
+def test_update_refreshes_what_an_older_copy_installed(hcom, monkeypatch):
+    before = files(hcom)
+    with monkeypatch.context() as older:
+        older.setenv("HOME", str(hcom.home))
+        older.setattr(setup, "hcom_path", lambda: "/older/hcom")
+        older.setattr(claude, "_COMMAND", "/older/ words")
+        for tool in tools.every():
+            list(setup.set_up(hcom.dir, tool, str(hcom.repo)))
+        list(setup.status_line_on(hcom.dir, below=True))
+
+    def stale():
+        return {path.name for path, data in files(hcom).items() if data and b"/older/" in data}
+
+    assert stale() >= {"settings.json", "hcom.md", ".claude.json", "config.toml", "hcom.js"}
+    hcom("update", "--finish")
+    assert stale() == set()
+    assert "hcom statusline" in hcom.settings.read_text()
+    assert "Refreshed" not in hcom("update", "--finish")
+    hcom("uninstall")
+    assert files(hcom) == before
