@@ -6,6 +6,7 @@ falls a whole window behind, is only told our heads, and fetches the rest at its
 
 import math
 import zlib
+from collections import deque
 
 from relay.app import Event
 from relay.contact import Contact
@@ -17,6 +18,10 @@ from relay.state import Peer, State
 
 # In seconds.
 GAP = 0.002  # Between pushes; what is written meanwhile shares a frame.
+# In a stream, sealing and receipts would cost more than the events, so frames are fewer.
+STREAM_GAP = 0.02
+STREAM_EVENTS = 10  # This many urgent events within BUSY seconds are a stream.
+BUSY = 0.04
 PUBLIC_GAP = 0.2
 LINGER = 0.025  # For an event that is not urgent.
 FLICKER = 0.5  # For presence that is not urgent.
@@ -34,6 +39,7 @@ class Feed:
         self._urgent = False
         self._last = -math.inf
         self._in_flight = 0
+        self._recent: deque[float] = deque(maxlen=STREAM_EVENTS)  # When urgent events came.
 
     def append(
         self, event: Event, permanent: bool, after: tuple[bytes, bytes] | None, urgent: bool
@@ -48,7 +54,9 @@ class Feed:
             entries.insert(0, Opening(new, [d for d in state.peers if d in log.readers]))
         self._unsent.setdefault(log.name, log.head)
         state.logs.write(log, entries)
-        self._urgent |= urgent
+        if urgent:
+            self._urgent = True
+            self._recent.append(state.world.now())
         state.timers.within(LINGER, self.push)
 
     def set_presence(self, presence: bytes, urgent: bool) -> None:
@@ -76,11 +84,17 @@ class Feed:
         """Push what is urgent, now that it is committed. This writes nothing."""
         state = self._state
         if self._urgent:
-            wait = self._last + (PUBLIC_GAP if state.outbox.capped else GAP) - state.world.now()
+            wait = self._last + self._gap() - state.world.now()
             if wait > 0:
                 state.timers.within(wait, self.push)
             else:
                 self.push()
+
+    def _gap(self) -> float:
+        if self._state.outbox.capped:
+            return PUBLIC_GAP
+        full = len(self._recent) == STREAM_EVENTS
+        return STREAM_GAP if full and self._state.world.now() - self._recent[0] < BUSY else GAP
 
     def push(self) -> None:
         state = self._state

@@ -1,0 +1,15 @@
+"""`python -m bench`: every benchmark that needs only this hcom, one after another.
+
+It takes about half an hour, and needs `mosquitto`, `tmux` and `claude` on PATH.
+"""
+
+import subprocess
+import sys
+
+RUNS = (["local"], ["across"], ["board"], ["dashboard"], ["agents", "hooks"], ["agents", "wake"])
+
+failed = False
+for module, *arguments in RUNS:
+    print(f"== {module} {' '.join(arguments)}", flush=True)
+    failed |= bool(subprocess.call([sys.executable, "-m", f"bench.{module}", *arguments]))
+sys.exit(failed)
