@@ -88,11 +88,18 @@ log = logging.getLogger(__name__)
 
 def load(name: str) -> click.Command:
     if name not in COMMANDS:
-        near = text.suggestion(name, COMMANDS)
-        raise click.UsageError(f"there is no command {name!r}.{near}")
+        raise click.UsageError(f"there is no command {name!r}.{_meant(name)}")
     module, attribute = COMMANDS[name].split(":")
     found: click.Command = getattr(importlib.import_module(f"{__name__}.{module}"), attribute)
     return found
+
+
+def _meant(name: str) -> str:
+    """A subcommand typed without its group, as in `hcom tick`, comes before a near spelling."""
+    groups = [each for each in ("board", "relay") if name in getattr(load(each), "commands", ())]
+    if groups:
+        return f" Did you mean `hcom {groups[0]} {name}`?"
+    return text.suggestion(name, COMMANDS)
 
 
 def overview() -> str:

@@ -85,6 +85,12 @@ def test_help_fits_one_screen_and_each_command_has_an_example(hcom):
     assert hcom.daemon_pid() is None
 
 
+def test_an_unknown_command_points_to_the_one_that_was_meant(hcom):
+    assert "`hcom board set`?" in hcom.fails("set", "B-k3f9", code=2)  # Not reset.
+    assert "`hcom relay join`?" in hcom.fails("join", "TOKEN", code=2)
+    assert "Did you mean cleanup?" in hcom.fails("clenup", code=2)
+
+
 def test_the_command_reference_is_current():
     page = Path(__file__).parents[2] / "docs" / "commands.md"
     assert page.read_text() == reference.page() + "\n"
