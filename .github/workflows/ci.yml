@@ -26,7 +26,7 @@ jobs:
       fail-fast: false
       matrix:
         os: [ubuntu-latest, macos-latest, windows-latest]
-        python: ["3.11", "3.13"]
+        python: ["3.11", "3.x"] # The oldest and the newest.
     runs-on: ${{ matrix.os }}
     steps:
       - uses: actions/checkout@v4
