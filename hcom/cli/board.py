@@ -67,6 +67,10 @@ def board() -> None:
 
     In an agent's shell a change is made as that agent. Elsewhere it is yours, or with --name that
     of an agent that has joined. Where a text is -, it is read from standard input.
+
+    \b
+      hcom board add 'Streak counter'
+      hcom board tick B-k3f9
     """
 
 
