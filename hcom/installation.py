@@ -43,16 +43,17 @@ def source() -> list[str]:
 
 
 def _installer(action: str) -> list[str]:
+    """An environment without pip is taken to be uv's."""
     if importlib.util.find_spec("pip"):
         return [sys.executable, "-m", "pip", action]
-    if uv := shutil.which("uv"):
-        return [uv, "pip", action, "--python", sys.executable]
-    raise HcomError("neither pip nor uv is available here. Use the tool that installed hcom.")
+    return ["uv", "pip", action, "--python", sys.executable]
 
 
 def reinstall_commands() -> list[list[str]]:
     """The first replaces hcom even at an unchanged version, and the second adds what it needs."""
     install = [*_installer("install"), "--quiet"]
+    if not shutil.which(install[0]):
+        raise HcomError("neither pip nor uv is available here. Use the tool that installed hcom.")
     fresh = ["--force-reinstall", "--no-deps", "--no-cache-dir"]
     return [[*install, *fresh, *source()], [*install, *source()]]
 

@@ -1,4 +1,5 @@
 import json
+import sys
 from pathlib import Path
 
 import pytest
@@ -72,6 +73,14 @@ def test_update_names_the_recorded_source_and_never_the_bare_name(
     else:
         with pytest.raises(HcomError, match=r"Install it again"):
             installation.source()
+
+
+def test_with_no_installer_at_hand_only_an_update_is_refused(monkeypatch, tmp_path):
+    monkeypatch.setitem(sys.modules, "pip", None)
+    monkeypatch.setenv("PATH", str(tmp_path))
+    assert installation.removal_command()[:3] == ["uv", "pip", "uninstall"]
+    with pytest.raises(HcomError, match="neither pip nor uv"):
+        installation.reinstall_commands()
 
 
 def test_help_fits_one_screen_and_each_command_has_an_example(hcom):
