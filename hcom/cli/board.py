@@ -130,6 +130,9 @@ def claim(request: Request, item: str, force: bool, name: str | None) -> None:
     """Take an item, and print its summary and notes.
 
     Exits 1 if someone else has it. A quiet claim, whose agent is gone, is taken over.
+
+    \b
+      hcom board claim B-k3f9
     """
     claimed = _desk(request, name).claim(item, force=force)
     request.report(claimed, lambda: f"Claimed {briefing.of_item(claimed)}")
@@ -139,7 +142,11 @@ def claim(request: Request, item: str, force: bool, name: str | None) -> None:
 @item_argument
 @note_option
 def release(request: Request, item: str, note: str, name: str | None) -> None:
-    """Give up a claim, so that someone else can take the item."""
+    """Give up a claim, so that someone else can take the item.
+
+    \b
+      hcom board release B-k3f9 --note 'The tests are still to write.'
+    """
     _report(request, "Released", _desk(request, name).release(item, _text(request, note)))
 
 
@@ -147,7 +154,11 @@ def release(request: Request, item: str, note: str, name: str | None) -> None:
 @item_argument
 @note_option
 def tick(request: Request, item: str, note: str, name: str | None) -> None:
-    """Mark an item done. It becomes merged when its branch does."""
+    """Mark an item done. It becomes merged when its branch does.
+
+    \b
+      hcom board tick B-k3f9
+    """
     _report(request, "Ticked", _desk(request, name).tick(item, _text(request, note)))
 
 
@@ -155,7 +166,11 @@ def tick(request: Request, item: str, note: str, name: str | None) -> None:
 @item_argument
 @click.argument("words", nargs=-1, required=True, metavar="TEXT...")
 def note(request: Request, item: str, words: tuple[str, ...], name: str | None) -> None:
-    """Add a note to an item. Whoever holds it is told."""
+    """Add a note to an item. Whoever holds it is told.
+
+    \b
+      hcom board note B-k3f9 'Weeks start on Monday.'
+    """
     _report(request, "Noted on", _desk(request, name).note(item, _text(request, *words)))
 
 
@@ -194,7 +209,11 @@ def ask(
     project: str | None,
     name: str | None,
 ) -> None:
-    """Put a question to the human. The answer comes as mail."""
+    """Put a question to the human. The answer comes as mail.
+
+    \b
+      hcom board ask 'Do weekends count?' --about B-k3f9
+    """
     words, summary = _text(request, *question), _text(request, summary)
     _report(request, "Asked", _desk(request, name).ask(words, project, about, summary))
 
@@ -203,5 +222,9 @@ def ask(
 @item_argument
 @click.argument("words", nargs=-1, required=True, metavar="TEXT...")
 def answer(request: Request, item: str, words: tuple[str, ...], name: str | None) -> None:
-    """Answer a question, as the human. Whoever asked is told."""
+    """Answer a question, as the human. Whoever asked is told.
+
+    \b
+      hcom board answer B-25qb 'Yes, every day counts.'
+    """
     _report(request, "Answered", _desk(request, name).answer(item, _text(request, *words)))

@@ -89,6 +89,9 @@ def disconnect(request: Request, everything: bool) -> int:
     """Unlink this folder from its project. The board itself stays.
 
     With --all, hcom's hooks, /hcom and the status line are taken out of the coding tools too.
+
+    \b
+      hcom disconnect --all
     """
     from hcom.board import setup
 
@@ -117,6 +120,9 @@ def off(request: Request) -> None:
 
     The board no longer hears where agents work here or what they edit, merges are not checked,
     and agents that start here do not join by themselves. Those that have joined keep their tools.
+
+    \b
+      hcom off
     """
     _switch(request, True, "hcom is off in {}. Undo: hcom on")
 
@@ -124,7 +130,11 @@ def off(request: Request) -> None:
 @kit.command()
 @kit.json_option
 def on(request: Request) -> None:
-    """Report from this folder again, after `hcom off`."""
+    """Report from this folder again, after `hcom off`.
+
+    \b
+      hcom on
+    """
     _switch(request, False, "hcom is on in {}.")
 
 

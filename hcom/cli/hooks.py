@@ -45,6 +45,9 @@ def hooks(ctx: click.Context) -> None:
 
     With the hooks added, an agent joins by running `hcom start`. They do nothing in a session that
     has not joined. Of the agents that hcom launches, only Gemini CLI needs them.
+
+    \b
+      hcom hooks add claude
     """
     if not ctx.invoked_subcommand:
         ctx.invoke(status, names=())
@@ -107,7 +110,11 @@ def states(chosen: Sequence[Tool]) -> list[dict[str, str]]:
 @_tool_names
 @kit.json_option
 def status(request: Request, names: tuple[str, ...]) -> None:
-    """Show where the hooks are installed, outdated or absent."""
+    """Show where the hooks are installed, outdated or absent.
+
+    \b
+      hcom hooks status claude
+    """
     rows = states(_chosen(names))
     table = [("TOOL", "SCOPE", "STATE", "FILE"), *(tuple(row.values()) for row in rows)]
     request.report(rows, lambda: text.table(table))
