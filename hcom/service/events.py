@@ -6,7 +6,7 @@ A kind of event is a `Body` class and a handler that updates the tables which qu
 
 import logging
 import sqlite3
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Protocol, TypeVar
 
@@ -66,13 +66,16 @@ class EventLog:
     def shown_kinds(self) -> list[str]:
         return [name for name, kind in self._kinds.items() if issubclass(kind.body_type, Act)]
 
-    def own_permanent(self) -> list[tuple[bytes, str, bytes]]:
-        """The uid, kind and body of each event of this device's that joiners must get."""
+    def own_permanent(self) -> Iterable[tuple[bytes, str, bytes]]:
+        """The uid, kind and body of each event of this device's that joiners must get.
+
+        They are read as they are used, so the caller holds the store's lock.
+        """
         kinds = [name for name, kind in self._kinds.items() if kind.body_type.permanent]
-        return self._store.all(
+        return self._store.db.execute(
             "SELECT uid, kind, CAST(body AS BLOB) FROM events"
             f" WHERE origin = '' AND kind IN ({', '.join('?' * len(kinds))}) ORDER BY id",
-            *kinds,
+            kinds,
         )
 
     def find(self, origin: str, uid: bytes) -> int | None:

@@ -12,7 +12,7 @@ import sqlite3
 import threading
 import time
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -26,6 +26,8 @@ Action = Callable[[], object]
 FILE_NAME = "store.db"
 # SQLite allows 512 bytes for the paths of a database and its side files.
 MAX_HOME_BYTES = 490
+# The system caches the file too, so a larger cache of SQLite's own would only add to our memory.
+CACHE_KIB = 512
 # The system's timed waits overflow past about 24 days.
 MAX_SLEEP_S = 86400.0
 
@@ -43,8 +45,9 @@ class Store:
         self._open = False
         self._durable = True
         self._before_commit: list[Action] = []
-        self._after_commit: list[Action] = []
-        self._after_rollback: list[Action] = []
+        # Ordered sets: a transaction of 10,000 events asks for the same action 10,000 times.
+        self._after_commit: dict[Action, None] = {}
+        self._after_rollback: dict[Action, None] = {}
         self._news: set[Hashable] = set()
         self._waiters: defaultdict[Hashable, set[Waiter]] = defaultdict(set)
         if len(os.fsencode(home.resolve())) > MAX_HOME_BYTES:
@@ -59,6 +62,7 @@ class Store:
             self.db.execute("PRAGMA journal_mode = WAL")
             self.db.execute("PRAGMA synchronous = FULL")
             self.db.execute("PRAGMA fullfsync = ON")  # On macOS, fsync alone reaches only a cache.
+            self.db.execute(f"PRAGMA cache_size = -{CACHE_KIB}")
             migrate(self.db)
         except sqlite3.DatabaseError as error:
             raise StoreError(f"cannot open {self.path}: {error}. It is left as it is.") from error
@@ -107,7 +111,7 @@ class Store:
             except BaseException as error:
                 self.db.rollback()
                 self._news.clear()
-                self._finish(self._after_rollback[::-1])
+                self._finish(reversed(self._after_rollback))
                 if isinstance(error, sqlite3.OperationalError):
                     raise StoreError(
                         f"cannot write to {self.path}: {error}. Nothing was saved or sent.\n"
@@ -116,9 +120,9 @@ class Store:
                 raise
             self._finish(self._after_commit)
 
-    def _finish(self, actions: list[Action]) -> None:
+    def _finish(self, actions: Iterable[Action]) -> None:
         self._open = False
-        self._before_commit, self._after_commit, self._after_rollback = [], [], []
+        self._before_commit, self._after_commit, self._after_rollback = [], {}, {}
         news, self._news = self._news, set()
         self.announce(*news)
         for action in actions:
@@ -131,10 +135,10 @@ class Store:
         self._before_commit.append(action)
 
     def after_commit(self, action: Action) -> None:
-        self._after_commit.append(action)
+        self._after_commit[action] = None
 
     def after_rollback(self, action: Action) -> None:
-        self._after_rollback.append(action)
+        self._after_rollback[action] = None
 
     def announce(self, *topics: Hashable) -> None:
         """Wake those who wait on any of `topics`; inside a transaction, once it commits."""
