@@ -15,6 +15,12 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any, NoReturn
 
+# `hcom tick ID` is `hcom board tick ID`.
+SHORT_FORMS = {
+    verb: ("board", verb)
+    for verb in ("add", "answer", "ask", "claim", "note", "release", "set", "tick")
+} | {"message": ("send",)}
+
 IN_DAEMON = frozenset(
     {
         "archive",
@@ -164,6 +170,8 @@ def main() -> "NoReturn":
 
         os._exit(hook.main(argv[1:]))
     _take_subagent(argv)
+    if argv and argv[0] in SHORT_FORMS:
+        argv[:1] = SHORT_FORMS[argv[0]]
     try:
         if _belongs_in_daemon(argv):
             os._exit(run_in_daemon(argv))  # All output is flushed; finalising costs 1 ms.

@@ -13,6 +13,7 @@ from hcom import __version__, ipc, text, tools
 from hcom.cli.kit import ShowHelp
 from hcom.cli.request import Request, Step
 from hcom.config import ConfigFile
+from hcom.entry import SHORT_FORMS
 from hcom.errors import HcomError, unexpected
 from hcom.service.caller import Caller, Origin
 from hcom.waiting import Cancelled, Waiter
@@ -122,7 +123,7 @@ def _invoke(request: Request, argv: list[str]) -> object:
         if not args:
             request.out(overview())
             return 0
-        name, args = args[0], [*args[1:], "--help"]
+        name, *args = *SHORT_FORMS.get(args[0], args[:1]), *args[1:], "--help"
     if name.isdecimal() and args and args[0] in tools.ADAPTERS:
         name, args = args[0], [f"--count={name}", *args[1:]]
     command, request.argv = load(name), [name, *args]

@@ -67,3 +67,14 @@ def test_a_board_made_alone_is_shared_and_a_partition_has_one_winner(hcom, new_d
     assert "luna:laptop claimed it first" in hcom.texts("nova")[0]
     until(lambda: not laptop.json("show", contested)["provisional"], "the claim to be firm")
     assert hcom.json("show", contested)["claimed_by"] == "luna:laptop"
+
+
+def test_the_word_board_can_be_left_out(hcom):
+    hcom("connect")
+    hcom.join("nova")
+    item = hcom.json("add", "Streak counter")["id"]
+    hcom("note", item, "Mind midnight")
+    assert hcom.json("tick", item)["state"] == "done"
+    assert "Usage: hcom board set" in hcom("help", "set")
+    hcom("message", "@nova", "done")
+    assert hcom.texts("nova") == ["done"]
