@@ -21,8 +21,7 @@ _VARIABLES = {
     "GIT_TERMINAL_PROMPT": "0",
     "LC_ALL": "C",
 }
-# With no context, a change keeps its patch id when the lines around it have moved on.
-_DIFF = ("diff-tree", "--stdin", "-p", "-U0", "--root", "--full-index", "--no-renames")
+_DIFF = ("diff-tree", "--stdin", "-p", "--root", "--full-index", "--no-renames")
 _NO_DRIVERS = ("--no-ext-diff", "--no-textconv", "--submodule=short")
 
 
@@ -56,7 +55,11 @@ class Git:
         # Looking inside a submodule would run git under that one's config.
         return bool(self.run("status", "--porcelain", "--no-renames", "--ignore-submodules=dirty"))
 
-    def patch_ids(self, commits: Sequence[str]) -> dict[str, str]:
+    def lines_changed(self, base: str, tip: str) -> int:
+        summary = self.run("diff-tree", "-r", "--shortstat", *_NO_DRIVERS, base, tip)
+        return sum(int(part.split()[0]) for part in summary.split(",")[1:])
+
+    def patch_ids(self, commits: Sequence[str], context: int) -> dict[str, str]:
         """Commit -> patch id, for those that change something.
 
         "COMMIT BASE" stands for all that changed from BASE to COMMIT.
@@ -65,7 +68,7 @@ class Git:
             names.write("".join(f"{commit}\n" for commit in commits).encode())
             names.seek(0)
             # The patches go from one git to the other, and never through the daemon's memory.
-            with self._start((*_DIFF, *_NO_DRIVERS), names.fileno()) as differ:
+            with self._start((*_DIFF, f"-U{context}", *_NO_DRIVERS), names.fileno()) as differ:
                 assert differ.stdout
                 try:
                     with self._start(("patch-id", "--stable"), differ.stdout.fileno()) as hasher:

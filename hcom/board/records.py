@@ -41,6 +41,8 @@ class Work(Struct, frozen=True, omit_defaults=True):
     # a device that never had the commits recognise them.
     whole: Digest = ""
     patches: Annotated[tuple[Digest, ...], Meta(max_length=MAX_PATCHES)] = ()
+    # How many lines on either side of a change those ids cover.
+    context: Literal[0, 1] = 0
 
 
 class Change(Act, kw_only=True):

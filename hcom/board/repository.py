@@ -5,6 +5,7 @@ one look and thrown away.
 """
 
 from functools import cached_property
+from typing import Literal
 
 from hcom import text
 from hcom.board import reflog
@@ -15,6 +16,9 @@ from hcom.service.records import MAX_THREAD
 
 # How far back in the default branch a squashed or rebased copy of some work is looked for.
 MAX_SEARCHED_COMMITS = 1000
+# With no context, a change keeps its patch id when the lines around it have moved on. But one of up
+# to this many lines could be made by someone else too, at another place in the file.
+SMALL_CHANGE = 10
 _USUAL_DEFAULTS = ("main", "master", "trunk")
 _LOCAL, _REMOTE = "refs/heads/", "refs/remotes/"
 # A remote with any other name may be someone's fork, where nothing counts as merged.
@@ -29,7 +33,7 @@ class Repository:
         self._git = Git(checkout.top)
         self._refs: dict[str, str] = {}
         self._remote_head = ""
-        self._patches: dict[str, str] = {}
+        self._patches: dict[int, dict[str, str]] = {0: {}, 1: {}}
         self._since: dict[str, list[str]] = {}
         self._heads: dict[str, tuple[str, str]] = {}
         listing = self._git.run(
@@ -95,10 +99,13 @@ class Repository:
         base = self._git.maybe("merge-base", tip, *self.default_tips) if commits else ""
         if not base:
             return Work(marks, name, tip=tip)
-        whole = self._git.patch_ids([f"{tip} {base}"]).get(tip, "")
+        context: Literal[0, 1] = 1 if self._git.lines_changed(base, tip) <= SMALL_CHANGE else 0
+        whole = self._git.patch_ids([f"{tip} {base}"], context).get(tip, "")
         # Commits that undo each other are not work that could be found elsewhere.
-        each = self._git.patch_ids(commits) if whole and len(commits) <= MAX_PATCHES else {}
-        return Work(marks, name, base, tip, whole, tuple(each.values()))
+        each = (
+            self._git.patch_ids(commits, context) if whole and len(commits) <= MAX_PATCHES else {}
+        )
+        return Work(marks, name, base, tip, whole, tuple(each.values()), context)
 
     def has_landed(self, work: Work) -> bool:
         """Whether the default branch has the commits, copies of them, or their result."""
@@ -108,7 +115,7 @@ class Repository:
             return True
         if not (work.whole and work.base):
             return False
-        found = self._patches_since(work.base)
+        found = self._patches_since(work.base, work.context)
         if work.whole in found or (work.patches and found.issuperset(work.patches)):
             return True
         try:
@@ -133,15 +140,15 @@ class Repository:
         others = (f"^{tip}" for tip in self.default_tips)
         return self._git.run("rev-list", "--no-merges", f"-{limit}", commit, *others, "--").split()
 
-    def _patches_since(self, base: str) -> set[str]:
+    def _patches_since(self, base: str, context: int) -> set[str]:
         """The patch ids of the default branch after `base`. Empty if this clone lacks that."""
         if base not in self._since:
             span = f"-{MAX_SEARCHED_COMMITS}", *self.default_tips, f"^{base}", "--"
             self._since[base] = self._git.maybe("rev-list", "--no-merges", *span).split()
-        commits = self._since[base]
-        if new := [commit for commit in commits if commit not in self._patches]:
-            self._patches |= dict.fromkeys(new, "") | self._git.patch_ids(new)
-        return {self._patches[commit] for commit in commits}
+        commits, patches = self._since[base], self._patches[context]
+        if new := [commit for commit in commits if commit not in patches]:
+            patches |= dict.fromkeys(new, "") | self._git.patch_ids(new, context)
+        return {patches[commit] for commit in commits}
 
     def _differing(self, one: str, other: str) -> set[str]:
         names = self._git.run("diff-tree", "-r", "-z", "--name-only", "--no-renames", one, other)

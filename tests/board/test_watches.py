@@ -289,3 +289,18 @@ def test_merges_are_not_checked_while_off(site, repo, claim):
     assert state() == "done"
     site.board.places.set_off(place, False)
     assert state() == "merged"
+
+
+def test_the_same_small_edit_at_another_place_is_not_its_merge(repo, claim):
+    def source(*cached):
+        return "".join(f"{'@cache' * (f in cached)}\ndef {f}():\n    pass\n\n" for f in "abc")
+
+    repo.commit("app.py", source())
+    state = claim()
+    repo.switch("-c", "feature")
+    repo.commit("app.py", source("a"))
+    repo.switch("main")
+    repo.commit("app.py", source("c"))
+    assert state() == "claimed"
+    repo.squash("feature")
+    assert state() == "merged"
