@@ -70,8 +70,9 @@ class Activity:
             self._follower.later(place, agent.id, lambda: self._report(agent))
 
     def prompted(self, agent: Agent, prompt: str) -> None:
-        """Keep the start of a prompt for the next report."""
-        if not self._places.locate(self.directory(agent)).off:
+        """Keep the start of a prompt for the next report, if it is given in a connected folder."""
+        place = self._places.locate(self.directory(agent))
+        if place.project and not place.off:
             first = next(iter(prompt.strip().splitlines()), "")
             self._prompts[agent.id] = text.repaired(first[:MAX_PROMPT])
             self.stepped(agent, self.directory(agent))

@@ -144,3 +144,10 @@ def test_a_partial_clone_fetches_nothing_that_it_lacks(site, repo, nova, tmp_pat
     assert "\n?" in missing
     assert site.desk(clone).show(item).state == "claimed"
     assert clone.git("rev-list", "--objects", "--missing=print", "--all") == missing
+
+
+def test_a_prompt_given_outside_the_project_does_not_follow_the_agent_in(site, repo, tmp_path):
+    luna = site.join("luna", Repo.new(tmp_path / "private"))
+    site.board.activity.prompted(luna, "about my taxes")
+    site.board.activity.stepped(luna, str(repo))
+    assert [worker.prompt for worker in workers(site, repo)] == [""]
