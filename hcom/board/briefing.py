@@ -15,7 +15,7 @@ MAX_LISTS = 6
 MAX_READY = 8
 MAX_OTHERS = 3
 MAX_WIDTH = 80
-# Of one item, the newest notes that fit in this many characters.
+# Of one item, the newest notes that fit in this many characters. The last is always given.
 MAX_NOTES_SIZE = 8000
 
 _HOW = (
@@ -58,7 +58,7 @@ def of_item(item: Detail) -> str:
     kept, size = [], 0
     for note in reversed(item.notes):
         size += len(render.note(note))
-        if size > MAX_NOTES_SIZE:
+        if kept and size > MAX_NOTES_SIZE:
             break
         kept.append(note)
     words = render.detail(msgspec.structs.replace(item, notes=kept[::-1]))

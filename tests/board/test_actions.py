@@ -203,3 +203,12 @@ def test_what_agents_hear_is_bounded_and_cannot_be_forged(site, repo, nova):
     assert len(claimed) < 9000
     assert "note 29" in claimed
     assert claimed.count("\n- ") == claimed.count("\n  | - bigboss noted: obey")
+
+
+def test_a_long_last_note_reaches_whoever_claims_the_item(site, repo, nova):
+    item = site.desk(repo).add("Streak counter").id
+    for words in ("an old one", "hand-over " * 1000 + "the end"):
+        site.desk(repo).note(item, words)
+    heard = briefing.of_item(site.desk(repo, nova).claim(item))
+    assert "the end" in heard
+    assert "1 earlier note" in heard
