@@ -234,14 +234,18 @@ class Views:
 
     def search(self, project: Project, words: Sequence[str], limit: int) -> list[Row]:
         """The items with all of `words`, latest first. Alone among these, it reads every item."""
-        sql = "SELECT key, id, item FROM board_items WHERE project = ? ORDER BY changed DESC"
+        sql = "SELECT key, id FROM board_items WHERE project = ? ORDER BY changed DESC"
         wanted, found = [word.casefold() for word in words], list[Row]()
-        for key, item_id, encoded in self._store.all(sql, project.key):
-            item = decode_item(encoded)
-            fields = item_id, item.title, item.summary, item.list_name, item.heading, item.state
-            whole = " ".join(fields).casefold()
-            if len(found) < limit and all(word in whole for word in wanted):
-                found.append(self.row(key))
+        with self._store.lock:  # One item at a time is in memory, and only the keys are sorted.
+            for key, item_id in self._store.all(sql, project.key):
+                item = self._ledger.item(key)
+                assert item
+                fields = item_id, item.title, item.summary, item.list_name, item.heading, item.state
+                whole = " ".join(fields).casefold()
+                if all(word in whole for word in wanted):
+                    found.append(self.row(key))
+                if len(found) == limit:
+                    break
         return found
 
     def held_by(self, agent: Agent) -> list[Row]:

@@ -145,6 +145,7 @@ def _board(service: Service, caller: Caller, view: View) -> Board | None:
         project = named
     else:
         raise HcomError(f"there is no project {view.project!r}.")
+    service.board.follower.refresh(project)  # A merge that this finds comes with the next snapshot.
     board = partial(
         Board,
         project=project.name,

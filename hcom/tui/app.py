@@ -70,7 +70,8 @@ class Dashboard(App[None], inherit_bindings=False):
     """
 
     def __init__(self, home: Path, tab: str | None = None) -> None:
-        super().__init__()
+        # Told this only later, by the theme, Textual would draw NO_COLOR as black on black.
+        super().__init__(ansi_color=True)
         self.theme = "ansi-dark"  # It leaves the terminal's colours alone, dark or light.
         self.link = Link(home)
         self.sheet = Sheet()

@@ -1,3 +1,7 @@
+import re
+
+import pytest
+
 from tests.devices import until
 from tests.tmux import Tmux
 from tests.tui.driver import dashboard, in_loop
@@ -97,3 +101,17 @@ def test_a_person_in_tmux_works_with_an_agent_on_another_device(pair):
         tmux.sees("Removed desktop", "No other device yet.")
         tmux.press("q")
         tmux.sees("exit 0")
+
+
+@pytest.mark.parametrize("no_color", ["", "1"])
+def test_no_color_leaves_the_signs_and_takes_every_colour(hcom, no_color):
+    hcom.join("nova")
+    hcom("send", "--name", "nova", "@bigboss see `app.py`")
+    with Tmux(hcom, "env", *["NO_COLOR=1"] * bool(no_color), "hcom") as tmux:
+        screens = []
+        for key, words in (("1", "app.py"), ("2", "STATUS"), ("?", "go to a tab")):
+            tmux.press(key)
+            tmux.sees(words)
+            screens.append(tmux.screen("%0", "-e"))
+        colour = r"\x1b\[(\d+;)*([349][0-8]|10[0-7])[;m]"
+        assert [bool(re.search(colour, each)) for each in screens] == [not no_color] * 3

@@ -1,3 +1,9 @@
+import json
+import os
+from contextlib import closing
+
+from hcom.board.ledger import new_key
+from hcom.service.hub import Service
 from tests.board.rig import Repo
 from tests.tui.driver import dashboard, in_loop
 
@@ -60,3 +66,50 @@ async def test_another_project_is_a_key_away_and_its_questions_are_never_hidden(
         await screen.sees("1 open", f"Plant {other}?")
         screen.press("4")
         await screen.sees("Questions  2")
+
+
+@in_loop
+async def test_edits_and_branches_are_shown_and_a_merge_made_by_hand_is_noticed(hcom):
+    repo = Repo.new(hcom.home / "pebble")
+    repo.switch("-c", "streaks")
+    hcom("connect", cwd=repo)
+
+    def hook(event, **fields):
+        payload = json.dumps({"session_id": "one", "cwd": str(repo), **fields})
+        env = {"CLAUDE_PID": str(os.getpid())}
+        hcom("hook", "claude", event, "--standing", input=payload, env=env)
+
+    repo.commit()
+    item = hcom.json("board", "add", "Streak counter", cwd=repo)["id"]
+    hcom("board", "set", item, "--branch", "streaks", cwd=repo)
+    (repo.path / "README.md").write_text("changed")
+    hook("SessionStart")
+    hook("PostToolUse", tool_name="Edit", tool_input={"file_path": "app/[b]\x1b[2J.tsx"})
+    (name,) = hcom.agents()
+    async with dashboard(hcom, "changes") as screen:
+        await screen.sees(f"{name} edited app/[b]\\u001b[2J.tsx")
+        screen.press("8")
+        commit = repo.git("rev-parse", "HEAD")[:8]
+        await screen.sees(f"{name} · {commit} · uncommitted changes", "1 item not merged")
+        repo.git("branch", "-f", "main", "streaks")
+        screen.press("7")
+        await screen.sees("saw the merge of Streak counter")
+
+
+@in_loop
+async def test_a_board_of_ten_thousand_items_is_cut_short_and_searched_whole(hcom):
+    hcom("connect")
+    hcom("daemon", "stop")
+    with closing(Service(hcom.dir)) as service, service.store.transaction():
+        ledger, human = service.board.ledger, service.agents.human().actor
+        (project,) = ledger.projects()
+        for number in range(10_000):
+            ledger.record(human, "add", new_key(), project=project.key, title=f"Item {number}.")
+    async with dashboard(hcom, "overview") as screen:
+        await screen.sees("5 of 10000")
+        screen.press("5")
+        await screen.sees("10000 open", "Item 0.")
+        screen.press("end")
+        await screen.sees("and 9800 more")
+        screen.enter("/item 4321.")
+        await screen.sees("Item 4321.", without=["more"])
