@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from typing import Any, NoReturn
 
 # `hcom tick ID` is `hcom board tick ID`.
-SHORT_FORMS = {
+SHORT_FORMS: dict[str, tuple[str, ...]] = {
     verb: ("board", verb)
     for verb in ("add", "answer", "ask", "claim", "note", "release", "set", "tick")
 } | {"message": ("send",)}

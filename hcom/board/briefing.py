@@ -7,7 +7,7 @@ import msgspec
 from hcom import text
 from hcom.board import render
 from hcom.board.ledger import Project
-from hcom.board.views import Detail, Row, Views
+from hcom.board.views import Detail, Note, Overview, Row, Views
 from hcom.service.agents import Agent
 
 # Together these keep a briefing under 4,000 characters, or about 1,000 tokens.
@@ -17,6 +17,8 @@ MAX_OTHERS = 3
 MAX_WIDTH = 80
 # Of one item, the newest notes that fit in this many characters. The last is always given.
 MAX_NOTES_SIZE = 8000
+# Of the lists, however many there are: about 10,000 tokens.
+MAX_BOARD_SIZE = 40_000
 
 _HOW = (
     "Claim an item before you work on it, note what the next reader needs, and tick it when it is "
@@ -54,8 +56,16 @@ def for_subagent(views: Views, project: Project, parent: Agent) -> str:
     return "\n".join(lines + _section("Your session is on", views.held_by(parent), MAX_OTHERS))
 
 
+def of_board(board: Overview) -> str:
+    words = render.overview(board)
+    if len(words) <= MAX_BOARD_SIZE:
+        return words
+    start = words[:MAX_BOARD_SIZE].rpartition("\n")[0]
+    return f"{start}\n… The rest is left out. Ask for one list, or run `hcom show`."
+
+
 def of_item(item: Detail) -> str:
-    kept, size = [], 0
+    kept, size = list[Note](), 0
     for note in reversed(item.notes):
         size += len(render.note(note))
         if kept and size > MAX_NOTES_SIZE:

@@ -3,7 +3,7 @@
 from typing import TYPE_CHECKING
 
 from hcom import text
-from hcom.board import briefing, render
+from hcom.board import briefing
 from hcom.board.actions import Desk
 from hcom.config import keys
 from hcom.errors import HcomError
@@ -57,6 +57,6 @@ class BoardHooks:
         try:
             if what and desk.is_item(what):
                 return briefing.of_item(desk.show(what))
-            return render.overview(desk.overview(desk.project(), what or None))
+            return briefing.of_board(desk.overview(desk.project(), what or None))
         except HcomError as error:
             return f"hcom: {text.printable(str(error))}"

@@ -123,7 +123,8 @@ def _invoke(request: Request, argv: list[str]) -> object:
         if not args:
             request.out(overview())
             return 0
-        name, *args = *SHORT_FORMS.get(args[0], args[:1]), *args[1:], "--help"
+        words = SHORT_FORMS.get(args[0], (args[0],))
+        name, args = words[0], [*words[1:], *args[1:], "--help"]
     if name.isdecimal() and args and args[0] in tools.ADAPTERS:
         name, args = args[0], [f"--count={name}", *args[1:]]
     command, request.argv = load(name), [name, *args]

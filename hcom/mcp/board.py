@@ -34,7 +34,7 @@ def show(call: Call, given: Show) -> Answer:
     desk = _desk(call)
     if given.what is not None and desk.is_item(given.what):
         return Answer(briefing.of_item(desk.show(given.what)))
-    return Answer(render.overview(desk.overview(desk.project(given.project), given.what)))
+    return Answer(briefing.of_board(desk.overview(desk.project(given.project), given.what)))
 
 
 class Add(Arguments):

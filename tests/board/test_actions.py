@@ -212,3 +212,12 @@ def test_a_long_last_note_reaches_whoever_claims_the_item(site, repo, nova):
     heard = briefing.of_item(site.desk(repo, nova).claim(item))
     assert "the end" in heard
     assert "1 earlier note" in heard
+
+
+def test_a_board_of_many_lists_does_not_flood_an_agent(site, repo):
+    for number in range(200):
+        site.desk(repo).add("x" * 300, list_name=f"list {number}")
+    desk = site.desk(repo)
+    heard = briefing.of_board(desk.overview(desk.project(), None))
+    assert len(heard) < briefing.MAX_BOARD_SIZE + 100
+    assert "The rest is left out" in heard

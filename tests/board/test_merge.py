@@ -30,7 +30,11 @@ def any_event(random):
         return random.choice(values)
 
     def marks():
-        return tuple(random.sample(("root:1", "root:2", "name:app"), some(0, 1, 1, 2)))
+        return tuple(
+            random.sample(
+                ("root:1", "root:1/a", "root:1/b", "root:2", "name:app"), some(0, 1, 1, 2)
+            )
+        )
 
     common = {
         "ts": some(1.0, 1.0, 2.0),
