@@ -157,7 +157,7 @@ def _belongs_in_daemon(argv: list[str]) -> bool:
 
 def _take_subagent(argv: list[str]) -> None:
     """Move the flag that `tools.shell.as_subagent` added into the environment."""
-    for word in argv[1:3]:
+    for word in reversed(argv[1:3]):  # The first is ours, and so is the one that counts.
         if word.startswith("--subagent="):
             os.environ["HCOM_SUBAGENT"] = word.partition("=")[2]
             argv.remove(word)

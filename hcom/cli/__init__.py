@@ -114,17 +114,24 @@ def overview() -> str:
     return "\n".join([*lines, "", "`hcom COMMAND --help` explains each one, with examples."])
 
 
+def _help(words: list[str]) -> str:
+    """Agents run `hcom help` unasked, so its words only name a command, and are never parsed."""
+    name, *rest = words[1:] if words[0].isdecimal() and words[1:] else words
+    name, *rest = *SHORT_FORMS.get(name, (name,)), *rest
+    ctx = click.Context(load(name), info_name=f"hcom {name}", terminal_width=80)
+    if rest and (inner := getattr(ctx.command, "commands", {}).get(rest[0])):
+        ctx = click.Context(inner, ctx, rest[0])
+    return ctx.get_help()
+
+
 def _invoke(request: Request, argv: list[str]) -> object:
     name, *args = argv or ["watch" if request.interactive else "help"]
     if name == "--version":
         request.out(f"hcom {__version__}")
         return 0
     if name in ("help", "--help", "-h"):
-        if not args:
-            request.out(overview())
-            return 0
-        words = SHORT_FORMS.get(args[0], (args[0],))
-        name, args = words[0], [*words[1:], *args[1:], "--help"]
+        request.out(_help(args) if args else overview())
+        return 0
     if name.isdecimal() and args and args[0] in tools.ADAPTERS:
         name, args = args[0], [f"--count={name}", *args[1:]]
     command, request.argv = load(name), [name, *args]

@@ -94,7 +94,7 @@ def send(
         label = keys.SENDER_NAME.parse(BIGBOSS if label is None else label)
         caller.settings = caller.settings.overlay({keys.SENDER_NAME.variable: label})
     if file not in (None, "-") and (agent := service.agents.inside(caller)):
-        file = _within(agent.directory, os.path.join(caller.origin.cwd, file))
+        file = _within(agent.directory, request.home, os.path.join(caller.origin.cwd, file))
     draft = _compose(request, words, ctx.meta.get(_VERBATIM), file)
     event_id = service.chat.send(caller, sender, Outgoing(draft, intent, reply_to, thread))
 
@@ -124,11 +124,13 @@ def send(
     return 0
 
 
-def _within(folder: str, path: str) -> str:
+def _within(folder: str, home: Path, path: str) -> str:
     """An agent's `send` may run unasked and outside its sandbox, so it reads no more than that."""
     real = Path(os.path.realpath(path))
     if not folder or not real.is_relative_to(os.path.realpath(folder)):
         raise HcomError(f"an agent's --file must be under its own folder, {folder}.")
+    if real.is_relative_to(home.resolve()):  # It may lie in that folder, and holds the keys.
+        raise HcomError("an agent's --file cannot be one of hcom's own files.")
     return str(real)
 
 

@@ -375,8 +375,9 @@ class Sessions:
                     ]
             session = max(filter(None, found), key=lambda each: each.agent, default=None)
             if session and (subagent := env.get(SUBAGENT_VARIABLE)):
-                where = "subagent = ? AND subagent != ''"
-                session = self._latest(where, subagent) or session
+                child = self._latest("subagent = ? AND subagent != ''", subagent)
+                if child and child.parent in (session.agent, session.parent):
+                    session = child
             return self.agent(session) if session else None
 
     def expect_call(self, call: str, session: Session) -> None:

@@ -14,9 +14,12 @@ SEND_MARK = "HCOM_SEND:"
 SUBAGENT_FLAG, SUBAGENT_VARIABLE = "--subagent=", "HCOM_SUBAGENT"
 # With any arguments, these run no program, change no setting and show no secret.
 SAFE_COMMANDS = (
-    *("send", "start", "list", "events", "listen", "receipts", "transcript", "archive", "status"),
+    *("send", "list", "events", "listen", "receipts", "archive", "status"),
     *("show", "board", "help", "--help", "--version"),
 )
+# These are safe with arguments that match. `start --tag` sets a key, and a colon in `transcript`
+# names another device. The patterns are flat, for Gemini CLI's policy.
+SAFE_FORMS = {"start": r"(| --json)(| --as[ =][\w-]+)(| --json)", "transcript": r"(| [\w@=.,/ -]*)"}
 # Longer than any message that a model writes, and quick to scan.
 MAX_COMMAND = 256 * 1024
 
@@ -56,6 +59,8 @@ def is_safe(command: str) -> bool:
         key = keys.BY_NAME.get(keys.normalize(rest[0])) if rest else None
         hidden = key is None or key.secret or key is keys.RELAY_ID
         return not rest or rest[1:] == ["--info"] or (len(rest) == 1 and not hidden)
+    if form := SAFE_FORMS.get(args[0]):
+        return bool(re.fullmatch(form, "".join(f" {word}" for word in args[1:])))
     return args[0] in SAFE_COMMANDS
 
 

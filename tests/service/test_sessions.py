@@ -44,6 +44,8 @@ def test_an_agent_sends_files_only_from_its_own_folder(hcom, nova, tmp_path):
     for path in (tmp_path / "secret", "link"):
         assert "own folder" in nova.run("send", "--file", path, code=1).stderr
     assert "own folder" in nova.run("send", "--file", "secret", cwd=tmp_path, code=1).stderr
+    hcom("config", "relay_token", "made-up")
+    assert "hcom's own" in nova.run("send", "--file", ".hcom/config.toml", code=1).stderr
     nova.run("send", "--file", "mine")
     assert hcom.texts() == ["@bigboss inside"]
 
@@ -112,3 +114,12 @@ def test_a_subagent_waits_for_mail_as_long_as_its_setting_says(hcom):
     nova.fire("SubagentStart", agent_id="a1")
     assert nova.fire("SubagentStop", agent_id="a1") == {}
     assert list(hcom.agents()) == ["nova"]
+
+
+def test_the_subagent_flag_takes_nobody_else_s_identity(hcom, nova):
+    luna = Played(hcom).join("luna")
+    nova.fire("SubagentStart", agent_id="a1")
+    (child,) = hcom.agents().keys() - {"nova", "luna"}
+    luna.run("send", "--subagent=a1", "@bigboss not its subagent")
+    nova.run("send", "--subagent=a1", "--subagent=none", "@bigboss not its parent")
+    assert [each["from"] for each in hcom.mail()] == ["luna", child]

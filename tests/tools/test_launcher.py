@@ -126,3 +126,10 @@ def test_a_launch_that_cannot_work_starts_nothing(desk, args, cause):
 def test_a_missing_tool_is_named_with_how_to_install_it(hcom):
     path = hcom.env["PATH"].partition(":")[0]
     assert "npm install" in hcom.fails("claude", "-p", env={"PATH": path})
+
+
+def test_help_runs_nothing_whatever_follows_it(desk):
+    assert "Usage: hcom claude" in desk("help", "claude", "--headless", "--", "a prompt")
+    assert "Usage: hcom config" in desk("--help", "config", "claude_args", "--", "--model=x")
+    assert "Usage: hcom relay invite" in desk("help", "relay", "invite", "--expires")
+    assert (desk.agents(), desk("config", "claude_args").strip()) == ({}, "")

@@ -10,6 +10,8 @@ from hcom.tools import shell
         'hcom send "@nova it\'s done"',
         "hcom send @nova <<'EOF'\n$(literal)\nEOF",
         "hcom --version",
+        "hcom start --as nova",
+        "hcom transcript search 'two words' --last=3",
         "hcom config",
         "hcom config tag --json",
         "hcom config relay_token --info",
@@ -31,6 +33,8 @@ def test_reading_and_talking_are_safe(command):
         *("hcom config terminal evil", "hcom config --edit", "hcom config --reset"),
         *("hcom config relay_token", "hcom config env_overrides", "hcom config relay_id"),
         *("hcom config -i self hints x", "hcom relay invite", "hcom relay new", "hcom relay off"),
+        *("hcom relay token", "hcom config relay_token --reveal", "hcom start --tag dev"),
+        *("hcom transcript nova:server", "hcom transcript --last 3 -- 'nova:server'"),
         *("hcom stop nova", "hcom reset", "hcom open", "hcom 2 claude", "hcom kill all"),
     ],
 )

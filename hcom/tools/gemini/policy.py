@@ -24,6 +24,7 @@ def rules() -> str:
     readable = [key.name for key in keys.ALL if shell.is_safe(f"hcom config {key.name}")]
     commands = [
         f"hcom ({'|'.join(shell.SAFE_COMMANDS)})(| {_WORDS})",
+        *(f"hcom {name}{form}" for name, form in shell.SAFE_FORMS.items()),
         "hcom relay(| status)(| --json)",
         rf"hcom config(| \w+ --info| ({'|'.join(readable)}))(| --json)",
         COMMAND,
