@@ -43,6 +43,11 @@ class Waiter:
         if self._client_stirs(timeout):
             raise Cancelled
 
+    def has_left(self) -> bool:
+        """Whether the client has given up on the answer."""
+        self.arm()
+        return self._client_stirs(0)
+
     def until_readable(self) -> None:
         """For a connection on which the client does keep talking."""
         self.arm()

@@ -5,6 +5,7 @@ import signal
 
 import pytest
 
+from tests.devices import until
 from tests.sessions import Played
 
 
@@ -38,14 +39,18 @@ def test_a_dead_daemon_stays_down_until_a_session_starts(hcom):
     assert "You are nova" in nova.context("SessionStart", source="compact")
 
 
-def test_a_stuck_daemon_does_not_hold_the_agent(hcom):
+def test_a_stuck_daemon_neither_holds_the_agent_nor_loses_its_mail(hcom):
     nova, pid = Played(hcom).join("nova"), hcom.daemon_pid()
+    nova.fire("PreToolUse", tool_name="Bash")
+    hcom("send", "@nova hello")
     os.kill(pid, signal.SIGSTOP)
     try:
-        assert nova.fire("Stop") == {}
+        assert nova.fire("PostToolBatch") == {}
     finally:
         os.kill(pid, signal.SIGCONT)
     assert "timed out" in logged(hcom)
+    until(lambda: hcom.agents()["nova"]["status"] == "thinking", "the late hook to be answered")
+    assert "hello" in nova.context()
 
 
 def test_mail_flows_while_the_config_is_broken(hcom):

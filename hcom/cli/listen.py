@@ -9,6 +9,7 @@ from hcom.cli import kit
 from hcom.cli.request import Request
 from hcom.config import keys
 from hcom.errors import HcomError
+from hcom.service import wording
 
 DEFAULT_LIMIT = 1000
 
@@ -61,7 +62,9 @@ def listen(
             raise HcomError(f"no mail for {agent.full_name} within {patience:g} s.")
         with lease:
             show = text.json_line if request.as_json else lambda letter: letter.render()
-            request.out("\n".join(map(show, lease.letters)))
+            words = "\n".join(map(show, lease.letters))
+            for_a_model = not request.as_json and service.agents.inside(caller)
+            request.out(wording.defused(words) if for_a_model else words)
             if settings[keys.HINTS] and not (agent.is_human or request.as_json):
                 request.out(text.printable(settings[keys.HINTS]))
             request.flush(resume=[letter.event_id for letter in lease.letters])

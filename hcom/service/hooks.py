@@ -58,6 +58,8 @@ class Hooks:
             self._pass_on(caller, session, happening, was_mail=False)
             with self._store.lock:  # Or a doorbell could ring for mail that this hook can bring.
                 self.note(session, happening)
+                if caller.waiter.has_left():
+                    return self._finish(session)
                 return self._turn_end(session, tool)
         with self._store.lock:
             was_mail = self.note(session, happening)
@@ -67,9 +69,11 @@ class Hooks:
         if kind is Kind.BEFORE_TOOL:
             return self._before(session, happening)
         self._pass_on(caller, session, happening, was_mail)
-        if kind is Kind.START and not happening.takes_context:
+        # Mail given to a hook that has timed out would be confirmed by the next one, unseen.
+        takes_context = happening.takes_context and not caller.waiter.has_left()
+        if kind is Kind.START and not takes_context:
             session.primed = False  # The next hook that takes context brings the primer.
-        if not happening.takes_context or self._handover.desk(session).delegated:
+        if not takes_context or self._handover.desk(session).delegated:
             return self._finish(session) if kind is Kind.TURN_END else Reply()
         primer = self.primer(session) if kind is Kind.START or not session.primed else ""
         if kind is Kind.PROMPT:

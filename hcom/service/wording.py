@@ -68,8 +68,13 @@ def frame(letters: Sequence[Letter], room: int, remaining: int, hints: str, *, m
     return "\n".join([*lines, text.printable(hints)] if hints else lines)
 
 
+def defused(words: str) -> str:
+    """A peer's words, fit to stand in a prompt or in a tool's result."""
+    return _TAG.sub("&lt;", words)
+
+
 def _shown(letter: Letter) -> str:
-    return _TAG.sub("&lt;", letter.render())
+    return defused(letter.render())
 
 
 def _cut(letter: Letter, room: int) -> str:
