@@ -161,7 +161,7 @@ class Hooks:
         sessions, agent, kind = self._sessions, self._sessions.agent(session), happening.kind
         cwd = happening.cwd or agent.directory
         if kind in (Kind.TOOL_RAN, Kind.AFTER_TOOL):
-            for number, words in enumerate(shell.echoed_messages(happening.command)):
+            for number, words in enumerate(self._echoed(agent, happening)):
                 self._send_echoed(caller, agent, words, number)
             for path in happening.edits:
                 notify(sessions.on_edit, agent, os.path.normpath(os.path.join(cwd, path)))
@@ -173,13 +173,25 @@ class Hooks:
                 sessions.moved(session, cwd)
             notify(sessions.on_activity, agent, cwd)
 
+    def _echoed(self, agent: Agent, happening: Happening) -> list[str]:
+        found = shell.echoed_messages(happening.command)
+        for command, output in happening.outputs:
+            if (printed := shell.printed_messages(command, output)) is None:
+                why = "no plain echo of it was seen to run. If you meant it, run the echo alone."
+                self._not_sent(agent, why)
+            found += printed or []
+        return found
+
+    def _not_sent(self, agent: Agent, why: object) -> None:
+        self._mail.notify(agent, f"Your {tools.SEND_MARK} message was not sent: {why}")
+
     def _send_echoed(self, caller: Caller, agent: Agent, words: str, number: int) -> None:
         uid = caller.origin.request_id
         uid = uid[:6] + hashlib.sha256(b"%b%d" % (uid, number)).digest()[:10]
         try:
             self._chat.send(caller, agent, Outgoing(mentions.scan(words)), uid)
         except HcomError as error:  # echo has told the agent nothing.
-            self._mail.notify(agent, f"Your {shell.SEND_MARK} message was not sent: {error}")
+            self._not_sent(agent, error)
 
     def _turn_end(self, session: Session, tool: Tool) -> Reply | None:
         with self._store.lock:

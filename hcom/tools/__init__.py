@@ -20,6 +20,9 @@ ADAPTERS = {
     "opencode": "opencode.adapter:OpenCode",
 }
 
+# What an echo begins with, if it is meant as a message.
+SEND_MARK = "HCOM_SEND:"
+
 _loaded: "dict[str, Tool]" = {}
 
 

@@ -59,6 +59,8 @@ class Happening:
     by_person: bool = False
     # The shell command that is about to run (BEFORE_TOOL) or that did run.
     command: str = ""
+    # In its place, where the tool tells: each command that was asked for, and what it printed.
+    outputs: Sequence[tuple[str, str]] = field(default=(), kw_only=True)
     # At BEFORE_TOOL of one of hcom's MCP tools: an id that the call's `_meta` will hold too.
     mcp_call: str = ""
     # Files that were changed; a relative path is under `cwd`.

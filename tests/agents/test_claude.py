@@ -95,7 +95,8 @@ def test_a_headless_agent_gets_mail_mid_turn_and_after_it_and_resumes(desk, mode
     model.on(
         "begin", meanwhile(desk, "@nova in the middle", Run("echo HCOM_SEND:unsent > /dev/null"))
     )
-    model.on("in the middle", Run('cd . && echo "HCOM_SEND:@bigboss it\'s echoed"'))
+    either = 'ls no && echo HCOM_SEND:untrue || echo "HCOM_SEND:@bigboss it\'s echoed"; ls no'
+    model.on("in the middle", Run(either))
     (launched,) = desk.json("open", "--as", "nova", "--claude-args", "-p begin --model sonnet")
     assert (launched["state"], desk.windows()) == ("ready", ["cat"])
     assert letters(desk) == [("nova", "@bigboss it's echoed")]

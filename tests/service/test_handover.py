@@ -144,8 +144,10 @@ def test_two_agents_answering_without_end_are_slowed_until_the_human_speaks(hcom
 
 
 def test_an_echoed_message_that_fails_is_reported_to_the_agent(nova):
-    nova.fire("PostToolUse", tool_name="Bash", tool_input={"command": 'echo "HCOM_SEND:@nvoa hi"'})
-    assert "not sent: nobody is called @nvoa" in nova.context()
+    call = {"tool_name": "Bash", "tool_input": {"command": 'echo "HCOM_SEND:@nvoa hi"'}}
+    ran = call | {"tool_response": "HCOM_SEND:@nvoa hi"}
+    assert "not sent: nobody is called @nvoa" in nova.context(tool_calls=[ran])
+    assert "run the echo alone" in nova.context(tool_calls=[call | {"tool_response": "Denied"}])
 
 
 def test_auto_approve_is_off_until_it_is_set(hcom, nova):

@@ -37,7 +37,7 @@ _FOR_THE_RESIDENT = {
     "MessageDisplay": (),
     "PreToolUse": ("tool_name", "tool_input", "tool_use_id"),
     "PostToolUse": ("tool_name", "tool_input"),
-    "PostToolBatch": (),
+    "PostToolBatch": ("tool_calls",),
 }
 _TAKE_CONTEXT = (Kind.START, Kind.PROMPT, Kind.AFTER_TOOL, Kind.TURN_END)
 # Prompts that Claude Code makes up itself.
@@ -63,11 +63,8 @@ def table(hcom: str, *, standing: bool = False, resident: bool = False) -> dict[
     if not resident:  # It fires for each line of an answer, which is not worth a process.
         del hooks["MessageDisplay"]
     hooks["PreToolUse"][0]["matcher"] = f"^(?!({'|'.join(_INSTANT)})$)"
-    # Only a tool that really ran has edited or echoed anything, so PostToolBatch cannot say.
-    hooks["PostToolUse"] = [
-        {"matcher": "|".join(EDITORS), "hooks": [handler("PostToolUse")]},
-        {"matcher": "Bash", "hooks": [handler("PostToolUse") | {"if": "Bash(*HCOM_SEND*)"}]},
-    ]
+    # PostToolBatch does not say whether an edit was made or refused.
+    hooks["PostToolUse"][0]["matcher"] = "|".join(EDITORS)
     # Each exits at once unless it is needed, so a courier that has died is replaced.
     labels = {"rewakeMessage": "Mail", "rewakeSummary": "Mail from hcom"}
     rewake = process("rewake", UNTIL_ENDED, {"asyncRewake": True, **labels})
@@ -84,6 +81,12 @@ class Task(msgspec.Struct):
     id: str = ""
 
 
+class ToolCall(msgspec.Struct):
+    tool_name: str = ""
+    tool_input: dict[str, Any] = {}
+    tool_response: Any = ""
+
+
 class Payload(msgspec.Struct):
     session_id: str
     hook_event_name: str = ""
@@ -96,6 +99,7 @@ class Payload(msgspec.Struct):
     tool_name: str = ""
     tool_input: dict[str, Any] = {}
     tool_use_id: str = ""
+    tool_calls: list[ToolCall] = []
     error: str = ""
     command_args: str = ""
     background_tasks: list[Task] | None = None
@@ -137,6 +141,11 @@ def parse(event: str, data: bytes) -> Happening | None:
         command=str(given.get("command", ""))
         if payload.tool_name == "Bash"
         else shell.of_mcp_tool(payload.tool_name),
+        outputs=[
+            (str(call.tool_input.get("command", "")), str(call.tool_response))
+            for call in payload.tool_calls
+            if call.tool_name == "Bash"
+        ],
         mcp_call=payload.tool_use_id if "hcom" in payload.tool_name else "",
         edits=[str(path)] if path else (),
         running_subagents=None if tasks is None else [task.id for task in tasks],

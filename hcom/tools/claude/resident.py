@@ -11,6 +11,7 @@ from typing import Any
 
 from hcom import hook
 from hcom.mcp.pipe import Pipe, write_line
+from hcom.tools import SEND_MARK
 from hcom.tools.claude import courier
 
 HOOK_TOOL = "hook"
@@ -50,6 +51,8 @@ class Resident(Pipe):
         try:
             # Every value arrives as text, and one that the event lacks is empty.
             fields["tool_input"] = json.loads(fields.get("tool_input") or "{}")
+            calls = fields.get("tool_calls", "")  # They hold whole files, and seldom matter.
+            fields["tool_calls"] = json.loads(calls) if SEND_MARK in calls else []
             return self._asker.ask("claude", event, json.dumps(fields).encode())
         except Exception as error:
             hook.note(f"claude {event}: {type(error).__name__}: {error}")
