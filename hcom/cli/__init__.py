@@ -96,10 +96,9 @@ def load(name: str) -> click.Command:
 
 
 def _meant(name: str) -> str:
-    """A subcommand typed without its group, as in `hcom tick`, comes before a near spelling."""
-    groups = [each for each in ("board", "relay") if name in getattr(load(each), "commands", ())]
-    if groups:
-        return f" Did you mean `hcom {groups[0]} {name}`?"
+    """One of relay's commands typed alone, as in `hcom join`, comes before a near spelling."""
+    if name in getattr(load("relay"), "commands", ()):
+        return f" Did you mean `hcom relay {name}`?"
     return text.suggestion(name, COMMANDS)
 
 

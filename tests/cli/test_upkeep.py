@@ -95,7 +95,6 @@ def test_help_fits_one_screen_and_each_command_has_an_example(hcom):
 
 
 def test_an_unknown_command_points_to_the_one_that_was_meant(hcom):
-    assert "`hcom board set`?" in hcom.fails("set", "B-k3f9", code=2)  # Not reset.
     assert "`hcom relay join`?" in hcom.fails("join", "TOKEN", code=2)
     assert "Did you mean cleanup?" in hcom.fails("clenup", code=2)
 
