@@ -153,3 +153,14 @@ def test_relay_never_imports_hcom():
             if isinstance(node, ast.Import | ast.ImportFrom):
                 roots = [getattr(node, "module", None) or alias.name for alias in node.names]
                 assert "hcom" not in {root.partition(".")[0] for root in roots}, path
+
+
+@pytest.mark.parametrize("first", [["list"], ["config", "relay_token", "secret"]])
+def test_git_takes_nothing_from_an_hcom_dir_inside_a_repository(hcom, first):
+    def git(*args):
+        return subprocess.check_output(["git", *args], cwd=hcom.home, env=hcom.env, text=True)
+
+    git("init", "--quiet")
+    hcom(*first)
+    (hcom.home / "mine.txt").touch()
+    assert git("add", "--dry-run", ".") == "add 'mine.txt'\n"

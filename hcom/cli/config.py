@@ -346,7 +346,7 @@ def _edit(request: Request, file: ConfigFile) -> None:
         raise HcomError(f"there is no terminal for an editor. Set EDITOR, or edit {file.path}.")
     old, before = file.read(), file.last_good()
     start = old or describe.template().encode()
-    system.make_private_dir(request.home)
+    system.make_home(request.home)
     descriptor, name = tempfile.mkstemp(".toml", "config-draft-", request.home)
     os.close(descriptor)
     draft = Path(name)

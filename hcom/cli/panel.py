@@ -42,7 +42,7 @@ def panel(request: Request, what: str | None) -> None:
     """
     path = request.home / FILE_NAME
     here = " ".join(os.environ.get(name, "") for name in _PANE_VARIABLES).strip()
-    system.make_private_dir(request.home)
+    system.make_home(request.home)
     with system.locked(path.with_suffix(".lock")):
         panels = _open_panels(path)
         if what == "off":

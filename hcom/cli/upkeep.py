@@ -11,7 +11,7 @@ from pathlib import Path
 
 import click
 
-from hcom import __version__, hook, installation, store, text, tools
+from hcom import __version__, hook, installation, store, system, text, tools
 from hcom.board import setup
 from hcom.cli import hooks, kit
 from hcom.cli.daemon import running, stop_daemon
@@ -143,6 +143,9 @@ def _purge(home: Path) -> None:
             shutil.rmtree(path)
         else:
             path.unlink()
+    ignore = home / system.IGNORE_FILE
+    if ignore.is_file() and ignore.read_bytes() == system.IGNORE_ALL:
+        ignore.unlink()
     for folder in ("logs", "scripts", "tools", BROKER_FOLDER, ""):
         with contextlib.suppress(OSError):  # It holds something that is not ours.
             (home / folder).rmdir()

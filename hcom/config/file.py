@@ -107,7 +107,7 @@ class ConfigFile:
     @contextmanager
     def _writing(self) -> Iterator[None]:
         try:
-            system.make_private_dir(self.path.parent)
+            system.make_home(self.path.parent)
             with system.locked(self.path.with_suffix(".lock")):
                 yield
         except OSError as error:

@@ -66,7 +66,7 @@ def main(home: Path, foreground: bool) -> int:
     sys.setswitchinterval(SWITCH_INTERVAL_S)
     with contextlib.ExitStack() as stack:
         try:
-            system.make_private_dir(home)
+            system.make_home(home)
             _take_lock(stack, home)
             _start_logging(home)
             service = stack.enter_context(contextlib.closing(Service(home)))

@@ -26,7 +26,7 @@ def start(home: str) -> ipc.Channel:
     if any(mark in os.environ for mark in _SANDBOX_MARKS):
         raise HcomError(f"the daemon cannot be reached from this sandbox. {_FROM_A_SANDBOX}")
     try:
-        system.make_private_dir(home)
+        system.make_home(home)
         with system.locked(os.path.join(home, START_LOCK_FILE)):
             channel = ipc.connect(home) or _spawn(home)
     except OSError as error:

@@ -147,7 +147,7 @@ class Ledger:
 
     @contextlib.contextmanager
     def _editing(self) -> Iterator[dict[str, Entry]]:
-        system.make_private_dir(self._home)
+        system.make_home(self._home)
         with system.locked(self._home / f"{self._name}.lock"):
             entries = self.entries()
             try:
