@@ -7,6 +7,7 @@ other the first wins. Where an event came from decides nothing.
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field
+from operator import attrgetter
 from typing import NamedTuple
 
 import msgspec
@@ -122,7 +123,7 @@ class Catalogue:
 
 
 def catalogue(links: Iterable[Link]) -> Catalogue:
-    ordered = sorted(links, key=lambda link: (link.clock, link.project, link.name))
+    ordered = sorted(links, key=attrgetter("clock", "project", "name", "founded_on", "repository"))
     foundings = [link for link in ordered if link.name]
     groups = _groups(ordered)
     result = Catalogue()
