@@ -21,6 +21,11 @@ print(server.getresponse().status)
 RULES = {"bash": {"*": "ask", "hcom events*": "deny"}}
 
 
+def input_box(machine, title):
+    """Its last line, which names the mode."""
+    return [line for line in machine.screen(title).splitlines() if "┃" in line][-1]
+
+
 def test_a_woken_agent_keeps_its_draft_its_mode_and_its_users_rules(rig, model):
     desk = with_opencode(rig.machine(), permission=RULES)
     desk("config", "auto_approve", "true")
@@ -62,6 +67,19 @@ def test_a_woken_agent_keeps_its_draft_its_mode_and_its_users_rules(rig, model):
     desk("send", "@nova after Esc", "--wait")
     desk.reaches("nova", "waiting")
 
+    # A mode that is picked with Tab counts at once, with no prompt in between.
+    def woken_after_tab(mode, words):
+        desk.press("nova", "Tab")
+        until(lambda: mode in input_box(desk, "nova"), f"{mode} in the input box")
+        model.on(words, Call("write", {"filePath": f"{mode}.txt", "content": "hi\n"}))
+        desk("send", f"@nova {words}", "--wait")
+        desk.reaches("nova", "waiting")
+        return model.hears(words)
+
+    assert PLAN_MODE not in woken_after_tab("Build", "first write").new
+    assert PLAN_MODE in woken_after_tab("Plan", "second write").new
+    assert [each.name for each in desk.project.glob("*.txt")] == ["Build.txt"]
+
     os.kill(desk.session("nova")["pid"], signal.SIGKILL)
     desk.reaches("nova", None)
     assert desk("resume", "nova") == "nova: ready\n"
@@ -69,10 +87,15 @@ def test_a_woken_agent_keeps_its_draft_its_mode_and_its_users_rules(rig, model):
     resumed = model.hears("remember")
     assert "pong" in resumed.everything and PLAN_MODE in resumed.new
 
+    # With no way to learn the mode on its screen, it is not woken, and hcom says so.
+    desk.env["OPENCODE_TUI_CONFIG"] = str(desk.home / "mine.json")
     assert desk("fork", "nova", "--as", "luna", "branch off") == "luna: ready\n"
     assert "pong" in model.hears("branch off").everything
     assert "You are luna" in model.hears("branch off").everything
     assert desk.session("luna")["session_id"] != desk.session("nova")["session_id"]
+    until(lambda: "hcom hooks add opencode" in desk("list", "luna"), "list to give the fix")
+    assert "cannot be woken" in desk("send", "@luna in which mode?")
+    assert "OPENCODE_TUI_CONFIG" in desk("doctor", code=None)
     desk("kill", "all")
     assert desk.windows() == ["cat"]
 
@@ -137,10 +160,11 @@ def test_a_plain_session_hears_nothing_until_it_joins(rig, model):
 
     desk.submit("plain", "/new")
     desk.sees("plain", "Ask anything")
-    desk.press("plain", "Tab")
     desk.submit("plain", "think")
-    model.hears("think")
+    assert PLAN_MODE not in model.hears("think").new
     desk.reaches("nova", "waiting")
+    desk.press("plain", "Tab")
+    until(lambda: "Plan" in input_box(desk, "plain"), "Plan in the input box")
     model.on("ping", Run('echo "HCOM_SEND:@bigboss pong"'))
     desk("send", "@nova ping")
     assert [each["from"] for each in desk.mail()] == ["nova"]

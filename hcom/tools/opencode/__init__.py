@@ -1,5 +1,6 @@
 """OpenCode.
 
 `plugin.js` runs inside OpenCode. It calls `hcom hook` as other tools' hooks do, and gives what its
-courier prints to the session as a prompt. A headless agent is `opencode acp` with nobody attached.
+courier prints to the session as a prompt, in the mode that `tui.js` finds on the screen.
+A headless agent is `opencode acp` with nobody attached.
 """

@@ -6,6 +6,7 @@ import secrets
 import socket
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 import msgspec
 
@@ -25,10 +26,13 @@ from hcom.tools.base import (
     Tool,
     Turn,
 )
-from hcom.tools.installing import Patch, own_file
+from hcom.tools.installing import Patch, json_file, own_file
 from hcom.tools.opencode import hooks, options, transcript
 
 CONFIG = "OPENCODE_CONFIG_CONTENT"
+TUI_CONFIG = "OPENCODE_TUI_CONFIG"
+# Beside the settings file that names it. In `plugins`, the server would try to load it.
+_TUI_PLUGIN = "./hcom-tui.js"
 # What the plugin needs to know of the launch: its `wanted`.
 WANTED = "HCOM_OPENCODE"
 _SESSION_OPTIONS = ("--session", "--continue", "--fork")
@@ -41,6 +45,44 @@ _NOT_PASSED = ("--prompt", "--format", "--thinking")
 def _plugin(hcom: str) -> str:
     source = Path(__file__).with_name("plugin.js").read_text("utf-8")
     return source.replace('const HCOM = "hcom"', f"const HCOM = {json.dumps(hcom)}")
+
+
+def _tui_plugin() -> str:
+    return Path(__file__).with_name("tui.js").read_text("utf-8")
+
+
+def _has_own_tui_config(environ: Environ) -> bool:
+    """The variable takes one file. If the user has named one, only `hooks add` loads tui.js."""
+    named = environ.get(TUI_CONFIG)
+    return bool(named and not (Path(named).parent / _TUI_PLUGIN).exists())
+
+
+def _tui_config(plan: Plan) -> dict[str, str]:
+    if _has_own_tui_config({**plan.environ, **plan.settings[keys.ENV_OVERRIDES]}):
+        return {}
+    write_atomic(plan.files / _TUI_PLUGIN, _tui_plugin().encode())
+    write_atomic(plan.files / "tui.json", json.dumps({"plugin": [_TUI_PLUGIN]}).encode())
+    return {TUI_CONFIG: str(plan.files / "tui.json")}
+
+
+def _tui_patch(folder: Path) -> Patch:
+    """OpenCode reads both files. One with comments cannot be rewritten, and a new tui.json would
+    stop OpenCode from moving the user's theme and keys there from opencode.json."""
+
+    def add(config: Any) -> None:
+        if _TUI_PLUGIN not in config.setdefault("plugin", []):
+            config["plugin"].append(_TUI_PLUGIN)
+
+    def remove(config: Any) -> None:
+        if _TUI_PLUGIN in config.get("plugin", ()):
+            config["plugin"].remove(_TUI_PLUGIN)
+
+    patch = json_file(folder / "tui.jsonc", add, remove)
+    try:
+        patch.state()
+    except HcomError:
+        return json_file(folder / "tui.json", add, remove)
+    return patch
 
 
 def _config_with(plugin: Path, plan: Plan) -> str:
@@ -64,6 +106,7 @@ class OpenCode(Tool):
     session_variables = ("OPENCODE", "OPENCODE_PID", "OPENCODE_CLIENT", WANTED)
     shell_mark = "OPENCODE"
     place_variables = ("HOME", "XDG_CONFIG_HOME")
+    launched_with_mcp = True
     why_ignored = "OpenCode refused the prompt; `opencode debug paths` shows where its log is"
 
     def understand(self, arguments: Arguments) -> Asked:
@@ -87,6 +130,7 @@ class OpenCode(Tool):
         env = {CONFIG: _config_with(plugin, plan), WANTED: json.dumps(msgspec.to_builtins(wanted))}
         session_id = "" if wanted.fork else wanted.session
         if not plan.headless:
+            env |= _tui_config(plan)
             return Command(["opencode", *arguments.without("--variant").words], env, session_id)
         # It listens on a port, where any user of the machine could otherwise run commands.
         env["OPENCODE_SERVER_PASSWORD"] = secrets.token_urlsafe()
@@ -108,14 +152,27 @@ class OpenCode(Tool):
         return int(named) if named.isdecimal() else super().host(env, pid)
 
     def why_unwakeable(self, session: Session) -> str:
-        return "its plugin's courier is not running; it gets its mail at its next prompt"
+        return (
+            "it gets its mail at its next prompt. If hcom's plugins have not both loaded, "
+            "run `hcom hooks add opencode` and restart it"
+        )
+
+    def wake_fix(self, environ: Environ) -> str:
+        added = self.patches(Place(None, environ, "hcom"))[0]
+        if _has_own_tui_config(environ) and _TUI_PLUGIN.encode() not in (added.read() or b""):
+            return f"run `hcom hooks add opencode`, as {TUI_CONFIG} is set"
+        return ""
 
     def patches(self, place: Place) -> Sequence[Patch]:
         home = place.environ.get("HOME") or Path.home()
         folder = Path(place.environ.get("XDG_CONFIG_HOME") or Path(home, ".config"), "opencode")
         if place.project:
             folder = place.project / ".opencode"
-        return [own_file(folder / "plugins" / "hcom.js", _plugin(place.hcom))]
+        return [
+            _tui_patch(folder),
+            own_file(folder / _TUI_PLUGIN, _tui_plugin()),
+            own_file(folder / "plugins" / "hcom.js", _plugin(place.hcom)),
+        ]
 
     def transcript(self, session: Session) -> list[Turn]:
         return transcript.read(session.transcript, session.session_id)

@@ -9,10 +9,12 @@ import { homedir } from "node:os"
 import { join, resolve } from "node:path"
 import { createInterface } from "node:readline"
 import { setTimeout as sleep } from "node:timers/promises"
+import { isMainThread } from "node:worker_threads"
 
 const HCOM = "hcom"
 const HOOK_TIMEOUT_MS = 10_000
 const COPY_TIMEOUT_MS = 10_000
+const SCREEN_TIMEOUT_MS = 3_000
 // Set by a launch for this process alone.
 const NOT_FOR_CHILDREN = ["HCOM_OPENCODE", "OPENCODE_SERVER_PASSWORD"]
 
@@ -55,6 +57,27 @@ export const Hcom = async ({ client, directory }) => {
   const created = new Promise((done) => (onCreated = done))
   let [courier, primer, failure, busy, responding] = [null, "", null, false, false]
 
+  // Beside a terminal this is a worker thread, and only tui.js knows what mode the user has picked.
+  // Until that has spoken there is no courier, as a wake could edit files in spite of Plan mode.
+  const screen = isMainThread ? null : new BroadcastChannel("hcom")
+  let [blind, begun, onScreen] = [Boolean(screen), false, null]
+  screen?.addEventListener("message", ({ data }) => {
+    if (data === "?") return
+    onScreen?.(JSON.parse(data))
+    if (!blind) return
+    blind = false
+    if (begun) listen()
+  })
+  screen?.postMessage("?")
+
+  function askScreen() {
+    return new Promise((done, fail) => {
+      onScreen = done
+      screen.postMessage("?")
+      setTimeout(fail, SCREEN_TIMEOUT_MS, new Error("the terminal did not say what its mode is"))
+    })
+  }
+
   // The daemon must hear of things in the order that they happened.
   function tell(event, fields = {}) {
     const payload = { session_id: shared.session, ...place, ...fields }
@@ -74,11 +97,13 @@ export const Hcom = async ({ client, directory }) => {
   }
 
   function listen() {
-    if (courier || wanted.oneShot) return
+    if (courier || blind || wanted.oneShot) return
     courier = spawn(HCOM, ["hook", "opencode", "courier"], { stdio: ["ignore", "pipe", "ignore"] })
     courier.on("error", () => {}).on("close", () => (courier = null))
-    createInterface(courier.stdout).on("line", (line) => prompt(JSON.parse(line)).catch(report))
+    createInterface(courier.stdout).on("line", (line) => wake(JSON.parse(line)).catch(report))
   }
+
+  const wake = async (text) => prompt(text, screen && (await askScreen()))
 
   function report(error) {
     const message = String(error?.stack ?? JSON.stringify(error))
@@ -94,23 +119,24 @@ export const Hcom = async ({ client, directory }) => {
     unseen = null
   }
 
-  async function prompt(text) {
+  async function prompt(text, shown) {
     if (!shared.session) {
       const { data } = await client.session.create({ body: {}, throwOnError: true })
       await follow(data.id)
       await show((unseen = data.id))
     }
     const id = shared.session
-    const body = { ...(await manner(id)), parts: [{ type: "text", text }] }
+    const body = { ...(await manner(id, shown)), parts: [{ type: "text", text }] }
     await client.session.promptAsync({ path: { id }, body, throwOnError: true })
   }
 
   // A prompt that names no agent runs as Build, even in a session that is in Plan mode.
-  async function manner(id) {
+  async function manner(id, shown) {
     const { agent, model } = await info(id)
+    if (shown && (shown.session === id || !agent)) return shown.manner
     const [providerID, modelID] = wanted.model?.split(/\/(.*)/s) ?? [model?.providerID, model?.id]
     return {
-      agent: wanted.agent ?? agent,
+      agent: shown?.manner.agent === "plan" ? "plan" : (wanted.agent ?? agent),
       model: modelID ? { providerID, modelID } : undefined,
       variant: wanted.variant ?? (wanted.model ? undefined : model?.variant),
     }
@@ -124,6 +150,7 @@ export const Hcom = async ({ client, directory }) => {
     if (id && fork) id = await forked(id)
     await follow(shared.session || id || "")
     if (first) await prompt(first)
+    begun = true
     listen()
   }
 
@@ -199,7 +226,8 @@ export const Hcom = async ({ client, directory }) => {
 
     // Unlike a message, this outlasts compaction. Some providers refuse a second system message.
     "experimental.chat.system.transform"({ sessionID }, { system }) {
-      if (primer && (courier || wanted.oneShot) && sessionID === shared.session) system[0] += `\n\n${primer}`
+      const member = courier || blind || wanted.oneShot
+      if (primer && member && sessionID === shared.session) system[0] += `\n\n${primer}`
     },
 
     async "tool.execute.before"({ tool, sessionID, callID }, { args }) {
@@ -226,6 +254,7 @@ export const Hcom = async ({ client, directory }) => {
 
     dispose() {
       courier?.kill()
+      screen?.close()
     },
   }
 

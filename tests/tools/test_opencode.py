@@ -1,0 +1,29 @@
+import json
+
+import pytest
+
+from hcom import tools
+from hcom.tools.base import Place
+from hcom.tools.installing import Ledger
+
+PLAIN, COMMENTED = '{"theme": "mine", "plugin": ["theirs"]}', '// Mine\n{"theme": "mine"}'
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "written", "plugins"),
+    [
+        ("tui.json", COMMENTED, "tui.jsonc", []),
+        ("tui.jsonc", COMMENTED, "tui.json", []),
+        ("tui.jsonc", PLAIN, "tui.jsonc", ["theirs"]),
+    ],
+)
+def test_adding_hooks_keeps_the_users_terminal_settings(tmp_path, name, content, written, plugins):
+    folder, environ = tmp_path / ".config" / "opencode", {"HOME": str(tmp_path)}
+    folder.mkdir(parents=True)
+    (folder / name).write_text(content)
+    ledger, place = Ledger(tmp_path / "hcom"), Place(None, environ, "hcom")
+    ledger.add("opencode", None, environ, tools.get("opencode").patches(place))
+    *theirs, ours = json.loads((folder / written).read_text())["plugin"]
+    assert theirs == plugins and (folder / ours).exists()
+    ledger.remove(tools.get("opencode").patches(place))
+    assert {each.name: each.read_text() for each in folder.iterdir()} == {name: content}
