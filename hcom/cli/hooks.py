@@ -71,6 +71,7 @@ def add(request: Request, names: tuple[str, ...], project: bool) -> None:
         places = {name: os.environ[name] for name in tool.place_variables if name in os.environ}
         changed += ledger.add(tool.name, folder, places, _patches(tool, folder))
     after = ["In a new session, tell the agent to run `hcom start`."]
+    after += [f"`hcom {tool.name}` works now." for tool in chosen if tool.launch_needs_hooks]
     after += [
         text.printable(f"For mail to wake an idle {tool.title}, {fix}.")
         for tool in chosen

@@ -82,7 +82,8 @@ def test_a_headless_agent_waits_for_mail_and_can_be_forked(rig, model):
     desk.dir = desk.home / "not the default"  # Gemini CLI filters its MCP servers' variables.
     desk.env["HCOM_DIR"] = str(desk.dir)
     assert "hcom hooks add gemini" in desk.fails("gemini")
-    assert "experimental.modelSteering" in desk("hooks", "add", "gemini")
+    added = desk("hooks", "add", "gemini")
+    assert "`hcom gemini` works now" in added and "experimental.modelSteering" in added
     desk("config", "auto_approve", "true")
     write = Call("write_file", {"file_path": "notes.txt", "content": "hi\n"})
     model.on("begin", write, Run("touch made"))
@@ -102,6 +103,13 @@ def test_a_headless_agent_waits_for_mail_and_can_be_forked(rig, model):
     assert said[:2] == [("user", "begin"), ("tool", "write_file: notes.txt")]
     assert [role for role, _ in said[-4:]] == ["peer", "tool", "tool", "assistant"]
 
+    # An extension's rules rank below any that a launch can give.
+    guard = desk.home / ".gemini" / "extensions" / "guard"
+    (guard / "policies").mkdir(parents=True)
+    (guard / "gemini-extension.json").write_text('{"name": "guard", "version": "1.0.0"}')
+    (guard / "policies" / "guard.toml").write_text(DENY.replace("hcom events", "hcom send"))
+    denied = Run("hcom send @bigboss -- 'denied'")
+    model.on("branch off", denied, Call("mcp_hcom_board_add", {"title": "Allowed"}))
     host = desk.session("nova")["pid"]
     desk("kill", "nova")
     assert not alive(host)
@@ -109,6 +117,8 @@ def test_a_headless_agent_waits_for_mail_and_can_be_forked(rig, model):
     forked = model.hears("branch off")
     assert "by MCP" in forked.everything and "You are luna" in forked.new
     assert desk.session("luna")["session_id"] != desk.session("nova")["session_id"]
+    model.hears("not connected to a project")  # The answer of a tool that was allowed to run.
+    assert desk.mail(wait=0) == []
 
 
 def test_a_plain_session_that_cannot_be_woken_says_so(rig, model):

@@ -1,6 +1,7 @@
 import json
 import re
 import tomllib
+from pathlib import Path
 
 import pytest
 
@@ -61,8 +62,38 @@ def launch(home, *args):
 
 
 def test_auto_approve_never_puts_the_users_policies_out_of_force(tmp_path):
-    ours = ["--policy", str(tmp_path / "files" / "auto_approve.toml")]
-    assert launch(tmp_path) == ["gemini", "--policy", str(tmp_path / ".gemini/policies"), *ours]
+    argv = launch(tmp_path)
+    ours = ["--policy", *map(str, (tmp_path / "files").iterdir())]
+    assert argv == ["gemini", "--policy", str(tmp_path / ".gemini/policies"), *ours]
     (tmp_path / ".gemini/settings.json").write_text('{"policyPaths": ["//mine"] /* strict */}')
     assert launch(tmp_path) == ["gemini"]
     assert launch(tmp_path, "--policy", "mine") == ["gemini", "--policy", "mine", *ours]
+
+
+SHELL, MCP = "run_shell_command", "*"
+
+
+@pytest.mark.parametrize(
+    ("rule", "left"),
+    [
+        (f'toolName = "{SHELL}"\ncommandPrefix = ["rm", "git push"]', {SHELL, MCP}),
+        ('mcpName = "other"\ntoolName = "*"', {SHELL, MCP}),
+        (f'toolName = "{SHELL}"\ncommandPrefix = ["rm", "hcom send"]', {MCP}),
+        (f'toolName = ["replace", "{SHELL}"]\ncommandRegex = ".*secret"', {MCP}),
+        ('mcpName = "hcom"\ntoolName = "send"', {SHELL}),
+        ('toolName = "mcp_*"', {SHELL}),
+        ('toolName = "*"', set()),
+        ("not TOML", set()),
+    ],
+)
+@pytest.mark.parametrize("place", [".gemini/extensions/guard", "linked"])
+def test_auto_approve_never_outranks_an_extensions_deny(tmp_path, place, rule, left):
+    guard = tmp_path / ".gemini/extensions/guard"
+    guard.mkdir(parents=True)
+    link = {"type": "link", "source": str(tmp_path / "linked")}
+    (guard / ".gemini-extension-install.json").write_text(json.dumps(link))
+    (tmp_path / place / "policies").mkdir(parents=True)
+    (tmp_path / place / "policies/guard.toml").write_text(f'[[rule]]\ndecision = "deny"\n{rule}')
+    files = launch(tmp_path)[4:]
+    ours = [each for path in files for each in tomllib.loads(Path(path).read_text())["rule"]]
+    assert {each["toolName"] for each in ours} == left

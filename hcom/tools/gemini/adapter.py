@@ -1,6 +1,7 @@
 """Launching Gemini CLI, and its place in the interface that every tool has."""
 
 import contextlib
+import hashlib
 import json
 import os
 from collections.abc import Sequence
@@ -93,8 +94,9 @@ class Gemini(Tool):
         places = (Place(project, environ, plan.hcom) for project in (None, plan.cwd))
         if not any(self.patches(place)[-1].state() == "installed" for place in places):
             raise HcomError(
-                "Gemini CLI loads hooks only from its own folder, and a launch changes none of "
-                "your files. Run `hcom hooks add gemini` once, then launch again."
+                "Gemini CLI needs hcom's extension. Run `hcom hooks add gemini` once, then launch "
+                f"again. That adds one folder to {settings.folder(environ) / 'extensions'}, and "
+                "leaves your settings alone."
             )
         arguments, argv = plan.arguments, ["gemini"]
         if plan.earlier:
@@ -122,10 +124,12 @@ class Gemini(Tool):
             if settings.sets_policy_paths(environ, plan.cwd):
                 return []
             theirs = ["--policy", str(settings.folder(environ) / "policies")]
-        ours = plan.files / "auto_approve.toml"
-        if "," in f"{ours}{theirs[-1:]}":  # It would take that for two paths.
+        rules = policy.rules(list(policy.objections(settings.folder(environ), plan.cwd))).encode()
+        # Launches in other folders may need other rules at the same moment.
+        ours = plan.files / f"auto_approve-{hashlib.sha256(rules).hexdigest()[:8]}.toml"
+        if not rules or "," in f"{ours}{theirs[-1:]}":  # It would take a comma for two paths.
             return []
-        write_atomic(ours, policy.rules().encode())
+        write_atomic(ours, rules)
         return [*theirs, "--policy", str(ours)]
 
     def parse(self, event: str, payload: bytes) -> Happening | None:
