@@ -34,6 +34,8 @@ def test_the_official_client_can_use_every_chat_tool(hcom):
         assert (await client.call_tool("inbox")).content[0].text == "No messages."
         found = await client.call_tool("events", {"search": "dataclass"})
         assert len(found.structured_content["events"]) == 1
+        found = await client.call_tool("events", {"id": reply})
+        assert [each["id"] for each in found.structured_content["events"]] == [reply]
         for bad in ({"to": ["lnua"]}, {"to": []}, {"too": ["luna"]}):
             assert (await client.call_tool("send", {"text": "x", **bad})).is_error
         assert hcom.mail("luna", wait=0) == []

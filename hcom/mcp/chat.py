@@ -93,11 +93,16 @@ class Events(Arguments):
     sender: str | None = None
     thread: str | None = None
     search: Annotated[str, Meta(description="Words that must all occur.")] = ""
+    id: Annotated[int, Meta(ge=0, le=2**62, description="Only this event.")] = 0
 
 
 @tool("events", read_only=True)
 def events(call: Call, given: Events) -> Answer:
     """Look through the conversation's history, oldest first. This marks nothing as read."""
     wanted = Filter.of(given.type, given.agent, given.sender, given.thread, given.search)
-    lines = call.service.history.recent(wanted, given.last)
+    history = call.service.history
+    if given.id:
+        lines = next(history.between(history.compile(wanted), given.id - 1, given.id), [])
+    else:
+        lines = history.recent(wanted, given.last)
     return Answer("\n".join(map(text.json_line, lines)) or "No events.", {"events": lines})

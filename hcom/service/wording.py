@@ -53,7 +53,7 @@ def fitting(letters: Sequence[Letter], room: int) -> int:
 
 
 def frame(letters: Sequence[Letter], room: int, remaining: int, hints: str, *, mcp: bool) -> str:
-    lines = [_cut(letter, room) for letter in letters]
+    lines = [_cut(letter, room, mcp) for letter in letters]
     ids = " ".join(f"#{letter.event_id}" for letter in letters)
     humans = [each.sender for each in letters if each.sender_kind == "human"]
     whose = "others in hcom" + (f" ({humans[0]} is the human)" if humans else "")
@@ -77,13 +77,14 @@ def _shown(letter: Letter) -> str:
     return defused(letter.render())
 
 
-def _cut(letter: Letter, room: int) -> str:
+def _cut(letter: Letter, room: int, mcp: bool) -> str:
     shown = _shown(letter)
     if len(shown) <= room:
         return shown
+    how = "hcom's `events` MCP tool, id=" if mcp else "hcom events --id "
     return (
         f"{shown[:room]}\n[hcom] #{letter.event_id} is cut here: it has {len(letter.text)} "
-        f"characters. Read it whole with: hcom events --id {letter.event_id}"
+        f"characters. Read it whole with: {how}{letter.event_id}"
     )
 
 

@@ -51,7 +51,9 @@ def test_a_launched_agent_is_woken_and_steered_and_keeps_its_sandbox(rig, model)
     trust_hooks(desk, "nova")
     assert launch.communicate()[0] == "nova: ready\n"
     assert letters(desk) == [("nova", "@bigboss pong")]
-    assert model.hears("cannot be reached from this sandbox")
+    refusal = model.hears("cannot be reached from this sandbox").new
+    assert "MCP tools" in refusal and "HCOM_SEND:" in refusal
+    assert "hcom send" not in model.hears("@nova ping").everything  # Neither primer nor mail.
     for words in ("You are nova", "Look for faults.", "The user wrote this."):
         assert words in model.hears("@nova ping").everything
 
@@ -84,6 +86,14 @@ def test_a_launched_agent_is_woken_and_steered_and_keeps_its_sandbox(rig, model)
     desk.sees("nova", "scripted failure")
     desk("send", "@nova still there", "--wait")
     model.hears("still there")
+
+    long = desk.json("send", f"@nova {'z' * 12_000} the end", "--intent", "ack")["event_id"]
+    model.on("is cut here", Call("mcp__hcom.events", {"id": long}))
+    desk.reaches("nova", "waiting")
+    submit(desk, "nova", "read on")
+    assert f"`events` MCP tool, id={long}" in model.hears("is cut here").new
+    model.hears("z the end")
+    desk.reaches("nova", "waiting")
 
     errand = {"task_name": "kid", "message": "an errand", "fork_turns": "none"}
     model.on("@nova delegate", Call("collaboration.spawn_agent", errand))

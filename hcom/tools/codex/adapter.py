@@ -64,6 +64,10 @@ class Codex(Tool):
         own = setup.setting(self.syntax.parse(session.args), "developer_instructions")
         return settings[keys.CODEX_SYSTEM_PROMPT] if session.token and own is None else ""
 
+    def has_mcp(self, session: Session) -> bool:
+        """`patches` brings the tools too."""
+        return True
+
     def parse(self, event: str, payload: bytes) -> Happening | None:
         return hooks.parse(event, payload)
 
