@@ -3,7 +3,7 @@
 from tests.agents.codex import first_codex, with_codex
 from tests.agents.model import ARM, Run
 from tests.agents.rig import with_claude, with_gemini, with_opencode
-from tests.devices import until
+from tests.devices import alive, until
 
 
 def joined(machine, tool):
@@ -45,3 +45,9 @@ def test_a_message_goes_round_all_four_tools_over_two_devices(rig, model):
     assert "Plan mode" in model.hears(batons[3]).new
     for machine, name in zip((desk, laptop, desk, laptop), ring, strict=False):
         until(lambda m=machine, n=name: " peer: " in m("transcript", n), f"{name}'s transcript")
+
+    laptop("config", "relay_control", "true")
+    assert "baton 1" in desk("transcript", "cody:laptop")
+    pid = laptop.session("cody")["pid"]
+    desk("kill", "cody:laptop")
+    assert not alive(pid)
