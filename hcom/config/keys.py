@@ -235,6 +235,7 @@ GEMINI_ARGS = _tool_arguments("gemini", "Gemini CLI", "--model gemini-2.5-flash"
 OPENCODE_ARGS = _tool_arguments("opencode", "OpenCode", "--agent plan")
 CODEX_SYSTEM_PROMPT = _system_prompt("codex", "Codex", "Look for security faults first")
 GEMINI_SYSTEM_PROMPT = _system_prompt("gemini", "Gemini CLI", "You write the tests")
+OPENCODE_SYSTEM_PROMPT = _system_prompt("opencode", "OpenCode", "You keep the docs true")
 CODEX_SANDBOX_MODE = Key(
     "codex_sandbox_mode",
     "launch.codex.sandbox_mode",

@@ -171,6 +171,8 @@ class Tool(ABC):
     title: str
     install_hint: str
     args_key: Key[tuple[str, ...]]
+    # The setting whose text follows the primer, if the tool has one.
+    system_prompt_key: Key[str] | None = None
     syntax: Syntax
     # The most characters that `Reply.context` carries whole.
     context_limit: int
@@ -238,7 +240,7 @@ class Tool(ABC):
 
     def instructions(self, session: Session, settings: Settings) -> str:
         """The user's system prompt, if it goes with the primer and not with the launch."""
-        return ""
+        return settings[self.system_prompt_key] if self.system_prompt_key else ""
 
     def was_approved(self, session: Session, since: float) -> bool:
         """The part of `probe` that is too costly to ask of an agent that is not blocked."""

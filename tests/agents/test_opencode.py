@@ -30,6 +30,7 @@ def test_a_woken_agent_keeps_its_draft_its_mode_and_its_users_rules(rig, model):
     desk = with_opencode(rig.machine(), permission=RULES)
     desk("config", "auto_approve", "true")
     desk("config", "opencode_args", "--", "--agent plan --model mock/m1")
+    desk("config", "opencode_system_prompt", "You keep the docs true")
     assert desk("opencode", "--as", "nova", "-m", "mock/m2") == "nova: ready\n"
     desk.sees("nova", "Ask anything")
     desk.type("nova", "half a thought")
@@ -40,6 +41,7 @@ def test_a_woken_agent_keeps_its_draft_its_mode_and_its_users_rules(rig, model):
     woken = model.hears("ping")
     assert PLAN_MODE in woken.new and "You are nova" in woken.everything
     assert woken.body["model"] == "m2"
+    assert "You keep the docs true" in woken.body["messages"][0]["content"]
     model.hears("a rule which prevents you")
     desk.reaches("nova", "waiting")
     desk.sees("nova", "half a thought")

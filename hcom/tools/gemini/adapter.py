@@ -7,7 +7,7 @@ import os
 from collections.abc import Sequence
 from pathlib import Path
 
-from hcom.config import Settings, keys
+from hcom.config import keys
 from hcom.errors import HcomError
 from hcom.files import write_atomic
 from hcom.tools.arguments import Arguments, Syntax
@@ -55,6 +55,8 @@ class Gemini(Tool):
     title = "Gemini CLI"
     install_hint = "npm install -g @google/gemini-cli"
     args_key = keys.GEMINI_ARGS
+    # Its own way, GEMINI_SYSTEM_MD, would replace its system prompt.
+    system_prompt_key = keys.GEMINI_SYSTEM_PROMPT
     syntax = Syntax(
         flags=frozenset(_FLAGS.split()),
         repeatable=frozenset(_REPEATABLE.split()),
@@ -157,10 +159,6 @@ class Gemini(Tool):
         from hcom import processes
 
         return processes.has_started_shell(session.host, since)
-
-    def instructions(self, session: Session, settings: Settings) -> str:
-        """Its only other way, GEMINI_SYSTEM_MD, would replace its own system prompt."""
-        return settings[keys.GEMINI_SYSTEM_PROMPT]
 
     def arming(self, session: Session) -> str:
         return "" if session.headless or settings.wake_fix(_folder_of(session)) else _ARMING

@@ -101,6 +101,7 @@ class OpenCode(Tool):
     title = "OpenCode"
     install_hint = "npm install -g opencode-ai"
     args_key = keys.OPENCODE_ARGS
+    system_prompt_key = keys.OPENCODE_SYSTEM_PROMPT
     syntax = options.SYNTAX
     context_limit = 40_000  # It cuts an MCP tool's result at 50 KiB.
     session_variables = ("OPENCODE", "OPENCODE_PID", "OPENCODE_CLIENT", WANTED)
