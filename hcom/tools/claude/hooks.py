@@ -126,6 +126,9 @@ def parse(event: str, data: bytes) -> Happening | None:
     edited = payload.tool_name in EDITORS and kind is Kind.TOOL_RAN
     path = edited and (given.get("file_path") or given.get("notebook_path"))
     tool = payload.tool_name.rpartition("__")[2]
+    command = shell.of_mcp_tool(payload.tool_name)
+    if payload.tool_name == "Bash":
+        command = str(given.get("command", ""))
     tasks = payload.background_tasks if event == "Stop" else None
     return Happening(
         kind,
@@ -138,9 +141,8 @@ def parse(event: str, data: bytes) -> Happening | None:
         detail=f"API error: {payload.error}" if event == "StopFailure" else tool,
         prompt=payload.prompt,
         by_person=kind is Kind.PROMPT and not payload.prompt.startswith(_NOT_A_PERSON),
-        command=str(given.get("command", ""))
-        if payload.tool_name == "Bash"
-        else shell.of_mcp_tool(payload.tool_name),
+        # A question that comes in spite of approval is the user's own rule, and theirs to answer.
+        command=command if kind is Kind.BEFORE_TOOL else "",
         outputs=[
             (str(call.tool_input.get("command", "")), str(call.tool_response))
             for call in payload.tool_calls
