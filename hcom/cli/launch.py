@@ -6,12 +6,14 @@ from collections.abc import Callable
 from typing import Any
 
 import click
+import msgspec
 
 from hcom import text, tools
 from hcom.cli import kit, remote
 from hcom.cli.request import Request
 from hcom.config import keys
 from hcom.errors import HcomError
+from hcom.terminals.presets import SYNONYMS
 from hcom.tools import launcher
 from hcom.tools.launcher import Order, Outcome
 
@@ -74,11 +76,35 @@ _tool_arguments = click.argument(
 
 def _launch(request: Request, order: Order) -> None:
     device = click.get_current_context().meta[_DEVICE]
+    argv = remote.without_device(request.argv)
+    if ":" in order.resume:
+        ((its, (name,)),) = request.call("control.by_device", names=[order.resume]).items()
+        argv[argv.index(order.resume)] = name
+        device, order = its or None, msgspec.structs.replace(order, resume=name)
     if device is not None and not request.call("control.is_here", device=device):
-        command, *rest = remote.without_device(request.argv)
-        headless = [] if order.terminal or order.headless else ["--headless"]
-        remote.forward(request, device, [command, *headless, *rest])
-        return
+        outcomes = _launch_there(request, order, device, argv)
+    else:
+        outcomes = _launch_here(request, order)
+    request.report(outcomes, lambda: "\n".join(map(_describe, outcomes)))
+    if late := [each for each in outcomes if each.state in ("failed", "starting")]:
+        raise HcomError(f"{len(late)} of {text.plural(len(outcomes), 'agent')} did not get ready.")
+
+
+def _launch_there(request: Request, order: Order, device: str, argv: list[str]) -> list[Outcome]:
+    """The agents are named by the addresses that work on this device."""
+    if SYNONYMS.get(order.terminal or "", order.terminal) in ("here", "print"):
+        raise click.UsageError(f"--terminal {order.terminal} works only on this device.")
+    headless = [] if order.terminal else ["--headless"]
+    out, failure = remote.run(request, device, [argv[0], "--json", *headless, *argv[1:]])
+    if not out:
+        raise HcomError(failure)
+    return [
+        msgspec.structs.replace(each, name=each.name and f"{each.name}:{device.lower()}")
+        for each in msgspec.json.decode(out, type=list[Outcome])
+    ]
+
+
+def _launch_here(request: Request, order: Order) -> list[Outcome]:
     # Under --json the commands to paste go to standard error.
     say = request.err if request.as_json else request.out
 
@@ -87,11 +113,7 @@ def _launch(request: Request, order: Order) -> None:
             request.err(f"Waiting for {name}. If its window asks a question, answer it there.")
             request.flush()
 
-    settings = request.caller.settings
-    outcomes = launcher.launch(order, settings, os.environ, request.client, say, slow)
-    request.report(outcomes, lambda: "\n".join(map(_describe, outcomes)))
-    if late := [each for each in outcomes if each.state in ("failed", "starting")]:
-        raise HcomError(f"{len(late)} of {text.plural(len(outcomes), 'agent')} did not get ready.")
+    return launcher.launch(order, request.caller.settings, os.environ, request.client, say, slow)
 
 
 def _describe(outcome: Outcome) -> str:
@@ -168,6 +190,7 @@ def resume(request: Request, agent: str, **options: Any) -> None:
     """Start an agent that has ended again, with its name and its memory.
 
     It gets the folder, tag and arguments of its last launch, unless you give others.
+    NAME:DEVICE asks a device that allows it.
 
     \b
       hcom resume nova

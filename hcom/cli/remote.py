@@ -9,7 +9,7 @@ from hcom.cli.request import Request
 from hcom.errors import HcomError
 
 
-def _run(request: Request, device: str, argv: Sequence[str]) -> tuple[str, str]:
+def run(request: Request, device: str, argv: Sequence[str]) -> tuple[str, str]:
     """The command's output, and why it failed if it did. Both are a peer's text."""
     code, out, err = request.call("control.run", device=device, argv=list(argv))
     failure = err.strip().removeprefix("hcom: ") or f"it failed on {device}."
@@ -17,7 +17,7 @@ def _run(request: Request, device: str, argv: Sequence[str]) -> tuple[str, str]:
 
 
 def forward(request: Request, device: str, argv: Sequence[str]) -> None:
-    out, failure = _run(request, device, argv)
+    out, failure = run(request, device, argv)
     if out:
         request.out(out.removesuffix("\n"))
     if failure:
@@ -33,7 +33,7 @@ def end_each(
         if not device:
             ended += here(there)
             continue
-        out, failure = _run(request, device, [command, "--json", "--", *there])
+        out, failure = run(request, device, [command, "--json", "--", *there])
         if failure:
             raise HcomError(failure + (f" Already ended: {', '.join(ended)}." if ended else ""))
         for listed in msgspec.json.decode(out, type=dict[str, list[str]]).values():

@@ -58,6 +58,26 @@ def test_an_agent_wakes_one_on_another_device_and_its_draft_is_intact(rig, desk,
     assert not list(laptop.dir.glob("hooks.log"))
 
 
+def test_an_agent_is_launched_read_killed_and_resumed_from_another_device(rig, model):
+    desk, server = rig.machine(), with_claude(rig.machine("server"))
+    rig.pair(desk, server)
+    needed = [f"{name}={value}" for name, value in server.env.items() if name not in desk.env]
+    server("config", "env_overrides", *needed)
+    server("config", "relay_control", "true")
+    model.on(HOSTILE, Call(SEND, {"to": ["bigboss:desk"], "text": "on it"}))
+    there = ("--device", "server", "--dir", server.project, "--permission-mode", "manual")
+    assert desk("claude", "--as", "nova", *there, HOSTILE).startswith("nova:server: ready")
+    until(lambda: ("nova:server", "on it") in letters(desk))
+    until(lambda: HOSTILE in desk.run("transcript", "nova:server", code=None).stdout)
+
+    pid = server.session("nova")["pid"]
+    assert desk("kill", "nova:server") == "Killed nova:server.\n"
+    assert not alive(pid)
+    assert desk.json("resume", "nova:server", "carry on")[0]["name"] == "nova:server"
+    assert HOSTILE in model.hears("carry on").everything
+    assert not list(rig.root.rglob("pwned"))
+
+
 def test_statuses_are_true_through_approval_esc_an_api_error_and_kill_9(desk, model):
     desk("claude", "--as", "nova")
     thought, spoken = threading.Event(), threading.Event()

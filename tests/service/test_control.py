@@ -25,6 +25,7 @@ def test_another_device_is_refused_until_it_opts_in_locally(pair):
     assert not desktop.agents()
     assert "nobody" in laptop.fails("transcript", "nobody:desktop")
     assert "Claude Code is not on PATH" in laptop.fails("2", "claude", "--device=desktop")
+    assert "only on this" in laptop.fails("claude", "--device=desktop", "--terminal=here", code=2)
     ran = desktop.lines("events", "--action", "remote-control")
     assert ran[0]["data"]["reason"] == "hcom stop --json -- nova, for laptop"
     desktop("relay", "off")
