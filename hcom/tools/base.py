@@ -202,6 +202,10 @@ class Tool(ABC):
     def understand(self, arguments: Arguments) -> Asked:
         """Take the prompt and the tool's own switch for headless mode out of the arguments."""
 
+    def resumed(self, arguments: Arguments) -> str:
+        """The id of the session that the user's own arguments carry on, if they name one."""
+        return ""
+
     def role(self, name: str, cwd: Path, environ: Environ) -> list[str]:
         """The arguments that start a named agent of the user's."""
         raise HcomError(f"{self.title} has no named agents that hcom can start.")

@@ -97,7 +97,7 @@ def launch(
     In the terminal `here` this never returns, and in `print` it gives the commands to `say`.
     `slow` is given the name of an agent that is keeping the launch waiting.
     """
-    job = _Job.prepare(order, settings, environ, client, say)
+    job = _Job.prepare(_as_resume(order, client), settings, environ, client, say)
     if order.count < 0 or not 0 < order.count + len(order.roles) <= MAX_AT_ONCE:
         raise HcomError(f"launch from 1 to {MAX_AT_ONCE} agents at once.")
     variants: list[list[str]] = [[]] * order.count
@@ -265,6 +265,16 @@ class _Job:
         lines = Path(now.log).read_text("utf-8", "replace").strip().splitlines()
         said = text.one_line(" ".join(lines[-3:]))[-500:] or "it gave no reason"
         return Outcome(name, tool.name, "failed", f"{tool.title} ended at once: {said}", now.log)
+
+
+def _as_resume(order: Order, client: Client) -> Order:
+    """An agent's session that is resumed by the tool's own option keeps its name too."""
+    tool = tools.get(order.tool)
+    if not order.resume and (session_id := tool.resumed(tool.syntax.parse(order.args))):
+        with contextlib.suppress(HcomError):  # It was never an agent's.
+            if records.named(client, session_id).session.session_id == session_id:
+                return msgspec.structs.replace(order, resume=session_id, cwd=order.cwd or ".")
+    return order
 
 
 def _resumable(client: Client, order: Order) -> Known:

@@ -6,6 +6,7 @@ import sys
 
 import pytest
 
+from hcom.client import Client
 from tests.devices import alive, until
 
 RECORDER = f"""#!{sys.executable}
@@ -73,6 +74,26 @@ def test_a_resumed_agent_keeps_its_name_tag_and_arguments_but_not_its_prompt(des
     assert ("--resume" in args, "--print" in args, args[-2:]) == (True, True, ["--model", "haiku"])
 
 
+def test_the_tool_s_own_resume_option_neither_renames_nor_doubles_an_agent(desk):
+    desk("claude", "--as", "nova", "-p")
+    with Client(str(desk.dir), start=False) as client:
+        session_id = client.call("sessions.named", name="nova")["session"]["session_id"]
+    assert "still running" in desk.fails("claude", "-p", "--resume", session_id)
+    desk("kill", "nova")
+    assert desk("claude", "-p", "-r", session_id).startswith("nova: ready")
+
+
+def test_timeout_ends_an_idle_headless_agent_unless_it_has_its_own(desk):
+    desk("claude", "--as", "nova", "-p")
+    inside = {"HCOM_LAUNCH": launches(desk)[0]["env"]["HCOM_LAUNCH"]}
+    desk("config", "-i", "self", "timeout", "3600", env=inside)
+    desk("claude", "--as", "luna", "-p")
+    desk("config", "timeout", "1")
+    until(lambda: "luna" not in desk.agents())
+    assert "within its timeout" in desk("list", "luna")
+    assert list(desk.agents()) == ["nova"]
+
+
 def test_an_agent_that_never_reports_in_is_not_called_ready(desk):
     done = desk.run("claude", "--as", "nova", "-p", "--mute", "--ready-wait", "0.3", code=1)
     assert "has not reported in" in done.stdout
@@ -114,6 +135,7 @@ def test_here_runs_the_agent_in_this_very_process(desk):
         (["claude", "-p", "--dir", "nowhere"], "no folder"),
         (["claude", "-p", "--tag", "a b"], "cannot be a tag"),
         (["claude", "-p", "--bare"], "turns off the hooks"),
+        (["claude", "--bg"], "Use --headless"),
         (["open", "nobody", "--headless"], "no agent 'nobody' in .claude/agents"),
         (["resume", "nobody"], "no agent 'nobody'"),
     ],

@@ -91,8 +91,13 @@ class Claude(Tool):
         for option in ("--bare", "--safe-mode"):
             if arguments.has(option):
                 raise HcomError(f"{option} turns off the hooks that hcom needs. Leave it out.")
+        if arguments.has("--background"):
+            raise HcomError("--bg starts a session that hcom cannot follow. Use --headless.")
         prompt, options = " ".join(arguments.positional), Arguments(arguments.options)
         return Asked(options.without("--print"), prompt, headless=arguments.has("--print"))
+
+    def resumed(self, arguments: Arguments) -> str:
+        return "" if arguments.has("--fork-session") else arguments.value("--resume")
 
     def role(self, name: str, cwd: Path, environ: Environ) -> list[str]:
         folders = [each / ".claude" / "agents" for each in (cwd, *cwd.parents)]
