@@ -22,6 +22,8 @@ Frame = tuple[str, bytes, bytes]
 
 
 class Pipe:
+    max_line = MAX_LINE
+
     def __init__(self, name: str | None) -> None:
         self._identity: tuple[str | None, bool] = name, False
         self._lock = threading.Lock()  # Guards the fields below, and sending.
@@ -35,9 +37,9 @@ class Pipe:
         """Until the client closes its end."""
         with self._lock:
             self._connect()
-        while line := sys.stdin.buffer.readline(MAX_LINE):
-            if len(line) == MAX_LINE:
-                raise HcomError(f"an MCP message is over the limit of {MAX_LINE} bytes.")
+        while line := sys.stdin.buffer.readline(self.max_line):
+            if len(line) == self.max_line:
+                raise HcomError(f"an MCP message is over the limit of {self.max_line} bytes.")
             if line.strip():
                 self.forward(line)
         with self._lock:  # Answers that are on their way still count; waits do not.

@@ -84,7 +84,8 @@ class Task(msgspec.Struct):
 class ToolCall(msgspec.Struct):
     tool_name: str = ""
     tool_input: dict[str, Any] = {}
-    tool_response: Any = ""
+    # Decoded only for Bash: it may be a whole PDF.
+    tool_response: msgspec.Raw = msgspec.Raw(b'""')
 
 
 class Payload(msgspec.Struct):
@@ -144,7 +145,7 @@ def parse(event: str, data: bytes) -> Happening | None:
         # A question that comes in spite of approval is the user's own rule, and theirs to answer.
         command=command if kind is Kind.BEFORE_TOOL else "",
         outputs=[
-            (str(call.tool_input.get("command", "")), str(call.tool_response))
+            (str(call.tool_input.get("command", "")), str(msgspec.json.decode(call.tool_response)))
             for call in payload.tool_calls
             if call.tool_name == "Bash"
         ],

@@ -18,6 +18,9 @@ HOOK_TOOL = "hook"
 
 
 class Resident(Pipe):
+    # PostToolBatch brings every result of its batch, such as several PDFs of up to 20 MB.
+    max_line = 1024**3
+
     def __init__(self) -> None:
         # Hooks are told this, and an MCP server is not.
         os.environ["CLAUDE_PID"] = str(os.getppid())
