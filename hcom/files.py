@@ -5,9 +5,11 @@ stays a link: what it points to is replaced, so a file kept in a dotfiles reposi
 """
 
 import os
+import re
 import stat
 import sys
 import tempfile
+from collections.abc import Iterable
 from pathlib import Path
 
 PRIVATE = 0o600
@@ -34,6 +36,22 @@ def write_atomic(path: Path, data: bytes, mode: int | None = PRIVATE) -> None:
         os.unlink(draft)
         raise
     _sync_folder(target.parent)
+
+
+def read_or_empty(path: Path) -> str:
+    """Text that `os.fsencode` turns back into the very same bytes."""
+    return os.fsdecode(path.read_bytes()) if path.exists() else ""
+
+
+def block(begin: str, lines: Iterable[str], end: str) -> str:
+    """Lines to append to a file of the user's, between two comments that mark them as ours."""
+    return "\n".join(["", begin, *lines, end, ""])
+
+
+def without_block(text: str, begin: str, end: str) -> str:
+    """The line break before a block is ours too, unless the user has since written after it."""
+    ours = re.compile(f"\n{re.escape(begin)}\n.*?{re.escape(end)}\n", re.DOTALL)
+    return ours.sub(lambda found: "\n" if found.end() < len(text) else "", text)
 
 
 def _sync_folder(folder: Path) -> None:

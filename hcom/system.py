@@ -1,4 +1,4 @@
-"""Every call that differs between Unix and Windows: sockets, locks, detaching and limits.
+"""Sockets, locks, starting processes and limits, on Unix and on Windows.
 
 The entry point loads this module on every run, so the rest is imported where it is used.
 """
@@ -19,8 +19,6 @@ if TYPE_CHECKING:
 MAX_SOCKET_PATH = 100
 # Each waiting client costs four descriptors, and macOS starts a process with 256.
 WANTED_DESCRIPTORS = 8192
-# What keeps git out of HCOM_DIR.
-IGNORE_FILE, IGNORE_ALL = ".gitignore", b"# Written by hcom: this folder holds secrets.\n*\n"
 
 
 class locked:
@@ -122,18 +120,6 @@ def make_private_dir(path: "Path | str") -> None:
             raise PermissionError(0, "the folder is shared or belongs to another user", str(path))
         if found.st_mode & 0o077:
             os.chmod(path, 0o700)
-
-
-def make_home(path: "Path | str") -> None:
-    """Make HCOM_DIR. It may lie in a repository, where `git add .` must not take its keys.
-
-    A folder that already holds something may hold the user's own files, so it is not hidden.
-    """
-    make_private_dir(path)
-    if not os.listdir(path):
-        ignore = os.open(os.path.join(path, IGNORE_FILE), os.O_WRONLY | os.O_CREAT, 0o600)
-        with open(ignore, "wb") as file:
-            file.write(IGNORE_ALL)
 
 
 def spawn_detached(argv: "Sequence[str]", env: "Mapping[str, str]") -> "subprocess.Popen[bytes]":

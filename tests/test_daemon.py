@@ -164,3 +164,19 @@ def test_git_takes_nothing_from_an_hcom_dir_inside_a_repository(hcom, first):
     hcom(*first)
     (hcom.home / "mine.txt").touch()
     assert git("add", "--dry-run", ".") == "add 'mine.txt'\n"
+
+
+@pytest.mark.parametrize("ignored", [None, "*.tmp"])
+def test_git_takes_only_the_users_files_from_an_hcom_dir_that_was_in_use(hcom, ignored):
+    theirs = {"mine.txt": "mine"} | ({".gitignore": ignored} if ignored else {})
+    hcom.dir.mkdir(exist_ok=True)
+    for name, words in theirs.items():
+        (hcom.dir / name).write_text(words)
+    subprocess.run(["git", "init", "--quiet"], cwd=hcom.home, env=hcom.env, check=True)
+    hcom("config", "relay_token", "secret")
+    hcom("list")
+    untracked = ["git", "ls-files", "--others", "--exclude-standard"]
+    listed = subprocess.check_output(untracked, cwd=hcom.dir, env=hcom.env, text=True)
+    assert set(listed.split()) == set(theirs)
+    hcom("uninstall", "--purge")
+    assert {path.name: path.read_text() for path in hcom.dir.iterdir()} == theirs

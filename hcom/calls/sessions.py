@@ -1,6 +1,7 @@
 """Calls from hooks, couriers and the launcher."""
 
 import contextlib
+import os
 import time
 from typing import Any
 
@@ -192,6 +193,7 @@ def _running(service: Service, name: str) -> list[Agent]:
         if name.lower().startswith("tag:"):
             raise
     session = service.sessions.named(name)
-    if not processes.find(session.pid, session.born):
+    may_yet_start = session.pane and os.path.exists(str(session.pane["script"]))
+    if not (may_yet_start or processes.find(session.pid, session.born)):
         raise HcomError(f"{name} has already ended. `hcom resume {name}` starts it again.")
     return [service.sessions.agent(session)]

@@ -14,12 +14,13 @@ from typing import Any
 
 import click
 
-from hcom import ipc, system, text
+from hcom import ipc, text
 from hcom.cli import kit
 from hcom.cli.request import Request
 from hcom.client import Client, NotRunning
 from hcom.config import ConfigError, ConfigFile, Key, Settings, Source, keys, kinds
 from hcom.errors import HcomError
+from hcom.folder import make_home
 from relay import broker
 
 _LITERAL = "hcom.config.literal"
@@ -346,7 +347,7 @@ def _edit(request: Request, file: ConfigFile) -> None:
         raise HcomError(f"there is no terminal for an editor. Set EDITOR, or edit {file.path}.")
     old, before = file.read(), file.last_good()
     start = old or describe.template().encode()
-    system.make_home(request.home)
+    make_home(request.home)
     descriptor, name = tempfile.mkstemp(".toml", "config-draft-", request.home)
     os.close(descriptor)
     draft = Path(name)

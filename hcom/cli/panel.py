@@ -14,6 +14,7 @@ from hcom import files, ipc, system, terminals, text
 from hcom.cli import kit
 from hcom.cli.request import Request
 from hcom.config import keys
+from hcom.folder import make_home
 from hcom.tools.launcher import identity_variables
 from hcom.tui import HCOM, saved
 
@@ -42,7 +43,7 @@ def panel(request: Request, what: str | None) -> None:
     """
     path = request.home / FILE_NAME
     here = " ".join(os.environ.get(name, "") for name in _PANE_VARIABLES).strip()
-    system.make_home(request.home)
+    make_home(request.home)
     with system.locked(path.with_suffix(".lock")):
         panels = _open_panels(path)
         if what == "off":
@@ -56,7 +57,7 @@ def panel(request: Request, what: str | None) -> None:
         else:
             terminal = terminals.beside(request.caller.settings, os.environ)
             pane = terminal.open(_launch(request, what), request.home / "scripts", request.out)
-            if not pane:  # The command was printed.
+            if not pane.pid:  # The command was printed.
                 return
             panels[here] = pane
             opened = f"Opened the panel ({terminal.name}). q in it, or `hcom panel off`, closes it."

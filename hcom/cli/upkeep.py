@@ -3,15 +3,13 @@
 import contextlib
 import os
 import shlex
-import shutil
 import subprocess
 import sys
 from collections.abc import Sequence
-from pathlib import Path
 
 import click
 
-from hcom import __version__, hook, installation, store, system, text, tools
+from hcom import __version__, folder, installation, store, text
 from hcom.board import setup
 from hcom.cli import hooks, kit
 from hcom.cli.daemon import running, stop_daemon
@@ -19,7 +17,6 @@ from hcom.cli.request import Request
 from hcom.config import ConfigFile
 from hcom.daemon.unit import unit_for
 from hcom.errors import HcomError
-from hcom.service.uplink import BROKER_FILES, BROKER_FOLDER
 from hcom.terminals import kitty
 
 
@@ -118,34 +115,8 @@ def uninstall(request: Request, purge: bool) -> None:
     if running(request):
         stop_daemon(request)
     if purge:
-        _purge(request.home)
+        folder.purge(request.home)
         request.out(f"Deleted hcom's data in {request.home}.")
     elif has_data:
         request.out(f"Kept the data in {request.home}. `hcom uninstall --purge` deletes it.")
     request.out(f"To remove the program too: {shlex.join(installation.removal_command())}")
-
-
-# HCOM_DIR may be shared with another program of this name, or hold files of the user's.
-_OURS = (
-    *("store.db*", "device.keys", "relay-ca.pem", "hooks.json*", "start.lock", "logs/*.log"),
-    *("config.toml*", "config.json*", "config.lock", "config-draft-*.toml", ".config.toml.*"),
-    *(f"{setup.LEDGER}*", f"{hook.LOG_FILE}*", "scripts/hcom-launch-*"),
-    *("daemon.log*", "daemon.lock", "daemon.addr", "daemon.sock"),
-    *(f"{name}.{ending}" for name in ("views", "panels") for ending in ("json", "lock")),
-    *(f"{BROKER_FOLDER}/{pattern}" for pattern in BROKER_FILES),
-    *(f"tools/{tool}" for tool in tools.ADAPTERS),
-)
-
-
-def _purge(home: Path) -> None:
-    for path in [path for pattern in _OURS for path in home.glob(pattern)]:
-        if path.is_dir() and not path.is_symlink():
-            shutil.rmtree(path)
-        else:
-            path.unlink()
-    ignore = home / system.IGNORE_FILE
-    if ignore.is_file() and ignore.read_bytes() == system.IGNORE_ALL:
-        ignore.unlink()
-    for folder in ("logs", "scripts", "tools", BROKER_FOLDER, ""):
-        with contextlib.suppress(OSError):  # It holds something that is not ours.
-            (home / folder).rmdir()

@@ -19,6 +19,7 @@ from hcom.config.kinds import ConfigError
 from hcom.config.reading import MAX_FILE_SIZE, Document, settings_from
 from hcom.config.settings import Settings
 from hcom.files import write_atomic
+from hcom.folder import make_home
 
 # File times can be as coarse as two seconds, so a younger file may change again with the same
 # size and times. Its bytes are compared instead.
@@ -107,7 +108,7 @@ class ConfigFile:
     @contextmanager
     def _writing(self) -> Iterator[None]:
         try:
-            system.make_home(self.path.parent)
+            make_home(self.path.parent)
             with system.locked(self.path.with_suffix(".lock")):
                 yield
         except OSError as error:

@@ -14,6 +14,7 @@ from hcom import __version__, system
 from hcom.daemon import LOCK_FILE, LOG_FILE, READY
 from hcom.daemon.server import Server
 from hcom.errors import HcomError
+from hcom.folder import make_home
 from hcom.service.hub import Service
 from relay.errors import RelayError
 
@@ -66,7 +67,7 @@ def main(home: Path, foreground: bool) -> int:
     sys.setswitchinterval(SWITCH_INTERVAL_S)
     with contextlib.ExitStack() as stack:
         try:
-            system.make_home(home)
+            make_home(home)
             _take_lock(stack, home)
             _start_logging(home)
             service = stack.enter_context(contextlib.closing(Service(home)))

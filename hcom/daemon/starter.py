@@ -6,6 +6,7 @@ import sys
 from hcom import ipc, system
 from hcom.daemon import READY, START_LOCK_FILE
 from hcom.errors import HcomError
+from hcom.folder import make_home
 
 # The daemon outlives its starter and serves everyone, so it inherits only what Python, TLS and
 # finding programs need.
@@ -26,7 +27,7 @@ def start(home: str) -> ipc.Channel:
     if any(mark in os.environ for mark in _SANDBOX_MARKS):
         raise HcomError(f"the daemon cannot be reached from this sandbox. {_FROM_A_SANDBOX}")
     try:
-        system.make_home(home)
+        make_home(home)
         with system.locked(os.path.join(home, START_LOCK_FILE)):
             channel = ipc.connect(home) or _spawn(home)
     except OSError as error:

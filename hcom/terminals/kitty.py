@@ -9,11 +9,10 @@ import re
 from collections.abc import Mapping
 from pathlib import Path
 
-from hcom.files import write_atomic
+from hcom.files import block, read_or_empty, without_block, write_atomic
 from hcom.terminals.script import TerminalError
 
 _BEGIN, _END = "# Added by hcom, for tabs and splits", "# End of hcom's lines"
-_BLOCK = re.compile(f"\n{_BEGIN}\n.*?{_END}\n", re.DOTALL)
 _OPEN_TO_SOCKETS = ("y", "yes", "true", "socket", "socket-only")
 
 
@@ -25,7 +24,7 @@ def config_path(environ: Mapping[str, str]) -> Path:
 def set_up(environ: Mapping[str, str]) -> list[str]:
     """Add to kitty.conf what it lacks. Returns the lines added."""
     path = config_path(environ)
-    old = _read(path)
+    old = read_or_empty(path)
     options = dict(re.findall(r"^[ \t]*(\w+)[ \t]+(\S+)", old, re.MULTILINE))
     control = options.get("allow_remote_control", "no").lower()
     if control == "password":
@@ -41,23 +40,18 @@ def set_up(environ: Mapping[str, str]) -> list[str]:
         folder = "${XDG_RUNTIME_DIR}/" if environ.get("XDG_RUNTIME_DIR") else ""
         added.append(f"listen_on unix:{folder}hcom-kitty")
     if added:
-        _write(path, "\n".join([old, _BEGIN, *added, _END, ""]))
+        _write(path, old + block(_BEGIN, added, _END))
     return added
 
 
 def undo_set_up(environ: Mapping[str, str]) -> bool:
     """Take out exactly what `set_up` added. False if there was nothing."""
     path = config_path(environ)
-    old = _read(path)
-    # The line break before our lines is ours too, unless the user has since written after them.
-    new = _BLOCK.sub(lambda block: "\n" if block.end() < len(old) else "", old)
+    old = read_or_empty(path)
+    new = without_block(old, _BEGIN, _END)
     if new != old:
         _write(path, new)
     return new != old
-
-
-def _read(path: Path) -> str:
-    return os.fsdecode(path.read_bytes()) if path.exists() else ""
 
 
 def _write(path: Path, text: str) -> None:

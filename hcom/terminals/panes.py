@@ -19,7 +19,7 @@ class Pane(msgspec.Struct, frozen=True):
     """It holds no secret, and survives JSON: `msgspec.to_builtins`, `msgspec.convert`."""
 
     terminal: str
-    pid: int  # The script's. The program is its child.
+    pid: int  # The script's, whose child is the program. 0 if its command was only printed.
     script: str  # Random, and in that process's arguments, so a reused pid is told apart.
     id: str = ""  # The terminal's own name for the pane, where it gives one.
     close_command: str = ""
@@ -27,7 +27,7 @@ class Pane(msgspec.Struct, frozen=True):
 
     def is_open(self) -> bool:
         try:
-            return self.script in psutil.Process(self.pid).cmdline()
+            return bool(self.pid) and self.script in psutil.Process(self.pid).cmdline()
         except psutil.Error:
             return False
 
@@ -38,6 +38,10 @@ def close(pane: Pane) -> bool:
     Call this before ending the program in any other way, or a terminal that is set to keep
     finished panes will keep this one.
     """
+    if not pane.pid:  # If nobody has run it, the script still holds the launch's variables.
+        with suppress(OSError):
+            os.unlink(pane.script)
+            os.rmdir(os.path.dirname(pane.script))
     if not pane.is_open():
         return False
     with suppress(psutil.Error):

@@ -17,7 +17,7 @@ from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import IO
+from typing import IO, NoReturn
 
 from hcom import system, text
 from hcom.terminals.panes import Pane
@@ -47,7 +47,7 @@ class Terminal(ABC):
         """A line for the user, once, after a launch. Usually empty."""
         return ""
 
-    def open(self, launch: Launch, scripts_dir: Path, say: Say = print) -> Pane | None:
+    def open(self, launch: Launch, scripts_dir: Path, say: Say = print) -> Pane:
         """Start the program. "print" gives its command to `say`, and "here" never returns."""
         if not os.path.isdir(launch.folder):
             raise TerminalError(f"there is no folder {launch.folder} to start in.")
@@ -56,11 +56,11 @@ class Terminal(ABC):
         return self._open(replace(launch, env=env), scripts_dir, say)
 
     @abstractmethod
-    def _open(self, launch: Launch, scripts_dir: Path, say: Say) -> Pane | None: ...
+    def _open(self, launch: Launch, scripts_dir: Path, say: Say) -> Pane: ...
 
 
 class Here(Terminal):
-    def _open(self, launch: Launch, scripts_dir: Path, say: Say) -> None:
+    def _open(self, launch: Launch, scripts_dir: Path, say: Say) -> NoReturn:
         os.chdir(launch.folder)
         program = shutil.which(launch.argv[0], path=launch.env["PATH"])
         if not program:
@@ -70,11 +70,12 @@ class Here(Terminal):
 
 
 class Printed(Terminal):
-    def _open(self, launch: Launch, scripts_dir: Path, say: Say) -> None:
+    def _open(self, launch: Launch, scripts_dir: Path, say: Say) -> Pane:
         # The variables may be secret, so they stay in the script.
         script = Script(launch, scripts_dir, in_window=False)
         say(text.one_line(f"# {launch.title}, in {launch.folder}: {shlex.join(launch.argv)}"))
         say(script.command)
+        return Pane(self.name, 0, str(script.path))
 
 
 @dataclass(frozen=True, repr=False)

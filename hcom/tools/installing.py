@@ -18,6 +18,7 @@ import msgspec
 from hcom import system
 from hcom.errors import HcomError
 from hcom.files import write_atomic
+from hcom.folder import make_home
 
 LEDGER = "hooks.json"
 
@@ -147,7 +148,7 @@ class Ledger:
 
     @contextlib.contextmanager
     def _editing(self) -> Iterator[dict[str, Entry]]:
-        system.make_home(self._home)
+        make_home(self._home)
         with system.locked(self._home / f"{self._name}.lock"):
             entries = self.entries()
             try:

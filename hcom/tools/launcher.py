@@ -216,7 +216,8 @@ class _Job:
         what = terminals.Launch(argv, env, unset, self.cwd, known.full_name)
         if not self.terminal:
             _detach(what, self.environ, known.log, command.stdin)
-        elif pane := self.terminal.open(what, Path(self.client.home, "scripts"), self.say):
+        else:
+            pane = self.terminal.open(what, Path(self.client.home, "scripts"), self.say)
             self._amend(known, pane=msgspec.to_builtins(pane))
 
     def _environment(

@@ -123,3 +123,14 @@ def test_the_subagent_flag_takes_nobody_else_s_identity(hcom, nova):
     luna.run("send", "--subagent=a1", "@bigboss not its subagent")
     nova.run("send", "--subagent=a1", "--subagent=none", "@bigboss not its parent")
     assert [each["from"] for each in hcom.mail()] == ["luna", child]
+
+
+@pytest.mark.parametrize("left_already", [False, True])
+def test_killing_a_printed_launch_leaves_none_of_its_variables_on_disk(hcom, left_already):
+    hcom("claude", "--as", "nova", "--terminal", "print")
+    assert len(list(hcom.dir.glob("scripts/*/launch.sh"))) == 1
+    if left_already:
+        hcom("stop", "nova")
+    hcom("kill", "nova")
+    assert not list(hcom.dir.glob("scripts/*"))
+    assert "already ended" in hcom.fails("kill", "nova")
