@@ -10,7 +10,7 @@ from hcom.cli import kit
 from hcom.cli.request import Request
 from hcom.config import keys
 from hcom.errors import HcomError
-from hcom.service import mentions
+from hcom.service import mentions, wording
 from hcom.service.chat import Outgoing, too_large
 from hcom.service.mentions import Draft
 from hcom.service.names import BIGBOSS
@@ -112,7 +112,8 @@ def send(
     states = service.chat.receipts(event_id)
     if reply:
         answered = msgspec.to_builtins(states) | {"reply": reply}
-        request.report(answered, reply.render)
+        shown = wording.defused(reply.render()) if service.agents.inside(caller) else reply.render()
+        request.report(answered, lambda: shown)
         request.flush()
         service.mail.mark_delivered(sender, [reply.event_id])
     elif not quiet:
