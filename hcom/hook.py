@@ -50,7 +50,7 @@ class Asker:
         hook = {"tool": tool, "event": event, "payload": payload, "standing": standing}
         caller = self._caller | {"request_id": ipc.new_id()}
         # A new session starts the daemon. Other hooks would undo `hcom daemon stop` at once.
-        starts = event.lower().replace(".", "") in ("sessionstart", "sessioncreated")
+        starts = event == "SessionStart"
         answer = self._call(caller, "sessions.hook", hook, starts, PATIENCE_S)
         if answer["hold"]:  # The agent has nothing else to do, and waits here for mail.
             answer = self._call(caller, "sessions.hold", hook, False, None)

@@ -122,6 +122,11 @@ def make_private_dir(path: "Path | str") -> None:
             os.chmod(path, 0o700)
 
 
+def python_module(name: str, *arguments: str) -> list[str]:
+    """The argv that runs a module of this installation, whatever the folder and PATH hold."""
+    return [sys.executable, "-P", "-m", name, *arguments]
+
+
 def spawn_detached(argv: "Sequence[str]", env: "Mapping[str, str]") -> "subprocess.Popen[bytes]":
     """Start a process with no terminal, folder or session of ours. Its output is one pipe."""
     import subprocess

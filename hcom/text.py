@@ -5,6 +5,7 @@ terminal's cursor or pass for a line of ours.
 """
 
 import difflib
+import os
 import re
 from collections.abc import Iterable, Sequence
 from datetime import UTC, datetime
@@ -37,6 +38,12 @@ def quoted(text: str) -> str:
 def repaired(text: str) -> str:
     """A path or argument with its undecodable bytes replaced, fit for SQLite and JSON."""
     return text.encode("utf-8", "replace").decode()
+
+
+def with_tilde(path: str) -> str:
+    """A path of this device, with ~ for the home folder."""
+    home = os.path.expanduser("~")
+    return f"~{path[len(home) :]}" if f"{path}{os.sep}".startswith(f"{home}{os.sep}") else path
 
 
 def json_line(value: object) -> str:

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 import click
 
 from hcom import text
-from hcom.board.merge import LATER, QUESTIONS
+from hcom.board.merge import LATER
 from hcom.board.views import Detail, Heading, Note, Overview, Page, Row, Tally, Worker
 
 SIGNS = {"open": "○", "claimed": "◐", "done": "✓", "answered": "✓", "merged": "●", "dropped": "✗"}
@@ -34,7 +34,7 @@ def standing(row: Row) -> str:
 
 
 def line(row: Row, colour: bool = False, width: int | None = None) -> str:
-    sign = "?" if (row.list_name, row.state) == (QUESTIONS, "open") else SIGNS[row.state]
+    sign = "?" if row.awaits_answer else SIGNS[row.state]
     facts = [standing(row), row.branch, row.note_count and text.plural(row.note_count, "note")]
     title = text.one_line(row.title)
     aside = text.one_line(" · ".join(fact for fact in facts if fact))

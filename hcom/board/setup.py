@@ -41,7 +41,9 @@ def set_up(home: Path, tool: Tool, folder: str) -> Iterator[Step]:
     """`folder` is the main worktree, under which Claude Code files all of a repository's."""
     hooks = tool.patches(Place(None, os.environ, hcom_path()))
     what = f"hcom for {tool.title}"
-    yield from _steps(hooks, what, lambda: Ledger(home).add(tool.name, None, _places(tool), hooks))
+    yield from _steps(
+        hooks, what, lambda: Ledger(home).add(tool.name, None, tool.places_in(os.environ), hooks)
+    )
     if tool.name == CLAUDE:
         yield from _add(home, claude.slash_command(os.environ), "the /hcom command")
         patch = claude.project_tools(os.environ, [folder], hcom_path())
@@ -153,19 +155,18 @@ def _as_we_left_it(home: Path, patch: Patch) -> bool:
     return bool(known and os.access(patch.path, os.R_OK) and known.after == patch.read())
 
 
-def _places(tool: Tool) -> dict[str, str]:
-    return {name: os.environ[name] for name in tool.place_variables if name in os.environ}
-
-
 def _environs(home: Path, tool: Tool) -> list[Environ]:
     """The variables that say where the tool's files are: now, and whenever some were changed."""
     entries = [*Ledger(home).entries().values(), *Ledger(home, LEDGER).entries().values()]
-    found = [_places(tool), *(each.environ for each in entries if each.tool == tool.name)]
+    found = [
+        tool.places_in(os.environ),
+        *(each.environ for each in entries if each.tool == tool.name),
+    ]
     return [each for index, each in enumerate(found) if each not in found[:index]]
 
 
 def _add(home: Path, patch: Patch, what: str, folder: Path | None = None) -> Iterator[Step]:
-    ledger, places = Ledger(home, LEDGER), _places(tools.get(CLAUDE))
+    ledger, places = Ledger(home, LEDGER), tools.get(CLAUDE).places_in(os.environ)
     return _steps([patch], what, lambda: ledger.add(CLAUDE, folder, places, [patch]))
 
 

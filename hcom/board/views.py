@@ -45,6 +45,10 @@ class Row(Struct, kw_only=True):
     note_count: int
     changed: str
 
+    @property
+    def awaits_answer(self) -> bool:
+        return (self.list_name, self.state) == (QUESTIONS, "open")
+
 
 class Note(Struct):
     by: str

@@ -21,9 +21,10 @@ def stop(service: Service, caller: Caller) -> int:
     return os.getpid()
 
 
-def reload(service: Service, caller: Caller) -> None:
-    """Act on config.toml now."""
+def reload(service: Service, caller: Caller) -> bool:
+    """Act on config.toml now. The answer shows that a daemon has."""
     service.uplink.apply()
+    return True
 
 
 def restart_afresh(service: Service, caller: Caller) -> int | None:

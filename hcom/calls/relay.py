@@ -1,7 +1,7 @@
 """Calls about the group of devices."""
 
 from hcom.service.caller import Caller
-from hcom.service.group import DEFAULT_INVITE_S, Report
+from hcom.service.group import Report
 from hcom.service.hub import Service
 
 
@@ -18,15 +18,3 @@ def round_trips(service: Service, caller: Caller, seconds: float) -> dict[str, f
 
 def leave(service: Service, caller: Caller) -> None:
     service.group.leave()
-
-
-def invite(
-    service: Service, caller: Caller, expires: float = DEFAULT_INVITE_S, once: bool = False
-) -> str:
-    """A token for `hcom relay join`."""
-    return service.group.invite(expires, once)
-
-
-def remove(service: Service, caller: Caller, device: str) -> list[str]:
-    """Returns the names of the members that the removed device had admitted."""
-    return [member.name for member in service.group.remove(device)[1]]

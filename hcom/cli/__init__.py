@@ -45,7 +45,7 @@ SECTIONS = {
         "show": "board:show",
         "board": "board:board",
         "panel": "panel:panel",
-        "statusline": "connect:statusline",
+        "statusline": "statusline:statusline",
         "off": "connect:off",
         "on": "connect:on",
         "disconnect": "connect:disconnect",

@@ -28,7 +28,7 @@ def clear(request: Request) -> None:
 
 @kit.command()
 @click.argument("number", type=int, required=False, metavar="[N]")
-@click.option("--last", type=click.IntRange(0, 2**62), metavar="N", help="Only the last events.")
+@click.option("--last", type=kit.COUNT, metavar="N", help="Only the last events.")
 @filter_options
 @kit.json_option
 def archive(

@@ -4,10 +4,8 @@ It runs in its own process, so it works with no daemon and with a broken file, a
 daemon only for an agent's own settings. A secret is shown whole only under `--reveal`.
 """
 
-import contextlib
 import os
 import shlex
-import tempfile
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
@@ -17,10 +15,7 @@ import click
 from hcom import ipc, text
 from hcom.cli import kit
 from hcom.cli.request import Request
-from hcom.client import Client, NotRunning
 from hcom.config import ConfigError, ConfigFile, Key, Settings, Source, keys, kinds
-from hcom.errors import HcomError
-from hcom.folder import make_home
 from relay import broker
 
 _LITERAL = "hcom.config.literal"
@@ -255,7 +250,7 @@ def _set(
         if urls:  # Refuses a password that would cross a network in clear.
             broker.Broker(urls, password=password).addresses()
     file.update({key: raw})
-    running = _reload(request)
+    running = bool(request.call_if_running("daemon.reload"))
     after = file.load()
     notes += _new_host_notes(before, after)
     if key is keys.RELAY_ENABLED and after[key]:
@@ -313,23 +308,14 @@ def _enabled_notes(settings: Settings, *, running: bool) -> list[str]:
     return [] if running else ["It connects once the daemon runs: `hcom daemon start`."]
 
 
-def _reload(request: Request) -> bool:
-    """Have the daemon act on the file now. False if none is running."""
-    with contextlib.suppress(NotRunning), Client(str(request.home), start=False) as client:
-        client.call("daemon.reload")
-        return True
-    return False
-
-
 def _hosts_broker(request: Request) -> bool:
-    with contextlib.suppress(NotRunning), Client(str(request.home), start=False) as client:
-        return bool(client.call("relay.status")["hosts_broker"])
-    return False
+    report = request.call_if_running("relay.status")
+    return bool(report and report["hosts_broker"])
 
 
 def _reset(request: Request, file: ConfigFile) -> None:
     backups = [text.repaired(str(path)) for path in file.reset()]
-    _reload(request)
+    request.call_if_running("daemon.reload")
     lines = ["Settings are back to their defaults."]
     if file.load()[keys.RELAY_ID]:
         lines.append("This device is still in its group; `hcom relay leave` takes it out.")
@@ -338,48 +324,11 @@ def _reset(request: Request, file: ConfigFile) -> None:
 
 
 def _edit(request: Request, file: ConfigFile) -> None:
-    """The user edits a copy, so that agents never meet a half-made or broken file."""
-    from hcom import terminals
-    from hcom.config import describe
+    from hcom.cli.config_editor import edit
 
-    interactive = request.origin.stdin_is_terminal
-    if not (interactive or os.environ.get("VISUAL") or os.environ.get("EDITOR")):
-        raise HcomError(f"there is no terminal for an editor. Set EDITOR, or edit {file.path}.")
-    old, before = file.read(), file.last_good()
-    start = old or describe.template().encode()
-    make_home(request.home)
-    descriptor, name = tempfile.mkstemp(".toml", "config-draft-", request.home)
-    os.close(descriptor)
-    draft = Path(name)
-    draft.write_bytes(start)
-    try:
-        while True:
-            click.edit(filename=name)
-            new = draft.read_bytes()
-            try:
-                settings = file.check(new)
-                terminals.check(settings, settings[keys.TERMINAL])
-                break
-            except HcomError as error:
-                problem = text.printable(str(error).splitlines()[0])
-                if not (interactive and _confirm(f"{problem}\nEdit it again?")):
-                    raise HcomError(problem) from None
-        if new != start:
-            file.replace(old, new)
-    except (HcomError, click.ClickException) as error:
-        if draft.read_bytes() != start:
-            raise HcomError(f"{error}\nNothing was saved. Your text is in {draft}") from None
-        draft.unlink()
-        raise
-    draft.unlink()
-    _reload(request)
-    data = {"path": text.repaired(str(file.path)), "changed": new != start}
-    _answer(request, data, lambda: f"Saved {file.path}" if new != start else "Nothing changed.")
+    before = file.last_good()
+    settings, changed = edit(request, file)
+    request.call_if_running("daemon.reload")
+    data = {"path": text.repaired(str(file.path)), "changed": changed}
+    _answer(request, data, lambda: f"Saved {file.path}" if changed else "Nothing changed.")
     _warn(request, *settings.warnings, *_new_host_notes(before, settings))
-
-
-def _confirm(question: str) -> bool:
-    try:
-        return click.confirm(question, default=True, err=True)
-    except click.Abort:
-        return False

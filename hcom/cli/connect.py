@@ -1,33 +1,24 @@
-"""`hcom connect`, `disconnect`, `off`, `on` and `statusline`."""
+"""`hcom connect`, `disconnect`, `off` and `on`."""
 
 import os
 from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING
 
 import click
-import msgspec
 
 from hcom import text
-from hcom.board import render
 from hcom.cli import kit
 from hcom.cli.request import Request
-from hcom.errors import HcomError
 
 if TYPE_CHECKING:
     from hcom.board.setup import Step
 
-# Claude Code gives a status line about a kilobyte.
-MAX_SESSION_BYTES = 1024 * 1024
-
 
 def _shown(path: str | bytes) -> str:
-    name, home = os.fsdecode(path), os.path.expanduser("~")
-    if name == home or name.startswith(home + os.sep):
-        name = "~" + name.removeprefix(home)
-    return text.printable(text.repaired(name))
+    return text.printable(text.repaired(text.with_tilde(os.fsdecode(path))))
 
 
-def _line(step: "Step", did: str) -> str:
+def step_line(step: "Step", did: str) -> str:
     if step.outcome == "failed":
         return f"✗ {text.one_line(step.what)}"
     return (
@@ -35,7 +26,7 @@ def _line(step: "Step", did: str) -> str:
     )
 
 
-def _finish(
+def report_steps(
     request: Request, data: dict[str, object], steps: "Sequence[Step]", lines: Iterable[str]
 ) -> int:
     request.report(data | {"steps": steps}, lambda: "\n".join(lines))
@@ -65,7 +56,7 @@ def connect(request: Request, project: str | None, share: bool) -> int:
     steps += setup.share(request.home, top) if share else ()
     state = "linked to" if link["changed"] else "already linked to"
     lines = [f"✓ {_shown(top)}: {state} the project {text.one_line(link['project'])}"]
-    lines += [_line(step, "added") for step in steps]
+    lines += [step_line(step, "added") for step in steps]
     lines.append("")
     if link["problem"]:
         lines.append(f"Merges are not followed here: {link['problem']}. Try `git status`.")
@@ -79,7 +70,7 @@ def connect(request: Request, project: str | None, share: bool) -> int:
         "Undo: hcom disconnect (this folder), hcom disconnect --all (this computer)",
     ]
     data = {"folder": text.repaired(top), "project": link["project"], "changed": link["changed"]}
-    return _finish(request, data, steps, lines)
+    return report_steps(request, data, steps, lines)
 
 
 @kit.command()
@@ -102,9 +93,9 @@ def disconnect(request: Request, everything: bool) -> int:
     else:
         steps = list(setup.undo_folders(request.home, [*folders, top] if folders else []))
     lines = [f"✓ {_shown(folder)}: unlinked" for folder in folders]
-    lines += [_line(step, "removed") for step in steps if step.outcome != "unchanged"]
+    lines += [step_line(step, "removed") for step in steps if step.outcome != "unchanged"]
     data: dict[str, object] = {"folders": [text.repaired(folder) for folder in folders]}
-    return _finish(request, data, steps, lines or ["Nothing is connected here."])
+    return report_steps(request, data, steps, lines or ["Nothing is connected here."])
 
 
 def _switch(request: Request, is_off: bool, words: str) -> None:
@@ -136,65 +127,3 @@ def on(request: Request) -> None:
       hcom on
     """
     _switch(request, False, "hcom is on in {}.")
-
-
-class _Session(msgspec.Struct):
-    """What Claude Code tells a status line, as far as it matters here."""
-
-    session_id: str = ""
-    cwd: str = ""
-
-
-@kit.command()
-@click.argument("switch", required=False, type=click.Choice(["on", "off"]), metavar="[on|off]")
-@click.option("--below", is_flag=True, help="Keep your own status line, with hcom's under it.")
-@kit.json_option
-def statusline(request: Request, switch: str | None, below: bool) -> int:
-    """Show the board under Claude Code's prompt.
-
-    The line has the session's item, how many questions wait for you, and how many items are ready.
-    With neither on nor off, it is printed.
-
-    \b
-      hcom statusline on --below
-    """
-    if below and switch != "on":
-        raise click.UsageError("--below goes with on.")
-    if switch is None:
-        _print_status(request)
-        return 0
-    from hcom.board import setup
-
-    if switch == "on":
-        steps = list(setup.status_line_on(request.home, below=below))
-    else:
-        steps = [
-            step for step in setup.status_line_off(request.home) if step.outcome != "unchanged"
-        ]
-    for step in steps:
-        if step.outcome == "failed":
-            raise HcomError(step.what)
-    lines = [_line(step, "added" if switch == "on" else "removed") for step in steps]
-    return _finish(request, {}, steps, lines or ["The status line is off already."])
-
-
-def _print_status(request: Request) -> None:
-    """Nothing at all, in a folder that is not connected."""
-    service, board = request.service, request.service.board
-    given = b"" if request.origin.stdin_is_terminal else request.read("-", MAX_SESSION_BYTES)
-    try:
-        session = msgspec.json.decode(given.strip() or b"{}", type=_Session)
-    except (ValueError, RecursionError) as error:
-        raise HcomError(f"the input is not what Claude Code gives a status line: {error}") from None
-    place = board.places.locate(session.cwd or request.origin.cwd)
-    if not place.project:
-        return
-    board.follower.refresh(place.project, place)
-    with service.store.lock:
-        sessions = service.sessions.live() if session.session_id else []
-        ours = (service.sessions.agent(s) for s in sessions if s.session_id == session.session_id)
-        agent = next(ours, None) or service.agents.inside(request.caller)
-        held = board.views.held_by(agent) if agent else []
-        tally, ready = board.views.tally(place.project), board.views.ready(place.project, 1)
-    data = {"held": held, "counts": tally, "next": ready}
-    request.out(text.json_line(data) if request.as_json else render.status_line(held, tally, ready))

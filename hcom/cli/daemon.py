@@ -5,7 +5,6 @@ import click
 from hcom import system, text
 from hcom.cli import kit
 from hcom.cli.request import Request
-from hcom.client import Client, NotRunning
 from hcom.daemon import LOCK_FILE, START_LOCK_FILE
 from hcom.errors import HcomError
 
@@ -56,12 +55,8 @@ def stop(request: Request) -> None:
 
 def stop_daemon(request: Request) -> None:
     """Return once the daemon, if there is one, has let go of everything."""
-    try:
-        with Client(str(request.home), start=False) as client:
-            client.call("daemon.stop")
-    except NotRunning:
-        if not (request.home / LOCK_FILE).exists():
-            return
+    if not (request.call_if_running("daemon.stop") or (request.home / LOCK_FILE).exists()):
+        return
     # Holding the start lock keeps a successor from taking the daemon's lock before we do.
     with system.locked(request.home / START_LOCK_FILE):
         if not running(request):
@@ -70,11 +65,8 @@ def stop_daemon(request: Request) -> None:
 
 
 def running(request: Request) -> dict[str, object] | None:
-    try:
-        with Client(str(request.home), start=False) as client:
-            return dict(client.call("daemon.status"))
-    except NotRunning:
-        return None
+    found: dict[str, object] | None = request.call_if_running("daemon.status")
+    return found
 
 
 @kit.subcommand(daemon)

@@ -7,12 +7,12 @@ import queue
 import shlex
 import socket
 import subprocess
-import sys
 import tempfile
 import time
 from collections.abc import Iterator
 from pathlib import Path
 
+from hcom import system
 from hcom.cli import kit
 from hcom.cli.request import Request
 from hcom.config import ConfigFile
@@ -36,7 +36,7 @@ class _Device:
 
     def quietly(self, *args: str) -> str:
         done = subprocess.run(
-            [sys.executable, "-P", "-m", "hcom", *args],
+            system.python_module("hcom", *args),
             env=self._env,
             cwd=self.home,
             stdin=subprocess.DEVNULL,

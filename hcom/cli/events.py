@@ -40,7 +40,7 @@ def filter_from(options: dict[str, tuple[str, ...]]) -> Filter:
 
 
 @click.group(cls=kit.Group, invoke_without_command=True)
-@click.option("--last", type=click.IntRange(0, 2**62), metavar="N", help="How many (default 20).")
+@click.option("--last", type=kit.COUNT, metavar="N", help="How many (default 20).")
 @click.option("--after-id", type=kit.EVENT_ID, help="Only events after this one.")
 @click.option("--id", "only", type=kit.EVENT_ID, help="Only this event.")
 @click.option("--all", "everything", is_flag=True, help="Archived events too.")

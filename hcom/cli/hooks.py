@@ -68,8 +68,7 @@ def add(request: Request, names: tuple[str, ...], project: bool) -> None:
     if not chosen:
         raise HcomError(f"none of {', '.join(tools.ADAPTERS)} is on PATH. Name the tool.")
     for tool in chosen:
-        places = {name: os.environ[name] for name in tool.place_variables if name in os.environ}
-        changed += ledger.add(tool.name, folder, places, _patches(tool, folder))
+        changed += ledger.add(tool.name, folder, tool.places_in(os.environ), _patches(tool, folder))
     after = ["In a new session, tell the agent to run `hcom start`."]
     after += [f"`hcom {tool.name}` works now." for tool in chosen if tool.launch_needs_hooks]
     after += [

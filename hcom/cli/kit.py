@@ -90,6 +90,9 @@ class EventId(click.ParamType):  # type: ignore[type-arg]
 
 
 SECONDS, EVENT_ID = Seconds(), EventId()
+# Any number of events that SQLite can count to.
+MAX_COUNT = 2**62
+COUNT = click.IntRange(0, MAX_COUNT)
 
 
 def command(name: str | None = None, **kwargs: Any) -> Callable[[Callable[..., Any]], Command]:

@@ -16,7 +16,7 @@ from hcom.cli.request import Request
 from hcom.config import keys
 from hcom.folder import make_home
 from hcom.tools.launcher import identity_variables
-from hcom.tui import HCOM, saved
+from hcom.tui import saved
 
 FILE_NAME = "panels.json"
 # Together, these tell one pane from every other.
@@ -77,7 +77,9 @@ def _open_panels(path: Path) -> dict[str, terminals.Pane]:
 
 def _launch(request: Request, tab: str | None) -> terminals.Launch:
     """The panel is the human's, so it drops the variables by which an agent is known."""
-    argv = [*HCOM, "watch", *(["--", saved.find(request.home, tab)] if tab else [])]
+    argv = system.python_module(
+        "hcom", "watch", *(["--", saved.find(request.home, tab)] if tab else [])
+    )
     wanted = "NO_COLOR", "PYTHONPATH", keys.SENDER_NAME.variable, keys.SENDER_EMOJI.variable
     kept = {name: os.environ[name] for name in wanted if name in os.environ}
     return terminals.Launch(

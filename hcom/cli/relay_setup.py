@@ -14,13 +14,13 @@ from hcom.cli import kit
 from hcom.cli.request import Request
 from hcom.config import keys, relay_defaults
 from hcom.errors import HcomError
-from hcom.service.group import DEFAULT_INVITE_S
 from hcom.service.uplink import configured_broker
 from relay import broker as brokers
 from relay.broker import DEFAULT_USERNAME, Broker, is_loopback, parse_url, read_ca
 from relay.tokens import MAX_TOKEN, Token
 
 LINK_PATIENCE_S = 5.0
+DEFAULT_INVITE_S = 3600.0
 MAX_INVITE_S = 365 * 86400
 
 

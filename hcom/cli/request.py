@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from hcom import calls, ipc, text
-from hcom.client import Client
+from hcom.client import Client, NotRunning
 from hcom.config import ConfigError, keys
 from hcom.errors import HcomError
 
@@ -67,6 +67,12 @@ class Request:
         if self._service:
             return calls.find(function)(self._service, self.caller, **arguments)
         return self.client.call(function, **arguments)
+
+    def call_if_running(self, function: str) -> Any:
+        """As `call`, but it starts no daemon, and gives None if there is none."""
+        with contextlib.suppress(NotRunning), Client(str(self.home), start=False) as client:
+            return client.call(function)
+        return None
 
     @property
     def colour(self) -> bool:

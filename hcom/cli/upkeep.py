@@ -4,12 +4,11 @@ import contextlib
 import os
 import shlex
 import subprocess
-import sys
 from collections.abc import Sequence
 
 import click
 
-from hcom import __version__, folder, installation, store, text
+from hcom import __version__, folder, installation, store, system, text
 from hcom.board import setup
 from hcom.cli import hooks, kit
 from hcom.cli.daemon import running, stop_daemon
@@ -60,7 +59,7 @@ def update(request: Request, check: bool, finish: bool) -> None:
         return
     request.flush()
     # The last step runs in a new process, so that it is the new version's own code.
-    own = [sys.executable, "-P", "-m", "hcom", "update", "--finish"]
+    own = system.python_module("hcom", "update", "--finish")
     for command in (*installation.reinstall_commands(), own):
         if subprocess.run(command, stdin=subprocess.DEVNULL).returncode:
             raise HcomError(f"the update stopped, because this failed: {shlex.join(command)}")

@@ -19,7 +19,7 @@ _MESSAGES = Filter(types=[Message.kind])
 @kit.command()
 @click.argument("tab", required=False, metavar="[TAB]")
 @click.option("--logs", is_flag=True, help="Print the conversation.")
-@click.option("--last", type=click.IntRange(0, 2**62), metavar="N", help="Only the last N of it.")
+@click.option("--last", type=kit.COUNT, metavar="N", help="Only the last N of it.")
 @click.option("--status", is_flag=True, help="Print the agents.")
 @kit.wait_option("--wait", default=60, help="Print the next messages, or exit 1")
 @kit.json_option
@@ -52,7 +52,7 @@ def watch(
     if status:
         _status(request)
     elif follows:
-        _messages(request, (2**62 if last is None else last) if logs else 0, wait)
+        _messages(request, (kit.MAX_COUNT if last is None else last) if logs else 0, wait)
     elif request.as_json or not request.interactive:
         raise click.UsageError(
             "the dashboard needs a terminal. In a script, add --logs, --status or --wait."

@@ -144,8 +144,8 @@ NOTES = Key(
     "launch.notes",
     kinds.TEXT,
     "",
-    "Text that an agent is given once, when it joins.",
-    "Agents that have already joined do not see a change.",
+    "Text that an agent is given when it joins.",
+    "It follows the primer, so it is given again after /clear or a compaction.",
     "Run hcom list before you start another agent",
     aliases=("first_use_text",),
 )
@@ -174,7 +174,7 @@ SUBAGENT_TIMEOUT = Key(
     "launch.subagent_timeout",
     kinds.integer(0, _YEAR, "seconds"),
     30,
-    "How long a Claude Code subagent that has finished waits for mail.",
+    "How long a subagent of Claude Code or Codex that has finished waits for mail.",
     example="60",
     per_agent=True,
 )
@@ -194,10 +194,10 @@ AUTO_APPROVE = Key(
     kinds.FLAG,
     False,
     "Let agents run hcom's safe commands without asking you.",
-    "These are send, start, list, events, listen, transcript, archive, status, show, board, help "
-    "and --version, and the forms of config and relay that only read and show no secret. Setting "
-    "a key or making an invite always needs your approval, since otherwise an injected prompt "
-    "could run a program or enrol a machine. So do reset, stop and every launch.",
+    "These are send, start, list, events, listen, receipts, transcript, archive, status, show, "
+    "board, help and --version, and the forms of config and relay that only read and show no "
+    "secret. Setting a key or making an invite always needs your approval, since otherwise an "
+    "injected prompt could run a program or enrol a machine. So do reset, stop and every launch.",
     "true",
 )
 NAME_EXPORT = Key(
@@ -366,7 +366,7 @@ RELAY_CA = Key(
     "relay.ca",
     kinds.PATH,
     "",
-    "A PEM file with the authority that signed the broker's certificate.",
+    "A PEM or DER file with the authority that signed the broker's certificate.",
     "Without it, the usual public authorities are trusted.",
     "/etc/ssl/team-ca.pem",
     file_only=True,

@@ -1,7 +1,6 @@
 """Starting the daemon from a client."""
 
 import os
-import sys
 
 from hcom import ipc, system
 from hcom.daemon import READY, START_LOCK_FILE
@@ -40,7 +39,7 @@ def start(home: str) -> ipc.Channel:
 
 def _spawn(home: str) -> ipc.Channel:
     env = {name: os.environ[name] for name in _INHERITED if name in os.environ}
-    process = system.spawn_detached([sys.executable, "-P", "-m", "hcom.daemon", home], env)
+    process = system.spawn_detached(system.python_module("hcom.daemon", home), env)
     assert process.stdout
     with process.stdout:
         lines = process.stdout.read().decode(errors="replace").splitlines()

@@ -15,6 +15,7 @@ from pathlib import Path
 
 import platformdirs
 
+from hcom import system
 from hcom.errors import HcomError
 from hcom.files import write_atomic
 
@@ -42,7 +43,7 @@ class Unit:
 
 
 def unit_for(home: Path, platform: str = sys.platform) -> Unit:
-    argv = [sys.executable, "-P", "-m", "hcom.daemon", str(home), "--foreground"]
+    argv = system.python_module("hcom.daemon", str(home), "--foreground")
     name = "hcom"
     if home != Path.home() / ".hcom":
         name += f"-{hashlib.sha256(os.fsencode(home)).hexdigest()[:8]}"

@@ -167,7 +167,6 @@ class Session:
                     ),
                 )
                 for tool in table.TOOLS.values()
-                if tool.listed
             ]
         )
 
@@ -198,7 +197,7 @@ class Session:
         waiter = Waiter()
         caller = self._caller.again(request_id, waiter, _session_in(meta))
         subagent = self._service.sessions.maker_of(meta)
-        call = table.Call(self._service, caller, meta, lambda: subagent or self._agent(caller))
+        call = table.Call(self._service, caller, lambda: subagent or self._agent(caller))
         self._service.refresh()
 
         def run() -> table.Answer:

@@ -5,7 +5,7 @@ A tool is a function of a `Call` and a msgspec Struct of arguments. Its docstrin
 """
 
 import inspect
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, TypeVar, get_type_hints
 
@@ -27,8 +27,6 @@ MODULES = (
 class Call:
     service: Service
     caller: Caller
-    # The request's `_meta`, where some clients name their session.
-    meta: Mapping[str, Any]
     # Whom the client speaks as. It is never the human: a client that is nobody yet joins.
     agent: Callable[[], Agent]
 
@@ -50,7 +48,6 @@ class Tool:
     run: Callable[[Call, Any], Answer]
     waits: bool
     read_only: bool
-    listed: bool
 
     @property
     def schema(self) -> dict[str, Any]:
@@ -67,15 +64,13 @@ TOOLS: dict[str, Tool] = {}
 F = TypeVar("F", bound=Callable[[Call, Any], Answer])
 
 
-def tool(
-    name: str, *, waits: bool = False, read_only: bool = False, listed: bool = True
-) -> Callable[[F], F]:
+def tool(name: str, *, waits: bool = False, read_only: bool = False) -> Callable[[F], F]:
     """Add a tool. One that `waits` gets a thread, so that the client's other calls go on."""
 
     def add(function: F) -> F:
         arguments = list(get_type_hints(function).values())[1]
         description = inspect.getdoc(function) or ""
-        TOOLS[name] = Tool(name, description, arguments, function, waits, read_only, listed)
+        TOOLS[name] = Tool(name, description, arguments, function, waits, read_only)
         return function
 
     return add

@@ -13,7 +13,6 @@ import logging
 import os
 import shlex
 import subprocess
-import sys
 import threading
 import time
 from collections import defaultdict
@@ -23,7 +22,7 @@ from typing import Annotated, Literal, NamedTuple
 
 from msgspec import Meta
 
-from hcom import text, tools
+from hcom import system, text, tools
 from hcom.config import ConfigFile, keys
 from hcom.errors import HcomError
 from hcom.service.agents import Agents
@@ -190,7 +189,7 @@ class Control:
             why = f"hcom {shlex.join(argv)}, for {self._devices.name(asker)}"
             self._agents.record(self._agents.human(), "remote-control", why)
             done = subprocess.run(
-                [sys.executable, "-P", "-m", "hcom", *argv],
+                system.python_module("hcom", *argv),
                 env=os.environ | {"HCOM_DIR": str(self._home)},
                 cwd=Path.home(),
                 stdin=subprocess.DEVNULL,

@@ -26,7 +26,6 @@ from relay.broker import Broker, display_url
 from relay.tokens import Token
 
 CA_FILE = "relay-ca.pem"
-DEFAULT_INVITE_S = 3600.0
 LEAVE_PATIENCE_S = 3.0
 # Shorter pieces of a fingerprint could be meant as names.
 MIN_FINGERPRINT_PREFIX = 8
@@ -212,7 +211,7 @@ class Group:
         self._config.update({keys.RELAY_ENABLED: on})
         self._uplink.apply()
 
-    def invite(self, expires: float = DEFAULT_INVITE_S, once: bool = False) -> str:
+    def invite(self, expires: float, once: bool) -> str:
         self.require()
         return self._node.invite(self._uplink.broker_for_others(), expires=expires, once=once)
 

@@ -1,6 +1,5 @@
 """What each hook means, the same for every tool."""
 
-import hashlib
 import os
 import time
 from collections.abc import Callable
@@ -186,8 +185,7 @@ class Hooks:
         self._mail.notify(agent, f"Your {tools.SEND_MARK} message was not sent: {why}")
 
     def _send_echoed(self, caller: Caller, agent: Agent, words: str, number: int) -> None:
-        uid = caller.origin.request_id
-        uid = uid[:6] + hashlib.sha256(b"%b%d" % (uid, number)).digest()[:10]
+        uid = caller.derived_id(number)
         try:
             self._chat.send(caller, agent, Outgoing(mentions.scan(words)), uid)
         except HcomError as error:  # echo has told the agent nothing.

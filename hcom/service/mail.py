@@ -7,7 +7,7 @@ leaves it waiting. An agent has one lease at a time, so that its mail stays in o
 
 import time
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from enum import IntEnum
 from typing import Any, Self
 
@@ -18,7 +18,7 @@ from hcom.service.agents import AGENTS, SYSTEM, Agent, Agents
 from hcom.service.devices import HERE, Devices
 from hcom.service.events import Entry, EventLog
 from hcom.service.letters import Letter, Letters
-from hcom.service.records import Actor, EventRef, Intent, Message, Receipt, Recipient
+from hcom.service.records import Actor, EventRef, Message, Receipt, Recipient
 from hcom.store import Store
 from hcom.waiting import Waiter
 
@@ -78,15 +78,13 @@ class Mail:
         events.register(Receipt, self._on_receipt)
         agents.on_stop.append(self._bounce)
 
-    def take(
-        self, agent: Agent, limit: int, wanted: Callable[[list[Letter]], bool] = bool
-    ) -> Lease | None:
-        """Lease the oldest waiting mail, if it is `wanted` and nobody else holds any."""
+    def take(self, agent: Agent, limit: int) -> Lease | None:
+        """Lease the oldest waiting mail, if nobody else holds any."""
         with self._store.lock:
             if agent.id in self._leases:
                 return None
             letters = self.peek(agent, limit)
-            if not letters or not wanted(letters):
+            if not letters:
                 return None
             lease = self._leases[agent.id] = Lease(self, agent, letters)
             return lease
@@ -104,18 +102,11 @@ class Mail:
                 break
         return letters
 
-    def wait(
-        self,
-        agent: Agent,
-        waiter: Waiter,
-        deadline: float,
-        limit: int,
-        wanted: Callable[[list[Letter]], bool] = bool,
-    ) -> Lease | None:
+    def wait(self, agent: Agent, waiter: Waiter, deadline: float, limit: int) -> Lease | None:
         """Like `take`, but waits until `deadline`. Raises HcomError if the agent stops."""
 
         def check() -> Lease | None:
-            lease = self.take(agent, limit, wanted)
+            lease = self.take(agent, limit)
             if lease:
                 lease.holder = waiter
             elif not self._agents.get(agent.id).live:
@@ -146,14 +137,14 @@ class Mail:
                 if row:
                     self._owe(agent.uid, row[0], State.delivered, row[1])
 
-    def notify(self, agent: Agent, words: str, intent: Intent | None = "inform") -> int:
+    def notify(self, agent: Agent, words: str) -> int:
         """Tell someone on this device something, as hcom. It stays on this device."""
         notice = Message(
             ts=time.time(),
             by=Actor(SYSTEM, names.SYSTEM),
             text=words,
             to=[Recipient(HERE, agent.uid, agent.full_name)],
-            intent=intent,
+            intent="inform",
         )
         return self._events.emit(notice, private=True)
 

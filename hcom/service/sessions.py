@@ -56,7 +56,7 @@ def _remember(newest: dict[Any, T], key: object, value: T) -> None:
 class Sessions:
     def __init__(self, home: Path, config: ConfigFile, store: Store, agents: Agents) -> None:
         self._home, self._config, self._store, self._agents = home, config, store, agents
-        # All but `on_status` are called without the store's lock.
+        # These are called without the store's lock.
         # Text for the start context of an agent or subagent.
         self.briefers: list[Callable[[Agent], str]] = []
         # Given the folder of a session that nobody launched: should it join?
@@ -67,7 +67,6 @@ class Sessions:
         self.on_edit: list[Callable[[Agent, str], None]] = []
         # With a prompt that a person gave it.
         self.on_prompt: list[Callable[[Agent, str], None]] = []
-        self.on_status = agents.on_status
         self._live = {each.agent: each for each in self._stored("live")}
         self._strangers: dict[tuple[str, str, int], Happening] = {}
         self._calls: dict[str, int] = {}

@@ -9,7 +9,7 @@ from typing import Literal
 
 import msgspec
 
-from hcom.config import Key, Settings
+from hcom.config import Key, Settings, keys
 from hcom.errors import HcomError
 from hcom.tools.arguments import Arguments, Syntax
 from hcom.tools.installing import Patch
@@ -20,6 +20,7 @@ TOKEN = "HCOM_LAUNCH"
 # A hook that waits is ended by the daemon. This only has to be longer, in seconds.
 UNTIL_ENDED = 2_000_000
 QUICK_S = 10
+NO_TURN = "that agent had no turn, so there is nothing to carry on from."
 
 
 class Kind(Enum):
@@ -137,6 +138,11 @@ class Plan:
     earlier: Session | None = None
     fork: bool = False
 
+    @property
+    def agent_environ(self) -> Environ:
+        """The variables that the agent will have of the user's."""
+        return {**self.environ, **self.settings[keys.ENV_OVERRIDES]}
+
 
 @dataclass(frozen=True)
 class Command:
@@ -181,6 +187,8 @@ class Tool(ABC):
     # Of those, and listed in `ipc.FORWARDED`: one that its shell always has, and the session's id.
     shell_mark: str
     session_variable: str = ""
+    # The variable in which it gives its hooks its pid, if it does.
+    host_variable: str = ""
     # False if a session's shell may have another's environment, so that only its id names it.
     trusts_token: bool = True
     # The key in an MCP call's `_meta` that holds the session's id.
@@ -227,6 +235,8 @@ class Tool(ABC):
 
     def host(self, env: Environ, pid: int) -> int:
         """The tool's process, given a hook, courier or command that it started."""
+        if (named := env.get(self.host_variable, "")).isdecimal():
+            return int(named)
         from hcom.processes import nearest_program
 
         return nearest_program(pid)
@@ -261,6 +271,9 @@ class Tool(ABC):
     def why_unwakeable(self, session: Session) -> str:
         """Why no courier is waiting for this idle session, and the fix."""
         return "its courier is not running"
+
+    def places_in(self, environ: Environ) -> dict[str, str]:
+        return {name: environ[name] for name in self.place_variables if name in environ}
 
     @abstractmethod
     def patches(self, place: Place) -> Sequence[Patch]:

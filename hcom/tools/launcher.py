@@ -21,7 +21,7 @@ from typing import Literal
 
 import msgspec
 
-from hcom import processes, terminals, text, tools
+from hcom import processes, system, terminals, text, tools
 from hcom.client import Client
 from hcom.config import Settings, keys
 from hcom.errors import HcomError
@@ -212,7 +212,7 @@ class _Job:
     def _run(self, known: Known, command: Command, hcom: str) -> None:
         unset = identity_variables()
         env = self._environment(known, command, hcom, unset)
-        argv = [sys.executable, "-P", "-m", "hcom.tools.runner", *command.argv]
+        argv = system.python_module("hcom.tools.runner", *command.argv)
         what = terminals.Launch(argv, env, unset, self.cwd, known.full_name)
         if not self.terminal:
             _detach(what, self.environ, known.log, command.stdin)

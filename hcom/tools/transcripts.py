@@ -1,5 +1,6 @@
 """Reading and searching agents' transcripts, in one form for every tool."""
 
+import os
 import re
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -72,6 +73,13 @@ def json_lines(path: str) -> Iterator[dict[str, Any]]:
                 yield msgspec.json.decode(line, type=dict[str, Any])
             except (ValueError, RecursionError):
                 continue
+
+
+def tail(path: str, size: int) -> bytes:
+    """The end of a file. Its first line may be only part of one."""
+    with open(path, "rb") as file:
+        file.seek(max(0, file.seek(0, os.SEEK_END) - size))
+        return file.read()
 
 
 def mail_in(words: str) -> str:

@@ -3,8 +3,3 @@
 `model` is what it asks of the daemon and hears back, and loads no Textual. `app` holds the screen
 together. Each tab is a `page.Page`, which turns the latest snapshot into blocks for one `Sheet`.
 """
-
-import sys
-
-# This installation's command, whatever `hcom` is on PATH.
-HCOM = (sys.executable, "-P", "-m", "hcom")

@@ -73,9 +73,7 @@ def _named(card: Card) -> Text:
 
 
 def _folder(card: Card) -> str:
-    home = os.path.expanduser("~")
-    inside = card.local and f"{card.directory}{os.sep}".startswith(f"{home}{os.sep}")
-    return f"~{card.directory[len(home) :]}" if inside else card.directory
+    return text.with_tilde(card.directory) if card.local else card.directory
 
 
 def ask_launch(app: "Dashboard") -> None:

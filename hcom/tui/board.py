@@ -37,13 +37,9 @@ class Mention:
     id: str
 
 
-def _is_asking(row: Row) -> bool:
-    return (row.list_name, row.state) == (QUESTIONS, "open")
-
-
 def item_title(row: Row) -> Text:
     sign = look.plain(render.SIGNS[row.state], _STATE_COLOURS.get(row.state, look.FAINT))
-    if _is_asking(row):
+    if row.awaits_answer:
         sign = look.plain("?", f"bold {look.WARNING}")
     return look.joined([sign, look.faint(row.id), look.plain(row.title)], " ")
 
@@ -79,7 +75,7 @@ def item_actions(app: "Dashboard", subject: object) -> list[Action]:
         app.confirm(question, "board", verb, item_id)
 
     actions = [Action("n", "note", lambda: write("note", "Note on"))]
-    if isinstance(subject, Row) and _is_asking(subject):
+    if isinstance(subject, Row) and subject.awaits_answer:
         actions.insert(0, Action("r", "answer", lambda: write("answer", "Answer")))
     elif isinstance(subject, Row) and subject.state in UNFINISHED:
         actions.append(Action("d", "done", lambda: change("tick", f"Mark {item_id} as done?")))

@@ -16,10 +16,9 @@ from typing import Any, TypeVar
 
 import msgspec
 
-from hcom import ipc
+from hcom import ipc, system
 from hcom.client import Client
 from hcom.errors import HcomError
-from hcom.tui import HCOM
 from hcom.tui.model import Cursor, Snapshot, View
 
 # The least time from one snapshot to the next. It bounds the work that a flood of messages makes.
@@ -106,7 +105,7 @@ class Link:
     def run(self, args: Sequence[str], **options: Any) -> "subprocess.CompletedProcess[str]":
         env = {**os.environ, "HCOM_DIR": str(self.home)}
         try:
-            return subprocess.run([*HCOM, *args], env=env, **options)
+            return subprocess.run(system.python_module("hcom", *args), env=env, **options)
         except (OSError, ValueError) as error:
             raise HcomError(f"cannot run `hcom {args[0]}`: {error}.") from None
 

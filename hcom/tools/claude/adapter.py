@@ -15,6 +15,7 @@ from hcom.errors import HcomError
 from hcom.files import write_atomic
 from hcom.tools.arguments import Arguments, Syntax
 from hcom.tools.base import (
+    NO_TURN,
     Asked,
     Command,
     Environ,
@@ -83,6 +84,7 @@ class Claude(Tool):
     )
     shell_mark = "CLAUDECODE"
     session_variable = "CLAUDE_CODE_SESSION_ID"
+    host_variable = "CLAUDE_PID"
     place_variables = ("HOME", "CLAUDE_CONFIG_DIR")
     after_connect = "start it here, and type /hcom to see the lists."
     why_ignored = "Claude Code is not taking mail (a menu is open, or see crossSessionInbound)"
@@ -119,7 +121,7 @@ class Claude(Tool):
         if plan.earlier:
             arguments = arguments.without(*_SESSION_OPTIONS, "--worktree")
             if not os.path.exists(plan.earlier.transcript):
-                raise HcomError("that agent had no turn, so there is nothing to carry on from.")
+                raise HcomError(NO_TURN)
             earlier = ["--resume", plan.earlier.session_id]
             session = [*earlier, "--fork-session", *session] if plan.fork else earlier
             session_id = session_id if plan.fork else plan.earlier.session_id
@@ -131,7 +133,7 @@ class Claude(Tool):
             # A connected folder has the same tools once more, for sessions that start by hand.
             argv.append(f"--disallowedTools=mcp__{hooks.SERVER}")
         # With no inbox, mail comes by hooks, and the ninth such turn in a row would be held.
-        variables = {**plan.environ, **plan.settings[keys.ENV_OVERRIDES]}
+        variables = plan.agent_environ
         no_inbox = any(map(variables.get, _CLOUD_PROVIDERS))
         env = {_BLOCK_CAP: variables.get(_BLOCK_CAP, "0")} if no_inbox else {}
         if not plan.headless:
@@ -165,10 +167,6 @@ class Claude(Tool):
 
     def render(self, happening: Happening, reply: Reply) -> str:
         return hooks.render(happening, reply)
-
-    def host(self, env: Environ, pid: int) -> int:
-        named = env.get("CLAUDE_PID", "")
-        return int(named) if named.isdecimal() else super().host(env, pid)
 
     def probe(self, session: Session, since: float) -> Kind | None:
         """Esc fires no hook, but each process keeps its state in a file beside the transcripts.

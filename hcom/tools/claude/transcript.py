@@ -1,14 +1,13 @@
 """Claude Code's transcripts: JSON lines, of many types, most of which are not conversation."""
 
 import json
-import os
 import re
 from collections.abc import Iterator
 from datetime import datetime
 from typing import Any
 
 from hcom.tools.base import Turn
-from hcom.tools.transcripts import json_lines, mail_in, tool_call
+from hcom.tools.transcripts import json_lines, mail_in, tail, tool_call
 
 _REMINDER = re.compile(r"<system-reminder>.*?</system-reminder>", re.DOTALL)
 _ESC = "[Request interrupted by user"
@@ -22,10 +21,8 @@ def read(path: str) -> list[Turn]:
 
 def interrupted_after(path: str, since: float) -> bool:
     """Whether the newest thing that was said is Claude Code's note of an Esc."""
-    with open(path, "rb") as file:
-        file.seek(max(0, file.seek(0, os.SEEK_END) - _TAIL_BYTES))
-        tail = file.read()
-    for line in reversed(tail.splitlines()) if _ESC.encode() in tail else ():
+    end = tail(path, _TAIL_BYTES)
+    for line in reversed(end.splitlines()) if _ESC.encode() in end else ():
         match json.loads(line):
             case {"type": "user", "timestamp": ts, "message": {"content": [{"text": str(words)}]}}:
                 return words.startswith(_ESC) and datetime.fromisoformat(ts).timestamp() > since

@@ -1,18 +1,18 @@
 """Codex's place in the interface that every tool has."""
 
 import os
-import sys
 from collections.abc import Sequence
 
 import msgspec
 
+from hcom import system
 from hcom.config import Settings, keys
 from hcom.errors import HcomError
 from hcom.tools.arguments import Arguments
 from hcom.tools.base import (
+    NO_TURN,
     Asked,
     Command,
-    Environ,
     Happening,
     Kind,
     Place,
@@ -42,6 +42,7 @@ class Codex(Tool):
     mcp_session_key = "threadId"
     trusts_token = False
     sandboxed = True
+    host_variable = places.SERVER_VARIABLE
     place_variables = ("HOME", "CODEX_HOME")
     after_connect = "start it here, and trust hcom's hooks when it asks."
     why_ignored = "Codex started no turn for its mail, as happens after Esc; give it any prompt"
@@ -52,10 +53,10 @@ class Codex(Tool):
     def command(self, plan: Plan) -> Command:
         earlier = plan.earlier
         if earlier and not os.path.exists(earlier.transcript):
-            raise HcomError("that agent had no turn, so there is nothing to carry on from.")
+            raise HcomError(NO_TURN)
         described = msgspec.json.encode(setup.of(plan)).decode()
         return Command(
-            [sys.executable, "-P", "-m", "hcom.tools.codex.host", described],
+            system.python_module("hcom.tools.codex.host", described),
             session_id=earlier.session_id if earlier and not plan.fork else "",
         )
 
@@ -73,10 +74,6 @@ class Codex(Tool):
 
     def render(self, happening: Happening, reply: Reply) -> str:
         return hooks.render(happening, reply)
-
-    def host(self, env: Environ, pid: int) -> int:
-        named = env.get(places.SERVER_VARIABLE, "")
-        return int(named) if named.isdecimal() else super().host(env, pid)
 
     def shares_process(self, session: Session) -> bool:
         return not session.token and "app-server" in places.arguments_of(session.host)

@@ -8,7 +8,7 @@ from typing import Any
 import msgspec
 
 from hcom.tools.base import Turn
-from hcom.tools.transcripts import json_lines, mail_in, tool_call
+from hcom.tools.transcripts import json_lines, mail_in, tail, tool_call
 
 # Holds the line that ends a failed turn, which has no answer in it.
 TAIL_BYTES = 32 * 1024
@@ -50,13 +50,9 @@ def _text(parts: list[Any]) -> str:
 
 def ended_since(path: str, since: float) -> bool:
     """Whether the last turn is over, and ended after the time `since`."""
-    with open(path, "rb") as file:
-        found = os.fstat(file.fileno())
-        if found.st_mtime <= since - 1:  # The file system's clock is coarse.
-            return False
-        file.seek(max(found.st_size - TAIL_BYTES, 0))
-        lines = file.read().splitlines()
-    for line in reversed(lines):
+    if os.stat(path).st_mtime <= since - 1:  # The file system's clock is coarse.
+        return False
+    for line in reversed(tail(path, TAIL_BYTES).splitlines()):
         if b'"task_started"' in line:
             break
         if b'"task_complete"' in line or b'"turn_aborted"' in line:

@@ -12,6 +12,7 @@ from hcom.errors import HcomError
 from hcom.files import write_atomic
 from hcom.tools.arguments import Arguments, Syntax
 from hcom.tools.base import (
+    NO_TURN,
     Asked,
     Command,
     Environ,
@@ -92,7 +93,7 @@ class Gemini(Tool):
         return Asked(options, " ".join(filter(None, prompts)), arguments.has("--prompt"))
 
     def command(self, plan: Plan) -> Command:
-        environ = {**plan.environ, **plan.settings[keys.ENV_OVERRIDES]}
+        environ = plan.agent_environ
         places = (Place(project, environ, plan.hcom) for project in (None, plan.cwd))
         if not any(self.patches(place)[-1].state() == "installed" for place in places):
             raise HcomError(
@@ -116,7 +117,7 @@ class Gemini(Tool):
 
     def _carry_on(self, earlier: Session, fork: bool) -> list[str]:
         if not os.path.exists(earlier.transcript) or not transcript.read(earlier.transcript):
-            raise HcomError("that agent had no turn, so there is nothing to carry on from.")
+            raise HcomError(NO_TURN)
         return ["--session-file", earlier.transcript] if fork else ["--resume", earlier.session_id]
 
     def _approval(self, plan: Plan, environ: Environ) -> list[str]:

@@ -2,14 +2,13 @@
 
 import html
 import json
-import os
 import re
 from collections.abc import Iterator
 from datetime import datetime
 from typing import Any
 
 from hcom.tools.base import Turn
-from hcom.tools.transcripts import json_lines, mail_in, tool_call
+from hcom.tools.transcripts import json_lines, mail_in, tail, tool_call
 
 # Enough of the file's end to hold a notice and the bookkeeping after it.
 TAIL_BYTES = 8192
@@ -58,10 +57,8 @@ def _context(words: str, ts: str) -> Iterator[Turn]:
 def was_cut_short(path: str, since: float) -> bool:
     """Whether its last message is the notice of Esc or an error, given after the time `since`."""
     try:
-        with open(path, "rb") as file:
-            file.seek(max(file.seek(0, os.SEEK_END) - TAIL_BYTES, 0))
-            rows = (json.loads(line) for line in reversed(file.readlines()))
-            last = next((row for row in rows if row.get("type") in ("info", "error", "user")), None)
+        rows = map(json.loads, reversed(tail(path, TAIL_BYTES).splitlines()))
+        last = next((row for row in rows if row.get("type") in ("info", "error", "user")), None)
         if not last:
             return False
         ended = last["type"] == "error" or last["content"] == "Request cancelled."

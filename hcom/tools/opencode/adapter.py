@@ -58,7 +58,7 @@ def _has_own_tui_config(environ: Environ) -> bool:
 
 
 def _tui_config(plan: Plan) -> dict[str, str]:
-    if _has_own_tui_config({**plan.environ, **plan.settings[keys.ENV_OVERRIDES]}):
+    if _has_own_tui_config(plan.agent_environ):
         return {}
     write_atomic(plan.files / _TUI_PLUGIN, _tui_plugin().encode())
     write_atomic(plan.files / "tui.json", json.dumps({"plugin": [_TUI_PLUGIN]}).encode())
@@ -87,7 +87,7 @@ def _tui_patch(folder: Path) -> Patch:
 
 def _config_with(plugin: Path, plan: Plan) -> str:
     """The user's own inline settings, if any, and our plugin."""
-    theirs = plan.settings[keys.ENV_OVERRIDES].get(CONFIG, plan.environ.get(CONFIG))
+    theirs = plan.agent_environ.get(CONFIG)
     try:
         config = json.loads(theirs or "{}")
         others = [each for each in config.get("plugin", []) if each != plugin.as_uri()]
@@ -106,6 +106,7 @@ class OpenCode(Tool):
     context_limit = 40_000  # It cuts an MCP tool's result at 50 KiB.
     session_variables = ("OPENCODE", "OPENCODE_PID", "OPENCODE_CLIENT", WANTED)
     shell_mark = "OPENCODE"
+    host_variable = "OPENCODE_PID"
     place_variables = ("HOME", "XDG_CONFIG_HOME")
     launched_with_mcp = True
     why_ignored = "OpenCode refused the prompt; `opencode debug paths` shows where its log is"
@@ -147,10 +148,6 @@ class OpenCode(Tool):
 
     def render(self, happening: Happening, reply: Reply) -> str:
         return hooks.render(reply)
-
-    def host(self, env: Environ, pid: int) -> int:
-        named = env.get("OPENCODE_PID", "")
-        return int(named) if named.isdecimal() else super().host(env, pid)
 
     def why_unwakeable(self, session: Session) -> str:
         return (

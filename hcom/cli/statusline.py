@@ -1,0 +1,76 @@
+"""`hcom statusline`: printing the line, and turning it on and off."""
+
+import click
+import msgspec
+
+from hcom import text
+from hcom.board import render
+from hcom.cli import kit
+from hcom.cli.connect import report_steps, step_line
+from hcom.cli.request import Request
+from hcom.errors import HcomError
+
+# Claude Code gives a status line about a kilobyte.
+MAX_SESSION_BYTES = 1024 * 1024
+
+
+class _Session(msgspec.Struct):
+    """What Claude Code tells a status line, as far as it matters here."""
+
+    session_id: str = ""
+    cwd: str = ""
+
+
+@kit.command()
+@click.argument("switch", required=False, type=click.Choice(["on", "off"]), metavar="[on|off]")
+@click.option("--below", is_flag=True, help="Keep your own status line, with hcom's under it.")
+@kit.json_option
+def statusline(request: Request, switch: str | None, below: bool) -> int:
+    """Show the board under Claude Code's prompt.
+
+    The line has the session's item, how many questions wait for you, and how many items are ready.
+    With neither on nor off, it is printed.
+
+    \b
+      hcom statusline on --below
+    """
+    if below and switch != "on":
+        raise click.UsageError("--below goes with on.")
+    if switch is None:
+        _print_status(request)
+        return 0
+    from hcom.board import setup
+
+    if switch == "on":
+        steps = list(setup.status_line_on(request.home, below=below))
+    else:
+        steps = [
+            step for step in setup.status_line_off(request.home) if step.outcome != "unchanged"
+        ]
+    for step in steps:
+        if step.outcome == "failed":
+            raise HcomError(step.what)
+    lines = [step_line(step, "added" if switch == "on" else "removed") for step in steps]
+    return report_steps(request, {}, steps, lines or ["The status line is off already."])
+
+
+def _print_status(request: Request) -> None:
+    """Nothing at all, in a folder that is not connected."""
+    service, board = request.service, request.service.board
+    given = b"" if request.origin.stdin_is_terminal else request.read("-", MAX_SESSION_BYTES)
+    try:
+        session = msgspec.json.decode(given.strip() or b"{}", type=_Session)
+    except (ValueError, RecursionError) as error:
+        raise HcomError(f"the input is not what Claude Code gives a status line: {error}") from None
+    place = board.places.locate(session.cwd or request.origin.cwd)
+    if not place.project:
+        return
+    board.follower.refresh(place.project, place)
+    with service.store.lock:
+        sessions = service.sessions.live() if session.session_id else []
+        ours = (service.sessions.agent(s) for s in sessions if s.session_id == session.session_id)
+        agent = next(ours, None) or service.agents.inside(request.caller)
+        held = board.views.held_by(agent) if agent else []
+        tally, ready = board.views.tally(place.project), board.views.ready(place.project, 1)
+    data = {"held": held, "counts": tally, "next": ready}
+    request.out(text.json_line(data) if request.as_json else render.status_line(held, tally, ready))
