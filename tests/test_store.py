@@ -3,7 +3,9 @@ import sqlite3
 import pytest
 
 from hcom.errors import HcomError
-from hcom.store import Store, migrations
+from hcom.service.events import EventLog
+from hcom.service.records import Actor, Life
+from hcom.store import MAX_IDLE_WAL_BYTES, Store, migrations
 
 
 def test_a_failed_migration_changes_nothing(tmp_path, monkeypatch):
@@ -35,3 +37,52 @@ def test_a_failed_transaction_runs_only_its_rollback_actions(tmp_path):
     with store.transaction():
         assert store.all("SELECT * FROM devices") == []
     assert ran == ["rollback"]
+
+
+def test_an_old_sqlite_is_named_before_a_store_is_made(tmp_path, monkeypatch):
+    monkeypatch.setattr(sqlite3, "sqlite_version_info", (3, 34, 1))
+    with pytest.raises(HcomError, match=r"too old.*3\.35 or newer"):
+        Store(tmp_path)
+    assert list(tmp_path.iterdir()) == []
+
+
+def test_a_sqlite_without_fts5_is_named(tmp_path, monkeypatch):
+    class Bare(sqlite3.Connection):
+        def executescript(self, script):
+            return super().executescript(script.replace("fts5", "absent"))
+
+    monkeypatch.setattr(sqlite3, "connect", Bare)
+    with pytest.raises(HcomError, match=r"no such module.*with FTS5"):
+        Store(tmp_path)
+
+
+def test_the_write_ahead_log_shrinks_after_a_large_transaction(tmp_path):
+    store, log = Store(tmp_path), tmp_path / "store.db-wal"
+    with store.transaction():
+        store.run("INSERT INTO unapplied VALUES ('', '', '', zeroblob(?))", 2 * MAX_IDLE_WAL_BYTES)
+    assert log.stat().st_size > MAX_IDLE_WAL_BYTES
+    with store.transaction():
+        store.run("INSERT INTO devices VALUES ('f', 'laptop')")
+    assert log.stat().st_size <= MAX_IDLE_WAL_BYTES
+
+
+def test_an_event_is_on_disk_before_it_is_published_whatever_its_transaction(tmp_path):
+    store, log, seen = Store(tmp_path), tmp_path / "store.db-wal", []
+    events = EventLog(store)
+    events.register(Life, lambda entry, body: None)
+
+    def publish():
+        seen.append(store.one("PRAGMA synchronous")[0])
+
+    normal, full = 1, 2
+    for _ in range(2):  # The second time, the pragmas come from the cache of statements.
+        with store.transaction(durable=False):
+            store.after_commit(publish)
+        with store.transaction(durable=False):
+            store.after_commit(publish)
+            events.emit(Life(ts=1.0, by=Actor("luna", "luna"), action="blocked"))
+    assert seen == [normal, full] * 2
+    size = log.stat().st_size
+    with store.transaction(durable=False):
+        store.make_durable()
+    assert log.stat().st_size > size, "SQLite syncs only when it has written"

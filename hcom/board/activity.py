@@ -107,7 +107,7 @@ class Activity:
             uncommitted=bool(git and git.has_changes()),
             prompt=self._prompts.get(agent.id, ""),
         )
-        with self._store.transaction(durable=False):
+        with self._store.lock:
             last = self._store.one("SELECT body FROM workplaces WHERE agent = ?", agent.id)
             if self._agents.get(agent.id).live and last != (msgspec.json.encode(now),):
                 self._events.emit(now, urgent=False)

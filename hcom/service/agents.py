@@ -281,7 +281,7 @@ class Agents:
                 return
             with self._store.transaction(durable=False):
                 self.update(agent.id, status=status, detail=detail, since=int(time.time()))
-            if now.status != status:  # Outside that transaction, since events must be durable.
+            if now.status != status:
                 if status == "blocked":
                     self.record(now, "blocked")
                 for action in self.on_status:

@@ -98,6 +98,8 @@ class EventLog:
         uid, encoded = uid or ipc.new_id(), msgspec.json.encode(body)
         self.decode(body.kind, encoded)  # What others would refuse must not be accepted here.
         with self._store.transaction():
+            # If a power cut took back an event that others hold, this device's log would fork.
+            self._store.make_durable()
             # First, so that it precedes in the log whatever its handler emits.
             if self.mirror and not private:
                 self.mirror(uid, body, encoded, after, urgent)

@@ -17,7 +17,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from hcom.errors import HcomError
-from hcom.store.migrations import migrate
+from hcom.store.migrations import STEPS, migrate
 from hcom.waiting import Waiter
 
 T = TypeVar("T")
@@ -28,6 +28,11 @@ FILE_NAME = "store.db"
 MAX_HOME_BYTES = 490
 # The system caches the file too, so a larger cache of SQLite's own would only add to our memory.
 CACHE_KIB = 512
+# SQLite reuses its write-ahead log from 4 MB on, but by itself never shrinks one that a large
+# transaction or another program's long read has stretched.
+MAX_IDLE_WAL_BYTES = 8 * 1024 * 1024
+# The first to accept ON CONFLICT DO UPDATE with no conflict target.
+OLDEST_SQLITE = (3, 35)
 # The system's timed waits overflow past about 24 days.
 MAX_SLEEP_S = 86400.0
 
@@ -36,6 +41,23 @@ log = logging.getLogger(__name__)
 
 class StoreError(HcomError):
     """The disk refused. The transaction left no trace."""
+
+
+def _check_sqlite() -> None:
+    """Python uses whichever SQLite the system has, and a build may leave out FTS5 and JSON."""
+    lack = "is too old" if sqlite3.sqlite_version_info < OLDEST_SQLITE else ""
+    if not lack:
+        try:
+            with contextlib.closing(sqlite3.connect(":memory:")) as db:
+                db.executescript("CREATE VIRTUAL TABLE t USING fts5 (text); SELECT json('1')")
+        except sqlite3.OperationalError as error:
+            lack = f"lacks a part ({error})"
+    if lack:
+        raise StoreError(
+            f"this Python's SQLite {sqlite3.sqlite_version} {lack}. hcom needs SQLite "
+            f"{'.'.join(map(str, OLDEST_SQLITE))} or newer, with FTS5 and JSON. Install hcom with "
+            "another Python, such as one from `uv python install`."
+        )
 
 
 class Store:
@@ -55,6 +77,7 @@ class Store:
                 f"HCOM_DIR is longer than {MAX_HOME_BYTES} bytes, which SQLite cannot open. "
                 "Choose a shorter one."
             )
+        _check_sqlite()
         try:
             self.db = sqlite3.connect(
                 self.path, isolation_level=None, check_same_thread=False, cached_statements=256
@@ -63,6 +86,7 @@ class Store:
             self.db.execute("PRAGMA synchronous = FULL")
             self.db.execute("PRAGMA fullfsync = ON")  # On macOS, fsync alone reaches only a cache.
             self.db.execute(f"PRAGMA cache_size = -{CACHE_KIB}")
+            self.db.execute(f"PRAGMA journal_size_limit = {MAX_IDLE_WAL_BYTES}")
             migrate(self.db)
         except sqlite3.DatabaseError as error:
             raise StoreError(f"cannot open {self.path}: {error}. It is left as it is.") from error
@@ -98,9 +122,7 @@ class Store:
             if self._open:
                 yield
                 return
-            if durable != self._durable:
-                self.db.execute(f"PRAGMA synchronous = {'FULL' if durable else 'NORMAL'}")
-                self._durable = durable
+            self._set_durable(durable)
             try:
                 self.db.execute("BEGIN IMMEDIATE")
                 self._open = True
@@ -119,6 +141,21 @@ class Store:
                     ) from error
                 raise
             self._finish(self._after_commit)
+
+    def make_durable(self) -> None:
+        """Have the open transaction reach the disk before anyone hears of it, however it began."""
+        if not self._durable:
+            self._after_commit = {self._sync: None, **self._after_commit}
+
+    def _sync(self) -> None:
+        # SQLite fixes `synchronous` at BEGIN. A durable write that follows syncs the whole log.
+        self._set_durable(True)
+        self.db.execute(f"PRAGMA user_version = {len(STEPS)}")
+
+    def _set_durable(self, durable: bool) -> None:
+        if durable != self._durable:
+            self.db.execute(f"PRAGMA synchronous = {'FULL' if durable else 'NORMAL'}")
+            self._durable = durable
 
     def _finish(self, actions: Iterable[Action]) -> None:
         self._open = False
