@@ -28,8 +28,9 @@ from relay.broker import (
     BrokerError,
     LoginRefused,
     Unreachable,
+    WrongProtocol,
 )
-from relay.packets import PINGREQ, PINGRESP, Splitter
+from relay.packets import PINGREQ, PINGRESP, WRONG_VERSION, Splitter
 from relay.stream import Stream, hung_up, silent
 
 # Seconds. The broker may drop a client that is silent for one and a half times this.
@@ -53,8 +54,6 @@ MAX_QUEUED = 16 * 1024 * 1024
 MESSAGE_OVERHEAD = 200
 # Bytes read before what they hold is handed over.
 MAX_BATCH = 256 * 1024
-# AWS IoT allows no more in one SUBSCRIBE.
-FILTERS_PER_SUBSCRIBE = 8
 
 
 @dataclass(frozen=True, slots=True)
@@ -118,9 +117,7 @@ class Connection:
         self._accepted = False
         self._inbox: list[Message] = []
         self._inbox_bytes = 0
-        self._subscriptions: Sequence[str] = ()
-        self._subscribing: dict[int | None, Sequence[str]] = {}
-        self._fetched: list[str] = []
+        self._subscribed = False
         self._retained: dict[str, bytes] = {}
         self._retained_bytes = 0
         self._in_flight: list[tuple[float, Callable[[], bool]]] = []
@@ -147,20 +144,17 @@ class Connection:
             self._paho.username_pw_set(broker.username or DEFAULT_USERNAME, broker.password or None)
         if will:
             self._paho.will_set(*will)
-        self._subscriptions = subscriptions
         self._paho.connect(self.address.host, self.address.port, KEEPALIVE)
         if self.wait(lambda: self._accepted, deadline):
             self.subscribe(subscriptions)
-            if self.wait(lambda: not self._subscribing, deadline):
+            if self.wait(lambda: self._subscribed, deadline):
                 return
         raise silent(self.address)
 
     def subscribe(self, topics: Sequence[str]) -> None:
-        """Ask for retained messages. A filter not given at login is dropped again afterwards."""
+        """Subscribing again makes the broker send what it retains again (MQTT-3.8.4-3)."""
         with self._lock:
-            for start in range(0, len(topics), FILTERS_PER_SUBSCRIBE):
-                some = topics[start : start + FILTERS_PER_SUBSCRIBE]
-                self._subscribing[self._paho.subscribe([(topic, 0) for topic in some])[1]] = some
+            self._paho.subscribe([(topic, 0) for topic in topics])
 
     def publish(self, topic: str, payload: bytes, retain: bool = False) -> bool:
         """Return whether there was room for it."""
@@ -200,9 +194,6 @@ class Connection:
             try:
                 self._read()
                 self._fill_window()
-                if self._fetched:
-                    self._paho.unsubscribe(self._fetched)
-                    self._fetched = []
                 self.stream.flush()
             except OSError as error:
                 self._fail(error)
@@ -300,6 +291,11 @@ class Connection:
             for packet in self._splitter.feed(data):
                 if packet == PINGRESP:
                     self._pings_due = max(0, self._pings_due - 1)
+                elif packet == WRONG_VERSION:  # The one refusal that paho does not report.
+                    self._failure = WrongProtocol(
+                        f"{self.address} does not offer MQTT 3.1.1. Enable it, or use another "
+                        "broker."
+                    )
                 else:
                     self._paho.handle(packet)
 
@@ -334,15 +330,12 @@ class Connection:
             self._failure = Unreachable(f"{self.address} refused the connection: {reason}.")
 
     def _on_subscribe(
-        self, _c: Client, _u: Any, mid: int, reasons: list[ReasonCode], _p: Any
+        self, _c: Client, _u: Any, _mid: int, reasons: list[ReasonCode], _p: Any
     ) -> None:
-        for topic, reason in zip(self._subscribing.get(mid, ()), reasons, strict=False):
-            if topic not in self._subscriptions:
-                self._fetched.append(topic)
-            elif reason.is_failure:
-                self._failure = access_denied(self.address)
-                return
-        self._subscribing.pop(mid, None)
+        if any(reason.is_failure for reason in reasons):
+            self._failure = access_denied(self.address)
+        else:
+            self._subscribed = True
 
     def _on_message(self, _c: Client, _u: Any, message: MQTTMessage) -> None:
         # Nobody takes messages during a login or a drain, and a broker may flood either.

@@ -5,10 +5,13 @@ Clients trust the certificate by its pin, so it outlives changes of name and add
 """
 
 import datetime
+import json
 import os
 import secrets
 import socket
 import ssl
+import subprocess
+import sys
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -59,6 +62,16 @@ def make_certificate(hosts: Sequence[str]) -> tuple[str, str]:
     return certificate.public_bytes(pem).decode(), secret.decode()
 
 
+def make_certificate_apart(host: str) -> tuple[str, str]:
+    """The same from a passing process, since `cryptography.x509` would cost a daemon 4 MB."""
+    command = [sys.executable, "-P", "-m", __name__, host]
+    child = subprocess.run(command, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, cwd=os.sep)
+    if child.returncode:
+        raise OSError("making the certificate failed, as the log explains")
+    certificate, key = json.loads(child.stdout)
+    return certificate, key
+
+
 def _ascii(host: str) -> str:
     return host.encode("idna").decode()
 
@@ -107,3 +120,7 @@ def own_hosts(*, ipv6: bool = False) -> list[str]:
 
 def _bridges_hardware(interface: str) -> bool:
     return any(Path("/sys/class/net", interface).glob("lower_*/device"))
+
+
+if __name__ == "__main__":
+    json.dump(make_certificate(sys.argv[1:]), sys.stdout)

@@ -119,16 +119,11 @@ class Link:
             self._wake()
         return accepted
 
-    def fetch_retained(self, topics: Sequence[str]) -> None:
-        """Have the broker send what it retains under these topics or filters again."""
+    def fetch_retained(self) -> None:
+        """Have the broker send what it retains under the subscriptions again."""
         if connection := self._connection:
-            connection.subscribe(list(topics))
+            connection.subscribe(self._subscriptions)
             self._wake()
-
-    def reconnect(self) -> None:
-        """Drop the connection, if there is one, and dial now."""
-        self._redial = True
-        self._wake()
 
     def _wake(self) -> None:
         with contextlib.suppress(OSError):  # Already full of wake-ups, or closed.

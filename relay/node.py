@@ -280,8 +280,7 @@ class Node:
     def _resume(self, sync: Sync) -> None:
         self._link_up(sync)
         if connection := self._connection:  # What was parked for us may have been rolled back.
-            topics = sync.state.topics.subscriptions
-            self._app.after_commit(lambda: connection.link.fetch_retained(topics))
+            self._app.after_commit(connection.link.fetch_retained)
 
     def _keep_time(self) -> None:
         while not self._closed:

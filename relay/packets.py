@@ -7,6 +7,8 @@ from relay.broker import MAX_PACKET
 
 PINGREQ = b"\xc0\x00"
 PINGRESP = b"\xd0\x00"
+# The CONNACK that refuses our version of the protocol.
+WRONG_VERSION = b"\x20\x02\x00\x01"
 
 
 def packet_size(data: bytes | bytearray) -> int | None:

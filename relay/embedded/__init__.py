@@ -23,7 +23,7 @@ from relay.broker import BadUrl, Broker, ip_address, parse_url
 from relay.credentials import (
     CERTIFICATE_FILE,
     KEY_FILE,
-    make_certificate,
+    make_certificate_apart,
     make_password,
     own_hosts,
     pinned_broker,
@@ -84,6 +84,7 @@ class EmbeddedBroker:
         self.directory = directory.absolute()
         self.listen = listen
         self.host, self.port = parse_listen(listen)
+        self._own_host = WILDCARDS.get(self.host, self.host)
         # Why it is down although it was started. Empty while it runs.
         self.error = ""
         self._lock = threading.Lock()
@@ -101,7 +102,7 @@ class EmbeddedBroker:
     @property
     def local(self) -> Broker:
         """How this machine itself connects."""
-        return pinned_broker([WILDCARDS.get(self.host, self.host)], self.port, *self._credentials)
+        return pinned_broker([self._own_host], self.port, *self._credentials)
 
     @property
     def pid(self) -> int | None:
@@ -157,7 +158,7 @@ class EmbeddedBroker:
         self.directory.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
         draft = Path(tempfile.mkdtemp(dir=self.directory.parent))
         try:
-            certificate, key = make_certificate([WILDCARDS.get(self.host, self.host)])
+            certificate, key = make_certificate_apart(self._own_host)
             write_new(draft / CERTIFICATE_FILE, certificate, 0o600)
             write_new(draft / KEY_FILE, key, 0o600)
             write_new(draft / PASSWORD_FILE, make_password(), 0o600)

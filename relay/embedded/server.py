@@ -140,18 +140,21 @@ class GuardedBroker(Broker):
                 os._exit(1)
 
     def _on_publish(self, peer: Peer, packet: bytes) -> None:
-        qos, retain = packet[0] >> 1 & 3, packet[0] & 1
+        duplicate, qos, retain = packet[0] & 8, packet[0] >> 1 & 3, packet[0] & 1
         start = next(index for index in range(1, 5) if packet[index] < 0x80) + 3
         end = start + int.from_bytes(packet[start - 2 : start])
         topic = packet[start:end].decode()
-        if qos > 1 or end + 2 * qos > len(packet) or not topic or "#" in topic or "+" in topic:
+        packet_id = int.from_bytes(packet[end : end + 2 * qos])
+        if not topic or "#" in topic or "+" in topic or "\0" in topic:
+            raise ValueError("a topic that MQTT forbids")
+        if qos > 1 or end + 2 * qos > len(packet) or (not packet_id if qos else duplicate):
             raise ValueError("a malformed PUBLISH, or one at QoS 2")
         payload = packet[end + 2 * qos :]
         self._forward(topic, _publish(topic, payload) if qos or retain else packet)
         if retain:
             self._retain(topic, payload)
         if qos:
-            peer.write(PubackPacket.build(int.from_bytes(packet[end : end + 2])).to_bytes())
+            peer.write(PubackPacket.build(packet_id).to_bytes())
 
     def _forward(self, topic: str, packet: bytes) -> None:
         clients = {

@@ -107,6 +107,29 @@ def test_a_strangers_junk_is_not_waited_for(server, junk):
     assert dropped(sock)
 
 
+@pytest.mark.parametrize(
+    "publish",
+    [
+        packet(0x30, text("a/\0")),  # MQTT-1.5.3-2
+        packet(0x38, text("a")),  # MQTT-3.3.1-2: a duplicate at QoS 0.
+        packet(0x32, text("a") + b"\0\0"),  # MQTT-2.3.1-1: packet id 0.
+    ],
+)
+def test_a_publish_that_mqtt_forbids_is_not_passed_on(server, publish):
+    sock = logged_in(server, "a/#")
+    sock.sendall(publish)
+    assert dropped(sock)
+
+
+def test_making_credentials_leaves_no_certificate_code_in_the_parent(tmp_path):
+    code = (
+        "import pathlib, sys; from relay.embedded import EmbeddedBroker\n"
+        "assert EmbeddedBroker(pathlib.Path(sys.argv[1]), '127.0.0.1:1').local.password\n"
+        "print('cryptography.x509' in sys.modules)"
+    )
+    assert subprocess.check_output([sys.executable, "-c", code, tmp_path / "broker"]) == b"False\n"
+
+
 def test_a_crowd_of_strangers_keeps_no_member_out(server):
     before = memory(server)
     with contextlib.ExitStack() as crowd:

@@ -67,10 +67,8 @@ def carries_everything(broker, frame=FRAME):
     stored = {Message(topic, payload, True) for topic, payload in slots.items()}
     with Sniffer(broker, "hcom/g/box/+") as late:
         assert set(late.wait_for(24)) == stored
-        late.link.fetch_retained(["hcom/g/box/+"])
+        late.link.fetch_retained()
         assert set(late.wait_for(48)[24:]) == stored
-        late.link.fetch_retained(list(slots))
-        assert set(late.wait_for(72)[48:]) == stored
         assert late.reasons == []
 
 
@@ -125,7 +123,7 @@ def test_dead_addresses_are_passed_over_and_the_good_one_is_remembered(plain):
         with Sniffer(Broker(urls)) as client:
             assert (client.link.url, client.reasons) == (urls[2], [])
             dead.thaw()
-            client.link.reconnect()
+            client.link._connection.stream.socket.shutdown(socket.SHUT_RDWR)
             until(lambda: client.ups == 2)
             assert client.link.url == urls[2]
 
@@ -305,6 +303,19 @@ def test_an_acl_that_swallows_messages(tmp_path, monkeypatch):
         pytest.raises(errors.AccessDenied),
     ):
         probe(server.broker)
+
+
+def test_a_broker_that_refuses_the_protocol_version_is_not_taken_for_a_tls_port():
+    with socket.create_server((HOST, 0)) as server:
+
+        def refuse():
+            with server.accept()[0] as client:
+                client.recv(1024)
+                client.sendall(b"\x20\x02\x00\x01")
+
+        threading.Thread(target=refuse, daemon=True).start()
+        with pytest.raises(errors.BrokerError, match=r"does not offer MQTT 3\.1\.1"):
+            probe(Broker((f"mqtt://{HOST}:{server.getsockname()[1]}",)))
 
 
 def test_nobody_there(mute):
