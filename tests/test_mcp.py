@@ -1,10 +1,21 @@
+import asyncio
+import contextlib
 import json
 import subprocess
+from types import SimpleNamespace
 
 import anyio
+import pytest
 from mcp import Client, StdioServerParameters
 
+from hcom.mcp.session import Session
+from hcom.mcp.table import Answer
 from tests.devices import HCOM, until
+
+ABOUT = {"name": "test", "version": "1"}
+HELLO = {"protocolVersion": "2025-06-18", "capabilities": {}, "clientInfo": ABOUT}
+INITIALIZE = {"method": "initialize", "params": HELLO, "id": 1}
+INITIALIZED = {"method": "notifications/initialized"}
 
 
 def with_client(device, scenario, *args):
@@ -16,6 +27,28 @@ def with_client(device, scenario, *args):
             await scenario(client)
 
     anyio.run(main)
+
+
+def opened(hcom):
+    """`hcom mcp` as nova, past the handshake, and a function that sends messages in one write."""
+    pipe = hcom.spawn("mcp", "--as", "nova", stdin=subprocess.PIPE, bufsize=1)
+
+    def say(*messages):
+        pipe.stdin.write("".join(json.dumps({"jsonrpc": "2.0", **m}) + "\n" for m in messages))
+
+    say(INITIALIZE)
+    assert json.loads(pipe.stdout.readline())["result"]["serverInfo"]["name"] == "hcom"
+    say(INITIALIZED)
+    return pipe, say
+
+
+def call(request_id, name, **arguments):
+    params = {"name": name, "arguments": arguments}
+    return {"method": "tools/call", "params": params, "id": request_id}
+
+
+def cancel(request_id):
+    return {"method": "notifications/cancelled", "params": {"requestId": request_id}}
 
 
 def test_the_official_client_can_use_every_chat_tool(hcom):
@@ -56,27 +89,17 @@ def test_a_nameless_client_is_never_the_human_and_outlives_the_daemon(hcom):
 
 
 def test_a_cancelled_wait_takes_no_mail_and_junk_is_answered(hcom):
-    pipe = hcom.spawn("mcp", "--as", "nova", stdin=subprocess.PIPE, bufsize=1)
-
-    def say(method, params, **fields):
-        message = {"jsonrpc": "2.0", "method": method, "params": params, **fields}
-        print(json.dumps(message), file=pipe.stdin)
-
-    about = {"name": "test", "version": "1"}
-    hello = {"protocolVersion": "2025-06-18", "capabilities": {}, "clientInfo": about}
-    say("initialize", hello, id=1)
-    assert json.loads(pipe.stdout.readline())["result"]["serverInfo"]["name"] == "hcom"
-    say("notifications/initialized", {})
+    pipe, say = opened(hcom)
     print("not json", file=pipe.stdin)
     assert json.loads(pipe.stdout.readline())["error"]["code"] == -32700
-    say("tools/call", {"name": "wait"}, id=2)
+    say(call(2, "wait"))
     until(lambda: hcom.agents()["nova"]["status"] == "waiting")
     hcom.kill_daemon()
     until(lambda: hcom.agents()["nova"]["status"] == "waiting")
-    say("notifications/cancelled", {"requestId": 2})
+    say(cancel(2))
     until(lambda: hcom.agents()["nova"]["status"] == "idle")
     hcom("send", "@nova", "kept")
-    say("tools/call", {"name": "inbox"}, id=3)
+    say(call(3, "inbox"))
     answer = json.loads(pipe.stdout.readline())
     assert (answer["id"], answer["result"]["structuredContent"]["messages"][0]["text"]) == (
         3,
@@ -84,3 +107,54 @@ def test_a_cancelled_wait_takes_no_mail_and_junk_is_answered(hcom):
     )
     pipe.stdin.close()
     assert pipe.wait() == 0
+
+
+def test_a_request_that_the_sdk_cannot_read_is_refused_under_its_own_id(hcom):
+    pipe, say = opened(hcom)
+    # JavaScript writes half an emoji like this when it cuts a string short.
+    for request in (call(2, "send", text="@bigboss \ud83d"), {**call(3, "list"), "params": []}):
+        say(request)
+        answer = json.loads(pipe.stdout.readline())
+        assert (answer["id"], answer["error"]["code"]) == (request["id"], -32600)
+
+
+@pytest.mark.parametrize("turns", range(8))
+def test_mail_that_comes_as_its_wait_is_cancelled_is_sent_or_returned(turns):
+    """The two meet in one turn of the event loop, so each order of them is tried."""
+    fates = []
+
+    class Waiting(Session):
+        async def _run(self, *_):
+            waiting.set()
+            try:
+                await asyncio.shield(mail)
+            except asyncio.CancelledError:
+                fates.append("never taken")
+                raise
+            return Answer("mail", lease=SimpleNamespace(release=lambda: fates.append("returned")))
+
+    def send(frame):
+        if frame[1] == 2:
+            fates.append("sent")
+
+    def say(message):
+        session._lines.put_nowait((b"", json.dumps({"jsonrpc": "2.0", **message}).encode()))
+
+    async def client():
+        sdk = asyncio.create_task(session._run_sdk())
+        for message in (INITIALIZE, INITIALIZED, call(2, "wait")):
+            say(message)
+        await waiting.wait()
+        say(cancel(2))
+        for turn in range(100):
+            if turn == turns:
+                mail.set_result(None)
+            await asyncio.sleep(0)
+        session._lines.put_nowait(None)
+        await sdk
+
+    session = Waiting(None, None, SimpleNamespace(send=send), (None, False))
+    waiting, mail = asyncio.Event(), session._loop.create_future()
+    with contextlib.closing(session._loop) as loop:
+        loop.run_until_complete(client())
+    assert len(fates) == 1

@@ -46,7 +46,7 @@ class Pipe:
             self._settled.wait_for(lambda: not self._unanswered, 2.0)
 
     def forward(self, line: bytes) -> None:
-        frame, (method, request_id) = ("line", ipc.new_id(), line), _peek(line)
+        frame, (method, request_id) = ("line", ipc.new_id(), line), peek(line)
         with self._lock:
             if method == "notifications/cancelled":
                 self._unanswered.pop(request_id, None)
@@ -117,7 +117,7 @@ class Pipe:
         self._settled.notify()
 
 
-def _peek(line: bytes) -> tuple[object, object]:
+def peek(line: bytes) -> tuple[object, object]:
     """A message's method, and the request that it is or cancels. The SDK judges the rest."""
     try:
         message = json.loads(line)

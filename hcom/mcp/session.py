@@ -6,8 +6,10 @@ client which is slow to read holds up only itself.
 
 import asyncio
 import contextlib
+import functools
 import importlib
 import itertools
+import json
 import logging
 import math
 import threading
@@ -19,11 +21,11 @@ import msgspec
 from mcp import types
 from mcp.server.context import ServerRequestContext
 from mcp.server.lowlevel import Server
-from mcp.shared.message import SessionMessage
+from mcp.shared.message import ServerMessageMetadata, SessionMessage
 
 from hcom import __version__, ipc, text, tools
 from hcom.errors import HcomError, unexpected
-from hcom.mcp import table
+from hcom.mcp import pipe, table
 from hcom.service.agents import Agent
 from hcom.service.caller import Caller
 from hcom.service.hub import Service
@@ -134,13 +136,30 @@ class Session:
         try:
             message = types.jsonrpc_message_adapter.validate_json(line, by_name=False)
         except ValueError:
-            error = {"code": types.PARSE_ERROR, "message": "not a JSON-RPC message"}
-            refusal = {"jsonrpc": "2.0", "id": None, "error": error}
-            self._send(("line", None, 0, msgspec.json.encode(refusal)))
+            self._refuse(line)
             return None
         if isinstance(message, types.JSONRPCRequest) and message.method == "tools/call":
             self._request_ids[message.id] = request_id
+            forget = functools.partial(self._forget, message.id)
+            return SessionMessage(message, ServerMessageMetadata(on_request_unanswered=forget))
         return SessionMessage(message)
+
+    async def _forget(self, call: object) -> None:
+        """The SDK drops the answer to a cancelled call, even one that has run to its end."""
+        self._request_ids.pop(call, None)
+        if lease := self._unsent.pop(call, None):
+            lease.release()
+
+    def _refuse(self, line: bytes) -> None:
+        """A request is refused under its id, or its client would wait for ever."""
+        method, asked = pipe.peek(line)
+        asked = asked if method else None
+        error = {
+            "code": types.INVALID_REQUEST if method else types.PARSE_ERROR,
+            "message": "not a JSON-RPC 2.0 message in well-formed Unicode",
+        }
+        refusal = json.dumps({"jsonrpc": "2.0", "id": asked, "error": error})
+        self._send(("line", asked, 0, refusal.encode()))
 
     async def _write(self, messages: AsyncIterator[SessionMessage]) -> None:
         async for each in messages:
