@@ -94,6 +94,10 @@ class Device:
     def texts(self, name=None, wait=PATIENCE_S):
         return [letter["text"] for letter in self.mail(name, wait)]
 
+    def letters(self):
+        """The sender and text of each message for the human."""
+        return [(letter["from"], letter["text"]) for letter in self.mail()]
+
     def agents(self):
         return {card["name"]: card for card in self.json("list")}
 

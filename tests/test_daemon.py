@@ -4,8 +4,6 @@ import shutil
 import socket
 import stat
 import subprocess
-import sys
-from pathlib import Path
 
 import psutil
 import pytest
@@ -134,49 +132,3 @@ def test_a_damaged_store_is_reported_and_left_alone(hcom):
     (hcom.dir / "store.db").write_text("not a database, but someone's" * 10)
     assert "cannot open" in hcom.fails("list")
     assert (hcom.dir / "store.db").read_text().startswith("not a database")
-
-
-def test_the_entry_point_stays_light():
-    code = "import sys; b = set(sys.modules); import hcom.entry; print(*set(sys.modules) - b)"
-    loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
-    ours = {"hcom", "hcom.entry", "hcom.errors", "hcom.ipc", "hcom.system"}
-    assert set(loaded) <= ours | {"_socket"}
-
-
-def test_relay_never_imports_hcom():
-    import ast
-
-    import relay
-
-    for path in Path(relay.__file__).parent.rglob("*.py"):
-        for node in ast.walk(ast.parse(path.read_text())):
-            if isinstance(node, ast.Import | ast.ImportFrom):
-                roots = [getattr(node, "module", None) or alias.name for alias in node.names]
-                assert "hcom" not in {root.partition(".")[0] for root in roots}, path
-
-
-@pytest.mark.parametrize("first", [["list"], ["config", "relay_token", "secret"]])
-def test_git_takes_nothing_from_an_hcom_dir_inside_a_repository(hcom, first):
-    def git(*args):
-        return subprocess.check_output(["git", *args], cwd=hcom.home, env=hcom.env, text=True)
-
-    git("init", "--quiet")
-    hcom(*first)
-    (hcom.home / "mine.txt").touch()
-    assert git("add", "--dry-run", ".") == "add 'mine.txt'\n"
-
-
-@pytest.mark.parametrize("ignored", [None, "*.tmp"])
-def test_git_takes_only_the_users_files_from_an_hcom_dir_that_was_in_use(hcom, ignored):
-    theirs = {"mine.txt": "mine"} | ({".gitignore": ignored} if ignored else {})
-    hcom.dir.mkdir(exist_ok=True)
-    for name, words in theirs.items():
-        (hcom.dir / name).write_text(words)
-    subprocess.run(["git", "init", "--quiet"], cwd=hcom.home, env=hcom.env, check=True)
-    hcom("config", "relay_token", "secret")
-    hcom("list")
-    untracked = ["git", "ls-files", "--others", "--exclude-standard"]
-    listed = subprocess.check_output(untracked, cwd=hcom.dir, env=hcom.env, text=True)
-    assert set(listed.split()) == set(theirs)
-    hcom("uninstall", "--purge")
-    assert {path.name: path.read_text() for path in hcom.dir.iterdir()} == theirs

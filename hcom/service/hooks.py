@@ -15,7 +15,7 @@ from hcom.service.handover import WAITING, Handover, Way
 from hcom.service.mail import Mail
 from hcom.service.sessions import Sessions, notify
 from hcom.store import Store
-from hcom.tools import shell
+from hcom.tools import echoes, shell
 from hcom.tools.base import Happening, Kind, Reply, Session, Tool
 
 _STATUS = {
@@ -173,9 +173,9 @@ class Hooks:
             notify(sessions.on_activity, agent, cwd)
 
     def _echoed(self, agent: Agent, happening: Happening) -> list[str]:
-        found = shell.echoed_messages(happening.command)
+        found = echoes.echoed_messages(happening.command)
         for command, output in happening.outputs:
-            if (printed := shell.printed_messages(command, output)) is None:
+            if (printed := echoes.printed_messages(command, output)) is None:
                 why = "no plain echo of it was seen to run. If you meant it, run the echo alone."
                 self._not_sent(agent, why)
             found += printed or []

@@ -23,10 +23,6 @@ def desk(rig):
     return with_claude(rig.machine())
 
 
-def letters(device):
-    return [(each["from"], each["text"]) for each in device.mail()]
-
-
 def meanwhile(device, message, step):
     """A step of the model's, before which mail arrives."""
 
@@ -67,7 +63,7 @@ def test_an_agent_is_launched_read_killed_and_resumed_from_another_device(rig, m
     model.on(HOSTILE, Call(SEND, {"to": ["bigboss:desk"], "text": "on it"}))
     there = ("--device", "server", "--dir", server.project, "--permission-mode", "manual")
     assert desk("claude", "--as", "nova", *there, HOSTILE).startswith("nova:server: ready")
-    until(lambda: ("nova:server", "on it") in letters(desk))
+    until(lambda: ("nova:server", "on it") in desk.letters())
     until(lambda: HOSTILE in desk.run("transcript", "nova:server", code=None).stdout)
 
     pid = server.session("nova")["pid"]
@@ -119,7 +115,7 @@ def test_a_headless_agent_gets_mail_mid_turn_and_after_it_and_resumes(desk, mode
     model.on("in the middle", Run(either))
     (launched,) = desk.json("open", "--as", "nova", "--claude-args", "-p begin --model sonnet")
     assert (launched["state"], desk.windows()) == ("ready", ["cat"])
-    assert letters(desk) == [("nova", "@bigboss it's echoed")]
+    assert desk.letters() == [("nova", "@bigboss it's echoed")]
     assert "begin" not in model.hears("in the middle").new
     desk.reaches("nova", "waiting")
 
@@ -164,7 +160,7 @@ def test_a_subagent_has_its_own_name_and_mail(desk, model):
     first = model.hears("subtask")
     name = re.search(r"You are (\w+), a subagent of nova", first.everything)[1]
     model.hears("a subagent cannot end its parent")
-    assert letters(desk) == [(name, "one"), (name, "@bigboss two")]
+    assert desk.letters() == [(name, "one"), (name, "@bigboss two")]
 
     desk.reaches(name, "waiting")
     desk("config", "-i", name, "subagent_timeout", "0")
@@ -267,7 +263,7 @@ def test_persistent_hooks_are_silent_until_a_plain_session_joins(rig, model):
     # A launch has both sets of hooks, and must answer only one.
     model.on("echo it", Run('echo "HCOM_SEND:@bigboss once"'))
     desk("claude", "--as", "luna", "-p", "echo it")
-    assert letters(desk) == [("luna", "@bigboss once")]
+    assert desk.letters() == [("luna", "@bigboss once")]
     desk.reaches("luna", "waiting")
     assert model.hears("echo it").everything.count("You are luna") == 1
     assert desk.mail(wait=0) == []

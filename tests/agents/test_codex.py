@@ -25,10 +25,6 @@ def sandbox_of(heard):
     return re.findall('"sandbox_mode":"([^"]*)', heard.everything)[-1]
 
 
-def letters(machine):
-    return [(each["from"], each["text"]) for each in machine.mail()]
-
-
 def family(machine, name):
     """The agent's processes, among which is its app server."""
     root = psutil.Process(machine.session(name)["pid"])
@@ -50,7 +46,7 @@ def test_a_launched_agent_is_woken_and_steered_and_keeps_its_sandbox(rig, model)
     model.on("@nova ping", Run("hcom send @bigboss -- 'no'"), Run('echo "HCOM_SEND:@bigboss pong"'))
     trust_hooks(desk, "nova")
     assert launch.communicate()[0] == "nova: ready\n"
-    assert letters(desk) == [("nova", "@bigboss pong")]
+    assert desk.letters() == [("nova", "@bigboss pong")]
     refusal = model.hears("cannot be reached from this sandbox").new
     assert "MCP tools" in refusal and "HCOM_SEND:" in refusal
     assert "hcom send" not in model.hears("@nova ping").everything  # Neither primer nor mail.
@@ -70,7 +66,7 @@ def test_a_launched_agent_is_woken_and_steered_and_keeps_its_sandbox(rig, model)
     desk.reaches("nova", "blocked")
     assert model.hears("@nova meanwhile") and desk.states(sent) == {"nova": "delivered"}
     answer(desk, "nova", 'run tool "send"')
-    assert letters(desk) == [("nova", "asked first")]
+    assert desk.letters() == [("nova", "asked first")]
     desk.reaches("nova", "waiting")
     desk.sees("nova", "half a thought")
 
@@ -99,7 +95,7 @@ def test_a_launched_agent_is_woken_and_steered_and_keeps_its_sandbox(rig, model)
     model.on("@nova delegate", Call("collaboration.spawn_agent", errand))
     model.on("an errand", Run('echo "HCOM_SEND:@bigboss from below"'))
     desk("send", "@nova delegate")
-    ((child, _),) = letters(desk)
+    ((child, _),) = desk.letters()
     assert child != "nova"
     desk("send", f"@{child} for the child", "--wait")
     assert model.hears("for the child").conversation != model.hears("@nova delegate").conversation
@@ -141,7 +137,7 @@ def test_settings_and_memory_carry_through_resume_fork_and_headless(rig, model):
     )
     first_codex(desk, "nova", "--model", "gpt-6-sol", "the word is plum")
     desk.reaches("nova", "blocked")
-    assert letters(desk) == [("nova", "unasked"), ("nova", "unasked too")]
+    assert desk.letters() == [("nova", "unasked"), ("nova", "unasked too")]
     assert model.hears("policy forbids")
     first = model.hears("the word is plum")
     assert (first.body["model"], first.body["reasoning"]["effort"]) == ("gpt-6-sol", "low")
@@ -176,7 +172,7 @@ def test_settings_and_memory_carry_through_resume_fork_and_headless(rig, model):
         "fork", "nova", "--as", "kiwi", "--headless", "-s", "workspace-write"
     )
     desk("send", "@kiwi copy", "--wait")
-    assert letters(desk) == [("kiwi", "done")]
+    assert desk.letters() == [("kiwi", "done")]
     copy = model.hears("@kiwi copy")
     assert copy.conversation != first.conversation and "plum" in copy.everything
     assert (desk.project / "made").exists() and not (desk.home / "escaped").exists()
@@ -223,7 +219,7 @@ def test_plain_sessions_on_one_server_are_told_apart_by_thread(rig, model):
         submit(desk, title, words)
         answer(desk, title, question)
         assert "[hcom]" not in model.hears(words).everything
-    ((other, _),) = letters(desk)
+    ((other, _),) = desk.letters()
     assert other not in ("nova", "kiwi", "bigboss")
     assert desk.session(other)["host"] == desk.session("nova")["host"]
 
@@ -231,14 +227,14 @@ def test_plain_sessions_on_one_server_are_told_apart_by_thread(rig, model):
     desk.type("one", "half a thought")
     model.on("@nova to one", outside_the_sandbox("hcom send @bigboss -- 'from one'"))
     desk("send", "@nova to one", "--wait")
-    assert letters(desk) == [("nova", "from one")]
+    assert desk.letters() == [("nova", "from one")]
     assert model.hears("@nova to one").conversation == model.hears("join by shell").conversation
     desk.sees("one", "half a thought")
 
     assert "its own terminal" in desk.fails("kill", "nova")
     model.on(" to two\n", mcp_send("from two"))
     desk("send", f"@{other} to two", "--wait")
-    assert letters(desk) == [(other, "from two")]
+    assert desk.letters() == [(other, "from two")]
 
     desk.reaches(other, "waiting")
     desk("connect")

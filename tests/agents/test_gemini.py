@@ -34,7 +34,7 @@ def test_a_woken_agent_keeps_its_draft_and_its_users_rules(rig, model):
 
     model.on("ping", ARM, Run("hcom send @bigboss -- 'pong'"), Run("hcom events"))
     desk("send", "@nova ping", "--wait")
-    assert [(each["from"], each["text"]) for each in desk.mail()] == [("nova", "pong")]
+    assert desk.letters() == [("nova", "pong")]
     woken = model.hears("ping")
     assert "You are nova" in woken.everything and "You write the tests" in woken.everything
     assert "hcom hook gemini courier" in woken.new
@@ -95,7 +95,7 @@ def test_a_headless_agent_waits_for_mail_and_can_be_forked(rig, model):
     desk.kill_daemon()
     model.on("by MCP", Call("mcp_hcom_send", {"text": "@bigboss sent"}), Run("hcom list"))
     desk("send", "@nova by MCP")
-    assert [(each["from"], each["text"]) for each in desk.mail()] == [("nova", "@bigboss sent")]
+    assert desk.letters() == [("nova", "@bigboss sent")]
     model.hears("You are nova.")
     desk.reaches("nova", "waiting")
     assert not (desk.project / "made").exists()

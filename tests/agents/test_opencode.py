@@ -37,7 +37,7 @@ def test_a_woken_agent_keeps_its_draft_its_mode_and_its_users_rules(rig, model):
 
     model.on("ping", Run("hcom send @bigboss -- 'pong'"), Run("hcom events"))
     desk("send", "@nova ping", "--wait")
-    assert [(each["from"], each["text"]) for each in desk.mail()] == [("nova", "pong")]
+    assert desk.letters() == [("nova", "pong")]
     woken = model.hears("ping")
     assert PLAN_MODE in woken.new and "You are nova" in woken.everything
     assert woken.body["model"] == "m2"
@@ -129,7 +129,7 @@ def test_a_headless_agent_is_refused_what_would_need_asking(rig, model):
     until(lambda: "API error" in desk.agents()["nova"]["status_detail"], "the error to show")
     model.on("by MCP", Call("hcom_send", {"text": "@bigboss sent"}))
     desk("send", "@nova by MCP")
-    assert [(each["from"], each["text"]) for each in desk.mail()] == [("nova", "@bigboss sent")]
+    assert desk.letters() == [("nova", "@bigboss sent")]
     desk.reaches("nova", "waiting")
     said = [(each["role"], each["text"]) for each in desk.lines("transcript", "nova", "all")]
     assert said[:2] == [("user", "begin"), ("tool", "write: notes.txt")]

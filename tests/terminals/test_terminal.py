@@ -95,11 +95,8 @@ def test_print_runs_nothing_shows_no_variable_and_can_be_pasted(desk):
     lines = []
     launch = desk.launch(stay=0)
     launch = replace(launch, env={**launch.env, "API_KEY": "hunter3"})
-    assert (
-        not choose(desk.settings, desk.environ, "print")
-        .open(launch, desk.scripts, lines.append)
-        .pid
-    )
+    printer = choose(desk.settings, desk.environ, "print")
+    assert not printer.open(launch, desk.scripts, lines.append).pid
     (path,) = desk.scripts.glob("*/*")
     assert path.stat().st_mode & 0o777 == 0o700
     assert not desk.report.exists()

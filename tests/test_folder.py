@@ -1,0 +1,44 @@
+import subprocess
+from pathlib import PurePath
+
+import pytest
+
+from hcom import folder, hook
+from hcom.board import setup
+from hcom.cli import panel
+from hcom.service import group, uplink
+from hcom.tools import installing
+from hcom.tui import saved
+
+
+@pytest.mark.parametrize("first", [["list"], ["config", "relay_token", "secret"]])
+def test_git_takes_nothing_from_an_hcom_dir_inside_a_repository(hcom, first):
+    def git(*args):
+        return subprocess.check_output(["git", *args], cwd=hcom.home, env=hcom.env, text=True)
+
+    git("init", "--quiet")
+    hcom(*first)
+    (hcom.home / "mine.txt").touch()
+    assert git("add", "--dry-run", ".") == "add 'mine.txt'\n"
+
+
+@pytest.mark.parametrize("ignored", [None, "*.tmp"])
+def test_git_takes_only_the_users_files_from_an_hcom_dir_that_was_in_use(hcom, ignored):
+    theirs = {"mine.txt": "mine"} | ({".gitignore": ignored} if ignored else {})
+    hcom.dir.mkdir(exist_ok=True)
+    for name, words in theirs.items():
+        (hcom.dir / name).write_text(words)
+    subprocess.run(["git", "init", "--quiet"], cwd=hcom.home, env=hcom.env, check=True)
+    hcom("config", "relay_token", "secret")
+    hcom("list")
+    untracked = ["git", "ls-files", "--others", "--exclude-standard"]
+    listed = subprocess.check_output(untracked, cwd=hcom.dir, env=hcom.env, text=True)
+    assert set(listed.split()) == set(theirs)
+    hcom("uninstall", "--purge")
+    assert {path.name: path.read_text() for path in hcom.dir.iterdir()} == theirs
+
+
+def test_files_that_only_some_commands_make_are_known_to_be_ours():
+    names = [hook.LOG_FILE, setup.LEDGER, installing.LEDGER, panel.FILE_NAME, saved.FILE_NAME]
+    names += [group.CA_FILE, *(f"{uplink.BROKER_FOLDER}/{each}" for each in uplink.BROKER_FILES)]
+    assert [name for name in names if not any(map(PurePath(name).match, folder.OWN_FILES))] == []
