@@ -173,7 +173,7 @@ class Hooks:
             notify(sessions.on_activity, agent, cwd)
 
     def _echoed(self, agent: Agent, happening: Happening) -> list[str]:
-        found = echoes.echoed_messages(happening.command)
+        found = []
         for command, output in happening.outputs:
             if (printed := echoes.printed_messages(command, output)) is None:
                 why = "no plain echo of it was seen to run. If you meant it, run the echo alone."

@@ -30,7 +30,7 @@ class Kind(Enum):
     BEFORE_TOOL = auto()
     BLOCKED = auto()  # It waits for its user's approval.
     UNBLOCKED = auto()
-    TOOL_RAN = auto()  # Only its `command` and `edits` count.
+    TOOL_RAN = auto()  # Only its `outputs` and `edits` count.
     AFTER_TOOL = auto()  # As TOOL_RAN, and the model is asked again.
     TURN_END = auto()
     INTERRUPTED = auto()  # The turn ended by Esc or an error.
@@ -58,9 +58,9 @@ class Happening:
     detail: str = ""
     prompt: str = ""
     by_person: bool = False
-    # The shell command that is about to run (BEFORE_TOOL) or that did run.
+    # The shell command that is about to run, or that waits for approval.
     command: str = ""
-    # In its place, where the tool tells: each command that was asked for, and what it printed.
+    # Afterwards: each shell command that was asked for, and what it printed.
     outputs: Sequence[tuple[str, str]] = field(default=(), kw_only=True)
     # At BEFORE_TOOL of one of hcom's MCP tools: an id that the call's `_meta` will hold too.
     mcp_call: str = ""

@@ -34,7 +34,10 @@ def test_a_message_goes_round_all_four_tools_over_two_devices(rig, model):
     ring = ["cleo", "cody", gemini, opencode, "cleo", "bigboss"]
     batons = [f": @{name} baton {hop}" for hop, name in enumerate(ring)]
     for hop, name in enumerate(ring[1:]):
-        model.on(batons[hop], Run(f'echo "HCOM_SEND:@{name} baton {hop + 1}"'))
+        model.on(
+            batons[hop],
+            Run(f'echo "HCOM_SEND:@{name} baton {hop + 1}" || echo "HCOM_SEND:@bigboss untrue"'),
+        )
     desk("send", "@cleo baton 0")
     letters = until(lambda: [each for each in desk.mail() if "baton" in each["text"]])
     assert [(each["from"], each["text"]) for each in letters] == [("cleo", "@bigboss baton 5")]

@@ -81,6 +81,7 @@ def parse(event: str, data: bytes) -> Happening | None:
     tool, given = payload.tool_name, payload.tool_input
     source = str(given.get("command", "")) if isinstance(given, dict) else ""
     command = shell.of_mcp_tool(tool)
+    ran = kind is Kind.AFTER_TOOL and tool == "Bash"
     patched = tool == "apply_patch" and _PATCH_APPLIED in str(payload.tool_response)
     return Happening(
         kind,
@@ -93,6 +94,7 @@ def parse(event: str, data: bytes) -> Happening | None:
         prompt=payload.prompt,
         by_person=kind is Kind.PROMPT and not payload.agent_id,
         command=source if tool == "Bash" else command,
+        outputs=[(source, str(payload.tool_response))] if ran else (),
         edits=[path.strip() for path in _PATCHED.findall(source)] if patched else (),
         payload=payload,
     )

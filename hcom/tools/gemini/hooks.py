@@ -40,6 +40,7 @@ def table(hcom: str) -> dict[str, list[Any]]:
 
 class Response(msgspec.Struct):
     error: object = None
+    told: object = msgspec.field(default="", name="llmContent")
 
 
 class Payload(msgspec.Struct):
@@ -70,6 +71,8 @@ def parse(event: str, data: bytes) -> Happening | None:
     tool, prompt = payload.tool_name, payload.prompt
     given = {} if payload.tool_response.error else payload.tool_input
     path = kind is Kind.AFTER_TOOL and tool in EDITORS and given.get("file_path")
+    command = str(given.get("command", "")) if tool == SHELL else ""
+    output = str(payload.tool_response.told).replace("Output: ", "", 1)
     return Happening(
         kind,
         payload.session_id,
@@ -82,7 +85,8 @@ def parse(event: str, data: bytes) -> Happening | None:
         detail=tool if kind is Kind.BEFORE_TOOL else "",
         prompt=prompt,
         by_person=kind is Kind.PROMPT and not prompt.startswith(_NOT_A_PERSON),
-        command=str(given.get("command", "")) if tool == SHELL else "",
+        command=command,
+        outputs=[(command, output)] if command and kind is Kind.AFTER_TOOL else (),
         edits=[str(path)] if path else (),
         payload=payload,
     )

@@ -17,6 +17,7 @@ _KINDS = {
     "Idle": Kind.TURN_END,
     "Interrupted": Kind.INTERRUPTED,
 }
+_RAN = (Kind.TOOL_RAN, Kind.AFTER_TOOL)
 _ESC = "MessageAbortedError"
 
 
@@ -27,6 +28,7 @@ class Payload(msgspec.Struct):
     prompt: str = ""
     tool: str = ""
     command: str = ""
+    output: str = ""
     edits: list[str] = []
     error: str = _ESC
 
@@ -47,6 +49,7 @@ def parse(event: str, data: bytes) -> Happening:
         prompt=payload.prompt,
         by_person=kind is Kind.PROMPT and not confirmed(payload.prompt),
         command=payload.command,
+        outputs=[(payload.command, payload.output)] if kind in _RAN else (),
         edits=payload.edits,
     )
 

@@ -242,6 +242,7 @@ export const Hcom = async ({ client, directory }) => {
       responding = false
       const { context } = await tell(sessionID === shared.session ? "AfterTool" : "SubagentTool", {
         command: tool === "bash" ? args.command : "",
+        output: tool === "bash" ? result.output : "",
         edits: edited(tool, result.metadata),
       })
       if (context && result.content) result.content.push({ type: "text", text: context })
