@@ -6,7 +6,7 @@
 # After `broker-config --port N`, set BROKER_PORT=N as well.
 services:
   mosquitto:
-    image: eclipse-mosquitto:2
+    image: eclipse-mosquitto:2.0
     restart: unless-stopped
     ports:
       - "${BROKER_PORT:-8883}:${BROKER_PORT:-8883}"

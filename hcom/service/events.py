@@ -116,9 +116,10 @@ class EventLog:
             return
         try:
             self._apply(origin, uid, body, encoded)
-        except (sqlite3.OperationalError, StoreError):
-            raise  # The disk failed, and the relay will bring the event again.
-        except Exception as error:  # It would fail again for ever, and hold up all that follows.
+        except Exception as error:
+            if type(error) in (StoreError, sqlite3.OperationalError, sqlite3.DatabaseError):
+                raise  # The disk or the file failed, and the relay will bring the event again.
+            # This one would fail again for ever, and hold up all that follows.
             unexpected(log, error)
 
     def apply_set_aside(self) -> None:

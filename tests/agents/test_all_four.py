@@ -49,6 +49,8 @@ def test_a_message_goes_round_all_four_tools_over_two_devices(rig, model):
     for machine, name in zip((desk, laptop, desk, laptop), ring, strict=False):
         until(lambda m=machine, n=name: " peer: " in m("transcript", n), f"{name}'s transcript")
 
+    assert not desk.lines("events", "--search", "untrue")
+
     laptop("config", "relay_control", "true")
     assert "baton 1" in desk("transcript", "cody:laptop")
     pid = laptop.session("cody")["pid"]
