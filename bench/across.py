@@ -112,7 +112,7 @@ def gone(lab):
     devices[2].kill_daemon()
     a, b = map(lab.client, devices[:2])
     costs = []
-    for _ in range(4):
+    for _ in range(8):  # Enough to see a mailbox slot fill and the next begin.
         before = lab.broker_bytes()[0]
         for _ in range(30):
             kit.send_batches(a, "a1", [random.randbytes(50).hex()])
