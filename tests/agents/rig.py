@@ -125,7 +125,10 @@ class Machine(Device):
             cards[:] = [self.agents().get(name, {})]
             return cards[0].get("status") == status
 
-        until(reached, f"{name} to be {status}")
+        try:
+            until(reached, f"{name} to be {status}")
+        except AssertionError as error:
+            raise AssertionError(f"{error}; it is {cards[0]}") from None
         return cards[0]
 
     def session(self, name):

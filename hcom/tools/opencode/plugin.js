@@ -178,9 +178,12 @@ export const Hcom = async ({ client, directory }) => {
       if (responding) await tell("Responding")
     } else if (type === "session.error" && ours) {
       failure = properties.error?.name ?? "UnknownError"
+    } else if (type === "session.status" && ours && properties.status.type === "busy") {
+      busy = true // A prompt that comes as a turn ends is heard of before that turn's idle.
     } else if (type === "session.idle" && ours && busy) {
-      busy = false
-      await (failure ? tell("Interrupted", { error: failure }) : tell("Idle"))
+      const error = failure
+      ;[busy, failure] = [false, null]
+      await (error ? tell("Interrupted", { error }) : tell("Idle"))
       listen()
       await showAgain()
     } else if (/^(permission|question)\.(asked|replied|rejected)$/.test(type)) {
