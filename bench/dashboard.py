@@ -1,4 +1,4 @@
-"""The dashboard on a pseudo-terminal, with 100,000 messages and 100 agents.
+"""The dashboard on a pseudo-terminal, with 100 agents and 100,000 or 1,000,000 messages.
 
 A time runs until the text has been written to the terminal.
 """
@@ -12,12 +12,13 @@ import struct
 import sys
 import termios
 import time
+from functools import partial
 
 import psutil
 
 from bench import lab as kit
 
-MESSAGES, AGENTS = 100_000, 100
+AGENTS = 100
 COLUMNS, ROWS = 120, 40
 IDLE_S = 35  # Long enough to take in one redrawing of the ages.
 
@@ -57,12 +58,12 @@ class Terminal:
         os.close(self.fd)
 
 
-def fill(client):
+def fill(client, messages):
     """Agents write to each other, and one message in a hundred is a broadcast. None is read."""
     rng = random.Random(0)
     names = [client.call("chat.join", name=f"agent{n}", tag=None) for n in range(AGENTS)]
     words = ["the", "tests", "pass", "on", "my", "branch", "please", "review", "`store.py`", "now"]
-    for batch in range(MESSAGES // 1000):
+    for batch in range(messages // 1000):
         notes = [
             {
                 "text": " ".join(rng.choices(words, k=rng.randint(4, 40))),
@@ -75,18 +76,18 @@ def fill(client):
         client.call("chat.send", name=names[batch % AGENTS], notes=notes)
 
 
-def large(lab):
+def measure(messages, lab):
     device = lab.device("large")
     device("daemon", "start")
     client = lab.client(device)
-    fill(client)
+    fill(client, messages)
 
     def opening(cold):
         if cold:
             device.kill_daemon()
         start = time.perf_counter()
         terminal = Terminal(device)
-        terminal.shows(f"last{MESSAGES // 1000 - 1:03}")
+        terminal.shows(f"last{messages // 1000 - 1:03}")
         taken = time.perf_counter() - start
         terminal.quit()
         return taken
@@ -126,4 +127,5 @@ def large(lab):
 
 
 if __name__ == "__main__":
-    kit.main({"large": large}, sys.argv[1:])
+    sizes = {"large": 100_000, "huge": 1_000_000}
+    kit.main({name: partial(measure, size) for name, size in sizes.items()}, sys.argv[1:])
