@@ -36,18 +36,24 @@ def _broker_options(function: Callable[..., Any]) -> Callable[..., Any]:
     return function
 
 
+def _chosen_urls(request: Request, given: dict[str, Any]) -> tuple[str, ...] | None:
+    """Those of --broker, else of HCOM_RELAY."""
+    if given["urls"]:
+        return keys.RELAY.parse(list(given["urls"]))
+    return relay_defaults(request.caller.env).get(keys.RELAY)
+
+
 def _with_options(request: Request, base: Broker, given: dict[str, Any]) -> Broker:
     """`base`, under the caller's HCOM_RELAY* variables, under the options."""
     defaults = relay_defaults(request.caller.env)
     if given["password"] == "-":
         line = request.read("-", brokers.MAX_CREDENTIAL + 3)
         given["password"] = line.decode("utf-8-sig", "replace").rstrip("\r\n")
-    urls = keys.RELAY.parse(list(given["urls"])) if given["urls"] else defaults.get(keys.RELAY)
     password = given["password"] or defaults.get(keys.RELAY_TOKEN) or base.password
     username = given["username"] or defaults.get(keys.RELAY_USERNAME) or base.username
     ca = given["ca"] or defaults.get(keys.RELAY_CA)
     return Broker(
-        urls or base.urls,
+        _chosen_urls(request, given) or base.urls,
         username or (DEFAULT_USERNAME if password else ""),
         password,
         read_ca(Path(request.origin.cwd, Path(ca).expanduser())) if ca else base.ca,
@@ -80,7 +86,7 @@ def new(
     defaults = relay_defaults(request.caller.env)
     relay_id = defaults.get(keys.RELAY_ID, "")
     broker = configured_broker(settings, request.home)
-    chosen = keys.RELAY.parse(list(given["urls"])) if given["urls"] else defaults.get(keys.RELAY)
+    chosen = _chosen_urls(request, given)
     if broker.urls and chosen not in (None, broker.urls):
         broker = Broker(())  # What is saved for one broker is not offered to another.
     broker = _with_options(request, broker, given)
