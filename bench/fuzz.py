@@ -16,11 +16,12 @@ from pathlib import Path
 import atheris
 
 with atheris.instrument_imports(include=["relay"]):
-    from relay.frames import Frame, Run, Signed, encode
-    from relay.identity import digest
-    from relay.logs import chain
-    from relay.sealing import seal, unseal
-    from relay.tokens import BadToken, Token
+    from relay import Token
+    from relay.errors import BadToken
+    from relay.protocol.frames import Frame, Run, Signed, encode
+    from relay.protocol.identity import digest
+    from relay.protocol.logs import chain
+    from relay.protocol.sealing import seal, unseal
     from tests.relay.simulation import Net
 
 LIFETIME = 300  # Inputs to one group, before what they have done to it is discarded.

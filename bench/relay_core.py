@@ -17,8 +17,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from relay.broker import Broker
-from relay.tokens import Token
+from relay import Broker, Token
 from tests.brokers import Mosquitto
 from tests.relay.apps import App
 from tests.relay.simulation import Net

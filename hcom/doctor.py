@@ -30,8 +30,8 @@ from hcom.service.mesh import KEYS_FILE
 from hcom.service.uplink import configured_broker
 from hcom.tools.base import Place, Tool
 from hcom.tools.launcher import hcom_path
-from relay import broker as brokers
-from relay.errors import RelayError
+from relay import RelayError, parse_url
+from relay.errors import BadCertificate, ClearPassword, UnknownHost, Unreachable, WrongProtocol
 
 LOW_DISK_BYTES = 50 * 1024 * 1024
 PATIENCE_S = 8.0
@@ -39,9 +39,9 @@ PATIENCE_S = 8.0
 DAEMON_PATIENCE_S = 20.0
 # The steps of reaching a broker, each with the failures that mean it was not passed.
 _BROKER_STEPS = (
-    ("name lookup", (brokers.UnknownHost,)),
-    ("TCP", (brokers.Unreachable,)),
-    ("TLS", (brokers.BadCertificate, brokers.WrongProtocol, brokers.ClearPassword)),
+    ("name lookup", (UnknownHost,)),
+    ("TCP", (Unreachable,)),
+    ("TLS", (BadCertificate, WrongProtocol, ClearPassword)),
     ("login", (RelayError,)),
 )
 
@@ -174,7 +174,7 @@ def _tool(tool: Tool) -> Iterator[Finding]:
 
 
 def _relay(home: Path, settings: Settings, client: Client) -> Iterator[Finding]:
-    from relay.link import probe
+    from relay import probe
 
     report = msgspec.convert(client.call("relay.status", patience=PATIENCE_S / 4), Report)
     if not report.relay_id or not report.enabled:
@@ -189,7 +189,7 @@ def _relay(home: Path, settings: Settings, client: Client) -> Iterator[Finding]:
         if isinstance(failure, errors):
             yield Finding(f"relay {step}", "fail", str(failure), "see `hcom config relay --info`")
             return
-        plain = step == "TLS" and not any(brokers.parse_url(u).tls for u in settings[keys.RELAY])
+        plain = step == "TLS" and not any(parse_url(u).tls for u in settings[keys.RELAY])
         yield Finding(f"relay {step}", "ok", "not used" if plain else report.broker or "")
     if not report.connected:
         yield Finding("relay link", "fail", report.reason, "see `hcom relay status`")

@@ -1,1 +1,76 @@
-"""An encrypted, replicated event log over MQTT. It knows nothing of agents."""
+"""An encrypted, replicated event log over MQTT.
+
+The names here and the classes in `relay.errors` are the public interface. Those that need msgspec,
+cryptography, paho or ssl are imported on first use, so that checking a URL loads none of them.
+"""
+
+import importlib
+from typing import TYPE_CHECKING
+
+from relay.address import (
+    DEFAULT_USERNAME,
+    MAX_CREDENTIAL,
+    MAX_URLS,
+    PUBLIC_BROKERS,
+    Address,
+    Broker,
+    display_url,
+    is_loopback,
+    parse_url,
+    read_ca,
+)
+from relay.errors import RelayError
+
+if TYPE_CHECKING:
+    from relay.brokers import EmbeddedBroker, default_listen, write_config
+    from relay.interface import Event, Host, Joining, Member, MemberStatus, Notice, RelayStatus
+    from relay.node import Node
+    from relay.protocol import MAX_TOKEN, Token
+    from relay.transport import BrokerLink, BrokerMessage, probe, quickest
+else:  # Hidden from type checkers, which would otherwise accept any misspelt name.
+
+    def __getattr__(name: str) -> object:
+        for module, names in _LAZY.items():
+            if name in names:
+                return getattr(importlib.import_module(f"relay.{module}"), name)
+        raise AttributeError(f"module 'relay' has no attribute {name!r}")
+
+
+_LAZY = {
+    "brokers": ("EmbeddedBroker", "default_listen", "write_config"),
+    "interface": ("Event", "Host", "Joining", "Member", "MemberStatus", "Notice", "RelayStatus"),
+    "node": ("Node",),
+    "protocol": ("MAX_TOKEN", "Token"),
+    "transport": ("BrokerLink", "BrokerMessage", "probe", "quickest"),
+}
+
+__all__ = [
+    "DEFAULT_USERNAME",
+    "MAX_CREDENTIAL",
+    "MAX_TOKEN",
+    "MAX_URLS",
+    "PUBLIC_BROKERS",
+    "Address",
+    "Broker",
+    "BrokerLink",
+    "BrokerMessage",
+    "EmbeddedBroker",
+    "Event",
+    "Host",
+    "Joining",
+    "Member",
+    "MemberStatus",
+    "Node",
+    "Notice",
+    "RelayError",
+    "RelayStatus",
+    "Token",
+    "default_listen",
+    "display_url",
+    "is_loopback",
+    "parse_url",
+    "probe",
+    "quickest",
+    "read_ca",
+    "write_config",
+]

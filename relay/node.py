@@ -15,20 +15,23 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from relay.app import App, Event, Joining, Member, MemberStatus, Notice, Status
-from relay.broker import Broker
+from relay.address import Broker
 from relay.errors import RelayError
-from relay.identity import Identity, parse_fingerprint, printable
-from relay.journal import Journal
-from relay.replica import Replica
-from relay.sync import Sync
-from relay.tokens import Token
-from relay.world import World
+from relay.interface import Event, Host, Member, RelayStatus
+from relay.protocol import (
+    Identity,
+    Journal,
+    Replica,
+    Sync,
+    Token,
+    World,
+    parse_fingerprint,
+    printable,
+)
 
 if TYPE_CHECKING:
-    from relay.link import Link, Message
+    from relay.transport import BrokerLink, BrokerMessage
 
-__all__ = ["App", "Event", "Joining", "Member", "MemberStatus", "Node", "Notice", "Status"]
 
 RECOVERY = 1.0  # Seconds of rest after a failed transaction, so that a full disk does not spin.
 FAREWELL = 5.0  # Seconds to spend on a goodbye at a public broker's pace.
@@ -38,10 +41,10 @@ log = logging.getLogger(__name__)
 
 
 class Node:
-    def __init__(self, db: sqlite3.Connection, keys_path: Path, app: App) -> None:
+    def __init__(self, db: sqlite3.Connection, keys_path: Path, app: Host) -> None:
         self._app, self._keys_path, self._journal = app, keys_path, Journal(db)
         self._world = World()
-        self._connection: _Connection | None = None
+        self._connection: _LinkObserver | None = None
         self._connecting = threading.RLock()  # Taken before the application's lock.
         self._trouble = OFF
         self._presence: bytes | None = None
@@ -117,7 +120,7 @@ class Node:
 
     def connect(self, broker: Broker) -> None:
         """Start the link, or restart it on another broker. Needs the lock free."""
-        from relay.link import Link  # paho and ssl load only on a device that uses the relay.
+        from relay.transport import BrokerLink  # Only a device that connects loads paho and ssl.
 
         with self._connecting:
             self._hang_up(leaving=False)
@@ -125,8 +128,8 @@ class Node:
                 sync = self._replica.require()
                 sync.paused = False
                 topics = sync.state.topics
-                connection = _Connection(self, broker.public)
-                connection.link = Link(broker, topics.subscriptions, connection, topics.will)
+                connection = _LinkObserver(self, broker.public)
+                connection.link = BrokerLink(broker, topics.subscriptions, connection, topics.will)
                 self._connection, self._trouble = connection, "Connecting to the broker."
             connection.link.start()
 
@@ -192,7 +195,7 @@ class Node:
         with self._app.locked():
             return self._replica.members()
 
-    def status(self) -> Status:
+    def status(self) -> RelayStatus:
         with self._app.locked():
             return self._replica.status(self._trouble)
 
@@ -330,10 +333,10 @@ class Node:
             self._flush()
 
 
-class _Connection:
+class _LinkObserver:
     """Hears one link, and ignores it once the node has moved on to another."""
 
-    link: "Link"
+    link: "BrokerLink"
 
     def __init__(self, node: Node, capped: bool) -> None:
         self._node, self.capped, self.up = node, capped, False
@@ -351,7 +354,7 @@ class _Connection:
                 self.up = False
                 self._node._went_down(reason)
 
-    def link_received(self, messages: "list[Message]") -> None:
+    def link_received(self, messages: "list[BrokerMessage]") -> None:
         node = self._node
         with node._app.locked():
             sync = node._replica.sync

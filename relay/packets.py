@@ -3,7 +3,7 @@
 Neither paho nor amqtt limits what it reads, so both are handed only whole packets from here.
 """
 
-from relay.broker import MAX_PACKET
+from relay.address import MAX_PACKET
 
 PINGREQ = b"\xc0\x00"
 PINGRESP = b"\xd0\x00"

@@ -18,10 +18,8 @@ from pathlib import Path
 
 import pytest
 
-from relay.broker import Broker, BrokerError, parse_url
-from relay.embedded import EmbeddedBroker
-from relay.link import Link, probe
-from relay.mosquitto import write_config
+from relay import Broker, BrokerLink, EmbeddedBroker, parse_url, probe, write_config
+from relay.errors import BrokerError
 from tests.devices import until
 
 HOST = "127.0.0.1"
@@ -293,7 +291,7 @@ class Sniffer(Service):
         self.reasons = []
         self.ups = 0
         self.up = False
-        self.link = Link(broker, filters or ["#"], self, will)
+        self.link = BrokerLink(broker, filters or ["#"], self, will)
         self.publish = self.link.publish
 
     def start(self):

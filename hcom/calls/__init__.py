@@ -15,7 +15,7 @@ import msgspec
 
 from hcom.errors import HcomError, unexpected
 from hcom.waiting import Cancelled
-from relay.errors import RelayError
+from relay import RelayError
 
 if TYPE_CHECKING:
     from hcom.service.caller import Caller

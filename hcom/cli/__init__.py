@@ -17,7 +17,7 @@ from hcom.entry import SHORT_FORMS
 from hcom.errors import HcomError, unexpected
 from hcom.service.caller import Caller, Origin
 from hcom.waiting import Cancelled, Waiter
-from relay.errors import RelayError
+from relay import RelayError
 
 if TYPE_CHECKING:
     from hcom.entry import Stdio

@@ -16,7 +16,7 @@ from hcom import ipc, text
 from hcom.cli import kit
 from hcom.cli.request import Request
 from hcom.config import ConfigError, ConfigFile, Key, Settings, Source, keys, kinds
-from relay import broker
+from relay import Broker, parse_url, read_ca
 
 _LITERAL = "hcom.config.literal"
 # A listing stays one line a key. `hcom config KEY` has the whole value.
@@ -239,7 +239,7 @@ def _set(
     before, notes = file.last_good(), []
     if raw and key is keys.RELAY_CA:
         raw = os.path.abspath(os.path.expanduser(raw))
-        broker.read_ca(raw)
+        read_ca(raw)
     if raw and key is keys.TERMINAL:
         from hcom.cli import config_terminal
 
@@ -248,7 +248,7 @@ def _set(
         urls, password = before[keys.RELAY], before[keys.RELAY_TOKEN]
         urls, password = (key.parse(raw), password) if key is keys.RELAY else (urls, raw)
         if urls:  # Refuses a password that would cross a network in clear.
-            broker.Broker(urls, password=password).addresses()
+            Broker(urls, password=password).addresses()
     file.update({key: raw})
     running = bool(request.call_if_running("daemon.reload"))
     after = file.load()
@@ -284,7 +284,7 @@ def _report_change(
 
 def _new_host_notes(before: Settings, after: Settings) -> list[str]:
     notes = []
-    old, new = ({broker.parse_url(url).host for url in s[keys.RELAY]} for s in (before, after))
+    old, new = ({parse_url(url).host for url in s[keys.RELAY]} for s in (before, after))
     if hosts := ", ".join(sorted(new - old)):
         if after[keys.RELAY_TOKEN]:
             notes.append(

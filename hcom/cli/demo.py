@@ -18,7 +18,7 @@ from hcom.cli.request import Request
 from hcom.config import ConfigFile
 from hcom.errors import HcomError
 from hcom.service.uplink import configured_broker
-from relay.link import Link, Message
+from relay import BrokerLink, BrokerMessage
 
 PATIENCE_S = 30
 WORDS = ("tests are green", "deploy when you are back")
@@ -65,7 +65,7 @@ class _Eavesdropper:
     """Sees all that the broker sees."""
 
     def __init__(self) -> None:
-        self.frames: list[Message] = []
+        self.frames: list[BrokerMessage] = []
         self.news: queue.SimpleQueue[str] = queue.SimpleQueue()
 
     def link_up(self) -> None:
@@ -74,14 +74,14 @@ class _Eavesdropper:
     def link_down(self, reason: str) -> None:
         self.news.put(reason)
 
-    def link_received(self, messages: list[Message]) -> None:
+    def link_received(self, messages: list[BrokerMessage]) -> None:
         self.frames += messages
 
 
 @contextlib.contextmanager
-def _eavesdropping(home: Path) -> Iterator[list[Message]]:
+def _eavesdropping(home: Path) -> Iterator[list[BrokerMessage]]:
     listener = _Eavesdropper()
-    link = Link(configured_broker(ConfigFile(home).load(), home), ["hcom/#"], listener)
+    link = BrokerLink(configured_broker(ConfigFile(home).load(), home), ["hcom/#"], listener)
     link.start()
     try:
         if reason := listener.news.get():
@@ -139,7 +139,7 @@ def demo(request: Request) -> None:
     request.out("\nBoth devices are gone again. For real ones, start with `hcom relay new`.")
 
 
-def _show_ciphertext(request: Request, frames: list[Message]) -> None:
+def _show_ciphertext(request: Request, frames: list[BrokerMessage]) -> None:
     sealed = [frame for frame in frames if frame.payload]
     request.out(f"\n4. The broker saw {len(sealed)} frames. The last three:\n")
     for frame in sealed[-3:]:

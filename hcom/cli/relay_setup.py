@@ -15,9 +15,17 @@ from hcom.cli.request import Request
 from hcom.config import keys, relay_defaults
 from hcom.errors import HcomError
 from hcom.service.uplink import configured_broker
-from relay import broker as brokers
-from relay.broker import DEFAULT_USERNAME, Broker, is_loopback, parse_url, read_ca
-from relay.tokens import MAX_TOKEN, Token
+from relay import (
+    DEFAULT_USERNAME,
+    MAX_CREDENTIAL,
+    MAX_TOKEN,
+    PUBLIC_BROKERS,
+    Broker,
+    Token,
+    is_loopback,
+    parse_url,
+    read_ca,
+)
 
 LINK_PATIENCE_S = 5.0
 DEFAULT_INVITE_S = 3600.0
@@ -47,7 +55,7 @@ def _with_options(request: Request, base: Broker, given: dict[str, Any]) -> Brok
     """`base`, under the caller's HCOM_RELAY* variables, under the options."""
     defaults = relay_defaults(request.caller.env)
     if given["password"] == "-":
-        line = request.read("-", brokers.MAX_CREDENTIAL + 3)
+        line = request.read("-", MAX_CREDENTIAL + 3)
         given["password"] = line.decode("utf-8-sig", "replace").rstrip("\r\n")
     password = given["password"] or defaults.get(keys.RELAY_TOKEN) or base.password
     username = given["username"] or defaults.get(keys.RELAY_USERNAME) or base.username
@@ -94,9 +102,9 @@ def new(
         if any(given.values()):
             raise click.UsageError("--username, --password and --ca go with --broker.")
         if public:
-            from relay.link import quickest
+            from relay import quickest
 
-            group.create(quickest(brokers.PUBLIC_BROKERS), device, relay_id)
+            group.create(quickest(PUBLIC_BROKERS), device, relay_id)
         else:
             listen = listen or defaults.get(keys.RELAY_LISTEN) or settings[keys.RELAY_LISTEN]
             group.create_embedded(listen, device, relay_id)
@@ -207,7 +215,7 @@ def broker_config(request: Request, directory: str, hosts: tuple[str, ...], port
       hcom relay broker-config ./broker --host broker.example.com
       docker compose up -d
     """
-    from relay.mosquitto import write_config
+    from relay import write_config
 
     broker = write_config(Path(request.origin.cwd, directory), hosts, port)
     options = [word for url in broker.urls for word in ("--broker", url)]

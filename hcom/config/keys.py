@@ -13,7 +13,7 @@ from hcom.config import kinds
 from hcom.config.kinds import ConfigError, CustomPreset, Kind
 from hcom.service.names import BIGBOSS, RESERVED
 from hcom.text import suggestion
-from relay.broker import DEFAULT_USERNAME
+from relay import DEFAULT_USERNAME
 
 T = TypeVar("T")
 

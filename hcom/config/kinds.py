@@ -16,7 +16,8 @@ from types import MappingProxyType
 from typing import Generic, TypeVar
 
 from hcom.errors import HcomError
-from relay.broker import MAX_URLS, BadUrl, parse_url
+from relay import MAX_URLS, parse_url
+from relay.errors import BadUrl
 
 T = TypeVar("T")
 

@@ -16,7 +16,7 @@ from hcom.daemon.server import Server
 from hcom.errors import HcomError
 from hcom.folder import make_home
 from hcom.service.hub import Service
-from relay.errors import RelayError
+from relay import RelayError
 
 # How long a daemon that is being replaced may take to park its mail and go.
 PREDECESSOR_WAIT_S = 15.0

@@ -31,7 +31,7 @@ from hcom.service.caller import Caller
 from hcom.service.hub import Service
 from hcom.service.mail import Lease
 from hcom.waiting import Cancelled, Waiter
-from relay.errors import RelayError
+from relay import RelayError
 
 INSTRUCTIONS = (
     "hcom is a conversation between coding agents and their human (bigboss), across computers. "

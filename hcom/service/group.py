@@ -21,9 +21,7 @@ from hcom.service.mail import DELIVERIES
 from hcom.service.mesh import MESH, Mesh
 from hcom.service.uplink import BROKER_FILES, BROKER_FOLDER, NO_GROUP, Uplink
 from hcom.store import Store
-from relay.app import Joining, Member
-from relay.broker import Broker, display_url
-from relay.tokens import Token
+from relay import Broker, Joining, Member, Token, display_url
 
 CA_FILE = "relay-ca.pem"
 LEAVE_PATIENCE_S = 3.0
@@ -84,7 +82,7 @@ class Group:
 
     def create(self, broker: Broker, device: str | None, relay_id: str) -> None:
         """Found a group on a broker that is already running."""
-        from relay.link import probe
+        from relay import probe
 
         with self._uplink.lock:
             self.refuse_if_member()
@@ -92,7 +90,7 @@ class Group:
             self._enter(broker, "", self._founding(device, relay_id))
 
     def create_embedded(self, listen: str | None, device: str | None, relay_id: str) -> None:
-        from relay.embedded import default_listen
+        from relay import default_listen
 
         with self._uplink.lock:
             self.refuse_if_member()
@@ -112,7 +110,7 @@ class Group:
     @contextlib.contextmanager
     def joining(self, token: Token, broker: Broker, device: str | None) -> Iterator[None]:
         """Ask to be admitted. If a refusal has come when the block ends, undo it all."""
-        from relay.link import probe
+        from relay import probe
 
         with self._uplink.lock:
             self.refuse_if_member()

@@ -1,6 +1,6 @@
 """Where the relay meets the store: events and presence go out, and others' come in.
 
-This is the `App` that `relay.node.Node` is given. The node shares the store's connection, lock and
+This is the `Host` that `relay.Node` is given. The node shares the store's connection, lock and
 transactions, so an event is in the relay's log exactly when it is in the history.
 """
 
@@ -18,8 +18,7 @@ from hcom.service.events import EventLog
 from hcom.service.mail import Mail
 from hcom.service.records import Body, EventRef, Listing
 from hcom.store import Store
-from relay.app import Event, Notice
-from relay.node import Node
+from relay import Event, Node, Notice
 
 KEYS_FILE = "device.keys"
 # Announced when the link, the members, or what they have acknowledged may have changed.

@@ -11,11 +11,10 @@ from typing import TYPE_CHECKING
 from hcom.config import ConfigFile, Settings, keys
 from hcom.service.mesh import MESH, Mesh
 from hcom.store import Store
-from relay.broker import Broker, parse_url, read_ca
-from relay.errors import RelayError
+from relay import Broker, RelayError, parse_url, read_ca
 
 if TYPE_CHECKING:
-    from relay.embedded import EmbeddedBroker
+    from relay import EmbeddedBroker
 
 BROKER_FOLDER = "broker"
 # What the embedded broker keeps there. `relay broker-config` may have written beside them.
@@ -87,7 +86,7 @@ class Uplink:
             old.stop()
 
     def new_embedded(self, listen: str) -> "EmbeddedBroker":
-        from relay.embedded import EmbeddedBroker
+        from relay import EmbeddedBroker
 
         return EmbeddedBroker(self._home / BROKER_FOLDER, listen)
 

@@ -7,7 +7,7 @@ version number, so a step that fails leaves the store as it was.
 import sqlite3
 
 from hcom.errors import HcomError
-from relay import journal
+from relay.protocol import journal
 
 # A `device` or `origin` is a fingerprint, or '' for this device, whose keys can change.
 _CONVERSATION = """

@@ -6,7 +6,7 @@ import subprocess
 import sys
 import time
 
-from relay.tokens import Token
+from relay import Token
 from tests import brokers, groups
 from tests.devices import until
 from tests.groups import peers
@@ -86,7 +86,8 @@ def test_public_picks_a_broker_that_answers_and_says_what_it_sees(hcom, tmp_path
     with brokers.Mosquitto(tmp_path / "m") as server:
         urls = (f"mqtt://127.0.0.1:{brokers.free_port()}", *server.broker.urls)
         code = (
-            f"import relay.broker, runpy; relay.broker.PUBLIC_BROKERS = {urls!r}; "
+            "import relay, runpy; "
+            f"relay.PUBLIC_BROKERS = relay.address.PUBLIC_BROKERS = {urls!r}; "
             "runpy.run_module('hcom.daemon', run_name='__main__')"
         )
         argv = [sys.executable, "-c", code, hcom.dir, "--foreground"]

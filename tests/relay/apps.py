@@ -6,8 +6,8 @@ import threading
 import time
 from contextlib import contextmanager
 
-from relay.journal import SCHEMA
-from relay.node import Event, Node
+from relay import Event, Node
+from relay.protocol.journal import SCHEMA
 
 
 class App:

@@ -7,13 +7,11 @@ from collections import Counter, defaultdict
 from contextlib import contextmanager
 from random import Random
 
-from relay.app import Event
-from relay.broker import Broker
-from relay.identity import Identity, printable
-from relay.journal import SCHEMA, Journal
-from relay.replica import Replica
-from relay.tokens import Token
-from relay.world import World
+from relay import Broker, Event, Token
+from relay.protocol.identity import Identity, printable
+from relay.protocol.journal import SCHEMA, Journal
+from relay.protocol.replica import Replica
+from relay.protocol.world import World
 
 BROKER = Broker(("mqtt://127.0.0.1:1883",))
 EPOCH = 1_800_000_000

@@ -4,15 +4,8 @@ import sys
 
 import pytest
 
-from relay.broker import (
-    PUBLIC_BROKERS,
-    BadCa,
-    BadUrl,
-    Broker,
-    ClearPassword,
-    parse_url,
-    read_ca,
-)
+from relay import PUBLIC_BROKERS, Broker, parse_url, read_ca
+from relay.errors import BadCa, BadUrl, ClearPassword
 from tests.brokers import private_ca
 
 PIN = "A" * 43
@@ -121,8 +114,8 @@ def test_a_file_that_is_no_ca_is_named(tmp_path):
 @pytest.mark.parametrize(
     ("modules", "heavy"),
     [
-        ("relay.broker", "ssl paho hashlib"),
-        ("relay.link, relay.embedded", "amqtt asyncio psutil cryptography certifi websockets"),
+        ("relay", "ssl paho hashlib msgspec cryptography"),
+        ("relay.transport, relay.brokers", "amqtt asyncio psutil cryptography certifi websockets"),
     ],
 )
 def test_heavy_libraries_load_only_when_used(modules, heavy):

@@ -1,4 +1,4 @@
-from relay.frames import MAX_PACKED_PRESENCE
+from relay.protocol.frames import MAX_PACKED_PRESENCE
 from tests.relay.simulation import Net
 
 

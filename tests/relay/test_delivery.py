@@ -1,8 +1,8 @@
 import pytest
 
-from relay.delivery import PATIENCE
-from relay.frames import MAX_EVENT, PART_SIZE
-from relay.logs import EventTooLarge
+from relay.errors import EventTooLarge
+from relay.protocol.delivery import PATIENCE
+from relay.protocol.frames import MAX_EVENT, PART_SIZE
 from tests.relay.simulation import Net
 
 

@@ -11,11 +11,11 @@ from types import SimpleNamespace
 import psutil
 import pytest
 
-from relay.broker import LoginRefused, TlsExpected
-from relay.credentials import own_hosts
-from relay.embedded import BadListen, EmbeddedBroker, EmbeddedBrokerError, parse_listen
-from relay.embedded.server import MAX_RETAINED, MAX_STRANGERS
-from relay.link import probe
+from relay import EmbeddedBroker, probe
+from relay.brokers.credentials import own_hosts
+from relay.brokers.embedded import parse_listen
+from relay.brokers.embedded.server import MAX_RETAINED, MAX_STRANGERS
+from relay.errors import BadListen, EmbeddedBrokerError, LoginRefused, TlsExpected
 from tests.brokers import HOST, Embedded, Sniffer, free_port
 from tests.devices import alive, until
 
@@ -123,7 +123,7 @@ def test_a_publish_that_mqtt_forbids_is_not_passed_on(server, publish):
 
 def test_making_credentials_leaves_no_certificate_code_in_the_parent(tmp_path):
     code = (
-        "import pathlib, sys; from relay.embedded import EmbeddedBroker\n"
+        "import pathlib, sys; from relay import EmbeddedBroker\n"
         "assert EmbeddedBroker(pathlib.Path(sys.argv[1]), '127.0.0.1:1').local.password\n"
         "print('cryptography.x509' in sys.modules)"
     )
@@ -198,7 +198,7 @@ def test_it_comes_back_after_a_crash_and_says_why_it_cannot(tmp_path):
 def test_the_child_dies_with_its_parent_and_the_next_one_has_the_same_identity(tmp_path):
     listen = f"{HOST}:{free_port()}"
     code = (
-        "import pathlib, sys; from relay.embedded import EmbeddedBroker\n"
+        "import pathlib, sys; from relay import EmbeddedBroker\n"
         "b = EmbeddedBroker(pathlib.Path(sys.argv[1]), sys.argv[2]); b.start()\n"
         "print(b.pid, b.broker.urls[0], b.broker.password, flush=True); input()"
     )

@@ -3,7 +3,18 @@ import zlib
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from relay.frames import ENTRY, FRAME, Frame, Head, Run, Signed, decode, encode, inflate, split
+from relay.protocol.frames import (
+    ENTRY,
+    FRAME,
+    Frame,
+    Head,
+    Run,
+    Signed,
+    decode,
+    encode,
+    inflate,
+    split,
+)
 
 quick = settings(max_examples=100, deadline=None, database=None)
 logs, numbers, short = (

@@ -1,6 +1,7 @@
 import pytest
 
-from relay.identity import BadFingerprint, BadKeyFile, Identity, parse_fingerprint, printable
+from relay.errors import BadFingerprint, BadKeyFile
+from relay.protocol.identity import Identity, parse_fingerprint, printable
 
 
 def test_a_fingerprint_is_read_however_it_was_copied():

@@ -2,8 +2,8 @@ import dataclasses
 
 import pytest
 
-from relay.joining import MAX_INVITES, MAX_KNOCKS, TooManyInvites
-from relay.tokens import BadToken, ExpiredToken
+from relay.errors import BadToken, ExpiredToken, TooManyInvites
+from relay.protocol.joining import MAX_INVITES, MAX_KNOCKS
 from tests.relay.simulation import Net
 
 

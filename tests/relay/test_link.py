@@ -8,10 +8,8 @@ from types import SimpleNamespace
 import pytest
 from paho.mqtt import publish
 
-from relay import broker as errors
-from relay import connection, link
-from relay.broker import Broker
-from relay.link import Message, probe, quickest
+from relay import Broker, BrokerMessage, errors, probe, quickest
+from relay.transport import connection, link
 from tests.brokers import (
     HOST,
     CaMosquitto,
@@ -64,7 +62,7 @@ def carries_everything(broker, frame=FRAME):
         assert payloads == [frame, *(b"%d" % index for index in range(200))]
         assert not any(message.retained for message in reader.messages)
     del slots["hcom/g/box/0"]
-    stored = {Message(topic, payload, True) for topic, payload in slots.items()}
+    stored = {BrokerMessage(topic, payload, True) for topic, payload in slots.items()}
     with Sniffer(broker, "hcom/g/box/+") as late:
         assert set(late.wait_for(24)) == stored
         late.link.fetch_retained()
@@ -105,7 +103,7 @@ def test_an_outage_is_explained_and_outlived(plain):
         plain.start()
         until(lambda: client.up)
         client.publish("t", b"back")
-        assert client.wait_for(1) == [Message("t", b"back", False)]
+        assert client.wait_for(1) == [BrokerMessage("t", b"back", False)]
 
 
 def test_a_broker_that_restarts_behind_a_proxy_is_not_blamed_on_the_url(plain, monkeypatch):
@@ -181,7 +179,7 @@ def test_an_oversized_retained_packet_does_not_lock_a_client_out(plain):
     publish.single("t/big", bytes(1_000_000), qos=1, retain=True, hostname=HOST, port=plain.port)
     with Sniffer(plain.broker, "t/#") as client:
         client.publish("t/small", b"fine")
-        assert client.wait_for(1) == [Message("t/small", b"fine", False)]
+        assert client.wait_for(1) == [BrokerMessage("t/small", b"fine", False)]
         assert client.reasons == []
 
 

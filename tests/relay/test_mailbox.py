@@ -1,6 +1,6 @@
 import pytest
 
-from relay.mailbox import MAX_SLOTS, REWRITE_AFTER
+from relay.protocol.mailbox import MAX_SLOTS, REWRITE_AFTER
 from tests.relay.simulation import Net
 
 

@@ -1,9 +1,10 @@
 import pytest
 
-from relay.frames import Frame
-from relay.membership import CONTEST_TIME, LAST_WORDS, CannotTrust, NotAMember
-from relay.roster import Admit, BadName, Remove
-from relay.sealing import unseal
+from relay.errors import BadName, CannotTrust, NotAMember
+from relay.protocol.frames import Frame
+from relay.protocol.membership import CONTEST_TIME, LAST_WORDS
+from relay.protocol.roster import Admit, Remove
+from relay.protocol.sealing import unseal
 from tests.relay.simulation import Net
 
 

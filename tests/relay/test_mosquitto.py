@@ -9,9 +9,8 @@ from pathlib import Path
 import pytest
 import yaml
 
-from relay.broker import LoginRefused
-from relay.link import probe
-from relay.mosquitto import BrokerConfigError, write_config
+from relay import probe, write_config
+from relay.errors import BrokerConfigError, LoginRefused
 from tests.brokers import HOST, Server, Sniffer, TlsMosquitto, program
 
 COMPOSE = Path(__file__).parents[2] / "docker-compose.yml"

@@ -5,9 +5,8 @@ import stat
 
 import pytest
 
-from relay.broker import Broker
-from relay.replica import AlreadyInGroup, NoGroup
-from relay.tokens import Token
+from relay import Broker, Token
+from relay.errors import AlreadyInGroup, NoGroup
 from tests.brokers import Mosquitto, Sniffer
 from tests.relay.apps import App
 

@@ -1,4 +1,4 @@
-from relay.outbox import PUBLIC_RATE
+from relay.protocol.outbox import PUBLIC_RATE
 from tests.relay.simulation import Net
 
 

@@ -3,9 +3,9 @@ from random import Random
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from relay.frames import Signed, encode
-from relay.identity import Identity
-from relay.roster import Admit, Remove, Roster
+from relay.protocol.frames import Signed, encode
+from relay.protocol.identity import Identity
+from relay.protocol.roster import Admit, Remove, Roster
 
 DEVICES = [Identity(Random(number).randbytes(64)) for number in range(5)]
 A, B, C, D, E = DEVICES

@@ -2,9 +2,9 @@ from cryptography.hazmat.primitives.ciphers.aead import ChaCha20Poly1305
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from relay import sealing
-from relay.identity import Identity
-from relay.sealing import MAX_FRAME, room, seal, unseal
+from relay.protocol import sealing
+from relay.protocol.identity import Identity
+from relay.protocol.sealing import MAX_FRAME, room, seal, unseal
 
 A, B, C = (Identity(bytes([number]) * 64) for number in (1, 2, 3))
 

@@ -2,11 +2,11 @@
 
 import pytest
 
-from relay.delivery import Delivery
-from relay.logs import Log, Start
-from relay.mailbox import Mailbox
-from relay.repair import Repair
-from relay.roster import Roster
+from relay.protocol.delivery import EventDelivery
+from relay.protocol.logs import ChainedLog, ReaderStart
+from relay.protocol.mailbox import Mailbox
+from relay.protocol.repair import Repair
+from relay.protocol.roster import Roster
 from tests.relay.simulation import Storm, TakingTurns
 
 STEPS = 80
@@ -46,9 +46,9 @@ def forgetful(apply):
     ("owner", "method", "breakage", "complaint"),
     [
         (Repair, "request", lambda _: lambda self: None, "not in step"),
-        (Delivery, "_apply", backwards, "out of order|twice"),
-        (Delivery, "_apply", forgetful, "was lost|boards differ"),
-        (Log, "start_for", lambda _: lambda self, device: Start(0, True), "outsider"),
+        (EventDelivery, "_apply", backwards, "out of order|twice"),
+        (EventDelivery, "_apply", forgetful, "was lost|boards differ"),
+        (ChainedLog, "start_for", lambda _: lambda self, device: ReaderStart(0, True), "outsider"),
         (Roster, "since", lambda since: lambda self, n: since(self, n)[:4], "rosters|unheard|step"),
     ],
     ids=["no repair", "reversed", "skipped", "no privacy", "roster withheld"],

@@ -4,8 +4,8 @@ import zlib
 
 import pytest
 
-from relay.feed import PresenceTooLarge
-from relay.frames import (
+from relay.errors import PresenceTooLarge
+from relay.protocol.frames import (
     MAX_PACKED_PRESENCE,
     MAX_PRESENCE,
     Frame,
@@ -15,8 +15,8 @@ from relay.frames import (
     Run,
     encode,
 )
-from relay.logs import chain
-from relay.repair import MAX_EARLY
+from relay.protocol.logs import chain
+from relay.protocol.repair import MAX_EARLY
 from tests.relay.simulation import Net
 
 

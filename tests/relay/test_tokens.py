@@ -7,9 +7,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from relay.broker import Broker
-from relay.identity import Identity, digest
-from relay.tokens import BadToken, NewerToken, Token
+from relay import Broker, Token
+from relay.errors import BadToken, NewerToken
+from relay.protocol.identity import Identity, digest
 
 KEYS = Identity(bytes(range(64))).keys
 TOKEN = Token(Broker(("mqtts://host:8883",), "hcom", "password"), "group", KEYS, bytes(16), 2**31)

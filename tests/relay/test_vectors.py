@@ -5,12 +5,12 @@ import hmac
 import re
 from pathlib import Path
 
-from relay.broker import Broker
-from relay.frames import FRAME, Frame, Opening, Piece, Run, Signed, decode, encode
-from relay.identity import Identity, printable
-from relay.roster import Admit, Roster
-from relay.sealing import unseal
-from relay.tokens import Token, proof
+from relay import Broker, Token
+from relay.protocol.frames import FRAME, Frame, Opening, Piece, Run, Signed, decode, encode
+from relay.protocol.identity import Identity, printable
+from relay.protocol.roster import Admit, Roster
+from relay.protocol.sealing import unseal
+from relay.protocol.tokens import proof
 from tests.relay.simulation import Net
 
 PAGE = (Path(__file__).parents[2] / "docs/protocol.md").read_text(encoding="utf-8")

@@ -1,0 +1,123 @@
+"""What a broker of our own needs: a certificate, its key, a password and addresses to give out.
+
+Clients trust the certificate by its pin, so it outlives changes of name and address.
+`cryptography.x509` and `psutil` are loaded only by the functions that need them.
+"""
+
+import datetime
+import json
+import os
+import secrets
+import socket
+import ssl
+import subprocess
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+
+from relay.address import DEFAULT_USERNAME, Address, Broker, ip_address, is_host, pin_of
+
+CERTIFICATE_FILE = "server.crt"
+KEY_FILE = "server.key"
+# Only other MQTT clients read the dates: a pin ignores them.
+CERTIFICATE_DAYS = 20 * 365
+# Every address lengthens the token.
+MAX_OWN_ADDRESSES = 5
+# Interfaces that lead to this machine's containers and virtual machines, not to other computers.
+_BRIDGES = (
+    *("docker", "br-", "veth", "virbr", "lxc", "lxd", "incus", "podman", "cni", "flannel"),
+    *("cali", "cilium", "kube", "vmnet", "vboxnet", "bridge", "vethernet"),
+)
+_TUNNELS = ("tun", "tap", "utun", "wg", "tailscale", "zt", "ppp", "nebula", "ipsec")
+
+
+def make_password() -> str:
+    """128 random bits, in characters that no shell or option parser treats specially."""
+    return secrets.token_hex(16)
+
+
+def make_certificate(hosts: Sequence[str]) -> tuple[str, str]:
+    """A self-signed certificate and its key, as PEM."""
+    from cryptography import x509
+    from cryptography.hazmat.primitives import hashes, serialization
+    from cryptography.hazmat.primitives.asymmetric import ec
+
+    key = ec.generate_private_key(ec.SECP256R1())
+    name = x509.Name([x509.NameAttribute(x509.NameOID.COMMON_NAME, "hcom broker")])
+    names = [
+        x509.IPAddress(ip) if (ip := ip_address(host)) else x509.DNSName(_ascii(host))
+        for host in hosts
+    ]
+    start = datetime.datetime.now(datetime.UTC) - datetime.timedelta(days=1)
+    end = start + datetime.timedelta(days=CERTIFICATE_DAYS)
+    certificate = (
+        x509.CertificateBuilder(
+            name, name, key.public_key(), x509.random_serial_number(), start, end
+        )
+        .add_extension(x509.SubjectAlternativeName(names), critical=False)
+        .sign(key, hashes.SHA256())
+    )
+    pem = serialization.Encoding.PEM
+    secret = key.private_bytes(pem, serialization.PrivateFormat.PKCS8, serialization.NoEncryption())
+    return certificate.public_bytes(pem).decode(), secret.decode()
+
+
+def make_certificate_apart(host: str) -> tuple[str, str]:
+    """The same from a passing process, since `cryptography.x509` would cost a daemon 4 MB."""
+    code = f"import json, {__name__} as c; print(json.dumps(c.make_certificate([{host!r}])))"
+    command = [sys.executable, "-P", "-c", code]
+    child = subprocess.run(command, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, cwd=os.sep)
+    if child.returncode:
+        raise OSError("making the certificate failed, as the log explains")
+    certificate, key = json.loads(child.stdout)
+    return certificate, key
+
+
+def _ascii(host: str) -> str:
+    return host.encode("idna").decode()
+
+
+def pinned_broker(hosts: Sequence[str], port: int, certificate: str, password: str) -> Broker:
+    pin = pin_of(ssl.PEM_cert_to_DER_cert(certificate))
+    urls = tuple(Address("mqtts", host, port, pin=pin).url for host in hosts)
+    return Broker(urls, DEFAULT_USERNAME, password)
+
+
+def write_new(path: Path, text: str, mode: int) -> None:
+    """Create a file that must not exist yet, durably, with exactly this mode."""
+    with open(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode), "wb") as file:
+        path.chmod(mode)
+        file.write(text.encode())
+        file.flush()
+        os.fsync(file.fileno())
+
+
+def own_hosts(*, ipv6: bool = False) -> list[str]:
+    """How other computers may reach this one: LAN addresses, VPN addresses, then its name."""
+    import psutil
+
+    stats = psutil.net_if_stats()
+    families = (socket.AF_INET, socket.AF_INET6) if ipv6 else (socket.AF_INET,)
+    found = []
+    for interface, entries in psutil.net_if_addrs().items():
+        name = interface.lower()
+        if interface in stats and not stats[interface].isup:
+            continue
+        # A bridge can also be the machine's own way out, as on a host of virtual machines.
+        if name.startswith(_BRIDGES) and not _bridges_hardware(interface):
+            continue
+        for entry in entries:
+            ip = ip_address(entry.address) if entry.family in families else None
+            if ip and not ip.is_loopback and not ip.is_link_local:
+                found.append((ip.version, name.startswith(_TUNNELS), entry.address))
+    found.sort(key=lambda item: item[:2])
+    hosts = [address for *_, address in found[:MAX_OWN_ADDRESSES]]
+    name = socket.gethostname().lower()
+    if is_host(name) and name != "localhost":
+        hosts.append(name)
+    # With no network, other devices on this same machine can still join.
+    return list(dict.fromkeys(hosts if found else ["127.0.0.1", *hosts]))
+
+
+def _bridges_hardware(interface: str) -> bool:
+    return any(Path("/sys/class/net", interface).glob("lower_*/device"))

@@ -1,0 +1,96 @@
+"""What the relay and the application that it serves give to each other.
+
+Devices are named here by their printable fingerprints. Times are Unix times.
+"""
+
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
+from typing import Literal, Protocol
+
+import msgspec
+
+NoticeKind = Literal[
+    "joined", "removed", "left", "renamed", "cloned", "conflict", "refused", "restored"
+]
+
+
+class Event(msgspec.Struct, frozen=True, gc=False):
+    """Opaque to the relay. `id` is 16 unique bytes, indexed fastest if a time leads them."""
+
+    id: bytes
+    kind: str
+    body: bytes
+
+
+@dataclass(frozen=True)
+class Notice:
+    kind: NoticeKind
+    device: str  # Whom it is about, which may be this device.
+    text: str  # For the human.
+
+
+@dataclass(frozen=True)
+class Member:
+    fingerprint: str
+    name: str
+    online: bool
+    last_seen: float | None
+    admitted_by: str | None  # None for the group's founder.
+
+
+@dataclass(frozen=True)
+class MemberStatus(Member):
+    backlog: int  # This device's events that the member has not acknowledged.
+    unheard_removals: tuple[str, ...]  # Names of removed devices that it may still be sealing for.
+
+
+@dataclass(frozen=True)
+class Joining:
+    deadline: float
+    refusal: str | None  # Why it failed; None while it can still complete by itself.
+
+
+@dataclass(frozen=True)
+class RelayStatus:
+    connected: bool
+    reason: str  # Why not, when not connected.
+    cloned: bool  # Paused, because a live copy of this device answered.
+    removed: bool  # The group has dropped this device.
+    joining: Joining | None
+    members: tuple[MemberStatus, ...]
+    trusted: tuple[str, ...]  # Devices that we trust, and that have yet to trust us.
+    knocking: tuple[str, ...]  # The reverse. Anyone on the broker can appear here.
+
+
+class GroupListener(Protocol):
+    """The part of the application that the protocol calls, always inside a transaction."""
+
+    def apply(self, author: str, events: Sequence[Event]) -> None:
+        """Take events in their author's order, dropping doubles by (author, id).
+
+        It may append. After a restore it also gets this device's own lost events.
+        """
+
+    def presence(self, device: str, state: bytes) -> None:
+        """Take a device's newest state."""
+
+    def notice(self, notice: Notice) -> None: ...
+
+
+class Host(GroupListener, Protocol):
+    """Its one re-entrant lock guards the database connection and all of the relay's state."""
+
+    def transaction(self, *, durable: bool = True) -> AbstractContextManager[object]:
+        """Hold the lock from BEGIN to COMMIT, or join the transaction that is open."""
+
+    def locked(self) -> AbstractContextManager[object]: ...
+
+    def after_commit(self, action: Callable[[], None]) -> None:
+        """Run this under the lock once the outermost transaction has committed."""
+
+    def after_rollback(self, action: Callable[[], None]) -> None:
+        """Run this under the lock once it has been rolled back."""
+
+    def changed(self) -> None:
+        """Something that `Node.status` or `Node.acknowledged` reports may have changed."""

@@ -1,0 +1,237 @@
+"""Who is online, and keeping each of them told of our roster, presence and heads.
+
+- A member is online from its last fresh, signed, live frame until it says that it is going or
+  leaves several questions unanswered. A will, or silence, only makes us ask.
+- Members that are offline are looked for ever more rarely, and are left a retained greeting.
+- Acknowledgements wait for a frame to ride on, and otherwise go to the author alone.
+"""
+
+from relay.protocol.frames import Frame, Head
+from relay.protocol.logs import author_of
+from relay.protocol.mailbox import Mailbox
+from relay.protocol.repair import Repair
+from relay.protocol.state import GroupState, PeerState
+
+# All in seconds. Those marked * grow with the group, so that its traffic grows gently.
+ACK_DELAY = 1.0  # *
+ANSWER_TIME = 2.0  # How long a member has to answer a question.
+BEAT = 60.0  # * Between frames to the whole group when nothing else is sent.
+GREET_SOON = 1.0  # *
+GREET_LAZILY = 60.0  # Or a tenth of the time that the absent have been away, if that is longer.
+MAX_SEARCH_GAP = 3600.0
+MAX_UNANSWERED = 3
+MAX_DOUBLINGS = 6  # Of the wait before asking again when answers do not help.
+ACK_BYTES = 128 * 1024  # Past this much, the author's window needs the acknowledgement at once.
+
+
+class Contact:
+    def __init__(self, state: GroupState, mailbox: Mailbox, repair: Repair) -> None:
+        self._state, self._mailbox, self._repair = state, mailbox, repair
+        self.session = b""  # Random for each connection, which tells our frames from a copy's.
+        self._search_gap = ANSWER_TIME
+
+    @property
+    def scale(self) -> float:
+        return max(1.0, len(self._state.peers) / 8)
+
+    def link_up(self) -> None:
+        state = self._state
+        self.session = state.world.random.randbytes(8)
+        for peer in state.peers.values():
+            peer.gone = False
+        self._mailbox.review(ANSWER_TIME)
+        self.hello()
+        self.look_for_members()
+        self.greet_soon()
+        state.timers.after(ANSWER_TIME + GREET_SOON, self._vouch)
+
+    def hello(self) -> None:
+        """Tell everyone, a copy of ourselves included, all that they may have missed."""
+        state = self._state
+        peers = list(state.peers.values())
+        frame = self._summary(peers)
+        frame.ask, frame.session = True, self.session
+        state.publish(state.topics.everyone, frame, [state.me.keys, *(p.keys for p in peers)])
+
+    def ask(self, peer: PeerState) -> None:
+        frame = self._summary([peer])
+        frame.ask = True
+        self._state.send(frame, [peer])
+        if peer.online:
+            self._state.timers.within(ANSWER_TIME, self._silent, peer.device)
+
+    def answer(self, peer: PeerState) -> None:
+        frame = self._summary([peer])
+        frame.seen = peer.known.stamp
+        frame.heads = [
+            head
+            for head in frame.heads
+            if author_of(head.log) in (peer.device, self._state.me.device)
+            or peer.heads.get(head.log) != head
+        ]
+        self._state.send(frame, [peer])
+
+    def heard(self, peer: PeerState, frame: Frame) -> None:
+        """Take a fresh live frame as a sign of life, and reply as it needs."""
+        state = self._state
+        returned, peer.online, peer.gone, peer.unanswered = not peer.online, True, False, 0
+        state.timers.after(BEAT * self.scale * 1.6, self._silent, peer.device)
+        state.timers.within(BEAT * self.scale, self._beat)
+        behind = frame.version > peer.known.presence
+        if frame.ask:
+            self.answer(peer)
+        elif returned and (not frame.seen or peer.told != state.version):
+            self.ask(peer)
+        elif returned and state.owed(peer):
+            self.acknowledge(peer.device)  # Its heads tell of what we wrote since we asked.
+        if frame.complete and not (frame.ask or frame.seen) and len(state.peers) == 1:
+            state.timers.after(BEAT / 2, self._beat)  # Two devices take turns.
+        if returned:
+            state.changed = True
+            self.expect(peer)
+        if behind or frame.digest != state.roster.digest:
+            wait = ACK_DELAY * self.scale * 2**peer.disagreements
+            state.timers.within(wait, self._reconcile, peer.device)
+        else:
+            peer.disagreements = 0
+            state.timers.cancel(self._reconcile, peer.device)
+
+    def suspect(self, peer: PeerState) -> None:
+        """The broker says that the member's connection broke."""
+        if (
+            peer.online
+            and not peer.unanswered
+            and self._state.at_most_every(5, "will", peer.device)
+        ):
+            peer.unanswered = MAX_UNANSWERED - 1
+            self.ask(peer)
+
+    def lost(self, peer: PeerState) -> None:
+        state = self._state
+        if peer.online:
+            peer.online, state.changed = False, True
+            self._repair.forget(peer.device)
+            self._mailbox.schedule(peer.device)
+            self.greet_lazily()
+            if state.timers.cancel(self.acknowledge, peer.device):
+                self.greet_soon()
+
+    def look_for_members(self) -> None:
+        self._search_gap = ANSWER_TIME
+        self._state.timers.within(ANSWER_TIME, self._search)
+
+    def owe_acknowledgement(self, author: PeerState, size: int) -> None:
+        author.unacknowledged += size
+        delay = 0 if author.unacknowledged > ACK_BYTES else ACK_DELAY * self.scale
+        self._state.timers.within(delay, self.acknowledge, author.device)
+
+    def acknowledge(self, device: bytes) -> None:
+        state = self._state
+        if peer := state.peers.get(device):
+            if peer.online:
+                peer.unacknowledged = 0
+                state.timers.cancel(self.acknowledge, device)
+                heads = state.heads(device)
+                state.send(
+                    Frame(heads=heads + [log.advert() for log, _ in state.owed(peer)]), [peer]
+                )
+            else:
+                self.greet()
+
+    def riding(self, peers: list[PeerState]) -> list[Head]:
+        """The acknowledgements that can go in a frame to these members."""
+        heads = []
+        for peer in peers:
+            if self._state.timers.cancel(self.acknowledge, peer.device):
+                peer.unacknowledged = 0
+                heads += self._state.heads(peer.device)
+        return heads
+
+    def expect(self, peer: PeerState, *, progress: bool = False) -> None:
+        """Keep watch until an online member has acknowledged all that we wrote."""
+        timers = self._state.timers
+        if progress:
+            timers.cancel(self._overdue, peer.device)
+            peer.stalls = 0
+        if not timers.pending(self._overdue, peer.device) and self._state.owed(peer):
+            wait = (ACK_DELAY * self.scale + 1) * 2**peer.stalls
+            timers.within(wait, self._overdue, peer.device)
+
+    def greet_soon(self) -> None:
+        self._state.timers.within(GREET_SOON * self.scale, self.greet)
+
+    def greet_lazily(self) -> None:
+        state = self._state
+        if seen := [peer.known.last_seen or 0 for peer in state.peers.values() if not peer.online]:
+            away = state.world.wall() - max(seen)
+            state.timers.within(min(max(GREET_LAZILY, away / 10), MAX_SEARCH_GAP), self.greet)
+
+    def greet(self, *, going: bool = False) -> None:
+        state = self._state
+        state.timers.cancel(self.greet)
+        if peers := list(state.peers.values()):
+            frame = self._summary(peers)
+            frame.going = going
+            topic = state.topics.greeting(state.me.device)
+            state.publish(topic, frame, [state.me.keys, *(p.keys for p in peers)], retain=True)
+
+    def _vouch(self) -> None:
+        if self._mailbox.is_worth_vouching_for():
+            self.greet()
+
+    def _summary(self, peers: list[PeerState]) -> Frame:
+        state = self._state
+        self.riding(peers)
+        for peer in peers:
+            peer.told = state.version
+        return Frame(
+            roster=state.roster_news(peers),
+            presence=state.presence,
+            heads=state.heads(),
+            complete=True,
+        )
+
+    def _online(self, device: bytes) -> PeerState | None:
+        peer = self._state.peers.get(device)
+        return peer if peer and peer.online else None
+
+    def _reconcile(self, device: bytes) -> None:
+        if peer := self._online(device):
+            peer.disagreements = min(MAX_DOUBLINGS, peer.disagreements + 1)
+            self.ask(peer)
+
+    def _overdue(self, device: bytes) -> None:
+        if (peer := self._online(device)) and self._state.owed(peer):
+            peer.stalls = min(MAX_DOUBLINGS, peer.stalls + 1)
+            self._mailbox.park(device, even_if_online=True)
+            self.ask(peer)
+            self.expect(peer)
+
+    def _silent(self, device: bytes) -> None:
+        if (peer := self._online(device)) is None:
+            return
+        peer.unanswered += 1
+        if peer.unanswered < MAX_UNANSWERED:
+            self.ask(peer)
+        else:
+            self.lost(peer)
+            self.look_for_members()
+            self._repair.request()
+
+    def _beat(self) -> None:
+        state = self._state
+        if peers := state.online():
+            self.riding(peers)
+            state.send(Frame(heads=state.heads(), complete=True), peers)
+            jitter = state.world.random.uniform(0.9, 1.1)
+            state.timers.after(BEAT * self.scale * jitter, self._beat)
+
+    def _search(self) -> None:
+        state = self._state
+        missing = [peer for peer in state.peers.values() if not (peer.online or peer.gone)]
+        if missing and state.up:
+            frame = self._summary(missing)
+            frame.ask = True
+            state.send(frame, missing)
+            self._search_gap = min(MAX_SEARCH_GAP, self._search_gap * 2)
+            state.timers.within(self._search_gap, self._search)

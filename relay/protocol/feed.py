@@ -1,0 +1,147 @@
+"""Sending our own new entries and presence to the members that are online.
+
+Each entry is pushed once: at once when idle, in batches under load. A member that misses it, or
+falls a whole window behind, is only told our heads, and fetches the rest at its own pace.
+"""
+
+import math
+import zlib
+from collections import deque
+
+from relay.errors import PresenceTooLarge
+from relay.interface import Event
+from relay.protocol.contact import Contact
+from relay.protocol.frames import (
+    MAX_PACKED_PRESENCE,
+    MAX_PRESENCE,
+    Entry,
+    Frame,
+    Opening,
+    Position,
+    Run,
+)
+from relay.protocol.logs import ChainedLog, pieces
+from relay.protocol.mailbox import Mailbox
+from relay.protocol.state import GroupState, PeerState
+
+# In seconds.
+GAP = 0.002  # Between pushes; what is written meanwhile shares a frame.
+# In a stream, sealing and receipts would cost more than the events, so frames are fewer.
+STREAM_GAP = 0.02
+STREAM_EVENTS = 10  # This many urgent events within BUSY seconds are a stream.
+BUSY = 0.04
+PUBLIC_GAP = 0.2
+LINGER = 0.025  # For an event that is not urgent.
+FLICKER = 0.5  # For presence that is not urgent.
+WINDOW = 1024 * 1024  # Bytes pushed since any member last acknowledged something.
+
+
+class Feed:
+    def __init__(self, state: GroupState, contact: Contact, mailbox: Mailbox) -> None:
+        self._state, self._contact, self._mailbox = state, contact, mailbox
+        self._unsent: dict[bytes, int] = {}  # For each log, the entry after which they start.
+        self._urgent = False
+        self._last = -math.inf
+        self._in_flight = 0
+        self._recent: deque[float] = deque(maxlen=STREAM_EVENTS)  # When urgent events came.
+
+    def append(
+        self, event: Event, permanent: bool, after: tuple[bytes, bytes] | None, urgent: bool
+    ) -> None:
+        state = self._state
+        parents = state.logs.locate(*after) if after else []
+        entries: list[Entry] = pieces(
+            event, Position(parents[0][0].name, parents[0][1]) if parents else None
+        )
+        log = state.logs.writable(permanent)
+        if not permanent and (new := [d for d in state.peers if d not in log.readers]):
+            entries.insert(0, Opening(new, [d for d in state.peers if d in log.readers]))
+        self._unsent.setdefault(log.name, log.head)
+        state.logs.write(log, entries)
+        if urgent:
+            self._urgent = True
+            self._recent.append(state.world.now())
+        state.timers.within(LINGER, self.push)
+
+    def set_presence(self, presence: bytes, urgent: bool) -> None:
+        state = self._state
+        packed = zlib.compress(presence)
+        if len(presence) > MAX_PRESENCE or len(packed) > MAX_PACKED_PRESENCE:
+            raise PresenceTooLarge(
+                "This device has too many agents to list to the others. "
+                "End some with `hcom stop NAME`."
+            )
+        if packed == state.presence:
+            return
+        state.presence, state.version = packed, state.next_stamp()
+        self._urgent |= urgent
+        state.timers.within(FLICKER, self.push)
+        if urgent:
+            self._contact.greet_soon()
+        else:
+            self._contact.greet_lazily()
+
+    def acknowledged(self) -> None:
+        self._in_flight = 0
+
+    def flush(self) -> None:
+        """Push what is urgent, now that it is committed. This writes nothing."""
+        state = self._state
+        if self._urgent:
+            wait = self._last + self._gap() - state.world.now()
+            if wait > 0:
+                state.timers.within(wait, self.push)
+            else:
+                self.push()
+
+    def _gap(self) -> float:
+        if self._state.outbox.capped:
+            return PUBLIC_GAP
+        full = len(self._recent) == STREAM_EVENTS
+        return STREAM_GAP if full and self._state.world.now() - self._recent[0] < BUSY else GAP
+
+    def push(self) -> None:
+        state = self._state
+        if state.outbox.capped and len(state.outbox):
+            state.timers.after(PUBLIC_GAP, self.push)
+            return
+        state.timers.cancel(self.push)
+        unsent, self._unsent = self._unsent, {}
+        urgent, self._urgent = self._urgent, False
+        if urgent:
+            self._last = state.world.now()
+        online = state.online()
+        missed: set[bytes] = set()
+        for name, after in unsent.items():
+            if log := state.logs.held.get(name):
+                missed |= self._push_log(log, after, online)
+        if stale := [peer for peer in online if peer.told != state.version]:
+            self._send([], stale)
+        for peer in state.peers.values() if unsent else ():
+            if peer.device in missed:
+                self._contact.acknowledge(peer.device)
+            if peer.online:
+                self._contact.expect(peer)
+            else:
+                self._mailbox.schedule(peer.device)
+
+    def _push_log(self, log: ChainedLog, after: int, online: list[PeerState]) -> set[bytes]:
+        """Returns the members that were not sent all of it."""
+        logs = self._state.logs
+        readers = [peer for peer in online if logs.resume(log, peer.device, after) == after]
+        while readers and after < log.head:
+            run = logs.read(log, after) if self._in_flight < WINDOW else None
+            if run is None:
+                return {peer.device for peer in online}
+            self._send([run], readers)
+            self._in_flight += run.size
+            after = run.last
+        return {peer.device for peer in online} - {peer.device for peer in readers}
+
+    def _send(self, runs: list[Run], peers: list[PeerState]) -> None:
+        state = self._state
+        frame = Frame(runs=runs, heads=self._contact.riding(peers))
+        for peer in peers:
+            if peer.told != state.version:
+                frame.presence, peer.told = state.presence, state.version
+        state.send(frame, peers)

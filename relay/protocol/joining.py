@@ -1,0 +1,227 @@
+"""The two ways in: a token, which its maker alone checks, and trust given on both sides.
+
+Petitions, verdicts and knocks are retained, so the two devices need not be online together.
+"""
+
+import hmac
+import math
+from collections.abc import Callable
+
+from relay.errors import RosterFull, TooManyInvites
+from relay.protocol import tokens
+from relay.protocol.frames import Frame, Petition, Verdict
+from relay.protocol.identity import KEYS_SIZE, device_of, verify
+from relay.protocol.roster import MAX_MEMBERS, Admit, is_name
+from relay.protocol.sealing import Opened, usable
+from relay.protocol.state import GroupState, Invite, PendingJoin
+from relay.protocol.topics import KNOCK
+
+MAX_INVITES = 100  # Remembered at once, spent ones included so that a refusal can say why.
+MAX_KNOCKS = 16  # From devices that we have not trusted, kept only to be shown.
+RETRY = 1.0  # Seconds before a petition or knock is repeated; it doubles.
+MAX_RETRY = 300.0
+
+_NEW_TOKEN = "Run `hcom relay invite` on a member for a new token."
+REFUSALS = {
+    "expired": f"The token expired before the inviting device accepted it. {_NEW_TOKEN}",
+    "used": f"The token was for one device and has been used. {_NEW_TOKEN}",
+    "void": f"The token was cancelled when a device was removed from the group. {_NEW_TOKEN}",
+    "unknown": f"The inviting device does not know this token. {_NEW_TOKEN}",
+    "banned": "This device was removed from the group. Run `hcom relay leave`, then join again.",
+    "full": f"The group is full ({MAX_MEMBERS} devices). Run `hcom relay remove` on a member.",
+}
+
+
+def explain(refusal: str) -> str:
+    return REFUSALS.get(refusal, f"The inviting device refused the token. {_NEW_TOKEN}")
+
+
+class Admission:
+    def __init__(self, state: GroupState, roster_changed: Callable[[], None]) -> None:
+        self._state, self._roster_changed = state, roster_changed
+        self.knocks: dict[bytes, bytes] = {}  # Devices that trust us, with their keys.
+        self._retry = RETRY
+
+    def call(self) -> None:
+        """Start asking to be let in, if we are waiting for that."""
+        self._retry = RETRY
+        self._repeat()
+
+    def invite(self, expires: float, once: bool) -> Invite:
+        state, now = self._state, self._state.world.wall()
+        invites = state.group.invites
+        if len(invites) >= MAX_INVITES:
+            spent = next((old for old in invites if old.refusal or old.deadline < now), None)
+            if spent is None:
+                raise TooManyInvites(
+                    f"This device has {MAX_INVITES} open invites. Use one, or let some expire."
+                )
+            invites.remove(spent)
+        deadline = math.ceil(min(now + expires, tokens.MAX_DEADLINE))
+        invites.append(Invite(state.world.random.randbytes(16), deadline, once))
+        state.save()
+        return invites[-1]
+
+    def void_invites(self) -> None:
+        for invite in self._state.group.invites:
+            invite.refusal = invite.refusal or "void"
+
+    def apply(self, token: tokens.Token) -> None:
+        state = self._state
+        proof = tokens.proof(token.secret, token.relay_id, token.inviter, state.me.device)
+        state.group.joining = PendingJoin(token.inviter_keys, proof, token.deadline)
+        state.save()
+        self.call()
+
+    def petitioned(self, topic: str, opened: Opened, petition: Petition) -> None:
+        """Admit or refuse a joiner. Nothing is kept for one that is not admitted."""
+        state, joiner = self._state, opened.sender
+        if not (is_name(petition.name) and usable(opened.keys)) or state.roster.excluded:
+            return
+        invite = self._invite_for(joiner, petition.proof)
+        reply_to = state.topics.outgoing(joiner, "verdict")
+        if invite is None:
+            # Strangers get no retained answer, and few of any kind.
+            if state.at_most_every(0.5, "stranger"):
+                unknown = Frame(verdict=Verdict(petition.proof, refusal="unknown"))
+                state.publish(reply_to, unknown, [opened.keys])
+                state.erase(topic)
+            return
+        if joiner in state.peers and not state.at_most_every(0.5, "welcome", joiner):
+            return
+        refusal = "" if joiner in state.peers else self._admit(invite, opened.keys, petition.name)
+        if refusal and not state.at_most_every(0.1, "refusal"):
+            return
+        frame = Frame(verdict=Verdict(petition.proof, refusal=refusal))
+        if not refusal:
+            frame = Frame(roster=state.roster.since(0), presence=state.presence)
+            frame.verdict = Verdict(petition.proof, state.roster.name(joiner))
+        state.publish(reply_to, frame, [opened.keys], retain=True)
+        state.erase(topic)
+
+    def judged(self, topic: str, opened: Opened, verdict: Verdict) -> bool:
+        """Take the inviter's answer. Returns whether it let us in."""
+        state, joining = self._state, self._state.group.joining
+        if not joining or opened.keys != joining.inviter_keys or verdict.proof != joining.proof:
+            if opened.sender in state.peers:  # The answer to a petition that we repeated.
+                state.erase(topic)
+            return False
+        state.erase(topic)
+        if not verdict.refusal:
+            state.group.joining = None
+            name = verdict.name if is_name(verdict.name) else state.group.name
+            state.roster.sign(Admit(joining.inviter_keys, back=True))
+            state.roster.sign(state.roster.renaming(name))
+        elif not joining.refusal:
+            self._fail(joining, verdict.refusal)
+        state.save()
+        return not verdict.refusal
+
+    def trust(self, device: bytes) -> None:
+        state = self._state
+        if device in state.peers:
+            return
+        if device not in state.group.trusted:
+            state.group.trusted.append(device)
+            state.save()
+        self.call()
+        self._pair(device)
+
+    def knocked(self, topic: str, payload: bytes) -> None:
+        keys, signature = payload[1 : 1 + KEYS_SIZE], payload[1 + KEYS_SIZE :]
+        state, device = self._state, device_of(keys)
+        if len(keys) != KEYS_SIZE or topic != state.topics.incoming(device, "knock"):
+            return
+        if device in state.roster.members or device in state.roster.banned:
+            return
+        if verify(keys, "knock", topic.encode() + state.me.device, signature):
+            self.trusted_by(keys)
+
+    def trusted_by(self, keys: bytes) -> None:
+        if not usable(keys):
+            return
+        if len(self.knocks) >= MAX_KNOCKS:
+            del self.knocks[next(iter(self.knocks))]
+        self.knocks[device_of(keys)], self._state.changed = keys, True
+        self._pair(device_of(keys))
+
+    def withdraw(self) -> None:
+        """Take back our petition and knocks, so that nobody admits a device that has gone."""
+        state = self._state
+        if joining := state.group.joining:
+            state.erase(state.topics.outgoing(device_of(joining.inviter_keys), "petition"))
+        for device in state.group.trusted:
+            state.erase(state.topics.outgoing(device, "knock"))
+
+    def met(self, device: bytes) -> None:
+        """A member has spoken to us, so it needs no more knocks."""
+        state = self._state
+        if device in state.group.trusted:
+            state.group.trusted.remove(device)
+            state.save()
+            state.erase(state.topics.outgoing(device, "knock"))
+
+    def _pair(self, device: bytes) -> None:
+        state = self._state
+        ready = device in self.knocks and device in state.group.trusted
+        if ready and not self._sign(Admit(self.knocks.pop(device))):
+            self._roster_changed()
+
+    def _sign(self, admit: Admit) -> str:
+        """Returns the reason if there is no room."""
+        roster = self._state.roster
+        if len(roster.members) >= MAX_MEMBERS:
+            return "full"
+        try:
+            roster.sign(admit)
+        except RosterFull:
+            return "full"
+        return ""
+
+    def _invite_for(self, joiner: bytes, proof: bytes) -> Invite | None:
+        group, me = self._state.group, self._state.me.device
+        for invite in group.invites:
+            if hmac.compare_digest(proof, tokens.proof(invite.secret, group.relay_id, me, joiner)):
+                return invite
+        return None
+
+    def _admit(self, invite: Invite, keys: bytes, name: str) -> str:
+        """Returns the reason if the joiner is refused."""
+        state, joiner = self._state, device_of(keys)
+        if joiner in state.roster.banned:
+            return "banned"
+        if invite.refusal or state.world.wall() > invite.deadline:
+            return invite.refusal or "expired"
+        if refusal := self._sign(Admit(keys, state.roster.free_name(name, joiner))):
+            return refusal
+        if invite.once:
+            invite.refusal = "used"
+        self._roster_changed()
+        return ""
+
+    def _fail(self, joining: PendingJoin, refusal: str) -> None:
+        state = self._state
+        joining.refusal = refusal
+        self.withdraw()
+        state.notify("refused", state.me.device, f"This device did not join. {explain(refusal)}")
+        state.save()
+
+    def _repeat(self) -> None:
+        state, joining = self._state, self._state.group.joining
+        waits = [self._retry] if state.group.trusted and state.up else []
+        if joining and not joining.refusal:
+            left = joining.deadline - state.world.wall()
+            if left < 0:
+                self._fail(joining, "expired")  # A verdict given in time is still honoured.
+            else:
+                topic = state.topics.outgoing(device_of(joining.inviter_keys), "petition")
+                frame = Frame(petition=Petition(joining.proof, state.group.name))
+                state.publish(topic, frame, [joining.inviter_keys], retain=True)
+                waits.append(min(self._retry, left + 1))
+        for device in state.group.trusted if state.up else ():
+            topic = state.topics.outgoing(device, "knock")
+            signature = state.me.sign("knock", topic.encode() + device)
+            state.outbox.add(topic, KNOCK + state.me.keys + signature, retain=True)
+        if waits:
+            state.timers.after(min(waits), self._repeat)
+            self._retry = min(MAX_RETRY, self._retry * 2)

@@ -1,0 +1,222 @@
+"""Acting on the roster: storing it, telling the human and the group, and seeing devices out."""
+
+from relay.errors import BadName, CannotTrust, NotAMember
+from relay.protocol.contact import Contact
+from relay.protocol.frames import Frame, Signed
+from relay.protocol.identity import printable
+from relay.protocol.joining import Admission
+from relay.protocol.mailbox import Mailbox
+from relay.protocol.repair import Repair
+from relay.protocol.roster import Fact, check_name
+from relay.protocol.state import GroupState, PeerRecord, PeerState
+
+LAST_WORDS = 60.0  # Connected seconds for which mail parked by a device that left is still taken.
+CONTEST_TIME = 600.0  # Seconds after hearing of a removal in which its subject may contest it.
+REJOIN = "Run `hcom relay leave`, then join again with a new token."
+
+
+class Membership:
+    def __init__(
+        self, state: GroupState, contact: Contact, mailbox: Mailbox, repair: Repair
+    ) -> None:
+        self._state, self._contact, self._mailbox, self._repair = state, contact, mailbox, repair
+        self.door = Admission(state, self.changed)
+        self._parting = state.journal.records("parting", type(None))  # They have just left.
+        self._remember()
+
+    def require(self) -> None:
+        if self._state.group.joining:
+            raise NotAMember("This device has not been admitted yet. See `hcom relay status`.")
+        if self._state.roster.excluded:
+            raise NotAMember(f"This device was removed from its group. {REJOIN}")
+
+    def trust(self, device: bytes) -> None:
+        self.require()
+        if device == self._state.me.device:
+            raise CannotTrust(
+                "That is this device's own fingerprint. Give the other device's, "
+                "which `hcom relay status` prints there."
+            )
+        if device in self._state.roster.banned:
+            raise CannotTrust(
+                "That device was removed for good. Run `hcom relay leave` on it, "
+                "which gives it a new fingerprint."
+            )
+        self.door.trust(device)
+
+    def remove(self, device: bytes) -> None:
+        self.require()
+        state = self._state
+        if device == state.me.device:
+            raise NotAMember("That is this device. To take it out, run `hcom relay leave`.")
+        if device not in state.peers and device not in state.group.trusted:
+            raise NotAMember(f"No member is {printable(device)}. See `hcom relay status`.")
+        self.door.met(device)
+        if device in state.peers:
+            state.roster.sign(state.roster.removal(device))
+            self.changed()
+
+    def rename(self, name: str) -> None:
+        self.require()
+        check_name(name)
+        roster = self._state.roster
+        if roster.is_taken(name, self._state.me.device):
+            raise BadName(f"Another device is called {name}. Choose a different name.")
+        roster.sign(roster.renaming(name))
+        self.changed()
+
+    def leave(self) -> None:
+        """Remove ourselves, for the last greeting to tell. A copy must not oust the original."""
+        state = self._state
+        self.door.withdraw()
+        if state.peers and not state.group.copied:
+            state.roster.sign(state.roster.removal(state.me.device))
+
+    def just_left(self, device: bytes) -> bool:
+        return device in self._parting and self._state.roster.has_left(device)
+
+    def await_last_words(self) -> None:
+        """The wait starts again on each connection, so that no crash or outage cuts it short."""
+        if self._parting:
+            self._state.timers.after(LAST_WORDS, self._part)
+
+    def _part(self) -> None:
+        while self._state.up and self._parting:
+            self._state.journal.drop("parting", self._parting.popitem()[0])
+
+    def unheard(self, peer: PeerState) -> list[bytes]:
+        """The devices whose removal the member is not known to have heard of."""
+        roster = self._state.roster
+        news = set(roster.facts[peer.known.roster :])
+        return [r.subject for r in roster.removals if r in news and r.signer != r.subject]
+
+    def dismiss(self, device: bytes) -> None:
+        """Tell a former member that it is out, and nothing of what came later."""
+        state, roster = self._state, self._state.roster
+        if roster.removals and state.at_most_every(5, "dismiss", device):
+            reasons = [r for r in roster.removals if r.subject == device] or roster.removals
+            news = roster.since(0)[: max(map(roster.facts.index, reasons)) + 1]
+            topic = state.topics.outgoing(device, "verdict")
+            state.publish(topic, Frame(roster=news), [roster.keys[device]], retain=True)
+
+    def warn_of_contest(self, offered: list[Signed]) -> None:
+        """Tell the human, once, of a contest that came too late: it may be the owner's."""
+        state, contest = self._state, self._state.roster.late_contest(offered)
+        if contest and not state.journal.has("contest", contest.signer):
+            state.journal.put("contest", contest.signer, None)
+            out, remover = state.roster.name(contest.signer), state.roster.name(contest.subject)
+            text = (
+                f"{out}, which {remover} removed, has tried to remove {remover} in turn, too late "
+                f"to count. If {remover} is the one that was stolen, run "
+                f"`hcom relay remove {remover}`."
+            )
+            state.notify("conflict", contest.signer, text)
+
+    def changed(self) -> None:
+        """Bring everything into line with facts that were just added to the roster."""
+        state, roster = self._state, self._state.roster
+        news = roster.facts[self._stored :]
+        if not news:
+            return
+        for number, fact in enumerate(news, self._stored):
+            state.journal.put("roster", number.to_bytes(4), fact.signed)
+        removals = [r for r in roster.removals if r not in self._removals]
+        if any(removal.signer != removal.subject for removal in removals):
+            self.door.void_invites()
+        for removal in removals:
+            if roster.has_left(removal.subject):
+                self._parting[removal.subject] = None
+                state.journal.put("parting", removal.subject, None)
+                self.await_last_words()
+        self._announce(removals)
+        others = state.others()
+        for device in [device for device in state.peers if device not in others]:
+            self._see_out(device, ours=any(r.signer == state.me.device for r in removals))
+        for device in others:
+            if device not in state.peers:
+                state.peers[device] = PeerState(device, roster.keys[device], PeerRecord())
+                self._contact.look_for_members()
+                self._mailbox.schedule(device, 2)
+                if device in state.group.trusted:
+                    self._contact.ask(state.peers[device])
+        if any(fact.signer == state.me.device for fact in news):
+            state.send(Frame(roster=state.roster_news(state.online())), state.online())
+        self._contact.greet_soon()
+        state.group.name = roster.names.get(state.me.device, state.group.name)
+        state.save()
+        self._remember()
+
+    def _remember(self) -> None:
+        roster = self._state.roster
+        self._stored, self._removals = len(roster.facts), roster.removals
+        self._names = {d: roster.names[d] for d in roster.members if d in roster.names}
+        self._excluded = roster.excluded
+
+    def _see_out(self, device: bytes, ours: bool) -> None:
+        state = self._state
+        del state.peers[device]
+        state.journal.drop("peer", device)
+        self.door.met(device)
+        self._repair.forget(device)
+        self._mailbox.schedule(device, 0)
+        if state.roster.has_left(device):
+            return
+        state.roster.may_contest.add(device)
+        state.timers.after(CONTEST_TIME, self._close_contest, device)
+        if ours:
+            self.dismiss(device)
+            state.erase(state.topics.greeting(device))
+
+    def _close_contest(self, device: bytes) -> None:
+        self._state.roster.may_contest.discard(device)
+
+    def _announce(self, removals: list[Fact]) -> None:
+        state, roster, me = self._state, self._state.roster, self._state.me.device
+        if contested := [removal for removal in removals if removal in roster.contested]:
+            state.notify("conflict", contested[0].subject, self._conflict())
+        if roster.excluded:
+            if not self._excluded:
+                state.notify("removed", me, f"This device was removed from its group. {REJOIN}")
+            return
+        if self._excluded:
+            text = "This device is back in its group: the device that removed it was removed."
+            state.notify("joined", me, text)
+        for device in state.peers:
+            if device not in roster.members:
+                self._announce_exit(device)
+        for device in roster.members:
+            before, name = self._names.get(device), roster.names.get(device)
+            if name and before and name != before:
+                state.notify("renamed", device, f"The device {before} is now called {name}.")
+            elif name and not before and device != me:
+                sponsor = roster.sponsors.get(device)
+                by = f", admitted by {roster.name(sponsor)}" if sponsor else ""
+                text = f"The device {name} ({printable(device)}) is in the group{by}."
+                state.notify("joined", device, text)
+
+    def _conflict(self) -> str:
+        roster, me = self._state.roster, self._state.me.device
+        parties = {removal.subject for removal in roster.contested}
+        names = " and ".join(sorted(map(roster.name, parties - {me})))
+        if me in parties:  # The members may have found our side of it too late.
+            return (
+                f"This device and {names} removed each other. This device is out, but {names} may "
+                "still be in: see `hcom relay status` on another member, and remove it there."
+            )
+        return (
+            f"{names} removed each other, so both are out. One may be stolen: change the broker's "
+            "password. On the one that you hold, run `hcom relay leave` and join again."
+        )
+
+    def _announce_exit(self, device: bytes) -> None:
+        state, roster = self._state, self._state.roster
+        name = self._names.get(device) or roster.name(device)
+        removers = [r.signer for r in roster.removals if r.subject == device != r.signer]
+        if roster.has_left(device):
+            state.notify("left", device, f"The device {name} left the group.")
+        elif removers:
+            text = f"The device {name} was removed by {roster.name(removers[0])}."
+            state.notify("removed", device, text)
+        else:
+            text = f"The device {name} is out, because the device that admitted it was removed."
+            state.notify("removed", device, text)

@@ -1,0 +1,125 @@
+"""Catching up: a device that learns it is behind asks one holder for what it lacks.
+
+The receiver drives, so only one member answers for any gap, a reply is one window at most, and the
+holder keeps no state. Any member can serve any log, within what the asker may read.
+"""
+
+from dataclasses import dataclass
+
+from relay.protocol.frames import Frame, Head, Position, Run
+from relay.protocol.logs import author_of
+from relay.protocol.state import GroupState, PeerState
+
+WINDOW = 8  # Frames in one reply.
+MAX_WANTS = 64  # Logs in one request.
+TIMEOUT = 2.0  # Seconds of silence before asking again, perhaps someone else.
+MAX_TIMEOUT = 60.0
+MAX_EARLY = 4 * 1024 * 1024  # Bytes of runs kept until the entries before them come.
+MAX_EARLY_RUNS = 512
+
+
+@dataclass
+class _Request:
+    stamp: int
+    wants: dict[bytes, int]
+
+
+class Repair:
+    def __init__(self, state: GroupState) -> None:
+        self._state = state
+        self._requests: dict[bytes, _Request] = {}
+        self._failures: dict[bytes, int] = {}
+        # For a (holder, log): our head when it turned out that the holder could not help.
+        self._useless: dict[tuple[bytes, bytes], int] = {}
+        self._early: dict[tuple[bytes, int], tuple[Run, int]] = {}
+
+    def keep(self, run: Run) -> None:
+        """Hold a run that came too soon, if there is room. Otherwise it is fetched again."""
+        used = sum(size for _, size in self._early.values())
+        if len(self._early) < MAX_EARLY_RUNS and used + run.size <= MAX_EARLY:
+            self._early[run.log, run.after] = run, run.size
+
+    def take(self, log: bytes) -> Run | None:
+        """A held run that now fits."""
+        head = self._state.logs.head(log)
+        key = next((key for key in self._early if key[0] == log and key[1] <= head), None)
+        return self._early.pop(key)[0] if key else None
+
+    def give_up(self, holder: bytes, log: bytes) -> None:
+        if holder in self._state.peers and log in self._state.peers[holder].heads:
+            self._useless[holder, log] = self._state.logs.head(log)
+
+    def advertised(self, peer: PeerState, head: Head) -> None:
+        if peer.heads.get(head.log) != head:
+            peer.heads[head.log] = head
+            self._useless.pop((peer.device, head.log), None)
+
+    def forget(self, device: bytes) -> None:
+        self._requests.pop(device, None)
+        self._failures.pop(device, None)
+        self._state.timers.cancel(self._expire, device)
+
+    def request(self) -> None:
+        """Ask for each log that an online member has more of, and nobody is being asked for."""
+        state = self._state
+        busy = {log for request in self._requests.values() for log in request.wants}
+        offers: dict[bytes, list[PeerState]] = {}
+        for peer in state.online():
+            for log, head in peer.heads.items():
+                ours = state.logs.head(log)
+                if head.seq > ours != self._useless.get((peer.device, log)) and log not in busy:
+                    offers.setdefault(log, []).append(peer)
+        wanted: dict[bytes, dict[bytes, int]] = {}
+        for log, holders in offers.items():
+            best = min(holders, key=lambda peer: self._rank(peer, log))
+            wants = wanted.setdefault(best.device, {})
+            if len(wants) < MAX_WANTS:
+                wants[log] = state.logs.head(log)
+        for device, wants in wanted.items():
+            if device not in self._requests:
+                frame = Frame(wants=[Position(log, seq) for log, seq in wants.items()])
+                state.send(frame, [state.peers[device]])
+                self._requests[device] = _Request(frame.stamp, wants)
+                self._wait(device)
+
+    def replied(self, peer: PeerState, frame: Frame) -> None:
+        request = self._requests.get(peer.device)
+        if request is None:
+            return
+        head = self._state.logs.head
+        progress = any(head(log) > seq for log, seq in request.wants.items())
+        if frame.served == request.stamp:
+            for log in frame.lacks:
+                self.give_up(peer.device, log)
+            if progress or frame.lacks:
+                self.forget(peer.device)
+        elif any(run.log in request.wants and run.last == head(run.log) for run in frame.runs):
+            self._wait(peer.device)  # A slow link is still delivering the window.
+
+    def serve(self, peer: PeerState, frame: Frame) -> None:
+        state, logs = self._state, self._state.logs
+        holds, lacks = {}, []
+        for want in frame.wants[:MAX_WANTS]:
+            log = logs.held.get(want.log)
+            if log and want.seq < log.head and logs.resume(log, peer.device, want.seq) is not None:
+                holds[want.log] = want.seq
+            else:
+                lacks.append(want.log)
+        replies = [Frame(runs=logs.fill(peer.device, holds))]
+        while len(replies) + len(state.outbox) < WINDOW and (runs := logs.fill(peer.device, holds)):
+            replies.append(Frame(runs=runs))
+        replies[-1].served, replies[-1].lacks = frame.stamp, lacks
+        for reply in replies:
+            state.send(reply, [peer])
+
+    def _rank(self, peer: PeerState, log: bytes) -> tuple[int, bool]:
+        return self._failures.get(peer.device, 0), peer.device != author_of(log)
+
+    def _wait(self, device: bytes) -> None:
+        delay = min(MAX_TIMEOUT, TIMEOUT * 1.5 ** min(self._failures.get(device, 0), 10))
+        self._state.timers.after(delay, self._expire, device)
+
+    def _expire(self, device: bytes) -> None:
+        del self._requests[device]
+        self._failures[device] = self._failures.get(device, 0) + 1
+        self.request()

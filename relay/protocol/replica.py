@@ -1,0 +1,135 @@
+"""One device's part in the relay, with no threads or sockets: its group, if it has one.
+
+Methods that change anything must be called inside a transaction.
+"""
+
+import re
+import uuid
+
+from relay.address import Broker
+from relay.errors import AlreadyInGroup, BadRelayId, BadToken, NoGroup
+from relay.interface import GroupListener, Joining, Member, MemberStatus, RelayStatus
+from relay.protocol.identity import Identity, printable
+from relay.protocol.joining import explain
+from relay.protocol.journal import Journal
+from relay.protocol.membership import REJOIN
+from relay.protocol.roster import check_name
+from relay.protocol.state import GroupRecord, PeerState
+from relay.protocol.sync import CLONED, Sync
+from relay.protocol.tokens import RELAY_ID, Token
+from relay.protocol.world import World
+
+KEYS_LOST = f"This device's key file is not the one that it joined with. {REJOIN}"
+
+
+class Replica:
+    def __init__(self, me: Identity, journal: Journal, app: GroupListener, world: World) -> None:
+        self.me, self._journal, self._app, self._world = me, journal, app, world
+        self.group = journal.records("group", GroupRecord).get(b"")
+        usable = self.group and self.group.owner == me.device
+        self.sync = Sync(me, self.group, journal, app, world) if self.group and usable else None
+
+    def require(self) -> Sync:
+        if self.sync:
+            return self.sync
+        raise NoGroup(
+            KEYS_LOST
+            if self.group
+            else "This device is in no group. Run `hcom relay new` or `hcom relay join TOKEN`."
+        )
+
+    def create(self, name: str) -> str:
+        relay_id = str(uuid.UUID(bytes=self._world.random.randbytes(16), version=4))
+        self.adopt(relay_id, name)
+        return relay_id
+
+    def adopt(self, relay_id: str, name: str) -> None:
+        if not re.match(RELAY_ID, relay_id):
+            raise BadRelayId(
+                f"{relay_id[:70]!r} cannot be a relay_id. "
+                "Use up to 64 letters, digits, '.', '-' and '_', such as a UUID."
+            )
+        sync = self._enter(relay_id, name)
+        sync.state.group.joining = None
+        sync.membership.rename(name)
+
+    def join(self, token: Token, name: str) -> None:
+        if token.inviter == self.me.device:
+            raise BadToken("This token was made on this device. Use it on the other one.")
+        token.check(self._world.wall())
+        self._enter(token.relay_id, name).membership.door.apply(token)
+
+    def invite(self, broker: Broker, expires: float, once: bool) -> str:
+        sync = self.require()
+        sync.membership.require()
+        invite = sync.membership.door.invite(expires, once)
+        relay_id = sync.state.group.relay_id
+        return Token(broker, relay_id, self.me.keys, invite.secret, invite.deadline).text()
+
+    def acknowledged(self, event_id: bytes) -> set[str]:
+        if not self.sync:
+            return set()
+        state = self.sync.state
+        return {
+            printable(peer.device)
+            for log, seq in state.logs.locate(self.me.device, event_id)
+            for peer in state.peers.values()
+            if (start := log.start_for(peer.device))
+            and start.after < seq <= peer.known.acked.get(log.name, 0)
+        }
+
+    def members(self) -> list[Member]:
+        if not self.sync:
+            return []
+        roster = self.sync.state.roster
+        return [
+            Member(
+                printable(device),
+                roster.name(device),
+                peer.online,
+                peer.known.last_seen,
+                printable(roster.sponsors[device]) if device in roster.sponsors else None,
+            )
+            for device, peer in self.sync.state.peers.items()
+        ]
+
+    def status(self, link_trouble: str) -> RelayStatus:
+        if not self.sync:
+            reason = KEYS_LOST if self.group else "This device is in no group."
+            return RelayStatus(False, reason, False, bool(self.group), None, (), (), ())
+        sync, state = self.sync, self.sync.state
+        joining = state.group.joining
+        refusal = explain(joining.refusal) if joining and joining.refusal else None
+        members = zip(self.members(), state.peers.values(), strict=True)
+        return RelayStatus(
+            connected=state.up,
+            reason=CLONED if sync.paused else "" if state.up else link_trouble,
+            cloned=sync.paused,
+            removed=state.roster.excluded,
+            joining=Joining(joining.deadline, refusal) if joining else None,
+            members=tuple(self._member_status(sync, member, peer) for member, peer in members),
+            trusted=tuple(printable(d) for d in state.group.trusted if d not in state.peers),
+            knocking=tuple(
+                printable(d) for d in sync.membership.door.knocks if d not in state.peers
+            ),
+        )
+
+    def _member_status(self, sync: Sync, member: Member, peer: PeerState) -> MemberStatus:
+        count = sync.state.logs.count_events
+        return MemberStatus(
+            **vars(member),
+            backlog=sum(count(log, holds) for log, holds in sync.state.owed(peer)),
+            unheard_removals=tuple(map(sync.state.roster.name, sync.membership.unheard(peer))),
+        )
+
+    def _enter(self, relay_id: str, name: str) -> Sync:
+        """Start on a group. Only a join that has not completed is given up without `leave`."""
+        check_name(name)
+        if self.group and not self.group.joining:
+            raise AlreadyInGroup("This device is already in a group. Run `hcom relay leave` first.")
+        if not self.sync or self.sync.state.group.relay_id != relay_id:
+            self._journal.wipe()
+            self.group = GroupRecord(relay_id, self.me.device, name)
+            self.sync = Sync(self.me, self.group, self._journal, self._app, self._world)
+        self.sync.state.group.name = name
+        return self.sync

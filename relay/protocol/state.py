@@ -1,0 +1,180 @@
+"""What the parts of the protocol share: this device's view of its group, and the way out.
+
+Memory here mirrors the journal. Whoever rolls back a transaction builds a new `GroupState`.
+"""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+import msgspec
+
+from relay.interface import GroupListener, Notice, NoticeKind
+from relay.protocol.frames import MAX_STAMP, Frame, Head, Signed, encode, split
+from relay.protocol.identity import Identity, printable
+from relay.protocol.journal import Journal
+from relay.protocol.logs import ChainedLog, Logs
+from relay.protocol.outbox import Outbox
+from relay.protocol.roster import Roster
+from relay.protocol.sealing import room, seal
+from relay.protocol.topics import TAG_SIZE, Topics
+from relay.protocol.world import Timers, World
+
+BOOT_SHIFT = 28  # A stamp is the number of the device's run, then a count of frames within it.
+MAX_BARRED = 64  # Removed devices named in each frame that has entries.
+
+
+class Invite(msgspec.Struct):
+    secret: bytes
+    deadline: int
+    once: bool
+    refusal: str = ""  # Once it has been used up or voided.
+
+
+class PendingJoin(msgspec.Struct):
+    """A join that has not completed."""
+
+    inviter_keys: bytes
+    proof: bytes
+    deadline: int
+    refusal: str = ""
+
+
+class GroupRecord(msgspec.Struct):
+    relay_id: str
+    owner: bytes  # The device that this journal belongs to.
+    name: str
+    boot: int = 0
+    copied: bool = False  # Another machine has been heard using these keys.
+    joining: PendingJoin | None = None
+    invites: list[Invite] = []
+    trusted: list[bytes] = []  # Named in `trust`, and not yet heard from as members.
+
+
+class PeerRecord(msgspec.Struct, array_like=True):
+    """What is remembered of a member between runs."""
+
+    stamp: int = 0  # Of its newest frame.
+    presence: int = 0  # The version that the application has.
+    roster: int = 0  # How many of our roster's facts it holds.
+    last_seen: float | None = None
+    acked: dict[bytes, int] = {}  # How much of each of our logs it holds.
+
+
+@dataclass
+class PeerState:
+    device: bytes
+    keys: bytes
+    known: PeerRecord
+    online: bool = False
+    gone: bool = False  # It said that it was going, so it will speak when it is back.
+    heads: dict[bytes, Head] = field(default_factory=dict)  # What it says it holds.
+    unanswered: int = 0  # Questions in a row.
+    stalls: int = 0  # Questions since it last acknowledged anything new.
+    disagreements: int = 0  # Questions since our rosters and its presence were last in step.
+    unacknowledged: int = 0  # Bytes of its logs that we hold and have not told it of.
+    told: int = 0  # The version of our presence that it was last sent.
+
+
+class GroupState:
+    def __init__(
+        self, me: Identity, group: GroupRecord, journal: Journal, app: GroupListener, world: World
+    ) -> None:
+        self.me, self.group, self.journal, self.app, self.world = me, group, journal, app, world
+        self.topics = Topics(group.relay_id, me.device)
+        self.timers = Timers(world.now)
+        self.outbox = Outbox(world.now)
+        self.logs = Logs(me, group.relay_id, journal, world)
+        self.roster = Roster(me, group.relay_id, journal.records("roster", Signed).values())
+        known = journal.records("peer", PeerRecord)
+        self.peers = {
+            device: PeerState(device, self.roster.keys[device], known.get(device) or PeerRecord())
+            for device in self.others()
+        }
+        self.up = False  # Whether frames can be sent.
+        self.changed = False  # Since the application was last told.
+        # The clock only helps a restored device to start ahead; `outrun` is what makes sure.
+        self.stamp = max(group.boot + 1, min(int(world.wall()), 2**33)) << BOOT_SHIFT
+        self.presence = b""  # Compressed.
+        self.version = 0
+        self._last_done: dict[tuple[str, bytes], float] = {}
+
+    def others(self) -> list[bytes]:
+        members = () if self.roster.excluded else self.roster.members
+        return [device for device in members if device != self.me.device]
+
+    def online(self) -> list[PeerState]:
+        return [peer for peer in self.peers.values() if peer.online]
+
+    def save(self) -> None:
+        self.group.boot = self.stamp >> BOOT_SHIFT
+        self.journal.put("group", b"", self.group)
+        self.changed = True
+
+    def notify(self, kind: NoticeKind, device: bytes, text: str) -> None:
+        self.app.notice(Notice(kind, printable(device), text))
+
+    def at_most_every(self, seconds: float, action: str, device: bytes = b"") -> bool:
+        """Whether to do now something that replayed frames could otherwise set off endlessly."""
+        now = self.world.now()
+        if now - self._last_done.get((action, device), -math.inf) < seconds:
+            return False
+        self._last_done[action, device] = now
+        return True
+
+    def next_stamp(self) -> int:
+        self.stamp += 1
+        return self.stamp
+
+    def outrun(self, seen: int) -> bool:
+        """Move past a stamp that a backup or a copy of this device has used."""
+        if not self.stamp < seen < MAX_STAMP:
+            return False
+        self.stamp = ((seen >> BOOT_SHIFT) + 1) << BOOT_SHIFT
+        if self.presence:
+            self.version = self.next_stamp()
+        self.save()
+        return True
+
+    def owed(self, peer: PeerState) -> list[tuple[ChainedLog, int]]:
+        """Our logs that hold something for the member, each with how far it has them."""
+        owed = []
+        for log in self.logs.own:
+            if start := log.start_for(peer.device):
+                holds = max(peer.known.acked.get(log.name, 0), start.after, log.floor)
+                if holds < log.head:
+                    owed.append((log, holds))
+        return owed
+
+    def heads(self, author: bytes | None = None) -> list[Head]:
+        held = self.logs.held.values()
+        return [log.advert() for log in held if log.head and author in (None, log.author)]
+
+    def roster_news(self, peers: Sequence[PeerState]) -> list[Signed]:
+        return self.roster.since(min(peer.known.roster for peer in peers)) if peers else []
+
+    def send(self, frame: Frame, peers: Sequence[PeerState]) -> None:
+        """Send a live frame. One for a single member bothers no other, and has no echo."""
+        if peers:
+            topic = self.topics.direct(peers[0].device) if len(peers) == 1 else self.topics.everyone
+            self.publish(topic, frame, [peer.keys for peer in peers])
+
+    def publish(
+        self, topic: str, frame: Frame, recipients: Sequence[bytes], *, retain: bool = False
+    ) -> None:
+        """Seal and queue a frame. If it must be split, part n > 0 of a retained one gets `/n`."""
+        if not self.up:
+            return
+        frame.stamp, frame.digest, frame.version = self.stamp, self.roster.digest, self.version
+        if frame.runs:
+            frame.barred = [device[:TAG_SIZE] for device in self.roster.expelled[-MAX_BARRED:]]
+        introduce = bool(frame.roster or frame.petition or frame.verdict)
+        for number, part in enumerate(split(frame, room(len(recipients)))):
+            part.stamp = self.next_stamp()
+            where = f"{topic}/{number}" if retain and number else topic
+            sealed = seal(self.me, recipients, where, encode(part), introduce=introduce)
+            self.outbox.add(where, sealed, retain)
+
+    def erase(self, topic: str) -> None:
+        if self.up:
+            self.outbox.add(topic, b"", retain=True)

@@ -1,0 +1,362 @@
+"""The protocol as a state machine: messages and time go in, frames and events come out.
+
+It does no I/O beyond its journal. The caller wraps each call in a transaction, and only after the
+commit collects frames with `outgoing`, so nothing is said that a crash could take back.
+
+Entries, roster facts and presence prove themselves and are taken from any frame of a member's.
+Claims about the present (heads, wants, being online) are taken only from its newest frame.
+"""
+
+from collections import deque
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+from relay.interface import GroupListener
+from relay.protocol import forks
+from relay.protocol.contact import Contact
+from relay.protocol.delivery import EventDelivery
+from relay.protocol.feed import Feed
+from relay.protocol.frames import FRAME, MARK_SIZE, MAX_PRESENCE, Frame, Head, Run, decode, inflate
+from relay.protocol.identity import Identity, printable
+from relay.protocol.journal import Journal
+from relay.protocol.logs import MAX_LOGS, ChainedLog, RunOutcome, author_of, chain
+from relay.protocol.mailbox import Mailbox
+from relay.protocol.membership import REJOIN, Membership
+from relay.protocol.outbox import Publish
+from relay.protocol.repair import Repair
+from relay.protocol.sealing import Opened, unseal
+from relay.protocol.state import BOOT_SHIFT, GroupRecord, GroupState, PeerState
+from relay.protocol.topics import KNOCK, TAG_SIZE, WILL
+from relay.protocol.world import World
+
+MAX_DEFERRED = 32  # Frames kept in case news of an admission or a removal is just behind them.
+MAX_HEADS = 4 * MAX_LOGS  # Logs that one member can claim to hold.
+CLONED = (
+    f"Another machine is using this device's keys, so the relay here is paused. {REJOIN} "
+    "If that machine is not yours, also run `hcom relay remove` for it."
+)
+SEEK_DELAY = 0.3  # Seconds for an awaited entry to come by itself before its holder is asked.
+
+
+@dataclass(frozen=True, slots=True)
+class Inbound:
+    """A message that is worth a transaction: an authentic frame, a will or a knock."""
+
+    topic: str
+    payload: bytes
+    retained: bool
+    opened: Opened | None = None
+    frame: Frame | None = None
+
+    @property
+    def matters(self) -> bool:
+        """Whether it may change something that has to survive a power cut."""
+        frame = self.frame
+        return not frame or bool(frame.runs or frame.roster or frame.petition or frame.verdict)
+
+
+class Sync:
+    def __init__(
+        self, me: Identity, group: GroupRecord, journal: Journal, app: GroupListener, world: World
+    ) -> None:
+        self.state = state = GroupState(me, group, journal, app, world)
+        self.mailbox = Mailbox(state)
+        self.repair = Repair(state)
+        self.delivery = EventDelivery(state)
+        self.contact = Contact(state, self.mailbox, self.repair)
+        self.membership = Membership(state, self.contact, self.mailbox, self.repair)
+        self.feed = Feed(state, self.contact, self.mailbox)
+        self.paused = False
+        self._deferred: deque[tuple[str, bytes, bool]] = deque(maxlen=MAX_DEFERRED)
+
+    def link_up(self) -> None:
+        if not self.paused:
+            self.state.up = True
+            self.state.save()
+            self.membership.door.call()
+            self.membership.await_last_words()
+            if not self.state.group.joining:
+                self.contact.link_up()
+
+    def link_down(self) -> None:
+        self.state.outbox.clear()
+        self._fall_silent()
+
+    def say_goodbye(self, *, leaving: bool = False) -> None:
+        """Park what is unacknowledged, then tell the members that we are going."""
+        self.feed.push()
+        for device in self.state.peers:
+            self.mailbox.park(device, even_if_online=True)
+        if leaving:
+            self.membership.leave()
+        self.contact.greet(going=True)
+        self._fall_silent()
+
+    def tick(self) -> None:
+        self.state.timers.run()
+
+    def deadline(self) -> float | None:
+        """When `tick` and `outgoing` next have work."""
+        times = (self.state.timers.next(), self.state.outbox.next())
+        return min((time for time in times if time is not None), default=None)
+
+    def outgoing(self) -> list[Publish]:
+        self.feed.flush()
+        return self.state.outbox.take()
+
+    def open(self, messages: Iterable[tuple[str, bytes, bool]]) -> list[Inbound]:
+        """Decrypt and authenticate. This writes nothing, so junk costs no transaction."""
+        state, inbound = self.state, []
+        for topic, payload, retained in messages if state.up else ():
+            if payload.startswith((WILL, KNOCK)):
+                inbound.append(Inbound(topic, payload, retained))
+            elif opened := unseal(state.me, topic, payload):
+                keys = opened.keys or state.roster.keys.get(opened.sender)
+                if keys is None:
+                    self._deferred.append((topic, payload, retained))
+                elif opened.signed_by(keys) and (frame := decode(FRAME, opened.body)):
+                    inbound.append(Inbound(topic, payload, retained, opened, frame))
+        return inbound
+
+    def receive(self, inbound: Sequence[Inbound]) -> None:
+        state = self.state
+        digest = state.roster.digest
+        for item in inbound:
+            if not state.up:
+                return
+            if item.opened and item.frame:
+                self._frame(item, item.opened, item.frame)
+            elif item.payload.startswith(KNOCK):
+                self.membership.door.knocked(item.topic, item.payload)
+            elif not item.retained:
+                for peer in state.online():
+                    if item.payload == WILL + peer.device[:TAG_SIZE]:
+                        self.contact.suspect(peer)
+        if state.roster.digest != digest and self._deferred:
+            waiting = list(self._deferred)
+            self._deferred.clear()
+            self.receive(self.open(waiting))
+        self.repair.request()
+
+    def _fall_silent(self) -> None:
+        self.state.up, self.state.changed = False, True
+        for peer in self.state.online():
+            self.contact.lost(peer)
+
+    def _frame(self, item: Inbound, opened: Opened, frame: Frame) -> None:
+        state, sender, door = self.state, opened.sender, self.membership.door
+        live = state.topics.is_live(item.topic) and not item.retained
+        if sender == state.me.device:
+            if live:
+                self._own_frame(frame)
+            elif item.retained and state.topics.is_greeting(item.topic):
+                self.mailbox.greeting_survived(frame.stamp)
+            return
+        if frame.petition:
+            if opened.keys:
+                door.petitioned(item.topic, opened, frame.petition)
+            return
+        admitted = bool(frame.verdict and door.judged(item.topic, opened, frame.verdict))
+        if state.group.joining:
+            if not frame.verdict:
+                self._deferred.append((item.topic, item.payload, item.retained))
+            return
+        if opened.keys and sender in state.group.trusted and sender not in state.roster.keys:
+            door.trusted_by(opened.keys)  # It has had our knock, and we missed its own.
+        if frame.roster or admitted:
+            state.roster.merge(frame.roster, sender)
+            self.membership.changed()
+        if peer := state.peers.get(sender):
+            self._member_frame(peer, frame, item, live)
+        elif self.membership.just_left(sender):
+            self._runs(frame, item, sender)
+        elif sender in state.roster.keys and not state.roster.excluded:
+            self._outsider_frame(item, sender, frame)
+        elif frame.ask and state.roster.sponsors.get(sender) == state.me.device:
+            self.membership.dismiss(sender)  # If we admitted it too late, no member can tell it.
+        if admitted:
+            self.contact.link_up()
+
+    def _outsider_frame(self, item: Inbound, sender: bytes, frame: Frame) -> None:
+        state = self.state
+        self.membership.warn_of_contest(frame.roster)
+        if frame.ask:
+            self.membership.dismiss(sender)
+        # Its retained frames are litter, though a greeting may be how others hear that it left.
+        informed = all(p.known.roster == len(state.roster.facts) for p in state.peers.values())
+        if item.retained and (informed or not state.topics.is_greeting(item.topic)):
+            state.erase(item.topic)
+
+    def _own_frame(self, frame: Frame) -> None:
+        """Tell a live copy of this device from a replay, by whether it echoes our session."""
+        state, ours = self.state, self.contact.session
+        if not frame.session or frame.session == ours:
+            return
+        reply = Frame(session=ours, echo=frame.session)
+        if not frame.echo:
+            if state.at_most_every(0.2, "copy"):
+                state.publish(state.topics.inbox, reply, [state.me.keys])
+        elif frame.echo == ours and frame.going:
+            if state.at_most_every(600, "copied"):
+                text = (
+                    "A copy of this device connected and has paused itself. If you did not make "
+                    "that copy, run `hcom relay remove` for this device on another member."
+                )
+                state.notify("cloned", state.me.device, text)
+            if state.outrun(frame.stamp):
+                self.contact.hello()
+        elif frame.echo == ours:
+            reply.going = state.group.copied = self.paused = True
+            state.publish(state.topics.inbox, reply, [state.me.keys])
+            state.save()
+            state.notify("cloned", state.me.device, CLONED)
+            self._fall_silent()
+
+    def _member_frame(self, peer: PeerState, frame: Frame, item: Inbound, live: bool) -> None:
+        state, known = self.state, peer.known
+        if state.outrun(frame.seen):
+            self.contact.hello()
+            self.contact.greet_soon()
+        if frame.presence and frame.version > known.presence:
+            presence = inflate(frame.presence, MAX_PRESENCE)
+            known.presence = frame.version
+            if presence is not None:
+                state.app.presence(printable(peer.device), presence)
+        fresh = frame.stamp > known.stamp
+        restarted = frame.stamp >> BOOT_SHIFT != known.stamp >> BOOT_SHIFT
+        # Parked frames make no claims, so that they cannot outdate a greeting that comes after.
+        claims = fresh and (live or state.topics.is_greeting(item.topic))
+        if claims and restarted:
+            peer.heads.clear()
+            self.repair.forget(peer.device)
+        self._runs(frame, item, peer.device)
+        self.repair.replied(peer, frame)
+        if claims:
+            known.stamp = frame.stamp
+            self._claims(peer, frame, live, item.retained)
+        elif live and (restarted or frame.ask) and state.at_most_every(1, "stale", peer.device):
+            state.send(Frame(seen=known.stamp), [peer])  # It may have been restored.
+        unexpected = fresh and not (item.retained or peer.online or frame.going or frame.verdict)
+        if unexpected and state.at_most_every(1, "nudge", peer.device):
+            self.contact.ask(peer)
+        state.journal.put("peer", peer.device, known)
+
+    def _claims(self, peer: PeerState, frame: Frame, live: bool, retained: bool) -> None:
+        state, known = self.state, peer.known
+        self.membership.door.met(peer.device)
+        # With a digest that we never had, it may lack anything: it could have been restored.
+        count = state.roster.prefixes.get(frame.digest, 0)
+        if count != known.roster:
+            known.roster, state.changed = count, True
+        if not retained:
+            known.last_seen = state.world.wall()
+        self._heads(peer, frame)
+        if frame.going:
+            peer.gone = True
+            self.contact.lost(peer)
+        elif live:
+            self.contact.heard(peer, frame)
+            if frame.roster and not frame.ask:
+                self.contact.owe_acknowledgement(peer, 0)  # For the sake of our new digest.
+            if frame.wants:
+                self.repair.serve(peer, frame)
+
+    def _heads(self, peer: PeerState, frame: Frame) -> None:
+        state, acked = self.state, peer.known.acked
+        before = dict(acked)
+        if frame.complete:
+            for name in acked.keys() - {head.log for head in frame.heads}:
+                del acked[name]
+        for head in frame.heads:
+            self._advertised(peer, head)
+            log = state.logs.held.get(head.log)
+            if log and log.author == state.me.device:
+                self._acknowledged(peer, log, head)
+        if acked != before:
+            state.changed = True
+            if any(acked.get(name, 0) < seq for name, seq in before.items()):
+                self.mailbox.forget(peer.device)
+                self.mailbox.schedule(peer.device)
+            self.mailbox.acknowledged(peer)
+            self.feed.acknowledged()
+            self.contact.expect(peer, progress=True)
+
+    def _advertised(self, peer: PeerState, head: Head) -> None:
+        room = head.log in peer.heads or len(peer.heads) < MAX_HEADS
+        if room and author_of(head.log) in self.state.roster.keys:
+            self.repair.advertised(peer, head)
+
+    def _acknowledged(self, peer: PeerState, log: ChainedLog, head: Head) -> None:
+        ours = self.state.logs.hash_at(log, head.seq)
+        if head.seq < log.floor or (ours is not None and ours[:MARK_SIZE] == head.mark):
+            peer.known.acked[log.name] = head.seq
+        elif ours is not None or log.active or self.state.journal.has("rescued", head.mark):
+            self._forked(peer, log, head.mark)
+
+    def _forked(self, peer: PeerState, log: ChainedLog, mark: bytes) -> None:
+        self.delivery.drain(log, patient=False)
+        logs_before = len(self.state.logs.own)
+        forks.heal(self.state, log, peer, mark)
+        for other in self.state.peers.values():
+            head = other.heads.get(log.name)
+            if head and self.state.journal.has("rescued", mark if other is peer else head.mark):
+                self.repair.give_up(other.device, log.name)  # We have left that branch.
+        if len(self.state.logs.own) > logs_before:
+            for other in self.state.peers.values():
+                self.mailbox.forget(other.device)
+                self.mailbox.schedule(other.device)
+                self.contact.owe_acknowledgement(other, 0)  # That carries our new heads.
+                self.contact.expect(other)
+
+    def _runs(self, frame: Frame, item: Inbound, carrier: bytes) -> None:
+        state = self.state
+        if frame.barred:
+            out = (state.roster.keys.keys() | state.roster.banned) - state.peers.keys()
+            if not {device[:TAG_SIZE] for device in out}.issuperset(frame.barred):
+                # We have yet to hear of a removal, and perhaps of the join before it, so we might
+                # hand these entries to the removed device.
+                self._deferred.append((item.topic, item.payload, item.retained))
+                return
+        for run in frame.runs:
+            self._run(run, carrier)
+
+    def _run(self, run: Run, carrier: bytes) -> None:
+        state, author = self.state, author_of(run.log)
+        # A removed author's entries count when a member carries them: they were applied there.
+        if author not in state.roster.keys:
+            return
+        peer = state.peers.get(carrier)
+        outcome = self._store(run, from_author=carrier == author)
+        if outcome is RunOutcome.EARLY:
+            self.repair.keep(run)
+        if peer and outcome not in (RunOutcome.STORED, RunOutcome.OLD):
+            if run.log not in peer.heads or peer.heads[run.log].seq < run.last:
+                self._advertised(peer, Head(run.log, run.last, b""))
+            if outcome is RunOutcome.FORKED and author == state.me.device:
+                mark = chain(run.previous, run.entries)[-1][:MARK_SIZE] if run.entries else b""
+                self._forked(peer, state.logs.held[run.log], mark)
+            elif outcome is not RunOutcome.EARLY:
+                self.repair.give_up(carrier, run.log)
+        while outcome is RunOutcome.STORED and (early := self.repair.take(run.log)):
+            self._store(early, from_author=False)
+        if peer and outcome is RunOutcome.STORED and self.delivery.is_held_up():
+            state.timers.within(SEEK_DELAY, self._seek, carrier)
+        if author in state.peers and (outcome is RunOutcome.STORED or carrier == author):
+            size = run.size if outcome is RunOutcome.STORED else 0
+            self.contact.owe_acknowledgement(state.peers[author], size)
+
+    def _seek(self, carrier: bytes) -> None:
+        """Whoever brought a reply probably holds its parent, and its answer will say so."""
+        peer = self.state.peers.get(carrier)
+        if peer and peer.online and self.delivery.is_held_up():
+            self.contact.ask(peer)
+
+    def _store(self, run: Run, from_author: bool) -> RunOutcome:
+        logs = self.state.logs
+        log = logs.held.get(run.log)
+        if log and run.floor and from_author and run.after > log.head:
+            self.delivery.drain(log, patient=False)  # Starting at the floor drops what we hold.
+        outcome, entries = logs.accept(run, self.state.roster.keys[author_of(run.log)], from_author)
+        if outcome is RunOutcome.STORED:
+            self.delivery.stored(logs.held[run.log], entries)
+        return outcome

@@ -1,0 +1,42 @@
+"""Where frames go. Topics route and prove nothing; they show only the group and device tags."""
+
+from relay.protocol.identity import DEVICE_SIZE
+
+TAG_SIZE = DEVICE_SIZE // 2
+# Payloads that are not sealed frames start with one of these instead of a version.
+WILL = b"\x80"
+KNOCK = b"\x81"
+
+
+def tag(device: bytes) -> str:
+    return device[:TAG_SIZE].hex()
+
+
+class Topics:
+    def __init__(self, relay_id: str, me: bytes) -> None:
+        self._root = f"hcom/{relay_id}"
+        self._me = me
+        self.everyone = f"{self._root}/all"
+        self.inbox = self.direct(me)
+        self._ours = f"{self._root}/to/{tag(me)}"
+        self.subscriptions = (f"{self._root}/hi/#", f"{self._ours}/#", self.everyone)
+        self.will = (self.everyone, WILL + me[:TAG_SIZE])
+
+    def direct(self, device: bytes) -> str:
+        return f"{self._root}/to/{tag(device)}/now"
+
+    def greeting(self, device: bytes) -> str:
+        return f"{self._root}/hi/{tag(device)}"
+
+    def outgoing(self, recipient: bytes, slot: int | str) -> str:
+        """A retained topic that only this device writes and only `recipient` reads."""
+        return f"{self._root}/to/{tag(recipient)}/{tag(self._me)}/{slot}"
+
+    def incoming(self, sender: bytes, slot: int | str) -> str:
+        return f"{self._ours}/{tag(sender)}/{slot}"
+
+    def is_greeting(self, topic: str) -> bool:
+        return topic.startswith(f"{self._root}/hi/")
+
+    def is_live(self, topic: str) -> bool:
+        return topic in (self.everyone, self.inbox)

@@ -1,0 +1,345 @@
+"""One logged-in MQTT connection. paho speaks the protocol; the socket and the clock are ours.
+
+- Each connection has a new paho client and a random id, so nothing is resent on the next one.
+- Any thread may call any method. The lock is held only round work that cannot block.
+- Sending never raises: a failure is kept, and raised by the next `poll`.
+- Subscriptions are QoS 0, since the relay's own acknowledgements repair losses.
+"""
+
+import contextlib
+import io
+import os
+import selectors
+import threading
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from paho.mqtt.client import Client, MQTTMessage, MQTTv311
+from paho.mqtt.enums import CallbackAPIVersion
+from paho.mqtt.reasoncodes import ReasonCode
+
+from relay.address import DEFAULT_USERNAME, Address, Broker
+from relay.errors import AccessDenied, BrokerError, LoginRefused, Unreachable, WrongProtocol
+from relay.packets import PINGREQ, PINGRESP, WRONG_VERSION, Splitter
+from relay.transport.stream import Stream, hung_up, silent
+
+# Seconds. The broker may drop a client that is silent for one and a half times this.
+KEEPALIVE = 60
+# Seconds of sending nothing before a ping.
+PING_WHEN_IDLE = 50.0
+# Seconds of hearing nothing, after sending something, before a ping.
+PING_WHEN_UNANSWERED = 2.0
+# Seconds of silence after a ping before the connection counts as dead.
+PING_TIMEOUT = 5.0
+# A ping waits behind earlier data. Allow for an uplink this slow (bytes a second), up to a limit.
+SLOWEST_UPLINK = 32 * 1024
+MAX_UPLINK_DELAY = 30.0
+# Seconds after which a retained publish that is still unacknowledged never will be.
+ACK_TIMEOUT = 60.0
+# Unacknowledged retained publishes. HiveMQ allows no more by default.
+WINDOW = 10
+# Bytes waiting for the socket, and again for the window. Past this, publishes are dropped.
+MAX_QUEUED = 16 * 1024 * 1024
+# Bytes that a Message costs beyond its content.
+MESSAGE_OVERHEAD = 200
+# Bytes read before what they hold is handed over.
+MAX_BATCH = 256 * 1024
+
+
+@dataclass(frozen=True, slots=True)
+class BrokerMessage:
+    topic: str
+    payload: bytes
+    # True if it comes from the broker's store, in answer to a subscription.
+    retained: bool
+
+
+class _Paho(Client):
+    """A paho client whose socket is a pair of buffers."""
+
+    def __init__(self, write: Callable[[bytes], None]) -> None:
+        super().__init__(
+            CallbackAPIVersion.VERSION2,
+            client_id=os.urandom(11).hex(),  # Brokers need accept only 23 characters.
+            clean_session=True,
+            protocol=MQTTv311,
+            reconnect_on_failure=False,
+        )
+        self._pipe = _Pipe(write)
+
+    def _create_socket(self) -> Any:
+        return self._pipe
+
+    def handle(self, packet: bytes) -> None:
+        self._pipe.incoming = io.BytesIO(packet)
+        if self.loop_read():
+            raise ConnectionError("the broker broke the MQTT protocol")
+
+
+class _Pipe:
+    def __init__(self, write: Callable[[bytes], None]) -> None:
+        self._write = write
+        self.incoming = io.BytesIO()
+
+    def recv(self, size: int) -> bytes:
+        if data := self.incoming.read(size):
+            return data
+        raise BlockingIOError
+
+    def send(self, data: bytes) -> int:
+        self._write(data)
+        return len(data)
+
+    def setblocking(self, flag: bool) -> None:
+        """It never blocks."""
+
+    def close(self) -> None:
+        """The connection closes the real socket."""
+
+
+class Connection:
+    def __init__(self, address: Address, stream: Stream) -> None:
+        self.address = address
+        self.stream = stream
+        self._lock = threading.Lock()
+        self._splitter = Splitter()
+        self._failure: BrokerError | None = None
+        self._accepted = False
+        self._inbox: list[BrokerMessage] = []
+        self._inbox_bytes = 0
+        self._subscribed = False
+        self._retained: dict[str, bytes] = {}
+        self._retained_bytes = 0
+        self._in_flight: list[tuple[float, Callable[[], bool]]] = []
+        self._last_sent = time.monotonic()
+        # Since the broker was last heard: when we first sent, how much, and when we pinged.
+        self._unanswered_since: float | None = None
+        self._unanswered_bytes = 0
+        self._pinged_at: float | None = None
+        self._pings_due = 0
+        self._paho = _Paho(self._write)
+        self._paho.on_connect = self._on_connect
+        self._paho.on_subscribe = self._on_subscribe
+        self._paho.on_message = self._on_message
+
+    def log_in(
+        self,
+        broker: Broker,
+        subscriptions: Sequence[str],
+        will: tuple[str, bytes] | None,
+        deadline: float,
+    ) -> None:
+        """Block until the broker has accepted the login and every subscription."""
+        if broker.username or broker.password:
+            self._paho.username_pw_set(broker.username or DEFAULT_USERNAME, broker.password or None)
+        if will:
+            self._paho.will_set(*will)
+        self._paho.connect(self.address.host, self.address.port, KEEPALIVE)
+        if self.wait(lambda: self._accepted, deadline):
+            self.subscribe(subscriptions)
+            if self.wait(lambda: self._subscribed, deadline):
+                return
+        raise silent(self.address)
+
+    def subscribe(self, topics: Sequence[str]) -> None:
+        """Subscribing again makes the broker send what it retains again (MQTT-3.8.4-3)."""
+        with self._lock:
+            self._paho.subscribe([(topic, 0) for topic in topics])
+
+    def publish(self, topic: str, payload: bytes, retain: bool = False) -> bool:
+        """Return whether there was room for it."""
+        with self._lock:
+            if self._failure:
+                return False
+            if not retain:
+                if len(self.stream.unsent) + len(payload) > MAX_QUEUED:
+                    return False
+                self._paho.publish(topic, payload)
+                return True
+            old = self._retained.get(topic)
+            growth = len(payload) + (len(topic) if old is None else -len(old))
+            if self._retained_bytes + growth > MAX_QUEUED:
+                return False
+            self._retained.pop(topic, None)  # It must not overtake what was published before it.
+            self._retained[topic] = payload
+            self._retained_bytes += growth
+            self._fill_window()
+            return True
+
+    @property
+    def needs_poll(self) -> bool:
+        """Whether there is work that no incoming byte will announce."""
+        return bool(self.stream.unsent or self._failure)
+
+    @property
+    def events(self) -> int:
+        """What to wait for on the socket."""
+        return selectors.EVENT_READ | (selectors.EVENT_WRITE if self.needs_poll else 0)
+
+    def poll(self) -> None:
+        """Read and write what the socket allows now, or raise why the connection is over."""
+        with self._lock:
+            if self._failure:
+                raise self._failure
+            try:
+                self._read()
+                self._fill_window()
+                self.stream.flush()
+            except OSError as error:
+                self._fail(error)
+
+    def take(self) -> list[BrokerMessage]:
+        """The messages that `poll` has read."""
+        with self._lock:
+            messages, self._inbox, self._inbox_bytes = self._inbox, [], 0
+        return messages
+
+    def keep_alive(self) -> float:
+        """Ping if it is time, or raise if the broker is gone. Return when to call this again."""
+        with self._lock:
+            now = time.monotonic()
+            if self._in_flight and now - self._in_flight[0][0] > ACK_TIMEOUT:
+                raise Unreachable(f"{self.address} stopped acknowledging messages.")
+            if self._pinged_at is None:
+                due = self._last_sent + PING_WHEN_IDLE
+                if self._unanswered_since is not None:
+                    due = min(due, self._unanswered_since + PING_WHEN_UNANSWERED)
+                if now < due:
+                    return due
+                self._ping()
+                self._pinged_at = now
+            delay = min(self._unanswered_bytes / SLOWEST_UPLINK, MAX_UPLINK_DELAY)
+            due = self._pinged_at + PING_TIMEOUT + delay
+            if now >= due:
+                raise Unreachable(f"{self.address} stopped answering.")
+            return due
+
+    def wait(self, done: Callable[[], bool], deadline: float) -> bool:
+        """Poll until `done()`, and return False if the deadline comes first."""
+        with selectors.DefaultSelector() as selector:
+            selector.register(self.stream.socket, self.events)
+            while not done():
+                left = deadline - time.monotonic()
+                if left <= 0:
+                    return False
+                selector.modify(self.stream.socket, self.events)
+                selector.select(left)
+                self.poll()
+                self.stream.acknowledge()
+        return True
+
+    def ping(self) -> None:
+        with self._lock:
+            self._ping()
+
+    @property
+    def answered(self) -> bool:
+        """Whether every ping and every retained publish has had its answer."""
+        return not (self._in_flight or self._pings_due)
+
+    @property
+    def has_mail(self) -> bool:
+        return bool(self._inbox)
+
+    def drain(self, deadline: float) -> None:
+        """Wait until the broker has read everything, and acknowledged what is retained."""
+        self.ping()
+        self.wait(lambda: self.answered, deadline)
+
+    def close(self) -> None:
+        """Hang up. If the broker hears the goodbye, it does not publish the will."""
+        with self._lock:
+            if self._accepted and not self._failure:
+                self._paho.disconnect()
+            self._failure = self._failure or Unreachable(f"Disconnected from {self.address}.")
+            self.stream.socket.close()
+            # paho's callbacks make a cycle, so do not leave these for the collector.
+            self.stream.unsent.clear()
+            self._retained.clear()
+
+    # The rest runs with the lock held.
+
+    def _write(self, data: bytes) -> None:
+        if self._failure:
+            return
+        try:
+            self.stream.write(data)
+            self.stream.flush()
+        except OSError as error:
+            self._fail(error)
+        self._last_sent = time.monotonic()
+        self._unanswered_bytes += len(data)
+        if self._unanswered_since is None:
+            self._unanswered_since = self._last_sent
+
+    def _read(self) -> None:
+        size = 0
+        while size < MAX_BATCH and (data := self.stream.read()) is not None:
+            size += len(data) or 1
+            self._unanswered_since = self._pinged_at = None
+            self._unanswered_bytes = len(self.stream.unsent)
+            for packet in self._splitter.feed(data):
+                if packet == PINGRESP:
+                    self._pings_due = max(0, self._pings_due - 1)
+                elif packet == WRONG_VERSION:  # The one refusal that paho does not report.
+                    self._failure = WrongProtocol(
+                        f"{self.address} does not offer MQTT 3.1.1. Enable it, or use another "
+                        "broker."
+                    )
+                else:
+                    self._paho.handle(packet)
+
+    def _ping(self) -> None:
+        self._pings_due += 1
+        self._write(PINGREQ)
+
+    def _fill_window(self) -> None:
+        self._in_flight = [(at, acked) for at, acked in self._in_flight if not acked()]
+        while self._retained and len(self._in_flight) < WINDOW and not self._failure:
+            topic = next(iter(self._retained))
+            payload = self._retained.pop(topic)
+            self._retained_bytes -= len(topic) + len(payload)
+            sent = self._paho.publish(topic, payload, qos=1, retain=True)
+            self._in_flight.append((time.monotonic(), sent.is_published))
+
+    def _fail(self, error: OSError) -> None:
+        if self._failure is None and self._accepted:
+            cause = str(error.strerror or error).lower()
+            self._failure = Unreachable(f"Lost the connection to {self.address}: {cause}.")
+        self._failure = self._failure or hung_up(self.address)
+
+    def _on_connect(self, _c: Client, _u: Any, _f: Any, reason: ReasonCode, _p: Any) -> None:
+        if not reason.is_failure:
+            self._accepted = True
+        elif reason in ("Bad user name or password", "Not authorized"):
+            self._failure = LoginRefused(
+                f"{self.address} refused the login: the user name or password is wrong or missing. "
+                "Check --username and --password (config keys relay_username and relay_token)."
+            )
+        else:
+            self._failure = Unreachable(f"{self.address} refused the connection: {reason}.")
+
+    def _on_subscribe(
+        self, _c: Client, _u: Any, _mid: int, reasons: list[ReasonCode], _p: Any
+    ) -> None:
+        if any(reason.is_failure for reason in reasons):
+            self._failure = access_denied(self.address)
+        else:
+            self._subscribed = True
+
+    def _on_message(self, _c: Client, _u: Any, message: MQTTMessage) -> None:
+        # Nobody takes messages during a login or a drain, and a broker may flood either.
+        if self._inbox_bytes < MAX_QUEUED:
+            with contextlib.suppress(UnicodeDecodeError):
+                topic, payload = message.topic, bytes(message.payload)
+                self._inbox.append(BrokerMessage(topic, payload, bool(message.retain)))
+                self._inbox_bytes += len(topic) + len(payload) + MESSAGE_OVERHEAD
+
+
+def access_denied(address: Address) -> AccessDenied:
+    return AccessDenied(
+        f"{address} accepted the login but passes no messages under hcom/. "
+        "Let this user read and write hcom/# in the broker's ACL."
+    )

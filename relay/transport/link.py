@@ -1,0 +1,299 @@
+"""A connection to the broker that keeps itself up, and one-off checks of a broker.
+
+- The link is a lossy pipe. What is published while it is down is dropped, and so is what is still
+  queued when it goes down: after `link_up`, publish again whatever matters.
+- The listener is called only on the link's thread, with no lock of the link held.
+- `publish` writes to the socket on the caller's thread, so a message costs no thread switch.
+"""
+
+import contextlib
+import logging
+import os
+import queue
+import random
+import selectors
+import socket
+import threading
+import time
+from collections.abc import Callable, Sequence
+from typing import Protocol
+
+from relay.address import MAX_PACKET, Address, Broker
+from relay.errors import BrokerError, Unreachable, WrongProtocol
+from relay.transport.connection import BrokerMessage, Connection, access_denied
+from relay.transport.dialer import SHORT_RETRY, Dialer
+
+log = logging.getLogger(__name__)
+
+# Seconds between looks at the clock. Nothing portable announces that the machine has slept.
+TICK = 2.0
+# A wait that overruns by this many seconds on the wall clock means that it did.
+SLEEP_GAP = 3.0
+# A connection that lasted fewer seconds is not redialled at once, lest the link spin.
+STEADY = 1.0
+# MQTT's fixed header, topic length and packet id, in bytes.
+PUBLISH_OVERHEAD = 9
+# Seconds between a probe's publishes. Some brokers start matching a while after their SUBACK.
+PROBE_RESEND = 0.5
+# Publishes that a responsive broker must swallow before its ACL is blamed.
+PROBE_TRIES = 4
+
+
+class LinkListener(Protocol):
+    def link_up(self) -> None:
+        """The link is logged in and subscribed. Retained messages follow."""
+
+    def link_down(self, reason: str) -> None:
+        """The link was lost or cannot be made. Called again whenever the reason changes."""
+
+    def link_received(self, messages: list[BrokerMessage]) -> None:
+        """What was readable at once, in order."""
+
+
+class BrokerLink:
+    """Started once and stopped once. For other settings, make another."""
+
+    def __init__(
+        self,
+        broker: Broker,
+        subscriptions: Sequence[str],
+        listener: LinkListener,
+        will: tuple[str, bytes] | None = None,
+    ) -> None:
+        self.broker = broker
+        self._subscriptions = tuple(subscriptions)
+        self._listener = listener
+        self._will = will
+        # Guards the hand-over of the connection: whoever takes it out must close it.
+        self._lock = threading.Lock()
+        self._connection: Connection | None = None
+        self._stopping = False
+        self._redial = False
+        self._reason = ""
+        self._has_worked = False
+        self._thread = threading.Thread(target=self._run, name="link", daemon=True)
+        self._selector = selectors.DefaultSelector()
+        self._woken, self._waker = socket.socketpair()
+        self._waker.setblocking(False)
+        self._selector.register(self._woken, selectors.EVENT_READ)
+
+    @property
+    def url(self) -> str:
+        """The address in use, without its pin. Empty while the link is down."""
+        connection = self._connection
+        return str(connection.address) if connection else ""
+
+    def start(self) -> None:
+        self._thread.start()
+
+    def stop(self, timeout: float = 2.0) -> None:
+        """Get what was published to the broker, then hang up. `link_down` is not called."""
+        deadline = time.monotonic() + timeout
+        with self._lock:
+            self._stopping = True
+            connection, self._connection = self._connection, None
+        self._wake()
+        # Done on this thread, since the link's may be waiting for a lock that our caller holds.
+        if connection:
+            with contextlib.suppress(BrokerError):
+                connection.drain(deadline)
+            connection.close()
+        if self._thread.ident is None:
+            self._release()
+        elif self._thread is not threading.current_thread():
+            self._thread.join(max(0.0, deadline - time.monotonic()))
+
+    def publish(self, topic: str, payload: bytes, *, retain: bool = False) -> bool:
+        """Send without blocking. False means dropped: the link is down, or its queue is full.
+
+        Retained publishes wait their turn in a window, so live ones may overtake them.
+        """
+        if len(topic) + len(payload) + PUBLISH_OVERHEAD > MAX_PACKET:
+            raise ValueError(f"a payload of {len(payload)} bytes does not fit in a packet")
+        connection = self._connection
+        if connection is None:
+            return False
+        accepted = connection.publish(topic, payload, retain)
+        if connection.needs_poll:
+            self._wake()
+        return accepted
+
+    def fetch_retained(self) -> None:
+        """Have the broker send what it retains under the subscriptions again."""
+        if connection := self._connection:
+            connection.subscribe(self._subscriptions)
+            self._wake()
+
+    def _wake(self) -> None:
+        with contextlib.suppress(OSError):  # Already full of wake-ups, or closed.
+            self._waker.send(b"\0")
+
+    def _release(self) -> None:
+        self._selector.close()
+        self._woken.close()
+        self._waker.close()
+
+    def _run(self) -> None:
+        try:
+            addresses = self.broker.addresses()
+            while not self._stopping:
+                if connection := self._dial(addresses):
+                    addresses.sort(key=connection.address.__ne__)  # The good one goes first.
+                    began = time.monotonic()
+                    self._serve(connection)
+                    if time.monotonic() - began < STEADY:
+                        self._rest(SHORT_RETRY * random.uniform(0.3, 0.8))
+        except BrokerError as error:  # Settings that no retry can mend.
+            self._down(str(error))
+        finally:
+            self._release()
+
+    @property
+    def _interrupted(self) -> bool:
+        return self._stopping or self._redial
+
+    def _wait(self, timeout: float) -> None:
+        timeout = min(max(timeout, 0.0), TICK)
+        before = time.time()
+        for key, _ in self._selector.select(timeout):
+            if key.fileobj is self._woken:
+                self._woken.recv(4096)
+        if time.time() - before > timeout + SLEEP_GAP:
+            self._redial = True
+
+    def _rest(self, seconds: float) -> None:
+        until = time.monotonic() + seconds
+        while not self._interrupted and time.monotonic() < until:
+            self._wait(until - time.monotonic())
+
+    def _dial(self, addresses: list[Address]) -> Connection | None:
+        self._redial = False
+        dialer = Dialer(self.broker, tuple(addresses), self._subscriptions, self._will, self._wake)
+        try:
+            while not self._interrupted:
+                if connection := dialer.take():
+                    return connection
+                if dialer.failed:
+                    self._down(self._explain(dialer.error))
+                self._wait(TICK)
+            return None
+        finally:
+            dialer.cancel()
+
+    def _explain(self, error: BrokerError) -> str:
+        if self._has_worked and isinstance(error, WrongProtocol):
+            # These settings have worked, so advice to change them would mislead.
+            return f"{self.broker.display} hangs up without answering. It may be restarting."
+        return str(error)
+
+    def _serve(self, connection: Connection) -> None:
+        events = connection.events
+        with self._lock:
+            if self._stopping:
+                connection.close()
+                return
+            descriptor = self._selector.register(connection.stream.socket.fileno(), events).fd
+            self._connection = connection
+        self._reason, self._has_worked = "", True
+        self._tell(self._listener.link_up)
+        reason = "Reconnecting."
+        try:
+            while not self._interrupted:
+                with self._lock:  # Once `stop` has the connection, only it may read.
+                    if self._stopping:
+                        break
+                    connection.poll()
+                    due = connection.keep_alive()
+                    if events != connection.events:
+                        events = self._selector.modify(descriptor, connection.events).events
+                if messages := connection.take():
+                    self._tell(self._listener.link_received, messages)
+                connection.stream.acknowledge()
+                self._wait(due - time.monotonic())
+        except BrokerError as error:
+            reason = str(error)
+        except Exception as error:
+            log.exception("The connection to %s failed unexpectedly", connection.address)
+            reason = f"Lost the connection to {connection.address}: {error!r}."
+        self._selector.unregister(descriptor)
+        with self._lock:
+            ours, self._connection = self._connection, None
+        if ours:
+            ours.close()
+        self._down(reason)
+
+    def _down(self, reason: str) -> None:
+        if reason != self._reason:
+            self._reason = reason
+            self._tell(self._listener.link_down, reason)
+
+    def _tell(self, method: Callable[..., None], *arguments: object) -> None:
+        if not self._stopping:
+            try:
+                method(*arguments)
+            except Exception:
+                log.exception("The link's listener failed")
+
+
+def probe(broker: Broker, timeout: float = 8.0) -> float:
+    """Log in and pass one message through the broker. Return the seconds that it took.
+
+    Raises the BrokerError that says most about why not, within `timeout`.
+    """
+    began = time.monotonic()
+    deadline = began + timeout
+    topic = f"hcom/{os.urandom(16).hex()}/probe"
+    news = threading.Semaphore(0)
+    dialer = Dialer(broker, broker.addresses(), [topic], None, news.release, once_within=timeout)
+    try:
+        while not (connection := dialer.take()):
+            if dialer.failed or not news.acquire(timeout=max(0.0, deadline - time.monotonic())):
+                raise dialer.error
+    finally:
+        dialer.cancel()
+    try:
+        _round_trip(connection, topic, deadline)
+    finally:
+        connection.close()
+    return time.monotonic() - began
+
+
+def _round_trip(connection: Connection, topic: str, deadline: float) -> None:
+    # MQTT 3.1.1 has no refusal of a publish: a broker drops either it or the connection.
+    try:
+        for _ in range(PROBE_TRIES):
+            connection.publish(topic, b"probe")
+            # A broker that answers a ping and not the publish is refusing, not merely slow.
+            connection.ping()
+            if not connection.wait(lambda: connection.answered or connection.has_mail, deadline):
+                break
+            until = min(deadline, time.monotonic() + PROBE_RESEND)
+            if connection.wait(lambda: connection.has_mail, until):
+                return
+        else:
+            raise access_denied(connection.address)
+    except Unreachable:
+        raise access_denied(connection.address) from None
+    raise Unreachable(f"{connection.address} accepted the login, then stopped answering.")
+
+
+def quickest(urls: Sequence[str], timeout: float = 8.0) -> Broker:
+    """Of several separate brokers that need no login, the first to pass a probe."""
+    results: queue.SimpleQueue[Broker | BrokerError] = queue.SimpleQueue()
+
+    def attempt(broker: Broker) -> None:
+        try:
+            probe(broker, timeout)
+            results.put(broker)
+        except BrokerError as error:
+            results.put(error)
+
+    for url in urls:
+        threading.Thread(target=attempt, args=(Broker((url,)),), daemon=True).start()
+    errors = []
+    for _ in urls:
+        result = results.get()
+        if isinstance(result, Broker):
+            return result
+        errors.append(f"\n  {result}")
+    raise Unreachable("None of the brokers can be used:" + "".join(sorted(errors)))
