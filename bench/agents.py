@@ -22,7 +22,7 @@ import time
 from pathlib import Path
 
 from bench.lab import percentiles
-from hcom.files import write_atomic
+from hcom.platform.files import write_atomic
 from hcom.tools.claude import hooks as claude_hooks
 from tests.agents.model import Call, Say
 from tests.agents.rig import BROKER_PORT, Rig, program, with_claude

@@ -19,9 +19,9 @@ from pathlib import Path
 import psutil
 
 from hcom.board import briefing
-from hcom.client import Client
 from hcom.config import Settings
-from hcom.service.hub import Service
+from hcom.daemon.wiring import Service
+from hcom.ipc.client import Client
 
 HCOM = str(Path(sysconfig.get_path("scripts")) / "hcom")
 LISTS = ("todo", "todo", "bugs", "ideas", "docs")

@@ -12,7 +12,7 @@ from pathlib import Path
 
 import psutil
 
-from hcom.client import Client
+from hcom.ipc.client import Client
 from tests import brokers, groups
 from tests.devices import Device
 

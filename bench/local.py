@@ -17,8 +17,8 @@ import hcom
 from bench import lab as kit
 from bench.across import texts
 from hcom.config import Settings
-from hcom.service.hub import Service
-from hcom.service.records import Message, Recipient
+from hcom.daemon.wiring import Service
+from hcom.events.records import Message, Recipient
 from tests.devices import HCOM
 
 RUNS = 60

@@ -24,12 +24,12 @@ from hcom.errors import HcomError
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from hcom.agents.cards import Card
     from hcom.api import Participant, events, join, listen, receipts, send, send_many
     from hcom.api import list_agents as list
-    from hcom.service.chat import Receipts
-    from hcom.service.directory import Card
-    from hcom.service.history import Line
-    from hcom.service.letters import Letter
+    from hcom.chat.history import Line
+    from hcom.chat.letters import Letter
+    from hcom.chat.sending import Receipts
 else:
 
     def __getattr__(name: str) -> object:

@@ -14,14 +14,14 @@ from typing import Any, Self
 import msgspec
 
 from hcom import ipc
-from hcom.calls.chat import MAX_BATCH
-from hcom.client import Client
+from hcom.agents.cards import Card
+from hcom.chat.history import Filter, Line
+from hcom.chat.letters import Letter
+from hcom.chat.sending import Receipts
 from hcom.errors import HcomError
-from hcom.service.chat import Receipts
-from hcom.service.directory import Card
-from hcom.service.history import Filter, Line
-from hcom.service.letters import Letter
-from hcom.service.records import Intent
+from hcom.events.records import Intent
+from hcom.ipc.client import Client
+from hcom.operations.chat import MAX_BATCH
 
 To = str | Sequence[str] | None
 _local = threading.local()

@@ -166,7 +166,7 @@ def _take_subagent(argv: list[str]) -> None:
 def main() -> "NoReturn":
     argv = sys.argv[1:]
     if argv[:1] == ["hook"]:
-        from hcom import hook
+        from hcom.ipc import hook
 
         os._exit(hook.main(argv[1:]))
     _take_subagent(argv)
@@ -176,7 +176,7 @@ def main() -> "NoReturn":
         if _belongs_in_daemon(argv):
             os._exit(run_in_daemon(argv))  # All output is flushed; finalising costs 1 ms.
         if argv == ["mcp"]:  # One lives beside every agent, so it does without click.
-            from hcom.mcp.pipe import Pipe
+            from hcom.ipc.mcp_pipe import Pipe
 
             Pipe(None).run()
             os._exit(0)

@@ -11,7 +11,7 @@ from pathlib import Path
 
 import psutil
 
-from hcom.client import Client, NotRunning
+from hcom.ipc.client import Client, NotRunning
 
 HCOM = Path(sysconfig.get_path("scripts")) / "hcom"
 PATIENCE_S = 30

@@ -8,7 +8,7 @@ import json
 import subprocess
 import uuid
 
-from hcom.client import Client
+from hcom.ipc.client import Client
 
 
 class Played:

@@ -50,8 +50,8 @@ def test_send_many_refuses_one_text():
 
 
 def test_a_long_wait_outlives_any_number_of_restarts_that_are_far_apart(hcom, monkeypatch):
-    monkeypatch.setattr("hcom.client.QUICK_S", 0)
-    monkeypatch.setattr("hcom.client.MAX_QUICK_RETRIES", 0)
+    monkeypatch.setattr("hcom.ipc.client.QUICK_S", 0)
+    monkeypatch.setattr("hcom.ipc.client.MAX_QUICK_RETRIES", 0)
     nova = api.join("nova")
     with ThreadPoolExecutor() as pool:
         waiting = pool.submit(nova.listen, 30)

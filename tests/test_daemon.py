@@ -9,8 +9,8 @@ import psutil
 import pytest
 
 from hcom import ipc
-from hcom.client import Client
 from hcom.errors import HcomError
+from hcom.ipc.client import Client
 from tests.devices import alive, until
 
 

@@ -2,7 +2,7 @@ import os
 
 import pytest
 
-from hcom.files import write_atomic
+from hcom.platform.files import write_atomic
 
 
 def mode(path):

@@ -3,11 +3,11 @@ from pathlib import PurePath
 
 import pytest
 
-from hcom import folder, hook
-from hcom.board import setup
 from hcom.cli import panel
-from hcom.service import group, uplink
-from hcom.tools import installing
+from hcom.devices import group, uplink
+from hcom.ipc import hook
+from hcom.platform import home
+from hcom.tools import connecting, installing
 from hcom.tui import saved
 
 
@@ -39,6 +39,6 @@ def test_git_takes_only_the_users_files_from_an_hcom_dir_that_was_in_use(hcom, i
 
 
 def test_files_that_only_some_commands_make_are_known_to_be_ours():
-    names = [hook.LOG_FILE, setup.LEDGER, installing.LEDGER, panel.FILE_NAME, saved.FILE_NAME]
+    names = [hook.LOG_FILE, connecting.LEDGER, installing.LEDGER, panel.FILE_NAME, saved.FILE_NAME]
     names += [group.CA_FILE, *(f"{uplink.BROKER_FOLDER}/{each}" for each in uplink.BROKER_FILES)]
-    assert [name for name in names if not any(map(PurePath(name).match, folder.OWN_FILES))] == []
+    assert [name for name in names if not any(map(PurePath(name).match, home.OWN_FILES))] == []

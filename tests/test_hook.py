@@ -6,7 +6,7 @@ import signal
 
 import pytest
 
-from hcom.mcp import pipe
+from hcom.ipc import mcp_pipe
 from tests.devices import until
 from tests.sessions import Played
 
@@ -65,7 +65,7 @@ def test_mail_flows_while_the_config_is_broken(hcom):
 def test_the_resident_outlives_a_batch_that_holds_a_large_file(hcom):
     nova = Played(hcom, {"CLAUDE_PID": str(os.getpid())}).join("nova")  # The resident's parent.
     hcom("send", "@nova hello")
-    calls = json.dumps([{"tool_name": "Read", "tool_response": "x" * pipe.MAX_LINE}])
+    calls = json.dumps([{"tool_name": "Read", "tool_response": "x" * mcp_pipe.MAX_LINE}])
     fields = {"hook_event_name": "PostToolBatch", "session_id": "", "tool_calls": calls}
     call = {"id": 1, "method": "tools/call", "params": {"name": "hook", "arguments": fields}}
     assert "hello" in nova.run("hook", "claude", "resident", input=f"{json.dumps(call)}\n").stdout

@@ -14,7 +14,7 @@ ROOT = Path(__file__).parents[1]
 def test_the_entry_point_stays_light():
     code = "import sys; b = set(sys.modules); import hcom.entry; print(*set(sys.modules) - b)"
     loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
-    ours = {"hcom", "hcom.entry", "hcom.errors", "hcom.ipc", "hcom.system"}
+    ours = {"hcom", "hcom.entry", "hcom.errors", "hcom.ipc", "hcom.platform"}
     assert set(loaded) <= ours | {"_socket"}
 
 

@@ -8,7 +8,7 @@ import anyio
 import pytest
 from mcp import Client, StdioServerParameters
 
-from hcom.mcp.session import Session
+from hcom.mcp.session import McpSession
 from hcom.mcp.table import Answer
 from tests.devices import HCOM, until
 
@@ -123,7 +123,7 @@ def test_mail_that_comes_as_its_wait_is_cancelled_is_sent_or_returned(turns):
     """The two meet in one turn of the event loop, so each order of them is tried."""
     fates = []
 
-    class Waiting(Session):
+    class Waiting(McpSession):
         async def _run(self, *_):
             waiting.set()
             try:

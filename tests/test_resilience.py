@@ -8,7 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from hcom.client import Client
+from hcom.ipc.client import Client
 from tests import brokers, groups
 from tests.devices import until
 from tests.groups import collect, peers, sees, settle

@@ -3,8 +3,8 @@ import sqlite3
 import pytest
 
 from hcom.errors import HcomError
-from hcom.service.events import EventLog
-from hcom.service.records import Actor, Life
+from hcom.events.log import EventLog
+from hcom.events.records import Actor, Life
 from hcom.store import MAX_IDLE_WAL_BYTES, Store, migrations
 
 

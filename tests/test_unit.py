@@ -1,7 +1,7 @@
 import plistlib
 import subprocess
 
-from hcom.daemon.unit import unit_for
+from hcom.platform.autostart import unit_for
 from tests.brokers import program
 from tests.devices import until
 

@@ -10,17 +10,17 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 from hcom import text, tools
+from hcom.agents.registry import Agent
 from hcom.board.ledger import ID_PREFIX, Project
 from hcom.board.merge import LATER, QUESTIONS, TODO, UNFINISHED, Item
 from hcom.board.records import MAX_LABEL, MAX_NOTE, MAX_TITLE, Action
 from hcom.board.views import EVERYTHING, Detail, Overview
 from hcom.errors import HcomError
-from hcom.service.agents import Agent
-from hcom.service.caller import Caller
-from hcom.service.records import MAX_THREAD
+from hcom.events.records import MAX_THREAD
+from hcom.ipc.caller import Caller
 
 if TYPE_CHECKING:
-    from hcom.service.hub import Service
+    from hcom.daemon.wiring import Service
 
 # How long a claim waits to hear from the online members before it is reported as provisional.
 CONFIRM_S = 2.0

@@ -13,19 +13,19 @@ from pathlib import PurePath
 import msgspec
 
 from hcom import text
-from hcom.board.follower import Follower
-from hcom.board.git import Git
+from hcom.agents.registry import Agent, Agents
+from hcom.board.folders import Folders, Location
+from hcom.board.git_follower import GitFollower
 from hcom.board.ledger import BOARD
-from hcom.board.marks import one_repository
-from hcom.board.places import Place, Places
 from hcom.board.records import MAX_PROMPT, Edit, Workplace
-from hcom.board.watches import Watches
-from hcom.service.agents import Agent, Agents
-from hcom.service.devices import HERE
-from hcom.service.events import Entry, EventLog
-from hcom.service.mail import Mail
-from hcom.service.records import MAX_THREAD
-from hcom.service.subscriptions import Subscriptions
+from hcom.board.repository_marks import one_repository
+from hcom.board.work_tracker import WorkTracker
+from hcom.chat.mail import Mail
+from hcom.chat.subscriptions import Subscriptions
+from hcom.devices.registry import HERE
+from hcom.events.log import EventLog, StoredEvent
+from hcom.events.records import MAX_THREAD
+from hcom.git.runner import Git
 from hcom.store import Store
 
 MAX_PATH = 4096
@@ -43,9 +43,9 @@ class Activity:
         agents: Agents,
         mail: Mail,
         subscriptions: Subscriptions,
-        places: Places,
-        watches: Watches,
-        follower: Follower,
+        places: Folders,
+        watches: WorkTracker,
+        follower: GitFollower,
     ) -> None:
         self._store, self._events, self._agents, self._mail = store, events, agents, mail
         self._places, self._watches, self._follower = places, watches, follower
@@ -127,13 +127,13 @@ class Activity:
         # A file in no repository or project, such as one in ~/.ssh, is nobody else's business.
         self._events.emit(edit, private=not (place.checkout or place.project))
 
-    def _on_workplace(self, entry: Entry, workplace: Workplace) -> None:
+    def _on_workplace(self, entry: StoredEvent, workplace: Workplace) -> None:
         agent_id = self._events.agent_id(entry.origin, workplace.agent, workplace.agent)
         sql = "REPLACE INTO workplaces VALUES (?, ?)"
         self._store.run(sql, agent_id, msgspec.json.encode(workplace))
         self._store.announce(BOARD)
 
-    def _on_edit(self, entry: Entry, edit: Edit) -> None:
+    def _on_edit(self, entry: StoredEvent, edit: Edit) -> None:
         parent = edit.parent and self._events.agent_id(
             entry.origin, edit.parent.uid, edit.parent.name
         )
@@ -178,5 +178,5 @@ class Activity:
         self._store.run("DELETE FROM collisions WHERE ? IN (one, other)", agent.id)
 
 
-def _branch(place: Place) -> str:
+def _branch(place: Location) -> str:
     return text.repaired(place.checkout.branch())[:MAX_THREAD] if place.checkout else ""

@@ -5,10 +5,10 @@ from collections.abc import Sequence
 import msgspec
 
 from hcom import text
+from hcom.agents.registry import Agent
 from hcom.board import render
 from hcom.board.ledger import Project
 from hcom.board.views import Detail, Note, Overview, Row, Views
-from hcom.service.agents import Agent
 
 # Together these keep a briefing under 4,000 characters, or about 1,000 tokens.
 MAX_LISTS = 6

@@ -2,9 +2,9 @@
 
 from collections.abc import Callable
 
+from hcom.agents.registry import Agents
 from hcom.board.merge import Item
-from hcom.service.agents import Agents
-from hcom.service.devices import HERE, Devices
+from hcom.devices.registry import HERE, Devices
 
 
 class Claims:

@@ -3,15 +3,15 @@
 from typing import TYPE_CHECKING
 
 from hcom import text
+from hcom.agents.registry import Agent
 from hcom.board import briefing
 from hcom.board.actions import Desk
 from hcom.config import keys
 from hcom.errors import HcomError
-from hcom.service.agents import Agent
-from hcom.service.caller import Caller
+from hcom.ipc.caller import Caller
 
 if TYPE_CHECKING:
-    from hcom.service.hub import Service
+    from hcom.daemon.wiring import Service
 
 
 class BoardHooks:

@@ -3,20 +3,21 @@
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
+from hcom.agents.registry import Agent
 from hcom.board.activity import Activity
 from hcom.board.claims import Claims
-from hcom.board.follower import Follower
+from hcom.board.folders import Folders
+from hcom.board.git_follower import GitFollower
 from hcom.board.ledger import BOARD, Ledger
 from hcom.board.merge import Item
-from hcom.board.news import News
-from hcom.board.places import Places
+from hcom.board.notices import BoardNotices
 from hcom.board.views import Views
-from hcom.board.watches import Watches
-from hcom.service.agents import AGENTS, Agent
-from hcom.service.mesh import MESH
+from hcom.board.work_tracker import WorkTracker
+from hcom.devices.registry import AGENTS
+from hcom.devices.replication import RELAY_STATE
 
 if TYPE_CHECKING:
-    from hcom.service.hub import Service
+    from hcom.daemon.wiring import Service
 
 
 class Board:
@@ -24,17 +25,17 @@ class Board:
         self._service = service
         store, events, agents = service.store, service.events, service.agents
         # A claim also turns quiet or firm with no change to the board: wait on all of these.
-        self.topics = [BOARD, AGENTS, MESH]
+        self.topics = [BOARD, AGENTS, RELAY_STATE]
         self.ledger = ledger = Ledger(store, events)
         self.claims = Claims(agents, service.devices, service.mesh.acknowledged)
         self.views = Views(store, agents, service.devices, ledger, self.claims)
-        self.places = places = Places(store, ledger)
-        self.watches = watches = Watches(store, agents, ledger)
-        self.follower = follower = Follower(store, ledger, places, watches)
+        self.places = places = Folders(store, ledger)
+        self.watches = watches = WorkTracker(store, agents, ledger)
+        self.follower = follower = GitFollower(store, ledger, places, watches)
         self.activity = Activity(
             store, events, agents, service.mail, service.subscriptions, places, watches, follower
         )
-        News(store, agents, service.mail, ledger, self.views)
+        BoardNotices(store, agents, service.mail, ledger, self.views)
         agents.on_join.append(lambda agent, _: self._return_claims(agent))
 
     def close(self) -> None:

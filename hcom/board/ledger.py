@@ -15,10 +15,10 @@ import msgspec
 from hcom import text
 from hcom.board import merge
 from hcom.board.merge import Item, Operation
-from hcom.board.records import KEY_ALPHABET, KEY_LENGTH, MAX_CLOCK, Action, Change, Link
+from hcom.board.records import KEY_ALPHABET, KEY_LENGTH, MAX_CLOCK, Action, Change, ProjectLink
 from hcom.errors import HcomError
-from hcom.service.events import Entry, EventLog
-from hcom.service.records import Actor
+from hcom.events.log import EventLog, StoredEvent
+from hcom.events.records import Actor
 from hcom.store import Store
 
 # Announced on every change to anything that the board shows.
@@ -54,7 +54,7 @@ class Ledger:
         # Called in the transaction, with an operation and its item before and after.
         self.observers: list[Callable[[Operation, Item | None, Item], None]] = []
         events.register(Change, self._on_change)
-        events.register(Link, self._on_link)
+        events.register(ProjectLink, self._on_link)
 
     def projects(self) -> list[Project]:
         return [Project(*each) for each in self._known().names.items()]
@@ -81,7 +81,7 @@ class Ledger:
 
     def link(self, by: Actor, project: str, **fields: Any) -> None:
         (seen,) = self._store.one("SELECT max(clock) FROM board_links")
-        link = Link(ts=time.time(), by=by, project=project, clock=next_clock(seen), **fields)
+        link = ProjectLink(ts=time.time(), by=by, project=project, clock=next_clock(seen), **fields)
         self._events.emit(link)
 
     def item(self, key: str) -> Item | None:
@@ -145,14 +145,14 @@ class Ledger:
             if self._catalogue is None:
                 rows = self._store.all("SELECT body FROM board_links")
                 self._catalogue = merge.catalogue(
-                    msgspec.json.decode(row[0], type=Link) for row in rows
+                    msgspec.json.decode(row[0], type=ProjectLink) for row in rows
                 )
             return self._catalogue
 
     def _forget_projects(self) -> None:
         self._catalogue = None
 
-    def _on_link(self, entry: Entry, link: Link) -> None:
+    def _on_link(self, entry: StoredEvent, link: ProjectLink) -> None:
         before = self._known().keys
         sql = "INSERT OR IGNORE INTO board_links VALUES (?, ?, ?)"
         self._store.run(sql, entry.uid.hex(), link.clock, msgspec.json.encode(link))
@@ -167,7 +167,7 @@ class Ledger:
                         self._store.run(sql, first, item.key)
         self._store.announce(BOARD)
 
-    def _on_change(self, entry: Entry, change: Change) -> None:
+    def _on_change(self, entry: StoredEvent, change: Change) -> None:
         operation = Operation(entry.uid.hex(), entry.actor, change)
         if not self._store.run(
             "INSERT OR IGNORE INTO board_changes VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?)",

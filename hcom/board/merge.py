@@ -12,8 +12,8 @@ from typing import NamedTuple
 
 import msgspec
 
-from hcom.board.marks import one_repository, roots
-from hcom.board.records import Change, Link, State, Work
+from hcom.board.records import Change, ProjectLink, State, Work
+from hcom.board.repository_marks import one_repository, roots
 
 TODO, QUESTIONS, LATER = "todo", "questions", "Later"
 UNFINISHED = ("open", "claimed")
@@ -122,7 +122,7 @@ class Catalogue:
         return next((key for key, held in by_project.items() if one_repository(held, [mark])), None)
 
 
-def catalogue(links: Iterable[Link]) -> Catalogue:
+def catalogue(links: Iterable[ProjectLink]) -> Catalogue:
     ordered = sorted(links, key=attrgetter("clock", "project", "name", "founded_on", "repository"))
     foundings = [link for link in ordered if link.name]
     groups = _groups(ordered)
@@ -140,7 +140,7 @@ def catalogue(links: Iterable[Link]) -> Catalogue:
     return result
 
 
-def _groups(ordered: Iterable[Link]) -> list[set[str]]:
+def _groups(ordered: Iterable[ProjectLink]) -> list[set[str]]:
     """For each project, the keys of its foundings and the marks that they were founded on."""
     groups: list[set[str]] = []
     for link in ordered:

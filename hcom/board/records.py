@@ -4,7 +4,7 @@ from typing import Annotated, Literal
 
 from msgspec import Meta, Struct, field
 
-from hcom.service.records import Act, Actor, Body, Name, PathText, Short
+from hcom.events.records import Act, Actor, Body, Name, PathText, Short
 
 MAX_LABEL = 60
 MAX_TITLE = 300
@@ -71,7 +71,7 @@ class Change(Act, kw_only=True):
     work: Work | None = None
 
 
-class Link(Act, kw_only=True):
+class ProjectLink(Act, kw_only=True):
     """Says which project a repository belongs to, and may found that project."""
 
     kind = "project"

@@ -8,11 +8,11 @@ from functools import cached_property
 from typing import Literal
 
 from hcom import text
-from hcom.board import reflog
-from hcom.board.git import Git, GitError
 from hcom.board.records import MAX_PATCHES, Work
-from hcom.service.checkout import Checkout, checkout_at
-from hcom.service.records import MAX_THREAD
+from hcom.events.records import MAX_THREAD
+from hcom.git import reflog
+from hcom.git.checkout import Checkout, checkout_at
+from hcom.git.runner import Git, GitError
 
 # How far back in the default branch a squashed or rebased copy of some work is looked for.
 MAX_SEARCHED_COMMITS = 1000

@@ -12,13 +12,13 @@ import msgspec
 from msgspec import Struct
 
 from hcom import text
+from hcom.agents.registry import Agent, Agents
 from hcom.board.claims import Claims
 from hcom.board.ledger import Ledger, Project, decode_change, decode_item
 from hcom.board.merge import LATER, QUESTIONS, TODO, UNFINISHED, Item
 from hcom.board.records import Change, Workplace
+from hcom.devices.registry import Devices
 from hcom.errors import HcomError
-from hcom.service.agents import Agent, Agents
-from hcom.service.devices import Devices
 from hcom.store import Store
 
 # The order of states under a heading.
@@ -95,7 +95,7 @@ class Tally(Struct):
     finished: int
 
 
-class Happening(Struct):
+class RecentChange(Struct):
     ts: str
     by: str
     # A verb in the past tense, such as "claimed".
@@ -281,7 +281,7 @@ class Views:
                 ],
             )
 
-    def recent(self, project: Project, limit: int) -> list[Happening]:
+    def recent(self, project: Project, limit: int) -> list[RecentChange]:
         """The last changes, newest first."""
         with self._store.lock:
             rows = self._store.all(
@@ -295,7 +295,7 @@ class Views:
                 change, title = decode_change(body), decode_item(item).title
                 when = text.timestamp(change.ts)
                 found.append(
-                    Happening(when, self.who(actor), verb(change), item_id, title, change.text)
+                    RecentChange(when, self.who(actor), verb(change), item_id, title, change.text)
                 )
             return found
 

@@ -1,4 +1,4 @@
-"""What other processes can ask of the daemon, through `hcom.client.Client`.
+"""What other processes can ask of the daemon, through `hcom.ipc.client.Client`.
 
 The call "agents.settings" is the public function `settings` of `hcom/calls/agents.py`. It takes
 the service, the caller and keyword arguments, and returns what `msgspec.to_builtins` can convert.
@@ -14,12 +14,12 @@ from typing import TYPE_CHECKING, Any
 import msgspec
 
 from hcom.errors import HcomError, unexpected
-from hcom.waiting import Cancelled
+from hcom.platform.waiting import Cancelled
 from relay import RelayError
 
 if TYPE_CHECKING:
-    from hcom.service.caller import Caller
-    from hcom.service.hub import Service
+    from hcom.daemon.wiring import Service
+    from hcom.ipc.caller import Caller
 
 log = logging.getLogger(__name__)
 
@@ -28,10 +28,13 @@ log = logging.getLogger(__name__)
 def find(name: str) -> Callable[..., object]:
     module, _, attribute = name.partition(".")
     try:
-        function = getattr(importlib.import_module(f"{__name__}.{module}"), attribute)
+        function = getattr(importlib.import_module(f"hcom.operations.{module}"), attribute)
     except (ModuleNotFoundError, AttributeError):
         function = None
-    if attribute.startswith("_") or getattr(function, "__module__", "") != f"{__name__}.{module}":
+    if (
+        attribute.startswith("_")
+        or getattr(function, "__module__", "") != f"hcom.operations.{module}"
+    ):
         raise HcomError(f"the daemon has no call {name!r}. Update this copy of hcom.")
     assert callable(function)
     return function  # type: ignore[no-any-return]

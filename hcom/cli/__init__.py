@@ -10,18 +10,18 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from hcom import __version__, ipc, text, tools
-from hcom.cli.kit import ShowHelp
+from hcom.cli.parsing import ShowHelp
 from hcom.cli.request import Request, Step
 from hcom.config import ConfigFile
 from hcom.entry import SHORT_FORMS
 from hcom.errors import HcomError, unexpected
-from hcom.service.caller import Caller, Origin
-from hcom.waiting import Cancelled, Waiter
+from hcom.ipc.caller import Caller, Origin
+from hcom.platform.waiting import Cancelled, Waiter
 from relay import RelayError
 
 if TYPE_CHECKING:
+    from hcom.daemon.wiring import Service
     from hcom.entry import Stdio
-    from hcom.service.hub import Service
 
 # Heading -> command -> "module:attribute" under hcom.cli, loaded on first use.
 SECTIONS = {

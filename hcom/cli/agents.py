@@ -3,18 +3,18 @@
 import click
 
 from hcom import text
-from hcom.cli import kit, remote
+from hcom.agents.cards import Card
+from hcom.agents.registry import Agent
+from hcom.cli import parsing, remote
 from hcom.cli.request import Request
 from hcom.config import keys
 from hcom.errors import HcomError
-from hcom.service.agents import Agent
-from hcom.service.directory import Card
 
 
-@kit.command()
+@parsing.command()
 @click.option("--as", "name", metavar="NAME", help="The name to take; by default one is made up.")
 @click.option("--tag", help="Answer to @TAG as well.")
-@kit.json_option
+@parsing.json_option
 def start(request: Request, name: str | None, tag: str | None) -> None:
     """Join the conversation from any shell, script or tool.
 
@@ -46,10 +46,10 @@ def start(request: Request, name: str | None, tag: str | None) -> None:
     )
 
 
-@kit.command()
+@parsing.command()
 @click.argument("names", nargs=-1, metavar="[NAME]...")
-@kit.name_option
-@kit.json_option
+@parsing.name_option
+@parsing.json_option
 def stop(request: Request, names: tuple[str, ...], name: str | None) -> None:
     """Take agents out of the conversation.
 
@@ -75,11 +75,11 @@ def stop(request: Request, names: tuple[str, ...], name: str | None) -> None:
     request.report({"stopped": stopped}, lambda: f"Stopped {', '.join(stopped) or 'nobody'}.")
 
 
-@kit.command("list")
+@parsing.command("list")
 @click.argument("address", required=False, metavar="[NAME]")
-@kit.name_option
+@parsing.name_option
 @click.option("--names", is_flag=True, help="Print only their addresses.")
-@kit.json_option
+@parsing.json_option
 def list_agents(request: Request, address: str | None, name: str | None, names: bool) -> None:
     """List the agents on all devices.
 

@@ -3,13 +3,13 @@
 import click
 
 from hcom import text
-from hcom.cli import kit
+from hcom.cli import parsing
 from hcom.cli.events import filter_from, filter_options, print_pages
 from hcom.cli.request import Request
 
 
-@kit.command()
-@kit.json_option
+@parsing.command()
+@parsing.json_option
 def clear(request: Request) -> None:
     """Archive the conversation and start a fresh view.
 
@@ -26,11 +26,11 @@ def clear(request: Request) -> None:
     request.report({"archive": made}, lambda: words or "The view is already empty.")
 
 
-@kit.command()
+@parsing.command()
 @click.argument("number", type=int, required=False, metavar="[N]")
-@click.option("--last", type=kit.COUNT, metavar="N", help="Only the last events.")
+@click.option("--last", type=parsing.COUNT, metavar="N", help="Only the last events.")
 @filter_options
-@kit.json_option
+@parsing.json_option
 def archive(
     request: Request, number: int | None, last: int | None, **filters: tuple[str, ...]
 ) -> None:

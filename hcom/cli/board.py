@@ -11,7 +11,7 @@ from hcom.board.ledger import Project
 from hcom.board.merge import TODO
 from hcom.board.records import MAX_NOTE
 from hcom.board.views import Detail
-from hcom.cli import kit
+from hcom.cli import parsing
 from hcom.cli.request import Request
 from hcom.errors import HcomError
 
@@ -23,12 +23,12 @@ project_option = click.option("--project", metavar="NAME", help="By default, thi
 note_option = click.option("--note", default="", metavar="TEXT", help="Add a note as well.")
 
 
-@kit.command()
+@parsing.command()
 @click.argument("what", required=False, metavar="[LIST|ID]")
 @project_option
 @click.option("--all", "everything", is_flag=True, help="Every item, finished ones too.")
-@kit.name_option
-@kit.json_option
+@parsing.name_option
+@parsing.json_option
 def show(
     request: Request, what: str | None, project: str | None, everything: bool, name: str | None
 ) -> None:
@@ -61,7 +61,7 @@ def _project_to_show(request: Request, desk: Desk, name: str | None) -> Project:
     return desk.project(name)
 
 
-@click.group(cls=kit.Group)
+@click.group(cls=parsing.CommandGroup)
 def board() -> None:
     """Change the board: add, claim, note, tick, ask and answer.
 
@@ -74,8 +74,10 @@ def board() -> None:
     """
 
 
-def _action(name: str) -> Callable[[Callable[..., Any]], kit.Command]:
-    return lambda function: kit.subcommand(board, name)(kit.json_option(kit.name_option(function)))
+def _action(name: str) -> Callable[[Callable[..., Any]], parsing.BaseCommand]:
+    return lambda function: parsing.subcommand(board, name)(
+        parsing.json_option(parsing.name_option(function))
+    )
 
 
 def _desk(request: Request, name: str | None) -> Desk:

@@ -7,10 +7,10 @@ import click
 from click.shell_completion import CompletionItem, get_completion_class
 
 from hcom import cli
-from hcom.cli import kit
+from hcom.cli import parsing
 from hcom.cli.request import Request
-from hcom.client import Client
 from hcom.errors import HcomError
+from hcom.ipc.client import Client
 
 # The scripts that click writes run `hcom` with this variable set.
 VARIABLE = "_HCOM_COMPLETE"
@@ -64,7 +64,7 @@ def complete() -> None:
     print(_completer(os.environ[VARIABLE].partition("_")[0]).complete())
 
 
-@kit.command()
+@parsing.command()
 @click.argument("shell", type=click.Choice(["bash", "zsh", "fish"]))
 def completion(request: Request, shell: str) -> None:
     """Print a script that completes commands, agents and keys.

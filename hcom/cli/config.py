@@ -13,7 +13,7 @@ from typing import Any
 import click
 
 from hcom import ipc, text
-from hcom.cli import kit
+from hcom.cli import parsing
 from hcom.cli.request import Request
 from hcom.config import ConfigError, ConfigFile, Key, Settings, Source, keys, kinds
 from relay import Broker, parse_url, read_ca
@@ -23,7 +23,7 @@ _LITERAL = "hcom.config.literal"
 _LISTED_WIDTH = 44
 
 
-class _Command(kit.Command):
+class _Command(parsing.BaseCommand):
     """Only a word that is exactly one of our options is an option, so `-p hi` can be a value."""
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
@@ -77,7 +77,7 @@ def _complete_value(ctx: click.Context, _: click.Parameter, typed: str) -> list[
 @click.option("--edit", is_flag=True, help="Open config.toml in $EDITOR, and check it on saving.")
 @click.option("--reset", is_flag=True, help="Back up, then restore defaults. Stays in the group.")
 @click.option("--setup", is_flag=True, help="With `terminal kitty`: allow tabs and splits.")
-@kit.json_option
+@parsing.json_option
 @click.pass_context
 def config(
     ctx: click.Context,

@@ -13,7 +13,7 @@ from hcom import terminals, text
 from hcom.cli.request import Request
 from hcom.config import ConfigFile, Settings, describe, keys
 from hcom.errors import HcomError
-from hcom.folder import make_home
+from hcom.platform.home import make_home
 
 
 def edit(request: Request, file: ConfigFile) -> tuple[Settings, bool]:

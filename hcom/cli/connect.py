@@ -7,18 +7,18 @@ from typing import TYPE_CHECKING
 import click
 
 from hcom import text
-from hcom.cli import kit
+from hcom.cli import parsing
 from hcom.cli.request import Request
 
 if TYPE_CHECKING:
-    from hcom.board.setup import Step
+    from hcom.tools.connecting import SetupStep
 
 
 def _shown(path: str | bytes) -> str:
     return text.printable(text.repaired(text.with_tilde(os.fsdecode(path))))
 
 
-def step_line(step: "Step", did: str) -> str:
+def step_line(step: "SetupStep", did: str) -> str:
     if step.outcome == "failed":
         return f"✗ {text.one_line(step.what)}"
     return (
@@ -27,16 +27,16 @@ def step_line(step: "Step", did: str) -> str:
 
 
 def report_steps(
-    request: Request, data: dict[str, object], steps: "Sequence[Step]", lines: Iterable[str]
+    request: Request, data: dict[str, object], steps: "Sequence[SetupStep]", lines: Iterable[str]
 ) -> int:
     request.report(data | {"steps": steps}, lambda: "\n".join(lines))
     return int(any(step.outcome == "failed" for step in steps))
 
 
-@kit.command()
+@parsing.command()
 @click.option("--project", metavar="NAME", help="By default the repository's, or a new one.")
 @click.option("--share", is_flag=True, help="Also write .mcp.json, for those who clone this.")
-@kit.json_option
+@parsing.json_option
 def connect(request: Request, project: str | None, share: bool) -> int:
     """Link this folder to a project, and set up the coding tools.
 
@@ -47,13 +47,13 @@ def connect(request: Request, project: str | None, share: bool) -> int:
       hcom connect
       hcom connect --project Pebble
     """
-    from hcom.board import setup
+    from hcom.tools import connecting
 
     link = request.client.call("board.connect", project=project)
     top, main = os.fsdecode(link["top"]), os.fsdecode(link["home"])
-    found = setup.installed_tools()
-    steps = [step for tool in found for step in setup.set_up(request.home, tool, main)]
-    steps += setup.share(request.home, top) if share else ()
+    found = connecting.installed_tools()
+    steps = [step for tool in found for step in connecting.set_up(request.home, tool, main)]
+    steps += connecting.share(request.home, top) if share else ()
     state = "linked to" if link["changed"] else "already linked to"
     lines = [f"✓ {_shown(top)}: {state} the project {text.one_line(link['project'])}"]
     lines += [step_line(step, "added") for step in steps]
@@ -73,9 +73,9 @@ def connect(request: Request, project: str | None, share: bool) -> int:
     return report_steps(request, data, steps, lines)
 
 
-@kit.command()
+@parsing.command()
 @click.option("--all", "everything", is_flag=True, help="Every folder, and the tools' setup too.")
-@kit.json_option
+@parsing.json_option
 def disconnect(request: Request, everything: bool) -> int:
     """Unlink this folder from its project. The board itself stays.
 
@@ -84,14 +84,14 @@ def disconnect(request: Request, everything: bool) -> int:
     \b
       hcom disconnect --all
     """
-    from hcom.board import setup
+    from hcom.tools import connecting
 
     gone = request.client.call("board.disconnect", everything=everything)
     folders, top = [os.fsdecode(each) for each in gone["folders"]], os.fsdecode(gone["here"])
     if everything:
-        steps = setup.undo_everything(request.home)
+        steps = connecting.undo_everything(request.home)
     else:
-        steps = list(setup.undo_folders(request.home, [*folders, top] if folders else []))
+        steps = list(connecting.undo_folders(request.home, [*folders, top] if folders else []))
     lines = [f"✓ {_shown(folder)}: unlinked" for folder in folders]
     lines += [step_line(step, "removed") for step in steps if step.outcome != "unchanged"]
     data: dict[str, object] = {"folders": [text.repaired(folder) for folder in folders]}
@@ -104,8 +104,8 @@ def _switch(request: Request, is_off: bool, words: str) -> None:
     request.report(data, lambda: words.format(_shown(folder)))
 
 
-@kit.command()
-@kit.json_option
+@parsing.command()
+@parsing.json_option
 def off(request: Request) -> None:
     """Stop reporting from this folder.
 
@@ -118,8 +118,8 @@ def off(request: Request) -> None:
     _switch(request, True, "hcom is off in {}. Undo: hcom on")
 
 
-@kit.command()
-@kit.json_option
+@parsing.command()
+@parsing.json_option
 def on(request: Request) -> None:
     """Report from this folder again, after `hcom off`.
 

@@ -2,14 +2,14 @@
 
 import click
 
-from hcom import system, text
-from hcom.cli import kit
+from hcom import platform, text
+from hcom.cli import parsing
 from hcom.cli.request import Request
 from hcom.daemon import LOCK_FILE, START_LOCK_FILE
 from hcom.errors import HcomError
 
 
-@click.group(cls=kit.Group)
+@click.group(cls=parsing.CommandGroup)
 def daemon() -> None:
     """Start, stop or look at the background process.
 
@@ -30,8 +30,8 @@ def _report(request: Request, found: dict[str, object] | None) -> None:
     request.out(text.json_line(data | (found or {})) if request.as_json else words)
 
 
-@kit.subcommand(daemon)
-@kit.json_option
+@parsing.subcommand(daemon)
+@parsing.json_option
 def start(request: Request) -> None:
     """Start it, unless it is running.
 
@@ -41,8 +41,8 @@ def start(request: Request) -> None:
     _report(request, request.client.call("daemon.status"))
 
 
-@kit.subcommand(daemon)
-@kit.json_option
+@parsing.subcommand(daemon)
+@parsing.json_option
 def stop(request: Request) -> None:
     """Stop it. Commands that are waiting exit 1, and no mail is lost.
 
@@ -58,9 +58,9 @@ def stop_daemon(request: Request) -> None:
     if not (request.call_if_running("daemon.stop") or (request.home / LOCK_FILE).exists()):
         return
     # Holding the start lock keeps a successor from taking the daemon's lock before we do.
-    with system.locked(request.home / START_LOCK_FILE):
+    with platform.locked(request.home / START_LOCK_FILE):
         if not running(request):
-            with system.locked(request.home / LOCK_FILE):
+            with platform.locked(request.home / LOCK_FILE):
                 pass
 
 
@@ -69,8 +69,8 @@ def running(request: Request) -> dict[str, object] | None:
     return found
 
 
-@kit.subcommand(daemon)
-@kit.json_option
+@parsing.subcommand(daemon)
+@parsing.json_option
 def status(request: Request) -> None:
     """Say whether it is running, without starting it.
 
@@ -80,14 +80,14 @@ def status(request: Request) -> None:
     _report(request, running(request))
 
 
-@kit.subcommand(daemon)
+@parsing.subcommand(daemon)
 def install(request: Request) -> None:
     """Keep it running across reboots, with systemd or launchd.
 
     \b
       hcom daemon install
     """
-    from hcom.daemon.unit import unit_for
+    from hcom.platform.autostart import unit_for
 
     unit = unit_for(request.home)
     was_running = running(request)
@@ -101,14 +101,14 @@ def install(request: Request) -> None:
     request.out("The daemon is running, and starts by itself. Undo: hcom daemon uninstall")
 
 
-@kit.subcommand(daemon)
+@parsing.subcommand(daemon)
 def uninstall(request: Request) -> None:
     """Undo `daemon install`.
 
     \b
       hcom daemon uninstall
     """
-    from hcom.daemon.unit import unit_for
+    from hcom.platform.autostart import unit_for
 
     unit = unit_for(request.home)
     request.out(f"Removed {unit.path}." if unit.remove() else "It was not installed.")

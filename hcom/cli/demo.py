@@ -12,12 +12,12 @@ import time
 from collections.abc import Iterator
 from pathlib import Path
 
-from hcom import system
-from hcom.cli import kit
+from hcom import platform
+from hcom.cli import parsing
 from hcom.cli.request import Request
 from hcom.config import ConfigFile
+from hcom.devices.uplink import configured_broker
 from hcom.errors import HcomError
-from hcom.service.uplink import configured_broker
 from relay import BrokerLink, BrokerMessage
 
 PATIENCE_S = 30
@@ -36,7 +36,7 @@ class _Device:
 
     def quietly(self, *args: str) -> str:
         done = subprocess.run(
-            system.python_module("hcom", *args),
+            platform.python_module("hcom", *args),
             env=self._env,
             cwd=self.home,
             stdin=subprocess.DEVNULL,
@@ -99,7 +99,7 @@ def _until_listed(device: _Device, address: str) -> None:
         time.sleep(0.02)
 
 
-@kit.command()
+@parsing.command()
 def demo(request: Request) -> None:
     """Watch two throwaway devices talk, all on this machine.
 

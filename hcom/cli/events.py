@@ -8,11 +8,11 @@ import click
 import msgspec
 
 from hcom import text
-from hcom.cli import kit
+from hcom.chat.history import Filter, Line
+from hcom.chat.subscriptions import PRESETS, Subscription
+from hcom.cli import parsing
 from hcom.cli.request import Request
 from hcom.errors import HcomError
-from hcom.service.history import Filter, Line
-from hcom.service.subscriptions import PRESETS, Subscription
 
 DEFAULT_LAST = 20
 _FILTERS = (
@@ -39,15 +39,15 @@ def filter_from(options: dict[str, tuple[str, ...]]) -> Filter:
     return Filter(**options | {"words": " ".join(options["words"]).split()})
 
 
-@click.group(cls=kit.Group, invoke_without_command=True)
-@click.option("--last", type=kit.COUNT, metavar="N", help="How many (default 20).")
-@click.option("--after-id", type=kit.EVENT_ID, help="Only events after this one.")
-@click.option("--id", "only", type=kit.EVENT_ID, help="Only this event.")
+@click.group(cls=parsing.CommandGroup, invoke_without_command=True)
+@click.option("--last", type=parsing.COUNT, metavar="N", help="How many (default 20).")
+@click.option("--after-id", type=parsing.EVENT_ID, help="Only events after this one.")
+@click.option("--id", "only", type=parsing.EVENT_ID, help="Only this event.")
 @click.option("--all", "everything", is_flag=True, help="Archived events too.")
 @filter_options
-@kit.wait_option("--wait", default=60, help="Print the next match, or exit 1")
+@parsing.wait_option("--wait", default=60, help="Print the next match, or exit 1")
 @click.option("--follow", is_flag=True, help="Keep printing matches as they happen.")
-@kit.json_option
+@parsing.json_option
 @click.pass_context
 def events(
     ctx: click.Context,
@@ -112,12 +112,12 @@ def print_pages(request: Request, pages: Iterable[list[Line]]) -> None:
         request.flush(resume=page[-1].id)
 
 
-@kit.subcommand(events)
+@parsing.subcommand(events)
 @click.argument("preset", required=False, type=click.Choice(["list", *PRESETS]))
 @filter_options
 @click.option("--once", is_flag=True, help="End after the first match.")
-@kit.name_option
-@kit.json_option
+@parsing.name_option
+@parsing.json_option
 def sub(
     request: Request, preset: str | None, once: bool, name: str | None, **filters: tuple[str, ...]
 ) -> None:
@@ -150,10 +150,10 @@ def _shown(subscription: Subscription) -> dict[str, object]:
     return {"id": subscription.id, "filter": wanted, "once": subscription.once}
 
 
-@kit.subcommand(events)
+@parsing.subcommand(events)
 @click.argument("subscription_id", metavar="ID")
-@kit.name_option
-@kit.json_option
+@parsing.name_option
+@parsing.json_option
 def unsub(request: Request, subscription_id: str, name: str | None) -> None:
     """End a subscription.
 

@@ -5,15 +5,15 @@ from collections import Counter
 import click
 
 from hcom import __version__, text
-from hcom.cli import kit
+from hcom.cli import parsing
 from hcom.cli.request import Request
 from hcom.errors import HcomError
 
 _COLOURS = {"ok": "green", "warn": "yellow", "fail": "red"}
 
 
-@kit.command()
-@kit.json_option
+@parsing.command()
+@parsing.json_option
 def status(request: Request) -> None:
     """Sum up this installation: agents, mail and the relay.
 
@@ -45,8 +45,8 @@ def status(request: Request) -> None:
     request.report(data, lambda: "\n".join(map(text.printable, lines)))
 
 
-@kit.command()
-@kit.json_option
+@parsing.command()
+@parsing.json_option
 def doctor(request: Request) -> None:
     """Check everything, and name the fix for each failure.
 
@@ -55,7 +55,7 @@ def doctor(request: Request) -> None:
     \b
       hcom doctor
     """
-    from hcom.doctor import examine
+    from hcom.operations.doctor import examine
 
     findings = []
     for finding in examine(request.home, request.client):

@@ -8,12 +8,12 @@ from pathlib import Path
 import click
 
 from hcom import text, tools
-from hcom.cli import kit
+from hcom.cli import parsing
 from hcom.cli.request import Request
 from hcom.errors import HcomError
-from hcom.tools.base import Place, Tool
-from hcom.tools.installing import Ledger, Patch
-from hcom.tools.launcher import hcom_path
+from hcom.platform.installation import hcom_path
+from hcom.tools.base import InstallScope, Tool
+from hcom.tools.installing import InstallRecord, Patch
 
 _tool_names = click.argument(
     "names", nargs=-1, type=click.Choice([*tools.ADAPTERS, "all"]), metavar="[TOOL]..."
@@ -28,7 +28,7 @@ def _chosen(names: Sequence[str]) -> list[Tool]:
 
 
 def _patches(tool: Tool, project: Path | None) -> Sequence[Patch]:
-    return tool.patches(Place(project, os.environ, hcom_path()))
+    return tool.patches(InstallScope(project, os.environ, hcom_path()))
 
 
 def _report(request: Request, verb: str, changed: Sequence[Path], after: str = "") -> None:
@@ -37,8 +37,8 @@ def _report(request: Request, verb: str, changed: Sequence[Path], after: str = "
     request.report({"changed": paths}, lambda: "\n".join(filter(None, [*lines, after])))
 
 
-@click.group(cls=kit.Group, invoke_without_command=True)
-@kit.json_option
+@click.group(cls=parsing.CommandGroup, invoke_without_command=True)
+@parsing.json_option
 @click.pass_context
 def hooks(ctx: click.Context) -> None:
     """Let sessions that hcom did not launch join.
@@ -53,17 +53,17 @@ def hooks(ctx: click.Context) -> None:
         ctx.invoke(status, names=())
 
 
-@kit.subcommand(hooks)
+@parsing.subcommand(hooks)
 @_tool_names
 @_project_option
-@kit.json_option
+@parsing.json_option
 def add(request: Request, names: tuple[str, ...], project: bool) -> None:
     """Add hcom's hooks beside your own, for these tools or all that are installed.
 
     \b
       hcom hooks add claude
     """
-    folder, ledger, changed = Path.cwd() if project else None, Ledger(request.home), []
+    folder, ledger, changed = Path.cwd() if project else None, InstallRecord(request.home), []
     chosen = [tool for tool in _chosen(names) if names or shutil.which(tool.name)]
     if not chosen:
         raise HcomError(f"none of {', '.join(tools.ADAPTERS)} is on PATH. Name the tool.")
@@ -79,10 +79,10 @@ def add(request: Request, names: tuple[str, ...], project: bool) -> None:
     _report(request, "Added to", changed, "\n".join(after))
 
 
-@kit.subcommand(hooks)
+@parsing.subcommand(hooks)
 @_tool_names
 @_project_option
-@kit.json_option
+@parsing.json_option
 def remove(request: Request, names: tuple[str, ...], project: bool) -> None:
     """Take hcom's hooks out again, and leave yours.
 
@@ -91,7 +91,7 @@ def remove(request: Request, names: tuple[str, ...], project: bool) -> None:
     """
     folder = Path.cwd() if project else None
     patches = [patch for tool in _chosen(names) for patch in _patches(tool, folder)]
-    _report(request, "Removed from", Ledger(request.home).remove(patches))
+    _report(request, "Removed from", InstallRecord(request.home).remove(patches))
 
 
 def states(chosen: Sequence[Tool]) -> list[dict[str, str]]:
@@ -106,9 +106,9 @@ def states(chosen: Sequence[Tool]) -> list[dict[str, str]]:
     return rows
 
 
-@kit.subcommand(hooks)
+@parsing.subcommand(hooks)
 @_tool_names
-@kit.json_option
+@parsing.json_option
 def status(request: Request, names: tuple[str, ...]) -> None:
     """Show where the hooks are installed, outdated or absent.
 
@@ -122,7 +122,7 @@ def status(request: Request, names: tuple[str, ...]) -> None:
 
 def remove_everywhere(home: Path) -> list[Path]:
     """From the user's settings, this folder, and every file that hooks were added to."""
-    ledger = Ledger(home)
+    ledger = InstallRecord(home)
     patches = [
         patch
         for tool in tools.every()
@@ -130,14 +130,16 @@ def remove_everywhere(home: Path) -> list[Path]:
         for patch in _patches(tool, folder)
     ]
     for entry in ledger.entries().values():
-        place = Place(Path(entry.project) if entry.project else None, entry.environ, hcom_path())
+        place = InstallScope(
+            Path(entry.project) if entry.project else None, entry.environ, hcom_path()
+        )
         patches += tools.get(entry.tool).patches(place)
     return ledger.remove(list({patch.path: patch for patch in patches}.values()))
 
 
-@kit.command()
+@parsing.command()
 @click.option("--all", "everywhere", is_flag=True, help="From every folder, and your own settings.")
-@kit.json_option
+@parsing.json_option
 def cleanup(request: Request, everywhere: bool) -> None:
     """Remove hcom's hooks from this folder, or from everywhere.
 
@@ -148,5 +150,5 @@ def cleanup(request: Request, everywhere: bool) -> None:
         changed = remove_everywhere(request.home)
     else:
         here = [patch for tool in tools.every() for patch in _patches(tool, Path.cwd())]
-        changed = Ledger(request.home).remove(here)
+        changed = InstallRecord(request.home).remove(here)
     _report(request, "Removed from", changed)

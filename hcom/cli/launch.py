@@ -9,13 +9,13 @@ import click
 import msgspec
 
 from hcom import text, tools
-from hcom.cli import kit, remote
+from hcom.cli import parsing, remote
 from hcom.cli.request import Request
 from hcom.config import keys
 from hcom.errors import HcomError
+from hcom.operations import launching
+from hcom.operations.launching import LaunchOrder, LaunchOutcome
 from hcom.terminals.presets import SYNONYMS
-from hcom.tools import launcher
-from hcom.tools.launcher import Order, Outcome
 
 _DEVICE = "hcom.device"
 _OPTIONS = (
@@ -38,12 +38,12 @@ _OPTIONS = (
     click.option(
         "--ready-wait",
         "wait",
-        type=kit.SECONDS,
-        default=launcher.READY_WAIT_S,
+        type=parsing.SECONDS,
+        default=launching.READY_WAIT_S,
         metavar="SEC",
-        help=f"How long to wait for it to be ready (default {launcher.READY_WAIT_S:g} s).",
+        help=f"How long to wait for it to be ready (default {launching.READY_WAIT_S:g} s).",
     ),
-    kit.json_option,
+    parsing.json_option,
 )
 
 
@@ -53,7 +53,7 @@ def _launch_options(function: Callable[..., Any]) -> Callable[..., Any]:
     return function
 
 
-class _PassingOn(kit.Command):
+class _PassingOn(parsing.BaseCommand):
     """Whatever it does not know is the tool's, and so is a `--` with all that follows it."""
 
     ignore_unknown_options = True
@@ -74,7 +74,7 @@ _tool_arguments = click.argument(
 )
 
 
-def _launch(request: Request, order: Order) -> None:
+def _launch(request: Request, order: LaunchOrder) -> None:
     device = click.get_current_context().meta[_DEVICE]
     argv = remote.without_device(request.argv)
     if ":" in order.resume:
@@ -90,7 +90,9 @@ def _launch(request: Request, order: Order) -> None:
         raise HcomError(f"{len(late)} of {text.plural(len(outcomes), 'agent')} did not get ready.")
 
 
-def _launch_there(request: Request, order: Order, device: str, argv: list[str]) -> list[Outcome]:
+def _launch_there(
+    request: Request, order: LaunchOrder, device: str, argv: list[str]
+) -> list[LaunchOutcome]:
     """The agents are named by the addresses that work on this device."""
     if SYNONYMS.get(order.terminal or "", order.terminal) in ("here", "print"):
         raise click.UsageError(f"--terminal {order.terminal} works only on this device.")
@@ -100,11 +102,11 @@ def _launch_there(request: Request, order: Order, device: str, argv: list[str]) 
         raise HcomError(failure)
     return [
         msgspec.structs.replace(each, name=each.name and f"{each.name}:{device.lower()}")
-        for each in msgspec.json.decode(out, type=list[Outcome])
+        for each in msgspec.json.decode(out, type=list[LaunchOutcome])
     ]
 
 
-def _launch_here(request: Request, order: Order) -> list[Outcome]:
+def _launch_here(request: Request, order: LaunchOrder) -> list[LaunchOutcome]:
     # Under --json the commands to paste go to standard error.
     say = request.err if request.as_json else request.out
 
@@ -113,17 +115,17 @@ def _launch_here(request: Request, order: Order) -> list[Outcome]:
             request.err(f"Waiting for {name}. If its window asks a question, answer it there.")
             request.flush()
 
-    return launcher.launch(order, request.caller.settings, os.environ, request.client, say, slow)
+    return launching.launch(order, request.caller.settings, os.environ, request.client, say, slow)
 
 
-def _describe(outcome: Outcome) -> str:
+def _describe(outcome: LaunchOutcome) -> str:
     state = "starts when you run its command" if outcome.state == "printed" else outcome.state
     cause = f": {outcome.cause}" if outcome.cause else ""
     log = f" (log: {outcome.log})" if outcome.log else ""
     return text.printable(f"{outcome.name or outcome.tool}: {state}{cause}{log}")
 
 
-@kit.command("open")
+@parsing.command("open")
 @click.argument("words", nargs=-1, metavar="[N] [AGENT]...")
 @click.option("--claude-args", default="", metavar="ARGS", help="Claude Code's own arguments.")
 @_launch_options
@@ -145,7 +147,7 @@ def open_agents(request: Request, words: tuple[str, ...], claude_args: str, **op
     roles = [word for word in words if not word.isdecimal()]
     count = sum(_count(word) for word in words if word.isdecimal()) if words else 1
     prompt = request.caller.settings[keys.INITIAL_PROMPT]
-    _launch(request, Order(count=count, roles=roles, args=args, prompt=prompt, **options))
+    _launch(request, LaunchOrder(count=count, roles=roles, args=args, prompt=prompt, **options))
 
 
 def _count(word: str) -> int:
@@ -170,7 +172,7 @@ def _tool_command(name: str) -> click.Command:
     @_tool_arguments
     def command(request: Request, count: str, **options: Any) -> None:
         number = _count(count) if count.isdecimal() else 0
-        _launch(request, Order(tool=name, count=number, **options))
+        _launch(request, LaunchOrder(tool=name, count=number, **options))
 
     return command
 
@@ -196,7 +198,7 @@ def resume(request: Request, agent: str, **options: Any) -> None:
       hcom resume nova
       hcom resume nova --terminal tmux --model opus
     """
-    _launch(request, Order(resume=agent, **options))
+    _launch(request, LaunchOrder(resume=agent, **options))
 
 
 @_passing_on("fork")
@@ -209,12 +211,12 @@ def fork(request: Request, agent: str, **options: Any) -> None:
     \b
       hcom fork nova --as nova-tests 'Now write the tests'
     """
-    _launch(request, Order(resume=agent, fork=True, **options))
+    _launch(request, LaunchOrder(resume=agent, fork=True, **options))
 
 
-@kit.command()
+@parsing.command()
 @click.argument("names", nargs=-1, required=True, metavar="NAME...")
-@kit.json_option
+@parsing.json_option
 def kill(request: Request, names: tuple[str, ...]) -> None:
     """End agents' processes, and close their panes.
 
@@ -226,6 +228,6 @@ def kill(request: Request, names: tuple[str, ...]) -> None:
       hcom kill tag:dev
     """
     killed = remote.end_each(
-        request, "kill", names, lambda here: launcher.kill(request.client, here)
+        request, "kill", names, lambda here: launching.kill(request.client, here)
     )
     request.report({"killed": killed}, lambda: f"Killed {', '.join(killed) or 'nobody'}.")

@@ -4,22 +4,21 @@ import math
 
 import click
 
-from hcom import text
-from hcom.cli import kit
+from hcom import model_text, text
+from hcom.cli import parsing
 from hcom.cli.request import Request
 from hcom.config import keys
 from hcom.errors import HcomError
-from hcom.service import wording
 
 DEFAULT_LIMIT = 1000
 
 
-@kit.command()
-@click.argument("seconds", type=kit.SECONDS, required=False, metavar="[SEC]")
-@kit.name_option
-@click.option("--timeout", type=kit.SECONDS, metavar="SEC", help="The same as SEC.")
+@parsing.command()
+@click.argument("seconds", type=parsing.SECONDS, required=False, metavar="[SEC]")
+@parsing.name_option
+@click.option("--timeout", type=parsing.SECONDS, metavar="SEC", help="The same as SEC.")
 @click.option("--limit", type=click.IntRange(1, 100_000), help="Take at most this many messages.")
-@kit.json_option
+@parsing.json_option
 def listen(
     request: Request,
     seconds: float | None,
@@ -64,7 +63,7 @@ def listen(
             show = text.json_line if request.as_json else lambda letter: letter.render()
             words = "\n".join(map(show, lease.letters))
             for_a_model = not request.as_json and service.agents.inside(caller)
-            request.out(wording.defused(words) if for_a_model else words)
+            request.out(model_text.defused(words) if for_a_model else words)
             if settings[keys.HINTS] and not (agent.is_human or request.as_json):
                 request.out(text.printable(settings[keys.HINTS]))
             request.flush(resume=[letter.event_id for letter in lease.letters])

@@ -2,12 +2,12 @@
 
 import click
 
-from hcom.cli import kit
+from hcom.cli import parsing
 from hcom.cli.request import Request
-from hcom.mcp.pipe import Pipe
+from hcom.ipc.mcp_pipe import Pipe
 
 
-@kit.command()
+@parsing.command()
 @click.option("--as", "--name", "name", metavar="NAME", help="Join, or speak, as this agent.")
 def mcp(request: Request, name: str | None) -> None:
     """Serve hcom's tools to an MCP client, on stdin and stdout.

@@ -10,12 +10,13 @@ from pathlib import Path
 import click
 import msgspec
 
-from hcom import files, ipc, system, terminals, text
-from hcom.cli import kit
+from hcom import ipc, platform, terminals, text
+from hcom.cli import parsing
 from hcom.cli.request import Request
 from hcom.config import keys
-from hcom.folder import make_home
-from hcom.tools.launcher import identity_variables
+from hcom.operations.launching import identity_variables
+from hcom.platform import files
+from hcom.platform.home import make_home
 from hcom.tui import saved
 
 FILE_NAME = "panels.json"
@@ -26,9 +27,9 @@ _PANE_VARIABLES = (
 )
 
 
-@kit.command()
+@parsing.command()
 @click.argument("what", required=False, metavar="[off|TAB]")
-@kit.json_option
+@parsing.json_option
 def panel(request: Request, what: str | None) -> None:
     """Open the dashboard beside this terminal pane.
 
@@ -44,7 +45,7 @@ def panel(request: Request, what: str | None) -> None:
     path = request.home / FILE_NAME
     here = " ".join(os.environ.get(name, "") for name in _PANE_VARIABLES).strip()
     make_home(request.home)
-    with system.locked(path.with_suffix(".lock")):
+    with platform.locked(path.with_suffix(".lock")):
         panels = _open_panels(path)
         if what == "off":
             chosen = [here] if here in panels else list(panels)
@@ -77,7 +78,7 @@ def _open_panels(path: Path) -> dict[str, terminals.Pane]:
 
 def _launch(request: Request, tab: str | None) -> terminals.Launch:
     """The panel is the human's, so it drops the variables by which an agent is known."""
-    argv = system.python_module(
+    argv = platform.python_module(
         "hcom", "watch", *(["--", saved.find(request.home, tab)] if tab else [])
     )
     wanted = "NO_COLOR", "PYTHONPATH", keys.SENDER_NAME.variable, keys.SENDER_EMOJI.variable

@@ -5,18 +5,18 @@ import time
 import click
 
 from hcom import text
-from hcom.cli import kit, relay_setup
+from hcom.cli import parsing, relay_setup
 from hcom.cli.request import Request
-from hcom.service.devices import device_name
-from hcom.service.group import Peer, Report
-from hcom.service.uplink import REMOVED
+from hcom.devices.group import Peer, RelayReport
+from hcom.devices.registry import device_name
+from hcom.devices.uplink import REMOVED
 
 # How long `relay on` waits to be able to say that the link is up.
 CONNECT_PATIENCE_S = 3.0
 
 
-@click.group(cls=kit.Group, invoke_without_command=True)
-@kit.json_option
+@click.group(cls=parsing.CommandGroup, invoke_without_command=True)
+@parsing.json_option
 @click.pass_context
 def relay(ctx: click.Context) -> None:
     """Link computers into one encrypted conversation.
@@ -40,7 +40,7 @@ def _show(request: Request) -> None:
     request.report(report, lambda: describe(report))
 
 
-def describe(report: Report) -> str:
+def describe(report: RelayReport) -> str:
     lines = [
         f"Link:    {'connected' if report.connected else 'down. ' + report.reason}",
         f"Device:  {report.device}, fingerprint {report.fingerprint}",
@@ -76,8 +76,8 @@ def _row(peer: Peer) -> tuple[str, ...]:
     )
 
 
-@kit.subcommand(relay)
-@kit.json_option
+@parsing.subcommand(relay)
+@parsing.json_option
 def status(request: Request) -> None:
     """Show the link, and each device's last contact and backlog.
 
@@ -87,8 +87,8 @@ def status(request: Request) -> None:
     _show(request)
 
 
-@kit.subcommand(relay)
-@kit.json_option
+@parsing.subcommand(relay)
+@parsing.json_option
 def on(request: Request) -> None:
     """Resume the link, and catch up.
 
@@ -103,8 +103,8 @@ def on(request: Request) -> None:
     request.report(report, lambda: f"The relay is on, {state}")
 
 
-@kit.subcommand(relay)
-@kit.json_option
+@parsing.subcommand(relay)
+@parsing.json_option
 def off(request: Request) -> None:
     """Pause the link, after parking unsent mail on the broker.
 
@@ -117,9 +117,9 @@ def off(request: Request) -> None:
     request.report(report, lambda: f"The relay is off. Mail waits until `hcom relay on`.{hosting}")
 
 
-@kit.subcommand(relay)
+@parsing.subcommand(relay)
 @click.argument("fingerprint", nargs=-1, required=True, metavar="FINGERPRINT")
-@kit.json_option
+@parsing.json_option
 def trust(request: Request, fingerprint: tuple[str, ...]) -> None:
     """Pair without a token: each device trusts the other's fingerprint.
 
@@ -136,9 +136,9 @@ def trust(request: Request, fingerprint: tuple[str, ...]) -> None:
     request.report(report, lambda: f"Trusted. {there}" if report.trusted else "Paired.")
 
 
-@kit.subcommand(relay)
+@parsing.subcommand(relay)
 @click.argument("device")
-@kit.json_option
+@parsing.json_option
 def remove(request: Request, device: str) -> None:
     """Ban a lost or retired device for good.
 
@@ -159,9 +159,9 @@ def remove(request: Request, device: str) -> None:
     request.report(data, lambda: "\n".join(lines))
 
 
-@kit.subcommand(relay)
+@parsing.subcommand(relay)
 @click.argument("name")
-@kit.json_option
+@parsing.json_option
 def rename(request: Request, name: str) -> None:
     """Change the name that follows the colon in this device's addresses.
 
@@ -174,9 +174,9 @@ def rename(request: Request, name: str) -> None:
     request.report({"device": node.name}, lambda: f"This device is now {node.name}.")
 
 
-@kit.subcommand(relay)
+@parsing.subcommand(relay)
 @click.option("--force", is_flag=True, help="Even if others have yet to receive what it sent.")
-@kit.json_option
+@parsing.json_option
 def leave(request: Request, force: bool) -> None:
     """Take this device out of its group. Its history stays.
 

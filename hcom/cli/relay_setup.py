@@ -10,11 +10,11 @@ from typing import Any
 import click
 
 from hcom import text
-from hcom.cli import kit
+from hcom.cli import parsing
 from hcom.cli.request import Request
 from hcom.config import keys, relay_defaults
+from hcom.devices.uplink import configured_broker
 from hcom.errors import HcomError
-from hcom.service.uplink import configured_broker
 from relay import (
     DEFAULT_USERNAME,
     MAX_CREDENTIAL,
@@ -68,11 +68,11 @@ def _with_options(request: Request, base: Broker, given: dict[str, Any]) -> Brok
     )
 
 
-@kit.command()
+@parsing.command()
 @_broker_options
 @click.option("--public", is_flag=True, help="Use the quickest of the public brokers.")
 @click.option("--listen", metavar="HOST:PORT", help="Where the embedded broker listens.")
-@kit.json_option
+@parsing.json_option
 def new(
     request: Request, /, public: bool, listen: str | None, device: str | None, **given: Any
 ) -> None:
@@ -144,10 +144,10 @@ def _print_invite(request: Request, heading: str, expires: float, once: bool) ->
     request.report(data | {"relay_id": report.relay_id}, lambda: "\n".join(lines))
 
 
-@kit.command()
+@parsing.command()
 @click.option("--once", is_flag=True, help="Good for one device only.")
-@click.option("--expires", type=kit.SECONDS, default="1h", metavar="TIME", help="Default 1h.")
-@kit.json_option
+@click.option("--expires", type=parsing.SECONDS, default="1h", metavar="TIME", help="Default 1h.")
+@parsing.json_option
 def invite(request: Request, once: bool, expires: float) -> None:
     """Print a new token for another device. Also spelt `token`.
 
@@ -159,11 +159,11 @@ def invite(request: Request, once: bool, expires: float) -> None:
     _print_invite(request, "", expires, once)
 
 
-@kit.command()
+@parsing.command()
 @click.argument("words", nargs=-1, required=True, metavar="TOKEN")
 @_broker_options
-@click.option("--timeout", type=kit.SECONDS, default="20", metavar="SEC", help="Default 20.")
-@kit.json_option
+@click.option("--timeout", type=parsing.SECONDS, default="20", metavar="SEC", help="Default 20.")
+@parsing.json_option
 def join(
     request: Request, /, words: tuple[str, ...], timeout: float, device: str | None, **given: Any
 ) -> None:
@@ -203,11 +203,11 @@ def join(
     request.report(report, lambda: f"Joined as {report.device}, with {others}. Try `hcom list`.")
 
 
-@kit.command("broker-config")
+@parsing.command("broker-config")
 @click.argument("directory", metavar="DIR")
 @click.option("--host", "hosts", multiple=True, help="How devices reach the broker's machine.")
 @click.option("--port", type=int, default=8883, help="Default 8883.")
-@kit.json_option
+@parsing.json_option
 def broker_config(request: Request, directory: str, hosts: tuple[str, ...], port: int) -> None:
     """Write the files for a Mosquitto with TLS, a password and an ACL.
 

@@ -12,13 +12,13 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from hcom import calls, ipc, text
-from hcom.client import Client, NotRunning
 from hcom.config import ConfigError, keys
 from hcom.errors import HcomError
+from hcom.ipc.client import Client, NotRunning
 
 if TYPE_CHECKING:
-    from hcom.service.caller import Caller
-    from hcom.service.hub import Service
+    from hcom.daemon.wiring import Service
+    from hcom.ipc.caller import Caller
 
 Step = tuple[str, Any]
 # Sends steps to `entry.Stdio`, and returns its answer if the second argument asks for one.

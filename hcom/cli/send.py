@@ -6,21 +6,22 @@ from pathlib import Path
 import click
 import msgspec
 
-from hcom.cli import kit
+from hcom import model_text
+from hcom.chat import mentions
+from hcom.chat.mentions import Draft
+from hcom.chat.sending import Outgoing, too_large
+from hcom.cli import parsing
 from hcom.cli.request import Request
 from hcom.config import keys
 from hcom.errors import HcomError
-from hcom.service import mentions, wording
-from hcom.service.chat import Outgoing, too_large
-from hcom.service.mentions import Draft
-from hcom.service.names import BIGBOSS
-from hcom.service.records import Intent
+from hcom.events.records import Intent
+from hcom.names import BIGBOSS
 
 _VERBATIM = "hcom.verbatim"
 _AS_TEXT = "To send it as text, put -- before the message."
 
 
-class _SendCommand(kit.Command):
+class _SendCommand(parsing.BaseCommand):
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         # click drops the `--`, and here it matters which side of it a word was on.
         if "--" in args:
@@ -48,17 +49,19 @@ def _side_by_side(words: tuple[str, ...], args: list[str]) -> bool:
 
 @click.command(cls=_SendCommand)
 @click.argument("words", nargs=-1, metavar="[@TO]... [--] TEXT...")
-@kit.name_option
+@parsing.name_option
 @click.option("--from", "label", metavar="NAME", help="As the human, under this name.")
 @click.option("-b", "bigboss", is_flag=True, help="The same as --from bigboss.")
 @click.option("--file", metavar="PATH", help="Take the text from a file; - is standard input.")
 @click.option("--intent", type=click.Choice(["request", "inform", "ack"]), help="What you expect.")
-@click.option("--reply-to", type=kit.EVENT_ID, help="Answer a message; alone, goes to its author.")
+@click.option(
+    "--reply-to", type=parsing.EVENT_ID, help="Answer a message; alone, goes to its author."
+)
 @click.option("--thread", metavar="NAME", help="Write in a thread; alone, goes to its members.")
-@kit.wait_option("--wait", default=60, help="Wait until it is delivered")
-@kit.wait_option("--wait-reply", default=600, help="Wait for the answer, and print it")
+@parsing.wait_option("--wait", default=60, help="Wait until it is delivered")
+@parsing.wait_option("--wait-reply", default=600, help="Wait for the answer, and print it")
 @click.option("-q", "--quiet", is_flag=True, help="Print no receipts.")
-@kit.json_option
+@parsing.json_option
 @click.pass_context
 def send(
     ctx: click.Context,
@@ -112,7 +115,9 @@ def send(
     states = service.chat.receipts(event_id)
     if reply:
         answered = msgspec.to_builtins(states) | {"reply": reply}
-        shown = wording.defused(reply.render()) if service.agents.inside(caller) else reply.render()
+        shown = (
+            model_text.defused(reply.render()) if service.agents.inside(caller) else reply.render()
+        )
         request.report(answered, lambda: shown)
         request.flush()
         service.mail.mark_delivered(sender, [reply.event_id])
@@ -166,10 +171,10 @@ def _read_text(request: Request, path: str) -> str:
         raise HcomError(f"{source} is not UTF-8 text, and nothing was sent.") from None
 
 
-@kit.command()
-@click.argument("event_id", type=kit.EVENT_ID, metavar="ID")
-@kit.wait_option("--wait", default=60, help="Wait until it is delivered, or exit 1")
-@kit.json_option
+@parsing.command()
+@click.argument("event_id", type=parsing.EVENT_ID, metavar="ID")
+@parsing.wait_option("--wait", default=60, help="Wait until it is delivered, or exit 1")
+@parsing.json_option
 def receipts(request: Request, event_id: int, wait: float | None) -> None:
     """Show how far a message has got with each recipient.
 

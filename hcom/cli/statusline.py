@@ -5,7 +5,7 @@ import msgspec
 
 from hcom import text
 from hcom.board import render
-from hcom.cli import kit
+from hcom.cli import parsing
 from hcom.cli.connect import report_steps, step_line
 from hcom.cli.request import Request
 from hcom.errors import HcomError
@@ -21,10 +21,10 @@ class _Session(msgspec.Struct):
     cwd: str = ""
 
 
-@kit.command()
+@parsing.command()
 @click.argument("switch", required=False, type=click.Choice(["on", "off"]), metavar="[on|off]")
 @click.option("--below", is_flag=True, help="Keep your own status line, with hcom's under it.")
-@kit.json_option
+@parsing.json_option
 def statusline(request: Request, switch: str | None, below: bool) -> int:
     """Show the board under Claude Code's prompt.
 
@@ -39,13 +39,13 @@ def statusline(request: Request, switch: str | None, below: bool) -> int:
     if switch is None:
         _print_status(request)
         return 0
-    from hcom.board import setup
+    from hcom.tools import connecting
 
     if switch == "on":
-        steps = list(setup.status_line_on(request.home, below=below))
+        steps = list(connecting.status_line_on(request.home, below=below))
     else:
         steps = [
-            step for step in setup.status_line_off(request.home) if step.outcome != "unchanged"
+            step for step in connecting.status_line_off(request.home) if step.outcome != "unchanged"
         ]
     for step in steps:
         if step.outcome == "failed":

@@ -7,18 +7,19 @@ import click
 import msgspec
 
 from hcom import text
-from hcom.cli import kit, remote
+from hcom.cli import parsing, remote
 from hcom.cli.request import Request
 from hcom.errors import HcomError
-from hcom.tools import records, transcripts
-from hcom.tools.records import Known
-from hcom.tools.transcripts import Entry
+from hcom.sessions import records
+from hcom.sessions.records import SessionInfo
+from hcom.tools import transcripts
+from hcom.tools.transcripts import TranscriptEntry
 
 # A search reads this many of the newest sessions.
 MAX_SEARCHED = 500
 
 
-@kit.command()
+@parsing.command()
 @click.argument("name", metavar="NAME|search")
 @click.argument("rest", nargs=-1, metavar="[RANGE|WORDS...]")
 @click.option(
@@ -29,7 +30,7 @@ MAX_SEARCHED = 500
     help=f"How many entries or matches (default {transcripts.DEFAULT_LAST}).",
 )
 @click.option("--agent", metavar="NAME", help="Search only this agent's.")
-@kit.json_option
+@parsing.json_option
 def transcript(
     request: Request, name: str, rest: tuple[str, ...], last: int, agent: str | None
 ) -> None:
@@ -59,15 +60,17 @@ def transcript(
         request.out(text.json_line(entry) if request.as_json else entry.render())
 
 
-def _search(request: Request, words: list[str], agent: str | None, most: int) -> Sequence[Entry]:
+def _search(
+    request: Request, words: list[str], agent: str | None, most: int
+) -> Sequence[TranscriptEntry]:
     if not words:
         raise click.UsageError("say what to search for, as in: hcom transcript search timeout")
     if agent is not None:
         chosen = [records.named(request.client, agent)]
     else:
         recent = request.client.call("sessions.recent", most=MAX_SEARCHED)
-        chosen = msgspec.convert(recent, list[Known])
-    found: list[Entry] = []
+        chosen = msgspec.convert(recent, list[SessionInfo])
+    found: list[TranscriptEntry] = []
     for known in chosen:
         with contextlib.suppress(HcomError):  # It has no transcript.
             found[:0] = transcripts.matching(transcripts.read(known), words)

@@ -8,18 +8,19 @@ from collections.abc import Sequence
 
 import click
 
-from hcom import __version__, folder, installation, store, system, text
-from hcom.board import setup
-from hcom.cli import hooks, kit
+from hcom import __version__, platform, store, text
+from hcom.cli import hooks, parsing
 from hcom.cli.daemon import running, stop_daemon
 from hcom.cli.request import Request
 from hcom.config import ConfigFile
-from hcom.daemon.unit import unit_for
 from hcom.errors import HcomError
+from hcom.platform import home, installation
+from hcom.platform.autostart import unit_for
 from hcom.terminals import kitty
+from hcom.tools import connecting
 
 
-@kit.command()
+@parsing.command()
 @click.argument("everything", required=False, type=click.Choice(["all"]), metavar="[all]")
 def reset(request: Request, everything: str | None) -> None:
     """Archive the conversation and restart the daemon.
@@ -40,7 +41,7 @@ def reset(request: Request, everything: str | None) -> None:
     request.out(f"{archived}estarted the daemon.")
 
 
-@kit.command()
+@parsing.command()
 @click.option("--check", is_flag=True, help="Only say where it would install from.")
 @click.option("--finish", is_flag=True, hidden=True)
 def update(request: Request, check: bool, finish: bool) -> None:
@@ -59,21 +60,21 @@ def update(request: Request, check: bool, finish: bool) -> None:
         return
     request.flush()
     # The last step runs in a new process, so that it is the new version's own code.
-    own = system.python_module("hcom", "update", "--finish")
+    own = platform.python_module("hcom", "update", "--finish")
     for command in (*installation.reinstall_commands(), own):
         if subprocess.run(command, stdin=subprocess.DEVNULL).returncode:
             raise HcomError(f"the update stopped, because this failed: {shlex.join(command)}")
 
 
 def _refresh(request: Request) -> None:
-    steps = setup.refresh(request.home)
+    steps = connecting.refresh(request.home)
     if (request.home / store.FILE_NAME).exists():
         request.client.call("daemon.status")  # This replaces the old daemon.
     request.out(f"hcom {__version__} is installed.")
     _tell(request, steps, "Refreshed {} in {}.")
 
 
-def _tell(request: Request, steps: Sequence[setup.Step], words: str) -> None:
+def _tell(request: Request, steps: Sequence[connecting.SetupStep], words: str) -> None:
     """Say what changed, and then raise if anything could not."""
     for step in steps:
         if step.outcome == "changed":
@@ -84,7 +85,7 @@ def _tell(request: Request, steps: Sequence[setup.Step], words: str) -> None:
 
 def _take_out_of_other_tools(request: Request) -> None:
     """A failure ends the command, so the record of what to undo is never deleted too soon."""
-    _tell(request, setup.undo_everything(request.home), "Removed {} from {}.")
+    _tell(request, connecting.undo_everything(request.home), "Removed {} from {}.")
     changed = hooks.remove_everywhere(request.home)
     if kitty.undo_set_up(os.environ):
         changed.append(kitty.config_path(os.environ))
@@ -92,7 +93,7 @@ def _take_out_of_other_tools(request: Request) -> None:
         request.out(text.printable(f"Removed hcom from {path}."))
 
 
-@kit.command()
+@parsing.command()
 @click.option("--purge", is_flag=True, help="Also leave the group and delete all of hcom's data.")
 def uninstall(request: Request, purge: bool) -> None:
     """Take out everything that hcom added to other tools, and stop it.
@@ -114,7 +115,7 @@ def uninstall(request: Request, purge: bool) -> None:
     if running(request):
         stop_daemon(request)
     if purge:
-        folder.purge(request.home)
+        home.purge(request.home)
         request.out(f"Deleted hcom's data in {request.home}.")
     elif has_data:
         request.out(f"Kept the data in {request.home}. `hcom uninstall --purge` deletes it.")

@@ -6,23 +6,23 @@ import click
 import msgspec
 
 from hcom import text
-from hcom.cli import kit
+from hcom.chat.history import Filter, Line
+from hcom.chat.letters import Letter
+from hcom.cli import parsing
 from hcom.cli.request import Request
 from hcom.errors import HcomError
-from hcom.service.history import Filter, Line
-from hcom.service.letters import Letter
-from hcom.service.records import Message
+from hcom.events.records import Message
 
 _MESSAGES = Filter(types=[Message.kind])
 
 
-@kit.command()
+@parsing.command()
 @click.argument("tab", required=False, metavar="[TAB]")
 @click.option("--logs", is_flag=True, help="Print the conversation.")
-@click.option("--last", type=kit.COUNT, metavar="N", help="Only the last N of it.")
+@click.option("--last", type=parsing.COUNT, metavar="N", help="Only the last N of it.")
 @click.option("--status", is_flag=True, help="Print the agents.")
-@kit.wait_option("--wait", default=60, help="Print the next messages, or exit 1")
-@kit.json_option
+@parsing.wait_option("--wait", default=60, help="Print the next messages, or exit 1")
+@parsing.json_option
 def watch(
     request: Request,
     tab: str | None,
@@ -52,7 +52,7 @@ def watch(
     if status:
         _status(request)
     elif follows:
-        _messages(request, (kit.MAX_COUNT if last is None else last) if logs else 0, wait)
+        _messages(request, (parsing.MAX_COUNT if last is None else last) if logs else 0, wait)
     elif request.as_json or not request.interactive:
         raise click.UsageError(
             "the dashboard needs a terminal. In a script, add --logs, --status or --wait."

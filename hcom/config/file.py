@@ -12,14 +12,14 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
-from hcom import system
+from hcom import platform
 from hcom.config import keys
 from hcom.config.keys import Key
 from hcom.config.kinds import ConfigError
 from hcom.config.reading import MAX_FILE_SIZE, Document, settings_from
 from hcom.config.settings import Settings
-from hcom.files import write_atomic
-from hcom.folder import make_home
+from hcom.platform.files import write_atomic
+from hcom.platform.home import make_home
 
 # File times can be as coarse as two seconds, so a younger file may change again with the same
 # size and times. Its bytes are compared instead.
@@ -109,7 +109,7 @@ class ConfigFile:
     def _writing(self) -> Iterator[None]:
         try:
             make_home(self.path.parent)
-            with system.locked(self.path.with_suffix(".lock")):
+            with platform.locked(self.path.with_suffix(".lock")):
                 yield
         except OSError as error:
             raise ConfigError(

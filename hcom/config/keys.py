@@ -11,7 +11,7 @@ from typing import Any, Generic, TypeVar
 
 from hcom.config import kinds
 from hcom.config.kinds import ConfigError, CustomPreset, Kind
-from hcom.service.names import BIGBOSS, RESERVED
+from hcom.names import BIGBOSS, RESERVED
 from hcom.text import suggestion
 from relay import DEFAULT_USERNAME
 

@@ -10,12 +10,12 @@ import sys
 import time
 from pathlib import Path
 
-from hcom import __version__, system
+from hcom import __version__, platform
 from hcom.daemon import LOCK_FILE, LOG_FILE, READY
 from hcom.daemon.server import Server
+from hcom.daemon.wiring import Service
 from hcom.errors import HcomError
-from hcom.folder import make_home
-from hcom.service.hub import Service
+from hcom.platform.home import make_home
 from relay import RelayError
 
 # How long a daemon that is being replaced may take to park its mail and go.
@@ -31,7 +31,7 @@ def _take_lock(stack: contextlib.ExitStack, home: Path) -> None:
     deadline = time.monotonic() + PREDECESSOR_WAIT_S
     while time.monotonic() < deadline:
         try:
-            return stack.enter_context(system.locked(home / LOCK_FILE, wait=False))
+            return stack.enter_context(platform.locked(home / LOCK_FILE, wait=False))
         except BlockingIOError:
             time.sleep(0.01)
     raise HcomError(f"another daemon holds {home / LOCK_FILE}. End that process, then try again.")
@@ -61,9 +61,9 @@ def _report_ready() -> None:
 
 def main(home: Path, foreground: bool) -> int:
     if not foreground:
-        system.leave_parent()
+        platform.leave_parent()
     os.umask(0o077)
-    system.raise_descriptor_limit()
+    platform.raise_descriptor_limit()
     sys.setswitchinterval(SWITCH_INTERVAL_S)
     with contextlib.ExitStack() as stack:
         try:

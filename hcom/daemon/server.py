@@ -11,11 +11,11 @@ import threading
 import time
 from typing import Any
 
-from hcom import calls, cli, ipc, system
+from hcom import calls, cli, ipc, platform
+from hcom.daemon.wiring import Service
 from hcom.errors import HcomError
-from hcom.service.caller import Caller, Origin
-from hcom.service.hub import Service
-from hcom.waiting import Cancelled, Waiter
+from hcom.ipc.caller import Caller, Origin
+from hcom.platform.waiting import Cancelled, Waiter
 
 # How long requests in progress get to finish when the daemon stops.
 DRAIN_S = 3.0
@@ -41,7 +41,7 @@ class Server:
         self._listen()
 
     def _listen(self) -> None:
-        self._socket, self._address = system.listen(self._service.home)
+        self._socket, self._address = platform.listen(self._service.home)
         self._selector.register(self._socket, selectors.EVENT_READ)
         draft = self._address_file.with_suffix(".new")
         draft.write_bytes(self._secret + os.fsencode(self._address))
@@ -72,7 +72,7 @@ class Server:
             self._service.shutdown.request(final=True)
             return
         # A runtime folder is emptied when its user logs out.
-        if not (self._address_file.exists() and system.is_listening(self._address)):
+        if not (self._address_file.exists() and platform.is_listening(self._address)):
             self._selector.unregister(self._socket)
             self._socket.close()
             self._listen()
@@ -82,7 +82,7 @@ class Server:
     def close(self) -> None:
         if self._service.store.in_place():  # Otherwise the paths may be a successor's.
             self._address_file.unlink(missing_ok=True)
-            system.stop_listening(self._socket, self._address)
+            platform.stop_listening(self._socket, self._address)
         with self._busy_changed:
             for waiter in self._busy:
                 waiter.cancel()
@@ -127,9 +127,9 @@ class Server:
                 cli.run_for(self._service, caller, channel, *rest)
                 return False
             if kind == "mcp":
-                from hcom.mcp.session import Session  # The SDK is large, and few need it.
+                from hcom.mcp.session import McpSession  # The SDK is large, and few need it.
 
-                Session(self._service, caller, channel, *rest).serve()
+                McpSession(self._service, caller, channel, *rest).serve()
                 return False
             channel.send(calls.answer(self._service, caller, *rest))
             return True

@@ -9,12 +9,12 @@ from hcom.board import briefing, render
 from hcom.board.actions import Desk, Edits
 from hcom.board.merge import TODO
 from hcom.board.views import Detail
-from hcom.mcp.table import Answer, Arguments, Call, tool
+from hcom.mcp.table import Answer, ToolArguments, ToolRequest, tool
 
 Project = Annotated[str | None, Meta(description="By default, your folder's.")]
 
 
-def _desk(call: Call) -> Desk:
+def _desk(call: ToolRequest) -> Desk:
     agent = call.agent()
     return Desk(call.service, call.caller, agent, call.service.board.activity.directory(agent))
 
@@ -23,13 +23,13 @@ def _did(verb: str, item: Detail) -> Answer:
     return Answer(f"{verb} {render.line(item)}")
 
 
-class Show(Arguments):
+class Show(ToolArguments):
     what: Annotated[str | None, Meta(description="A list's name or an item's id.")] = None
     project: Project = None
 
 
 @tool("board_show", waits=True, read_only=True)
-def show(call: Call, given: Show) -> Answer:
+def show(call: ToolRequest, given: Show) -> Answer:
     """Show the shared board: its lists, one list, or one item with its notes."""
     desk = _desk(call)
     if given.what is not None and desk.is_item(given.what):
@@ -37,7 +37,7 @@ def show(call: Call, given: Show) -> Answer:
     return Answer(briefing.of_board(desk.overview(desk.project(given.project), given.what)))
 
 
-class Add(Arguments):
+class Add(ToolArguments):
     title: str
     summary: Annotated[str, Meta(description="What whoever claims it should know.")] = ""
     list_name: str = msgspec.field(default=TODO, name="list")
@@ -46,17 +46,17 @@ class Add(Arguments):
 
 
 @tool("board_add")
-def add(call: Call, given: Add) -> Answer:
+def add(call: ToolRequest, given: Add) -> Answer:
     """Add an item to the board."""
     return _did("Added", _desk(call).add(**msgspec.structs.asdict(given)))
 
 
-class Claim(Arguments):
+class Claim(ToolArguments):
     id: str
 
 
 @tool("board_claim", waits=True)
-def claim(call: Call, given: Claim) -> Answer:
+def claim(call: ToolRequest, given: Claim) -> Answer:
     """Take an item before working on it, and get its summary and notes. Takes over a quiet one."""
     return Answer(f"Claimed {briefing.of_item(_desk(call).claim(given.id))}")
 
@@ -66,23 +66,23 @@ class Closing(Claim):
 
 
 @tool("board_release", waits=True)
-def release(call: Call, given: Closing) -> Answer:
+def release(call: ToolRequest, given: Closing) -> Answer:
     """Give up your claim on an item that is not finished."""
     return _did("Released", _desk(call).release(given.id, given.note))
 
 
 @tool("board_tick", waits=True)
-def tick(call: Call, given: Closing) -> Answer:
+def tick(call: ToolRequest, given: Closing) -> Answer:
     """Mark an item done. It becomes merged by itself when its branch is."""
     return _did("Ticked", _desk(call).tick(given.id, given.note))
 
 
-class Note(Claim):
+class AddNote(Claim):
     text: str
 
 
 @tool("board_note")
-def note(call: Call, given: Note) -> Answer:
+def note(call: ToolRequest, given: AddNote) -> Answer:
     """Add a note to an item."""
     return _did("Noted on", _desk(call).note(given.id, given.text))
 
@@ -98,13 +98,13 @@ class Set(Closing):
 
 
 @tool("board_set", waits=True)
-def set_item(call: Call, given: Set) -> Answer:
+def set_item(call: ToolRequest, given: Set) -> Answer:
     """Change, move, drop or reopen an item."""
     fields = msgspec.structs.asdict(given)
     return _did("Changed", _desk(call).set(fields.pop("id"), Edits(**fields)))
 
 
-class Ask(Arguments):
+class AskQuestion(ToolArguments):
     question: str
     summary: Annotated[str, Meta(description="Background, or the choices.")] = ""
     about: Annotated[str | None, Meta(description="The id of the item it concerns.")] = None
@@ -112,6 +112,6 @@ class Ask(Arguments):
 
 
 @tool("board_ask")
-def ask(call: Call, given: Ask) -> Answer:
+def ask(call: ToolRequest, given: AskQuestion) -> Answer:
     """Put a question to the human. The answer comes as a message."""
     return _did("Asked", _desk(call).ask(**msgspec.structs.asdict(given)))

@@ -24,13 +24,14 @@ from mcp.server.lowlevel import Server
 from mcp.shared.message import ServerMessageMetadata, SessionMessage
 
 from hcom import __version__, ipc, text, tools
+from hcom.agents.registry import Agent
+from hcom.chat.mail import Lease
+from hcom.daemon.wiring import Service
 from hcom.errors import HcomError, unexpected
-from hcom.mcp import pipe, table
-from hcom.service.agents import Agent
-from hcom.service.caller import Caller
-from hcom.service.hub import Service
-from hcom.service.mail import Lease
-from hcom.waiting import Cancelled, Waiter
+from hcom.ipc import mcp_pipe
+from hcom.ipc.caller import Caller
+from hcom.mcp import table
+from hcom.platform.waiting import Cancelled, Waiter
 from relay import RelayError
 
 INSTRUCTIONS = (
@@ -44,7 +45,7 @@ for _module in table.MODULES:
     importlib.import_module(_module)
 
 
-class Session:
+class McpSession:
     def __init__(
         self, service: Service, caller: Caller, channel: ipc.Channel, identity: Any
     ) -> None:
@@ -152,7 +153,7 @@ class Session:
 
     def _refuse(self, line: bytes) -> None:
         """A request is refused under its id, or its client would wait for ever."""
-        method, asked = pipe.peek(line)
+        method, asked = mcp_pipe.peek(line)
         asked = asked if method else None
         error = {
             "code": types.INVALID_REQUEST if method else types.PARSE_ERROR,
@@ -216,7 +217,7 @@ class Session:
         waiter = Waiter()
         caller = self._caller.again(request_id, waiter, _session_in(meta))
         subagent = self._service.sessions.maker_of(meta)
-        call = table.Call(self._service, caller, lambda: subagent or self._agent(caller))
+        call = table.ToolRequest(self._service, caller, lambda: subagent or self._agent(caller))
         self._service.refresh()
 
         def run() -> table.Answer:

@@ -1,6 +1,6 @@
 """The table of MCP tools.
 
-A tool is a function of a `Call` and a msgspec Struct of arguments. Its docstring and the Struct's
+A tool is a function of a `ToolRequest` and a Struct of arguments. Its docstring and the Struct's
 `Meta(description=...)` are what the model reads, so they are short.
 """
 
@@ -11,10 +11,10 @@ from typing import Any, TypeVar, get_type_hints
 
 import msgspec
 
-from hcom.service.agents import Agent
-from hcom.service.caller import Caller
-from hcom.service.hub import Service
-from hcom.service.mail import Lease
+from hcom.agents.registry import Agent
+from hcom.chat.mail import Lease
+from hcom.daemon.wiring import Service
+from hcom.ipc.caller import Caller
 
 # Imported when the first client connects.
 MODULES = (
@@ -24,7 +24,7 @@ MODULES = (
 
 
 @dataclass(frozen=True)
-class Call:
+class ToolRequest:
     service: Service
     caller: Caller
     # Whom the client speaks as. It is never the human: a client that is nobody yet joins.
@@ -41,11 +41,11 @@ class Answer:
 
 
 @dataclass(frozen=True)
-class Tool:
+class McpTool:
     name: str
     description: str
     arguments: type[msgspec.Struct]
-    run: Callable[[Call, Any], Answer]
+    run: Callable[[ToolRequest, Any], Answer]
     waits: bool
     read_only: bool
 
@@ -56,12 +56,12 @@ class Tool:
         return {key: value for key, value in schema.items() if key != "title"}
 
 
-class Arguments(msgspec.Struct, kw_only=True, forbid_unknown_fields=True):
+class ToolArguments(msgspec.Struct, kw_only=True, forbid_unknown_fields=True):
     """A misspelt argument is refused: ignoring `too=` would turn a message into a broadcast."""
 
 
-TOOLS: dict[str, Tool] = {}
-F = TypeVar("F", bound=Callable[[Call, Any], Answer])
+TOOLS: dict[str, McpTool] = {}
+F = TypeVar("F", bound=Callable[[ToolRequest, Any], Answer])
 
 
 def tool(name: str, *, waits: bool = False, read_only: bool = False) -> Callable[[F], F]:
@@ -70,7 +70,7 @@ def tool(name: str, *, waits: bool = False, read_only: bool = False) -> Callable
     def add(function: F) -> F:
         arguments = list(get_type_hints(function).values())[1]
         description = inspect.getdoc(function) or ""
-        TOOLS[name] = Tool(name, description, arguments, function, waits, read_only)
+        TOOLS[name] = McpTool(name, description, arguments, function, waits, read_only)
         return function
 
     return add

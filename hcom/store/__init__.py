@@ -17,8 +17,8 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from hcom.errors import HcomError
+from hcom.platform.waiting import Waiter
 from hcom.store.migrations import STEPS, migrate
-from hcom.waiting import Waiter
 
 T = TypeVar("T")
 Action = Callable[[], object]

@@ -9,7 +9,7 @@ import re
 from collections.abc import Mapping
 from pathlib import Path
 
-from hcom.files import block, read_or_empty, without_block, write_atomic
+from hcom.platform.files import block, read_or_empty, without_block, write_atomic
 from hcom.terminals.script import TerminalError
 
 _BEGIN, _END = "# Added by hcom, for tabs and splits", "# End of hcom's lines"

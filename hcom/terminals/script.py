@@ -17,7 +17,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from hcom import system, text
+from hcom import platform, text
 from hcom.config import keys
 from hcom.config.kinds import VARIABLE_NAME
 from hcom.errors import HcomError
@@ -149,7 +149,7 @@ def _new_folder(scripts_dir: Path) -> Path:
     wanted = os.path.abspath(scripts_dir)
     parent = next(filter(_PLAIN.fullmatch, (wanted, tempfile.gettempdir())), shared)
     if parent == wanted:
-        system.make_private_dir(parent)
+        platform.make_private_dir(parent)
         for old in Path(parent).glob(f"{_FOLDER_PREFIX}*"):
             with suppress(OSError):
                 if time.time() - old.stat().st_mtime > ABANDONED_AFTER_S:

@@ -19,7 +19,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import IO, NoReturn
 
-from hcom import system, text
+from hcom import platform, text
 from hcom.terminals.panes import Pane
 from hcom.terminals.presets import Way
 from hcom.terminals.script import Launch, Receipt, Script, TerminalError
@@ -66,7 +66,7 @@ class Here(Terminal):
         if not program:
             raise TerminalError(f"{launch.argv[0]} is not on PATH. Install it, then try again.")
         env = {**launch.inherited(self.environ), "PWD": os.getcwd(), **launch.env}
-        system.become([program, *launch.argv[1:]], env)
+        platform.become([program, *launch.argv[1:]], env)
 
 
 class Printed(Terminal):

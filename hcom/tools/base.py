@@ -23,7 +23,7 @@ QUICK_S = 10
 NO_TURN = "that agent had no turn, so there is nothing to carry on from."
 
 
-class Kind(Enum):
+class HookKind(Enum):
     START = auto()  # Also after a resume, /clear or a compaction: the model needs its primer.
     PROMPT = auto()
     RESPONDING = auto()
@@ -39,10 +39,10 @@ class Kind(Enum):
 
 
 @dataclass(frozen=True)
-class Happening:
+class HookEvent:
     """One hook call."""
 
-    kind: Kind
+    kind: HookKind
     session_id: str = ""
     cwd: str = ""
     transcript: str = ""
@@ -145,7 +145,7 @@ class Plan:
 
 
 @dataclass(frozen=True)
-class Command:
+class Invocation:
     argv: Sequence[str]
     env: Environ = field(default_factory=dict)
     # If it is known in advance.
@@ -164,7 +164,7 @@ class Asked:
 
 
 @dataclass(frozen=True)
-class Place:
+class InstallScope:
     """Where persistent hooks go: a project's folder, or with None the user's own settings."""
 
     project: Path | None
@@ -219,25 +219,25 @@ class Tool(ABC):
         raise HcomError(f"{self.title} has no named agents that hcom can start.")
 
     @abstractmethod
-    def command(self, plan: Plan) -> Command:
+    def command(self, plan: Plan) -> Invocation:
         """How to start it. This may write under `plan.files`, and nowhere else."""
 
     def has_mcp(self, session: Session) -> bool:
         return self.launched_with_mcp and bool(session.token)
 
     @abstractmethod
-    def parse(self, event: str, payload: bytes) -> Happening | None:
+    def parse(self, event: str, payload: bytes) -> HookEvent | None:
         """None for a hook that means nothing to hcom. Raises ValueError for a bad payload."""
 
     @abstractmethod
-    def render(self, happening: Happening, reply: Reply) -> str:
+    def render(self, happening: HookEvent, reply: Reply) -> str:
         """What the hook prints."""
 
     def host(self, env: Environ, pid: int) -> int:
         """The tool's process, given a hook, courier or command that it started."""
         if (named := env.get(self.host_variable, "")).isdecimal():
             return int(named)
-        from hcom.processes import nearest_program
+        from hcom.platform.processes import nearest_program
 
         return nearest_program(pid)
 
@@ -245,7 +245,7 @@ class Tool(ABC):
         """Whether its process also runs other sessions, and so is not hcom's to end."""
         return False
 
-    def probe(self, session: Session, since: float) -> Kind | None:
+    def probe(self, session: Session, since: float) -> HookKind | None:
         """INTERRUPTED or UNBLOCKED, if that happened after the time `since` and fired no hook.
 
         Asked twice a second while the agent is busy.
@@ -276,7 +276,7 @@ class Tool(ABC):
         return {name: environ[name] for name in self.place_variables if name in environ}
 
     @abstractmethod
-    def patches(self, place: Place) -> Sequence[Patch]:
+    def patches(self, place: InstallScope) -> Sequence[Patch]:
         """The changes to the user's files that install hooks for good."""
 
     @abstractmethod

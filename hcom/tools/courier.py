@@ -13,9 +13,9 @@ import time
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from hcom.client import Client
 from hcom.errors import HcomError
-from hcom.hook import note
+from hcom.ipc.client import Client
+from hcom.ipc.hook import note
 
 # While the daemon is stopped or cannot start, how often to look for it.
 RETRY_S = 1.0

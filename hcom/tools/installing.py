@@ -15,10 +15,10 @@ from typing import Any
 
 import msgspec
 
-from hcom import system
+from hcom import platform
 from hcom.errors import HcomError
-from hcom.files import write_atomic
-from hcom.folder import make_home
+from hcom.platform.files import write_atomic
+from hcom.platform.home import make_home
 
 LEDGER = "hooks.json"
 
@@ -123,7 +123,7 @@ def json_hooks(path: Path, tool: str, ours: Mapping[str, list[Any]]) -> Patch:
     return Patch(path, lambda old: change(old, ours), lambda old: change(old, {}))
 
 
-class Entry(msgspec.Struct):
+class InstalledFile(msgspec.Struct):
     tool: str
     project: str | None
     # The variables that decided where the file is.
@@ -134,22 +134,22 @@ class Entry(msgspec.Struct):
     folders: list[str]
 
 
-class Ledger:
+class InstallRecord:
     def __init__(self, home: Path, name: str = LEDGER) -> None:
         self._home, self._name = home, name
 
-    def entries(self) -> dict[str, Entry]:
+    def entries(self) -> dict[str, InstalledFile]:
         try:
             return msgspec.json.decode(
-                (self._home / self._name).read_bytes(), type=dict[str, Entry]
+                (self._home / self._name).read_bytes(), type=dict[str, InstalledFile]
             )
         except (FileNotFoundError, msgspec.DecodeError):  # Removal works without it.
             return {}
 
     @contextlib.contextmanager
-    def _editing(self) -> Iterator[dict[str, Entry]]:
+    def _editing(self) -> Iterator[dict[str, InstalledFile]]:
         make_home(self._home)
-        with system.locked(self._home / f"{self._name}.lock"):
+        with platform.locked(self._home / f"{self._name}.lock"):
             entries = self.entries()
             try:
                 yield entries
@@ -173,7 +173,9 @@ class Ledger:
                     write_atomic(patch.path, after, mode=None)
                     folders = known.folders if known else folders
                     where = str(project) if project else None
-                    entries[str(patch.path)] = Entry(tool, where, environ, before, after, folders)
+                    entries[str(patch.path)] = InstalledFile(
+                        tool, where, environ, before, after, folders
+                    )
                     changed.append(patch.path)
         return changed
 
@@ -197,7 +199,7 @@ class Ledger:
         return changed
 
 
-def _without(patch: Patch, now: Content, known: Entry | None) -> Content:
+def _without(patch: Patch, now: Content, known: InstalledFile | None) -> Content:
     if known and known.after == now:
         return known.before
     return None if now is None else patch.remove(now)

@@ -8,9 +8,9 @@ import os
 import shutil
 import sys
 
-from hcom import system
-from hcom.client import Client
+from hcom import platform
 from hcom.errors import HcomError
+from hcom.ipc.client import Client
 
 
 def main(argv: list[str]) -> None:
@@ -19,7 +19,7 @@ def main(argv: list[str]) -> None:
             log = client.call("sessions.started")
         if not os.environ.pop("HCOM_KEEP_STDERR", ""):
             os.dup2(os.open(log, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600), 2)
-        system.become([shutil.which(argv[0]) or argv[0], *argv[1:]], os.environ)
+        platform.become([shutil.which(argv[0]) or argv[0], *argv[1:]], os.environ)
     except (HcomError, OSError) as error:
         sys.exit(f"hcom: {error}")
 

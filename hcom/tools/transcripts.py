@@ -9,8 +9,8 @@ import msgspec
 
 from hcom import text, tools
 from hcom.errors import HcomError
+from hcom.sessions.records import SessionInfo
 from hcom.tools.base import Turn
-from hcom.tools.records import Known
 
 DEFAULT_LAST = 20
 # Of a tool call's arguments.
@@ -20,7 +20,7 @@ _MAIL = re.compile(r"^\[#\d.*?(?=^\[hcom mail #)", re.MULTILINE | re.DOTALL)
 _MAIN_ARGUMENTS = ("command", "cmd", "file_path", "filePath", "pattern", "url", "description")
 
 
-class Entry(msgspec.Struct, frozen=True):
+class TranscriptEntry(msgspec.Struct, frozen=True):
     """One line of `hcom transcript --json`."""
 
     agent: str
@@ -33,7 +33,7 @@ class Entry(msgspec.Struct, frozen=True):
         return f"[{self.agent} {self.number}] {self.role}: {text.quoted(self.text)}"
 
 
-def read(known: Known) -> list[Entry]:
+def read(known: SessionInfo) -> list[TranscriptEntry]:
     try:
         turns = tools.get(known.session.tool).transcript(known.session)
     except FileNotFoundError:
@@ -41,10 +41,14 @@ def read(known: Known) -> list[Entry]:
             f"{known.full_name} has no transcript: it has had no turn yet, or the file is gone."
         ) from None
     name = known.full_name
-    return [Entry(name, at, each.role, each.text, each.ts) for at, each in enumerate(turns, 1)]
+    return [
+        TranscriptEntry(name, at, each.role, each.text, each.ts) for at, each in enumerate(turns, 1)
+    ]
 
 
-def select(entries: Sequence[Entry], span: str | None, last: int = DEFAULT_LAST) -> Sequence[Entry]:
+def select(
+    entries: Sequence[TranscriptEntry], span: str | None, last: int = DEFAULT_LAST
+) -> Sequence[TranscriptEntry]:
     """`span` is N, N-M, N- or all. Without one, the `last` entries."""
     if span is None:
         return entries[-last:]
@@ -57,7 +61,7 @@ def select(entries: Sequence[Entry], span: str | None, last: int = DEFAULT_LAST)
     return entries[first - 1 : int(found[3] or len(entries)) if found[2] else first]
 
 
-def matching(entries: Sequence[Entry], words: Sequence[str]) -> list[Entry]:
+def matching(entries: Sequence[TranscriptEntry], words: Sequence[str]) -> list[TranscriptEntry]:
     wanted = [word.casefold() for word in words]
     return [each for each in entries if all(word in each.text.casefold() for word in wanted)]
 

@@ -10,15 +10,15 @@ from typing import TYPE_CHECKING
 from rich.text import Text
 
 from hcom import text, tools
+from hcom.agents.cards import Card
+from hcom.agents.registry import SHELL
 from hcom.board.views import Row
 from hcom.config import ConfigFile
 from hcom.errors import HcomError
-from hcom.service.agents import SHELL
-from hcom.service.directory import Card
+from hcom.operations.dashboard_views import Snapshot
 from hcom.tui import look
 from hcom.tui.composer import Prompt
-from hcom.tui.model import Snapshot
-from hcom.tui.page import Action, Page, Reader
+from hcom.tui.page import Action, Reader, TabPage
 from hcom.tui.sheet import Block
 
 if TYPE_CHECKING:
@@ -107,7 +107,7 @@ def _opens_a_window(app: "Dashboard", args: list[str]) -> bool:
     return isinstance(terminals.choose(settings, os.environ, chosen), Window)
 
 
-class Agents(Page):
+class AgentsPage(TabPage):
     tab, title = "agents", "Agents"
     search_hint = "a name, status, device, branch or tool"
     _heard = 0.0

@@ -19,32 +19,32 @@ from textual.app import App, ComposeResult, SuspendNotSupported
 from textual.containers import Horizontal
 
 from hcom import text
+from hcom.chat.sending import Receipts
 from hcom.errors import HcomError
-from hcom.service.chat import Receipts
-from hcom.service.names import EVERYONE
-from hcom.tui import frame, look, saved, sight
-from hcom.tui.agents import Agents, ask_launch, census, roster
-from hcom.tui.board import BoardPage, Branches, Changes, Map, Overview, Quiet
-from hcom.tui.chat import Chat, Conversation, Shown
+from hcom.names import EVERYONE
+from hcom.operations.dashboard_views import Snapshot, View
+from hcom.tui import frame, look, saved, visibility
+from hcom.tui.agents import AgentsPage, ask_launch, census, roster
+from hcom.tui.board import BoardPage, Branches, Changes, Map, OverviewPage, Quiet
+from hcom.tui.chat import ChatPage, Conversation, Shown
 from hcom.tui.composer import Composer, Prompt
-from hcom.tui.devices import Devices, link_state
+from hcom.tui.devices import DevicesPage, link_state
 from hcom.tui.for_you import ForYou
 from hcom.tui.frame import Lines
-from hcom.tui.link import Link
-from hcom.tui.model import Snapshot, View
-from hcom.tui.page import Action, Page, Reader, advice
+from hcom.tui.link import DaemonLink
+from hcom.tui.page import Action, Reader, TabPage, advice
 from hcom.tui.sheet import Sheet
 
-PAGES: tuple[type[Page], ...] = (
-    Chat,
-    Agents,
-    Overview,
+PAGES: tuple[type[TabPage], ...] = (
+    ChatPage,
+    AgentsPage,
+    OverviewPage,
     ForYou,
     Map,
     Quiet,
     Changes,
     Branches,
-    Devices,
+    DevicesPage,
 )
 # How often ages such as "3m" are redrawn. It asks nothing of the daemon.
 CLOCK_S = 30
@@ -73,7 +73,7 @@ class Dashboard(App[None], inherit_bindings=False):
         # Told this only later, by the theme, Textual would draw NO_COLOR as black on black.
         super().__init__(ansi_color=True)
         self.theme = "ansi-dark"  # It leaves the terminal's colours alone, dark or light.
-        self.link = Link(home)
+        self.link = DaemonLink(home)
         self.sheet = Sheet()
         self.composer = Composer(self.press, self.draw_frame)
         self.composer.id = "composer"
@@ -82,9 +82,9 @@ class Dashboard(App[None], inherit_bindings=False):
         self._tab_places: list[tuple[int, range]] = []
         self.notice = Text()
         self.pages = [kind(self) for kind in PAGES]
-        self._chat = next(page for page in self.pages if isinstance(page, Chat))
+        self._chat = next(page for page in self.pages if isinstance(page, ChatPage))
         self._load_views()
-        self.page = self._page_called(saved.find(home, tab or Chat.tab))
+        self.page = self._page_called(saved.find(home, tab or ChatPage.tab))
         self.reader: Reader | None = None
         self.snapshot: Snapshot | None = None
         # Why the screen is out of date, if it is.
@@ -114,7 +114,7 @@ class Dashboard(App[None], inherit_bindings=False):
 
     # Pages
 
-    def _page_called(self, name: str) -> Page:
+    def _page_called(self, name: str) -> TabPage:
         """`name` is a tab's, or a saved view's."""
         tabs = (page for page in self.pages[: len(PAGES)] if page.tab == name)
         return next(tabs, None) or next(page for page in self.pages if page.title == name)
@@ -129,7 +129,7 @@ class Dashboard(App[None], inherit_bindings=False):
             self.pages.append(next(kind for kind in PAGES if kind.tab == view.tab)(self, view))
             self.pages[-1].title = name
 
-    def show(self, page: Page) -> None:
+    def show(self, page: TabPage) -> None:
         self.page.leave()
         self.page, self.reader = page, None
         self._loaded.clear()
@@ -138,7 +138,7 @@ class Dashboard(App[None], inherit_bindings=False):
         self.run_worker(follow, group="feed", exclusive=True)
         self.draw()
 
-    def change_view(self, page: Page, view: View) -> None:
+    def change_view(self, page: TabPage, view: View) -> None:
         page.view = view
         page.reset()
         self.show(page)
@@ -159,7 +159,7 @@ class Dashboard(App[None], inherit_bindings=False):
         self.read(None)
         self.sheet.go_home()
 
-    async def _follow(self, page: Page) -> None:
+    async def _follow(self, page: TabPage) -> None:
         feed = self.link.snapshots(page.view, page.unsettled)
         async with contextlib.aclosing(feed):
             async for news in feed:
@@ -178,7 +178,7 @@ class Dashboard(App[None], inherit_bindings=False):
     def draw(self) -> None:
         page, width = self.page, self.sheet.text_width
         cards = self.snapshot.agents if self.snapshot else []
-        beside = isinstance(page, Chat) and not self.reader and self.size.width >= WIDE
+        beside = isinstance(page, ChatPage) and not self.reader and self.size.width >= WIDE
         self._roster.display = beside and bool(cards)
         if self._roster.display:
             lines = roster(cards, ROSTER_WIDTH - 3, height := self.sheet.size.height)
@@ -188,7 +188,7 @@ class Dashboard(App[None], inherit_bindings=False):
             self._draw_sheet(page, width)
         self.draw_frame()
 
-    def _draw_sheet(self, page: Page, width: int) -> None:
+    def _draw_sheet(self, page: TabPage, width: int) -> None:
         if self.reader:
             self.sheet.show(self.reader.blocks(width), self.reader.place)
         elif page.snapshot and page.snapshot.problem:
@@ -272,7 +272,7 @@ class Dashboard(App[None], inherit_bindings=False):
 
     async def _deliver(self, event_ids: set[int]) -> None:
         try:
-            if self.is_headless or not await asyncio.to_thread(sight.hidden_by_tmux):
+            if self.is_headless or not await asyncio.to_thread(visibility.hidden_by_tmux):
                 await self.link.call("dashboard.seen", event_ids=sorted(event_ids))
         finally:  # What is still unread is tried again at the next drawing or key.
             self._reporting -= event_ids
@@ -333,7 +333,7 @@ class Dashboard(App[None], inherit_bindings=False):
             self.screen.set_focus(self.composer)
         await super().on_event(event)
 
-    def _page_for(self, key: str) -> Page | None:
+    def _page_for(self, key: str) -> TabPage | None:
         here = self.pages.index(self.page)
         if key in ("tab", "right", "shift+tab", "left"):
             return self.pages[(here + (1 if key in ("tab", "right") else -1)) % len(self.pages)]
@@ -425,7 +425,7 @@ class Dashboard(App[None], inherit_bindings=False):
 
     def write(self, start: str = "") -> None:
         """Open the composer in the chat."""
-        chat = self.page if isinstance(self.page, Chat) else self._chat
+        chat = self.page if isinstance(self.page, ChatPage) else self._chat
         if chat is not self.page or self.reader:
             self.show(chat)
         chat.write()

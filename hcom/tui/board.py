@@ -9,13 +9,13 @@ from rich.text import Text
 from hcom import text
 from hcom.board import render
 from hcom.board.merge import QUESTIONS, TODO, UNFINISHED
-from hcom.board.views import Happening, Row
 from hcom.board.views import Page as BoardList
+from hcom.board.views import RecentChange, Row
 from hcom.errors import HcomError
+from hcom.operations.dashboard_views import BoardView, Snapshot
 from hcom.tui import look
 from hcom.tui.composer import Prompt
-from hcom.tui.model import Board, Snapshot
-from hcom.tui.page import Action, Page, Reader, advice, heading, sections
+from hcom.tui.page import Action, Reader, TabPage, advice, heading, sections
 from hcom.tui.sheet import Block
 
 if TYPE_CHECKING:
@@ -89,14 +89,14 @@ def item_actions(app: "Dashboard", subject: object) -> list[Action]:
     return [Action("enter", "open", read), *actions]
 
 
-class BoardPage(Page):
+class BoardPage(TabPage):
     def blocks(self, snapshot: Snapshot, width: int) -> list[Block]:
         if snapshot.board:
             return self.board_blocks(snapshot.board, snapshot, width)
         step = ("hcom connect", "run it in a project's folder, to give its agents a board")
         return advice(width, "No project yet.", [step])
 
-    def board_blocks(self, board: Board, snapshot: Snapshot, width: int) -> list[Block]:
+    def board_blocks(self, board: BoardView, snapshot: Snapshot, width: int) -> list[Block]:
         raise NotImplementedError
 
     def caption(self) -> list[Text]:
@@ -114,7 +114,7 @@ class BoardPage(Page):
             actions.append(Action("p", "project", lambda: self._ask_project(board)))
         return actions
 
-    def _ask_add(self, board: Board, beside: object) -> None:
+    def _ask_add(self, board: BoardView, beside: object) -> None:
         place = TODO, ""
         if isinstance(beside, Row) and beside.list_name != QUESTIONS:
             place = beside.list_name, beside.heading
@@ -125,7 +125,7 @@ class BoardPage(Page):
 
         self.app.ask(Prompt(f"Add to {' / '.join(filter(None, place))}", accept, "add", "a title"))
 
-    def _ask_project(self, board: Board) -> None:
+    def _ask_project(self, board: BoardView) -> None:
         async def accept(name: str) -> None:
             if name.casefold() not in (each.casefold() for each in board.projects):
                 raise HcomError(f"there is no project {name!r}. Tab goes round them.")
@@ -137,7 +137,7 @@ class BoardPage(Page):
         wanted = (row for row in rows if self.matches(row.id, row.title, row.claimed_by))
         return [item_block(row, width, section) for row in wanted]
 
-    def happenings(self, changes: Iterable[Happening], width: int) -> list[Block]:
+    def happenings(self, changes: Iterable[RecentChange], width: int) -> list[Block]:
         blocks = []
         for one in changes:
             if self.matches(one.by, one.did, one.id, one.title, one.text):
@@ -166,10 +166,10 @@ def _some(shown: Sequence[object], total: int) -> str:
     return f"{len(shown)} of {total}" if len(shown) < total else str(total)
 
 
-class Overview(BoardPage):
+class OverviewPage(BoardPage):
     tab, title = "overview", "Overview"
 
-    def board_blocks(self, board: Board, snapshot: Snapshot, width: int) -> list[Block]:
+    def board_blocks(self, board: BoardView, snapshot: Snapshot, width: int) -> list[Block]:
         tally = board.tally
         blocked = []
         for card in snapshot.agents:
@@ -202,7 +202,7 @@ class Map(BoardPage):
     tab, title = "map", "Map"
     search_hint = "words in any item, finished ones too"
 
-    def board_blocks(self, board: Board, snapshot: Snapshot, width: int) -> list[Block]:
+    def board_blocks(self, board: BoardView, snapshot: Snapshot, width: int) -> list[Block]:
         if self.view.search:
             return [item_block(row, width) for row in board.found] or self.no_items(width)
         lists = (each for each in board.lists if each.open or each.name != QUESTIONS)
@@ -229,7 +229,7 @@ class Map(BoardPage):
 class Quiet(BoardPage):
     tab, title = "quiet", "Quiet"
 
-    def board_blocks(self, board: Board, snapshot: Snapshot, width: int) -> list[Block]:
+    def board_blocks(self, board: BoardView, snapshot: Snapshot, width: int) -> list[Block]:
         if blocks := self.items(board.found, width):
             return [heading("Claimed by agents that are gone", str(len(blocks))), *blocks]
         return self.nothing(
@@ -240,7 +240,7 @@ class Quiet(BoardPage):
 class Changes(BoardPage):
     tab, title = "changes", "Changes"
 
-    def board_blocks(self, board: Board, snapshot: Snapshot, width: int) -> list[Block]:
+    def board_blocks(self, board: BoardView, snapshot: Snapshot, width: int) -> list[Block]:
         """Changes to the board and edits of files, in one order of time."""
         dated = [(one.ts, b) for one in board.changes for b in self.happenings([one], width)]
         for each in board.edited:
@@ -260,7 +260,7 @@ class Changes(BoardPage):
 class Branches(BoardPage):
     tab, title = "branches", "Branches"
 
-    def board_blocks(self, board: Board, snapshot: Snapshot, width: int) -> list[Block]:
+    def board_blocks(self, board: BoardView, snapshot: Snapshot, width: int) -> list[Block]:
         parts = []
         for branch in board.branches:
             titles = (row.title for row in branch.items)

@@ -12,12 +12,12 @@ import msgspec
 from rich.text import Text
 
 from hcom import text
-from hcom.service.chat import Receipts
-from hcom.service.names import EVERYONE
+from hcom.chat.sending import Receipts
+from hcom.names import EVERYONE
+from hcom.operations.dashboard_views import YOU, DeliveryCounts, Post, PostLog, Snapshot, View
 from hcom.tui import look
 from hcom.tui.composer import Prompt
-from hcom.tui.model import YOU, Log, Mark, Post, Snapshot, View
-from hcom.tui.page import Action, Page, Reader
+from hcom.tui.page import Action, Reader, TabPage
 from hcom.tui.sheet import Block
 
 if TYPE_CHECKING:
@@ -44,7 +44,7 @@ class Shown:
     folded: bool
 
 
-def delivery(mark: Mark, brief: bool = False) -> Text:
+def delivery(mark: DeliveryCounts, brief: bool = False) -> Text:
     """The worst state of any recipient, so that it is never greener than the facts."""
     if mark.unread:
         return look.plain("● new", f"bold {look.ACCENT}")
@@ -79,13 +79,13 @@ def byline(post: Post, emoji: str) -> Text:
     )
 
 
-class Conversation(Page):
+class Conversation(TabPage):
     search_hint = "words, @name or from:name"
 
     def __init__(self, app: "Dashboard", view: View | None = None) -> None:
         super().__init__(app, view)
         self.posts: dict[int, Post] = {}
-        self.marks: dict[int, Mark] = {}
+        self.marks: dict[int, DeliveryCounts] = {}
         self.has_older = False
         # Mail stays marked as new until the person moves on, though it is delivered at once.
         self.fresh: set[int] = set()
@@ -118,11 +118,11 @@ class Conversation(Page):
         view, first = self.view, next(iter(self.posts))
         answer = await self.app.link.call("dashboard.older", view=view, before=first)
         if (view, first) == (self.view, next(iter(self.posts), None)):
-            log = msgspec.convert(answer, Log)
+            log = msgspec.convert(answer, PostLog)
             self.has_older = not log.complete
             self._take(log, None)
 
-    def _take(self, log: Log, keep: int | None) -> None:
+    def _take(self, log: PostLog, keep: int | None) -> None:
         posts = self.posts | {post.id: post for post in log.posts}
         ids = sorted(event_id for event_id in posts if event_id > log.floor)
         if keep and len(ids) > keep:
@@ -140,7 +140,11 @@ class Conversation(Page):
         self, post: Post, emoji: str, width: int, when: str, parent: Post | None = None
     ) -> Block:
         """`when` fills the margin; `parent` is quoted above the text."""
-        mark = Mark(unread=True) if post.id in self.fresh else self.marks.get(post.id, Mark())
+        mark = (
+            DeliveryCounts(unread=True)
+            if post.id in self.fresh
+            else self.marks.get(post.id, DeliveryCounts())
+        )
         inputs = post, mark, emoji, width, when, parent
         drawn = self._drawn.get(post.id)
         if not drawn or drawn[0] != inputs:
@@ -184,7 +188,9 @@ class Conversation(Page):
         self.app.read(Reader(f"Message {post.id}", lambda w: look.wrapped(whole, w), actions))
 
 
-def _draw(post: Post, mark: Mark, emoji: str, width: int, when: str, parent: Post | None) -> Block:
+def _draw(
+    post: Post, mark: DeliveryCounts, emoji: str, width: int, when: str, parent: Post | None
+) -> Block:
     margin = Text.assemble((f"{when:<5} ", look.FAINT))
     if post.kind == "event":
         line = margin + look.name(post.sender, bold=False) + " " + look.faint(post.text)
@@ -206,7 +212,7 @@ def _draw(post: Post, mark: Mark, emoji: str, width: int, when: str, parent: Pos
     return Block([*lines, *body], post.id, Shown(post, folded))
 
 
-class Chat(Conversation):
+class ChatPage(Conversation):
     tab, title = "chat", "Chat"
 
     def __init__(self, app: "Dashboard", view: View | None = None) -> None:

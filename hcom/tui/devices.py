@@ -5,17 +5,17 @@ from collections import Counter
 from rich.text import Text
 
 from hcom import text
-from hcom.service.group import Peer, Report
+from hcom.devices.group import Peer, RelayReport
+from hcom.operations.dashboard_views import Snapshot
 from hcom.tui import look
-from hcom.tui.model import Snapshot
-from hcom.tui.page import BLANK, Action, Page, Reader, advice, glossary
+from hcom.tui.page import BLANK, Action, Reader, TabPage, advice, glossary
 from hcom.tui.sheet import Block
 
 # Heading, and the width below which the column is better left out.
 _COLUMNS = (("DEVICE", 12), ("LINK", 12), ("BEHIND BY", 10), ("AGENTS", 6), ("FINGERPRINT", 19))
 
 
-def link_state(relay: Report) -> Text:
+def link_state(relay: RelayReport) -> Text:
     """For the top of every tab. Nothing, on a device that is in no group."""
     if not relay.relay_id:
         return Text()
@@ -36,7 +36,7 @@ def _presence(peer: Peer) -> Text:
     return look.plain("offline", look.WARNING) + " " + look.faint("" if ago == "now" else ago)
 
 
-class Devices(Page):
+class DevicesPage(TabPage):
     tab, title = "devices", "Devices"
     search_hint = "a device's name"
 
@@ -103,7 +103,7 @@ class Devices(Page):
         return [Action("enter", "details", lambda: self.app.read(reader)), remove, invite]
 
 
-def _facts(relay: Report) -> list[tuple[Text, str]]:
+def _facts(relay: RelayReport) -> list[tuple[Text, str]]:
     facts = [("Link", "connected" if relay.connected else f"down. {relay.reason}")]
     if relay.broker:
         facts.append(("Broker", relay.broker + " (on this device)" * relay.hosts_broker))

@@ -5,10 +5,10 @@ from collections import defaultdict
 from rich.text import Text
 
 from hcom.board.views import Detail
+from hcom.operations.dashboard_views import Post, Snapshot
 from hcom.tui import look
 from hcom.tui.board import item_actions, item_title
 from hcom.tui.chat import Conversation, Shown
-from hcom.tui.model import Post, Snapshot
 from hcom.tui.page import Action, heading, sections
 from hcom.tui.sheet import Block
 

@@ -16,10 +16,10 @@ from typing import Any, TypeVar
 
 import msgspec
 
-from hcom import ipc, system
-from hcom.client import Client
+from hcom import ipc, platform
 from hcom.errors import HcomError
-from hcom.tui.model import Cursor, Snapshot, View
+from hcom.ipc.client import Client
+from hcom.operations.dashboard_views import Cursor, Snapshot, View
 
 # The least time from one snapshot to the next. It bounds the work that a flood of messages makes.
 PACE_S = 0.02
@@ -64,7 +64,7 @@ class _Connection:
             self._client.close()
 
 
-class Link:
+class DaemonLink:
     def __init__(self, home: Path) -> None:
         self.home = home
 
@@ -105,7 +105,7 @@ class Link:
     def run(self, args: Sequence[str], **options: Any) -> "subprocess.CompletedProcess[str]":
         env = {**os.environ, "HCOM_DIR": str(self.home)}
         try:
-            return subprocess.run(system.python_module("hcom", *args), env=env, **options)
+            return subprocess.run(platform.python_module("hcom", *args), env=env, **options)
         except (OSError, ValueError) as error:
             raise HcomError(f"cannot run `hcom {args[0]}`: {error}.") from None
 

@@ -7,10 +7,10 @@ from typing import TYPE_CHECKING, ClassVar
 import msgspec
 from rich.text import Text
 
+from hcom.operations.dashboard_views import Snapshot, Tab, View
 from hcom.tui import look
 from hcom.tui.composer import Prompt
-from hcom.tui.model import Snapshot, Tab, View
-from hcom.tui.sheet import Block, Place
+from hcom.tui.sheet import Block, ScrollPlace
 
 if TYPE_CHECKING:
     from hcom.tui.app import Dashboard
@@ -26,7 +26,7 @@ class Action:
     run: Callable[[], Awaitable[object] | None]
 
 
-class Page:
+class TabPage:
     tab: ClassVar[Tab]
     # Its name on the tab bar; a saved view has its own.
     title: str
@@ -35,13 +35,13 @@ class Page:
     def __init__(self, app: "Dashboard", view: View | None = None) -> None:
         self.app = app
         self.view = self.home_view = view or View(self.tab)
-        self.place = Place()
+        self.place = ScrollPlace()
         self.snapshot: Snapshot | None = None
 
     def reset(self) -> None:
         """Forget what was heard: the view is another one now."""
         self.snapshot = None
-        self.place = Place(self.place.from_end)
+        self.place = ScrollPlace(self.place.from_end)
 
     def hear(self, snapshot: Snapshot) -> None:
         self.snapshot = snapshot
@@ -127,7 +127,7 @@ class Reader:
         actions: Sequence[Action] = (),
         from_end: bool = False,
     ) -> None:
-        self.title, self.actions, self.place = title, actions, Place(from_end)
+        self.title, self.actions, self.place = title, actions, ScrollPlace(from_end)
         self._lines = lines
         self._laid_out: tuple[int, list[Block]] = (0, [])
 

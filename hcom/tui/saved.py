@@ -8,9 +8,10 @@ from typing import get_args
 
 import msgspec
 
-from hcom import files, system
+from hcom import platform
 from hcom.errors import HcomError
-from hcom.tui.model import Tab, View
+from hcom.operations.dashboard_views import Tab, View
+from hcom.platform import files
 
 FILE_NAME = "views.json"
 # They share the tab bar.
@@ -40,7 +41,7 @@ def find(home: Path, name: str) -> str:
 def store(home: Path, name: str, view: View | None) -> None:
     """Save `view` under `name` or, with None, forget the one that is."""
     try:
-        with system.locked(home / "views.lock"):
+        with platform.locked(home / "views.lock"):
             views = load(home)
             if view is None:
                 views.pop(name, None)

@@ -36,7 +36,7 @@ class Block:
 
 
 @dataclass
-class Place:
+class ScrollPlace:
     """Where a person is in one page."""
 
     # Whether the page's end is its home, as in a chat.
@@ -60,7 +60,7 @@ class Sheet(Widget):
 
     def __init__(self) -> None:
         super().__init__()
-        self.place = Place()
+        self.place = ScrollPlace()
         self._blocks: Sequence[Block] = ()
         self._starts = [0]
         self._index: dict[Hashable, int] = {}
@@ -93,7 +93,7 @@ class Sheet(Widget):
         left = self._top if self.place.from_end else self._last_top - self._top
         return left < self.size.height
 
-    def show(self, blocks: Sequence[Block], place: Place) -> None:
+    def show(self, blocks: Sequence[Block], place: ScrollPlace) -> None:
         self._blocks, self.place = blocks, place
         self._starts = [0, *accumulate(len(block.lines) for block in blocks)]
         self._index = {block.key: n for n, block in enumerate(blocks) if block.key is not None}

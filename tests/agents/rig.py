@@ -18,7 +18,7 @@ from pathlib import Path
 
 import psutil
 
-from hcom.client import Client
+from hcom.ipc.client import Client
 from tests.agents.model import Model
 from tests.devices import Device, until
 

@@ -7,10 +7,10 @@ import subprocess
 
 from hcom import ipc
 from hcom.board.actions import Desk
-from hcom.calls import board as calls
-from hcom.service.caller import Caller, Origin
-from hcom.service.hub import Service
-from hcom.waiting import Waiter
+from hcom.daemon.wiring import Service
+from hcom.ipc.caller import Caller, Origin
+from hcom.operations import board as calls
+from hcom.platform.waiting import Waiter
 from tests.devices import until
 
 _numbers = itertools.count()

@@ -10,9 +10,9 @@ from hypothesis import strategies as st
 
 from hcom.board import merge
 from hcom.board.ledger import Ledger
-from hcom.board.records import Action, Change, Link, Work
-from hcom.service.events import EventLog
-from hcom.service.records import Actor
+from hcom.board.records import Action, Change, ProjectLink, Work
+from hcom.events.log import EventLog
+from hcom.events.records import Actor
 from hcom.store import Store
 
 # Few values, so that ids, clocks, marks and turns often coincide.
@@ -43,7 +43,9 @@ def any_event(random):
         "project": some(*PROJECTS),
     }
     if random.random() < 0.15:
-        return Link(**common, name=some("", "app", "web"), repository=marks(), founded_on=marks())
+        return ProjectLink(
+            **common, name=some("", "app", "web"), repository=marks(), founded_on=marks()
+        )
     return Change(
         **common,
         action=some("add", "set", "claim", *get_args(Action)),

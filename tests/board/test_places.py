@@ -2,7 +2,7 @@
 
 import pytest
 
-from hcom.service.checkout import public_address
+from hcom.git.checkout import public_address
 from tests.board.rig import Repo
 
 

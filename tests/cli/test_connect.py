@@ -5,7 +5,8 @@ import subprocess
 import pytest
 
 from hcom import tools
-from hcom.board import claude, setup
+from hcom.tools import connecting
+from hcom.tools.claude import extras
 from tests.board.rig import Repo
 from tests.devices import until
 
@@ -175,11 +176,11 @@ def test_update_refreshes_what_an_older_copy_installed(hcom, monkeypatch):
     before = files(hcom)
     with monkeypatch.context() as older:
         older.setenv("HOME", str(hcom.home))
-        older.setattr(setup, "hcom_path", lambda: "/older/hcom")
-        older.setattr(claude, "_COMMAND", "/older/ words")
+        older.setattr(connecting, "hcom_path", lambda: "/older/hcom")
+        older.setattr(extras, "_COMMAND", "/older/ words")
         for tool in tools.every():
-            list(setup.set_up(hcom.dir, tool, str(hcom.repo)))
-        list(setup.status_line_on(hcom.dir, below=True))
+            list(connecting.set_up(hcom.dir, tool, str(hcom.repo)))
+        list(connecting.status_line_on(hcom.dir, below=True))
 
     def stale():
         return {path.name for path, data in files(hcom).items() if data and b"/older/" in data}

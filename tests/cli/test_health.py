@@ -1,8 +1,8 @@
 import os
 import signal
 
-from hcom import doctor
-from hcom.client import Client
+from hcom.ipc.client import Client
+from hcom.operations import doctor
 from tests import brokers
 from tests.devices import until
 from tests.groups import peers

@@ -6,7 +6,7 @@ import sqlite3
 from contextlib import closing
 
 from hcom.config import ConfigFile
-from hcom.service.uplink import configured_broker
+from hcom.devices.uplink import configured_broker
 from tests import brokers, groups
 from tests.devices import until
 from tests.groups import peers, sees, settle

@@ -4,9 +4,10 @@ from pathlib import Path
 
 import pytest
 
-from hcom import cli, installation
+from hcom import cli
 from hcom.cli import reference
 from hcom.errors import HcomError
+from hcom.platform import installation
 from tests.devices import until
 from tests.groups import peers, sees
 

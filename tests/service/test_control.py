@@ -3,9 +3,9 @@ import time
 import msgspec
 import pytest
 
-from hcom.service import control
-from hcom.service.control import Ask, Step
-from hcom.service.hub import Service
+from hcom.daemon.wiring import Service
+from hcom.devices import remote_control
+from hcom.devices.remote_control import ControlRequest, ControlStep
 from tests.devices import until
 from tests.groups import peers, sees
 
@@ -54,11 +54,11 @@ def hear(service, body, uid=b"1" * 16, origin="peer"):
 
 
 def ask(*argv):
-    return Ask(ts=0, by=("human", "bigboss"), device="me", argv=list(argv))
+    return ControlRequest(ts=0, by=("human", "bigboss"), device="me", argv=list(argv))
 
 
 def go(offer):
-    return Step(device="me", ask=offer.ask, stage="go", nonce=offer.nonce)
+    return ControlStep(device="me", ask=offer.ask, stage="go", nonce=offer.nonce)
 
 
 def test_a_request_runs_once_however_often_it_is_replayed(target):
@@ -73,7 +73,7 @@ def test_a_request_runs_once_however_often_it_is_replayed(target):
 
 def test_a_go_that_comes_after_a_sleep_does_not_run(target, monkeypatch):
     offer = hear(target, ask("stop", "nova"))
-    later = time.time() + control.OFFER_LASTS + 1
+    later = time.time() + remote_control.OFFER_LASTS + 1
     monkeypatch.setattr(time, "time", lambda: later)
     assert "too late" in hear(target, go(offer)).err
     assert target.ran == []

@@ -4,7 +4,8 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from hcom.service import brake, wording
+from hcom import model_text
+from hcom.sessions import loop_guard, prompts
 from tests.devices import until
 from tests.sessions import Played
 
@@ -65,8 +66,8 @@ def test_a_doorbell_carries_nothing_that_a_peer_wrote(hcom, nova):
     hcom("send", "@nova hello")
     nova.fire("StopFailure")
     with nova.client() as courier:
-        assert collect(courier, doorbell=True)["text"] == wording.DOORBELL
-        assert "hello" in nova.context("UserPromptSubmit", prompt=wording.DOORBELL)
+        assert collect(courier, doorbell=True)["text"] == model_text.DOORBELL
+        assert "hello" in nova.context("UserPromptSubmit", prompt=model_text.DOORBELL)
 
 
 def test_an_ack_starts_no_turn_and_travels_with_the_next_mail(hcom, nova):
@@ -104,7 +105,7 @@ def test_settings_shape_the_primer_and_each_delivery(hcom):
 
 
 def test_the_primer_stays_short():
-    words = wording.primer("dev-luna", "bigboss", mcp=True, parent="dev-nova")
+    words = prompts.primer("dev-luna", "bigboss", mcp=True, parent="dev-nova")
     # Each word and each mark as a token overcounts what a model's tokenizer makes of English.
     assert len(re.findall(r"\w{1,7}|[^\w\s]|\n", words)) <= 400
 
@@ -130,14 +131,14 @@ def test_two_agents_answering_without_end_are_slowed_until_the_human_speaks(hcom
         def hook():
             return client.call("sessions.hook", tool="claude", event="Stop", payload=payload)
 
-        for _ in range(brake.FREE_ROUNDS + 1):
+        for _ in range(loop_guard.FREE_ROUNDS + 1):
             answer("luna", "nova")
             assert "thank you" in hook()["output"]
             answer(None, "luna")
         answer("luna", "nova")
         assert hook()["output"] == hook()["output"] == ""
     (notice,) = hcom.texts()
-    assert f"nova has answered luna {brake.FREE_ROUNDS} times" in notice
+    assert f"nova has answered luna {loop_guard.FREE_ROUNDS} times" in notice
     assert "slowed" in hcom.agents()["nova"]["status_detail"]
     hcom("send", "@nova carry on")
     assert re.search("thank you.*carry on", nova.context(), re.DOTALL)

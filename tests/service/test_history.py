@@ -6,10 +6,10 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from hcom.service import search
-from hcom.service.history import Filter
-from hcom.service.hub import Service
-from hcom.service.records import Actor, Life, Message
+from hcom.chat import search
+from hcom.chat.history import Filter
+from hcom.daemon.wiring import Service
+from hcom.events.records import Actor, Life, Message
 from tests.devices import until
 
 TEXT = st.text('abS ß"%*\\\n日本-', min_size=1, max_size=12)

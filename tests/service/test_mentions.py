@@ -2,8 +2,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from hcom.chat.mentions import scan, split_recipients
 from hcom.errors import HcomError
-from hcom.service.mentions import scan, split_recipients
 
 
 @pytest.mark.parametrize(

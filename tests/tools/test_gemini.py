@@ -8,9 +8,9 @@ import pytest
 from hcom import tools
 from hcom.config import ConfigFile
 from hcom.tools import shell
-from hcom.tools.base import Place, Plan
+from hcom.tools.base import InstallScope, Plan
 from hcom.tools.gemini import policy
-from hcom.tools.installing import Ledger
+from hcom.tools.installing import InstallRecord
 
 GEMINI = tools.get("gemini")
 
@@ -54,7 +54,9 @@ def test_the_policy_approves_what_other_tools_do(command):
 
 def launch(home, *args):
     environ = {"HOME": str(home)}
-    Ledger(home / "hcom").add("gemini", None, environ, GEMINI.patches(Place(None, environ, "hcom")))
+    InstallRecord(home / "hcom").add(
+        "gemini", None, environ, GEMINI.patches(InstallScope(None, environ, "hcom"))
+    )
     settings = ConfigFile(home / "hcom").load().overlay({"HCOM_AUTO_APPROVE": "1"})
     arguments = GEMINI.syntax.parse(args)
     plan = Plan("nova", arguments, "", False, home, settings, environ, "hcom", home / "files")

@@ -6,7 +6,7 @@ import sys
 
 import pytest
 
-from hcom.client import Client
+from hcom.ipc.client import Client
 from tests.devices import alive, until
 
 RECORDER = f"""#!{sys.executable}

@@ -3,8 +3,8 @@ import json
 import pytest
 
 from hcom import tools
-from hcom.tools.base import Place
-from hcom.tools.installing import Ledger
+from hcom.tools.base import InstallScope
+from hcom.tools.installing import InstallRecord
 
 PLAIN, COMMENTED = '{"theme": "mine", "plugin": ["theirs"]}', '// Mine\n{"theme": "mine"}'
 
@@ -21,7 +21,7 @@ def test_adding_hooks_keeps_the_users_terminal_settings(tmp_path, name, content,
     folder, environ = tmp_path / ".config" / "opencode", {"HOME": str(tmp_path)}
     folder.mkdir(parents=True)
     (folder / name).write_text(content)
-    ledger, place = Ledger(tmp_path / "hcom"), Place(None, environ, "hcom")
+    ledger, place = InstallRecord(tmp_path / "hcom"), InstallScope(None, environ, "hcom")
     ledger.add("opencode", None, environ, tools.get("opencode").patches(place))
     *theirs, ours = json.loads((folder / written).read_text())["plugin"]
     assert theirs == plugins and (folder / ours).exists()

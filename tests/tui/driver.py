@@ -7,7 +7,7 @@ import time
 
 from textual import events
 
-from hcom.client import Client
+from hcom.ipc.client import Client
 from hcom.tui.app import Dashboard
 from tests.devices import PATIENCE_S
 

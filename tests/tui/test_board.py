@@ -3,7 +3,7 @@ import os
 from contextlib import closing
 
 from hcom.board.ledger import new_key
-from hcom.service.hub import Service
+from hcom.daemon.wiring import Service
 from tests.board.rig import Repo
 from tests.tui.driver import dashboard, in_loop
 

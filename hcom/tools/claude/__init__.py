@@ -3,3 +3,6 @@
 A launch loads hcom as a plugin from HCOM_DIR. An idle session is woken through its own inbox
 socket, by a child of that session, which is the only sender that every permission mode accepts.
 """
+
+IDENTIFYING_VARIABLES = ("CLAUDECODE", "CLAUDE_CODE_SESSION_ID", "CLAUDE_PID")
+SANDBOX_MARKS = ("SANDBOX_RUNTIME",)

@@ -12,16 +12,16 @@ from pathlib import Path
 from hcom import text
 from hcom.config import keys
 from hcom.errors import HcomError
-from hcom.files import write_atomic
+from hcom.platform.files import write_atomic
 from hcom.tools.arguments import Arguments, Syntax
 from hcom.tools.base import (
     NO_TURN,
     Asked,
-    Command,
     Environ,
-    Happening,
-    Kind,
-    Place,
+    HookEvent,
+    HookKind,
+    InstallScope,
+    Invocation,
     Plan,
     Reply,
     Session,
@@ -35,7 +35,7 @@ from hcom.tools.installing import Patch, json_hooks
 _SESSION_OPTIONS = ("--resume", "--continue", "--session-id", "--fork-session", "--from-pr")
 _WITHOUT_MCP = ("--strict-mcp-config", "--restricted")
 _CLOUD_PROVIDERS = ("CLAUDE_CODE_USE_BEDROCK", "CLAUDE_CODE_USE_VERTEX", "CLAUDE_CODE_USE_FOUNDRY")
-_PROBED = {"idle": Kind.INTERRUPTED, "busy": Kind.UNBLOCKED}
+_PROBED = {"idle": HookKind.INTERRUPTED, "busy": HookKind.UNBLOCKED}
 _BLOCK_CAP = "CLAUDE_CODE_STOP_HOOK_BLOCK_CAP"
 _STREAMING = ("--input-format", "stream-json", "--output-format", "stream-json", "--verbose")
 _LISTS = ("--add-dir", "--allowedTools", "--disallowedTools", "--mcp-config", "--betas", "--file")
@@ -115,7 +115,7 @@ class Claude(Tool):
             raise HcomError(f"there is no agent {name!r} in .claude/agents.{near}")
         return ["--agent", known.get(name, name)]
 
-    def command(self, plan: Plan) -> Command:
+    def command(self, plan: Plan) -> Invocation:
         arguments, session_id = plan.arguments, str(uuid.uuid4())
         session = ["--session-id", session_id]
         if plan.earlier:
@@ -138,11 +138,11 @@ class Claude(Tool):
         env = {_BLOCK_CAP: variables.get(_BLOCK_CAP, "0")} if no_inbox else {}
         if not plan.headless:
             prompt = ["--", plan.prompt] if plan.prompt else []
-            return Command([*argv, *arguments.words, *prompt], env, session_id)
+            return Invocation([*argv, *arguments.words, *prompt], env, session_id)
         argv += ["--print", *_STREAMING, *arguments.without(*_STREAMING).words]
         first = {"type": "user", "message": {"role": "user", "content": plan.prompt}}
         stdin = f"{json.dumps(first)}\n".encode() if plan.prompt else b""
-        return Command(argv, env, session_id, stdin)
+        return Invocation(argv, env, session_id, stdin)
 
     def _plugin(self, plan: Plan) -> Path:
         """Named after its content, so that no launch changes what a running agent has loaded."""
@@ -162,20 +162,20 @@ class Claude(Tool):
     def has_mcp(self, session: Session) -> bool:
         return bool(session.token) and not self.syntax.parse(session.args).has(*_WITHOUT_MCP)
 
-    def parse(self, event: str, payload: bytes) -> Happening | None:
+    def parse(self, event: str, payload: bytes) -> HookEvent | None:
         return hooks.parse(event, payload)
 
-    def render(self, happening: Happening, reply: Reply) -> str:
+    def render(self, happening: HookEvent, reply: Reply) -> str:
         return hooks.render(happening, reply)
 
-    def probe(self, session: Session, since: float) -> Kind | None:
+    def probe(self, session: Session, since: float) -> HookKind | None:
         """Esc fires no hook, but each process keeps its state in a file beside the transcripts.
 
         That file says busy while any subagent runs, and then only the transcript tells.
         """
         with contextlib.suppress(OSError, ValueError, TypeError):  # Not there yet, or half written.
             if transcript.interrupted_after(session.transcript, since):
-                return Kind.INTERRUPTED
+                return HookKind.INTERRUPTED
         with contextlib.suppress(OSError, ValueError, LookupError, TypeError):
             path = Path(session.transcript).parents[2] / "sessions" / f"{session.host}.json"
             if path.stat().st_mtime > since:
@@ -185,7 +185,7 @@ class Claude(Tool):
     def why_unwakeable(self, session: Session) -> str:
         return "no courier is running; it gets its mail at its next prompt"
 
-    def patches(self, place: Place) -> Sequence[Patch]:
+    def patches(self, place: InstallScope) -> Sequence[Patch]:
         path = config_dir(place.environ) / "settings.json"
         if place.project:
             path = place.project / ".claude" / "settings.local.json"

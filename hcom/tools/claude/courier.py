@@ -5,7 +5,7 @@ import os
 import socket
 import sys
 
-from hcom.hook import note
+from hcom.ipc.hook import note
 from hcom.tools.courier import Batch, batches
 
 SOCKET, AUTH = "CLAUDE_CODE_MESSAGING_SOCKET", "CLAUDE_CODE_MESSAGING_TOKEN"

@@ -7,7 +7,7 @@ from typing import Any
 import msgspec
 
 from hcom.tools import shell
-from hcom.tools.base import QUICK_S, UNTIL_ENDED, Happening, Kind, Reply
+from hcom.tools.base import QUICK_S, UNTIL_ENDED, HookEvent, HookKind, Reply
 
 # The plugin's MCP server, and what its tools' names begin with.
 SERVER = "hcom"
@@ -17,18 +17,18 @@ EDITORS = ("Edit", "Write", "MultiEdit", "NotebookEdit")
 _INSTANT = (*EDITORS, "Read", "Glob", "Grep")
 
 _KINDS = {
-    "SessionStart": Kind.START,
-    "SubagentStart": Kind.START,
-    "UserPromptSubmit": Kind.PROMPT,
-    "MessageDisplay": Kind.RESPONDING,
-    "PreToolUse": Kind.BEFORE_TOOL,
-    "PermissionRequest": Kind.BLOCKED,
-    "PostToolUse": Kind.TOOL_RAN,
-    "PostToolBatch": Kind.AFTER_TOOL,
-    "Stop": Kind.TURN_END,
-    "SubagentStop": Kind.TURN_END,
-    "StopFailure": Kind.INTERRUPTED,
-    "SessionEnd": Kind.END,
+    "SessionStart": HookKind.START,
+    "SubagentStart": HookKind.START,
+    "UserPromptSubmit": HookKind.PROMPT,
+    "MessageDisplay": HookKind.RESPONDING,
+    "PreToolUse": HookKind.BEFORE_TOOL,
+    "PermissionRequest": HookKind.BLOCKED,
+    "PostToolUse": HookKind.TOOL_RAN,
+    "PostToolBatch": HookKind.AFTER_TOOL,
+    "Stop": HookKind.TURN_END,
+    "SubagentStop": HookKind.TURN_END,
+    "StopFailure": HookKind.INTERRUPTED,
+    "SessionEnd": HookKind.END,
 }
 _SLASH = "UserPromptExpansion"
 # Frequent hooks that never wait, and the fields that they need.
@@ -39,7 +39,7 @@ _FOR_THE_RESIDENT = {
     "PostToolUse": ("tool_name", "tool_input"),
     "PostToolBatch": ("tool_calls",),
 }
-_TAKE_CONTEXT = (Kind.START, Kind.PROMPT, Kind.AFTER_TOOL, Kind.TURN_END)
+_TAKE_CONTEXT = (HookKind.START, HookKind.PROMPT, HookKind.AFTER_TOOL, HookKind.TURN_END)
 # Prompts that Claude Code makes up itself.
 _NOT_A_PERSON = ("<cross-session-message", "<task-notification>")
 
@@ -53,7 +53,9 @@ def table(hcom: str, *, standing: bool = False, resident: bool = False) -> dict[
 
     def handler(event: str) -> dict[str, object]:
         if not (resident and event in _FOR_THE_RESIDENT):
-            return process(event, UNTIL_ENDED if _KINDS[event] is Kind.TURN_END else QUICK_S, {})
+            return process(
+                event, UNTIL_ENDED if _KINDS[event] is HookKind.TURN_END else QUICK_S, {}
+            )
         fields = ("hook_event_name", "session_id", "cwd", "agent_id", *_FOR_THE_RESIDENT[event])
         given = {field: f"${{{field}}}" for field in fields}
         call = {"server": f"plugin:hcom:{SERVER}", "tool": "hook", "input": given}
@@ -88,7 +90,7 @@ class ToolCall(msgspec.Struct):
     tool_response: msgspec.Raw = msgspec.Raw(b'""')
 
 
-class Payload(msgspec.Struct):
+class ClaudePayload(msgspec.Struct):
     session_id: str
     hook_event_name: str = ""
     cwd: str = ""
@@ -106,32 +108,32 @@ class Payload(msgspec.Struct):
     background_tasks: list[Task] | None = None
 
 
-_decoder = msgspec.json.Decoder(Payload)
+_decoder = msgspec.json.Decoder(ClaudePayload)
 
 
-def parse(event: str, data: bytes) -> Happening | None:
+def parse(event: str, data: bytes) -> HookEvent | None:
     if event == _SLASH:
         typed = _decoder.decode(data)
-        return Happening(Kind.SHOW_BOARD, cwd=typed.cwd, prompt=typed.command_args.strip())
+        return HookEvent(HookKind.SHOW_BOARD, cwd=typed.cwd, prompt=typed.command_args.strip())
     kind = _KINDS.get(event)
     if not kind:
         raise ValueError(f"there is no hook {event[:100]!r}")
     payload = _decoder.decode(data)
     payload.hook_event_name = event
-    if kind is Kind.END and payload.reason in ("clear", "resume"):
+    if kind is HookKind.END and payload.reason in ("clear", "resume"):
         return None  # The process goes on with another session.
     transcript, given = payload.transcript_path, payload.tool_input
     if payload.agent_id and transcript:
         folder = os.path.join(transcript.removesuffix(".jsonl"), "subagents")
         transcript = os.path.join(folder, f"agent-{payload.agent_id}.jsonl")
-    edited = payload.tool_name in EDITORS and kind is Kind.TOOL_RAN
+    edited = payload.tool_name in EDITORS and kind is HookKind.TOOL_RAN
     path = edited and (given.get("file_path") or given.get("notebook_path"))
     tool = payload.tool_name.rpartition("__")[2]
     command = shell.of_mcp_tool(payload.tool_name)
     if payload.tool_name == "Bash":
         command = str(given.get("command", ""))
     tasks = payload.background_tasks if event == "Stop" else None
-    return Happening(
+    return HookEvent(
         kind,
         payload.session_id,
         payload.cwd,
@@ -141,9 +143,9 @@ def parse(event: str, data: bytes) -> Happening | None:
         continues=payload.source in ("clear", "resume", "fork"),
         detail=f"API error: {payload.error}" if event == "StopFailure" else tool,
         prompt=payload.prompt,
-        by_person=kind is Kind.PROMPT and not payload.prompt.startswith(_NOT_A_PERSON),
+        by_person=kind is HookKind.PROMPT and not payload.prompt.startswith(_NOT_A_PERSON),
         # A question that comes in spite of approval is the user's own rule, and theirs to answer.
-        command=command if kind is Kind.BEFORE_TOOL else "",
+        command=command if kind is HookKind.BEFORE_TOOL else "",
         outputs=[
             (str(call.tool_input.get("command", "")), str(msgspec.json.decode(call.tool_response)))
             for call in payload.tool_calls
@@ -156,11 +158,11 @@ def parse(event: str, data: bytes) -> Happening | None:
     )
 
 
-def render(happening: Happening, reply: Reply) -> str:
+def render(happening: HookEvent, reply: Reply) -> str:
     if reply.shown:
         return msgspec.json.encode({"decision": "block", "reason": reply.shown}).decode()
     payload = happening.payload
-    assert isinstance(payload, Payload)
+    assert isinstance(payload, ClaudePayload)
     output: dict[str, object] = {}
     if reply.context:
         output["additionalContext"] = reply.context

@@ -9,8 +9,8 @@ import os
 import threading
 from typing import Any
 
-from hcom import hook
-from hcom.mcp.pipe import Pipe, write_line
+from hcom.ipc import hook
+from hcom.ipc.mcp_pipe import Pipe, write_line
 from hcom.tools import SEND_MARK
 from hcom.tools.claude import courier
 

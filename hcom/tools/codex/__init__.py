@@ -5,3 +5,6 @@ commands. A launched agent has a server of its own, and is woken by starting a t
 sessions share one server, whose environment is that of whichever terminal started it, so only a
 thread's id says who is calling.
 """
+
+IDENTIFYING_VARIABLES = ("CODEX_THREAD_ID",)
+SANDBOX_MARKS = ("CODEX_SANDBOX", "CODEX_SANDBOX_NETWORK_DISABLED")

@@ -5,17 +5,17 @@ from collections.abc import Sequence
 
 import msgspec
 
-from hcom import system
+from hcom import platform
 from hcom.config import Settings, keys
 from hcom.errors import HcomError
 from hcom.tools.arguments import Arguments
 from hcom.tools.base import (
     NO_TURN,
     Asked,
-    Command,
-    Happening,
-    Kind,
-    Place,
+    HookEvent,
+    HookKind,
+    InstallScope,
+    Invocation,
     Plan,
     Reply,
     Session,
@@ -50,13 +50,13 @@ class Codex(Tool):
     def understand(self, arguments: Arguments) -> Asked:
         return setup.understand(arguments)
 
-    def command(self, plan: Plan) -> Command:
+    def command(self, plan: Plan) -> Invocation:
         earlier = plan.earlier
         if earlier and not os.path.exists(earlier.transcript):
             raise HcomError(NO_TURN)
         described = msgspec.json.encode(setup.of(plan)).decode()
-        return Command(
-            system.python_module("hcom.tools.codex.host", described),
+        return Invocation(
+            platform.python_module("hcom.tools.codex.host", described),
             session_id=earlier.session_id if earlier and not plan.fork else "",
         )
 
@@ -69,26 +69,28 @@ class Codex(Tool):
         """`patches` brings the tools too."""
         return True
 
-    def parse(self, event: str, payload: bytes) -> Happening | None:
+    def parse(self, event: str, payload: bytes) -> HookEvent | None:
         return hooks.parse(event, payload)
 
-    def render(self, happening: Happening, reply: Reply) -> str:
+    def render(self, happening: HookEvent, reply: Reply) -> str:
         return hooks.render(happening, reply)
 
     def shares_process(self, session: Session) -> bool:
         return not session.token and "app-server" in places.arguments_of(session.host)
 
-    def probe(self, session: Session, since: float) -> Kind | None:
+    def probe(self, session: Session, since: float) -> HookKind | None:
         """An API error fires no hook."""
         try:
-            return Kind.INTERRUPTED if transcript.ended_since(session.transcript, since) else None
+            return (
+                HookKind.INTERRUPTED if transcript.ended_since(session.transcript, since) else None
+            )
         except (OSError, ValueError, LookupError, TypeError):
             return None
 
     def why_unwakeable(self, session: Session) -> str:
         return "give it a prompt, and if this stays, trust hcom's hooks with /hooks in Codex"
 
-    def patches(self, place: Place) -> Sequence[Patch]:
+    def patches(self, place: InstallScope) -> Sequence[Patch]:
         from hcom.tools.codex.config import mcp_patch
 
         folder = place.project / ".codex" if place.project else places.home(place.environ)

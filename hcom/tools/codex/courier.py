@@ -12,12 +12,12 @@ import threading
 
 import psutil
 
-from hcom import processes
-from hcom.client import Client
 from hcom.errors import HcomError
-from hcom.hook import note
+from hcom.ipc.client import Client
+from hcom.ipc.hook import note
+from hcom.platform import processes
 from hcom.tools.codex import hooks, places
-from hcom.tools.codex.server import Fields, Server, ServerError
+from hcom.tools.codex.server import AppServer, Fields, ServerError
 from hcom.tools.courier import batches
 
 # hcom hears of a turn's end from a hook inside that turn. The user's own hooks may prolong it.
@@ -27,10 +27,10 @@ QUEUE_WAIT_S = 14.0
 _SHOWN = ("thread/started", "thread/goal/cleared", "thread/goal/updated")
 
 
-class Watch:
+class ThreadFollower:
     """Follows one thread on a server. Given none, it follows the one that the terminal shows."""
 
-    def __init__(self, server: Server, thread: str = "") -> None:
+    def __init__(self, server: AppServer, thread: str = "") -> None:
         self.thread = thread
         self._server, self._fixed = server, bool(thread)
         self._states: dict[str, Fields] = {}
@@ -93,9 +93,9 @@ def courier() -> int:
     if places.is_private_server(words) or words[:1] in (["exec"], ["e"]):
         return 0
     with contextlib.suppress(OSError):
-        server = Server(str(places.shared_socket(os.environ))) if "app-server" in words else None
+        server = AppServer(str(places.shared_socket(os.environ))) if "app-server" in words else None
         if server and thread in server.call("thread/loaded/list")["data"]:
-            watch = Watch(server, thread)
+            watch = ThreadFollower(server, thread)
             watch.hear("thread/status/changed", _status_of(server, thread))
             threading.Thread(target=server.follow, args=(watch.hear,), daemon=True).start()
             watch.carry_mail()
@@ -109,6 +109,6 @@ def courier() -> int:
     return 0
 
 
-def _status_of(server: Server, thread: str) -> Fields:
+def _status_of(server: AppServer, thread: str) -> Fields:
     status = server.call("thread/read", threadId=thread)["thread"]["status"]
     return {"threadId": thread, "status": status}

@@ -10,27 +10,31 @@ from typing import Any
 import msgspec
 
 from hcom.tools import shell
-from hcom.tools.base import QUICK_S, UNTIL_ENDED, Happening, Kind, Reply
+from hcom.tools.base import QUICK_S, UNTIL_ENDED, HookEvent, HookKind, Reply
 
 # Codex allows no more to a hook that runs as a turn or a session is cut off, in seconds.
 PARTING_S = 3
 
 _KINDS = {
-    "SessionStart": Kind.START,
-    "SubagentStart": Kind.START,
-    "UserPromptSubmit": Kind.PROMPT,
-    "PreToolUse": Kind.BEFORE_TOOL,
-    "PermissionRequest": Kind.BLOCKED,
-    "PostToolUse": Kind.AFTER_TOOL,
-    "Stop": Kind.TURN_END,
-    "SubagentStop": Kind.TURN_END,
-    "Interrupt": Kind.INTERRUPTED,
-    "SessionEnd": Kind.END,
+    "SessionStart": HookKind.START,
+    "SubagentStart": HookKind.START,
+    "UserPromptSubmit": HookKind.PROMPT,
+    "PreToolUse": HookKind.BEFORE_TOOL,
+    "PermissionRequest": HookKind.BLOCKED,
+    "PostToolUse": HookKind.AFTER_TOOL,
+    "Stop": HookKind.TURN_END,
+    "SubagentStop": HookKind.TURN_END,
+    "Interrupt": HookKind.INTERRUPTED,
+    "SessionEnd": HookKind.END,
 }
 # No hook fires when the user approves something. The courier sees it, and reports it as this.
 ANSWERED = "Answered"
-_ADD_CONTEXT = (Kind.START, Kind.PROMPT, Kind.AFTER_TOOL)
-_TIMEOUTS = {Kind.TURN_END: UNTIL_ENDED, Kind.INTERRUPTED: PARTING_S, Kind.END: PARTING_S}
+_ADD_CONTEXT = (HookKind.START, HookKind.PROMPT, HookKind.AFTER_TOOL)
+_TIMEOUTS = {
+    HookKind.TURN_END: UNTIL_ENDED,
+    HookKind.INTERRUPTED: PARTING_S,
+    HookKind.END: PARTING_S,
+}
 _PATCHED = re.compile(r"^\*\*\* (?:(?:Add|Update|Delete) File|Move to): (.+)", re.MULTILINE)
 _PATCH_APPLIED = "Success. Updated the following files"
 
@@ -50,12 +54,12 @@ def table(hcom: str, *, standing: bool) -> dict[str, list[Any]]:
         if event in ("SessionStart", "Stop"):
             handlers.append(handler("courier", UNTIL_ENDED) | {"async": True})
         # A launched agent ends with its process, and not with a thread that /new left behind.
-        if standing or kind is not Kind.END:
+        if standing or kind is not HookKind.END:
             hooks[event] = [{"hooks": handlers}]
     return hooks
 
 
-class Payload(msgspec.Struct):
+class CodexPayload(msgspec.Struct):
     session_id: str
     hook_event_name: str = ""
     cwd: str = ""
@@ -67,11 +71,11 @@ class Payload(msgspec.Struct):
     tool_response: Any = None
 
 
-_decoder = msgspec.json.Decoder(Payload)
+_decoder = msgspec.json.Decoder(CodexPayload)
 
 
-def parse(event: str, data: bytes) -> Happening | None:
-    kind = Kind.UNBLOCKED if event == ANSWERED else _KINDS.get(event)
+def parse(event: str, data: bytes) -> HookEvent | None:
+    kind = HookKind.UNBLOCKED if event == ANSWERED else _KINDS.get(event)
     if not kind:
         raise ValueError(f"there is no hook {event[:100]!r}")
     payload = _decoder.decode(data)
@@ -81,18 +85,18 @@ def parse(event: str, data: bytes) -> Happening | None:
     tool, given = payload.tool_name, payload.tool_input
     source = str(given.get("command", "")) if isinstance(given, dict) else ""
     command = shell.of_mcp_tool(tool)
-    ran = kind is Kind.AFTER_TOOL and tool == "Bash"
+    ran = kind is HookKind.AFTER_TOOL and tool == "Bash"
     patched = tool == "apply_patch" and _PATCH_APPLIED in str(payload.tool_response)
-    return Happening(
+    return HookEvent(
         kind,
         payload.session_id,
         payload.cwd,
         payload.transcript_path,
         payload.agent_id,
-        takes_context=kind in (*_ADD_CONTEXT, Kind.TURN_END),
+        takes_context=kind in (*_ADD_CONTEXT, HookKind.TURN_END),
         detail=tool,
         prompt=payload.prompt,
-        by_person=kind is Kind.PROMPT and not payload.agent_id,
+        by_person=kind is HookKind.PROMPT and not payload.agent_id,
         command=source if tool == "Bash" else command,
         outputs=[(source, str(payload.tool_response))] if ran else (),
         edits=[path.strip() for path in _PATCHED.findall(source)] if patched else (),
@@ -100,15 +104,15 @@ def parse(event: str, data: bytes) -> Happening | None:
     )
 
 
-def render(happening: Happening, reply: Reply) -> str:
+def render(happening: HookEvent, reply: Reply) -> str:
     payload = happening.payload
-    assert isinstance(payload, Payload)
+    assert isinstance(payload, CodexPayload)
     output: dict[str, object]
-    if happening.kind is Kind.BLOCKED and reply.approve:  # What a rule forbids never gets here.
+    if happening.kind is HookKind.BLOCKED and reply.approve:  # What a rule forbids never gets here.
         output = {"decision": {"behavior": "allow"}}
     elif not reply.context:
         return ""
-    elif happening.kind is Kind.TURN_END:
+    elif happening.kind is HookKind.TURN_END:
         return msgspec.json.encode({"decision": "block", "reason": reply.context}).decode()
     else:
         output = {"additionalContext": reply.context}

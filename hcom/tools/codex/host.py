@@ -20,12 +20,13 @@ from typing import NoReturn
 import msgspec
 import psutil
 
-from hcom import processes, system
-from hcom.client import Client
+from hcom import platform
 from hcom.errors import HcomError
+from hcom.ipc.client import Client
+from hcom.platform import processes
 from hcom.tools.codex import places
-from hcom.tools.codex.courier import Watch
-from hcom.tools.codex.server import Fields, Server
+from hcom.tools.codex.courier import ThreadFollower
+from hcom.tools.codex.server import AppServer, Fields
 from hcom.tools.codex.setup import UNTRUSTED, Setup
 
 # Codex creates or upgrades its databases before it listens.
@@ -43,7 +44,7 @@ def main(argv: list[str]) -> None:
     codex = shutil.which("codex") or "codex"
     if setup.server is None:
         _report("")
-        system.become([codex, *(setup.terminal or ())], os.environ)
+        platform.become([codex, *(setup.terminal or ())], os.environ)
     socket = _new_socket(Path(setup.folder))
     tender = subprocess.Popen(
         [*sys.orig_argv, str(socket)],
@@ -57,12 +58,12 @@ def main(argv: list[str]) -> None:
     thread = ["resume", opened.strip()] if setup.thread else []
     # Given a server, Codex asks whether to trust a folder only if that is named.
     server = ["--remote", f"unix://{socket}", "--cd", os.getcwd()]
-    system.become([codex, *thread, *server, *setup.terminal], os.environ)
+    platform.become([codex, *thread, *server, *setup.terminal], os.environ)
 
 
 def _new_socket(folder: Path) -> Path:
     """Also clears away those whose tender was killed with its agent."""
-    system.make_private_dir(folder)
+    platform.make_private_dir(folder)
     for old in folder.glob(f"*{places.SOCKET_SUFFIX}"):
         owner = int(old.name.removesuffix(places.SOCKET_SUFFIX))
         if owner == os.getpid() or not psutil.pid_exists(owner):
@@ -120,7 +121,7 @@ class _Tender:
         family = [psutil.Process(pid), *psutil.Process(pid).children()]
         servers = [each for each in family if "app-server" in places.arguments_of(each.pid)]
         os.environ[places.SERVER_VARIABLE] = str(servers[-1].pid)
-        watch = Watch(server)
+        watch = ThreadFollower(server)
 
         def hear(method: str, params: Fields) -> None:
             watch.hear(method, params)
@@ -138,17 +139,17 @@ class _Tender:
         threading.Thread(target=self._deliver, args=(server, watch), daemon=True).start()
         server.follow(hear)
 
-    def _connect(self) -> Server:
+    def _connect(self) -> AppServer:
         deadline = time.monotonic() + LISTEN_WAIT_S
         while True:
             try:
-                return Server(str(self._socket), declines=self._headless)
+                return AppServer(str(self._socket), declines=self._headless)
             except (FileNotFoundError, ConnectionRefusedError):
                 if time.monotonic() > deadline:
                     raise HcomError("Codex's app server did not begin to listen.") from None
                 time.sleep(0.01)
 
-    def _deliver(self, server: Server, watch: Watch) -> None:
+    def _deliver(self, server: AppServer, watch: ThreadFollower) -> None:
         """Without its hooks, a woken agent would be given the same mail again and again."""
         with contextlib.suppress(OSError):  # The server has gone, which ends everything.
             if not self._is_trusted(server):
@@ -160,7 +161,7 @@ class _Tender:
                 watch.carry_mail()
                 watch.wait_for_change()
 
-    def _is_trusted(self, server: Server) -> bool:
+    def _is_trusted(self, server: AppServer) -> bool:
         ours = [
             hook
             for hook in server.call("hooks/list", cwds=[os.getcwd()])["data"][0]["hooks"]

@@ -30,7 +30,7 @@ class ServerError(OSError):
     """The server refused a request, or has gone."""
 
 
-class Server:
+class AppServer:
     """Any thread may `call`. Questions for the user are left alone, unless `declines`."""
 
     def __init__(self, path: str, *, declines: bool = False) -> None:

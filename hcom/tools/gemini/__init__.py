@@ -5,3 +5,5 @@ outside can start a turn in its terminal. What can is the end of one of the agen
 commands, under two settings that are the user's to turn on: so the agent runs its own courier.
 A headless agent is `gemini --prompt`, whose last hook waits for mail.
 """
+
+IDENTIFYING_VARIABLES = ("GEMINI_CLI", "GEMINI_SESSION_ID")

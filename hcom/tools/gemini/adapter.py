@@ -9,16 +9,16 @@ from pathlib import Path
 
 from hcom.config import keys
 from hcom.errors import HcomError
-from hcom.files import write_atomic
+from hcom.platform.files import write_atomic
 from hcom.tools.arguments import Arguments, Syntax
 from hcom.tools.base import (
     NO_TURN,
     Asked,
-    Command,
     Environ,
-    Happening,
-    Kind,
-    Place,
+    HookEvent,
+    HookKind,
+    InstallScope,
+    Invocation,
     Plan,
     Reply,
     Session,
@@ -92,9 +92,9 @@ class Gemini(Tool):
         options = Arguments(arguments.options).without(*_PROMPT_OPTIONS)
         return Asked(options, " ".join(filter(None, prompts)), arguments.has("--prompt"))
 
-    def command(self, plan: Plan) -> Command:
+    def command(self, plan: Plan) -> Invocation:
         environ = plan.agent_environ
-        places = (Place(project, environ, plan.hcom) for project in (None, plan.cwd))
+        places = (InstallScope(project, environ, plan.hcom) for project in (None, plan.cwd))
         if not any(self.patches(place)[-1].state() == "installed" for place in places):
             raise HcomError(
                 "Gemini CLI needs hcom's extension. Run `hcom hooks add gemini` once, then launch "
@@ -113,7 +113,7 @@ class Gemini(Tool):
         wakeable = plan.headless or not settings.wake_fix(settings.folder(environ))
         if prompt := plan.prompt or (STAND_BY if wakeable else ""):
             argv.append(f"--prompt{'' if plan.headless else '-interactive'}={prompt}")
-        return Command(argv)
+        return Invocation(argv)
 
     def _carry_on(self, earlier: Session, fork: bool) -> list[str]:
         if not os.path.exists(earlier.transcript) or not transcript.read(earlier.transcript):
@@ -135,10 +135,10 @@ class Gemini(Tool):
         write_atomic(ours, rules)
         return [*theirs, "--policy", str(ours)]
 
-    def parse(self, event: str, payload: bytes) -> Happening | None:
+    def parse(self, event: str, payload: bytes) -> HookEvent | None:
         return hooks.parse(event, payload)
 
-    def render(self, happening: Happening, reply: Reply) -> str:
+    def render(self, happening: HookEvent, reply: Reply) -> str:
         return hooks.render(happening, reply)
 
     def host(self, env: Environ, pid: int) -> int:
@@ -152,12 +152,12 @@ class Gemini(Tool):
                 return outer.pid if "gemini" in " ".join(outer.cmdline()[:3]) else inner
         return inner
 
-    def probe(self, session: Session, since: float) -> Kind | None:
-        return Kind.INTERRUPTED if transcript.was_cut_short(session.transcript, since) else None
+    def probe(self, session: Session, since: float) -> HookKind | None:
+        return HookKind.INTERRUPTED if transcript.was_cut_short(session.transcript, since) else None
 
     def was_approved(self, session: Session, since: float) -> bool:
         """No hook says so, but a command has begun that was not there when it asked."""
-        from hcom import processes
+        from hcom.platform import processes
 
         return processes.has_started_shell(session.host, since)
 
@@ -171,7 +171,7 @@ class Gemini(Tool):
     def wake_fix(self, environ: Environ) -> str:
         return settings.wake_fix(settings.folder(environ))
 
-    def patches(self, place: Place) -> Sequence[Patch]:
+    def patches(self, place: InstallScope) -> Sequence[Patch]:
         """The hooks come last."""
         table = hooks.table(place.hcom)
         if place.project:  # A project cannot have extensions.

@@ -4,3 +4,5 @@
 courier prints to the session as a prompt, in the mode that `tui.js` finds on the screen.
 A headless agent is `opencode acp` with nobody attached.
 """
+
+IDENTIFYING_VARIABLES = ("OPENCODE", "OPENCODE_PID")

@@ -12,14 +12,14 @@ import msgspec
 
 from hcom.config import keys
 from hcom.errors import HcomError
-from hcom.files import write_atomic
+from hcom.platform.files import write_atomic
 from hcom.tools.arguments import Arguments
 from hcom.tools.base import (
     Asked,
-    Command,
     Environ,
-    Happening,
-    Place,
+    HookEvent,
+    InstallScope,
+    Invocation,
     Plan,
     Reply,
     Session,
@@ -120,7 +120,7 @@ class OpenCode(Tool):
             raise HcomError(f"to start OpenCode in {prompt}, name that folder with --dir.")
         return Asked(Arguments(arguments.options).without(*_NOT_PASSED), prompt, headless)
 
-    def command(self, plan: Plan) -> Command:
+    def command(self, plan: Plan) -> Invocation:
         arguments = plan.arguments
         if plan.earlier:
             session = ["--session", plan.earlier.session_id, *(["--fork"] if plan.fork else [])]
@@ -133,7 +133,7 @@ class OpenCode(Tool):
         session_id = "" if wanted.fork else wanted.session
         if not plan.headless:
             env |= _tui_config(plan)
-            return Command(["opencode", *arguments.without("--variant").words], env, session_id)
+            return Invocation(["opencode", *arguments.without("--variant").words], env, session_id)
         # It listens on a port, where any user of the machine could otherwise run commands.
         env["OPENCODE_SERVER_PASSWORD"] = secrets.token_urlsafe()
         # Left to itself it takes 4096, where the user's own `opencode serve` is expected.
@@ -141,12 +141,12 @@ class OpenCode(Tool):
             listen = ["--hostname", "127.0.0.1", "--port", str(spare.getsockname()[1])]
         arguments = arguments.without(*_PLUGIN_OPTIONS).over(self.syntax.parse(listen))
         argv = ["opencode", "acp", *arguments.words]
-        return Command(argv, env, session_id, stdin=b"")
+        return Invocation(argv, env, session_id, stdin=b"")
 
-    def parse(self, event: str, payload: bytes) -> Happening | None:
+    def parse(self, event: str, payload: bytes) -> HookEvent | None:
         return hooks.parse(event, payload)
 
-    def render(self, happening: Happening, reply: Reply) -> str:
+    def render(self, happening: HookEvent, reply: Reply) -> str:
         return hooks.render(reply)
 
     def why_unwakeable(self, session: Session) -> str:
@@ -156,12 +156,12 @@ class OpenCode(Tool):
         )
 
     def wake_fix(self, environ: Environ) -> str:
-        added = self.patches(Place(None, environ, "hcom"))[0]
+        added = self.patches(InstallScope(None, environ, "hcom"))[0]
         if _has_own_tui_config(environ) and _TUI_PLUGIN.encode() not in (added.read() or b""):
             return f"run `hcom hooks add opencode`, as {TUI_CONFIG} is set"
         return ""
 
-    def patches(self, place: Place) -> Sequence[Patch]:
+    def patches(self, place: InstallScope) -> Sequence[Patch]:
         home = place.environ.get("HOME") or Path.home()
         folder = Path(place.environ.get("XDG_CONFIG_HOME") or Path(home, ".config"), "opencode")
         if place.project:

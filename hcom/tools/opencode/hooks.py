@@ -2,26 +2,26 @@
 
 import msgspec
 
-from hcom.service.wording import confirmed
-from hcom.tools.base import Happening, Kind, Reply
+from hcom.model_text import confirmed
+from hcom.tools.base import HookEvent, HookKind, Reply
 
 _KINDS = {
-    "SessionStart": Kind.START,
-    "Prompt": Kind.PROMPT,
-    "Responding": Kind.RESPONDING,
-    "BeforeTool": Kind.BEFORE_TOOL,
-    "Blocked": Kind.BLOCKED,
-    "Unblocked": Kind.UNBLOCKED,
-    "SubagentTool": Kind.TOOL_RAN,
-    "AfterTool": Kind.AFTER_TOOL,
-    "Idle": Kind.TURN_END,
-    "Interrupted": Kind.INTERRUPTED,
+    "SessionStart": HookKind.START,
+    "Prompt": HookKind.PROMPT,
+    "Responding": HookKind.RESPONDING,
+    "BeforeTool": HookKind.BEFORE_TOOL,
+    "Blocked": HookKind.BLOCKED,
+    "Unblocked": HookKind.UNBLOCKED,
+    "SubagentTool": HookKind.TOOL_RAN,
+    "AfterTool": HookKind.AFTER_TOOL,
+    "Idle": HookKind.TURN_END,
+    "Interrupted": HookKind.INTERRUPTED,
 }
-_RAN = (Kind.TOOL_RAN, Kind.AFTER_TOOL)
+_RAN = (HookKind.TOOL_RAN, HookKind.AFTER_TOOL)
 _ESC = "MessageAbortedError"
 
 
-class Payload(msgspec.Struct):
+class OpenCodePayload(msgspec.Struct):
     session_id: str
     cwd: str = ""
     transcript: str = ""
@@ -33,21 +33,21 @@ class Payload(msgspec.Struct):
     error: str = _ESC
 
 
-def parse(event: str, data: bytes) -> Happening:
+def parse(event: str, data: bytes) -> HookEvent:
     kind = _KINDS.get(event)
     if not kind:
         raise ValueError(f"there is no hook {event[:100]!r}")
-    payload = msgspec.json.decode(data, type=Payload)
-    return Happening(
+    payload = msgspec.json.decode(data, type=OpenCodePayload)
+    return HookEvent(
         kind,
         payload.session_id,
         payload.cwd,
         payload.transcript,
-        takes_context=kind in (Kind.START, Kind.PROMPT, Kind.AFTER_TOOL),
+        takes_context=kind in (HookKind.START, HookKind.PROMPT, HookKind.AFTER_TOOL),
         continues=True,
         detail=payload.tool if payload.error == _ESC else f"API error: {payload.error}",
         prompt=payload.prompt,
-        by_person=kind is Kind.PROMPT and not confirmed(payload.prompt),
+        by_person=kind is HookKind.PROMPT and not confirmed(payload.prompt),
         command=payload.command,
         outputs=[(payload.command, payload.output)] if kind in _RAN else (),
         edits=payload.edits,

@@ -1,0 +1,190 @@
+"""The one thread that runs git. It exists only while there is something to look at.
+
+Nothing polls: a clone is looked at when an agent acts in it, or when someone reads or changes its
+board, and then only if its refs have moved. A hook asks for a look and returns at once. A command
+may wait a moment for one, holding no lock, so that it shows a merge that was made just before it.
+"""
+
+import logging
+import math
+import threading
+import time
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
+
+from hcom.board.folders import Folders, Location
+from hcom.board.ledger import Ledger, Project
+from hcom.board.merge import Item, Operation
+from hcom.board.repository import Repository
+from hcom.board.work_tracker import HCOM, WorkTracker
+from hcom.errors import HcomError
+from hcom.git.runner import GitError
+from hcom.platform.waiting import Waiter
+from hcom.store import Store
+
+# How long a command waits for a look before it answers from what is known.
+SETTLE_S = 2.0
+# After a look that a hook asked for, the next waits this many times as long as that one took,
+# so that a busy agent in a huge checkout costs a bounded share of a core.
+REST_FACTOR = 5
+_LOOKED = "looked"
+
+log = logging.getLogger(__name__)
+
+
+@dataclass
+class _Clone:
+    top: str
+    # When the next look is wanted, on the monotonic clock; 0 if a command may wait for it.
+    due: float = math.inf
+    rested: float = field(default_factory=time.monotonic)
+    looking: bool = False
+    # What must happen at the end of that look, by a key that makes repeats count once.
+    errands: dict[object, Callable[[], None]] = field(default_factory=dict)
+    # Each checkout's stamp at the last look. Emptied to force the next.
+    stamps: dict[str, int] = field(default_factory=dict)
+    default_tips: tuple[str, ...] | None = None
+    root: str = ""
+    problem: str = ""
+
+
+class GitFollower:
+    def __init__(self, store: Store, ledger: Ledger, places: Folders, watches: WorkTracker) -> None:
+        self._store, self._ledger, self._places, self._watches = store, ledger, places, watches
+        self._clones: dict[str, _Clone] = {}
+        self._bell = threading.Event()
+        self._running = self._closed = False
+        self._changed: set[str] = set()
+        ledger.observers.append(self._on_change)
+
+    def later(self, place: Location, key: object, errand: Callable[[], None]) -> None:
+        """Look at a clone soon, and then run `errand` on the same thread."""
+        with self._store.lock:
+            clone = self._clone(place)
+            clone.top, clone.errands[key] = place.top, errand
+            self._want(clone, clone.rested)
+
+    def refresh(self, project: Project | None, *also: Location) -> list[str]:
+        """Look now at those of a project's checkouts that have moved. Returns their clones."""
+        tops = {checkout.top for checkout in self._watches.checkouts(project)}
+        tops.update(self._places.connected_to(project) if project else ())
+        others = map(self._places.locate, tops - {place.top for place in also})
+        homes = []
+        for place in (*also, *(each for each in others if each.project == project)):
+            if place.checkout and (not place.off or not project):
+                stamp = place.checkout.stamp()
+                with self._store.lock:
+                    clone = self._clone(place)
+                    if clone.stamps.get(place.top) != stamp:
+                        clone.top = place.top
+                        self._want(clone, 0)
+                homes.append(place.home)
+        return homes
+
+    def settle(self, waiter: Waiter, homes: Iterable[str], seconds: float = SETTLE_S) -> bool:
+        """Wait for the looks that `refresh` asked for. Returns whether they are over."""
+        clones = [self._clones[home] for home in homes]
+
+        def over() -> bool:
+            return all(clone.due and not clone.looking for clone in clones)
+
+        return bool(self._store.wait(waiter, [_LOOKED], over, time.monotonic() + seconds))
+
+    def forget(self, place: Location) -> None:
+        """Make the next look at a clone a whole one, though its refs have not moved."""
+        with self._store.lock:
+            self._clone(place).stamps = {}
+
+    def problem(self, place: Location) -> str:
+        """Why the last look at a clone failed, or ''."""
+        with self._store.lock:
+            return self._clone(place).problem
+
+    def close(self) -> None:
+        self._closed = True
+        self._bell.set()
+
+    def _clone(self, place: Location) -> _Clone:
+        return self._clones.setdefault(place.home, _Clone(place.top))
+
+    def _want(self, clone: _Clone, due: float) -> None:
+        clone.due = min(clone.due, due)
+        self._bell.set()
+        if not self._running:
+            self._running = True
+            threading.Thread(target=self._work, name="git", daemon=True).start()
+
+    def _on_change(self, operation: Operation, before: Item | None, after: Item) -> None:
+        """New work may have landed here already, and a watch acts on its item's new state."""
+        if before and (before.work, before.state, before.turn) == (
+            after.work,
+            after.state,
+            after.turn,
+        ):
+            return
+        ours = threading.current_thread().name == "git"
+        if not ours and (after.awaits_merge or self._watches.of(after)):
+            if not self._changed:
+                self._store.after_commit(self._look_again)
+                self._store.after_rollback(self._changed.clear)
+            self._changed.add(after.project)
+
+    def _look_again(self) -> None:
+        projects = set(map(self._ledger.project, self._changed))
+        self._changed.clear()
+        for clone in self._clones.values():
+            clone.stamps = {}
+        for project in filter(None, projects):
+            self.refresh(project)
+
+    def _work(self) -> None:
+        while not self._closed:
+            with self._store.lock:
+                clone = min(self._clones.values(), key=lambda each: each.due)
+                if clone.due == math.inf:
+                    self._running = False
+                    return
+                self._bell.clear()
+                began = time.monotonic()
+                if (delay := clone.due - began) <= 0:
+                    errands, clone.errands, clone.due = clone.errands, {}, math.inf
+                    clone.looking = True
+            if delay > 0:
+                self._bell.wait(delay)
+                continue
+            self._attempt(self._look, clone)
+            for errand in errands.values():
+                self._attempt(errand)
+            clone.rested = time.monotonic() + REST_FACTOR * (time.monotonic() - began)
+
+    def _attempt(self, step: Callable[..., None], *args: object) -> None:
+        try:
+            step(*args)
+        except (GitError, HcomError) as error:
+            log.warning("cannot follow git: %s", error)
+        except Exception:
+            if not self._closed:
+                log.exception("following git failed")
+
+    def _look(self, clone: _Clone) -> None:
+        try:
+            place = self._places.locate(clone.top)
+            checkouts = filter(None, {place.checkout, *self._watches.checkouts(place.project)})
+            stamps = {each.top: each.stamp() for each in checkouts if each.home == place.home}
+            if not place.checkout or stamps.items() <= clone.stamps.items():
+                return
+            clone.stamps, clone.problem = clone.stamps | stamps, ""
+            repository = Repository(place.checkout)
+            if clone.default_tips != repository.default_tips:
+                clone.root, clone.default_tips = repository.root(), repository.default_tips
+            self._places.learn_root(place, clone.root, HCOM)
+            place = self._places.locate(clone.top)
+            if place.project and not place.off:
+                self._watches.look(place, place.project, repository)
+        except GitError as error:
+            clone.problem = str(error)
+            raise
+        finally:
+            with self._store.lock:
+                clone.looking = False
+                self._store.announce(_LOOKED)

@@ -1,0 +1,99 @@
+"""Telling this device's agents and human what happened on the board that concerns them.
+
+News is mail from hcom, so it reaches an agent as any message does. Nobody is told of their own
+doing, and what others wrote is quoted and attributed.
+"""
+
+import time
+
+from hcom import text
+from hcom.agents.registry import Agents
+from hcom.board.ledger import Ledger
+from hcom.board.merge import Item, Operation
+from hcom.board.render import clipped
+from hcom.board.views import Views, verb
+from hcom.chat.mail import Mail
+from hcom.devices.registry import HERE
+from hcom.store import Store
+
+# More of a note than this is left to `hcom show`.
+MAX_QUOTED = 1500
+# A device that joins gets every question ever asked, and only recent ones are news.
+FRESH_S = 86400
+
+
+class BoardNotices:
+    def __init__(
+        self, store: Store, agents: Agents, mail: Mail, ledger: Ledger, views: Views
+    ) -> None:
+        self._store, self._agents, self._mail = store, agents, mail
+        self._ledger, self._views = ledger, views
+        # What the open transaction will say of an item to an agent that lost or gained it.
+        self._turns: dict[tuple[str, int], str] = {}
+        ledger.observers.append(self._on_change)
+
+    def _on_change(self, operation: Operation, before: Item | None, after: Item) -> None:
+        change = operation.change
+        if not before:
+            if after.is_question and time.time() - after.created < FRESH_S:
+                self._store.before_commit(lambda: self._announce_question(after.key))
+            return
+        if not (before.holder or after.holder or after.is_question):
+            return
+        who, name = self._views.who(operation.actor), self._name(after)
+        words = f": {text.json_line(clipped(change.text, MAX_QUOTED))}" if change.text else "."
+        said = f"{who} {verb(change)} {name}{words}"
+        if after.is_question:
+            subject = self._ledger.item(after.about or "")
+            if change.text or before.state != after.state:
+                for agent_id in {after.author, subject.holder if subject else 0}:
+                    self._tell(agent_id, operation, said)
+        elif after.holder == before.holder:
+            if change.text or (before.title, before.summary) != (after.title, after.summary):
+                self._tell(after.holder, operation, said)
+        else:
+            if after.holder:
+                how = "took it over" if change.turn == before.turn else "claimed it first"
+                winner = self._views.who(after.holder)
+                said = f"{name} is not yours: {winner} {how}. Stop work on it."
+            elif after.state == "merged":
+                said = f"{name} is merged, so your claim on it is over."
+            else:
+                said += f" It is {after.state}, and no longer yours."
+            self._turned(after.key, before.holder, operation, said)
+            self._turned(after.key, after.holder, operation, f"{name} is yours after all.")
+
+    def _turned(self, key: str, agent_id: int, operation: Operation, words: str) -> None:
+        """An agent lost or gained an item. Catching up can do both, and then there is no news."""
+        if self._turns.pop((key, agent_id), None):
+            return
+        self._turns[key, agent_id] = words
+
+        def tell() -> None:
+            if self._turns.get((key, agent_id)) is words:
+                self._tell(agent_id, operation, self._turns.pop((key, agent_id)))
+
+        self._store.before_commit(tell)
+        self._store.after_rollback(self._turns.clear)
+
+    def _announce_question(self, key: str) -> None:
+        """At the end of the transaction, which may have brought the answer too."""
+        item = self._ledger.item(key)
+        if item and item.state == "open" and not self._agents.get(item.author).is_human:
+            self._mail.notify(
+                self._agents.human(),
+                f"{self._views.who(item.author)} asks {self._name(item)}. "
+                f"Answer with: hcom board answer {self._ledger.id_of(key)} TEXT",
+            )
+
+    def _name(self, item: Item) -> str:
+        return f"{self._ledger.id_of(item.key)} {text.json_line(item.title)}"
+
+    def _tell(self, agent_id: int, operation: Operation, words: str) -> None:
+        agent = self._agents.get(agent_id) if agent_id else None
+        if not agent or agent.device != HERE:
+            return
+        # An agent that was restarted has its old name.
+        for now in self._agents.select("live AND device = '' AND name = ?", agent.name):
+            if operation.actor != now.id:
+                self._mail.notify(now, words)

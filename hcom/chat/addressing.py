@@ -1,0 +1,125 @@
+"""Turning addresses into recipients.
+
+A mistake is always an error and never a broadcast. Every address that hcom prints resolves.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterable
+from itertools import chain
+
+from hcom import text
+from hcom.agents.registry import Agent
+from hcom.chat.mentions import Draft
+from hcom.devices.registry import HERE, Devices
+from hcom.errors import HcomError
+from hcom.names import BIGBOSS, EVERYONE
+
+# Longer words are not near any name, and comparing them is slow.
+MAX_SHOWN = 80
+
+
+class AddressBook:
+    """Who could be meant, at one moment."""
+
+    def __init__(
+        self, agents: Iterable[Agent], aliases: Iterable[tuple[int, str]], devices: Devices
+    ) -> None:
+        self._devices = devices
+        self._agents: list[Agent] = []
+        self._by_name: defaultdict[str, list[Agent]] = defaultdict(list)
+        self._groups: defaultdict[str, list[Agent]] = defaultdict(list)
+        self._humans: dict[int, Agent] = {}
+        self._human_names: defaultdict[str, dict[int, Agent]] = defaultdict(dict)
+        for agent in agents:
+            if agent.is_human:
+                self._humans[agent.id] = agent
+                for name in (BIGBOSS, agent.name):
+                    self._human_names[name][agent.id] = agent
+                continue
+            self._agents.append(agent)
+            self._by_name[agent.name].append(agent)
+            if agent.tag:
+                self._by_name[agent.full_name].append(agent)
+                self._groups[agent.tag].append(agent)
+        for agent_id, name in aliases:
+            if agent_id in self._humans:
+                self._human_names[name][agent_id] = self._humans[agent_id]
+
+    def everyone(self, sender: Agent) -> list[Agent]:
+        """Who hears a broadcast: the other agents or, when there are none, the other humans."""
+        agents = [agent for agent in self._agents if agent.id != sender.id]
+        return agents or [human for human in self._humans.values() if human.id != sender.id]
+
+    def recipients(self, draft: Draft, sender: Agent) -> list[Agent] | None:
+        """Those whom the draft names, or None if it names nobody."""
+        found: dict[int, Agent] = {}
+        for address in draft.required:
+            matches = self.lookup(address, sender)
+            if not matches:
+                raise self._unknown(address, sender)
+            found |= {agent.id: agent for agent in matches}
+        strangers = []
+        for address in draft.optional:
+            matches = self.lookup(address, sender)
+            if not matches:
+                strangers.append(address)
+            # "This is @nova" is not a note to oneself.
+            found |= {agent.id: agent for agent in matches if agent.id != sender.id}
+        if strangers and not found:
+            raise self._unknown(strangers[0], sender)
+        return list(found.values()) or None
+
+    def lookup(self, address: str, sender: Agent) -> list[Agent]:
+        """One agent, a tag's other agents, everyone, or the human on each device."""
+        name, _, device = address.lower().partition(":")
+        if name == EVERYONE:
+            return self._on(device, self.everyone(sender))
+        named, tagged, humans = self._meanings(name, device)
+        person = not device and self._is_a_persons(name)
+        if len(named) > 1 or (bool(named) + bool(tagged) + person > 1 and not device):
+            choices = [f"@{self.qualified(agent)}" for agent in named]
+            choices += [f"@{name}- (the tag)"] if tagged else []
+            choices += [f"@{BIGBOSS} (the human)"] if person else []
+            raise HcomError(f"@{name} could be {' or '.join(choices)}. Name one of them.")
+        return named or [agent for agent in tagged if agent.id != sender.id] or humans
+
+    def candidates(self, address: str) -> list[Agent]:
+        """Everyone whom `address` could mean."""
+        name, _, device = address.lower().partition(":")
+        return list(dict.fromkeys(chain(*self._meanings(name, device))))
+
+    def _meanings(self, name: str, device: str) -> tuple[list[Agent], list[Agent], list[Agent]]:
+        return (
+            self._on(device, self._by_name.get(name, ())),
+            self._on(device, self._groups.get(name.removesuffix("-"), ())),
+            self._on(device, self._human_names.get(name, {}).values()),
+        )
+
+    def _is_a_persons(self, name: str) -> bool:
+        return any(human.name == name for human in self._humans.values())
+
+    def _on(self, device: str, agents: Iterable[Agent]) -> list[Agent]:
+        return [a for a in agents if not device or self._devices.name(a.device) == device]
+
+    def qualified(self, agent: Agent) -> str:
+        return f"{agent.full_name}:{self._devices.name(agent.device)}"
+
+    def address_of(self, agent: Agent) -> str:
+        """The shortest printed form that means this agent alone."""
+        name = agent.full_name
+        shared = len(self._by_name.get(name, ())) > 1 or name in self._groups
+        shared = shared or self._is_a_persons(name)
+        return self.qualified(agent) if shared or agent.device != HERE else name
+
+    def _unknown(self, address: str, sender: Agent) -> HcomError:
+        shown = text.one_line(address[:MAX_SHOWN])
+        name = address.lower().partition(":")[0].removesuffix("-")
+        if name == EVERYONE or sender in self._groups.get(name, ()):
+            return HcomError(f"there is nobody else in @{shown}. See `hcom list`.")
+        known = [*map(self.address_of, self._agents), *self._groups, *self._human_names]
+        near = text.suggestion(shown, known, "@") if ":" in shown else ""
+        near = near or text.suggestion(name[:MAX_SHOWN], [*self._by_name, *known], "@")
+        return HcomError(
+            f"nobody is called @{shown}.{near}\n"
+            "See `hcom list`. To send an @word as text, put -- before the message."
+        )

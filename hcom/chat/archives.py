@@ -1,0 +1,53 @@
+"""Putting the conversation so far out of view.
+
+An archive is only a range of event ids. Nothing moves and nothing is deleted, so unread and unsent
+mail, replies to old messages and the relay's logs are as they were, and no other device is told.
+"""
+
+import time
+
+import msgspec
+
+from hcom import text
+from hcom.chat.history import History
+from hcom.errors import HcomError
+from hcom.events.log import HISTORY
+from hcom.store import Store
+
+
+class Archive(msgspec.Struct, frozen=True):
+    number: int
+    cleared: str
+    # It holds the events with after_id < id <= last_id.
+    after_id: int
+    last_id: int
+    messages: int
+
+
+class Archives:
+    def __init__(self, store: Store, history: History) -> None:
+        self._store, self._history = store, history
+
+    def all(self) -> list[Archive]:
+        rows = self._store.all("SELECT * FROM archives ORDER BY number")
+        return [Archive(number, text.timestamp(ts), *rest) for number, ts, *rest in rows]
+
+    def get(self, number: int) -> Archive:
+        for archive in self.all():
+            if archive.number == number:
+                return archive
+        raise HcomError(f"there is no archive {number}. See `hcom archive`.")
+
+    def clear(self) -> Archive | None:
+        """Archive what is in view, if there is anything."""
+        with self._store.transaction():
+            span = self._history.floor(), self._history.newest_id()
+            if span[0] == span[1]:
+                return None
+            self._store.run(
+                "INSERT INTO archives SELECT NULL, ?, ?2, ?3, count(*) FROM events"
+                " WHERE kind = 'message' AND id > ?2 AND id <= ?3",
+                *(time.time(), *span),
+            )
+            self._store.announce(HISTORY)
+            return self.all()[-1]

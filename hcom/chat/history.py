@@ -1,0 +1,240 @@
+"""Reading the history. Looking never consumes anyone's mail."""
+
+import math
+import os
+from collections.abc import Iterator, Sequence
+from typing import Any, get_args
+
+import msgspec
+
+from hcom import text
+from hcom.agents.registry import Agents
+from hcom.chat.addressing import AddressBook
+from hcom.chat.letters import Letters
+from hcom.chat.search import SearchIndex, sieve_for
+from hcom.devices.registry import Devices
+from hcom.errors import HcomError
+from hcom.events.log import HISTORY, EventLog, StoredEvent
+from hcom.events.records import Intent, Message
+from hcom.platform.waiting import Waiter
+from hcom.store import Store
+
+# A search lets go of the lock after this many events, so that it holds up no sender.
+SCAN_WINDOW = 20_000
+PAGE = 200
+MAX_FILTER_VALUES = 100
+MAX_SUMMARY = 300
+
+
+class Filter(msgspec.Struct, frozen=True, omit_defaults=True):
+    """Every field must hold. One field's values are alternatives, but all `words` must occur."""
+
+    types: Sequence[str] = ()
+    # Wrote it, or was sent it.
+    agents: Sequence[str] = ()
+    senders: Sequence[str] = ()
+    threads: Sequence[str] = ()
+    intents: Sequence[str] = ()
+    actions: Sequence[str] = ()
+    words: Sequence[str] = ()
+    files: Sequence[str] = ()
+
+    @classmethod
+    def of(
+        cls,
+        kind: str | None,
+        agent: str | None,
+        sender: str | None,
+        thread: str | None,
+        search: str,
+    ) -> "Filter":
+        """For interfaces that take one value for each field."""
+        lists = [() if value is None else (value,) for value in (kind, agent, sender, thread)]
+        return cls(lists[0], lists[1], lists[2], lists[3], words=search.split())
+
+
+class Line(msgspec.Struct, frozen=True):
+    """One line of `hcom events`."""
+
+    id: int
+    ts: str
+    type: str
+    instance: str
+    device: str
+    data: dict[str, Any]
+
+
+class Query(msgspec.Struct, frozen=True):
+    """A filter as an SQL condition on the events table."""
+
+    where: str
+    values: tuple[object, ...]
+    # What the index of trigrams can rule out beforehand.
+    sieve: str = ""
+
+
+class History:
+    def __init__(
+        self, store: Store, events: EventLog, devices: Devices, agents: Agents, letters: Letters
+    ) -> None:
+        self._store, self._events, self._devices = store, events, devices
+        self._agents, self._letters = agents, letters
+        self.index = SearchIndex(store)
+        # SQLite's own functions ignore case in ASCII only.
+        store.db.create_function(
+            "fold", 1, lambda text: (text or "").casefold(), deterministic=True
+        )
+
+    def newest_id(self) -> int:
+        return int(self._store.one("SELECT max(id) FROM events")[0] or 0)
+
+    def floor(self) -> int:
+        """Events up to this id are archived, and the view starts after it."""
+        return int(self._store.one("SELECT max(last_id) FROM archives")[0] or 0)
+
+    def compile(self, wanted: Filter, *, strict: bool = True) -> Query:
+        """Unless `strict`, a name that means nobody is no error, and matches nothing."""
+        conditions: list[str] = []
+        values: list[object] = []
+
+        def among(sql: str, choices: Sequence[object]) -> None:
+            if choices:
+                conditions.append(sql.replace("()", f"({', '.join('?' * len(choices))})"))
+                values.extend([*choices] * sql.count("()"))
+
+        if sum(map(len, msgspec.structs.astuple(wanted))) > MAX_FILTER_VALUES:
+            raise HcomError(f"a filter takes at most {MAX_FILTER_VALUES} values.")
+        for kind in set(wanted.types) - set(self._events.shown_kinds()):
+            raise HcomError(
+                f"there are no events of type {kind!r}. "
+                f"The types are {', '.join(self._events.shown_kinds())}."
+            )
+        for intent in set(wanted.intents) - set(get_args(Intent)) if strict else ():
+            raise HcomError(f"{intent!r} is no intent. They are {', '.join(get_args(Intent))}.")
+        among("kind IN ()", wanted.types)
+        among("thread IN ()", [text.repaired(thread) for thread in wanted.threads])
+        among("json_extract(body, '$.intent') IN ()", wanted.intents)
+        among("kind = 'life' AND json_extract(body, '$.action') IN ()", wanted.actions)
+        among("actor IN ()", self._ever_called(wanted.senders, strict))
+        among(
+            "(actor IN () OR EXISTS (SELECT 1 FROM deliveries WHERE event = id AND agent IN ()))",
+            self._ever_called(wanted.agents, strict),
+        )
+        if wanted.files:
+            edited = "json_extract(body, '$.folder') || '/' || json_extract(body, '$.path') GLOB ?"
+            conditions.append(f"kind = 'edit' AND ({' OR '.join([edited] * len(wanted.files))})")
+            values.extend(map(_path_pattern, wanted.files))
+        words = [text.repaired(word).casefold() for word in wanted.words]
+        for word in words:
+            if (
+                word.isascii() and word.isalnum()
+            ):  # Spares calling Python, unless text is not ASCII.
+                conditions.append("(body LIKE ? OR length(body) < length(CAST(body AS BLOB)))")
+                values.append(f"%{word}%")
+            conditions.append("instr(fold(json_extract(body, '$.text')), ?)")
+            values.append(word)
+        return Query(" AND ".join(conditions) or "1", tuple(values), sieve_for(words))
+
+    def _ever_called(self, addresses: Sequence[str], strict: bool) -> list[int]:
+        """The agents, stopped ones too, that have had any of these addresses."""
+        if not addresses:
+            return []
+        everyone = self._agents.select("1")
+        book = AddressBook(everyone, self._store.all("SELECT * FROM aliases"), self._devices)
+        ids = []
+        for address in addresses:
+            found = book.candidates(address.removeprefix("@"))
+            if strict and not found:
+                near = text.suggestion(address, (agent.full_name for agent in everyone))
+                raise HcomError(f"nobody has been called {address!r}.{near}")
+            ids += [agent.id for agent in found]
+        return ids or [0]
+
+    def matches(self, query: Query, event_id: int) -> bool:
+        sql = f"SELECT 1 FROM events WHERE id = ? AND {query.where}"
+        return bool(self._store.one(sql, event_id, *query.values))
+
+    def summary(self, event_id: int) -> str:
+        """One short line about an event. Whatever a peer wrote in it is quoted."""
+        ((line,),) = self.between(Query("1", ()), event_id - 1, event_id)
+        facts = {"text": line.data["text"]} if line.type == Message.kind else line.data
+        shown = text.json_line(facts)
+        if len(shown) > MAX_SUMMARY:
+            shown = f"{shown[:MAX_SUMMARY]}... (more: hcom events --after-id {line.id - 1})"
+        return f"#{line.id} {line.type} {line.instance} {shown}"
+
+    def recent(self, wanted: Filter, count: int) -> list[Line]:
+        pages = self.last(self.compile(wanted), count, self.floor(), self.newest_id())
+        return [line for page in pages for line in page]
+
+    def last(self, query: Query, count: int, after: int, upto: int) -> Iterator[list[Line]]:
+        """Pages of the last `count` matches with `after` < id <= `upto`, oldest first."""
+        start, indexed = upto, self._indexed(query)
+        while count and start > after:
+            floor = max(after, start - SCAN_WINDOW, indexed if start > indexed else 0)
+            ids = self._scan("id", query, floor, start, indexed, f"DESC LIMIT {count:d}")
+            count -= len(ids)
+            start = floor if count else ids[-1][0] - 1
+        return self.between(query, start, upto)
+
+    def _indexed(self, query: Query) -> int:
+        return self.index.reach() if query.sieve else 0
+
+    def _scan(
+        self, columns: str, query: Query, after: int, upto: int, indexed: int, order: str
+    ) -> list[Any]:
+        values: tuple[object, ...] = after, upto
+        span = "id > ? AND id <= ?"
+        if upto <= indexed:
+            span = "id IN (SELECT rowid FROM trigrams(?) WHERE rowid > ? AND rowid <= ?)"
+            values = query.sieve, *values
+        sql = f"SELECT {columns} FROM events WHERE {span} AND {query.where} ORDER BY id {order}"
+        return self._store.all(sql, *values, *query.values)
+
+    def between(self, query: Query, after: int, upto: int) -> Iterator[list[Line]]:
+        indexed = self._indexed(query)
+        while after < upto:
+            ceiling = min(upto, after + SCAN_WINDOW, indexed if after < indexed else upto)
+            columns = "id, origin, uid, actor, kind, body"
+            rows = self._scan(columns, query, after, ceiling, indexed, f"LIMIT {PAGE}")
+            after = rows[-1][0] if len(rows) == PAGE else ceiling
+            if rows:
+                yield [self._line(StoredEvent(*row[:4]), *row[4:]) for row in rows]
+
+    def follow(
+        self, wanted: Filter, after: int, waiter: Waiter, deadline: float = math.inf
+    ) -> Iterator[list[Line]]:
+        """Pages of matches as they happen, until `deadline`."""
+
+        def grown() -> int | None:
+            newest = self.newest_id()
+            return newest if newest > after else None
+
+        while newest := self._store.wait(waiter, [HISTORY], grown, deadline):
+            # Compiled afresh, since a name may now belong to a new agent.
+            yield from self.between(self.compile(wanted, strict=False), after, newest)
+            after = newest
+
+    def _line(self, entry: StoredEvent, kind: str, encoded: str) -> Line:
+        body = self._events.decode(kind, encoded)
+        if isinstance(body, Message):
+            data = msgspec.to_builtins(self._letters.read(entry, body))
+            del data["event_id"]
+        else:
+            data = msgspec.to_builtins(body)
+            del data["by"]
+        del data["ts"]
+        return Line(
+            entry.id,
+            text.timestamp(body.ts),
+            kind,
+            self._agents.label(entry.origin, body.by.name),
+            self._devices.name(entry.origin),
+            data,
+        )
+
+
+def _path_pattern(path: str) -> str:
+    """A relative path matches the end of any, and only * and ? are special: [id].tsx is a name."""
+    pattern = text.repaired(path).removeprefix("./").replace("[", "[[]")
+    return pattern if os.path.isabs(path) else f"*/{pattern}"

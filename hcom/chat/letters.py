@@ -1,0 +1,85 @@
+"""Stored messages as their readers see them."""
+
+import msgspec
+
+from hcom import text
+from hcom.agents.registry import HUMAN, SYSTEM, Agents
+from hcom.devices.registry import HERE, Devices
+from hcom.errors import HcomError
+from hcom.events.log import EventLog, StoredEvent
+from hcom.events.records import Intent, Message
+from hcom.store import Store
+
+# SQLite's largest integer.
+MAX_ID = 2**63 - 1
+
+
+class Letter(msgspec.Struct, frozen=True):
+    """One line of `listen --json`. Ids are this device's own."""
+
+    event_id: int
+    sender: str = msgspec.field(name="from")
+    # "agent", "human", or "hcom" for a notice from this device's daemon.
+    sender_kind: str
+    to: list[str]
+    text: str
+    intent: Intent | None
+    thread: str | None
+    reply_to: int | None
+    broadcast: bool
+    ts: str
+
+    def render(self) -> str:
+        """For a terminal or a prompt. Only this method can start a line with `[`."""
+        marks = [f"#{self.event_id}", self.intent]
+        marks.append(self.thread and f"thread {text.json_line(self.thread)}")
+        marks.append(f"reply to #{self.reply_to}" if self.reply_to else None)
+        to = "all" if self.broadcast else ", ".join(self.to)
+        return f"[{' '.join(filter(None, marks))}] {self.sender} -> {to}: {text.quoted(self.text)}"
+
+
+class Letters:
+    def __init__(self, store: Store, events: EventLog, devices: Devices, agents: Agents) -> None:
+        self._store, self._events, self._devices, self._agents = store, events, devices, agents
+
+    def stored(self, event_id: int) -> tuple[StoredEvent, Message]:
+        row = 0 < event_id <= MAX_ID and self._store.one(
+            "SELECT id, origin, uid, actor, body FROM events WHERE id = ? AND kind = 'message'",
+            event_id,
+        )
+        if not row:
+            raise HcomError(
+                f"there is no message #{event_id} on this device. Each device numbers its own: "
+                "see `hcom events --type message`."
+            )
+        return StoredEvent(*row[:4]), self._events.decode(Message.kind, row[4])
+
+    def get(self, event_id: int) -> Letter:
+        return self.read(*self.stored(event_id))
+
+    def read(self, entry: StoredEvent, message: Message) -> Letter:
+        origin, label, stored = entry.origin, self._agents.label, self._devices.stored
+        parent = message.reply_to
+        kind = "human" if message.by.uid == HUMAN else "agent"
+        return Letter(
+            entry.id,
+            label(origin, message.by.name),
+            "hcom" if (origin, message.by.uid) == (HERE, SYSTEM) else kind,
+            [label(stored(each.device, origin), each.name) for each in message.to],
+            message.text,
+            message.intent,
+            message.thread,
+            self._events.find(stored(parent.device, origin), parent.uid) if parent else None,
+            message.broadcast,
+            text.timestamp(message.ts),
+        )
+
+    def index(self, entry: StoredEvent, message: Message, involved: set[int]) -> None:
+        """Note what a new message teaches about addresses."""
+        if message.by.uid == HUMAN:
+            sql = "INSERT OR IGNORE INTO aliases VALUES (?, ?)"
+            self._store.run(sql, entry.actor, message.by.name.lower())
+        if message.thread is not None:
+            for agent_id in involved:
+                sql = "INSERT OR IGNORE INTO thread_members VALUES (?, ?)"
+                self._store.run(sql, message.thread, agent_id)

@@ -1,0 +1,255 @@
+"""Each recipient's state, and handing mail over.
+
+A state only rises. The recipient's device alone reports it, in a receipt. Mail is leased, and
+counts as delivered when the lease is confirmed; a lease that ends any other way, a crash included,
+leaves it waiting. An agent has one lease at a time, so that its mail stays in order.
+"""
+
+import time
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from enum import IntEnum
+from typing import Any, Self
+
+from hcom import names, text
+from hcom.agents.registry import SYSTEM, Agent, Agents
+from hcom.chat.letters import Letter, Letters
+from hcom.devices.registry import AGENTS, HERE, Devices
+from hcom.errors import HcomError
+from hcom.events.log import EventLog, StoredEvent
+from hcom.events.records import Actor, EventRef, Message, Receipt, Recipient
+from hcom.platform.waiting import Waiter
+from hcom.store import Store
+
+# Keeps a receipt well inside one frame.
+MAX_RECEIPT_MESSAGES = 1000
+# A lease stops growing at this much text, so that a large backlog is not held in memory.
+MAX_LEASE_CHARACTERS = 4 * 1024 * 1024
+# Announced when any delivery changes state.
+DELIVERIES = "deliveries"
+
+
+class DeliveryState(IntEnum):
+    queued = 0
+    arrived = 1
+    undeliverable = 2
+    # Above `undeliverable`, since a hand-over that was under way can still succeed.
+    delivered = 3
+
+
+def inbox(agent_id: int) -> tuple[str, int]:
+    """The topic that is announced when an agent may have mail to take."""
+    return "inbox", agent_id
+
+
+class Lease:
+    """Mail that one reader holds. Leaving the `with` block returns what was not confirmed."""
+
+    def __init__(self, mail: "Mail", agent: Agent, letters: list[Letter]) -> None:
+        self.agent, self.letters = agent, letters
+        self.holder: Waiter | None = None
+        self._mail = mail
+
+    def confirm(self) -> None:
+        self._mail.mark_delivered(self.agent, [letter.event_id for letter in self.letters])
+        self.release()
+
+    def release(self) -> None:
+        self._mail.release(self)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.release()
+
+
+class Mail:
+    def __init__(
+        self, store: Store, events: EventLog, devices: Devices, agents: Agents, letters: Letters
+    ) -> None:
+        self._store, self._events, self._devices = store, events, devices
+        self._agents, self._letters = agents, letters
+        self._leases: dict[int, Lease] = {}
+        # Receipts that the open transaction owes: (agent's uid, sender's device, state) -> uids.
+        self._owed: dict[tuple[str, str, DeliveryState], list[bytes]] = {}
+        events.register(Message, self._on_message)
+        events.register(Receipt, self._on_receipt)
+        agents.on_stop.append(self._bounce)
+
+    def take(self, agent: Agent, limit: int) -> Lease | None:
+        """Lease the oldest waiting mail, if nobody else holds any."""
+        with self._store.lock:
+            if agent.id in self._leases:
+                return None
+            letters = self.peek(agent, limit)
+            if not letters:
+                return None
+            lease = self._leases[agent.id] = Lease(self, agent, letters)
+            return lease
+
+    def is_leased(self, agent: Agent) -> bool:
+        return agent.id in self._leases
+
+    def peek(self, agent: Agent, limit: int) -> list[Letter]:
+        letters, size = [], 0
+        sql = "SELECT event FROM deliveries WHERE agent = ? AND state < 2 ORDER BY event LIMIT ?"
+        for (event_id,) in self._store.all(sql, agent.id, limit):
+            letters.append(self._letters.get(event_id))
+            size += len(letters[-1].text)
+            if size > MAX_LEASE_CHARACTERS:
+                break
+        return letters
+
+    def wait(self, agent: Agent, waiter: Waiter, deadline: float, limit: int) -> Lease | None:
+        """Like `take`, but waits until `deadline`. Raises HcomError if the agent stops."""
+
+        def check() -> Lease | None:
+            lease = self.take(agent, limit)
+            if lease:
+                lease.holder = waiter
+            elif not self._agents.get(agent.id).live:
+                raise HcomError(f"{agent.full_name} has stopped. Join again with `hcom start`.")
+            return lease
+
+        return self._store.wait(waiter, [inbox(agent.id)], check, deadline)
+
+    def release(self, lease: Lease) -> None:
+        with self._store.lock:
+            if self._leases.get(lease.agent.id) is lease:
+                del self._leases[lease.agent.id]
+                self._store.announce(inbox(lease.agent.id))
+
+    def release_held_by(self, waiter: Waiter) -> None:
+        with self._store.lock:
+            for lease in [each for each in self._leases.values() if each.holder is waiter]:
+                self.release(lease)
+
+    def mark_delivered(self, agent: Agent, event_ids: Iterable[int]) -> None:
+        with self._store.transaction():
+            for event_id in event_ids:
+                row = self._store.one(
+                    "SELECT origin, uid FROM deliveries JOIN events ON id = event"
+                    " WHERE event = ? AND agent = ? AND state < 3",
+                    *(event_id, agent.id),
+                )
+                if row:
+                    self._owe(agent.uid, row[0], DeliveryState.delivered, row[1])
+
+    def notify(self, agent: Agent, words: str) -> int:
+        """Tell someone on this device something, as hcom. It stays on this device."""
+        notice = Message(
+            ts=time.time(),
+            by=Actor(SYSTEM, names.SYSTEM),
+            text=words,
+            to=[Recipient(HERE, agent.uid, agent.full_name)],
+            intent="inform",
+        )
+        return self._events.emit(notice, private=True)
+
+    def give_up(self, why: str, where: str, *values: object) -> None:
+        """End the deliveries to other devices that match `where`, as no receipt will come."""
+        with self._store.transaction():
+            rows = self._store.all(
+                "SELECT agent, event FROM deliveries INDEXED BY deliveries_unread"
+                " JOIN agents ON agents.id = agent JOIN events ON events.id = event"
+                f" WHERE state < 2 AND device != '' AND {where}",
+                *values,
+            )
+            by_agent = defaultdict(list)
+            for agent_id, event_id in rows:
+                by_agent[agent_id].append(event_id)
+            for agent_id, event_ids in by_agent.items():
+                self._raise(agent_id, event_ids, DeliveryState.undeliverable, why)
+
+    def _on_message(self, entry: StoredEvent, message: Message) -> None:
+        involved = {entry.actor}
+        for recipient in message.to:
+            device = self._devices.stored(recipient.device, entry.origin)
+            agent_id = self._events.agent_id(device, recipient.uid, recipient.name)
+            involved.add(agent_id)
+            state = (
+                DeliveryState.arrived if device in (HERE, entry.origin) else DeliveryState.queued
+            )
+            self._store.run(
+                "INSERT OR IGNORE INTO deliveries VALUES (?, ?, ?)", entry.id, agent_id, state
+            )
+            if device != HERE:
+                continue
+            self._store.announce(inbox(agent_id))
+            if not self._store.one("SELECT live FROM agents WHERE id = ?", agent_id)[0]:
+                self._owe(recipient.uid, entry.origin, DeliveryState.undeliverable, entry.uid)
+            elif entry.origin != HERE:
+                self._owe(recipient.uid, entry.origin, DeliveryState.arrived, entry.uid)
+        self._letters.index(entry, message, involved)
+        self._store.announce(AGENTS)  # Unread counts.
+
+    def _on_receipt(self, entry: StoredEvent, receipt: Receipt) -> None:
+        # Found under the receipt's author, so a device reports only on its own agents.
+        agent = self._store.one(
+            "SELECT id FROM agents WHERE device = ? AND uid = ?", entry.origin, receipt.agent
+        )
+        if agent:
+            origin = self._devices.stored(receipt.device, entry.origin)
+            found = (self._events.find(origin, uid) for uid in receipt.messages)
+            self._raise(
+                agent[0], list(filter(None, found)), DeliveryState[receipt.state], "it has stopped"
+            )
+
+    def _raise(
+        self, agent_id: int, event_ids: Sequence[int], state: DeliveryState, why: str
+    ) -> None:
+        sql = "UPDATE deliveries SET state = ?1 WHERE event = ?2 AND agent = ?3 AND state < ?1"
+        raised = [
+            each for each in event_ids if self._store.run(sql, state, each, agent_id).rowcount
+        ]
+        if raised:
+            self._store.announce(DELIVERIES, AGENTS)
+        if state is DeliveryState.undeliverable:
+            self._tell_senders(self._agents.get(agent_id), raised, why)
+
+    def _tell_senders(self, recipient: Agent, event_ids: Sequence[int], why: str) -> None:
+        lost = defaultdict(list)
+        for event_id in event_ids:
+            sql = "SELECT actor FROM events WHERE id = ? AND origin = ''"
+            if row := self._store.one(sql, event_id):
+                lost[row[0]].append(f"#{event_id}")
+        for sender_id, ids in lost.items():
+            sender = self._agents.get(sender_id)
+            if sender.live:
+                listed = ", ".join(ids[:10]) + (", ..." if len(ids) > 10 else "")
+                self.notify(
+                    sender,
+                    f"{text.plural(len(ids), 'message')} ({listed}) could not be delivered to "
+                    f"{self._agents.label_of(recipient)}: {why}.",
+                )
+
+    def _bounce(self, agent: Agent) -> None:
+        for origin, uid in self._store.all(
+            "SELECT origin, uid FROM deliveries JOIN events ON id = event"
+            " WHERE agent = ? AND state < 2 ORDER BY event",
+            agent.id,
+        ):
+            self._owe(agent.uid, origin, DeliveryState.undeliverable, uid)
+        self._store.announce(inbox(agent.id))
+
+    def _owe(self, agent_uid: str, origin: str, state: DeliveryState, uid: bytes) -> None:
+        """Note a receipt. One event covers all that a transaction owes the same sender."""
+        if not self._owed:
+            self._store.before_commit(self._send_receipts)
+            self._store.after_rollback(self._owed.clear)
+        self._owed.setdefault((agent_uid, origin, state), []).append(uid)
+
+    def _send_receipts(self) -> None:
+        owed = dict(self._owed)
+        self._owed.clear()
+        for (agent_uid, origin, state), uids in owed.items():
+            name: Any = state.name
+            for start in range(0, len(uids), MAX_RECEIPT_MESSAGES):
+                part = uids[start : start + MAX_RECEIPT_MESSAGES]
+                self._events.emit(
+                    Receipt(agent=agent_uid, state=name, device=origin, messages=part),
+                    after=None if origin == HERE else EventRef(origin, part[-1]),
+                    # `delivered` often follows at once, and then they share a frame.
+                    urgent=state is not DeliveryState.arrived and origin != HERE,
+                )

@@ -1,0 +1,91 @@
+"""Finding the @mentions in what someone wrote. Nothing here knows who exists."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from hcom.errors import HcomError
+from hcom.events.records import NAME_PATTERN
+
+# A device's name may hold dots, but one at its end is the sentence's.
+_ADDRESS = rf"{NAME_PATTERN}(?::\w(?:[\w.-]*[\w-])?)?"
+# A mention at the start runs to a space or to punctuation that ends a word, so that a mistyped
+# one is refused whole and is never read as a shorter one.
+_LEADING = re.compile(r"\s*@(\S*?)(?:[,:;.!?]*(?=\s|\Z)|,|(?=['\u2019]s\b))")
+# Not an e-mail address, a URL's user or path, or a scoped package.
+_LATER = re.compile(rf"(?<![\w@/=%+-])(?<!\w[.\"])@((?>{_ADDRESS}))(?![\w@/])")
+_BACKTICKS = re.compile(r"`+")
+_BARE_AT = "a bare @ names nobody. Is a variable empty? To send it as text, put -- before it."
+
+
+@dataclass(frozen=True)
+class Draft:
+    """A message before its recipients are known. Addresses have no @."""
+
+    text: str
+    # Each of these must be someone.
+    required: tuple[str, ...] = ()
+    # Each of these counts if it is someone.
+    optional: tuple[str, ...] = ()
+
+
+def split_recipients(words: Sequence[str]) -> tuple[list[str], list[str]]:
+    """The addresses in the arguments that hold nothing else, and the arguments after them."""
+    for word in words:
+        if not word.strip():
+            raise HcomError("an argument is empty. Is a variable unset? Nothing was sent.")
+        if word.strip() == "@":
+            raise HcomError(_BARE_AT)
+    addresses: list[str] = []
+    for index, word in enumerate(words):
+        leading, end = _leading(word)
+        if word[end:].strip():
+            return addresses, list(words[index:])
+        addresses += leading
+    return addresses, []
+
+
+def scan(text: str, to: Sequence[str] = ()) -> Draft:
+    """`text` as written, addressed to `to` and to those whom it mentions.
+
+    Once `to` names someone, the text may be a diff or a program that starts with an @.
+    """
+    leading, end = ([], 0) if to else _leading(text)
+    later = _LATER.findall(_outside_code(text[end:])) if "@" in text else []
+    return Draft(text, (*to, *leading), tuple(dict.fromkeys(later)))
+
+
+def compose(text: str, to: Sequence[str] | None) -> Draft:
+    """For programs, which either name the recipients or leave that to the text's mentions."""
+    if to is None:
+        return scan(text)
+    addresses = tuple(address.strip().removeprefix("@") for address in to)
+    if not addresses or not all(addresses):
+        raise HcomError("a recipient is empty, and nothing was sent. To reach everyone, name all.")
+    return Draft(text, addresses)
+
+
+def _leading(text: str) -> tuple[list[str], int]:
+    """The mentions that `text` starts with, and where they end."""
+    addresses, end = [], 0
+    while match := _LEADING.match(text, end):
+        if not match[1]:
+            raise HcomError(_BARE_AT)
+        addresses.append(match[1])
+        end = match.end()
+    return addresses, end
+
+
+def _outside_code(text: str) -> str:
+    """`text` without its Markdown code spans and fences, in linear time."""
+    runs = list(_BACKTICKS.finditer(text))
+    last_of_length = {len(run[0]): run for run in runs}
+    pieces, start, open_length = [], 0, 0
+    for run in runs:
+        length = len(run[0])
+        if length == open_length:
+            start, open_length = run.end(), 0
+        elif not open_length and (last_of_length[length] is not run or length >= 3):
+            pieces.append(text[start : run.start()])  # A fence left open runs to the end.
+            open_length = length
+    return " ".join(pieces if open_length else [*pieces, text[start:]])

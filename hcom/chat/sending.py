@@ -1,0 +1,259 @@
+"""Sending, and following what became of a message.
+
+Recipients are resolved once, here, to agents' uids. A request that is tried again sends once.
+"""
+
+import time
+from dataclasses import dataclass
+
+import msgspec
+
+from hcom import names, text
+from hcom.agents.registry import COLUMNS, SYSTEM, Agent, Agents
+from hcom.chat.addressing import AddressBook
+from hcom.chat.letters import Letter, Letters
+from hcom.chat.mail import DELIVERIES, DeliveryState, inbox
+from hcom.chat.mentions import Draft
+from hcom.config import keys
+from hcom.devices.registry import AGENTS, HERE, Devices
+from hcom.errors import HcomError
+from hcom.events.log import EventLog, StoredEvent
+from hcom.events.records import MAX_THREAD, Actor, EventRef, Intent, Message, Recipient
+from hcom.ipc.caller import Caller
+from hcom.store import Store
+
+_AT_REST = ("waiting", "inactive")
+
+
+@dataclass(frozen=True)
+class Outgoing:
+    draft: Draft
+    intent: Intent | None = None
+    reply_to: int | None = None
+    thread: str | None = None
+
+
+class Delivery(msgspec.Struct, frozen=True, omit_defaults=True):
+    name: str
+    state: str
+    # Why it may stay in this state for a while.
+    note: str = ""
+
+
+class Receipts(msgspec.Struct, frozen=True):
+    event_id: int
+    recipients: list[Delivery]
+
+    @property
+    def delivered(self) -> bool:
+        return {one.state for one in self.recipients} == {DeliveryState.delivered.name}
+
+    def render(self) -> str:
+        if not self.recipients:
+            return f"#{self.event_id} is in the history, but nobody else has joined to hear it."
+        each = (
+            f"{one.name}: {one.state}" + (f" ({text.one_line(one.note)})" if one.note else "")
+            for one in self.recipients
+        )
+        return f"#{self.event_id} {', '.join(each)}"
+
+
+def too_large(limit: int) -> HcomError:
+    return HcomError(
+        f"the message is over the limit of {limit} bytes, and nothing was sent. "
+        "Send a file's path instead, or raise `hcom config max_message_size`."
+    )
+
+
+class Chat:
+    def __init__(
+        self, store: Store, events: EventLog, devices: Devices, agents: Agents, letters: Letters
+    ) -> None:
+        self._store, self._events, self._devices = store, events, devices
+        self._agents, self._letters = agents, letters
+
+    def address_book(self) -> AddressBook:
+        with self._store.lock:
+            aliases = self._store.all("SELECT agent, name FROM aliases")
+            return AddressBook(self._agents.live(), aliases, self._devices)
+
+    def send(
+        self,
+        caller: Caller,
+        sender: Agent,
+        outgoing: Outgoing,
+        uid: bytes | None = None,
+        book: AddressBook | None = None,
+    ) -> int:
+        """Accept a message for good, and return its id. `uid` defaults to the request's id."""
+        uid = uid or caller.origin.request_id
+        if conflict := caller.settings.relay_conflict(caller.env):
+            raise HcomError(conflict)
+        if not sender.live:
+            raise HcomError(
+                f"{sender.full_name} has left. Join again with `hcom start`, or if this shell "
+                "is not that agent's, unset HCOM_LAUNCH."
+            )
+        _check(outgoing, caller.settings[keys.MAX_MESSAGE_SIZE])
+        with self._store.transaction():
+            if sent := self._events.find(HERE, uid):
+                return sent
+            book = book or self.address_book()
+            thread, parent, parent_ref = outgoing.thread, None, None
+            if outgoing.reply_to is not None:
+                parent, parent_body = self._letters.stored(outgoing.reply_to)
+                parent_ref = EventRef(parent.origin, parent.uid)
+                thread = thread or parent_body.thread
+            recipients = book.recipients(outgoing.draft, sender)
+            if recipients is None:
+                recipients = self._implied(sender, parent, thread)
+            if recipients is None and outgoing.intent == "ack":
+                raise HcomError("an ack answers someone. Add --reply-to ID or @NAME.")
+            message = Message(
+                ts=round(time.time(), 3),
+                by=self.signature(caller, sender),
+                thread=thread,
+                text=outgoing.draft.text,
+                to=[
+                    Recipient(agent.device, agent.uid, agent.full_name)
+                    for agent in recipients or book.everyone(sender)
+                ],
+                intent=outgoing.intent,
+                reply_to=parent_ref,
+                broadcast=recipients is None,
+            )
+            foreign = parent is not None and parent.origin != HERE
+            return self._events.emit(message, uid=uid, after=parent_ref if foreign else None)
+
+    def signature(self, caller: Caller, sender: Agent) -> Actor:
+        if not sender.is_human:
+            return sender.actor
+        name = caller.settings[keys.SENDER_NAME]
+        taken = {word for agent in self._agents.local() for word in (agent.name, agent.full_name)}
+        if name.lower() in taken | {names.SYSTEM}:
+            raise HcomError(
+                f"sender_name is {name!r}, which is an agent's name. "
+                "Choose another, or speak as that agent with --name."
+            )
+        return Actor(sender.uid, name)
+
+    def _implied(
+        self, sender: Agent, parent: StoredEvent | None, thread: str | None
+    ) -> list[Agent] | None:
+        """The recipients of a message that names nobody, or None for a broadcast."""
+        if parent and parent.actor != sender.id:
+            return [self._author(parent)]
+        if parent:  # Adding to one's own message.
+            where = "id IN (SELECT agent FROM deliveries WHERE event = ?)"
+            known, what = self._agents.select(where, parent.id), f"#{parent.id}"
+        elif thread:
+            where = "id IN (SELECT agent FROM thread_members WHERE thread = ?)"
+            known, what = self._agents.select(where, thread), f"thread {thread!r}"
+        else:
+            return None
+        others = [agent for agent in known if agent.id != sender.id]
+        present = [agent for agent in others if agent.live]
+        if others and not present:
+            raise HcomError(f"everyone else in {what} has stopped. Name a recipient, or @all.")
+        if parent and not others:  # Only to a broadcast may more go to everyone.
+            return None if self._letters.stored(parent.id)[1].broadcast else [sender]
+        return present or None
+
+    def _author(self, parent: StoredEvent) -> Agent:
+        author = self._agents.get(parent.actor)
+        if author.uid == SYSTEM:
+            raise HcomError(f"#{parent.id} is a notice from hcom. Name a recipient.")
+        # Another device's presence can lag behind its mail, so that device is left to judge.
+        if not author.live and author.device not in self._devices.members:
+            raise HcomError(
+                f"{self._agents.label_of(author)}, who wrote #{parent.id}, has stopped. "
+                "Name a recipient."
+            )
+        return author
+
+    def _deliveries(self, event_id: int) -> list[tuple[Agent, DeliveryState]]:
+        sql = f"SELECT {COLUMNS}, state FROM deliveries JOIN agents ON id = agent WHERE event = ?"
+        return [
+            (Agent(*row[:-1]), DeliveryState(row[-1])) for row in self._store.all(sql, event_id)
+        ]
+
+    def receipts(self, event_id: int) -> Receipts:
+        deliveries = self._deliveries(event_id)
+        if not deliveries:
+            self._letters.stored(event_id)  # Refuses what is no message.
+        return Receipts(
+            event_id,
+            [
+                Delivery(self._agents.label_of(agent), state.name, self._note(agent, state))
+                for agent, state in deliveries
+            ],
+        )
+
+    def _note(self, agent: Agent, state: DeliveryState) -> str:
+        if state is DeliveryState.queued and not self._devices.is_online(agent.device):
+            return self._devices.why_away(agent.device)
+        if state <= DeliveryState.arrived and agent.status == "blocked":
+            return "it is waiting for its user's approval"
+        # An agent that is not at work has a detail only when something keeps mail from it.
+        return agent.detail if state <= DeliveryState.arrived and agent.status in _AT_REST else ""
+
+    def _outcome(self, event_id: int) -> DeliveryState | None:
+        """`delivered` or `undeliverable`, once known. A human needs to read on one device only."""
+        deliveries = self._deliveries(event_id)
+        states = [state for agent, state in deliveries if not agent.is_human]
+        if human := [state for agent, state in deliveries if agent.is_human]:
+            states.append(
+                DeliveryState.delivered if DeliveryState.delivered in human else min(human)
+            )
+        worst = min(states, default=DeliveryState.undeliverable)
+        return worst if worst >= DeliveryState.undeliverable else None
+
+    def wait_delivered(self, caller: Caller, event_id: int, seconds: float) -> bool:
+        outcome = self._store.wait(
+            caller.waiter, [DELIVERIES], lambda: self._outcome(event_id), caller.deadline(seconds)
+        )
+        return outcome is DeliveryState.delivered
+
+    def wait_reply(
+        self, caller: Caller, sender: Agent, event_id: int, seconds: float
+    ) -> Letter | None:
+        """The first reply to a message or, failing that, a recipient's next words to its sender."""
+        asked = {agent.id for agent, _ in self._deliveries(event_id)}
+        seen = event_id
+
+        def check() -> Letter | DeliveryState | None:
+            nonlocal seen
+            sql = "SELECT event FROM deliveries WHERE event > ? AND agent = ?"
+            for (newer,) in self._store.all(sql, seen, sender.id):
+                seen = newer
+                entry, message = self._letters.stored(seen)
+                letter = self._letters.read(entry, message)
+                plain = not (message.reply_to or message.broadcast or message.intent == "ack")
+                if letter.reply_to == event_id or (plain and entry.actor in asked):
+                    return letter
+            # Another device's presence can run ahead of its mail, so only a stop here is final.
+            hopeless = all(
+                state is DeliveryState.undeliverable or (agent.device == HERE and not agent.live)
+                for agent, state in self._deliveries(event_id)
+            )
+            return DeliveryState.undeliverable if hopeless else None
+
+        topics = [inbox(sender.id), DELIVERIES, AGENTS]
+        found = self._store.wait(caller.waiter, topics, check, caller.deadline(seconds))
+        return found if isinstance(found, Letter) else None
+
+
+def _check(outgoing: Outgoing, limit: int) -> None:
+    words, thread = outgoing.draft.text, outgoing.thread
+    if not words.strip():
+        raise HcomError("the message is empty, and nothing was sent.")
+    try:
+        size = len(words.encode())
+    except UnicodeEncodeError:
+        raise HcomError("the message is not UTF-8 text, and nothing was sent.") from None
+    if size > limit:
+        raise too_large(limit)
+    if thread is not None and not (
+        0 < len(thread) <= MAX_THREAD and thread == text.one_line(text.repaired(thread))
+    ):
+        raise HcomError(f"a thread's name is one line of 1 to {MAX_THREAD} characters.")

@@ -1,0 +1,155 @@
+"""Standing requests to be told of events, from whichever device they come.
+
+Nobody is told of their own doings, or of a notice. All that one transaction has for a subscriber
+goes in one notice, so that catching up does not bury it.
+"""
+
+import os
+from collections import defaultdict
+from collections.abc import Iterable
+
+import msgspec
+
+from hcom import text
+from hcom.agents.registry import SYSTEM, Agent, Agents
+from hcom.chat.history import Filter, History, Query
+from hcom.chat.mail import Mail
+from hcom.config import keys
+from hcom.devices.registry import HERE
+from hcom.errors import HcomError
+from hcom.events.log import StoredEvent
+from hcom.events.records import Act
+from hcom.store import Store
+
+MAX_PER_AGENT = 50
+MAX_LINES = 10
+# The `collision` preset has no filter: whoever finds a collision asks `wants`.
+PRESETS: dict[str, Filter | None] = {
+    "collision": None,
+    **{action: Filter(actions=(action,)) for action in ("created", "stopped", "blocked")},
+}
+
+
+class Subscription(msgspec.Struct, frozen=True):
+    # A preset's name, or sub-XXXXXX.
+    id: str
+    agent: int
+    filter: Filter | None
+    once: bool
+
+
+class Subscriptions:
+    def __init__(self, store: Store, agents: Agents, history: History, mail: Mail) -> None:
+        self._store, self._agents, self._history, self._mail = store, agents, history, mail
+        # Filters name agents, so they are compiled again when one comes or gets a new name.
+        self._compiled: dict[Query, list[Subscription]] | None = None
+        self._names: object = None
+        self._hits: defaultdict[int, list[tuple[str, int]]] = defaultdict(list)
+        agents.on_join.append(
+            lambda agent, settings: self.add_presets(agent, settings[keys.AUTO_SUBSCRIBE])
+        )
+        agents.on_stop.append(lambda agent: self._delete("agent = ?", agent.id))
+
+    def of(self, agent: Agent) -> list[Subscription]:
+        return self._select("agent = ?", agent.id)
+
+    def wants(self, agent: Agent, preset: str) -> bool:
+        return bool(self._select("agent = ? AND id = ?", agent.id, preset))
+
+    def add_presets(self, agent: Agent, presets: Iterable[str]) -> None:
+        for preset in presets:
+            self._insert(Subscription(preset, agent.id, PRESETS[preset], False))
+
+    def add(self, agent: Agent, wanted: Filter, once: bool) -> Subscription:
+        """Subscribing twice to the same thing is harmless."""
+        self._history.compile(wanted)
+        wanted = msgspec.json.decode(msgspec.json.encode(wanted), type=Filter)  # As it is stored.
+        with self._store.transaction():
+            held = self.of(agent)
+            for each in held:
+                if (each.filter, each.once) == (wanted, once):
+                    return each
+            if len(held) >= MAX_PER_AGENT:
+                raise HcomError(
+                    f"{agent.full_name} has {MAX_PER_AGENT} subscriptions, which is the limit. "
+                    "Drop some with `hcom events unsub`."
+                )
+            made = Subscription(f"sub-{os.urandom(3).hex()}", agent.id, wanted, once)
+            self._insert(made)
+            return made
+
+    def remove(self, agent: Agent, subscription_id: str) -> None:
+        if subscription_id not in {each.id for each in self.of(agent)}:
+            raise HcomError(
+                f"{agent.full_name} has no subscription {subscription_id!r}. "
+                "See `hcom events sub list`."
+            )
+        self._delete("agent = ? AND id = ?", agent.id, subscription_id)
+
+    def observe(self, entry: StoredEvent, act: Act) -> None:
+        if (entry.origin, act.by.uid) == (HERE, SYSTEM):
+            return
+        for query, subscribers in self._queries().items():
+            if not self._history.matches(query, entry.id):
+                continue
+            for each in subscribers:
+                if each.agent == entry.actor:
+                    continue
+                if not self._hits:
+                    self._store.before_commit(self._tell)
+                    self._store.after_rollback(self._hits.clear)
+                self._hits[each.agent].append((each.id, entry.id))
+                if each.once:
+                    self._delete("agent = ? AND id = ?", each.agent, each.id)
+
+    def _queries(self) -> dict[Query, list[Subscription]]:
+        if self._compiled == {}:
+            return {}
+        names = self._store.one(
+            "SELECT (SELECT max(id) FROM agents), group_concat(tag || ' ' || name)"
+            " FROM agents WHERE live"
+        )
+        if self._compiled is None or names != self._names:
+            self._compiled, self._names = {}, names
+            for each in self._select("filter != 'null'"):
+                assert each.filter
+                query = self._history.compile(each.filter, strict=False)
+                self._compiled.setdefault(query, []).append(each)
+        return self._compiled
+
+    def _tell(self) -> None:
+        hits = dict(self._hits)
+        self._hits.clear()
+        for agent_id, found in hits.items():
+            lines = [f"{name}: {self._history.summary(hit)}" for name, hit in found[:MAX_LINES]]
+            if more := len(found[MAX_LINES:]):
+                lines.append(f"{text.plural(more, 'more event')}: see `hcom events`.")
+            if (agent := self._agents.get(agent_id)).live:
+                self._mail.notify(agent, "\n".join(lines))
+
+    def _select(self, where: str, *values: object) -> list[Subscription]:
+        sql = f"SELECT id, agent, filter, once FROM subscriptions WHERE {where}"
+        return [
+            Subscription(name, agent, _FILTER.decode(wanted), bool(once))
+            for name, agent, wanted, once in self._store.all(sql, *values)
+        ]
+
+    def _insert(self, made: Subscription) -> None:
+        wanted = msgspec.json.encode(made.filter).decode()
+        sql = "REPLACE INTO subscriptions VALUES (?, ?, ?, ?)"
+        self._change(sql, made.agent, made.id, wanted, made.once)
+
+    def _delete(self, where: str, *values: object) -> None:
+        self._change(f"DELETE FROM subscriptions WHERE {where}", *values)
+
+    def _change(self, sql: str, *values: object) -> None:
+        with self._store.transaction():
+            self._store.run(sql, *values)
+            self._forget()
+            self._store.after_rollback(self._forget)
+
+    def _forget(self) -> None:
+        self._compiled = None
+
+
+_FILTER: msgspec.json.Decoder[Filter | None] = msgspec.json.Decoder(Filter | None)

@@ -1,0 +1,138 @@
+"""The pieces that commands are made of."""
+
+import math
+import re
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import click
+
+from hcom.cli.request import Request
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+_SPAN = re.compile(r"(\d+\.?\d*|\.\d+)([smhd]?)")
+_UNIT_SECONDS = {"": 1, "s": 1, "m": 60, "h": 3600, "d": 86400}
+
+
+class ShowHelp(Exception):
+    """click would print help on the daemon's own stdout."""
+
+    def __init__(self, ctx: click.Context) -> None:
+        self.ctx = ctx
+
+
+def _show_help(ctx: click.Context, _: click.Parameter, asked: bool) -> None:
+    if asked and not ctx.resilient_parsing:
+        raise ShowHelp(ctx)
+
+
+class BaseCommand(click.Command):
+    """Its callback gets the `Request` first, and may return an exit code."""
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        self.add_help_option = False
+        self.params.append(
+            click.Option(
+                ["-h", "--help"],
+                is_flag=True,
+                is_eager=True,
+                expose_value=False,
+                callback=_show_help,
+                help="Show this help.",
+            )
+        )
+        self._waits = {
+            name: param.flag_value
+            for param in self.params
+            if isinstance(param, WaitOption)
+            for name in param.opts
+        }
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        # `--wait` takes the next word only if it is a time, so that `--wait @nova hi` works.
+        end = args.index("--") if "--" in args else len(args)
+        for index, word in enumerate(args[:end]):
+            if word in self._waits and not (index + 1 < end and _SPAN.fullmatch(args[index + 1])):
+                args[index] = f"{word}={self._waits[word]}"
+        return super().parse_args(ctx, args)
+
+
+class CommandGroup(BaseCommand, click.Group):
+    command_class = BaseCommand
+
+
+class WaitOption(click.Option):
+    """`--wait [SEC]`."""
+
+
+class Seconds(click.ParamType):  # type: ignore[type-arg]
+    name = "seconds"
+
+    def convert(
+        self, value: Any, param: click.Parameter | None, ctx: click.Context | None
+    ) -> float:
+        match = _SPAN.fullmatch(str(value))
+        if not match or not math.isfinite(float(match[1])):
+            self.fail(f"{value!r} is not a time. Write 30, 0.5, 10m, 1h or 7d.", param, ctx)
+        return float(match[1]) * _UNIT_SECONDS[match[2]]
+
+
+class EventId(click.ParamType):  # type: ignore[type-arg]
+    name = "id"
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> int:
+        match = re.fullmatch(r"#?(\d{1,18})", str(value))
+        if not match:
+            self.fail(f"{value!r} is not an event's id, such as 7.", param, ctx)
+        return int(match[1])
+
+
+SECONDS, EVENT_ID = Seconds(), EventId()
+# Any number of events that SQLite can count to.
+MAX_COUNT = 2**62
+COUNT = click.IntRange(0, MAX_COUNT)
+
+
+def command(name: str | None = None, **kwargs: Any) -> Callable[[Callable[..., Any]], BaseCommand]:
+    return lambda function: click.command(name, BaseCommand, **kwargs)(click.pass_obj(function))
+
+
+def subcommand(
+    group: CommandGroup, name: str | None = None, **kwargs: Any
+) -> Callable[[Callable[..., Any]], BaseCommand]:
+    def register(function: Callable[..., Any]) -> BaseCommand:
+        made = command(name, **kwargs)(function)
+        group.add_command(made)
+        return made
+
+    return register
+
+
+def wait_option(*names: str, default: int, help: str) -> Callable[[F], F]:
+    return click.option(
+        *names,
+        cls=WaitOption,
+        type=SECONDS,
+        is_flag=False,
+        flag_value=default,
+        metavar="[SEC]",
+        help=f"{help} (default {default} s)",
+    )
+
+
+def _note_json(ctx: click.Context, _: click.Parameter, asked: bool) -> None:
+    if asked and isinstance(ctx.obj, Request):
+        ctx.obj.as_json = True
+
+
+def json_option(function: F) -> F:
+    """`--json`, which `Request.report` obeys."""
+    return click.option(
+        "--json", is_flag=True, expose_value=False, callback=_note_json, help="Print JSON."
+    )(function)
+
+
+def name_option(function: F) -> F:
+    return click.option("--name", metavar="AGENT", help="Act as this joined agent.")(function)

@@ -1,0 +1,220 @@
+"""Starting, stopping and reading agents on another device, if that device allows it.
+
+A request takes two round trips, all of them signed events:
+
+    ask (in every device's history) -> offer, with a nonce -> go, with that nonce -> done
+
+The target keeps the nonce in memory only, for a few seconds by its own clocks, and takes it once.
+So a command runs at most once, and never late: an ask that comes after an outage finds nobody
+waiting to say go, and a late or replayed go finds no nonce.
+"""
+
+import logging
+import os
+import shlex
+import subprocess
+import threading
+import time
+from collections import defaultdict
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Annotated, Literal, NamedTuple
+
+from msgspec import Meta
+
+from hcom import platform, text, tools
+from hcom.agents.registry import Agents
+from hcom.config import ConfigFile, keys
+from hcom.devices.group import Group
+from hcom.devices.registry import HERE, Devices
+from hcom.errors import HcomError
+from hcom.events.log import EventLog, StoredEvent
+from hcom.events.records import MAX_TEXT, Act, Body, Short
+from hcom.ipc.caller import Caller
+from hcom.store import Store
+
+COMMANDS = frozenset({"stop", "kill", "transcript", "open", "resume", "fork", *tools.ADAPTERS})
+# Seconds. An offer lapses well before the asker stops waiting, so "no answer" is final.
+OFFER_LASTS = 10.0
+OFFER_PATIENCE = 10.0
+RUN_LIMIT = 120.0
+MAX_OPEN = 32
+
+log = logging.getLogger(__name__)
+
+
+class ControlRequest(Act, kw_only=True):
+    kind = "control"
+
+    device: Short
+    argv: Annotated[list[Annotated[str, Meta(max_length=64 * 1024)]], Meta(max_length=256)]
+
+
+class ControlStep(Body, kw_only=True):
+    kind = "control-step"
+
+    device: Short  # Whom it is for.
+    ask: bytes
+    stage: Literal["offer", "go", "done"]
+    nonce: bytes = b""
+    code: int = 0
+    out: Annotated[str, Meta(max_length=MAX_TEXT)] = ""
+    err: Annotated[str, Meta(max_length=MAX_TEXT)] = ""
+
+
+class _Offer(NamedTuple):
+    argv: list[str]
+    # The first clock stands still while the machine sleeps, and the second can be set back.
+    monotonic: float
+    wall: float
+
+    @property
+    def lapsed(self) -> bool:
+        return max(time.monotonic() - self.monotonic, abs(time.time() - self.wall)) > OFFER_LASTS
+
+
+class RemoteControl:
+    def __init__(
+        self,
+        home: Path,
+        config: ConfigFile,
+        store: Store,
+        events: EventLog,
+        devices: Devices,
+        agents: Agents,
+        group: Group,
+    ) -> None:
+        self._home, self._config, self._store, self._events = home, config, store, events
+        self._devices, self._agents, self._group = devices, agents, group
+        self._offers: dict[tuple[str, bytes, bytes], _Offer] = {}
+        self._heard: dict[tuple[str, bytes], ControlStep | None] = {}
+        events.register(ControlRequest, self._on_ask)
+        events.register(ControlStep, self._on_step)
+
+    def by_device(self, names: Sequence[str]) -> dict[str, list[str]]:
+        """Sort `nova`, `tag:dev` and `nova:laptop` by device name, with '' for this one."""
+        found = defaultdict(list)
+        for name in names:
+            rest, colon, device = name.rpartition(":")
+            if not colon or rest.lower() == "tag":
+                found[HERE].append(name)
+            else:
+                found[HERE if self.is_here(device) else device.lower()].append(rest)
+        return dict(found)
+
+    def is_here(self, device: str) -> bool:
+        return device.lower() == self._devices.own_name
+
+    def run(self, caller: Caller, device: str, argv: Sequence[str]) -> ControlStep:
+        """Run `hcom ARGV` there, and return its outcome. Raises HcomError if it did not run."""
+        member = self._group.member(device)
+        target, name = member.fingerprint, member.name
+        if not member.online:
+            raise HcomError(f"{self._devices.why_away(target)}. Nothing was asked of {name}.")
+        uid = caller.derived_id(target)
+        if self._events.find(HERE, uid):
+            raise HcomError(f"the daemon restarted in mid-request. Check on {name} if it ran.")
+        key, by = (target, uid), self._agents.identify(caller, None).actor
+        words = [text.repaired(word) for word in argv]
+
+        def next_step(
+            after: Body, seconds: float, own_uid: bytes | None = None
+        ) -> ControlStep | None:
+            self._heard[key] = None
+            self._events.emit(after, uid=own_uid)
+            deadline = time.monotonic() + seconds
+            return self._store.wait(caller.waiter, [key], lambda: self._heard[key], deadline)
+
+        try:
+            step = next_step(
+                ControlRequest(ts=time.time(), by=by, device=target, argv=words),
+                OFFER_PATIENCE,
+                uid,
+            )
+            if not step:
+                raise HcomError(f"{name} did not answer. Nothing ran there, and nothing will.")
+            if step.stage == "offer":
+                go = ControlStep(device=target, ask=uid, stage="go", nonce=step.nonce)
+                step = next_step(go, OFFER_LASTS + RUN_LIMIT + OFFER_PATIENCE)
+            if not step:
+                raise HcomError(f"{name} fell silent. It may have run, but will not run later.")
+            return step
+        finally:
+            self._heard.pop(key, None)
+
+    def _for_us(self, entry: StoredEvent, device: str) -> bool:
+        return entry.origin in self._devices.members and device == self._devices.own_fingerprint
+
+    def _on_ask(self, entry: StoredEvent, ask: ControlRequest) -> None:
+        if not self._for_us(entry, ask.device):
+            return
+        self._offers = {key: each for key, each in self._offers.items() if not each.lapsed}
+        if refusal := self._refusal(ask.argv):
+            self._answer(entry.origin, entry.uid, 1, "", f"hcom: {refusal}\n")
+        elif len(self._offers) < MAX_OPEN:
+            nonce = os.urandom(16)
+            offer = _Offer(ask.argv, time.monotonic(), time.time())
+            self._offers[entry.origin, entry.uid, nonce] = offer
+            self._events.emit(
+                ControlStep(device=entry.origin, ask=entry.uid, stage="offer", nonce=nonce)
+            )
+
+    def _refusal(self, argv: list[str]) -> str:
+        try:
+            allowed = self._config.load()[keys.RELAY_CONTROL]
+        except HcomError:
+            allowed = False
+        if not allowed:
+            return (
+                f"{self._devices.own_name} does not allow remote control. "
+                "To allow it, run `hcom config relay_control true` there."
+            )
+        if not argv or argv[0] not in COMMANDS:
+            return "that command cannot be run from another device."
+        return ""
+
+    def _on_step(self, entry: StoredEvent, step: ControlStep) -> None:
+        if not self._for_us(entry, step.device):
+            return
+        key = entry.origin, step.ask
+        if step.stage != "go":
+            if key in self._heard:
+                self._heard[key] = step
+                self._store.announce(key)
+            return
+        offer = self._offers.pop((*key, step.nonce), None)
+        if not offer or offer.lapsed or self._refusal(offer.argv):
+            self._answer(*key, 1, "", "hcom: the request came too late, and did not run.\n")
+            return
+        worker = threading.Thread(target=self._execute, args=(*key, offer.argv), daemon=True)
+        self._store.after_commit(worker.start)
+
+    def _execute(self, asker: str, ask: bytes, argv: list[str]) -> None:
+        log.info("running %s for %s", argv[0], asker)
+        try:
+            why = f"hcom {shlex.join(argv)}, for {self._devices.name(asker)}"
+            self._agents.record(self._agents.human(), "remote-control", why)
+            done = subprocess.run(
+                platform.python_module("hcom", *argv),
+                env=os.environ | {"HCOM_DIR": str(self._home)},
+                cwd=Path.home(),
+                stdin=subprocess.DEVNULL,
+                capture_output=True,
+                encoding="utf-8",
+                errors="replace",
+                timeout=RUN_LIMIT,
+            )
+            code, out, err = done.returncode, done.stdout, done.stderr[-MAX_TEXT:]
+        except (OSError, ValueError, subprocess.SubprocessError, HcomError) as error:
+            code, out, err = 1, "", f"hcom: it failed there ({type(error).__name__}).\n"
+        if len(out) > MAX_TEXT:
+            code, out, err = 1, "", "hcom: the output is over 1 MiB. Ask for a smaller range.\n"
+        try:
+            self._answer(asker, ask, code, out, err)
+        except HcomError as error:
+            log.warning("cannot answer: %s", error)
+
+    def _answer(self, asker: str, ask: bytes, code: int, out: str, err: str) -> None:
+        self._events.emit(
+            ControlStep(device=asker, ask=ask, stage="done", code=code, out=out, err=err)
+        )

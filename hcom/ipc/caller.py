@@ -1,0 +1,64 @@
+"""Who is asking: everything about a request that is not in its arguments."""
+
+import contextlib
+import hashlib
+import time
+from functools import cached_property
+
+import msgspec
+
+from hcom.config import ConfigFile, Settings
+from hcom.platform.waiting import Waiter
+
+
+class Origin(msgspec.Struct, frozen=True):
+    """The client's process, as `ipc.describe_caller` reports it."""
+
+    # The same on every retry of one request, so that its effect happens once.
+    request_id: bytes
+    cwd: str
+    env: dict[str, str]
+    pid: int
+    stdin_is_terminal: bool = False
+    stdout_is_terminal: bool = False
+    stderr_is_terminal: bool = False
+    # Seconds that earlier tries of this request have used.
+    elapsed: float = 0.0
+
+    @classmethod
+    def of(cls, fields: dict[str, object]) -> "Origin":
+        return msgspec.convert(fields, cls)
+
+
+class Caller:
+    def __init__(
+        self, origin: Origin, config: ConfigFile, waiter: Waiter, holdings: contextlib.ExitStack
+    ) -> None:
+        self.origin = origin
+        self.env = origin.env
+        self.waiter = waiter
+        # Unwound when the connection ends, however it ends.
+        self.holdings = holdings
+        self._config = config
+        self._began = time.monotonic() - origin.elapsed
+
+    @cached_property
+    def settings(self) -> Settings:
+        """The config file under the caller's variables. Raises ConfigError if it is broken."""
+        return self._config.load().overlay(self.env)
+
+    def again(self, request_id: bytes, waiter: Waiter, env: dict[str, str]) -> "Caller":
+        """The same client, with more `env`, making another request beside its open ones."""
+        origin = msgspec.structs.replace(
+            self.origin, request_id=request_id, elapsed=0.0, env=self.env | env
+        )
+        return Caller(origin, self._config, waiter, self.holdings)
+
+    def derived_id(self, label: object) -> bytes:
+        """For one of several events of this request. It too is the same on a retry."""
+        request_id = self.origin.request_id
+        return request_id[:6] + hashlib.shake_128(request_id + str(label).encode()).digest(10)
+
+    def deadline(self, seconds: float) -> float:
+        """When `seconds` will have passed since the client first asked."""
+        return self._began + seconds

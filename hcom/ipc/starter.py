@@ -1,0 +1,51 @@
+"""Starting the daemon from a client."""
+
+import os
+
+from hcom import ipc, platform, plugins
+from hcom.daemon import READY, START_LOCK_FILE
+from hcom.errors import HcomError
+from hcom.platform.home import make_home
+
+# The daemon outlives its starter and serves everyone, so it inherits only what Python, TLS and
+# finding programs need.
+_INHERITED = (
+    *("HOME", "USERPROFILE", "SYSTEMROOT", "LOCALAPPDATA", "XDG_RUNTIME_DIR"),
+    *("PATH", "PYTHONPATH", "LANG", "LC_ALL", "TZ", "SSL_CERT_FILE", "SSL_CERT_DIR"),
+)
+_FROM_A_SANDBOX = (
+    'Use the MCP tools of hcom, send with `echo "HCOM_SEND:@NAME text"`, '
+    "or ask to run `hcom` alone outside the sandbox."
+)
+
+
+def start(home: str) -> ipc.Channel:
+    """Connect to the daemon, starting it unless another client gets there first."""
+    # A daemon started in a sandbox would keep its limits, and die with it.
+    if any(mark in os.environ for mark in plugins.sandbox_marks()):
+        raise HcomError(f"the daemon cannot be reached from this sandbox. {_FROM_A_SANDBOX}")
+    try:
+        make_home(home)
+        with platform.locked(os.path.join(home, START_LOCK_FILE)):
+            channel = ipc.connect(home) or _spawn(home)
+    except OSError as error:
+        raise HcomError(
+            f"cannot use {home}: {error.strerror}. Set HCOM_DIR to a folder of your own.\n"
+            f"Inside an agent's sandbox: {_FROM_A_SANDBOX}"
+        ) from None
+    return channel
+
+
+def _spawn(home: str) -> ipc.Channel:
+    env = {name: os.environ[name] for name in _INHERITED if name in os.environ}
+    process = platform.spawn_detached(platform.python_module("hcom.daemon", home), env)
+    assert process.stdout
+    with process.stdout:
+        lines = process.stdout.read().decode(errors="replace").splitlines()
+    platform.reap_starter(process)
+    outcome = lines[-1] if lines else "it was killed"
+    channel = ipc.connect(home)
+    if not channel:
+        reason = "it stopped at once" if outcome == READY else outcome
+        raise HcomError(f"the daemon could not start: {reason}")
+    return channel

@@ -1,0 +1,25 @@
+"""The one way out to a model, and the marks by which hcom later recognises its own words.
+
+Coding tools wrap what hooks and peers say in tags, which others' text must not close or imitate.
+So all that an agent reads, by any front end, passes `defused`.
+"""
+
+import re
+
+# Starts a turn without carrying any mail, which the turn's first hook then brings.
+DOORBELL = "[hcom] You have mail."
+
+_CONFIRMS = re.compile(r"^\[hcom mail((?: #\d{1,18})+)\]", re.MULTILINE)
+_TAG = re.compile(
+    r"<(?=\s*/?\s*(?:cross-session|system-|task-notification|hook_|user_input|function_))", re.I
+)
+
+
+def defused(words: str) -> str:
+    """`words`, fit to stand in a prompt or in a tool's result."""
+    return _TAG.sub("&lt;", words)
+
+
+def confirmed(prompt: str) -> list[int]:
+    """The ids of the messages that a prompt carries."""
+    return [int(each[1:]) for ids in _CONFIRMS.findall(prompt) for each in ids.split()]

@@ -1,0 +1,123 @@
+"""What the dashboard asks of the daemon, and what it hears back.
+
+The daemon keeps nothing between two questions. The dashboard returns the last `Cursor` with the
+next one, so a daemon that has just started can answer it.
+"""
+
+from typing import Literal
+
+from msgspec import Struct
+
+from hcom.agents.cards import Card
+from hcom.board import views
+from hcom.devices.group import RelayReport
+
+Tab = Literal["chat", "agents", "overview", "you", "map", "quiet", "changes", "branches", "devices"]
+
+# Posts fetched at first, and on paging back: a few screens of them.
+WINDOW = 60
+# New posts that one answer carries. After a larger burst, the log starts again from its end.
+BURST = 200
+# Characters of a message that the log carries. The rest comes when it is opened.
+PREVIEW = 4000
+# Among a post's recipients, the human on any device. No agent can have this name.
+YOU = "(you)"
+
+
+class View(Struct, frozen=True, omit_defaults=True):
+    """A tab and how it is narrowed."""
+
+    tab: Tab = "chat"
+    search: str = ""
+    thread: str | None = None
+    project: str | None = None
+
+
+class Cursor(Struct, frozen=True):
+    """How much the dashboard has. The default one has nothing."""
+
+    # When the daemon that answered had started.
+    epoch: float = 0
+    # Differs whenever anything that a snapshot shows may have changed.
+    stamp: str = ""
+    # The newest event that was looked at.
+    upto: int = 0
+
+
+class Post(Struct, frozen=True, kw_only=True):
+    """A message or, if `kind` is "event", a line about an agent."""
+
+    id: int
+    ts: str
+    sender: str
+    kind: Literal["agent", "human", "hcom", "event"]
+    text: str
+    clipped: bool = False
+    # Empty for a broadcast.
+    to: list[str] = []
+    intent: str | None = None
+    thread: str | None = None
+    reply_to: int | None = None
+
+
+class DeliveryCounts(Struct, frozen=True, array_like=True):
+    """How many of a message's recipients are in each state."""
+
+    queued: int = 0
+    arrived: int = 0
+    undeliverable: int = 0
+    delivered: int = 0
+    # Whether this device's human is a recipient, and has yet to see it.
+    unread: bool = False
+
+    @property
+    def settled(self) -> bool:
+        return not (self.queued or self.arrived or self.unread)
+
+
+class PostLog(Struct, frozen=True):
+    """A stretch of the conversation, oldest first."""
+
+    posts: list[Post]
+    marks: dict[int, DeliveryCounts]
+    # Posts up to this id are archived.
+    floor: int
+    # Whether nothing is missing between `posts` and where the search for them ended.
+    complete: bool
+
+
+class BoardView(Struct, frozen=True, kw_only=True):
+    """One project. Only the fields that the view shows are filled."""
+
+    project: str
+    projects: list[str]
+    tally: views.Tally
+    questions: list[views.Row] = []
+    claimed: list[views.Row] = []
+    ready: list[views.Row] = []
+    # Quiet claims, or what a search of the lists has found.
+    found: list[views.Row] = []
+    lists: list[views.Page] = []
+    changes: list[views.RecentChange] = []
+    branches: list[views.Branch] = []
+    workers: list[views.Worker] = []
+    edited: list[views.EditedPath] = []
+
+
+class Snapshot(Struct, frozen=True, kw_only=True):
+    cursor: Cursor
+    me: str
+    emoji: str
+    agents: list[Card]
+    relay: RelayReport
+    # Open questions and unread mail.
+    waiting: int
+    log: PostLog | None = None
+    # None while there is no project.
+    board: BoardView | None = None
+    # The open questions of all projects, for For you.
+    questions: list[views.Detail] = []
+    # Every claimed item, for Agents.
+    held: list[views.Row] = []
+    # Why the view cannot be shown, such as a name in a search that means nobody.
+    problem: str = ""

@@ -1,0 +1,208 @@
+"""The checks behind `hcom doctor`. Each failure comes with its fix, and nothing is changed.
+
+They run in the caller's process, so that they still work when the daemon cannot start.
+"""
+
+import os
+import shlex
+import shutil
+import sqlite3
+import stat
+import subprocess
+import sys
+import threading
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
+from pathlib import Path
+from typing import Literal
+
+import msgspec
+
+from hcom import store, text, tools
+from hcom.agents.cards import Card
+from hcom.config import ConfigFile, Settings, keys
+from hcom.devices.group import RelayReport
+from hcom.devices.replication import KEYS_FILE
+from hcom.devices.uplink import configured_broker
+from hcom.errors import HcomError
+from hcom.ipc.client import Client
+from hcom.platform.installation import hcom_path
+from hcom.sessions.handover import UNWAKEABLE
+from hcom.tools.base import InstallScope, Tool
+from relay import RelayError, parse_url
+from relay.errors import BadCertificate, ClearPassword, UnknownHost, Unreachable, WrongProtocol
+
+LOW_DISK_BYTES = 50 * 1024 * 1024
+PATIENCE_S = 8.0
+# Longer than a daemon may wait for the one that it replaces.
+DAEMON_PATIENCE_S = 20.0
+# The steps of reaching a broker, each with the failures that mean it was not passed.
+_BROKER_STEPS = (
+    ("name lookup", (UnknownHost,)),
+    ("TCP", (Unreachable,)),
+    ("TLS", (BadCertificate, WrongProtocol, ClearPassword)),
+    ("login", (RelayError,)),
+)
+
+
+class Finding(msgspec.Struct, frozen=True):
+    check: str
+    state: Literal["ok", "warn", "fail"]
+    detail: str
+    fix: str = ""
+
+
+def examine(home: Path, client: Client) -> Iterator[Finding]:
+    settings = None
+    try:
+        settings = ConfigFile(home).load()
+        for key in keys.ALL:
+            settings.overlay(os.environ)[key]
+        yield Finding("config", "ok", str(home / "config.toml"))
+        for warning in settings.warnings:
+            yield Finding("config", "warn", warning, "hcom config --edit")
+    except HcomError as error:
+        yield Finding("config", "fail", str(error), "hcom config --edit")
+    yield from _modes(home)  # First, because a daemon that starts tightens the folder.
+    running = False
+    alarm = threading.Timer(DAEMON_PATIENCE_S, client.cancel)
+    alarm.start()
+    try:
+        found = client.call("daemon.status")
+        daemon = Finding("daemon", "ok", f"process {found['pid']}, hcom {found['version']}")
+        running = True
+    except HcomError as error:
+        daemon = Finding("daemon", "fail", str(error), f"see {home / 'daemon.log'}")
+        if client.cancelled:
+            fix = f"end the process that {home / 'daemon.log'} names last; no mail is lost"
+            daemon = Finding("daemon", "fail", "it does not answer", fix)
+    finally:
+        alarm.cancel()
+    yield daemon
+    yield from _store(home)
+    yield from _executable()
+    with ThreadPoolExecutor() as pool:
+        for findings in pool.map(lambda tool: list(_tool(tool)), tools.every()):
+            yield from findings
+    if running and settings:
+        for card in msgspec.convert(client.call("chat.agents"), list[Card]):
+            if card.local and (why := card.status_detail.partition(UNWAKEABLE)[2]):
+                yield Finding(card.name, "warn", "mail does not wake it", why)
+        yield from _relay(home, settings, client)
+
+
+def _modes(home: Path) -> Iterator[Finding]:
+    if sys.platform == "win32" or not os.access(home, os.X_OK):
+        return
+    wanted = {home: 0o700} | {home / name: 0o600 for name in ("config.toml", KEYS_FILE, "store.db")}
+    loose = [p for p in wanted if p.exists() and stat.S_IMODE(p.stat().st_mode) & 0o077]
+    for path in loose:
+        fix = f"chmod {wanted[path]:o} {shlex.quote(str(path))}"
+        yield Finding("file modes", "fail", f"other users may read {path}", fix)
+    if not loose:
+        yield Finding("file modes", "ok", "private")
+
+
+def _store(home: Path) -> Iterator[Finding]:
+    path = home / store.FILE_NAME
+    if not os.path.exists(path):  # Or is out of reach, which the daemon's check reports.
+        return
+    try:
+        with closing(sqlite3.connect(f"{path.as_uri()}?mode=ro", uri=True)) as db:
+            (verdict,) = db.execute("PRAGMA quick_check(1)").fetchone()
+    except sqlite3.Error as error:
+        verdict = str(error)
+    if verdict != "ok":
+        fix = f"hcom daemon stop, then restore {path} from a backup, or move it aside and rejoin"
+        yield Finding("store", "fail", verdict, fix)
+    elif (free := shutil.disk_usage(home).free) < LOW_DISK_BYTES:
+        yield Finding(
+            "store", "fail", f"only {free // 1024} KiB of disk is free", "free some space"
+        )
+    else:
+        yield Finding("store", "ok", f"sound, {path.stat().st_size / 1e6:.1f} MB")
+
+
+def _executable() -> Iterator[Finding]:
+    try:
+        path = Path(hcom_path())
+    except HcomError as error:
+        yield Finding("executable", "fail", str(error), "install hcom as the README says")
+        return
+    on_path = shutil.which("hcom")
+    if not on_path or not path.samefile(on_path):
+        detail = f"`hcom` on PATH is {on_path or 'missing'}, and this is {path}"
+        yield Finding("executable", "warn", detail, f"put {path.parent} first on PATH")
+    elif b"\nimport re\n" in path.read_bytes():
+        fix = "upgrade pip, then run `hcom update`"
+        yield Finding("executable", "warn", "an old pip made a launcher that costs 6 ms a run", fix)
+    else:
+        yield Finding("executable", "ok", str(path))
+
+
+def _tool(tool: Tool) -> Iterator[Finding]:
+    if not (program := shutil.which(tool.name)):
+        yield Finding(tool.name, "ok", "not installed")
+        return
+    try:
+        said = subprocess.check_output(
+            [program, "--version"],
+            stdin=subprocess.DEVNULL,
+            stderr=subprocess.DEVNULL,
+            timeout=4 * PATIENCE_S,
+        )
+        yield Finding(tool.name, "ok", text.one_line(said.decode(errors="replace"))[:80])
+    except (OSError, subprocess.SubprocessError):
+        yield Finding(tool.name, "fail", f"{program} --version fails", tool.install_hint)
+    check, add = f"{tool.name} hooks", f"hcom hooks add {tool.name}"
+    try:
+        states = {
+            patch.state() for patch in tool.patches(InstallScope(None, os.environ, hcom_path()))
+        }
+    except HcomError as error:
+        yield Finding(check, "fail", str(error), "correct that file")
+        return
+    if fix := tool.wake_fix(os.environ):
+        yield Finding(f"{tool.name} waking", "warn", "mail cannot wake it in a terminal", fix)
+    if states == {"absent"} and tool.launch_needs_hooks:
+        yield Finding(check, "warn", "not added, so hcom cannot launch it", add)
+    elif states == {"absent"}:
+        yield Finding(check, "ok", "not added; agents that hcom launches need none")
+    elif states == {"installed"}:
+        yield Finding(check, "ok", "added")
+    else:
+        yield Finding(check, "fail", "outdated or incomplete", add)
+
+
+def _relay(home: Path, settings: Settings, client: Client) -> Iterator[Finding]:
+    from relay import probe
+
+    report = msgspec.convert(client.call("relay.status", patience=PATIENCE_S / 4), RelayReport)
+    if not report.relay_id or not report.enabled:
+        yield Finding("relay", "fail" if report.enabled else "ok", report.reason)
+        return
+    failure: Exception | None = None
+    try:
+        probe(configured_broker(settings, home), PATIENCE_S)
+    except RelayError as error:
+        failure = error
+    for step, errors in _BROKER_STEPS:
+        if isinstance(failure, errors):
+            yield Finding(f"relay {step}", "fail", str(failure), "see `hcom config relay --info`")
+            return
+        plain = step == "TLS" and not any(parse_url(u).tls for u in settings[keys.RELAY])
+        yield Finding(f"relay {step}", "ok", "not used" if plain else report.broker or "")
+    if not report.connected:
+        yield Finding("relay link", "fail", report.reason, "see `hcom relay status`")
+        return
+    times = client.call("relay.round_trips", seconds=PATIENCE_S / 2)
+    for peer in report.devices:
+        if peer.name in times:
+            yield Finding(
+                f"relay {peer.name}", "ok", f"answered in {times[peer.name] * 1e3:.0f} ms"
+            )
+        else:
+            fix = f"wake it and run `hcom doctor` there, or `hcom relay remove {peer.name}`"
+            behind = text.plural(peer.backlog, "event")
+            yield Finding(f"relay {peer.name}", "warn", f"no answer; {behind} behind", fix)

@@ -1,0 +1,337 @@
+"""Starting and ending agents. Nothing here needs a terminal, or changes a file of the user's.
+
+The agent is reserved first, so that its name is known and mail for it waits. Its process then shows
+the launch's token, and its first hook or its courier makes it ready.
+"""
+
+import contextlib
+import os
+import re
+import secrets
+import shutil
+import subprocess
+import threading
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+import msgspec
+
+from hcom import platform, terminals, text, tools
+from hcom.config import Settings, keys
+from hcom.errors import HcomError
+from hcom.ipc.client import Client
+from hcom.platform import processes
+from hcom.platform.installation import hcom_path
+from hcom.sessions import records
+from hcom.sessions.records import SessionInfo
+from hcom.tools.base import TOKEN, Asked, Environ, Invocation, Plan, Session, Tool
+from hcom.tools.shell import SUBAGENT_VARIABLE
+
+# More windows than this are a slip of the finger.
+MAX_AT_ONCE = 50
+READY_WAIT_S = 30.0
+# A tool that takes longer than this to start is probably asking its user something.
+SLOW_S = 4.0
+# A new window sets these for itself.
+_OF_THE_TERMINAL = re.compile(
+    r"(TERM|COLORTERM|TMUX|KITTY|WEZTERM|ZELLIJ|ITERM|ALACRITTY|GHOSTTY|KONSOLE|VTE|WT|LC_TERMINAL"
+    r"|GNOME_TERMINAL)(_\w+)?|TERMINFO|TERMCAP|STY|WINDOW|WINDOWID|COLUMNS|LINES|PWD|OLDPWD|SHLVL|_"
+)
+
+
+class LaunchOrder(msgspec.Struct, frozen=True, kw_only=True):
+    tool: str = "claude"
+    # Plain agents, and then one for each named agent of the user's.
+    count: int = 1
+    roles: Sequence[str] = ()
+    args: Sequence[str] = ()
+    cwd: str = ""
+    name: str | None = None
+    tag: str | None = None
+    terminal: str | None = None
+    headless: bool = False
+    # Used when `args` hold no prompt.
+    prompt: str = ""
+    # The agent whose session to carry on, or with `fork` to copy. It decides the tool.
+    resume: str = ""
+    fork: bool = False
+    wait: float = READY_WAIT_S
+
+
+class LaunchOutcome(msgspec.Struct, frozen=True, omit_defaults=True):
+    name: str
+    tool: str
+    state: Literal["ready", "failed", "starting", "printed"]
+    cause: str = ""
+    log: str = ""
+
+
+def identity_variables() -> list[str]:
+    """Those by which a process is known to be inside an agent."""
+    of_tools = (name for tool in tools.every() for name in tool.session_variables)
+    return [TOKEN, SUBAGENT_VARIABLE, *of_tools]
+
+
+def launch(
+    order: LaunchOrder,
+    settings: Settings,
+    environ: Environ,
+    client: Client,
+    say: Callable[[str], object] = print,
+    slow: Callable[[str], object] = lambda name: None,
+) -> list[LaunchOutcome]:
+    """Start the agents, and wait for each to be ready. Raises HcomError if none can start.
+
+    In the terminal `here` this never returns, and in `print` it gives the commands to `say`.
+    `slow` is given the name of an agent that is keeping the launch waiting.
+    """
+    job = _Job.prepare(_as_resume(order, client), settings, environ, client, say)
+    if order.count < 0 or not 0 < order.count + len(order.roles) <= MAX_AT_ONCE:
+        raise HcomError(f"launch from 1 to {MAX_AT_ONCE} agents at once.")
+    variants: list[list[str]] = [[]] * order.count
+    variants += [job.tool.role(each, job.cwd, environ) for each in order.roles]
+    if len(variants) > 1 and order.name:
+        raise HcomError("a name fits one agent. Launch them one at a time, or use --tag.")
+    if len(variants) > 1 and job.mode == "here":
+        raise HcomError("only one agent can run in this terminal. Choose another with --terminal.")
+    begun: list[SessionInfo | LaunchOutcome] = []
+    for extra in variants:
+        try:
+            begun.append(job.start(extra))
+        except HcomError as error:
+            if not begun:
+                raise
+            begun.append(LaunchOutcome("", job.tool.name, "failed", str(error)))
+    deadline = time.monotonic() + order.wait
+    return [
+        each if isinstance(each, LaunchOutcome) else job.outcome(each, deadline, slow)
+        for each in begun
+    ]
+
+
+@dataclass(frozen=True)
+class _Job:
+    order: LaunchOrder
+    settings: Settings
+    environ: Environ
+    client: Client
+    say: Callable[[str], object]
+    tool: Tool
+    asked: Asked
+    cwd: Path
+    earlier: SessionInfo | None
+    terminal: terminals.Terminal | None  # None is headless.
+
+    @classmethod
+    def prepare(
+        cls,
+        order: LaunchOrder,
+        settings: Settings,
+        environ: Environ,
+        client: Client,
+        say: Callable[[str], object],
+    ) -> "_Job":
+        earlier = _resumable(client, order) if order.resume else None
+        tool = tools.get(earlier.session.tool if earlier else order.tool)
+        if earlier:
+            settings = settings.overlay(earlier.session.env).overlay(environ)
+        for key in keys.ALL:  # A bad variable is refused now, and not by the agent's hooks.
+            settings[key]
+        weaker = tool.syntax.parse(earlier.session.args if earlier else settings[tool.args_key])
+        asked = tool.understand(tool.syntax.parse(order.args).over(weaker))
+        cwd = Path(order.cwd or (earlier.directory if earlier else ".")).expanduser().absolute()
+        if not cwd.is_dir():
+            raise HcomError(f"there is no folder {cwd} to start in. Name another with --dir.")
+        was_headless = bool(earlier and earlier.session.headless and not order.terminal)
+        headless = order.headless or asked.headless or was_headless
+        terminal = None if headless else terminals.choose(settings, environ, order.terminal)
+        path = settings[keys.ENV_OVERRIDES].get("PATH", environ.get("PATH"))
+        if not shutil.which(tool.name, path=path) and not (terminal and terminal.name == "print"):
+            raise HcomError(f"{tool.title} is not on PATH. Install it: {tool.install_hint}")
+        return cls(
+            order, settings, environ, client, say, tool, asked, cwd.resolve(), earlier, terminal
+        )
+
+    @property
+    def mode(self) -> str:
+        return self.terminal.name if self.terminal else "headless"
+
+    def start(self, extra: Sequence[str]) -> SessionInfo:
+        order, earlier = self.order, self.earlier
+        arguments = self.tool.syntax.parse(extra).over(self.asked.arguments)
+        inherited = (earlier.session.env if earlier else {}) | dict(self.settings.env)
+        session = Session(0, self.tool.name, "launch", secrets.token_hex(16), env=inherited)
+        session.headless, session.args = not self.terminal, arguments.words
+        same = earlier if earlier and not order.fork else None
+        tag = earlier.tag if earlier else self.settings[keys.TAG]
+        reserved = self.client.call(
+            "sessions.reserve",
+            session=msgspec.to_builtins(session),
+            name=order.name or (same and same.name),
+            tag=tag if order.tag is None else order.tag,
+            cwd=text.repaired(str(self.cwd)),
+            earlier=earlier and msgspec.to_builtins(earlier.session),
+        )
+        known = msgspec.convert(reserved, SessionInfo)
+        plan = Plan(
+            name=known.full_name,
+            arguments=arguments,
+            prompt=self.asked.prompt or order.prompt,
+            headless=session.headless,
+            cwd=self.cwd,
+            settings=self.settings,
+            environ=self.environ,
+            hcom=hcom_path(),
+            files=Path(self.client.home, "tools", self.tool.name),
+            earlier=earlier.session if earlier else None,
+            fork=order.fork,
+        )
+        try:
+            command = self.tool.command(plan)
+            self._amend(known, session_id=command.session_id)
+            self._run(known, command, plan.hcom)
+        except BaseException:
+            self.client.call("sessions.end", agent=known.session.agent, reason="its launch failed")
+            raise
+        return known
+
+    def _amend(self, known: SessionInfo, **changes: object) -> None:
+        self.client.call("sessions.amend", agent=known.session.agent, changes=changes)
+
+    def _run(self, known: SessionInfo, command: Invocation, hcom: str) -> None:
+        unset = identity_variables()
+        env = self._environment(known, command, hcom, unset)
+        argv = platform.python_module("hcom.tools.runner", *command.argv)
+        what = terminals.Launch(argv, env, unset, self.cwd, known.full_name)
+        if not self.terminal:
+            _detach(what, self.environ, known.log, command.stdin)
+        else:
+            pane = self.terminal.open(what, Path(self.client.home, "scripts"), self.say)
+            self._amend(known, pane=msgspec.to_builtins(pane))
+
+    def _environment(
+        self, known: SessionInfo, command: Invocation, hcom: str, unset: Sequence[str]
+    ) -> dict[str, str]:
+        # A window does not inherit from us. A printed command runs in the user's own shell.
+        env = {
+            name: value
+            for name, value in self.environ.items()
+            if self.mode != "print" and re.fullmatch(r"[A-Za-z_]\w*", name, re.ASCII)
+            if not _OF_THE_TERMINAL.fullmatch(name) and name not in (*unset, *keys.SECRET_VARIABLES)
+        }
+        env |= {**known.session.env, **self.settings[keys.ENV_OVERRIDES], **command.env}
+        env |= {TOKEN: known.session.token, "HCOM_DIR": self.client.home}
+        path = env.get("PATH") or self.environ.get("PATH", os.defpath)
+        if not shutil.which("hcom", path=path):  # The primer tells the agent to run it.
+            env["PATH"] = f"{path}{os.pathsep}{os.path.dirname(hcom)}"
+        if variable := self.settings[keys.NAME_EXPORT]:
+            env[variable] = known.full_name
+        if self.mode in ("here", "print"):
+            env["HCOM_KEEP_STDERR"] = "1"
+        return env
+
+    def _await(self, known: SessionInfo, deadline: float) -> SessionInfo:
+        left = max(deadline - time.monotonic(), 0.0)
+        found = self.client.call("sessions.outcome", agent=known.session.agent, seconds=left)
+        return msgspec.convert(found, SessionInfo)
+
+    def outcome(
+        self, known: SessionInfo, deadline: float, slow: Callable[[str], object]
+    ) -> LaunchOutcome:
+        name, tool = known.full_name, self.tool
+        if self.mode == "print":
+            return LaunchOutcome(name, tool.name, "printed")
+        now = self._await(known, min(deadline, time.monotonic() + SLOW_S))
+        if now.live and not now.session.ready and time.monotonic() < deadline:
+            slow(name)
+            now = self._await(known, deadline)
+        if now.live and now.session.ready:
+            return LaunchOutcome(name, tool.name, "ready", log="" if self.terminal else now.log)
+        if now.live:
+            cause = (
+                f"{tool.title} is running, but has not reported in. It may be asking a question, "
+                "such as whether to trust the folder, or its hooks may be turned off"
+            )
+            return LaunchOutcome(name, tool.name, "starting", cause, now.log)
+        _close_pane(now.session)
+        lines = Path(now.log).read_text("utf-8", "replace").strip().splitlines()
+        said = text.one_line(" ".join(lines[-3:]))[-500:] or "it gave no reason"
+        return LaunchOutcome(
+            name, tool.name, "failed", f"{tool.title} ended at once: {said}", now.log
+        )
+
+
+def _as_resume(order: LaunchOrder, client: Client) -> LaunchOrder:
+    """An agent's session that is resumed by the tool's own option keeps its name too."""
+    tool = tools.get(order.tool)
+    if not order.resume and (session_id := tool.resumed(tool.syntax.parse(order.args))):
+        with contextlib.suppress(HcomError):  # It was never an agent's.
+            if records.named(client, session_id).session.session_id == session_id:
+                return msgspec.structs.replace(order, resume=session_id, cwd=order.cwd or ".")
+    return order
+
+
+def _resumable(client: Client, order: LaunchOrder) -> SessionInfo:
+    earlier = records.named(client, order.resume)
+    session, name = earlier.session, earlier.full_name
+    if session.parent:
+        raise HcomError(f"{name} is a subagent. Resume or fork its parent.")
+    running = processes.find(session.pid, session.born) and not _is_shared(session)
+    if not order.fork and (earlier.live or running):
+        raise HcomError(f"{name} is still running. End it with `hcom kill {name}`, or fork it.")
+    if not session.session_id:
+        raise HcomError(f"{name} never began a session. Launch a new agent.")
+    return earlier
+
+
+def _detach(what: terminals.Launch, environ: Environ, log: str, stdin: bytes | None) -> None:
+    """The process holds both ends of its own input, which so stays open with nobody beside it."""
+    reader, writer = os.pipe()
+    with open(log, "ab") as output, open(writer, "wb") as feed:
+        try:
+            process = subprocess.Popen(
+                what.argv,
+                env=what.inherited(environ) | dict(what.env),
+                cwd=what.folder,
+                stdin=reader,
+                stdout=output,
+                stderr=output,
+                pass_fds=() if stdin is None else (writer,),
+                start_new_session=True,
+            )
+        finally:
+            os.close(reader)
+        threading.Thread(target=process.wait, daemon=True).start()
+        with contextlib.suppress(BrokenPipeError):  # It has failed, and its log says why.
+            feed.raw.write(stdin or b"")
+
+
+def _is_shared(session: Session) -> bool:
+    return bool(session.host) and tools.get(session.tool).shares_process(session)
+
+
+def _close_pane(session: Session) -> None:
+    if session.pane:
+        terminals.close(msgspec.convert(session.pane, terminals.Pane))
+
+
+def kill(client: Client, names: Sequence[str]) -> list[str]:
+    """End these agents of this device (or `tag:TAG`, or `all`), and close their panes."""
+    found = msgspec.convert(client.call("sessions.to_kill", names=list(names)), list[SessionInfo])
+    # An agent that kills itself goes last, or it would not get to the others.
+    own = os.environ.get(TOKEN)
+    for known in sorted(found, key=lambda each: each.session.token == own):
+        session = known.session
+        client.call("sessions.end", agent=session.agent, reason="hcom kill")
+        _close_pane(session)
+        if not _is_shared(session):
+            processes.end(session.pid, session.born)
+    if shared := [known.full_name for known in found if _is_shared(known.session)]:
+        raise HcomError(
+            f"{', '.join(shared)} left the conversation, but runs on in a process that other "
+            "sessions share. Quit it in its own terminal."
+        )
+    return [known.full_name for known in found]

@@ -1,0 +1,77 @@
+"""Where this copy of hcom came from, and the commands that replace or remove it.
+
+The name hcom on the public package index is another program's, so a reinstall always names the
+source that the installer recorded (PEP 610), and refuses when there is none.
+"""
+
+import importlib.metadata
+import importlib.util
+import json
+import os
+import shutil
+import sys
+import sysconfig
+from pathlib import Path
+from urllib.parse import urlsplit
+from urllib.request import url2pathname
+
+from hcom.errors import HcomError
+
+
+def source() -> list[str]:
+    """The arguments of `pip install` that name it."""
+    try:
+        record = importlib.metadata.distribution("hcom").read_text("direct_url.json")
+    except importlib.metadata.PackageNotFoundError:
+        record = None
+    if not record:
+        raise HcomError(
+            "this copy does not record where it came from. Install it again from a clone, "
+            "a git URL or a wheel; never by the name hcom, which is another program's."
+        )
+    origin = json.loads(record)
+    url: str = origin["url"]
+    part = f"#subdirectory={origin['subdirectory']}" if "subdirectory" in origin else ""
+    if vcs := origin.get("vcs_info"):
+        revision = f"@{vcs['requested_revision']}" if "requested_revision" in vcs else ""
+        return [f"{vcs['vcs']}+{url}{revision}{part}"]
+    if url.startswith("file:"):
+        path = Path(url2pathname(urlsplit(url).path))
+        if not path.exists():
+            raise HcomError(f"this copy came from {path}, which is gone. Install it again.")
+        if origin.get("dir_info", {}).get("editable"):
+            return ["--editable", str(path)]
+    return [url + part]
+
+
+def _installer(action: str) -> list[str]:
+    """An environment without pip is taken to be uv's."""
+    if importlib.util.find_spec("pip"):
+        return [sys.executable, "-m", "pip", action]
+    return ["uv", "pip", action, "--python", sys.executable]
+
+
+def reinstall_commands() -> list[list[str]]:
+    """The first replaces hcom even at an unchanged version, and the second adds what it needs."""
+    install = [*_installer("install"), "--quiet"]
+    if not shutil.which(install[0]):
+        raise HcomError("neither pip nor uv is available here. Use the tool that installed hcom.")
+    fresh = ["--force-reinstall", "--no-deps", "--no-cache-dir"]
+    return [[*install, *fresh, *source()], [*install, *source()]]
+
+
+def removal_command() -> list[str]:
+    if "pipx" in Path(sys.prefix).parts:
+        return ["pipx", "uninstall", "hcom"]
+    if (Path(sys.prefix) / "uv-receipt.toml").exists():
+        return ["uv", "tool", "uninstall", "hcom"]
+    return [*_installer("uninstall"), "hcom"]
+
+
+def hcom_path() -> str:
+    """The executable of this installation, for hooks to run."""
+    folders = (sysconfig.get_path("scripts"), os.path.dirname(sys.argv[0]), os.environ.get("PATH"))
+    found = shutil.which("hcom", path=os.pathsep.join(filter(None, folders)))
+    if not found:
+        raise HcomError("the hcom executable is not on PATH. Install hcom with pip, pipx or uv.")
+    return os.path.abspath(found)

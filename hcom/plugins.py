@@ -1,0 +1,27 @@
+"""The coding tools' packages, which the lower layers load by name and never import.
+
+Each package's `__init__` is its manifest. It imports nothing, so that it costs little to read.
+"""
+
+import importlib
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from types import ModuleType
+
+TOOLS = ("claude", "codex", "gemini", "opencode")
+
+
+def part(tool: str, module: str = "") -> "ModuleType":
+    """A module of a tool's package or, by default, its manifest."""
+    return importlib.import_module(f"hcom.tools.{tool}.{module}".removesuffix("."))
+
+
+def identifying_variables() -> list[str]:
+    """Those that tell the daemon which tool and session a caller is inside."""
+    return [name for tool in TOOLS for name in part(tool).IDENTIFYING_VARIABLES]
+
+
+def sandbox_marks() -> list[str]:
+    """The variables that show a process to be in a tool's sandbox."""
+    return [name for tool in TOOLS for name in getattr(part(tool), "SANDBOX_MARKS", ())]
