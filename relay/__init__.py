@@ -25,7 +25,7 @@ if TYPE_CHECKING:
     from relay.brokers import EmbeddedBroker, default_listen, write_config
     from relay.interface import Event, Host, Joining, Member, MemberStatus, Notice, RelayStatus
     from relay.node import Node
-    from relay.protocol import MAX_TOKEN, Token
+    from relay.protocol import MAX_TOKEN, SCHEMA, Token
     from relay.transport import BrokerLink, BrokerMessage, probe, quickest
 else:  # Hidden from type checkers, which would otherwise accept any misspelt name.
 
@@ -40,7 +40,7 @@ _LAZY = {
     "brokers": ("EmbeddedBroker", "default_listen", "write_config"),
     "interface": ("Event", "Host", "Joining", "Member", "MemberStatus", "Notice", "RelayStatus"),
     "node": ("Node",),
-    "protocol": ("MAX_TOKEN", "Token"),
+    "protocol": ("MAX_TOKEN", "SCHEMA", "Token"),
     "transport": ("BrokerLink", "BrokerMessage", "probe", "quickest"),
 }
 
@@ -50,6 +50,7 @@ __all__ = [
     "MAX_TOKEN",
     "MAX_URLS",
     "PUBLIC_BROKERS",
+    "SCHEMA",
     "Address",
     "Broker",
     "BrokerLink",

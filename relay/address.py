@@ -3,7 +3,7 @@
 - A certificate pin is part of its URL, so changing the URL drops the pin.
 - No error repeats a credential that was typed into a URL.
 - A password never goes in clear to another host.
-- Config validation imports this module, so it loads nothing heavy.
+- Importing `relay` imports this module, so it loads nothing heavy.
 """
 
 import base64
@@ -18,6 +18,7 @@ from relay.errors import (
     BadUrl,
     ClearPassword,
     LoginRefused,
+    Remedy,
 )
 
 # The ports on which these brokers show certificates from public authorities.
@@ -29,7 +30,7 @@ PUBLIC_BROKERS = (
 DEFAULT_PORTS = {"mqtts": 8883, "wss": 443, "mqtt": 1883, "ws": 80}
 # Where nearly every broker serves WebSockets.
 DEFAULT_PATH = "/mqtt"
-# MQTT 3.1.1 has no password without a user name.
+# MQTT 3.1.1 has no password without a user name. Existing brokers expect this one.
 DEFAULT_USERNAME = "hcom"
 # A frame of 64 KiB, with room for its topic and MQTT's header.
 MAX_PACKET = 66 * 1024
@@ -113,10 +114,7 @@ def parse_url(text: str) -> Address:
     """Read `scheme://host[:port][/path][#pin=...]`."""
     text = text.strip()
     if "@" in text:
-        raise BadUrl(
-            "A broker URL must not hold a user name or password. Give them with --username and "
-            "--password, or the config keys relay_username and relay_token."
-        )
+        raise BadUrl("A broker URL must not hold a user name or password.", Remedy.GIVE_LOGIN_APART)
 
     def bad(problem: str) -> BadUrl:
         # A query may hold an access token.

@@ -1,8 +1,52 @@
-"""Every failure that the relay reports, one class for each."""
+"""Every failure that the relay reports, and what a user can do about it."""
+
+from collections.abc import Sequence
+from enum import Enum
+
+
+class Remedy(Enum):
+    """A next step that each application may word in terms of its own commands and settings."""
+
+    GIVE_LOGIN_APART = "Give them apart from the URL."
+    CHECK_LOGIN = "Check both."
+    GIVE_CA = "If a private authority signed it, give that one's certificate as the CA."
+    REPLACE_CA = "Give it again."
+    GIVE_BARE_HOST = "Give it with no scheme or port, as in broker.example.com."
+    CHOOSE_PORT = "Name one to listen on."
+    LISTEN_ELSEWHERE = "Choose another address."
+    CREATE_OR_JOIN = "Create one, or join one with a token."
+    COPY_TOKEN = "Make an invite on a member and copy the whole token."
+    GET_NEW_TOKEN = "Make a new token on a member."
+    COPY_FINGERPRINT = "Copy all 26 characters from that device."
+    GIVE_OTHER_FINGERPRINT = "Give the other device's."
+    SEE_STATUS = "See the group's status."
+    MAKE_ROOM = "Remove a device from it."
+    LEAVE_FIRST = "Leave that one first."
+    LEAVE_INSTEAD = "To take it out, leave the group."
+    LEAVE_THERE = "Have it leave the group, which gives it a new fingerprint."
+    JOIN_AGAIN = "Leave the group, then join again."
+    REJOIN = "Leave the group, then join again with a new token."
+    RESTORE_KEYS = "Restore the file, or move it away, leave the group and join again."
+    START_NEW_GROUP = "Leave it, create another, and invite the devices again."
+    REJOIN_AS_COPY = "Leave and join again. If that machine is not yours, also remove it."
+    REMOVE_IF_COPIED = "If you did not make that copy, remove this device on another member."
+    REMOVE_IF_STOLEN = "If {subject} is the one that was stolen, remove it."
+    REMOVE_ELSEWHERE = "This device is out, but {subject} may still be in: ask another member."
+    REJOIN_IF_HELD = "On the one that you hold, leave the group and join again."
+
+    def after(self, cause: str, subject: str) -> str:
+        return f"{cause} {self.value.format(subject=subject)}"
 
 
 class RelayError(Exception):
-    """Its text is for the user: the cause, then the next step, in one or two lines."""
+    """Its text is for the user: the cause, then the next step, in one or two lines.
+
+    `subject` is the device or file that it is about, where another wording would need that.
+    """
+
+    def __init__(self, cause: str, remedy: Remedy | None = None, subject: str = "") -> None:
+        super().__init__(remedy.after(cause, subject) if remedy else cause)
+        self.cause, self.remedy, self.subject = cause, remedy, subject
 
 
 class BrokerError(RelayError):
@@ -27,6 +71,13 @@ class UnknownHost(BrokerError):
 
 class Unreachable(BrokerError):
     """Nothing answers at the address, or it has stopped answering."""
+
+
+class NoUsableBroker(Unreachable):
+    def __init__(self, failures: Sequence[BrokerError]) -> None:
+        lines = ("None of the brokers can be used:", *sorted(map(str, failures)))
+        super().__init__("\n  ".join(lines))
+        self.failures = failures
 
 
 class WrongProtocol(BrokerError):
@@ -93,6 +144,14 @@ class BadKeyFile(RelayError):
     """This device's key file cannot be used."""
 
 
+class NewerKeyFile(BadKeyFile):
+    """The key file is in a later format than this version reads."""
+
+
+class JoinRefused(RelayError):
+    """The inviting device did not admit this one."""
+
+
 class TooManyInvites(RelayError):
     """This device has as many open invites as it can remember."""
 
@@ -131,6 +190,10 @@ class RosterFull(RelayError):
 
 class BadToken(RelayError):
     """The token cannot be made or used."""
+
+
+class NotAToken(BadToken):
+    """The text holds nothing that looks like a token."""
 
 
 class NewerToken(BadToken):

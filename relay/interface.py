@@ -10,6 +10,8 @@ from typing import Literal, Protocol
 
 import msgspec
 
+from relay.errors import JoinRefused, RelayError, Remedy
+
 NoticeKind = Literal[
     "joined", "removed", "left", "renamed", "cloned", "conflict", "refused", "restored"
 ]
@@ -27,7 +29,13 @@ class Event(msgspec.Struct, frozen=True, gc=False):
 class Notice:
     kind: NoticeKind
     device: str  # Whom it is about, which may be this device.
-    text: str  # For the human.
+    news: str  # For the human. With the next two, it is worded as a `RelayError` is.
+    remedy: Remedy | None = None
+    subject: str = ""
+
+    @property
+    def text(self) -> str:
+        return self.remedy.after(self.news, self.subject) if self.remedy else self.news
 
 
 @dataclass(frozen=True)
@@ -48,19 +56,23 @@ class MemberStatus(Member):
 @dataclass(frozen=True)
 class Joining:
     deadline: float
-    refusal: str | None  # Why it failed; None while it can still complete by itself.
+    refusal: JoinRefused | None  # None while it can still complete by itself.
 
 
 @dataclass(frozen=True)
 class RelayStatus:
     connected: bool
-    reason: str  # Why not, when not connected.
+    trouble: RelayError | None  # Why not, when not connected.
     cloned: bool  # Paused, because a live copy of this device answered.
     removed: bool  # The group has dropped this device.
     joining: Joining | None
     members: tuple[MemberStatus, ...]
     trusted: tuple[str, ...]  # Devices that we trust, and that have yet to trust us.
     knocking: tuple[str, ...]  # The reverse. Anyone on the broker can appear here.
+
+    @property
+    def reason(self) -> str:
+        return str(self.trouble or "")
 
 
 class GroupListener(Protocol):

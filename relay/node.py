@@ -35,7 +35,8 @@ if TYPE_CHECKING:
 
 RECOVERY = 1.0  # Seconds of rest after a failed transaction, so that a full disk does not spin.
 FAREWELL = 5.0  # Seconds to spend on a goodbye at a public broker's pace.
-OFF = "The relay is off."
+OFF = RelayError("The relay is off.")
+CONNECTING = RelayError("Connecting to the broker.")
 
 log = logging.getLogger(__name__)
 
@@ -130,7 +131,7 @@ class Node:
                 topics = sync.state.topics
                 connection = _LinkObserver(self, broker.public)
                 connection.link = BrokerLink(broker, topics.subscriptions, connection, topics.will)
-                self._connection, self._trouble = connection, "Connecting to the broker."
+                self._connection, self._trouble = connection, CONNECTING
             connection.link.start()
 
     def disconnect(self) -> None:
@@ -271,7 +272,7 @@ class Node:
                     step(self._replica.sync)
         except Exception as error:
             log.exception("The relay could not store a change")
-            self._trouble = f"The relay could not store a change: {error}"
+            self._trouble = RelayError(f"The relay could not store a change: {error}")
             self._resume_at = time.monotonic() + RECOVERY
             self._reload()
 
@@ -326,7 +327,7 @@ class Node:
             self._went_down(OFF)
         connection.link.stop()
 
-    def _went_down(self, reason: str) -> None:
+    def _went_down(self, reason: RelayError) -> None:
         self._trouble = reason
         if self._replica.sync:
             self._replica.sync.link_down()
@@ -348,7 +349,7 @@ class _LinkObserver:
                 self.up = True
                 node._attempt(node._link_up)
 
-    def link_down(self, reason: str) -> None:
+    def link_down(self, reason: RelayError) -> None:
         with self._node._app.locked():
             if self._node._connection is self:
                 self.up = False

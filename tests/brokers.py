@@ -315,7 +315,7 @@ class Sniffer(Service):
 
     def link_down(self, reason):
         self.up = False
-        self.reasons.append(reason)
+        self.reasons.append(str(reason))
 
     def link_received(self, messages):
         self.batches.append(len(messages))

@@ -1,4 +1,6 @@
+import hashlib
 import sqlite3
+from contextlib import closing
 
 import pytest
 
@@ -6,6 +8,23 @@ from hcom.errors import HcomError
 from hcom.events.log import EventLog
 from hcom.events.records import Actor, Life
 from hcom.store import MAX_IDLE_WAL_BYTES, Store, migrations
+from relay import SCHEMA
+
+# Add a step's hash when it is released. Never change one: stores in use have already run the step.
+RELEASED_STEPS = ["9bc0927a28863254", "d43e2abd6f04b3ca", "1cab23605e5a96b4", "64caaadc0d74ba5a"]
+
+
+def test_a_released_migration_never_changes():
+    hashes = [hashlib.sha256(step.encode()).hexdigest()[:16] for step in migrations.STEPS]
+    assert hashes[: len(RELEASED_STEPS)] == RELEASED_STEPS
+
+
+def test_the_migrations_make_the_tables_that_the_relay_expects(tmp_path):
+    query = "SELECT name, sql FROM sqlite_schema WHERE tbl_name GLOB 'relay_*' ORDER BY name"
+    with closing(sqlite3.connect(":memory:")) as live, closing(Store(tmp_path)) as store:
+        live.executescript(SCHEMA)
+        assert store.all(query) == live.execute(query).fetchall() != []
+        assert live.execute(query.replace("GLOB", "NOT GLOB")).fetchall() == []
 
 
 def test_a_failed_migration_changes_nothing(tmp_path, monkeypatch):

@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Any
 
 import msgspec
 
+from hcom.devices import advice
 from hcom.errors import HcomError, unexpected
 from hcom.platform.waiting import Cancelled
 from relay import RelayError
@@ -47,7 +48,7 @@ def answer(
         result = find(name)(service, caller, **arguments)
         return "ok", msgspec.to_builtins(result, builtin_types=(bytes,))
     except (HcomError, RelayError) as error:
-        return "error", str(error)
+        return "error", advice.explain(error)
     except Cancelled:
         raise
     except Exception as error:

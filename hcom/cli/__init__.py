@@ -13,6 +13,7 @@ from hcom import __version__, ipc, text, tools
 from hcom.cli.parsing import ShowHelp
 from hcom.cli.request import Request, Step
 from hcom.config import ConfigFile
+from hcom.devices import advice
 from hcom.entry import SHORT_FORMS
 from hcom.errors import HcomError, unexpected
 from hcom.ipc.caller import Caller, Origin
@@ -155,7 +156,7 @@ def run(request: Request, argv: list[str]) -> int:
         request.err(f"hcom: {text.printable(error.format_message())}\nSee `{path} --help`.")
         code = 2
     except (HcomError, RelayError, click.ClickException) as error:
-        request.err(f"hcom: {text.printable(str(error))}")
+        request.err(f"hcom: {text.printable(advice.explain(error))}")
     except (Cancelled, ConnectionError):
         raise
     except OSError as error:

@@ -16,6 +16,7 @@ from hcom import platform
 from hcom.cli import parsing
 from hcom.cli.request import Request
 from hcom.config import ConfigFile
+from hcom.devices import advice
 from hcom.devices.uplink import configured_broker
 from hcom.errors import HcomError
 from relay import BrokerLink, BrokerMessage
@@ -71,8 +72,8 @@ class _Eavesdropper:
     def link_up(self) -> None:
         self.news.put("")
 
-    def link_down(self, reason: str) -> None:
-        self.news.put(reason)
+    def link_down(self, reason: Exception) -> None:
+        self.news.put(advice.explain(reason))
 
     def link_received(self, messages: list[BrokerMessage]) -> None:
         self.frames += messages

@@ -17,7 +17,11 @@ from typing import Generic, TypeVar
 
 from hcom.errors import HcomError
 from relay import MAX_URLS, parse_url
-from relay.errors import BadUrl
+from relay.errors import BadUrl, Remedy
+
+LOGIN_IN_URL_ADVICE = (
+    "Give them with --username and --password, or the config keys relay_username and relay_token."
+)
 
 T = TypeVar("T")
 
@@ -182,7 +186,8 @@ def _broker_urls(raw: object) -> tuple[str, ...]:
         try:
             parse_url(url)
         except BadUrl as error:
-            raise ValueError(str(error).rstrip(".")) from None
+            advice = LOGIN_IN_URL_ADVICE if error.remedy is Remedy.GIVE_LOGIN_APART else ""
+            raise ValueError(f"{error.cause} {advice}".rstrip(". ")) from None
     return urls
 
 

@@ -14,6 +14,7 @@ from hcom import __version__, platform
 from hcom.daemon import LOCK_FILE, LOG_FILE, READY
 from hcom.daemon.server import Server
 from hcom.daemon.wiring import Service
+from hcom.devices import advice
 from hcom.errors import HcomError
 from hcom.platform.home import make_home
 from relay import RelayError
@@ -73,7 +74,7 @@ def main(home: Path, foreground: bool) -> int:
             service = stack.enter_context(contextlib.closing(Service(home)))
             server = stack.enter_context(contextlib.closing(Server(service)))
         except (HcomError, RelayError, OSError) as error:
-            print(" ".join(str(error).split()), flush=True)
+            print(" ".join(advice.explain(error).split()), flush=True)
             return 1
         for number in (signal.SIGTERM, signal.SIGINT):
             signal.signal(number, lambda *_: service.shutdown.request(final=False))

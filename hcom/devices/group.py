@@ -14,6 +14,7 @@ import msgspec
 from hcom import text
 from hcom.chat.mail import DELIVERIES
 from hcom.config import ConfigFile, Key, keys
+from hcom.devices import advice
 from hcom.devices.registry import device_name
 from hcom.devices.replication import RELAY_STATE, Replication
 from hcom.devices.uplink import BROKER_FILES, BROKER_FOLDER, NO_GROUP, Uplink
@@ -21,7 +22,7 @@ from hcom.errors import HcomError
 from hcom.ipc.caller import Caller
 from hcom.platform.files import write_atomic
 from hcom.store import Store
-from relay import Broker, Joining, Member, Token, display_url
+from relay import Broker, Member, Token, display_url
 
 CA_FILE = "relay-ca.pem"
 LEAVE_PATIENCE_S = 3.0
@@ -53,7 +54,7 @@ class RelayReport(msgspec.Struct, frozen=True):
     relay_id: str | None
     device: str
     fingerprint: str
-    joining: Joining | None
+    joining: advice.JoinProgress | None
     devices: list[Peer]
     # Devices that this one trusts and that have yet to trust it, and the reverse.
     trusted: tuple[str, ...]
@@ -123,7 +124,7 @@ class Group:
         if joining and joining.refusal:
             saved: list[Key[Any]] = [k for k in keys.MEMBERSHIP if old.source(k) != "default"]
             self._forget({key: old[key] for key in saved} | {keys.RELAY_ID: None})
-            raise HcomError(joining.refusal)
+            raise HcomError(advice.explain(joining.refusal))
 
     def wait_admitted(self, caller: Caller, seconds: float) -> bool:
         """Whether the join has ended, one way or the other."""
@@ -276,7 +277,7 @@ class Group:
             self._node.relay_id,
             self._mesh.device_name,
             self._node.fingerprint,
-            status.joining,
+            advice.join_progress(status.joining),
             sorted(peers, key=lambda peer: peer.name),
             status.trusted,
             status.knocking,

@@ -14,6 +14,7 @@ import msgspec
 
 from hcom.agents.registry import Agents
 from hcom.chat.mail import Mail
+from hcom.devices import advice
 from hcom.devices.registry import HERE, Devices
 from hcom.events.log import EventLog
 from hcom.events.records import Body, EventRef, Listing
@@ -120,7 +121,7 @@ class Replication:
 
     def notice(self, notice: Notice) -> None:
         log.info("relay: %s %s", notice.kind, notice.device)
-        self._mail.notify(self._agents.human(), notice.text)
+        self._mail.notify(self._agents.human(), advice.notice_text(notice))
 
     def changed(self) -> None:
         devices, members = self._devices, self.node.members()

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from hcom.config import ConfigFile, Settings, keys
+from hcom.devices import advice
 from hcom.devices.replication import RELAY_STATE, Replication
 from hcom.store import Store
 from relay import Broker, RelayError, parse_url, read_ca
@@ -56,7 +57,8 @@ class Uplink:
         if status.connected:
             return ""
         embedded = self.embedded
-        return (embedded and embedded.error) or status.reason
+        trouble = (embedded and embedded.failure) or status.trouble
+        return advice.explain(trouble) if trouble else ""
 
     def broker_for_others(self) -> Broker:
         if embedded := self.embedded:
@@ -74,7 +76,7 @@ class Uplink:
                 self._obstacle = ""
             except RelayError as error:
                 self._link(None)
-                self._obstacle = str(error)
+                self._obstacle = advice.explain(error)
             if self.embedded and not self._hosts(settings, self.embedded):
                 self.host(None)
             self._store.announce(RELAY_STATE)

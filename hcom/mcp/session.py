@@ -27,6 +27,7 @@ from hcom import __version__, ipc, text, tools
 from hcom.agents.registry import Agent
 from hcom.chat.mail import Lease
 from hcom.daemon.wiring import Service
+from hcom.devices import advice
 from hcom.errors import HcomError, unexpected
 from hcom.ipc import mcp_pipe
 from hcom.ipc.caller import Caller
@@ -197,7 +198,7 @@ class McpSession:
         try:
             answer = await self._run(params, request_id, dict(ctx.meta or {}))
         except (HcomError, RelayError, msgspec.ValidationError) as error:
-            return _result(str(error), is_error=True)
+            return _result(advice.explain(error), is_error=True)
         except Exception as error:
             return _result(unexpected(log, error), is_error=True)
         if answer.lease:

@@ -22,6 +22,7 @@ import msgspec
 from hcom import store, text, tools
 from hcom.agents.cards import Card
 from hcom.config import ConfigFile, Settings, keys
+from hcom.devices import advice
 from hcom.devices.group import RelayReport
 from hcom.devices.replication import KEYS_FILE
 from hcom.devices.uplink import configured_broker
@@ -189,7 +190,8 @@ def _relay(home: Path, settings: Settings, client: Client) -> Iterator[Finding]:
         failure = error
     for step, errors in _BROKER_STEPS:
         if isinstance(failure, errors):
-            yield Finding(f"relay {step}", "fail", str(failure), "see `hcom config relay --info`")
+            why = advice.explain(failure)
+            yield Finding(f"relay {step}", "fail", why, "see `hcom config relay --info`")
             return
         plain = step == "TLS" and not any(parse_url(u).tls for u in settings[keys.RELAY])
         yield Finding(f"relay {step}", "ok", "not used" if plain else report.broker or "")

@@ -7,7 +7,6 @@ version number, so a step that fails leaves the store as it was.
 import sqlite3
 
 from hcom.errors import HcomError
-from relay.protocol import journal
 
 # A `device` or `origin` is a fingerprint, or '' for this device, whose keys can change.
 _CONVERSATION = """
@@ -96,6 +95,25 @@ CREATE TABLE subscriptions (
     agent INTEGER NOT NULL, id TEXT NOT NULL, filter TEXT NOT NULL, once INTEGER NOT NULL,
     PRIMARY KEY (agent, id)
 ) WITHOUT ROWID;
+"""
+
+# The relay's tables as first released. If the relay changes them, that takes a new step.
+_RELAY = """
+CREATE TABLE relay_records (
+    kind TEXT NOT NULL,     -- group, roster, log, peer or rescued
+    key BLOB NOT NULL,
+    value BLOB NOT NULL,    -- MessagePack
+    PRIMARY KEY (kind, key)
+) WITHOUT ROWID;
+CREATE TABLE relay_entries (
+    position INTEGER PRIMARY KEY,   -- the log's local number << 40 | the entry's number
+    id BLOB,                        -- of the event that this entry completes
+    stored REAL NOT NULL,           -- Unix time, used only for pruning
+    hash BLOB NOT NULL,
+    signature BLOB,                 -- the author's, where a received run ended
+    data BLOB NOT NULL
+);
+CREATE INDEX relay_entries_id ON relay_entries (id) WHERE id IS NOT NULL;
 """
 
 _BOARD = """
@@ -200,7 +218,7 @@ CREATE INDEX sessions_by_subagent ON sessions (subagent);
 
 STEPS = [
     _CONVERSATION,
-    journal.SCHEMA,
+    _RELAY,
     _BOARD,
     _SESSIONS,
 ]

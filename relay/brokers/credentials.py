@@ -63,7 +63,7 @@ def make_certificate(hosts: Sequence[str]) -> tuple[str, str]:
 
 
 def make_certificate_apart(host: str) -> tuple[str, str]:
-    """The same from a passing process, since `cryptography.x509` would cost a daemon 4 MB."""
+    """The same from a child process, since loading `cryptography.x509` costs 4 MB for good."""
     code = f"import json, {__name__} as c; print(json.dumps(c.make_certificate([{host!r}])))"
     command = [sys.executable, "-P", "-c", code]
     child = subprocess.run(command, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, cwd=os.sep)

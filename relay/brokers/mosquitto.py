@@ -22,7 +22,7 @@ from relay.brokers.credentials import (
     pinned_broker,
     write_new,
 )
-from relay.errors import BrokerConfigError
+from relay.errors import BrokerConfigError, Remedy
 
 CONFIG_FOLDER = "config"
 # The password is 128 random bits, so stretching adds nothing. This is mosquitto_passwd's count.
@@ -64,8 +64,7 @@ def write_config(directory: Path, hosts: Sequence[str], port: int = 8883) -> Bro
     for host in hosts:
         if not is_host(host):
             raise BrokerConfigError(
-                f"{host!r} is not a host name or address. Give it with no scheme or port, as in "
-                "--host broker.example.com."
+                f"{host!r} is not a host name or address.", Remedy.GIVE_BARE_HOST
             )
     if len(hosts) > MAX_URLS:
         raise BrokerConfigError(f"Give at most {MAX_URLS} hosts.")

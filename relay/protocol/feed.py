@@ -67,10 +67,7 @@ class Feed:
         state = self._state
         packed = zlib.compress(presence)
         if len(presence) > MAX_PRESENCE or len(packed) > MAX_PACKED_PRESENCE:
-            raise PresenceTooLarge(
-                "This device has too many agents to list to the others. "
-                "End some with `hcom stop NAME`."
-            )
+            raise PresenceTooLarge("This device's presence is too large to send to the others.")
         if packed == state.presence:
             return
         state.presence, state.version = packed, state.next_stamp()

@@ -18,7 +18,7 @@ from cryptography.exceptions import InvalidSignature
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey, Ed25519PublicKey
 from cryptography.hazmat.primitives.asymmetric.x25519 import X25519PrivateKey
 
-from relay.errors import BadFingerprint, BadKeyFile
+from relay.errors import BadFingerprint, BadKeyFile, NewerKeyFile, Remedy
 
 DEVICE_SIZE = 16  # A 128-bit fingerprint: matching a given one is out of reach.
 KEYS_SIZE = 64  # The Ed25519 key, then the X25519 key.
@@ -61,10 +61,7 @@ def parse_fingerprint(text: str) -> bytes:
         device = base64.b32decode(letters + "======", casefold=True)
         if printable(device) == letters:
             return device
-    raise BadFingerprint(
-        f"{text[:40]!r} is not a device fingerprint. "
-        "Copy all 26 characters from `hcom relay status` on that device."
-    )
+    raise BadFingerprint(f"{text[:40]!r} is not a device fingerprint.", Remedy.COPY_FINGERPRINT)
 
 
 class _KeyFile(msgspec.Struct):
@@ -91,14 +88,13 @@ class Identity:
         try:
             stored = msgspec.json.decode(path.read_bytes(), type=_KeyFile)
             if stored.version > KEY_FILE_VERSION:
-                raise BadKeyFile(f"{path} was written by a newer hcom. Upgrade hcom to use it.")
+                raise NewerKeyFile(f"{path} is from a newer version. Upgrade.", subject=str(path))
             return cls(stored.secret)
         except FileNotFoundError:
             return cls.create(path)
         except (OSError, ValueError, msgspec.DecodeError) as error:
             raise BadKeyFile(
-                f"Cannot read this device's keys in {path} ({error}). Restore the file, or move "
-                "it away, run `hcom relay leave` and join again."
+                f"Cannot read this device's keys in {path} ({error}).", Remedy.RESTORE_KEYS
             ) from error
 
     @classmethod

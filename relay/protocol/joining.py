@@ -7,7 +7,7 @@ import hmac
 import math
 from collections.abc import Callable
 
-from relay.errors import RosterFull, TooManyInvites
+from relay.errors import JoinRefused, Remedy, RosterFull, TooManyInvites
 from relay.protocol import tokens
 from relay.protocol.frames import Frame, Petition, Verdict
 from relay.protocol.identity import KEYS_SIZE, device_of, verify
@@ -21,19 +21,19 @@ MAX_KNOCKS = 16  # From devices that we have not trusted, kept only to be shown.
 RETRY = 1.0  # Seconds before a petition or knock is repeated; it doubles.
 MAX_RETRY = 300.0
 
-_NEW_TOKEN = "Run `hcom relay invite` on a member for a new token."
 REFUSALS = {
-    "expired": f"The token expired before the inviting device accepted it. {_NEW_TOKEN}",
-    "used": f"The token was for one device and has been used. {_NEW_TOKEN}",
-    "void": f"The token was cancelled when a device was removed from the group. {_NEW_TOKEN}",
-    "unknown": f"The inviting device does not know this token. {_NEW_TOKEN}",
-    "banned": "This device was removed from the group. Run `hcom relay leave`, then join again.",
-    "full": f"The group is full ({MAX_MEMBERS} devices). Run `hcom relay remove` on a member.",
+    "expired": "The token expired before the inviting device accepted it.",
+    "used": "The token was for one device and has been used.",
+    "void": "The token was cancelled when a device was removed from the group.",
+    "unknown": "The inviting device does not know this token.",
+    "banned": "This device was removed from the group.",
+    "full": f"The group is full ({MAX_MEMBERS} devices).",
 }
 
 
-def explain(refusal: str) -> str:
-    return REFUSALS.get(refusal, f"The inviting device refused the token. {_NEW_TOKEN}")
+def refused(code: str) -> JoinRefused:
+    remedy = {"banned": Remedy.JOIN_AGAIN, "full": Remedy.MAKE_ROOM}.get(code, Remedy.GET_NEW_TOKEN)
+    return JoinRefused(REFUSALS.get(code, "The inviting device refused the token."), remedy)
 
 
 class Admission:
@@ -203,7 +203,9 @@ class Admission:
         state = self._state
         joining.refusal = refusal
         self.withdraw()
-        state.notify("refused", state.me.device, f"This device did not join. {explain(refusal)}")
+        why = refused(refusal)
+        news = f"This device did not join. {why.cause}"
+        state.notify("refused", state.me.device, news, why.remedy)
         state.save()
 
     def _repeat(self) -> None:

@@ -1,6 +1,6 @@
 """Acting on the roster: storing it, telling the human and the group, and seeing devices out."""
 
-from relay.errors import BadName, CannotTrust, NotAMember
+from relay.errors import BadName, CannotTrust, NotAMember, Remedy
 from relay.protocol.contact import Contact
 from relay.protocol.frames import Frame, Signed
 from relay.protocol.identity import printable
@@ -12,7 +12,7 @@ from relay.protocol.state import GroupState, PeerRecord, PeerState
 
 LAST_WORDS = 60.0  # Connected seconds for which mail parked by a device that left is still taken.
 CONTEST_TIME = 600.0  # Seconds after hearing of a removal in which its subject may contest it.
-REJOIN = "Run `hcom relay leave`, then join again with a new token."
+REMOVED = "This device was removed from its group."
 
 
 class Membership:
@@ -26,31 +26,27 @@ class Membership:
 
     def require(self) -> None:
         if self._state.group.joining:
-            raise NotAMember("This device has not been admitted yet. See `hcom relay status`.")
+            raise NotAMember("This device has not been admitted yet.", Remedy.SEE_STATUS)
         if self._state.roster.excluded:
-            raise NotAMember(f"This device was removed from its group. {REJOIN}")
+            raise NotAMember(REMOVED, Remedy.REJOIN)
 
     def trust(self, device: bytes) -> None:
         self.require()
         if device == self._state.me.device:
             raise CannotTrust(
-                "That is this device's own fingerprint. Give the other device's, "
-                "which `hcom relay status` prints there."
+                "That is this device's own fingerprint.", Remedy.GIVE_OTHER_FINGERPRINT
             )
         if device in self._state.roster.banned:
-            raise CannotTrust(
-                "That device was removed for good. Run `hcom relay leave` on it, "
-                "which gives it a new fingerprint."
-            )
+            raise CannotTrust("That device was removed for good.", Remedy.LEAVE_THERE)
         self.door.trust(device)
 
     def remove(self, device: bytes) -> None:
         self.require()
         state = self._state
         if device == state.me.device:
-            raise NotAMember("That is this device. To take it out, run `hcom relay leave`.")
+            raise NotAMember("That is this device.", Remedy.LEAVE_INSTEAD)
         if device not in state.peers and device not in state.group.trusted:
-            raise NotAMember(f"No member is {printable(device)}. See `hcom relay status`.")
+            raise NotAMember(f"No member is {printable(device)}.", Remedy.SEE_STATUS)
         self.door.met(device)
         if device in state.peers:
             state.roster.sign(state.roster.removal(device))
@@ -107,10 +103,9 @@ class Membership:
             out, remover = state.roster.name(contest.signer), state.roster.name(contest.subject)
             text = (
                 f"{out}, which {remover} removed, has tried to remove {remover} in turn, too late "
-                f"to count. If {remover} is the one that was stolen, run "
-                f"`hcom relay remove {remover}`."
+                "to count."
             )
-            state.notify("conflict", contest.signer, text)
+            state.notify("conflict", contest.signer, text, Remedy.REMOVE_IF_STOLEN, remover)
 
     def changed(self) -> None:
         """Bring everything into line with facts that were just added to the roster."""
@@ -173,10 +168,10 @@ class Membership:
     def _announce(self, removals: list[Fact]) -> None:
         state, roster, me = self._state, self._state.roster, self._state.me.device
         if contested := [removal for removal in removals if removal in roster.contested]:
-            state.notify("conflict", contested[0].subject, self._conflict())
+            self._announce_conflict(contested[0].subject)
         if roster.excluded:
             if not self._excluded:
-                state.notify("removed", me, f"This device was removed from its group. {REJOIN}")
+                state.notify("removed", me, REMOVED, Remedy.REJOIN)
             return
         if self._excluded:
             text = "This device is back in its group: the device that removed it was removed."
@@ -194,19 +189,19 @@ class Membership:
                 text = f"The device {name} ({printable(device)}) is in the group{by}."
                 state.notify("joined", device, text)
 
-    def _conflict(self) -> str:
-        roster, me = self._state.roster, self._state.me.device
+    def _announce_conflict(self, device: bytes) -> None:
+        state, roster, me = self._state, self._state.roster, self._state.me.device
         parties = {removal.subject for removal in roster.contested}
         names = " and ".join(sorted(map(roster.name, parties - {me})))
-        if me in parties:  # The members may have found our side of it too late.
-            return (
-                f"This device and {names} removed each other. This device is out, but {names} may "
-                "still be in: see `hcom relay status` on another member, and remove it there."
+        if me in parties:  # Our removal may have reached the members too late to count.
+            text = f"This device and {names} removed each other."
+            state.notify("conflict", device, text, Remedy.REMOVE_ELSEWHERE, names)
+        else:
+            text = (
+                f"{names} removed each other, so both are out. One may be stolen: change the "
+                "broker's password."
             )
-        return (
-            f"{names} removed each other, so both are out. One may be stolen: change the broker's "
-            "password. On the one that you hold, run `hcom relay leave` and join again."
-        )
+            state.notify("conflict", device, text, Remedy.REJOIN_IF_HELD)
 
     def _announce_exit(self, device: bytes) -> None:
         state, roster = self._state, self._state.roster

@@ -7,19 +7,19 @@ import re
 import uuid
 
 from relay.address import Broker
-from relay.errors import AlreadyInGroup, BadRelayId, BadToken, NoGroup
+from relay.errors import AlreadyInGroup, BadRelayId, BadToken, NoGroup, RelayError, Remedy
 from relay.interface import GroupListener, Joining, Member, MemberStatus, RelayStatus
 from relay.protocol.identity import Identity, printable
-from relay.protocol.joining import explain
+from relay.protocol.joining import refused
 from relay.protocol.journal import Journal
-from relay.protocol.membership import REJOIN
 from relay.protocol.roster import check_name
 from relay.protocol.state import GroupRecord, PeerState
 from relay.protocol.sync import CLONED, Sync
 from relay.protocol.tokens import RELAY_ID, Token
 from relay.protocol.world import World
 
-KEYS_LOST = f"This device's key file is not the one that it joined with. {REJOIN}"
+KEYS_LOST = "This device's key file is not the one that it joined with."
+NO_GROUP = "This device is in no group."
 
 
 class Replica:
@@ -32,11 +32,9 @@ class Replica:
     def require(self) -> Sync:
         if self.sync:
             return self.sync
-        raise NoGroup(
-            KEYS_LOST
-            if self.group
-            else "This device is in no group. Run `hcom relay new` or `hcom relay join TOKEN`."
-        )
+        if self.group:
+            raise NoGroup(KEYS_LOST, Remedy.REJOIN)
+        raise NoGroup(NO_GROUP, Remedy.CREATE_OR_JOIN)
 
     def create(self, name: str) -> str:
         relay_id = str(uuid.UUID(bytes=self._world.random.randbytes(16), version=4))
@@ -93,17 +91,18 @@ class Replica:
             for device, peer in self.sync.state.peers.items()
         ]
 
-    def status(self, link_trouble: str) -> RelayStatus:
+    def status(self, link_trouble: RelayError) -> RelayStatus:
         if not self.sync:
-            reason = KEYS_LOST if self.group else "This device is in no group."
+            reason = NoGroup(KEYS_LOST, Remedy.REJOIN) if self.group else NoGroup(NO_GROUP)
             return RelayStatus(False, reason, False, bool(self.group), None, (), (), ())
         sync, state = self.sync, self.sync.state
         joining = state.group.joining
-        refusal = explain(joining.refusal) if joining and joining.refusal else None
+        refusal = refused(joining.refusal) if joining and joining.refusal else None
         members = zip(self.members(), state.peers.values(), strict=True)
+        trouble = RelayError(CLONED, Remedy.REJOIN_AS_COPY) if sync.paused else link_trouble
         return RelayStatus(
             connected=state.up,
-            reason=CLONED if sync.paused else "" if state.up else link_trouble,
+            trouble=None if state.up else trouble,
             cloned=sync.paused,
             removed=state.roster.excluded,
             joining=Joining(joining.deadline, refusal) if joining else None,
@@ -126,7 +125,7 @@ class Replica:
         """Start on a group. Only a join that has not completed is given up without `leave`."""
         check_name(name)
         if self.group and not self.group.joining:
-            raise AlreadyInGroup("This device is already in a group. Run `hcom relay leave` first.")
+            raise AlreadyInGroup("This device is already in a group.", Remedy.LEAVE_FIRST)
         if not self.sync or self.sync.state.group.relay_id != relay_id:
             self._journal.wipe()
             self.group = GroupRecord(relay_id, self.me.device, name)

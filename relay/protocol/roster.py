@@ -16,7 +16,7 @@ from typing import Annotated
 
 import msgspec
 
-from relay.errors import BadName, RosterFull
+from relay.errors import BadName, Remedy, RosterFull
 from relay.protocol.frames import MARK_SIZE, Record, Seq, Signed, decode, encode
 from relay.protocol.identity import Device, Identity, Keys, device_of, digest, printable, verify
 from relay.protocol.sealing import usable
@@ -115,10 +115,7 @@ class Roster:
 
     def sign(self, says: Statement) -> None:
         if not self._has_room(self._me.device, says):
-            raise RosterFull(
-                "This group's membership history is full. "
-                "Run `hcom relay leave`, then `hcom relay new`, and invite the devices again."
-            )
+            raise RosterFull("This group's membership history is full.", Remedy.START_NEW_GROUP)
         statement = encode(says)
         signature = self._me.sign("roster", self._scope + statement)
         fact = _read(Signed(self._me.device, statement, signature))

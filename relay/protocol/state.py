@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 
 import msgspec
 
+from relay.errors import Remedy
 from relay.interface import GroupListener, Notice, NoticeKind
 from relay.protocol.frames import MAX_STAMP, Frame, Head, Signed, encode, split
 from relay.protocol.identity import Identity, printable
@@ -111,8 +112,15 @@ class GroupState:
         self.journal.put("group", b"", self.group)
         self.changed = True
 
-    def notify(self, kind: NoticeKind, device: bytes, text: str) -> None:
-        self.app.notice(Notice(kind, printable(device), text))
+    def notify(
+        self,
+        kind: NoticeKind,
+        device: bytes,
+        news: str,
+        remedy: Remedy | None = None,
+        subject: str = "",
+    ) -> None:
+        self.app.notice(Notice(kind, printable(device), news, remedy, subject))
 
     def at_most_every(self, seconds: float, action: str, device: bytes = b"") -> bool:
         """Whether to do now something that replayed frames could otherwise set off endlessly."""

@@ -11,6 +11,7 @@ from collections import deque
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
+from relay.errors import Remedy
 from relay.interface import GroupListener
 from relay.protocol import forks
 from relay.protocol.contact import Contact
@@ -21,7 +22,7 @@ from relay.protocol.identity import Identity, printable
 from relay.protocol.journal import Journal
 from relay.protocol.logs import MAX_LOGS, ChainedLog, RunOutcome, author_of, chain
 from relay.protocol.mailbox import Mailbox
-from relay.protocol.membership import REJOIN, Membership
+from relay.protocol.membership import Membership
 from relay.protocol.outbox import Publish
 from relay.protocol.repair import Repair
 from relay.protocol.sealing import Opened, unseal
@@ -31,10 +32,7 @@ from relay.protocol.world import World
 
 MAX_DEFERRED = 32  # Frames kept in case news of an admission or a removal is just behind them.
 MAX_HEADS = 4 * MAX_LOGS  # Logs that one member can claim to hold.
-CLONED = (
-    f"Another machine is using this device's keys, so the relay here is paused. {REJOIN} "
-    "If that machine is not yours, also run `hcom relay remove` for it."
-)
+CLONED = "Another machine is using this device's keys, so the relay here is paused."
 SEEK_DELAY = 0.3  # Seconds for an awaited entry to come by itself before its holder is asked.
 
 
@@ -198,18 +196,15 @@ class Sync:
                 state.publish(state.topics.inbox, reply, [state.me.keys])
         elif frame.echo == ours and frame.going:
             if state.at_most_every(600, "copied"):
-                text = (
-                    "A copy of this device connected and has paused itself. If you did not make "
-                    "that copy, run `hcom relay remove` for this device on another member."
-                )
-                state.notify("cloned", state.me.device, text)
+                text = "A copy of this device connected and has paused itself."
+                state.notify("cloned", state.me.device, text, Remedy.REMOVE_IF_COPIED)
             if state.outrun(frame.stamp):
                 self.contact.hello()
         elif frame.echo == ours:
             reply.going = state.group.copied = self.paused = True
             state.publish(state.topics.inbox, reply, [state.me.keys])
             state.save()
-            state.notify("cloned", state.me.device, CLONED)
+            state.notify("cloned", state.me.device, CLONED, Remedy.REJOIN_AS_COPY)
             self._fall_silent()
 
     def _member_frame(self, peer: PeerState, frame: Frame, item: Inbound, live: bool) -> None:

@@ -15,18 +15,18 @@ from typing import Annotated, Self
 import msgspec
 
 from relay.address import Broker
-from relay.errors import BadToken, ExpiredToken, NewerToken
+from relay.errors import BadToken, ExpiredToken, NewerToken, NotAToken, Remedy
 from relay.protocol.frames import Record, Short, decode, encode, inflate
 from relay.protocol.identity import Keys, device_of, digest, labelled
 from relay.protocol.sealing import usable
 
 VERSION = 1
+PREFIX = f"hcom{VERSION}_"
 MAX_TOKEN = 64 * 1024  # Characters, and bytes once inflated: room for a long chain of CAs.
 CHECKSUM_SIZE = 4
 MAX_DEADLINE = 2**35  # About the year 3000, which every platform can print.
 RELAY_ID = r"\A[A-Za-z0-9_.-]{1,64}\Z"  # One MQTT topic level, without wildcards.
 
-_AGAIN = "Run `hcom relay invite` on a member and copy the whole line."
 _NOISE = re.compile(r"[\s\"'`\\<>\u200b\ufeff\u2018\u2019\u201c\u201d]")
 _SHAPE = re.compile(r"hcom([0-9]{1,4})_([A-Za-z0-9_-]*)")
 
@@ -70,7 +70,7 @@ class Token:
         """Refuse early what the inviter, whose clock decides, would refuse."""
         if now > self.deadline:
             when = time.strftime("%Y-%m-%d %H:%M", time.localtime(self.deadline))
-            raise ExpiredToken(f"This token expired on {when}. {_AGAIN}")
+            raise ExpiredToken(f"This token expired on {when}.", Remedy.COPY_TOKEN)
 
     def text(self) -> str:
         broker = self.broker
@@ -83,19 +83,19 @@ class Token:
             )
         data = zlib.compress(plain, 9)
         word = base64.urlsafe_b64encode(data + _checksum(data)).decode().rstrip("=")
-        return f"hcom{VERSION}_{word}"
+        return PREFIX + word
 
     @classmethod
     def parse(cls, text: str) -> Self:
         """Read a token, or a pasted line that ends in one. The deadline is left to `check`."""
         found = _SHAPE.search(_NOISE.sub("", text)) if len(text) <= 2 * MAX_TOKEN else None
         if not found:
-            raise BadToken(f"That is not an hcom token; one starts with hcom{VERSION}_. {_AGAIN}")
+            raise NotAToken(f"A token starts with {PREFIX}.", Remedy.COPY_TOKEN, PREFIX)
         if int(found[1]) > VERSION:
-            raise NewerToken("This token is from a newer hcom. Upgrade hcom here, then join again.")
+            raise NewerToken("This token is from a newer version. Upgrade here, then join again.")
         fields = _read(found[2]) if int(found[1]) == VERSION else None
         if fields is None or not usable(fields.inviter):
-            raise BadToken(f"This token is cut short or damaged. {_AGAIN}")
+            raise BadToken("This token is cut short or damaged.", Remedy.COPY_TOKEN)
         broker = Broker(fields.urls, fields.username, fields.password, fields.ca)
         return cls(broker, fields.relay_id, fields.inviter, fields.secret, fields.deadline)
 

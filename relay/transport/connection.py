@@ -21,7 +21,7 @@ from paho.mqtt.enums import CallbackAPIVersion
 from paho.mqtt.reasoncodes import ReasonCode
 
 from relay.address import DEFAULT_USERNAME, Address, Broker
-from relay.errors import AccessDenied, BrokerError, LoginRefused, Unreachable, WrongProtocol
+from relay.errors import AccessDenied, BrokerError, LoginRefused, Remedy, Unreachable, WrongProtocol
 from relay.packets import PINGREQ, PINGRESP, WRONG_VERSION, Splitter
 from relay.transport.stream import Stream, hung_up, silent
 
@@ -315,8 +315,8 @@ class Connection:
             self._accepted = True
         elif reason in ("Bad user name or password", "Not authorized"):
             self._failure = LoginRefused(
-                f"{self.address} refused the login: the user name or password is wrong or missing. "
-                "Check --username and --password (config keys relay_username and relay_token)."
+                f"{self.address} refused the login: the user name or password is wrong or missing.",
+                Remedy.CHECK_LOGIN,
             )
         else:
             self._failure = Unreachable(f"{self.address} refused the connection: {reason}.")

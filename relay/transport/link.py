@@ -19,7 +19,7 @@ from collections.abc import Callable, Sequence
 from typing import Protocol
 
 from relay.address import MAX_PACKET, Address, Broker
-from relay.errors import BrokerError, Unreachable, WrongProtocol
+from relay.errors import BrokerError, NoUsableBroker, Unreachable, WrongProtocol
 from relay.transport.connection import BrokerMessage, Connection, access_denied
 from relay.transport.dialer import SHORT_RETRY, Dialer
 
@@ -43,7 +43,7 @@ class LinkListener(Protocol):
     def link_up(self) -> None:
         """The link is logged in and subscribed. Retained messages follow."""
 
-    def link_down(self, reason: str) -> None:
+    def link_down(self, reason: BrokerError) -> None:
         """The link was lost or cannot be made. Called again whenever the reason changes."""
 
     def link_received(self, messages: list[BrokerMessage]) -> None:
@@ -144,7 +144,7 @@ class BrokerLink:
                     if time.monotonic() - began < STEADY:
                         self._rest(SHORT_RETRY * random.uniform(0.3, 0.8))
         except BrokerError as error:  # Settings that no retry can mend.
-            self._down(str(error))
+            self._down(error)
         finally:
             self._release()
 
@@ -180,11 +180,13 @@ class BrokerLink:
         finally:
             dialer.cancel()
 
-    def _explain(self, error: BrokerError) -> str:
+    def _explain(self, error: BrokerError) -> BrokerError:
         if self._has_worked and isinstance(error, WrongProtocol):
             # These settings have worked, so advice to change them would mislead.
-            return f"{self.broker.display} hangs up without answering. It may be restarting."
-        return str(error)
+            return Unreachable(
+                f"{self.broker.display} hangs up without answering. It may be restarting."
+            )
+        return error
 
     def _serve(self, connection: Connection) -> None:
         events = connection.events
@@ -196,7 +198,7 @@ class BrokerLink:
             self._connection = connection
         self._reason, self._has_worked = "", True
         self._tell(self._listener.link_up)
-        reason = "Reconnecting."
+        reason = BrokerError("Reconnecting.")
         try:
             while not self._interrupted:
                 with self._lock:  # Once `stop` has the connection, only it may read.
@@ -211,10 +213,10 @@ class BrokerLink:
                 connection.stream.acknowledge()
                 self._wait(due - time.monotonic())
         except BrokerError as error:
-            reason = str(error)
+            reason = error
         except Exception as error:
             log.exception("The connection to %s failed unexpectedly", connection.address)
-            reason = f"Lost the connection to {connection.address}: {error!r}."
+            reason = Unreachable(f"Lost the connection to {connection.address}: {error!r}.")
         self._selector.unregister(descriptor)
         with self._lock:
             ours, self._connection = self._connection, None
@@ -222,10 +224,11 @@ class BrokerLink:
             ours.close()
         self._down(reason)
 
-    def _down(self, reason: str) -> None:
-        if reason != self._reason:
-            self._reason = reason
-            self._tell(self._listener.link_down, reason)
+    def _down(self, reason: BrokerError) -> None:
+        if str(reason) != self._reason:
+            self._reason = str(reason)
+            # The listener may keep it, and a traceback would keep the dead connection alive.
+            self._tell(self._listener.link_down, reason.with_traceback(None))
 
     def _tell(self, method: Callable[..., None], *arguments: object) -> None:
         if not self._stopping:
@@ -295,5 +298,5 @@ def quickest(urls: Sequence[str], timeout: float = 8.0) -> Broker:
         result = results.get()
         if isinstance(result, Broker):
             return result
-        errors.append(f"\n  {result}")
-    raise Unreachable("None of the brokers can be used:" + "".join(sorted(errors)))
+        errors.append(result)
+    raise NoUsableBroker(errors)

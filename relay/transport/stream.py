@@ -18,6 +18,7 @@ from relay.errors import (
     BrokerError,
     ExpiredCertificate,
     PinMismatch,
+    Remedy,
     TlsExpected,
     TlsNotOffered,
     UnknownHost,
@@ -228,7 +229,7 @@ def _context(pinned: bool, ca: str) -> ssl.SSLContext:
         try:
             context.load_verify_locations(cadata=ca)
         except (ssl.SSLError, TypeError, ValueError):
-            raise BadCa("The broker's CA is not a certificate. Set relay_ca again.") from None
+            raise BadCa("The broker's CA is not a certificate.", Remedy.REPLACE_CA) from None
     else:
         import certifi
 
@@ -267,6 +268,5 @@ def _certificate_error(address: Address, error: ssl.SSLCertVerificationError) ->
             f"{subject} is not for {address.host}. Use the host name that it was issued for."
         )
     return UntrustedCertificate(
-        f"{subject} is not trusted ({error.verify_message}). If a private authority signed it, "
-        "give that one's certificate with --ca FILE or the config key relay_ca."
+        f"{subject} is not trusted ({error.verify_message}).", Remedy.GIVE_CA
     )

@@ -1,5 +1,6 @@
 """The real protocol on simulated devices, with a simulated broker and clock. One seed, one run."""
 
+import dataclasses
 import heapq
 import itertools
 import sqlite3
@@ -7,9 +8,10 @@ from collections import Counter, defaultdict
 from contextlib import contextmanager
 from random import Random
 
-from relay import Broker, Event, Token
+from hcom.devices import advice
+from relay import SCHEMA, Broker, Event, RelayError, Token
 from relay.protocol.identity import Identity, printable
-from relay.protocol.journal import SCHEMA, Journal
+from relay.protocol.journal import Journal
 from relay.protocol.replica import Replica
 from relay.protocol.world import World
 
@@ -165,13 +167,15 @@ class Device:
         return [body.decode() for body in self.bodies(author)]
 
     def status(self):
-        return self.replica.status("down")
+        status = self.replica.status(RelayError("down"))
+        trouble = status.trouble and RelayError(advice.explain(status.trouble))
+        return dataclasses.replace(status, trouble=trouble)
 
     def names(self):
         return sorted(member.name for member in self.replica.members())
 
     def noticed(self, kind):
-        return [notice.text for notice in self.notices if notice.kind == kind]
+        return [advice.notice_text(notice) for notice in self.notices if notice.kind == kind]
 
 
 class Net:

@@ -7,6 +7,7 @@ import pytest
 from relay import PUBLIC_BROKERS, Broker, parse_url, read_ca
 from relay.errors import BadCa, BadUrl, ClearPassword
 from tests.brokers import private_ca
+from tests.relay.wording import advised
 
 PIN = "A" * 43
 
@@ -53,7 +54,7 @@ def test_a_bad_url_says_what_is_wrong(text, complaint):
 
 @pytest.mark.parametrize("text", ["mqtts://me:hunter2@host", "me:hunter2/#@host"])
 def test_a_password_in_a_url_is_refused_and_not_repeated(text):
-    with pytest.raises(BadUrl, match="--password") as error:
+    with pytest.raises(BadUrl, match="--password") as error, advised():
         parse_url(text)
     assert "hunter2" not in str(error.value)
 

@@ -2,6 +2,7 @@ import pytest
 
 from relay.errors import BadFingerprint, BadKeyFile
 from relay.protocol.identity import Identity, parse_fingerprint, printable
+from tests.relay.wording import advised
 
 
 def test_a_fingerprint_is_read_however_it_was_copied():
@@ -10,7 +11,7 @@ def test_a_fingerprint_is_read_however_it_was_copied():
     for variant in (text.upper(), f" '{text}'\n", f"{text[:13]}-{text[13:]}", " ".join(text)):
         assert parse_fingerprint(variant) == device
     for bad in ("", text[:-1], text + "a", text[:-1] + "9", "é" * 26):
-        with pytest.raises(BadFingerprint, match="hcom relay status"):
+        with pytest.raises(BadFingerprint, match="hcom relay status"), advised():
             parse_fingerprint(bad)
 
 

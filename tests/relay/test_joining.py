@@ -2,9 +2,11 @@ import dataclasses
 
 import pytest
 
+from hcom.devices import advice
 from relay.errors import BadToken, ExpiredToken, TooManyInvites
 from relay.protocol.joining import MAX_INVITES, MAX_KNOCKS
 from tests.relay.simulation import Net
+from tests.relay.wording import advised
 
 
 def attempt(net, token, name=None):
@@ -15,7 +17,7 @@ def attempt(net, token, name=None):
 
 
 def refusal(device):
-    return device.status().joining.refusal
+    return advice.join_progress(device.status().joining).refusal
 
 
 def adopted(net, name):
@@ -81,7 +83,7 @@ def test_the_inviters_clock_decides_expiry():
     (a,) = net.group(1)
     token = a.invite(expires=60)
     net.run(61)
-    with pytest.raises(ExpiredToken, match="hcom relay invite"):
+    with pytest.raises(ExpiredToken, match="hcom relay invite"), advised():
         attempt(net, token)
     cheat = attempt(net, dataclasses.replace(token, deadline=token.deadline + 9999))
     assert "expired" in refusal(cheat)

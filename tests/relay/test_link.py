@@ -24,6 +24,7 @@ from tests.brokers import (
     free_port,
 )
 from tests.devices import until
+from tests.relay.wording import advised
 
 FRAME = bytes(range(256)) * 256
 
@@ -266,7 +267,7 @@ def test_an_impostor_is_sent_no_login(tmp_path):
 
 
 def test_a_url_without_its_pin_is_not_trusted(secure):
-    with pytest.raises(errors.UntrustedCertificate, match="--ca"):
+    with pytest.raises(errors.UntrustedCertificate, match="--ca"), advised():
         probe(replace(secure.broker, urls=(secure.broker.display,)))
 
 

@@ -9,6 +9,7 @@ from relay import Broker, Token
 from relay.errors import AlreadyInGroup, NoGroup
 from tests.brokers import Mosquitto, Sniffer
 from tests.relay.apps import App
+from tests.relay.wording import advised
 
 
 @pytest.fixture
@@ -129,7 +130,7 @@ def test_a_group_moves_to_another_broker_without_rejoining(pair, tmp_path):
 
 def test_a_device_that_leaves_can_join_again(pair, server, tmp_path):
     a, b = pair
-    with pytest.raises(AlreadyInGroup, match="relay leave"):
+    with pytest.raises(AlreadyInGroup, match="relay leave"), advised():
         b.node.create("again")
     before = b.node.fingerprint
     b.node.leave()

@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 from relay import Broker, Token
 from relay.errors import BadToken, NewerToken
 from relay.protocol.identity import Identity, digest
+from tests.relay.wording import advised
 
 KEYS = Identity(bytes(range(64))).keys
 TOKEN = Token(Broker(("mqtts://host:8883",), "hcom", "password"), "group", KEYS, bytes(16), 2**31)
@@ -47,7 +48,7 @@ def test_pasting_does_no_harm(pasted):
 
 def test_a_token_cut_anywhere_is_refused():
     for length in range(len(TEXT)):
-        with pytest.raises(BadToken, match="hcom relay invite"):
+        with pytest.raises(BadToken, match="hcom relay invite"), advised():
             Token.parse(TEXT[:length])
 
 

@@ -29,7 +29,7 @@ from relay.brokers.credentials import (
     pinned_broker,
     write_new,
 )
-from relay.errors import BadListen, BadUrl, EmbeddedBrokerError
+from relay.errors import BadListen, BadUrl, EmbeddedBrokerError, Remedy
 
 log = logging.getLogger(__name__)
 
@@ -43,7 +43,7 @@ START_TIMEOUT = 30.0
 # Seconds before a restart. The wait doubles, and starts afresh once a child has outlived it.
 FIRST_RESTART = 0.1
 LAST_RESTART = 15.0
-# The child's one line of output is this, or the reason why not.
+# The child's one line of output is this, or a failure as `REMEDY:cause`.
 READY = "ready"
 # Each wildcard address, and the loopback address that reaches it.
 WILDCARDS = {"0.0.0.0": "127.0.0.1", "::": "::1"}
@@ -68,7 +68,7 @@ def default_listen() -> str:
         with contextlib.suppress(OSError), socket.socket() as sock:
             sock.bind(("0.0.0.0", port))
             return f"0.0.0.0:{port}"
-    raise EmbeddedBrokerError("Found no free port for the broker. Name one with --listen.")
+    raise EmbeddedBrokerError("Found no free port for the broker.", Remedy.CHOOSE_PORT)
 
 
 class EmbeddedBroker:
@@ -77,8 +77,8 @@ class EmbeddedBroker:
         self.listen = listen
         self.host, self.port = parse_listen(listen)
         self._own_host = WILDCARDS.get(self.host, self.host)
-        # Why it is down although it was started. Empty while it runs.
-        self.error = ""
+        # Why it is down although it was started.
+        self.failure: EmbeddedBrokerError | None = None
         self._lock = threading.Lock()
         self._process: subprocess.Popen[bytes] | None = None
         # Each start has its own, so a watcher that was stopped cannot be revived by the next.
@@ -97,6 +97,10 @@ class EmbeddedBroker:
         return pinned_broker([self._own_host], self.port, *self._credentials)
 
     @property
+    def error(self) -> str:
+        return str(self.failure or "")
+
+    @property
     def pid(self) -> int | None:
         process = self._process
         return process.pid if process and process.returncode is None else None
@@ -104,7 +108,7 @@ class EmbeddedBroker:
     def start(self, *, keep_trying: bool = False) -> None:
         """Return once it accepts connections, and from then on restart it whenever it dies.
 
-        With `keep_trying`, a failure is put in `error` and retried instead of raised. That suits
+        With `keep_trying`, a failure is put in `failure` and retried instead of raised. That suits
         a start after a reboot, when the address to listen on may not be up yet.
         """
         self.stop()
@@ -113,7 +117,7 @@ class EmbeddedBroker:
         try:
             process = self._spawn(stopped)
         except EmbeddedBrokerError as error:
-            self.error = str(error)
+            self.failure = error
             if not keep_trying:
                 raise
         threading.Thread(
@@ -125,7 +129,7 @@ class EmbeddedBroker:
         with self._lock:
             self._stopped.set()
             process, self._process = self._process, None
-            self.error = ""
+            self.failure = None
         if process:
             _end(process)
 
@@ -142,7 +146,7 @@ class EmbeddedBroker:
                 raise ValueError("the password is empty")
             pinned_broker([], self.port, certificate, password)
         except (OSError, ValueError) as error:
-            raise EmbeddedBrokerError(damaged(self.directory, error)) from None
+            raise damaged(self.directory, error) from None
         return certificate, password
 
     def _make_credentials(self) -> None:
@@ -184,8 +188,10 @@ class EmbeddedBroker:
         timer.cancel()
         if answer != READY:
             _end(process)
-            raise EmbeddedBrokerError(answer or "The broker ended as it started. See the log.")
-        self.error = ""
+            remedy, _, cause = answer.partition(":")
+            cause = cause or "The broker ended as it started. See the log."
+            raise EmbeddedBrokerError(cause, Remedy.__members__.get(remedy))
+        self.failure = None
         return process
 
     def _watch(self, process: subprocess.Popen[bytes] | None, stopped: threading.Event) -> None:
@@ -197,7 +203,8 @@ class EmbeddedBroker:
                 _end(process)
                 if time.monotonic() - began > pause:
                     pause = FIRST_RESTART
-                self._report(f"The broker ended with status {code}, and is restarting.", stopped)
+                cause = f"The broker ended with status {code}, and is restarting."
+                self._report(EmbeddedBrokerError(cause), stopped)
             if stopped.wait(pause):
                 return
             pause = min(pause * 2, LAST_RESTART)
@@ -205,17 +212,17 @@ class EmbeddedBroker:
                 process = self._spawn(stopped)
             except EmbeddedBrokerError as error:
                 process = None
-                self._report(str(error), stopped)
+                self._report(error, stopped)
 
-    def _report(self, error: str, stopped: threading.Event) -> None:
+    def _report(self, error: EmbeddedBrokerError, stopped: threading.Event) -> None:
         with self._lock:
-            if not stopped.is_set() and error != self.error:
-                self.error = error
+            if not stopped.is_set() and str(error) != self.error:
+                self.failure = error
                 log.warning("%s", error)
 
 
-def damaged(directory: Path, error: Exception) -> str:
-    return (
+def damaged(directory: Path, error: Exception) -> EmbeddedBrokerError:
+    return EmbeddedBrokerError(
         f"Cannot use the broker's certificate and password in {directory}: {error}. Restore the "
         "folder, or remove it and give the other devices the new URL and password."
     )

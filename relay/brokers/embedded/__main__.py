@@ -17,7 +17,7 @@ from pathlib import Path
 
 from relay.brokers.credentials import CERTIFICATE_FILE, KEY_FILE
 from relay.brokers.embedded import PASSWORD_FILE, READY, damaged, parse_listen
-from relay.errors import EmbeddedBrokerError
+from relay.errors import EmbeddedBrokerError, Remedy
 
 # Seconds to wait for the port, which the child of a parent that was just killed may still hold.
 PORT_PATIENCE = 0.5
@@ -49,8 +49,7 @@ def _listen(listen: str) -> socket.socket:
             else:
                 problem = f"{host} is not an address of this machine"
             raise EmbeddedBrokerError(
-                f"The broker cannot listen on {listen}: {problem}. Choose another address with "
-                "--listen HOST:PORT, or the config key relay_listen."
+                f"The broker cannot listen on {listen}: {problem}.", Remedy.LISTEN_ELSEWHERE
             ) from None
 
 
@@ -61,7 +60,7 @@ def _credentials(directory: Path) -> tuple[ssl.SSLContext, str]:
         context.load_cert_chain(directory / CERTIFICATE_FILE, directory / KEY_FILE)
         return context, (directory / PASSWORD_FILE).read_text().strip()
     except (OSError, ValueError) as error:
-        raise EmbeddedBrokerError(damaged(directory, error)) from None
+        raise damaged(directory, error) from None
 
 
 def _say(line: str) -> None:
@@ -75,7 +74,7 @@ def main(directory: str, listen: str) -> None:
         context, password = _credentials(Path(directory))
         listener = _listen(listen)
     except EmbeddedBrokerError as error:
-        _say(str(error))
+        _say(f"{error.remedy.name if error.remedy else ''}:{error.cause}")
         sys.exit(1)
     gc.disable()  # Imports make no garbage worth looking for.
     from relay.brokers.embedded.server import run

@@ -1,0 +1,112 @@
+"""The relay's failures and notices, worded with hcom's commands and settings.
+
+The relay names a next step only as a `Remedy`. Whatever it reports passes through here on its way
+to the user.
+"""
+
+import msgspec
+
+from hcom.config.kinds import LOGIN_IN_URL_ADVICE
+from relay import Joining, Notice, RelayError
+from relay.errors import (
+    NewerKeyFile,
+    NewerToken,
+    NotAToken,
+    NoUsableBroker,
+    PresenceTooLarge,
+    Remedy,
+)
+
+ADVICE = {
+    Remedy.GIVE_LOGIN_APART: LOGIN_IN_URL_ADVICE,
+    Remedy.CHECK_LOGIN: (
+        "Check --username and --password (config keys relay_username and relay_token)."
+    ),
+    Remedy.GIVE_CA: (
+        "If a private authority signed it, give that one's certificate with --ca FILE or the "
+        "config key relay_ca."
+    ),
+    Remedy.REPLACE_CA: "Set relay_ca again.",
+    Remedy.GIVE_BARE_HOST: "Give it with no scheme or port, as in --host broker.example.com.",
+    Remedy.CHOOSE_PORT: "Name one with --listen.",
+    Remedy.LISTEN_ELSEWHERE: (
+        "Choose another address with --listen HOST:PORT, or the config key relay_listen."
+    ),
+    Remedy.CREATE_OR_JOIN: "Run `hcom relay new` or `hcom relay join TOKEN`.",
+    Remedy.COPY_TOKEN: "Run `hcom relay invite` on a member and copy the whole line.",
+    Remedy.GET_NEW_TOKEN: "Run `hcom relay invite` on a member for a new token.",
+    Remedy.COPY_FINGERPRINT: "Copy all 26 characters from `hcom relay status` on that device.",
+    Remedy.GIVE_OTHER_FINGERPRINT: (
+        "Give the other device's, which `hcom relay status` prints there."
+    ),
+    Remedy.SEE_STATUS: "See `hcom relay status`.",
+    Remedy.MAKE_ROOM: "Run `hcom relay remove` on a member.",
+    Remedy.LEAVE_FIRST: "Run `hcom relay leave` first.",
+    Remedy.LEAVE_INSTEAD: "To take it out, run `hcom relay leave`.",
+    Remedy.LEAVE_THERE: "Run `hcom relay leave` on it, which gives it a new fingerprint.",
+    Remedy.JOIN_AGAIN: "Run `hcom relay leave`, then join again.",
+    Remedy.REJOIN: "Run `hcom relay leave`, then join again with a new token.",
+    Remedy.RESTORE_KEYS: (
+        "Restore the file, or move it away, run `hcom relay leave` and join again."
+    ),
+    Remedy.START_NEW_GROUP: (
+        "Run `hcom relay leave`, then `hcom relay new`, and invite the devices again."
+    ),
+    Remedy.REJOIN_AS_COPY: (
+        "Run `hcom relay leave`, then join again with a new token. If that machine is not yours, "
+        "also run `hcom relay remove` for it."
+    ),
+    Remedy.REMOVE_IF_COPIED: (
+        "If you did not make that copy, run `hcom relay remove` for this device on another member."
+    ),
+    Remedy.REMOVE_IF_STOLEN: (
+        "If {subject} is the one that was stolen, run `hcom relay remove {subject}`."
+    ),
+    Remedy.REMOVE_ELSEWHERE: (
+        "This device is out, but {subject} may still be in: see `hcom relay status` on another "
+        "member, and remove it there."
+    ),
+    Remedy.REJOIN_IF_HELD: "On the one that you hold, run `hcom relay leave` and join again.",
+}
+
+# Failures whose cause, too, is better said in hcom's terms.
+_CAUSES: dict[type[RelayError], str] = {
+    NewerKeyFile: "{subject} was written by a newer hcom. Upgrade hcom to use it.",
+    NewerToken: "This token is from a newer hcom. Upgrade hcom here, then join again.",
+    NotAToken: "That is not an hcom token; one starts with {subject}.",
+    PresenceTooLarge: (
+        "This device has too many agents to list to the others. End some with `hcom stop NAME`."
+    ),
+}
+
+
+class JoinProgress(msgspec.Struct, frozen=True):
+    """A join that has not completed, as `hcom relay status --json` shows it."""
+
+    deadline: float
+    refusal: str | None
+
+
+def explain(error: Exception) -> str:
+    """What to tell the user. An error that is not the relay's keeps its own text."""
+    if isinstance(error, NoUsableBroker):
+        heading = error.cause.splitlines()[0]
+        return "\n  ".join((heading, *sorted(map(explain, error.failures))))
+    if not isinstance(error, RelayError):
+        return str(error)
+    cause = _CAUSES.get(type(error), "").format(subject=error.subject) or error.cause
+    return _advise(cause, error.remedy, error.subject)
+
+
+def notice_text(notice: Notice) -> str:
+    return _advise(notice.news, notice.remedy, notice.subject)
+
+
+def join_progress(joining: Joining | None) -> JoinProgress | None:
+    if joining is None:
+        return None
+    return JoinProgress(joining.deadline, explain(joining.refusal) if joining.refusal else None)
+
+
+def _advise(cause: str, remedy: Remedy | None, subject: str) -> str:
+    return f"{cause} {ADVICE[remedy].format(subject=subject)}" if remedy else cause
