@@ -25,3 +25,17 @@ def identifying_variables() -> list[str]:
 def sandbox_marks() -> list[str]:
     """The variables that show a process to be in a tool's sandbox."""
     return [name for tool in TOOLS for name in getattr(part(tool), "SANDBOX_MARKS", ())]
+
+
+def default_tool() -> str:
+    """The one that `hcom open` launches unless told otherwise."""
+    return _first_with("IS_DEFAULT")
+
+
+def status_line_tool() -> str:
+    """The one that `hcom statusline` serves."""
+    return _first_with("HAS_STATUS_LINE")
+
+
+def _first_with(flag: str) -> str:
+    return next(tool for tool in TOOLS if getattr(part(tool), flag, False))

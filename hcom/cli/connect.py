@@ -62,7 +62,7 @@ def connect(request: Request, project: str | None, share: bool) -> int:
         lines.append(f"Merges are not followed here: {link['problem']}. Try `git status`.")
     if link["off"]:
         lines.append("hcom is off in this folder. `hcom on` turns it on.")
-    lines += [f"{tool.title}: {tool.after_connect}" for tool in found]
+    lines += [f"{tool.title}: {tool.installing.after_connect}" for tool in found]
     if not found:
         lines.append("No coding tool is on PATH. Run this again once one is installed.")
     lines += [

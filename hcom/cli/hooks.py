@@ -12,8 +12,8 @@ from hcom.cli import parsing
 from hcom.cli.request import Request
 from hcom.errors import HcomError
 from hcom.platform.installation import hcom_path
-from hcom.tools.base import InstallScope, Tool
-from hcom.tools.installing import InstallRecord, Patch
+from hcom.tools.installing import InstallRecord, InstallScope, Patch
+from hcom.tools.tool import Tool
 
 _tool_names = click.argument(
     "names", nargs=-1, type=click.Choice([*tools.ADAPTERS, "all"]), metavar="[TOOL]..."
@@ -24,11 +24,15 @@ _project_option = click.option(
 
 
 def _chosen(names: Sequence[str]) -> list[Tool]:
-    return tools.every() if not names or "all" in names else [tools.get(name) for name in names]
+    return (
+        tools.every("installing")
+        if not names or "all" in names
+        else [tools.get(name) for name in names]
+    )
 
 
 def _patches(tool: Tool, project: Path | None) -> Sequence[Patch]:
-    return tool.patches(InstallScope(project, os.environ, hcom_path()))
+    return tool.installing.patches(InstallScope(project, os.environ, hcom_path()))
 
 
 def _report(request: Request, verb: str, changed: Sequence[Path], after: str = "") -> None:
@@ -68,13 +72,17 @@ def add(request: Request, names: tuple[str, ...], project: bool) -> None:
     if not chosen:
         raise HcomError(f"none of {', '.join(tools.ADAPTERS)} is on PATH. Name the tool.")
     for tool in chosen:
-        changed += ledger.add(tool.name, folder, tool.places_in(os.environ), _patches(tool, folder))
+        changed += ledger.add(
+            tool.name, folder, tool.installing.places_in(os.environ), _patches(tool, folder)
+        )
     after = ["In a new session, tell the agent to run `hcom start`."]
-    after += [f"`hcom {tool.name}` works now." for tool in chosen if tool.launch_needs_hooks]
+    after += [
+        f"`hcom {tool.name}` works now." for tool in chosen if tool.installing.needed_to_launch
+    ]
     after += [
         text.printable(f"For mail to wake an idle {tool.title}, {fix}.")
         for tool in chosen
-        if (fix := tool.wake_fix(os.environ))
+        if (fix := tool.waking.fix(os.environ))
     ]
     _report(request, "Added to", changed, "\n".join(after))
 
@@ -125,7 +133,7 @@ def remove_everywhere(home: Path) -> list[Path]:
     ledger = InstallRecord(home)
     patches = [
         patch
-        for tool in tools.every()
+        for tool in tools.every("installing")
         for folder in (None, Path.cwd())
         for patch in _patches(tool, folder)
     ]
@@ -133,7 +141,7 @@ def remove_everywhere(home: Path) -> list[Path]:
         place = InstallScope(
             Path(entry.project) if entry.project else None, entry.environ, hcom_path()
         )
-        patches += tools.get(entry.tool).patches(place)
+        patches += tools.get(entry.tool).installing.patches(place)
     return ledger.remove(list({patch.path: patch for patch in patches}.values()))
 
 
@@ -149,6 +157,6 @@ def cleanup(request: Request, everywhere: bool) -> None:
     if everywhere:
         changed = remove_everywhere(request.home)
     else:
-        here = [patch for tool in tools.every() for patch in _patches(tool, Path.cwd())]
+        here = [patch for tool in tools.every("installing") for patch in _patches(tool, Path.cwd())]
         changed = InstallRecord(request.home).remove(here)
     _report(request, "Removed from", changed)

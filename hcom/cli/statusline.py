@@ -1,9 +1,8 @@
 """`hcom statusline`: printing the line, and turning it on and off."""
 
 import click
-import msgspec
 
-from hcom import text
+from hcom import plugins, text, tools
 from hcom.board import render
 from hcom.cli import parsing
 from hcom.cli.connect import report_steps, step_line
@@ -12,13 +11,6 @@ from hcom.errors import HcomError
 
 # Claude Code gives a status line about a kilobyte.
 MAX_SESSION_BYTES = 1024 * 1024
-
-
-class _Session(msgspec.Struct):
-    """What Claude Code tells a status line, as far as it matters here."""
-
-    session_id: str = ""
-    cwd: str = ""
 
 
 @parsing.command()
@@ -58,10 +50,7 @@ def _print_status(request: Request) -> None:
     """Nothing at all, in a folder that is not connected."""
     service, board = request.service, request.service.board
     given = b"" if request.origin.stdin_is_terminal else request.read("-", MAX_SESSION_BYTES)
-    try:
-        session = msgspec.json.decode(given.strip() or b"{}", type=_Session)
-    except (ValueError, RecursionError) as error:
-        raise HcomError(f"the input is not what Claude Code gives a status line: {error}") from None
+    session = tools.get(plugins.status_line_tool()).events.parse_status_line(given)
     place = board.places.locate(session.cwd or request.origin.cwd)
     if not place.project:
         return

@@ -54,7 +54,8 @@ def transcript(
     elif len(rest) > 1:
         raise click.UsageError("give one range, such as 3-9.")
     else:
-        everything = transcripts.read(records.named(request.client, name))
+        known = records.named(request.client, name)
+        everything = transcripts.read(known.full_name, known.session)
         entries = transcripts.select(everything, rest[0] if rest else None, last)
     for entry in entries:
         request.out(text.json_line(entry) if request.as_json else entry.render())
@@ -73,7 +74,9 @@ def _search(
     found: list[TranscriptEntry] = []
     for known in chosen:
         with contextlib.suppress(HcomError):  # It has no transcript.
-            found[:0] = transcripts.matching(transcripts.read(known), words)
+            found[:0] = transcripts.matching(
+                transcripts.read(known.full_name, known.session), words
+            )
         if len(found) >= most:
             break
     if not found:

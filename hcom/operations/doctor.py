@@ -30,7 +30,8 @@ from hcom.errors import HcomError
 from hcom.ipc.client import Client
 from hcom.platform.installation import hcom_path
 from hcom.sessions.handover import UNWAKEABLE
-from hcom.tools.base import InstallScope, Tool
+from hcom.tools.installing import InstallScope
+from hcom.tools.tool import Tool
 from relay import RelayError, parse_url
 from relay.errors import BadCertificate, ClearPassword, UnknownHost, Unreachable, WrongProtocol
 
@@ -156,17 +157,20 @@ def _tool(tool: Tool) -> Iterator[Finding]:
         yield Finding(tool.name, "ok", text.one_line(said.decode(errors="replace"))[:80])
     except (OSError, subprocess.SubprocessError):
         yield Finding(tool.name, "fail", f"{program} --version fails", tool.install_hint)
+    if not tool.has("installing"):
+        return
     check, add = f"{tool.name} hooks", f"hcom hooks add {tool.name}"
     try:
         states = {
-            patch.state() for patch in tool.patches(InstallScope(None, os.environ, hcom_path()))
+            patch.state()
+            for patch in tool.installing.patches(InstallScope(None, os.environ, hcom_path()))
         }
     except HcomError as error:
         yield Finding(check, "fail", str(error), "correct that file")
         return
-    if fix := tool.wake_fix(os.environ):
+    if fix := tool.waking.fix(os.environ):
         yield Finding(f"{tool.name} waking", "warn", "mail cannot wake it in a terminal", fix)
-    if states == {"absent"} and tool.launch_needs_hooks:
+    if states == {"absent"} and tool.installing.needed_to_launch:
         yield Finding(check, "warn", "not added, so hcom cannot launch it", add)
     elif states == {"absent"}:
         yield Finding(check, "ok", "not added; agents that hcom launches need none")

@@ -19,7 +19,7 @@ from typing import Literal
 
 import msgspec
 
-from hcom import platform, terminals, text, tools
+from hcom import platform, plugins, terminals, text, tools
 from hcom.config import Settings, keys
 from hcom.errors import HcomError
 from hcom.ipc.client import Client
@@ -27,8 +27,10 @@ from hcom.platform import processes
 from hcom.platform.installation import hcom_path
 from hcom.sessions import records
 from hcom.sessions.records import SessionInfo
-from hcom.tools.base import TOKEN, Asked, Environ, Invocation, Plan, Session, Tool
+from hcom.tools.launching import TOKEN, Asked, Invocation, Plan
+from hcom.tools.session import Environ, Session, SessionOrigin
 from hcom.tools.shell import SUBAGENT_VARIABLE
+from hcom.tools.tool import Tool
 
 # More windows than this are a slip of the finger.
 MAX_AT_ONCE = 50
@@ -43,7 +45,7 @@ _OF_THE_TERMINAL = re.compile(
 
 
 class LaunchOrder(msgspec.Struct, frozen=True, kw_only=True):
-    tool: str = "claude"
+    tool: str = plugins.default_tool()
     # Plain agents, and then one for each named agent of the user's.
     count: int = 1
     roles: Sequence[str] = ()
@@ -92,7 +94,7 @@ def launch(
     if order.count < 0 or not 0 < order.count + len(order.roles) <= MAX_AT_ONCE:
         raise HcomError(f"launch from 1 to {MAX_AT_ONCE} agents at once.")
     variants: list[list[str]] = [[]] * order.count
-    variants += [job.tool.role(each, job.cwd, environ) for each in order.roles]
+    variants += [job.tool.launching.role(each, job.cwd, environ) for each in order.roles]
     if len(variants) > 1 and order.name:
         raise HcomError("a name fits one agent. Launch them one at a time, or use --tag.")
     if len(variants) > 1 and job.mode == "here":
@@ -140,8 +142,10 @@ class _Job:
             settings = settings.overlay(earlier.session.env).overlay(environ)
         for key in keys.ALL:  # A bad variable is refused now, and not by the agent's hooks.
             settings[key]
-        weaker = tool.syntax.parse(earlier.session.args if earlier else settings[tool.args_key])
-        asked = tool.understand(tool.syntax.parse(order.args).over(weaker))
+        weaker = tool.launching.syntax.parse(
+            earlier.session.args if earlier else settings[tool.launching.args_key]
+        )
+        asked = tool.launching.understand(tool.launching.syntax.parse(order.args).over(weaker))
         cwd = Path(order.cwd or (earlier.directory if earlier else ".")).expanduser().absolute()
         if not cwd.is_dir():
             raise HcomError(f"there is no folder {cwd} to start in. Name another with --dir.")
@@ -161,9 +165,11 @@ class _Job:
 
     def start(self, extra: Sequence[str]) -> SessionInfo:
         order, earlier = self.order, self.earlier
-        arguments = self.tool.syntax.parse(extra).over(self.asked.arguments)
+        arguments = self.tool.launching.syntax.parse(extra).over(self.asked.arguments)
         inherited = (earlier.session.env if earlier else {}) | dict(self.settings.env)
-        session = Session(0, self.tool.name, "launch", secrets.token_hex(16), env=inherited)
+        session = Session(
+            0, self.tool.name, SessionOrigin.LAUNCH, secrets.token_hex(16), env=inherited
+        )
         session.headless, session.args = not self.terminal, arguments.words
         same = earlier if earlier and not order.fork else None
         tag = earlier.tag if earlier else self.settings[keys.TAG]
@@ -190,7 +196,7 @@ class _Job:
             fork=order.fork,
         )
         try:
-            command = self.tool.command(plan)
+            command = self.tool.launching.command(plan)
             self._amend(known, session_id=command.session_id)
             self._run(known, command, plan.hcom)
         except BaseException:
@@ -267,7 +273,9 @@ class _Job:
 def _as_resume(order: LaunchOrder, client: Client) -> LaunchOrder:
     """An agent's session that is resumed by the tool's own option keeps its name too."""
     tool = tools.get(order.tool)
-    if not order.resume and (session_id := tool.resumed(tool.syntax.parse(order.args))):
+    if not order.resume and (
+        session_id := tool.launching.resumed(tool.launching.syntax.parse(order.args))
+    ):
         with contextlib.suppress(HcomError):  # It was never an agent's.
             if records.named(client, session_id).session.session_id == session_id:
                 return msgspec.structs.replace(order, resume=session_id, cwd=order.cwd or ".")

@@ -16,7 +16,10 @@ from hcom.ipc.caller import Caller
 from hcom.sessions.handover import Batch, Route
 from hcom.sessions.records import SessionInfo
 from hcom.sessions.registry import SESSIONS
-from hcom.tools.base import TOKEN, HookEvent, Session, Tool
+from hcom.tools.events import HookEvent
+from hcom.tools.launching import TOKEN
+from hcom.tools.session import Session, SessionOrigin
+from hcom.tools.tool import Tool
 
 # A courier starts beside the hook that binds its session, and may be the first to arrive.
 BIND_WAIT_S = 1.0
@@ -24,7 +27,7 @@ BIND_WAIT_S = 1.0
 
 def _parse(tool: Tool, event: str, payload: bytes) -> HookEvent | None:
     try:
-        return tool.parse(event, payload)
+        return tool.events.parse(event, payload)
     except (ValueError, RecursionError) as error:
         raise HcomError(f"the payload is not understood: {error}") from None
 
@@ -37,7 +40,7 @@ def hook(
     if not happening:
         return {"output": "", "hold": False}
     reply = service.hooks.answer(caller, adapter, happening, standing)
-    return {"output": adapter.render(happening, reply) if reply else "", "hold": not reply}
+    return {"output": adapter.events.render(happening, reply) if reply else "", "hold": not reply}
 
 
 def hold(
@@ -46,7 +49,9 @@ def hold(
     """The second half of a `hook` that was told to hold."""
     adapter = tools.get(tool)
     happening = _parse(adapter, event, payload)
-    output = happening and adapter.render(happening, service.hooks.hold(caller, adapter, happening))
+    output = happening and adapter.events.render(
+        happening, service.hooks.hold(caller, adapter, happening)
+    )
     return {"output": output or ""}
 
 
@@ -176,7 +181,7 @@ def to_kill(service: Service, caller: Caller, names: list[str]) -> list[SessionI
         agents.check_may_stop(caller, chosen)
         spared = {each.pid for each in sessions.live() if sessions.agent(each) not in chosen}
         for agent in chosen:
-            session = sessions.of(agent) or Session(agent.id, agent.tool, "start")
+            session = sessions.of(agent) or Session(agent.id, agent.tool, SessionOrigin.START)
             if not session.pid or session.pid in spared:  # One server can host many sessions.
                 agents.stop(agent, "hcom kill")
                 session = msgspec.structs.replace(session, pid=0)

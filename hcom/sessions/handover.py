@@ -29,7 +29,7 @@ from hcom.sessions import prompts
 from hcom.sessions.loop_guard import LoopGuard
 from hcom.sessions.registry import SESSIONS, Sessions
 from hcom.store import Store
-from hcom.tools.base import Session
+from hcom.tools.session import Session
 
 T = TypeVar("T")
 
@@ -157,9 +157,9 @@ class Handover:
     def _obstacle(self, session: Session, desk: Desk) -> str:
         tool, now = tools.get(session.tool), time.monotonic()
         if desk.ignored_at:
-            return f"{UNWAKEABLE}{tool.why_ignored}"
+            return f"{UNWAKEABLE}{tool.waking.why_ignored}"
         if not (desk.courier or desk.held) and now >= desk.courier_due:
-            return f"{UNWAKEABLE}{tool.why_unwakeable(session)}"
+            return f"{UNWAKEABLE}{tool.waking.why_unwakeable(session)}"
         if now < desk.brake.opens_at and desk.brake.reported:
             return "slowed: agents have been answering each other without end"
         return ""

@@ -17,7 +17,9 @@ from hcom.sessions.handover import WAITING, Handover, Occasion
 from hcom.sessions.registry import Sessions, notify
 from hcom.store import Store
 from hcom.tools import echoes, shell
-from hcom.tools.base import HookEvent, HookKind, Reply, Session, Tool
+from hcom.tools.events import HookEvent, HookKind, Reply
+from hcom.tools.session import Session, SessionOrigin
+from hcom.tools.tool import Tool
 
 _STATUS = {
     HookKind.PROMPT: "thinking",
@@ -82,7 +84,7 @@ class Hooks:
             return Reply(primer)
         with self._store.lock:
             letters = self._handover.offer(
-                session, Occasion.MID_TURN, tool.context_limit - len(primer)
+                session, Occasion.MID_TURN, tool.events.context_limit - len(primer)
             )
         return Reply("\n".join(filter(None, (primer, letters))))
 
@@ -199,7 +201,9 @@ class Hooks:
             desk = self._handover.desk(session)
             if desk.courier and desk.route and not desk.route.doorbell:
                 return Reply()
-            if letters := self._handover.offer(session, Occasion.TURN_END, tool.context_limit):
+            if letters := self._handover.offer(
+                session, Occasion.TURN_END, tool.events.context_limit
+            ):
                 self._handover.set_status(session, "thinking")
                 return Reply(letters)
             if words := self._arming(session, tool):
@@ -210,13 +214,13 @@ class Hooks:
 
     def _arming(self, session: Session, tool: Tool) -> str:
         desk = self._handover.desk(session)
-        return "" if desk.courier or desk.asked_to_arm else tool.arming(session)
+        return "" if desk.courier or desk.asked_to_arm else tool.waking.arming(session)
 
     def _patience(self, session: Session) -> float:
         """How long a finished turn waits for mail. Never where a person may be waiting to type."""
         settings = self._sessions.settings(session)
         if session.parent:
-            return 0 if session.origin == "auto" else settings[keys.SUBAGENT_TIMEOUT]
+            return 0 if session.origin is SessionOrigin.AUTO else settings[keys.SUBAGENT_TIMEOUT]
         return settings[keys.TIMEOUT] if session.headless else 0
 
     def hold(self, caller: Caller, tool: Tool, happening: HookEvent) -> Reply:
@@ -226,7 +230,7 @@ class Hooks:
         letters = ""
         try:
             letters = self._handover.hold(
-                caller, session, self._patience(session), tool.context_limit
+                caller, session, self._patience(session), tool.events.context_limit
             )
         finally:
             with self._store.lock:

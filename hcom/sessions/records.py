@@ -3,7 +3,7 @@
 import msgspec
 
 from hcom.ipc.client import Client
-from hcom.tools.base import Session
+from hcom.tools.session import Session
 
 
 class SessionInfo(msgspec.Struct, frozen=True):

@@ -20,8 +20,11 @@ from hcom.errors import HcomError, unexpected
 from hcom.git.checkout import branch_of
 from hcom.ipc.caller import Caller
 from hcom.store import Store
-from hcom.tools.base import TOKEN, HookEvent, HookKind, Session, Tool
+from hcom.tools.events import HookEvent, HookKind
+from hcom.tools.launching import TOKEN
+from hcom.tools.session import Session, SessionOrigin
 from hcom.tools.shell import SUBAGENT_VARIABLE
+from hcom.tools.tool import Tool
 
 T = TypeVar("T")
 
@@ -200,10 +203,12 @@ class Sessions:
             if earlier and (earlier.dismissed or self.is_live(earlier)):
                 return None
             if earlier:
-                again = Session(0, tool.name, "start", args=earlier.args, env=earlier.env)
+                again = Session(
+                    0, tool.name, SessionOrigin.START, args=earlier.args, env=earlier.env
+                )
                 session = self._rejoin(earlier, happening.cwd, again)
             elif wanted:
-                session = Session(0, tool.name, "auto")
+                session = Session(0, tool.name, SessionOrigin.AUTO)
                 tag = self._config.last_good().overlay(caller.env)[keys.TAG]
                 self._join(session, None, tag, happening.cwd, caller.env)
             else:
@@ -252,7 +257,7 @@ class Sessions:
         tag: str | None,
     ) -> Session:
         earlier = self._latest("session_id = ? AND session_id != ''", seen.session_id)
-        session = Session(0, tool.name, "start")
+        session = Session(0, tool.name, SessionOrigin.START)
         if earlier and earlier.host == host:  # It left, and its launch's hooks still run.
             session = msgspec.structs.replace(earlier, dismissed=False)
         session.session_id, session.host, session.ready = seen.session_id, host, True

@@ -16,7 +16,8 @@ from hcom.sessions.handover import WAITING, Handover
 from hcom.sessions.hooks import Hooks
 from hcom.sessions.registry import SESSIONS, Sessions, notify
 from hcom.store import Store
-from hcom.tools.base import HookEvent, HookKind, Session, Tool
+from hcom.tools.events import HookEvent, HookKind
+from hcom.tools.session import Session
 
 PROBE_EVERY_S = 0.5
 # A launch whose process has not appeared by then gives its name back, until it does appear.
@@ -62,9 +63,13 @@ class Watchdog:
                 self._sessions.end(session, "it was never started")
             return math.inf if session.pid else desk.since + START_WAIT_S
         tool = tools.get(session.tool)
-        if desk.status != WAITING and type(tool).probe is not Tool.probe:
-            kind = tool.probe(session, desk.heard)
-            if not kind and desk.status == "blocked" and tool.was_approved(session, desk.heard):
+        if desk.status != WAITING and tool.events.has_probe:
+            kind = tool.events.probe(session, desk.heard)
+            if (
+                not kind
+                and desk.status == "blocked"
+                and tool.events.was_approved(session, desk.heard)
+            ):
                 kind = HookKind.UNBLOCKED
             if kind is HookKind.INTERRUPTED and session.parent:
                 self._sessions.end(session, "it was interrupted")

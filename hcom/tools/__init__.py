@@ -1,25 +1,17 @@
-"""The coding agents that hcom can launch and talk to, one adapter each.
+"""The coding agents that hcom can launch and talk to, one package each.
 
-An adapter translates between its tool and the terms of `base`. It keeps no state and makes no
-decision about identity, delivery or status. A courier loads this package, so it imports nothing.
+A tool's package only translates. It keeps no state and makes no decision about identity, delivery
+or status. Couriers load this package and must start quickly, so it imports almost nothing.
 """
 
-import importlib
-
+from hcom import plugins
 from hcom.errors import HcomError
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from hcom.tools.base import Tool
+    from hcom.tools.tool import Part, Tool
 
-# Name -> "module:class" under hcom.tools, loaded on first use.
-ADAPTERS = {
-    "claude": "claude.adapter:Claude",
-    "codex": "codex.adapter:Codex",
-    "gemini": "gemini.adapter:Gemini",
-    "opencode": "opencode.adapter:OpenCode",
-}
-
+ADAPTERS = plugins.TOOLS
 # What an echo begins with, if it is meant as a message.
 SEND_MARK = "HCOM_SEND:"
 
@@ -30,10 +22,9 @@ def get(name: str) -> "Tool":
     if name not in _loaded:
         if name not in ADAPTERS:
             raise HcomError(f"there is no tool {name!r}. Choose from {', '.join(ADAPTERS)}.")
-        module, attribute = ADAPTERS[name].split(":")
-        _loaded[name] = getattr(importlib.import_module(f"{__name__}.{module}"), attribute)()
+        _loaded[name] = plugins.part(name, "adapter").TOOL
     return _loaded[name]
 
 
-def every() -> "list[Tool]":
-    return [get(name) for name in ADAPTERS]
+def every(having: "Part | None" = None) -> "list[Tool]":
+    return [tool for tool in map(get, ADAPTERS) if not having or tool.has(having)]

@@ -17,9 +17,10 @@ from hcom import text, tools
 from hcom.errors import HcomError
 from hcom.platform.files import write_atomic
 from hcom.platform.installation import hcom_path
-from hcom.tools.base import Environ, InstallScope, Tool
 from hcom.tools.claude import extras
-from hcom.tools.installing import Content, InstalledFile, InstallRecord, Patch
+from hcom.tools.installing import Content, InstalledFile, InstallRecord, InstallScope, Patch
+from hcom.tools.session import Environ
+from hcom.tools.tool import Tool
 
 # Apart from the hooks' ledger, since both record changes to Claude Code's settings.
 LEDGER = "board-files.json"
@@ -34,17 +35,19 @@ class SetupStep(msgspec.Struct, frozen=True):
 
 
 def installed_tools() -> list[Tool]:
-    return [tool for tool in tools.every() if shutil.which(tool.name)]
+    return [tool for tool in tools.every("installing") if shutil.which(tool.name)]
 
 
 def set_up(home: Path, tool: Tool, folder: str) -> Iterator[SetupStep]:
     """`folder` is the main worktree, under which Claude Code files all of a repository's."""
-    hooks = tool.patches(InstallScope(None, os.environ, hcom_path()))
+    hooks = tool.installing.patches(InstallScope(None, os.environ, hcom_path()))
     what = f"hcom for {tool.title}"
     yield from _steps(
         hooks,
         what,
-        lambda: InstallRecord(home).add(tool.name, None, tool.places_in(os.environ), hooks),
+        lambda: InstallRecord(home).add(
+            tool.name, None, tool.installing.places_in(os.environ), hooks
+        ),
     )
     if tool.name == CLAUDE:
         yield from _add(home, extras.slash_command(os.environ), "the /hcom command")
@@ -83,7 +86,7 @@ def undo_folders(home: Path, folders: list[str] | None) -> Iterator[SetupStep]:
 def undo_everything(home: Path) -> list[SetupStep]:
     """Undo all that `connect` and `statusline on` did to other programs' files."""
     steps = list(undo_folders(home, None))
-    environs = {tool: _environs(home, tool) for tool in tools.every()}
+    environs = {tool: _environs(home, tool) for tool in tools.every("installing")}
     # Of two changes to one file, undoing the later first gives back the very bytes that it had.
     for environ in environs[tools.get(CLAUDE)]:
         if _as_we_left_it(home, line := extras.status_line(environ, hcom_path())):
@@ -92,7 +95,7 @@ def undo_everything(home: Path) -> list[SetupStep]:
         steps += _remove(home, extras.slash_command(environ), "the /hcom command")
     for tool, known in environs.items():
         for environ in known:
-            hooks = tool.patches(InstallScope(None, environ, hcom_path()))
+            hooks = tool.installing.patches(InstallScope(None, environ, hcom_path()))
             what = f"hcom for {tool.title}"
             steps += _steps(hooks, what, partial(InstallRecord(home).remove, hooks))
     steps += status_line_off(home)
@@ -138,7 +141,7 @@ def _refresh_hooks(home: Path) -> Iterator[SetupStep]:
     for path, entry in ledger.entries().items():
         if entry.tool in tools.ADAPTERS:
             folder = Path(entry.project) if entry.project else None
-            for patch in tools.get(entry.tool).patches(
+            for patch in tools.get(entry.tool).installing.patches(
                 InstallScope(folder, entry.environ, hcom_path())
             ):
                 if str(patch.path) == path:
@@ -166,14 +169,14 @@ def _environs(home: Path, tool: Tool) -> list[Environ]:
         *InstallRecord(home, LEDGER).entries().values(),
     ]
     found = [
-        tool.places_in(os.environ),
+        tool.installing.places_in(os.environ),
         *(each.environ for each in entries if each.tool == tool.name),
     ]
     return [each for index, each in enumerate(found) if each not in found[:index]]
 
 
 def _add(home: Path, patch: Patch, what: str, folder: Path | None = None) -> Iterator[SetupStep]:
-    ledger, places = InstallRecord(home, LEDGER), tools.get(CLAUDE).places_in(os.environ)
+    ledger, places = InstallRecord(home, LEDGER), tools.get(CLAUDE).installing.places_in(os.environ)
     return _steps([patch], what, lambda: ledger.add(CLAUDE, folder, places, [patch]))
 
 

@@ -8,8 +8,10 @@ import contextlib
 import json
 import os
 import re
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from enum import StrEnum, auto
 from pathlib import Path
 from typing import Any
 
@@ -19,10 +21,17 @@ from hcom import platform
 from hcom.errors import HcomError
 from hcom.platform.files import write_atomic
 from hcom.platform.home import make_home
+from hcom.tools.session import Environ
 
 LEDGER = "hooks.json"
 
 Content = bytes | None  # None is a file that does not exist.
+
+
+class PatchState(StrEnum):
+    INSTALLED = auto()
+    OUTDATED = auto()
+    ABSENT = auto()
 
 
 @dataclass(frozen=True)
@@ -39,13 +48,12 @@ class Patch:
         except (FileNotFoundError, NotADirectoryError):
             return None
 
-    def state(self) -> str:
-        """ "installed", "outdated" or "absent"."""
+    def state(self) -> PatchState:
         with self.explained():
             now = self.read()
             if now is None or self.remove(now) == now:
-                return "absent"
-            return "installed" if self.add(now) == now else "outdated"
+                return PatchState.ABSENT
+            return PatchState.INSTALLED if self.add(now) == now else PatchState.OUTDATED
 
     @contextlib.contextmanager
     def explained(self) -> Iterator[None]:
@@ -55,6 +63,33 @@ class Patch:
             raise HcomError(
                 f"cannot understand {self.path}: {error}. It is left as it is; correct it first."
             ) from None
+
+
+@dataclass(frozen=True)
+class InstallScope:
+    """Where persistent hooks go: a project's folder, or with None the user's own settings."""
+
+    project: Path | None
+    environ: Environ
+    hcom: str
+
+
+class Installing(ABC):
+    """The part of a tool that knows which of its files hcom adds to."""
+
+    # The variables that `patches` reads to find the tool's settings.
+    place_variables: Sequence[str] = ("HOME",)
+    # Whether a launch relies on `patches`, as the tool cannot be given hooks for one run.
+    needed_to_launch: bool = False
+    # What `hcom connect` tells the user to do next.
+    after_connect: str = "start it here."
+
+    def places_in(self, environ: Environ) -> dict[str, str]:
+        return {name: environ[name] for name in self.place_variables if name in environ}
+
+    @abstractmethod
+    def patches(self, place: InstallScope) -> Sequence[Patch]:
+        """The changes to the user's files that install hooks for good."""
 
 
 def own_file(path: Path, content: str) -> Patch:

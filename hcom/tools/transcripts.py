@@ -3,14 +3,13 @@
 import os
 import re
 from collections.abc import Iterator, Sequence
-from typing import Any
+from typing import Any, Literal
 
 import msgspec
 
 from hcom import text, tools
 from hcom.errors import HcomError
-from hcom.sessions.records import SessionInfo
-from hcom.tools.base import Turn
+from hcom.tools.session import Session
 
 DEFAULT_LAST = 20
 # Of a tool call's arguments.
@@ -18,6 +17,14 @@ MAX_CALL_SHOWN = 300
 
 _MAIL = re.compile(r"^\[#\d.*?(?=^\[hcom mail #)", re.MULTILINE | re.DOTALL)
 _MAIN_ARGUMENTS = ("command", "cmd", "file_path", "filePath", "pattern", "url", "description")
+
+
+class Turn(msgspec.Struct, frozen=True):
+    """One entry of a transcript. Mail is `peer`; a `tool` entry says what was run."""
+
+    role: Literal["user", "peer", "assistant", "tool"]
+    text: str
+    ts: str = ""
 
 
 class TranscriptEntry(msgspec.Struct, frozen=True):
@@ -33,14 +40,13 @@ class TranscriptEntry(msgspec.Struct, frozen=True):
         return f"[{self.agent} {self.number}] {self.role}: {text.quoted(self.text)}"
 
 
-def read(known: SessionInfo) -> list[TranscriptEntry]:
+def read(name: str, session: Session) -> list[TranscriptEntry]:
     try:
-        turns = tools.get(known.session.tool).transcript(known.session)
+        turns = tools.get(session.tool).transcript(session)
     except FileNotFoundError:
         raise HcomError(
-            f"{known.full_name} has no transcript: it has had no turn yet, or the file is gone."
+            f"{name} has no transcript: it has had no turn yet, or the file is gone."
         ) from None
-    name = known.full_name
     return [
         TranscriptEntry(name, at, each.role, each.text, each.ts) for at, each in enumerate(turns, 1)
     ]

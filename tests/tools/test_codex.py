@@ -9,9 +9,10 @@ import pytest
 from hcom import tools
 from hcom.config import ConfigFile
 from hcom.errors import HcomError
-from hcom.tools.base import Plan, Session
 from hcom.tools.codex import setup
 from hcom.tools.codex.config import mcp_patch
+from hcom.tools.launching import Plan
+from hcom.tools.session import Session, SessionOrigin
 
 CODEX = tools.get("codex")
 CONFIGS = [
@@ -72,7 +73,7 @@ def test_a_broken_config_stops_every_change(hcom, folder, broken):
 
 
 def planned(tmp_path, *words, headless=False, **environ):
-    asked = CODEX.understand(CODEX.syntax.parse(words))
+    asked = CODEX.launching.understand(CODEX.launching.syntax.parse(words))
     settings = ConfigFile(tmp_path).load().overlay(environ)
     how = asked.arguments, asked.prompt, headless or asked.headless
     return setup.of(Plan("nova", *how, Path(), settings, {}, "/bin/hcom", tmp_path))
@@ -108,7 +109,7 @@ def test_arguments_that_would_be_lost_are_refused(tmp_path, words):
 def test_the_launchs_own_instructions_replace_the_configured_ones(tmp_path):
     settings = ConfigFile(tmp_path).load().overlay({"HCOM_CODEX_SYSTEM_PROMPT": "Be brief."})
     for args, expected in ([], "Be brief."), (["-c", "developer_instructions=Ramble."], ""):
-        session = Session(1, "codex", "launch", "token", args=args)
+        session = Session(1, "codex", SessionOrigin.LAUNCH, "token", args=args)
         assert CODEX.instructions(session, settings) == expected
 
 
@@ -118,7 +119,7 @@ def test_only_a_patch_that_applied_counts_as_an_edit():
     def edits(response):
         fields = {"session_id": "s", "tool_name": "apply_patch", "tool_response": response}
         payload = json.dumps(fields | {"tool_input": {"command": patch}}).encode()
-        return list(CODEX.parse("PostToolUse", payload).edits)
+        return list(CODEX.events.parse("PostToolUse", payload).edits)
 
     assert edits("Success. Updated the following files:\nM c.py") == ["a b.py", "c.py", "d"]
     assert edits("Failed to find expected lines") == []

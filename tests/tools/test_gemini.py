@@ -8,9 +8,9 @@ import pytest
 from hcom import tools
 from hcom.config import ConfigFile
 from hcom.tools import shell
-from hcom.tools.base import InstallScope, Plan
 from hcom.tools.gemini import policy
-from hcom.tools.installing import InstallRecord
+from hcom.tools.installing import InstallRecord, InstallScope
+from hcom.tools.launching import Plan
 
 GEMINI = tools.get("gemini")
 
@@ -55,12 +55,12 @@ def test_the_policy_approves_what_other_tools_do(command):
 def launch(home, *args):
     environ = {"HOME": str(home)}
     InstallRecord(home / "hcom").add(
-        "gemini", None, environ, GEMINI.patches(InstallScope(None, environ, "hcom"))
+        "gemini", None, environ, GEMINI.installing.patches(InstallScope(None, environ, "hcom"))
     )
     settings = ConfigFile(home / "hcom").load().overlay({"HCOM_AUTO_APPROVE": "1"})
-    arguments = GEMINI.syntax.parse(args)
+    arguments = GEMINI.launching.syntax.parse(args)
     plan = Plan("nova", arguments, "", False, home, settings, environ, "hcom", home / "files")
-    return GEMINI.command(plan).argv
+    return GEMINI.launching.command(plan).argv
 
 
 def test_auto_approve_never_puts_the_users_policies_out_of_force(tmp_path):

@@ -3,8 +3,7 @@ import json
 import pytest
 
 from hcom import tools
-from hcom.tools.base import InstallScope
-from hcom.tools.installing import InstallRecord
+from hcom.tools.installing import InstallRecord, InstallScope
 
 PLAIN, COMMENTED = '{"theme": "mine", "plugin": ["theirs"]}', '// Mine\n{"theme": "mine"}'
 
@@ -22,8 +21,8 @@ def test_adding_hooks_keeps_the_users_terminal_settings(tmp_path, name, content,
     folder.mkdir(parents=True)
     (folder / name).write_text(content)
     ledger, place = InstallRecord(tmp_path / "hcom"), InstallScope(None, environ, "hcom")
-    ledger.add("opencode", None, environ, tools.get("opencode").patches(place))
+    ledger.add("opencode", None, environ, tools.get("opencode").installing.patches(place))
     *theirs, ours = json.loads((folder / written).read_text())["plugin"]
     assert theirs == plugins and (folder / ours).exists()
-    ledger.remove(tools.get("opencode").patches(place))
+    ledger.remove(tools.get("opencode").installing.patches(place))
     assert {each.name: each.read_text() for each in folder.iterdir()} == {name: content}

@@ -6,3 +6,5 @@ socket, by a child of that session, which is the only sender that every permissi
 
 IDENTIFYING_VARIABLES = ("CLAUDECODE", "CLAUDE_CODE_SESSION_ID", "CLAUDE_PID")
 SANDBOX_MARKS = ("SANDBOX_RUNTIME",)
+IS_DEFAULT = True
+HAS_STATUS_LINE = True

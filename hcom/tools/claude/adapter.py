@@ -1,6 +1,5 @@
 """Launching Claude Code, and its place in the interface that every tool has."""
 
-import contextlib
 import hashlib
 import json
 import os
@@ -14,28 +13,17 @@ from hcom.config import keys
 from hcom.errors import HcomError
 from hcom.platform.files import write_atomic
 from hcom.tools.arguments import Arguments, Syntax
-from hcom.tools.base import (
-    NO_TURN,
-    Asked,
-    Environ,
-    HookEvent,
-    HookKind,
-    InstallScope,
-    Invocation,
-    Plan,
-    Reply,
-    Session,
-    Tool,
-    Turn,
-)
 from hcom.tools.claude import hooks, transcript
-from hcom.tools.installing import Patch, json_hooks
+from hcom.tools.installing import Installing, InstallScope, Patch, json_hooks
+from hcom.tools.launching import NO_TURN, Asked, Invocation, Launching, Plan
+from hcom.tools.session import Environ, Session
+from hcom.tools.tool import Tool, Waking
+from hcom.tools.transcripts import Turn
 
 # They choose a session, so they are not repeated when an agent is resumed.
 _SESSION_OPTIONS = ("--resume", "--continue", "--session-id", "--fork-session", "--from-pr")
 _WITHOUT_MCP = ("--strict-mcp-config", "--restricted")
 _CLOUD_PROVIDERS = ("CLAUDE_CODE_USE_BEDROCK", "CLAUDE_CODE_USE_VERTEX", "CLAUDE_CODE_USE_FOUNDRY")
-_PROBED = {"idle": HookKind.INTERRUPTED, "busy": HookKind.UNBLOCKED}
 _BLOCK_CAP = "CLAUDE_CODE_STOP_HOOK_BLOCK_CAP"
 _STREAMING = ("--input-format", "stream-json", "--output-format", "stream-json", "--verbose")
 _LISTS = ("--add-dir", "--allowedTools", "--disallowedTools", "--mcp-config", "--betas", "--file")
@@ -54,10 +42,7 @@ def config_dir(environ: Environ) -> Path:
     return Path(environ.get("CLAUDE_CONFIG_DIR") or Path(home, ".claude"))
 
 
-class Claude(Tool):
-    name = "claude"
-    title = "Claude Code"
-    install_hint = "npm install -g @anthropic-ai/claude-code"
+class ClaudeLaunching(Launching):
     args_key = keys.CLAUDE_ARGS
     syntax = Syntax(
         flags=frozenset(_FLAGS.split()),
@@ -75,19 +60,6 @@ class Claude(Tool):
             "--disallowed-tools": "--disallowedTools",
         },
     )
-    context_limit = 10_000
-    session_variables = (
-        *("CLAUDECODE", "CLAUDE_PID", "CLAUDE_ENV_FILE", "CLAUDE_PROJECT_DIR"),
-        *("CLAUDE_CODE_SESSION_ID", "CLAUDE_CODE_SESSION_ATTENDED", "CLAUDE_CODE_CHILD_SESSION"),
-        *("CLAUDE_CODE_MESSAGING_SOCKET", "CLAUDE_CODE_MESSAGING_TOKEN", "CLAUDE_CODE_ENTRYPOINT"),
-        *("CLAUDE_CODE_LAUNCHED_BY_SESSION_IDS", "CLAUDE_CODE_CHILD_NOTES_DIR"),
-    )
-    shell_mark = "CLAUDECODE"
-    session_variable = "CLAUDE_CODE_SESSION_ID"
-    host_variable = "CLAUDE_PID"
-    place_variables = ("HOME", "CLAUDE_CONFIG_DIR")
-    after_connect = "start it here, and type /hcom to see the lists."
-    why_ignored = "Claude Code is not taking mail (a menu is open, or see crossSessionInbound)"
 
     def understand(self, arguments: Arguments) -> Asked:
         for option in ("--bare", "--safe-mode"):
@@ -159,37 +131,50 @@ class Claude(Tool):
                 write_atomic(folder / name, json.dumps(content, indent=2).encode())
         return folder
 
-    def has_mcp(self, session: Session) -> bool:
-        return bool(session.token) and not self.syntax.parse(session.args).has(*_WITHOUT_MCP)
 
-    def parse(self, event: str, payload: bytes) -> HookEvent | None:
-        return hooks.parse(event, payload)
-
-    def render(self, happening: HookEvent, reply: Reply) -> str:
-        return hooks.render(happening, reply)
-
-    def probe(self, session: Session, since: float) -> HookKind | None:
-        """Esc fires no hook, but each process keeps its state in a file beside the transcripts.
-
-        That file says busy while any subagent runs, and then only the transcript tells.
-        """
-        with contextlib.suppress(OSError, ValueError, TypeError):  # Not there yet, or half written.
-            if transcript.interrupted_after(session.transcript, since):
-                return HookKind.INTERRUPTED
-        with contextlib.suppress(OSError, ValueError, LookupError, TypeError):
-            path = Path(session.transcript).parents[2] / "sessions" / f"{session.host}.json"
-            if path.stat().st_mtime > since:
-                return _PROBED.get(json.loads(path.read_bytes())["status"])
-        return None
+class ClaudeWaking(Waking):
+    why_ignored = "Claude Code is not taking mail (a menu is open, or see crossSessionInbound)"
 
     def why_unwakeable(self, session: Session) -> str:
         return "no courier is running; it gets its mail at its next prompt"
+
+
+class ClaudeInstalling(Installing):
+    place_variables = ("HOME", "CLAUDE_CONFIG_DIR")
+    after_connect = "start it here, and type /hcom to see the lists."
 
     def patches(self, place: InstallScope) -> Sequence[Patch]:
         path = config_dir(place.environ) / "settings.json"
         if place.project:
             path = place.project / ".claude" / "settings.local.json"
-        return [json_hooks(path, self.name, hooks.table(place.hcom, standing=True))]
+        return [json_hooks(path, "claude", hooks.table(place.hcom, standing=True))]
+
+
+class Claude(Tool):
+    name = "claude"
+    title = "Claude Code"
+    install_hint = "npm install -g @anthropic-ai/claude-code"
+    session_variables = (
+        *("CLAUDECODE", "CLAUDE_PID", "CLAUDE_ENV_FILE", "CLAUDE_PROJECT_DIR"),
+        *("CLAUDE_CODE_SESSION_ID", "CLAUDE_CODE_SESSION_ATTENDED", "CLAUDE_CODE_CHILD_SESSION"),
+        *("CLAUDE_CODE_MESSAGING_SOCKET", "CLAUDE_CODE_MESSAGING_TOKEN", "CLAUDE_CODE_ENTRYPOINT"),
+        *("CLAUDE_CODE_LAUNCHED_BY_SESSION_IDS", "CLAUDE_CODE_CHILD_NOTES_DIR"),
+    )
+    shell_mark = "CLAUDECODE"
+    session_variable = "CLAUDE_CODE_SESSION_ID"
+    host_variable = "CLAUDE_PID"
+    launching = ClaudeLaunching()
+    events = hooks.ClaudeEvents()
+    waking = ClaudeWaking()
+    installing = ClaudeInstalling()
+
+    def has_mcp(self, session: Session) -> bool:
+        return bool(session.token) and not self.launching.syntax.parse(session.args).has(
+            *_WITHOUT_MCP
+        )
 
     def transcript(self, session: Session) -> list[Turn]:
         return transcript.read(session.transcript)
+
+
+TOOL = Claude()

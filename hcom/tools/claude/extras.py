@@ -10,9 +10,9 @@ from pathlib import Path
 from typing import Any
 
 from hcom.errors import HcomError
-from hcom.tools.base import Environ
 from hcom.tools.claude.adapter import config_dir
 from hcom.tools.installing import Content, Patch, json_file
+from hcom.tools.session import Environ
 
 Document = dict[str, Any]
 

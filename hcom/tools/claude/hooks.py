@@ -1,13 +1,28 @@
 """Claude Code's hooks: which ones hcom installs, what they mean, and how they are answered."""
 
+import contextlib
+import json
 import os
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any
 
 import msgspec
 
+from hcom.errors import HcomError
 from hcom.tools import shell
-from hcom.tools.base import QUICK_S, UNTIL_ENDED, HookEvent, HookKind, Reply
+from hcom.tools.claude import transcript
+from hcom.tools.events import (
+    QUICK_S,
+    UNTIL_ENDED,
+    HookEvent,
+    HookEvents,
+    HookKind,
+    Reply,
+    StatusLineInput,
+    specific_output,
+)
+from hcom.tools.session import Session
 
 # The plugin's MCP server, and what its tools' names begin with.
 SERVER = "hcom"
@@ -40,6 +55,7 @@ _FOR_THE_RESIDENT = {
     "PostToolBatch": ("tool_calls",),
 }
 _TAKE_CONTEXT = (HookKind.START, HookKind.PROMPT, HookKind.AFTER_TOOL, HookKind.TURN_END)
+_PROBED = {"idle": HookKind.INTERRUPTED, "busy": HookKind.UNBLOCKED}
 # Prompts that Claude Code makes up itself.
 _NOT_A_PERSON = ("<cross-session-message", "<task-notification>")
 
@@ -92,7 +108,6 @@ class ToolCall(msgspec.Struct):
 
 class ClaudePayload(msgspec.Struct):
     session_id: str
-    hook_event_name: str = ""
     cwd: str = ""
     transcript_path: str = ""
     agent_id: str = ""
@@ -108,71 +123,88 @@ class ClaudePayload(msgspec.Struct):
     background_tasks: list[Task] | None = None
 
 
-_decoder = msgspec.json.Decoder(ClaudePayload)
+class ClaudeEvents(HookEvents[ClaudePayload]):
+    kinds = _KINDS | {_SLASH: HookKind.SHOW_BOARD}
+    payload_type = ClaudePayload
+    context_limit = 10_000
 
+    def translate(self, name: str, kind: HookKind, payload: ClaudePayload) -> HookEvent | None:
+        if kind is HookKind.SHOW_BOARD:
+            return HookEvent(
+                HookKind.SHOW_BOARD, cwd=payload.cwd, prompt=payload.command_args.strip()
+            )
+        if kind is HookKind.END and payload.reason in ("clear", "resume"):
+            return None  # The process goes on with another session.
+        path, given = payload.transcript_path, payload.tool_input
+        if payload.agent_id and path:
+            folder = os.path.join(path.removesuffix(".jsonl"), "subagents")
+            path = os.path.join(folder, f"agent-{payload.agent_id}.jsonl")
+        edited = payload.tool_name in EDITORS and kind is HookKind.TOOL_RAN
+        file = edited and (given.get("file_path") or given.get("notebook_path"))
+        tool = payload.tool_name.rpartition("__")[2]
+        command = shell.of_mcp_tool(payload.tool_name)
+        if payload.tool_name == "Bash":
+            command = str(given.get("command", ""))
+        tasks = payload.background_tasks if name == "Stop" else None
+        return HookEvent(
+            kind,
+            payload.session_id,
+            payload.cwd,
+            path,
+            payload.agent_id,
+            takes_context=kind in _TAKE_CONTEXT,
+            continues=payload.source in ("clear", "resume", "fork"),
+            detail=f"API error: {payload.error}" if name == "StopFailure" else tool,
+            prompt=payload.prompt,
+            by_person=kind is HookKind.PROMPT and not payload.prompt.startswith(_NOT_A_PERSON),
+            # Not at BLOCKED: if it asks despite our approval, a rule of the user's says to ask.
+            command=command if kind is HookKind.BEFORE_TOOL else "",
+            outputs=[
+                (
+                    str(call.tool_input.get("command", "")),
+                    str(msgspec.json.decode(call.tool_response)),
+                )
+                for call in payload.tool_calls
+                if call.tool_name == "Bash"
+            ],
+            mcp_call=payload.tool_use_id if "hcom" in payload.tool_name else "",
+            edits=[str(file)] if file else (),
+            running_subagents=None if tasks is None else [task.id for task in tasks],
+            name=name,
+            tool_input=given,
+        )
 
-def parse(event: str, data: bytes) -> HookEvent | None:
-    if event == _SLASH:
-        typed = _decoder.decode(data)
-        return HookEvent(HookKind.SHOW_BOARD, cwd=typed.cwd, prompt=typed.command_args.strip())
-    kind = _KINDS.get(event)
-    if not kind:
-        raise ValueError(f"there is no hook {event[:100]!r}")
-    payload = _decoder.decode(data)
-    payload.hook_event_name = event
-    if kind is HookKind.END and payload.reason in ("clear", "resume"):
-        return None  # The process goes on with another session.
-    transcript, given = payload.transcript_path, payload.tool_input
-    if payload.agent_id and transcript:
-        folder = os.path.join(transcript.removesuffix(".jsonl"), "subagents")
-        transcript = os.path.join(folder, f"agent-{payload.agent_id}.jsonl")
-    edited = payload.tool_name in EDITORS and kind is HookKind.TOOL_RAN
-    path = edited and (given.get("file_path") or given.get("notebook_path"))
-    tool = payload.tool_name.rpartition("__")[2]
-    command = shell.of_mcp_tool(payload.tool_name)
-    if payload.tool_name == "Bash":
-        command = str(given.get("command", ""))
-    tasks = payload.background_tasks if event == "Stop" else None
-    return HookEvent(
-        kind,
-        payload.session_id,
-        payload.cwd,
-        transcript,
-        payload.agent_id,
-        takes_context=kind in _TAKE_CONTEXT,
-        continues=payload.source in ("clear", "resume", "fork"),
-        detail=f"API error: {payload.error}" if event == "StopFailure" else tool,
-        prompt=payload.prompt,
-        by_person=kind is HookKind.PROMPT and not payload.prompt.startswith(_NOT_A_PERSON),
-        # A question that comes in spite of approval is the user's own rule, and theirs to answer.
-        command=command if kind is HookKind.BEFORE_TOOL else "",
-        outputs=[
-            (str(call.tool_input.get("command", "")), str(msgspec.json.decode(call.tool_response)))
-            for call in payload.tool_calls
-            if call.tool_name == "Bash"
-        ],
-        mcp_call=payload.tool_use_id if "hcom" in payload.tool_name else "",
-        edits=[str(path)] if path else (),
-        running_subagents=None if tasks is None else [task.id for task in tasks],
-        payload=payload,
-    )
+    def answer(self, event: HookEvent, reply: Reply) -> Mapping[str, object]:
+        if reply.shown:
+            return {"decision": "block", "reason": reply.shown}
+        # The user's own deny and ask rules still apply after this.
+        allow = reply.approve and not event.tool_input.get("dangerouslyDisableSandbox")
+        return specific_output(
+            event,
+            additionalContext=reply.context,
+            updatedInput=reply.command and {**event.tool_input, "command": reply.command},
+            permissionDecision=allow and "allow",
+            permissionDecisionReason=allow and "hcom's auto_approve setting",
+        )
 
+    def parse_status_line(self, data: bytes) -> StatusLineInput:
+        try:
+            return msgspec.json.decode(data.strip() or b"{}", type=StatusLineInput)
+        except (ValueError, RecursionError) as error:
+            raise HcomError(
+                f"the input is not what Claude Code gives a status line: {error}"
+            ) from None
 
-def render(happening: HookEvent, reply: Reply) -> str:
-    if reply.shown:
-        return msgspec.json.encode({"decision": "block", "reason": reply.shown}).decode()
-    payload = happening.payload
-    assert isinstance(payload, ClaudePayload)
-    output: dict[str, object] = {}
-    if reply.context:
-        output["additionalContext"] = reply.context
-    if reply.command:
-        output["updatedInput"] = payload.tool_input | {"command": reply.command}
-    # The user's own deny and ask rules still apply after this.
-    if reply.approve and not payload.tool_input.get("dangerouslyDisableSandbox"):
-        output["permissionDecision"] = "allow"
-        output["permissionDecisionReason"] = "hcom's auto_approve setting"
-    if not output:
-        return ""
-    answer = {"hookSpecificOutput": {"hookEventName": payload.hook_event_name, **output}}
-    return msgspec.json.encode(answer).decode()
+    def probe(self, session: Session, since: float) -> HookKind | None:
+        """Esc fires no hook, but each process keeps its state in a file beside the transcripts.
+
+        That file says busy while any subagent runs, and then only the transcript tells.
+        """
+        with contextlib.suppress(OSError, ValueError, TypeError):  # Not there yet, or half written.
+            if transcript.interrupted_after(session.transcript, since):
+                return HookKind.INTERRUPTED
+        with contextlib.suppress(OSError, ValueError, LookupError, TypeError):
+            path = Path(session.transcript).parents[2] / "sessions" / f"{session.host}.json"
+            if path.stat().st_mtime > since:
+                return _PROBED.get(json.loads(path.read_bytes())["status"])
+        return None

@@ -6,8 +6,7 @@ from collections.abc import Iterator
 from datetime import datetime
 from typing import Any
 
-from hcom.tools.base import Turn
-from hcom.tools.transcripts import json_lines, mail_in, tail, tool_call
+from hcom.tools.transcripts import Turn, json_lines, mail_in, tail, tool_call
 
 _REMINDER = re.compile(r"<system-reminder>.*?</system-reminder>", re.DOTALL)
 _ESC = "[Request interrupted by user"

@@ -9,43 +9,17 @@ from hcom import platform
 from hcom.config import Settings, keys
 from hcom.errors import HcomError
 from hcom.tools.arguments import Arguments
-from hcom.tools.base import (
-    NO_TURN,
-    Asked,
-    HookEvent,
-    HookKind,
-    InstallScope,
-    Invocation,
-    Plan,
-    Reply,
-    Session,
-    Tool,
-    Turn,
-)
 from hcom.tools.codex import hooks, places, setup, transcript
-from hcom.tools.installing import Patch, json_hooks
+from hcom.tools.installing import Installing, InstallScope, Patch, json_hooks
+from hcom.tools.launching import NO_TURN, Asked, Invocation, Launching, Plan
+from hcom.tools.session import Session
+from hcom.tools.tool import Tool, Waking
+from hcom.tools.transcripts import Turn
 
 
-class Codex(Tool):
-    name = "codex"
-    title = "Codex"
-    install_hint = "npm install -g @openai/codex"
+class CodexLaunching(Launching):
     args_key = keys.CODEX_ARGS
     syntax = setup.SYNTAX
-    # Codex cuts a Stop hook's reason at about this length.
-    context_limit = 9_000
-    session_variables = (
-        *("CODEX_THREAD_ID", "CODEX_SESSION_ID"),
-        *("CODEX_SANDBOX", "CODEX_SANDBOX_NETWORK_DISABLED"),
-    )
-    shell_mark = session_variable = "CODEX_THREAD_ID"
-    mcp_session_key = "threadId"
-    trusts_token = False
-    sandboxed = True
-    host_variable = places.SERVER_VARIABLE
-    place_variables = ("HOME", "CODEX_HOME")
-    after_connect = "start it here, and trust hcom's hooks when it asks."
-    why_ignored = "Codex started no turn for its mail, as happens after Esc; give it any prompt"
 
     def understand(self, arguments: Arguments) -> Asked:
         return setup.understand(arguments)
@@ -60,44 +34,60 @@ class Codex(Tool):
             session_id=earlier.session_id if earlier and not plan.fork else "",
         )
 
-    def instructions(self, session: Session, settings: Settings) -> str:
-        """Codex's own key for these would replace what the user has there."""
-        own = setup.setting(self.syntax.parse(session.args), "developer_instructions")
-        return settings[keys.CODEX_SYSTEM_PROMPT] if session.token and own is None else ""
 
-    def has_mcp(self, session: Session) -> bool:
-        """`patches` brings the tools too."""
-        return True
-
-    def parse(self, event: str, payload: bytes) -> HookEvent | None:
-        return hooks.parse(event, payload)
-
-    def render(self, happening: HookEvent, reply: Reply) -> str:
-        return hooks.render(happening, reply)
-
-    def shares_process(self, session: Session) -> bool:
-        return not session.token and "app-server" in places.arguments_of(session.host)
-
-    def probe(self, session: Session, since: float) -> HookKind | None:
-        """An API error fires no hook."""
-        try:
-            return (
-                HookKind.INTERRUPTED if transcript.ended_since(session.transcript, since) else None
-            )
-        except (OSError, ValueError, LookupError, TypeError):
-            return None
+class CodexWaking(Waking):
+    why_ignored = "Codex started no turn for its mail, as happens after Esc; give it any prompt"
 
     def why_unwakeable(self, session: Session) -> str:
         return "give it a prompt, and if this stays, trust hcom's hooks with /hooks in Codex"
+
+
+class CodexInstalling(Installing):
+    place_variables = ("HOME", "CODEX_HOME")
+    after_connect = "start it here, and trust hcom's hooks when it asks."
 
     def patches(self, place: InstallScope) -> Sequence[Patch]:
         from hcom.tools.codex.config import mcp_patch
 
         folder = place.project / ".codex" if place.project else places.home(place.environ)
         return [
-            json_hooks(folder / "hooks.json", self.name, hooks.table(place.hcom, standing=True)),
+            json_hooks(folder / "hooks.json", "codex", hooks.table(place.hcom, standing=True)),
             mcp_patch(folder / "config.toml", setup.mcp_server(place.hcom)),
         ]
 
+
+class Codex(Tool):
+    name = "codex"
+    title = "Codex"
+    install_hint = "npm install -g @openai/codex"
+    session_variables = (
+        *("CODEX_THREAD_ID", "CODEX_SESSION_ID"),
+        *("CODEX_SANDBOX", "CODEX_SANDBOX_NETWORK_DISABLED"),
+    )
+    shell_mark = session_variable = "CODEX_THREAD_ID"
+    mcp_session_key = "threadId"
+    trusts_token = False
+    sandboxed = True
+    host_variable = places.SERVER_VARIABLE
+    launching = CodexLaunching()
+    events = hooks.CodexEvents()
+    waking = CodexWaking()
+    installing = CodexInstalling()
+
+    def instructions(self, session: Session, settings: Settings) -> str:
+        """Codex's own key for these would replace what the user has there."""
+        own = setup.setting(self.launching.syntax.parse(session.args), "developer_instructions")
+        return settings[keys.CODEX_SYSTEM_PROMPT] if session.token and own is None else ""
+
+    def has_mcp(self, session: Session) -> bool:
+        """`patches` brings the tools too."""
+        return True
+
+    def shares_process(self, session: Session) -> bool:
+        return not session.token and "app-server" in places.arguments_of(session.host)
+
     def transcript(self, session: Session) -> list[Turn]:
         return transcript.read(session.transcript)
+
+
+TOOL = Codex()

@@ -5,12 +5,23 @@ Codex has its user review every hook that is new or changed, so nothing in one v
 
 import re
 import shlex
+from collections.abc import Mapping
 from typing import Any
 
 import msgspec
 
 from hcom.tools import shell
-from hcom.tools.base import QUICK_S, UNTIL_ENDED, HookEvent, HookKind, Reply
+from hcom.tools.codex import transcript
+from hcom.tools.events import (
+    QUICK_S,
+    UNTIL_ENDED,
+    HookEvent,
+    HookEvents,
+    HookKind,
+    Reply,
+    specific_output,
+)
+from hcom.tools.session import Session
 
 # Codex allows no more to a hook that runs as a turn or a session is cut off, in seconds.
 PARTING_S = 3
@@ -61,7 +72,6 @@ def table(hcom: str, *, standing: bool) -> dict[str, list[Any]]:
 
 class CodexPayload(msgspec.Struct):
     session_id: str
-    hook_event_name: str = ""
     cwd: str = ""
     transcript_path: str | None = ""
     agent_id: str = ""
@@ -71,50 +81,48 @@ class CodexPayload(msgspec.Struct):
     tool_response: Any = None
 
 
-_decoder = msgspec.json.Decoder(CodexPayload)
+class CodexEvents(HookEvents[CodexPayload]):
+    kinds = _KINDS | {ANSWERED: HookKind.UNBLOCKED}
+    payload_type = CodexPayload
+    # Codex cuts a Stop hook's reason at about this length.
+    context_limit = 9_000
 
+    def translate(self, name: str, kind: HookKind, payload: CodexPayload) -> HookEvent | None:
+        if payload.transcript_path is None:
+            return None  # A side conversation, which is thrown away.
+        tool, given = payload.tool_name, payload.tool_input
+        source = str(given.get("command", "")) if isinstance(given, dict) else ""
+        command = shell.of_mcp_tool(tool)
+        ran = kind is HookKind.AFTER_TOOL and tool == "Bash"
+        patched = tool == "apply_patch" and _PATCH_APPLIED in str(payload.tool_response)
+        return HookEvent(
+            kind,
+            payload.session_id,
+            payload.cwd,
+            payload.transcript_path,
+            payload.agent_id,
+            takes_context=kind in (*_ADD_CONTEXT, HookKind.TURN_END),
+            detail=tool,
+            prompt=payload.prompt,
+            by_person=kind is HookKind.PROMPT and not payload.agent_id,
+            command=source if tool == "Bash" else command,
+            outputs=[(source, str(payload.tool_response))] if ran else (),
+            edits=[path.strip() for path in _PATCHED.findall(source)] if patched else (),
+            name=name,
+        )
 
-def parse(event: str, data: bytes) -> HookEvent | None:
-    kind = HookKind.UNBLOCKED if event == ANSWERED else _KINDS.get(event)
-    if not kind:
-        raise ValueError(f"there is no hook {event[:100]!r}")
-    payload = _decoder.decode(data)
-    payload.hook_event_name = event
-    if payload.transcript_path is None:
-        return None  # A side conversation, which is thrown away.
-    tool, given = payload.tool_name, payload.tool_input
-    source = str(given.get("command", "")) if isinstance(given, dict) else ""
-    command = shell.of_mcp_tool(tool)
-    ran = kind is HookKind.AFTER_TOOL and tool == "Bash"
-    patched = tool == "apply_patch" and _PATCH_APPLIED in str(payload.tool_response)
-    return HookEvent(
-        kind,
-        payload.session_id,
-        payload.cwd,
-        payload.transcript_path,
-        payload.agent_id,
-        takes_context=kind in (*_ADD_CONTEXT, HookKind.TURN_END),
-        detail=tool,
-        prompt=payload.prompt,
-        by_person=kind is HookKind.PROMPT and not payload.agent_id,
-        command=source if tool == "Bash" else command,
-        outputs=[(source, str(payload.tool_response))] if ran else (),
-        edits=[path.strip() for path in _PATCHED.findall(source)] if patched else (),
-        payload=payload,
-    )
+    def answer(self, event: HookEvent, reply: Reply) -> Mapping[str, object]:
+        if event.kind is HookKind.BLOCKED and reply.approve:  # What a rule forbids never gets here.
+            return specific_output(event, decision={"behavior": "allow"})
+        if event.kind is HookKind.TURN_END and reply.context:
+            return {"decision": "block", "reason": reply.context}
+        return specific_output(event, additionalContext=reply.context)
 
-
-def render(happening: HookEvent, reply: Reply) -> str:
-    payload = happening.payload
-    assert isinstance(payload, CodexPayload)
-    output: dict[str, object]
-    if happening.kind is HookKind.BLOCKED and reply.approve:  # What a rule forbids never gets here.
-        output = {"decision": {"behavior": "allow"}}
-    elif not reply.context:
-        return ""
-    elif happening.kind is HookKind.TURN_END:
-        return msgspec.json.encode({"decision": "block", "reason": reply.context}).decode()
-    else:
-        output = {"additionalContext": reply.context}
-    answer = {"hookSpecificOutput": {"hookEventName": payload.hook_event_name, **output}}
-    return msgspec.json.encode(answer).decode()
+    def probe(self, session: Session, since: float) -> HookKind | None:
+        """An API error fires no hook."""
+        try:
+            return (
+                HookKind.INTERRUPTED if transcript.ended_since(session.transcript, since) else None
+            )
+        except (OSError, ValueError, LookupError, TypeError):
+            return None

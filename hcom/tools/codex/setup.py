@@ -10,8 +10,8 @@ import msgspec
 from hcom.config import keys
 from hcom.errors import HcomError
 from hcom.tools.arguments import Arguments, Syntax
-from hcom.tools.base import Asked, Plan
 from hcom.tools.codex import hooks
+from hcom.tools.launching import Asked, Plan
 
 UNTRUSTED = "Codex runs hcom's hooks only once you have reviewed and trusted them"
 

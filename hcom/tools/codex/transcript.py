@@ -7,8 +7,7 @@ from typing import Any
 
 import msgspec
 
-from hcom.tools.base import Turn
-from hcom.tools.transcripts import json_lines, mail_in, tail, tool_call
+from hcom.tools.transcripts import Turn, json_lines, mail_in, tail, tool_call
 
 # Holds the line that ends a failed turn, which has no answer in it.
 TAIL_BYTES = 32 * 1024

@@ -11,23 +11,13 @@ from hcom.config import keys
 from hcom.errors import HcomError
 from hcom.platform.files import write_atomic
 from hcom.tools.arguments import Arguments, Syntax
-from hcom.tools.base import (
-    NO_TURN,
-    Asked,
-    Environ,
-    HookEvent,
-    HookKind,
-    InstallScope,
-    Invocation,
-    Plan,
-    Reply,
-    Session,
-    Tool,
-    Turn,
-)
 from hcom.tools.gemini import hooks, policy, settings, transcript
 from hcom.tools.gemini.courier import COMMAND
-from hcom.tools.installing import Patch, json_hooks, own_file
+from hcom.tools.installing import Installing, InstallScope, Patch, PatchState, json_hooks, own_file
+from hcom.tools.launching import NO_TURN, Asked, Invocation, Launching, Plan
+from hcom.tools.session import Environ, Session
+from hcom.tools.tool import Tool, Waking
+from hcom.tools.transcripts import Turn
 
 # The first prompt of an agent that was given none, but needs a turn before it can be woken.
 STAND_BY = "[hcom] There is no task yet. End your turn: mail will wake you."
@@ -51,13 +41,8 @@ def _folder_of(session: Session) -> Path:
     return Path(session.transcript).parent.parent.parent.parent
 
 
-class Gemini(Tool):
-    name = "gemini"
-    title = "Gemini CLI"
-    install_hint = "npm install -g @google/gemini-cli"
+class GeminiLaunching(Launching):
     args_key = keys.GEMINI_ARGS
-    # Its own way, GEMINI_SYSTEM_MD, would replace its system prompt.
-    system_prompt_key = keys.GEMINI_SYSTEM_PROMPT
     syntax = Syntax(
         flags=frozenset(_FLAGS.split()),
         repeatable=frozenset(_REPEATABLE.split()),
@@ -74,16 +59,6 @@ class Gemini(Tool):
             "-y": "--yolo",
         },
     )
-    # Of a long tool result, with our text at its end, it keeps the last 32,000 characters.
-    context_limit = 24_000
-    session_variables = (
-        *("GEMINI_CLI", "GEMINI_CLI_NO_RELAUNCH", "GEMINI_SESSION_ID"),
-        *("GEMINI_PROJECT_DIR", "GEMINI_CWD", "GEMINI_PLANS_DIR"),
-    )
-    shell_mark = "GEMINI_CLI"
-    place_variables = ("HOME", "GEMINI_CLI_HOME")
-    launch_needs_hooks = True
-    why_ignored = "Gemini CLI started no turn; restart it if its settings have changed"
 
     def understand(self, arguments: Arguments) -> Asked:
         if arguments.has("--acp", "--experimental-acp"):
@@ -95,7 +70,10 @@ class Gemini(Tool):
     def command(self, plan: Plan) -> Invocation:
         environ = plan.agent_environ
         places = (InstallScope(project, environ, plan.hcom) for project in (None, plan.cwd))
-        if not any(self.patches(place)[-1].state() == "installed" for place in places):
+        if not any(
+            GeminiInstalling().patches(place)[-1].state() is PatchState.INSTALLED
+            for place in places
+        ):
             raise HcomError(
                 "Gemini CLI needs hcom's extension. Run `hcom hooks add gemini` once, then launch "
                 f"again. That adds one folder to {settings.folder(environ) / 'extensions'}, and "
@@ -135,31 +113,9 @@ class Gemini(Tool):
         write_atomic(ours, rules)
         return [*theirs, "--policy", str(ours)]
 
-    def parse(self, event: str, payload: bytes) -> HookEvent | None:
-        return hooks.parse(event, payload)
 
-    def render(self, happening: HookEvent, reply: Reply) -> str:
-        return hooks.render(happening, reply)
-
-    def host(self, env: Environ, pid: int) -> int:
-        """The outer of its two processes, which lasts when the inner one restarts."""
-        import psutil
-
-        inner = super().host(env, pid)
-        with contextlib.suppress(psutil.Error):
-            outer = inner and psutil.Process(inner).parent()
-            if outer and outer.exe() == psutil.Process(inner).exe():
-                return outer.pid if "gemini" in " ".join(outer.cmdline()[:3]) else inner
-        return inner
-
-    def probe(self, session: Session, since: float) -> HookKind | None:
-        return HookKind.INTERRUPTED if transcript.was_cut_short(session.transcript, since) else None
-
-    def was_approved(self, session: Session, since: float) -> bool:
-        """No hook says so, but a command has begun that was not there when it asked."""
-        from hcom.platform import processes
-
-        return processes.has_started_shell(session.host, since)
+class GeminiWaking(Waking):
+    why_ignored = "Gemini CLI started no turn; restart it if its settings have changed"
 
     def arming(self, session: Session) -> str:
         return "" if session.headless or settings.wake_fix(_folder_of(session)) else _ARMING
@@ -168,14 +124,19 @@ class Gemini(Tool):
         fix = settings.wake_fix(_folder_of(session)) or f"it must run `{COMMAND}` in the background"
         return f"it gets its mail at its next prompt. To wake it at once, {fix}"
 
-    def wake_fix(self, environ: Environ) -> str:
+    def fix(self, environ: Environ) -> str:
         return settings.wake_fix(settings.folder(environ))
+
+
+class GeminiInstalling(Installing):
+    place_variables = ("HOME", "GEMINI_CLI_HOME")
+    needed_to_launch = True
 
     def patches(self, place: InstallScope) -> Sequence[Patch]:
         """The hooks come last."""
         table = hooks.table(place.hcom)
         if place.project:  # A project cannot have extensions.
-            return [json_hooks(place.project / ".gemini" / "settings.json", self.name, table)]
+            return [json_hooks(place.project / ".gemini" / "settings.json", "gemini", table)]
         folder = settings.folder(place.environ) / "extensions" / "hcom"
         server = {"command": place.hcom, "args": ["mcp"]}
         files = {
@@ -188,5 +149,36 @@ class Gemini(Tool):
         }
         return [own_file(folder / at, json.dumps(each, indent=2)) for at, each in files.items()]
 
+
+class Gemini(Tool):
+    name = "gemini"
+    title = "Gemini CLI"
+    install_hint = "npm install -g @google/gemini-cli"
+    # Its own way, GEMINI_SYSTEM_MD, would replace its system prompt.
+    system_prompt_key = keys.GEMINI_SYSTEM_PROMPT
+    session_variables = (
+        *("GEMINI_CLI", "GEMINI_CLI_NO_RELAUNCH", "GEMINI_SESSION_ID"),
+        *("GEMINI_PROJECT_DIR", "GEMINI_CWD", "GEMINI_PLANS_DIR"),
+    )
+    shell_mark = "GEMINI_CLI"
+    launching = GeminiLaunching()
+    events = hooks.GeminiEvents()
+    waking = GeminiWaking()
+    installing = GeminiInstalling()
+
+    def host(self, env: Environ, pid: int) -> int:
+        """The outer of its two processes, which lasts when the inner one restarts."""
+        import psutil
+
+        inner = super().host(env, pid)
+        with contextlib.suppress(psutil.Error):
+            outer = inner and psutil.Process(inner).parent()
+            if outer and outer.exe() == psutil.Process(inner).exe():
+                return outer.pid if "gemini" in " ".join(outer.cmdline()[:3]) else inner
+        return inner
+
     def transcript(self, session: Session) -> list[Turn]:
         return transcript.read(session.transcript)
+
+
+TOOL = Gemini()

@@ -1,12 +1,20 @@
 """Gemini CLI's hooks: which ones hcom installs, what they mean, and how they are answered."""
 
 import shlex
+from collections.abc import Mapping
 from typing import Any
 
 import msgspec
 
-from hcom.tools.base import HookEvent, HookKind, Reply
-from hcom.tools.gemini import resuming
+from hcom.tools.events import (
+    HookEvent,
+    HookEvents,
+    HookKind,
+    Reply,
+    specific_output,
+)
+from hcom.tools.gemini import resuming, transcript
+from hcom.tools.session import Session
 
 SHELL, DELEGATE = "run_shell_command", "invoke_agent"
 EDITORS = ("write_file", "replace")
@@ -45,7 +53,6 @@ class Response(msgspec.Struct):
 
 class GeminiPayload(msgspec.Struct):
     session_id: str
-    hook_event_name: str = ""
     cwd: str = ""
     transcript_path: str = ""
     prompt: str = ""
@@ -55,52 +62,54 @@ class GeminiPayload(msgspec.Struct):
     tool_response: Response = msgspec.field(default_factory=Response)
 
 
-def parse(event: str, data: bytes) -> HookEvent | None:
-    kind = _KINDS.get(event)
-    if not kind:
-        raise ValueError(f"there is no hook {event[:100]!r}")
-    payload = msgspec.json.decode(data, type=GeminiPayload)
-    payload.hook_event_name = event
-    if payload.notification_type != "ToolPermission":
-        return None
-    transcript = payload.transcript_path
-    if kind in (HookKind.START, HookKind.PROMPT):
-        transcript = resuming.real_transcript(transcript, payload.session_id)
-    if kind is HookKind.PROMPT and transcript != payload.transcript_path:
-        resuming.wait_for_history(transcript)
-    tool, prompt = payload.tool_name, payload.prompt
-    given = {} if payload.tool_response.error else payload.tool_input
-    path = kind is HookKind.AFTER_TOOL and tool in EDITORS and given.get("file_path")
-    command = str(given.get("command", "")) if tool == SHELL else ""
-    output = str(payload.tool_response.told).replace("Output: ", "", 1)
-    return HookEvent(
-        kind,
-        payload.session_id,
-        payload.cwd,
-        transcript,
-        # What a resumed session is told at its start is lost in the swap.
-        takes_context=kind in (HookKind.PROMPT, HookKind.AFTER_TOOL, HookKind.TURN_END),
-        continues=True,
-        delegates=tool == DELEGATE,
-        detail=tool if kind is HookKind.BEFORE_TOOL else "",
-        prompt=prompt,
-        by_person=kind is HookKind.PROMPT and not prompt.startswith(_NOT_A_PERSON),
-        command=command,
-        outputs=[(command, output)] if command and kind is HookKind.AFTER_TOOL else (),
-        edits=[str(path)] if path else (),
-        payload=payload,
-    )
+class GeminiEvents(HookEvents[GeminiPayload]):
+    kinds = _KINDS
+    payload_type = GeminiPayload
+    # Of a long tool result, with our text at its end, it keeps the last 32,000 characters.
+    context_limit = 24_000
 
+    def translate(self, name: str, kind: HookKind, payload: GeminiPayload) -> HookEvent | None:
+        if payload.notification_type != "ToolPermission":
+            return None
+        path = payload.transcript_path
+        if kind in (HookKind.START, HookKind.PROMPT):
+            path = resuming.real_transcript(path, payload.session_id)
+        if kind is HookKind.PROMPT and path != payload.transcript_path:
+            resuming.wait_for_history(path)
+        tool, prompt = payload.tool_name, payload.prompt
+        given = {} if payload.tool_response.error else payload.tool_input
+        file = kind is HookKind.AFTER_TOOL and tool in EDITORS and given.get("file_path")
+        command = str(given.get("command", "")) if tool == SHELL else ""
+        output = str(payload.tool_response.told).replace("Output: ", "", 1)
+        return HookEvent(
+            kind,
+            payload.session_id,
+            payload.cwd,
+            path,
+            # What a resumed session is told at its start is lost in the swap.
+            takes_context=kind in (HookKind.PROMPT, HookKind.AFTER_TOOL, HookKind.TURN_END),
+            continues=True,
+            delegates=tool == DELEGATE,
+            detail=tool if kind is HookKind.BEFORE_TOOL else "",
+            prompt=prompt,
+            by_person=kind is HookKind.PROMPT and not prompt.startswith(_NOT_A_PERSON),
+            command=command,
+            outputs=[(command, output)] if command and kind is HookKind.AFTER_TOOL else (),
+            edits=[str(file)] if file else (),
+            name=name,
+        )
 
-def render(happening: HookEvent, reply: Reply) -> str:
-    """A hook cannot approve a command here: `policy` does that."""
-    assert isinstance(happening.payload, GeminiPayload)
-    if not reply.context:
-        return ""
-    output = {
-        "hookEventName": happening.payload.hook_event_name,
-        "additionalContext": reply.context,
-    }
-    if happening.kind is HookKind.TURN_END:
-        return msgspec.json.encode({"decision": "deny", "reason": reply.context}).decode()
-    return msgspec.json.encode({"hookSpecificOutput": output}).decode()
+    def answer(self, event: HookEvent, reply: Reply) -> Mapping[str, object]:
+        """A hook cannot approve a command here: `policy` does that."""
+        if event.kind is HookKind.TURN_END and reply.context:
+            return {"decision": "deny", "reason": reply.context}
+        return specific_output(event, additionalContext=reply.context)
+
+    def probe(self, session: Session, since: float) -> HookKind | None:
+        return HookKind.INTERRUPTED if transcript.was_cut_short(session.transcript, since) else None
+
+    def was_approved(self, session: Session, since: float) -> bool:
+        """No hook says so, but a command has begun that was not there when it asked."""
+        from hcom.platform import processes
+
+        return processes.has_started_shell(session.host, since)

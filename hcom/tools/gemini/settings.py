@@ -5,7 +5,7 @@ import re
 import sys
 from pathlib import Path
 
-from hcom.tools.base import Environ
+from hcom.tools.session import Environ
 
 # A background command's end starts a turn only under both.
 WAKE_SETTINGS = {

@@ -7,8 +7,7 @@ from collections.abc import Iterator
 from datetime import datetime
 from typing import Any
 
-from hcom.tools.base import Turn
-from hcom.tools.transcripts import json_lines, mail_in, tail, tool_call
+from hcom.tools.transcripts import Turn, json_lines, mail_in, tail, tool_call
 
 # Enough of the file's end to hold a notice and the bookkeeping after it.
 TAIL_BYTES = 8192

@@ -14,20 +14,12 @@ from hcom.config import keys
 from hcom.errors import HcomError
 from hcom.platform.files import write_atomic
 from hcom.tools.arguments import Arguments
-from hcom.tools.base import (
-    Asked,
-    Environ,
-    HookEvent,
-    InstallScope,
-    Invocation,
-    Plan,
-    Reply,
-    Session,
-    Tool,
-    Turn,
-)
-from hcom.tools.installing import Patch, json_file, own_file
+from hcom.tools.installing import Installing, InstallScope, Patch, json_file, own_file
+from hcom.tools.launching import Asked, Invocation, Launching, Plan
 from hcom.tools.opencode import hooks, options, transcript
+from hcom.tools.session import Environ, Session
+from hcom.tools.tool import Tool, Waking
+from hcom.tools.transcripts import Turn
 
 CONFIG = "OPENCODE_CONFIG_CONTENT"
 TUI_CONFIG = "OPENCODE_TUI_CONFIG"
@@ -96,20 +88,9 @@ def _config_with(plugin: Path, plan: Plan) -> str:
     return json.dumps(config | {"plugin": [*others, plugin.as_uri()]})
 
 
-class OpenCode(Tool):
-    name = "opencode"
-    title = "OpenCode"
-    install_hint = "npm install -g opencode-ai"
+class OpenCodeLaunching(Launching):
     args_key = keys.OPENCODE_ARGS
-    system_prompt_key = keys.OPENCODE_SYSTEM_PROMPT
     syntax = options.SYNTAX
-    context_limit = 40_000  # It cuts an MCP tool's result at 50 KiB.
-    session_variables = ("OPENCODE", "OPENCODE_PID", "OPENCODE_CLIENT", WANTED)
-    shell_mark = "OPENCODE"
-    host_variable = "OPENCODE_PID"
-    place_variables = ("HOME", "XDG_CONFIG_HOME")
-    launched_with_mcp = True
-    why_ignored = "OpenCode refused the prompt; `opencode debug paths` shows where its log is"
 
     def understand(self, arguments: Arguments) -> Asked:
         if arguments.has("--pure"):
@@ -143,11 +124,9 @@ class OpenCode(Tool):
         argv = ["opencode", "acp", *arguments.words]
         return Invocation(argv, env, session_id, stdin=b"")
 
-    def parse(self, event: str, payload: bytes) -> HookEvent | None:
-        return hooks.parse(event, payload)
 
-    def render(self, happening: HookEvent, reply: Reply) -> str:
-        return hooks.render(reply)
+class OpenCodeWaking(Waking):
+    why_ignored = "OpenCode refused the prompt; `opencode debug paths` shows where its log is"
 
     def why_unwakeable(self, session: Session) -> str:
         return (
@@ -155,11 +134,15 @@ class OpenCode(Tool):
             "run `hcom hooks add opencode` and restart it"
         )
 
-    def wake_fix(self, environ: Environ) -> str:
-        added = self.patches(InstallScope(None, environ, "hcom"))[0]
+    def fix(self, environ: Environ) -> str:
+        added = OpenCodeInstalling().patches(InstallScope(None, environ, "hcom"))[0]
         if _has_own_tui_config(environ) and _TUI_PLUGIN.encode() not in (added.read() or b""):
             return f"run `hcom hooks add opencode`, as {TUI_CONFIG} is set"
         return ""
+
+
+class OpenCodeInstalling(Installing):
+    place_variables = ("HOME", "XDG_CONFIG_HOME")
 
     def patches(self, place: InstallScope) -> Sequence[Patch]:
         home = place.environ.get("HOME") or Path.home()
@@ -172,5 +155,23 @@ class OpenCode(Tool):
             own_file(folder / "plugins" / "hcom.js", _plugin(place.hcom)),
         ]
 
+
+class OpenCode(Tool):
+    name = "opencode"
+    title = "OpenCode"
+    install_hint = "npm install -g opencode-ai"
+    system_prompt_key = keys.OPENCODE_SYSTEM_PROMPT
+    session_variables = ("OPENCODE", "OPENCODE_PID", "OPENCODE_CLIENT", WANTED)
+    shell_mark = "OPENCODE"
+    host_variable = "OPENCODE_PID"
+    launched_with_mcp = True
+    launching = OpenCodeLaunching()
+    events = hooks.OpenCodeEvents()
+    waking = OpenCodeWaking()
+    installing = OpenCodeInstalling()
+
     def transcript(self, session: Session) -> list[Turn]:
         return transcript.read(session.transcript, session.session_id)
+
+
+TOOL = OpenCode()

@@ -1,9 +1,16 @@
 """What the plugin's calls mean, and how they are answered."""
 
+from collections.abc import Mapping
+
 import msgspec
 
 from hcom.model_text import confirmed
-from hcom.tools.base import HookEvent, HookKind, Reply
+from hcom.tools.events import (
+    HookEvent,
+    HookEvents,
+    HookKind,
+    Reply,
+)
 
 _KINDS = {
     "SessionStart": HookKind.START,
@@ -33,26 +40,26 @@ class OpenCodePayload(msgspec.Struct):
     error: str = _ESC
 
 
-def parse(event: str, data: bytes) -> HookEvent:
-    kind = _KINDS.get(event)
-    if not kind:
-        raise ValueError(f"there is no hook {event[:100]!r}")
-    payload = msgspec.json.decode(data, type=OpenCodePayload)
-    return HookEvent(
-        kind,
-        payload.session_id,
-        payload.cwd,
-        payload.transcript,
-        takes_context=kind in (HookKind.START, HookKind.PROMPT, HookKind.AFTER_TOOL),
-        continues=True,
-        detail=payload.tool if payload.error == _ESC else f"API error: {payload.error}",
-        prompt=payload.prompt,
-        by_person=kind is HookKind.PROMPT and not confirmed(payload.prompt),
-        command=payload.command,
-        outputs=[(payload.command, payload.output)] if kind in _RAN else (),
-        edits=payload.edits,
-    )
+class OpenCodeEvents(HookEvents[OpenCodePayload]):
+    kinds = _KINDS
+    payload_type = OpenCodePayload
+    context_limit = 40_000  # It cuts an MCP tool's result at 50 KiB.
 
+    def translate(self, name: str, kind: HookKind, payload: OpenCodePayload) -> HookEvent:
+        return HookEvent(
+            kind,
+            payload.session_id,
+            payload.cwd,
+            payload.transcript,
+            takes_context=kind in (HookKind.START, HookKind.PROMPT, HookKind.AFTER_TOOL),
+            continues=True,
+            detail=payload.tool if payload.error == _ESC else f"API error: {payload.error}",
+            prompt=payload.prompt,
+            by_person=kind is HookKind.PROMPT and not confirmed(payload.prompt),
+            command=payload.command,
+            outputs=[(payload.command, payload.output)] if kind in _RAN else (),
+            edits=payload.edits,
+        )
 
-def render(reply: Reply) -> str:
-    return msgspec.json.encode({"context": reply.context, "approve": reply.approve}).decode()
+    def answer(self, event: HookEvent, reply: Reply) -> Mapping[str, object]:
+        return {"context": reply.context, "approve": reply.approve}

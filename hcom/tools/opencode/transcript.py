@@ -9,8 +9,7 @@ from typing import Any
 
 from hcom import text
 from hcom.errors import HcomError
-from hcom.tools.base import Turn
-from hcom.tools.transcripts import mail_in, tool_call
+from hcom.tools.transcripts import Turn, mail_in, tool_call
 
 _PARTS = """
     SELECT json_extract(message.data, '$.role'), part.data, part.time_created

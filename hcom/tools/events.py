@@ -1,0 +1,134 @@
+"""The part of a tool that translates its hooks into events, and hcom's replies into its output."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from enum import Enum, auto
+from typing import Generic, TypeVar
+
+import msgspec
+
+from hcom.tools.session import Session
+
+Payload = TypeVar("Payload")
+# Timeouts for hooks, in seconds. The daemon ends a hook that waits, so the first need only be long.
+UNTIL_ENDED = 2_000_000
+QUICK_S = 10
+
+
+class HookKind(Enum):
+    START = auto()  # Also after a resume, /clear or a compaction: the model needs its primer.
+    PROMPT = auto()
+    RESPONDING = auto()
+    BEFORE_TOOL = auto()
+    BLOCKED = auto()  # It waits for its user's approval.
+    UNBLOCKED = auto()
+    TOOL_RAN = auto()  # Only its `outputs` and `edits` count.
+    AFTER_TOOL = auto()  # As TOOL_RAN, and the model is asked again.
+    TURN_END = auto()
+    INTERRUPTED = auto()  # The turn ended by Esc or an error.
+    END = auto()
+    SHOW_BOARD = auto()  # The user typed /hcom, and `prompt` is what followed.
+
+
+@dataclass(frozen=True)
+class HookEvent:
+    """One hook call."""
+
+    kind: HookKind
+    session_id: str = ""
+    cwd: str = ""
+    transcript: str = ""
+    # The tool's own id for the subagent that this is about, whose START and TURN_END are its life.
+    subagent: str = ""
+    # Whether `Reply.context` reaches the model. At TURN_END, that makes the turn go on.
+    takes_context: bool = False
+    # At START: the process has swapped its session for this one, and is still the same agent.
+    continues: bool = False
+    # At BEFORE_TOOL and AFTER_TOOL: the tool runs a subagent whose hooks look like its parent's.
+    delegates: bool = field(default=False, kw_only=True)
+    # Shown beside the status on every device: a tool's name or a kind of error, never a command.
+    detail: str = ""
+    prompt: str = ""
+    by_person: bool = False
+    # The shell command that is about to run, or that waits for approval.
+    command: str = ""
+    # Afterwards: each shell command that was asked for, and what it printed.
+    outputs: Sequence[tuple[str, str]] = field(default=(), kw_only=True)
+    # At BEFORE_TOOL of one of hcom's MCP tools: an id that the call's `_meta` will hold too.
+    mcp_call: str = ""
+    # Files that were changed; a relative path is under `cwd`.
+    edits: Sequence[str] = ()
+    # At TURN_END, if the tool says: the subagents that are still at work.
+    running_subagents: Sequence[str] | None = None
+    # For `answer`: the tool's own name for the hook, and the arguments of its tool call.
+    name: str = ""
+    tool_input: Mapping[str, object] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Reply:
+    context: str = ""
+    # At SHOW_BOARD: for the user's eyes, in place of a turn.
+    shown: str = field(default="", kw_only=True)
+    # At BEFORE_TOOL or BLOCKED: `auto_approve` covers the command.
+    approve: bool = False
+    # At BEFORE_TOOL in a subagent: the command to run instead, which says who is calling hcom.
+    command: str = ""
+
+
+class StatusLineInput(msgspec.Struct):
+    session_id: str = ""
+    cwd: str = ""
+
+
+class HookEvents(ABC, Generic[Payload]):
+    # What each of the tool's hooks means, by its name; and the type that their JSON is decoded to.
+    kinds: Mapping[str, HookKind]
+    payload_type: type[Payload]
+    # The most characters that `Reply.context` carries whole.
+    context_limit: int
+
+    def parse(self, name: str, data: bytes) -> HookEvent | None:
+        """None for a hook that means nothing to hcom. Raises ValueError for a bad payload."""
+        if name not in self.kinds:
+            raise ValueError(f"there is no hook {name[:100]!r}")
+        payload = msgspec.json.decode(data, type=self.payload_type)
+        return self.translate(name, self.kinds[name], payload)
+
+    def render(self, event: HookEvent, reply: Reply) -> str:
+        """What the hook prints."""
+        answer = self.answer(event, reply)
+        return msgspec.json.encode(answer).decode() if answer else ""
+
+    @abstractmethod
+    def translate(self, name: str, kind: HookKind, payload: Payload) -> HookEvent | None: ...
+
+    @abstractmethod
+    def answer(self, event: HookEvent, reply: Reply) -> Mapping[str, object]:
+        """The JSON object that the hook prints. If it is empty, nothing is printed."""
+
+    def parse_status_line(self, data: bytes) -> StatusLineInput:
+        """Which session a status line is drawn for, from what the tool gives it."""
+        return StatusLineInput()
+
+    @property
+    def has_probe(self) -> bool:
+        return type(self).probe is not HookEvents.probe
+
+    def probe(self, session: Session, since: float) -> HookKind | None:
+        """INTERRUPTED or UNBLOCKED, if that happened after the time `since` and fired no hook.
+
+        Asked twice a second while the agent is busy.
+        """
+        return None
+
+    def was_approved(self, session: Session, since: float) -> bool:
+        """The part of `probe` that is too costly to ask of an agent that is not blocked."""
+        return False
+
+
+def specific_output(event: HookEvent, **fields: object) -> dict[str, object]:
+    """The form of answer that several tools share. Empty fields are left out."""
+    given = {key: value for key, value in fields.items() if value}
+    return {"hookSpecificOutput": {"hookEventName": event.name, **given}} if given else {}

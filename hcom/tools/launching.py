@@ -1,0 +1,79 @@
+"""The part of a tool that turns a launch into a command line."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from hcom.config import Key, Settings, keys
+from hcom.errors import HcomError
+from hcom.tools.arguments import Arguments, Syntax
+from hcom.tools.session import Environ, Session
+
+# The variable that ties a launched process to the agent reserved for it.
+TOKEN = "HCOM_LAUNCH"
+NO_TURN = "that agent had no turn, so there is nothing to carry on from."
+
+
+@dataclass(frozen=True)
+class Plan:
+    """One launch. `arguments` are the user's over the configured ones, and hold no prompt."""
+
+    name: str
+    arguments: Arguments
+    prompt: str
+    headless: bool
+    cwd: Path
+    settings: Settings
+    environ: Environ
+    # The `hcom` executable, and a folder under HCOM_DIR for this tool's files.
+    hcom: str
+    files: Path
+    # The session to carry on, or with `fork` to copy.
+    earlier: Session | None = None
+    fork: bool = False
+
+    @property
+    def agent_environ(self) -> Environ:
+        """The variables that the agent will have of the user's."""
+        return {**self.environ, **self.settings[keys.ENV_OVERRIDES]}
+
+
+@dataclass(frozen=True)
+class Invocation:
+    argv: Sequence[str]
+    env: Environ = field(default_factory=dict)
+    # If it is known in advance.
+    session_id: str = ""
+    # Headless only: written to standard input, which then stays open. None closes it.
+    stdin: bytes | None = None
+
+
+@dataclass(frozen=True)
+class Asked:
+    """What the user's arguments for a tool amount to."""
+
+    arguments: Arguments
+    prompt: str = ""
+    headless: bool = False
+
+
+class Launching(ABC):
+    args_key: Key[tuple[str, ...]]
+    syntax: Syntax
+
+    @abstractmethod
+    def understand(self, arguments: Arguments) -> Asked:
+        """Take the prompt and the tool's own switch for headless mode out of the arguments."""
+
+    def resumed(self, arguments: Arguments) -> str:
+        """The id of the session that the user's own arguments carry on, if they name one."""
+        return ""
+
+    def role(self, name: str, cwd: Path, environ: Environ) -> list[str]:
+        """The arguments that start a named agent of the user's."""
+        raise HcomError("this tool has no named agents that hcom can start.")
+
+    @abstractmethod
+    def command(self, plan: Plan) -> Invocation:
+        """How to start it. This may write under `plan.files`, and nowhere else."""

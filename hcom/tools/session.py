@@ -1,0 +1,43 @@
+"""The stored record of an agent's session in its tool."""
+
+from collections.abc import Mapping
+from enum import StrEnum, auto
+
+import msgspec
+
+Environ = Mapping[str, str]
+
+
+class SessionOrigin(StrEnum):
+    LAUNCH = auto()  # hcom launched it.
+    START = auto()  # It ran `hcom start`.
+    AUTO = auto()  # It joined by itself, in a connected folder.
+
+
+class Session(msgspec.Struct, omit_defaults=True):
+    """What ties one agent to its tool. It is stored, and outlives the agent."""
+
+    agent: int
+    tool: str
+    origin: SessionOrigin
+    token: str = ""
+    session_id: str = ""
+    # The id that the process began with. Its MCP server still shows that one after /clear.
+    first_id: str = ""
+    transcript: str = ""
+    # The process whose end is the agent's end, and when it began, since pids are reused.
+    pid: int = 0
+    born: float = 0.0
+    # The process that runs the hooks. Another that shows the same token has only inherited it.
+    host: int = 0
+    ready: bool = False
+    primed: bool = False
+    # It was told to leave, so its hooks do not bring it back.
+    dismissed: bool = False
+    parent: int = 0
+    subagent: str = ""
+    # How it was launched, for `resume` and `fork`.
+    headless: bool = False
+    args: list[str] = []
+    env: dict[str, str] = {}
+    pane: dict[str, object] | None = None

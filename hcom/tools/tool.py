@@ -1,0 +1,97 @@
+"""One coding tool: how its sessions are recognised, and which parts hcom has for it."""
+
+from collections.abc import Sequence
+from typing import Any, Literal
+
+from hcom.config import Key, Settings
+from hcom.errors import HcomError
+from hcom.tools.events import HookEvents
+from hcom.tools.installing import Installing
+from hcom.tools.launching import Launching
+from hcom.tools.session import Environ, Session
+from hcom.tools.transcripts import Turn
+
+Part = Literal["launching", "events", "installing", "transcript"]
+
+
+class Waking:
+    """What is said about waking an idle session. The tool's `courier` module does the waking."""
+
+    # Shown when mail was handed to the tool and started no turn: the likely cause.
+    why_ignored = "it started no turn for its mail"
+
+    def arming(self, session: Session) -> str:
+        """Where only the model can start the courier: the words that ask it to."""
+        return ""
+
+    def fix(self, environ: Environ) -> str:
+        """What the user must do before mail can wake it in a terminal, or ''."""
+        return ""
+
+    def why_unwakeable(self, session: Session) -> str:
+        """Why no courier is waiting for this idle session, and the fix."""
+        return "it gets its mail at its next prompt"
+
+
+class Tool:
+    """A subclass sets the parts that its tool has. Using any other raises a one-line error."""
+
+    name: str  # Also its program's, and the command that launches it.
+    title: str
+    install_hint: str
+    # The setting whose text follows the primer, if the tool has one.
+    system_prompt_key: Key[str] | None = None
+    # What a session puts in its children's environment. A launched agent must not inherit it.
+    session_variables: Sequence[str] = ()
+    # Of those, and named in its manifest: one that its shell always has, and the session's id.
+    shell_mark: str
+    session_variable: str = ""
+    # The variable in which it gives its hooks its pid, if it does.
+    host_variable: str = ""
+    # False if a session's shell may have another's environment, so that only its id names it.
+    trusts_token: bool = True
+    # The key in an MCP call's `_meta` that holds the session's id.
+    mcp_session_key: str = ""
+    # Whether its shell is usually kept from the daemon's socket.
+    sandboxed: bool = False
+    # Whether a launched agent has hcom's MCP tools, which the primer then prefers.
+    launched_with_mcp: bool = False
+    waking = Waking()
+
+    @property
+    def launching(self) -> Launching:
+        raise HcomError(f"hcom cannot launch {self.title}. Start it yourself.")
+
+    @property
+    def events(self) -> HookEvents[Any]:
+        raise HcomError(f"{self.title} has no hooks that hcom understands.")
+
+    @property
+    def installing(self) -> Installing:
+        raise HcomError(f"hcom has nothing to install in {self.title}.")
+
+    def transcript(self, session: Session) -> list[Turn]:
+        """Oldest first. Raises OSError if the session has none."""
+        raise HcomError(f"hcom cannot read the transcripts of {self.title}.")
+
+    def has(self, part: Part) -> bool:
+        return getattr(type(self), part) is not getattr(Tool, part)
+
+    def has_mcp(self, session: Session) -> bool:
+        return self.launched_with_mcp and bool(session.token)
+
+    def host(self, env: Environ, pid: int) -> int:
+        """The tool's process, given a hook, courier or command that it started."""
+        if (named := env.get(self.host_variable, "")).isdecimal():
+            return int(named)
+        from hcom.platform.processes import nearest_program
+
+        return nearest_program(pid)
+
+    def shares_process(self, session: Session) -> bool:
+        """Whether its process also runs other sessions, and so is not hcom's to end."""
+        return False
+
+    def instructions(self, session: Session, settings: Settings) -> str:
+        """The user's system prompt, if it goes with the primer and not with the launch."""
+        return settings[self.system_prompt_key] if self.system_prompt_key else ""
