@@ -26,6 +26,7 @@ if TYPE_CHECKING:
     from relay.interface import Event, Host, Joining, Member, MemberStatus, Notice, RelayStatus
     from relay.node import Node
     from relay.protocol import MAX_TOKEN, SCHEMA, Token
+    from relay.sqlite_host import SqliteHost
     from relay.transport import BrokerLink, BrokerMessage, probe, quickest
 else:  # Hidden from type checkers, which would otherwise accept any misspelt name.
 
@@ -41,6 +42,7 @@ _LAZY = {
     "interface": ("Event", "Host", "Joining", "Member", "MemberStatus", "Notice", "RelayStatus"),
     "node": ("Node",),
     "protocol": ("MAX_TOKEN", "SCHEMA", "Token"),
+    "sqlite_host": ("SqliteHost",),
     "transport": ("BrokerLink", "BrokerMessage", "probe", "quickest"),
 }
 
@@ -65,6 +67,7 @@ __all__ = [
     "Notice",
     "RelayError",
     "RelayStatus",
+    "SqliteHost",
     "Token",
     "default_listen",
     "display_url",
