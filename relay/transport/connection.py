@@ -57,7 +57,11 @@ class BrokerMessage:
 
 
 class _Paho(Client):
-    """A paho client whose socket is a pair of buffers."""
+    """A paho client whose socket is a pair of buffers.
+
+    paho has no public way to take a socket, so this overrides `_create_socket`. That is the only
+    private name of paho's in use.
+    """
 
     def __init__(self, write: Callable[[bytes], None]) -> None:
         super().__init__(
@@ -120,9 +124,9 @@ class Connection:
         self._pinged_at: float | None = None
         self._pings_due = 0
         self._paho = _Paho(self._write)
-        self._paho.on_connect = self._on_connect
-        self._paho.on_subscribe = self._on_subscribe
-        self._paho.on_message = self._on_message
+        self._paho.on_connect = self._take_connack
+        self._paho.on_subscribe = self._take_suback
+        self._paho.on_message = self._take_publish
 
     def log_in(
         self,
@@ -310,7 +314,7 @@ class Connection:
             self._failure = Unreachable(f"Lost the connection to {self.address}: {cause}.")
         self._failure = self._failure or hung_up(self.address)
 
-    def _on_connect(self, _c: Client, _u: Any, _f: Any, reason: ReasonCode, _p: Any) -> None:
+    def _take_connack(self, _c: Client, _u: Any, _f: Any, reason: ReasonCode, _p: Any) -> None:
         if not reason.is_failure:
             self._accepted = True
         elif reason in ("Bad user name or password", "Not authorized"):
@@ -321,7 +325,7 @@ class Connection:
         else:
             self._failure = Unreachable(f"{self.address} refused the connection: {reason}.")
 
-    def _on_subscribe(
+    def _take_suback(
         self, _c: Client, _u: Any, _mid: int, reasons: list[ReasonCode], _p: Any
     ) -> None:
         if any(reason.is_failure for reason in reasons):
@@ -329,7 +333,7 @@ class Connection:
         else:
             self._subscribed = True
 
-    def _on_message(self, _c: Client, _u: Any, message: MQTTMessage) -> None:
+    def _take_publish(self, _c: Client, _u: Any, message: MQTTMessage) -> None:
         # Nobody takes messages during a login or a drain, and a broker may flood either.
         if self._inbox_bytes < MAX_QUEUED:
             with contextlib.suppress(UnicodeDecodeError):

@@ -25,10 +25,10 @@ MAX_KEEPALIVE = 600
 
 class ClientConnection(asyncio.Protocol, WriterAdapter):
     def __init__(self, on_packet: Callable[["ClientConnection", bytes], None]) -> None:
-        self._loop = asyncio.get_running_loop()
+        self._event_loop = asyncio.get_running_loop()
         self._on_packet = on_packet
         # The first packet, or b"" if the peer went away or sent something else.
-        self.hello: asyncio.Future[bytes] = self._loop.create_future()
+        self.hello: asyncio.Future[bytes] = self._event_loop.create_future()
         # What amqtt reads.
         self.reader = asyncio.StreamReader()
         self.keepalive = 0
@@ -52,7 +52,7 @@ class ClientConnection(asyncio.Protocol, WriterAdapter):
         self._writable.set()
 
     def data_received(self, data: bytes) -> None:
-        self._heard = self._loop.time()
+        self._heard = self._event_loop.time()
         try:
             if self._splitter is None:
                 self._receive_hello(data)
@@ -85,10 +85,10 @@ class ClientConnection(asyncio.Protocol, WriterAdapter):
         self.transport.resume_reading()
 
     def _check_silence(self, limit: float) -> None:
-        if self._loop.time() >= self._heard + limit:
+        if self._event_loop.time() >= self._heard + limit:
             self.transport.abort()
         else:
-            self._timer = self._loop.call_at(self._heard + limit, self._check_silence, limit)
+            self._timer = self._event_loop.call_at(self._heard + limit, self._check_silence, limit)
 
     def pause_writing(self) -> None:
         self._writable.clear()

@@ -7,6 +7,7 @@
 - Every session is clean and every delivery is QoS 0, which is all that the relay uses.
 - Retained messages are bounded, sent only when asked for, and held in memory. Devices publish
   theirs again whenever they connect.
+- No other module uses amqtt's private names. Its plugins cannot replace routing or clean-up.
 """
 
 import asyncio
@@ -28,6 +29,7 @@ from amqtt.mqtt.connect import ConnectPacket
 from amqtt.mqtt.packet import DISCONNECT, PUBLISH
 from amqtt.mqtt.puback import PubackPacket
 from amqtt.mqtt.publish import PublishPacket
+from amqtt.plugins.base import BaseAuthPlugin
 from amqtt.session import Session
 
 from relay.address import DEFAULT_USERNAME
@@ -52,10 +54,16 @@ MAX_MEMORY = 512 * 1024 * 1024
 MEMORY_CHECK_EVERY = 1000
 
 
+class AlreadyLoggedIn(BaseAuthPlugin):
+    async def authenticate(self, *, session: Session) -> bool:
+        return True  # `GuardedBroker._serve` has checked the password.
+
+
 class GuardedBroker(Broker):
     def __init__(self, context: ssl.SSLContext, password: str) -> None:
         listeners = {"default": ListenerConfig(type=ListenerType.EXTERNAL)}
-        super().__init__(BrokerConfig(listeners=listeners, plugins={}))
+        plugin = f"{__name__}.{AlreadyLoggedIn.__name__}"
+        super().__init__(BrokerConfig(listeners=listeners, plugins={plugin: {}}))
         self._context = context
         self._login = f"{DEFAULT_USERNAME}\0{password}".encode()
         self._tasks: set[asyncio.Task[None]] = set()
@@ -67,10 +75,11 @@ class GuardedBroker(Broker):
         self._handed_over = 0
 
     async def accept(self, listener: socket.socket) -> None:
+        loop = asyncio.get_running_loop()
         listener.setblocking(False)
         while True:
             try:
-                sock, (host, *_) = await self._loop.sock_accept(listener)
+                sock, (host, *_) = await loop.sock_accept(listener)
             except OSError:  # Out of descriptors, or the peer has left already.
                 await asyncio.sleep(0.1)
                 continue
@@ -86,14 +95,14 @@ class GuardedBroker(Broker):
             await asyncio.sleep(0)  # A flood of connections must not starve the members.
 
     async def _serve(self, sock: socket.socket) -> None:
-        peer = ClientConnection(self._on_packet)
+        loop, peer = asyncio.get_running_loop(), ClientConnection(self._on_packet)
         with contextlib.ExitStack() as cleanup:
             cleanup.enter_context(sock)
             try:
                 async with asyncio.timeout(LOGIN_TIMEOUT):
                     sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
                     cleanup.pop_all()  # The transport owns the socket from here.
-                    await self._loop.connect_accepted_socket(lambda: peer, sock, ssl=self._context)
+                    await loop.connect_accepted_socket(lambda: peer, sock, ssl=self._context)
                     cleanup.callback(peer.transport.abort)
                     hello = await ConnectPacket.from_stream(BufferReader(await peer.hello))
                     login = f"{hello.username}\0{hello.password}".encode()
@@ -159,7 +168,7 @@ class GuardedBroker(Broker):
     def _forward(self, topic: str, packet: bytes) -> None:
         clients = {
             session.client_id
-            for pattern, subscribers in self._subscriptions.items()
+            for pattern, subscribers in self.subscriptions.items()
             if subscribers and self._matches(topic, pattern)
             for session, _ in subscribers
         }
@@ -170,26 +179,23 @@ class GuardedBroker(Broker):
     def _retain(self, topic: str, payload: bytes) -> None:
         self._forget(topic)
         if payload:
-            self._retained_messages[topic] = RetainedApplicationMessage(None, topic, payload)
+            self.retained_messages[topic] = RetainedApplicationMessage(None, topic, payload)
             self._retained_bytes += len(topic) + len(payload) + RETAINED_OVERHEAD
         while self._retained_bytes > MAX_RETAINED:
-            self._forget(next(iter(self._retained_messages)))
+            self._forget(next(iter(self.retained_messages)))
 
     def _forget(self, topic: str) -> None:
-        if old := self._retained_messages.pop(topic, None):
+        if old := self.retained_messages.pop(topic, None):
             self._retained_bytes -= len(topic) + len(old.data) + RETAINED_OVERHEAD
 
     # The rest replaces methods of amqtt's.
-
-    async def _authenticate(self, session: Session, _: ListenerConfig) -> bool:
-        return True  # `_serve` has.
 
     async def _publish_session_retained_messages(self, session: Session) -> None:
         """amqtt calls this once it has sent the CONNACK and is reading."""
         self._peers[session.client_id].admit()
 
     async def _session_monitor(self) -> None:
-        """amqtt's wakes every second. `_run_session` cleans up after itself."""
+        """Disabled, since it wakes every second and `_run_session` already cleans up."""
 
     async def add_subscription(self, subscription: tuple[str, int], session: Session) -> int:
         return await super().add_subscription((subscription[0], 0), session)
@@ -219,12 +225,12 @@ class GuardedBroker(Broker):
     ) -> None:
         pattern, peer = subscription[0], self._peers[session.client_id]
         # amqtt also calls this for each newcomer with everyone else's filters.
-        if all(other is not session for other, _ in self._subscriptions.get(pattern, ())):
+        if all(other is not session for other, _ in self.subscriptions.get(pattern, ())):
             return
-        for topic in [topic for topic in self._retained_messages if self._matches(topic, pattern)]:
+        for topic in [topic for topic in self.retained_messages if self._matches(topic, pattern)]:
             if not await peer.writable():
                 return
-            if message := self._retained_messages.get(topic):
+            if message := self.retained_messages.get(topic):
                 peer.write(_publish(topic, bytes(message.data), retain=True))
 
 
