@@ -34,7 +34,7 @@ if TYPE_CHECKING:
 
 
 RECOVERY = 1.0  # Seconds of rest after a failed transaction, so that a full disk does not spin.
-FAREWELL = 5.0  # Seconds to spend on a goodbye at a public broker's pace.
+FAREWELL = 5.0  # Most seconds spent sending the last frames, which a public broker slows.
 OFF = RelayError("The relay is off.")
 CONNECTING = RelayError("Connecting to the broker.")
 
@@ -56,7 +56,7 @@ class Node:
         self._closed = False
         with app.locked():
             self._replica = Replica(Identity.load(keys_path), self._journal, app, self._world)
-        self._clock = threading.Thread(target=self._keep_time, name="relay-clock", daemon=True)
+        self._clock = threading.Thread(target=self._run_timers, name="relay-clock", daemon=True)
         self._clock.start()
 
     @property
@@ -110,7 +110,7 @@ class Node:
     def leave(self) -> None:
         """Tell the group if the link is up, forget it, and make new keys. Needs the lock free."""
         with self._connecting:
-            self._hang_up(leaving=True)
+            self._stop_link(leaving=True)
             with self._app.locked():
                 with self._app.transaction():
                     self._journal.wipe()
@@ -124,7 +124,7 @@ class Node:
         from relay.transport import BrokerLink  # Only a device that connects loads paho and ssl.
 
         with self._connecting:
-            self._hang_up(leaving=False)
+            self._stop_link(leaving=False)
             with self._app.locked():
                 sync = self._replica.require()
                 sync.paused = False
@@ -137,7 +137,7 @@ class Node:
     def disconnect(self) -> None:
         """Park what is unacknowledged, say goodbye and stop the link. Needs the lock free."""
         with self._connecting:
-            self._hang_up(leaving=False)
+            self._stop_link(leaving=False)
 
     def close(self) -> None:
         self.disconnect()
@@ -184,7 +184,7 @@ class Node:
         """Ask every member to answer, which moves its `last_seen`."""
         with self._change(durable=False):
             if (sync := self._replica.sync) and sync.state.up:
-                sync.contact.hello()
+                sync.liveness.hello()
 
     def acknowledged(self, event_id: bytes) -> set[str]:
         """The members known to hold this event of ours."""
@@ -286,7 +286,7 @@ class Node:
         if connection := self._connection:  # What was parked for us may have been rolled back.
             self._app.after_commit(connection.link.fetch_retained)
 
-    def _keep_time(self) -> None:
+    def _run_timers(self) -> None:
         while not self._closed:
             with self._app.locked():
                 self._wake.clear()
@@ -305,7 +305,7 @@ class Node:
         resting = self._resume_at < math.inf
         return math.inf if deadline is None or resting else deadline
 
-    def _hang_up(self, *, leaving: bool) -> None:
+    def _stop_link(self, *, leaving: bool) -> None:
         def farewell(sync: Sync) -> None:
             sync.say_goodbye(leaving=leaving)
 
@@ -335,7 +335,7 @@ class Node:
 
 
 class _LinkObserver:
-    """Hears one link, and ignores it once the node has moved on to another."""
+    """Listens to one link, and ignores it once the node has moved on to another."""
 
     link: "BrokerLink"
 

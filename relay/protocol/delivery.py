@@ -15,7 +15,7 @@ from relay.protocol.state import GroupState
 
 PATIENCE = 10.0  # Seconds to wait on a log that has stopped arriving.
 BRIEF_PATIENCE = 2.0  # For one that we hold none of: it may all be from before our admission.
-RESPITE = 60.0  # Seconds after giving up on a log in which nothing else waits for it.
+WAIT_AGAIN_AFTER = 60.0  # Seconds after giving up on a log before entries wait for it again.
 PAGE = 100  # Entries read back from the journal at once: at most about 2 MiB.
 
 
@@ -92,7 +92,7 @@ class EventDelivery:
         # Logs that we hold none of share a clock for each author, which bounds this table.
         key = wanted.log if log else author_of(wanted.log)
         position, until = self._awaited.get(key, (None, now))
-        if position != applied or now > until + RESPITE:
+        if position != applied or now > until + WAIT_AGAIN_AFTER:
             self._awaited[key] = applied, now + (PATIENCE if log else BRIEF_PATIENCE)
         left = self._awaited[key][1] - now
         if left > 0:

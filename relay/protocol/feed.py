@@ -10,7 +10,6 @@ from collections import deque
 
 from relay.errors import PresenceTooLarge
 from relay.interface import Event
-from relay.protocol.contact import Contact
 from relay.protocol.frames import (
     MAX_PACKED_PRESENCE,
     MAX_PRESENCE,
@@ -20,6 +19,7 @@ from relay.protocol.frames import (
     Position,
     Run,
 )
+from relay.protocol.liveness import Liveness
 from relay.protocol.logs import ChainedLog, pieces
 from relay.protocol.mailbox import Mailbox
 from relay.protocol.state import GroupState, PeerState
@@ -32,14 +32,14 @@ STREAM_EVENTS = 10  # This many urgent events within BUSY seconds are a stream.
 BUSY = 0.04
 PUBLIC_GAP = 0.2
 LINGER = 0.025  # For an event that is not urgent.
-FLICKER = 0.5  # For presence that is not urgent.
+PRESENCE_LINGER = 0.5  # For presence that is not urgent.
 WINDOW = 1024 * 1024  # Bytes pushed since any member last acknowledged something.
 
 
 class Feed:
-    def __init__(self, state: GroupState, contact: Contact, mailbox: Mailbox) -> None:
-        self._state, self._contact, self._mailbox = state, contact, mailbox
-        self._unsent: dict[bytes, int] = {}  # For each log, the entry after which they start.
+    def __init__(self, state: GroupState, liveness: Liveness, mailbox: Mailbox) -> None:
+        self._state, self._liveness, self._mailbox = state, liveness, mailbox
+        self._unsent: dict[bytes, int] = {}  # For each log, the last entry before the unsent ones.
         self._urgent = False
         self._last = -math.inf
         self._in_flight = 0
@@ -72,11 +72,11 @@ class Feed:
             return
         state.presence, state.version = packed, state.next_stamp()
         self._urgent |= urgent
-        state.timers.within(FLICKER, self.push)
+        state.timers.within(PRESENCE_LINGER, self.push)
         if urgent:
-            self._contact.greet_soon()
+            self._liveness.greet_soon()
         else:
-            self._contact.greet_lazily()
+            self._liveness.greet_lazily()
 
     def acknowledged(self) -> None:
         self._in_flight = 0
@@ -116,9 +116,9 @@ class Feed:
             self._send([], stale)
         for peer in state.peers.values() if unsent else ():
             if peer.device in missed:
-                self._contact.acknowledge(peer.device)
+                self._liveness.acknowledge(peer.device)
             if peer.online:
-                self._contact.expect(peer)
+                self._liveness.expect(peer)
             else:
                 self._mailbox.schedule(peer.device)
 
@@ -137,7 +137,7 @@ class Feed:
 
     def _send(self, runs: list[Run], peers: list[PeerState]) -> None:
         state = self._state
-        frame = Frame(runs=runs, heads=self._contact.riding(peers))
+        frame = Frame(runs=runs, heads=self._liveness.piggyback_acks(peers))
         for peer in peers:
             if peer.told != state.version:
                 frame.presence, peer.told = state.presence, state.version

@@ -13,7 +13,7 @@ PAGE = 100  # Entries copied at once.
 
 
 def heal(state: GroupState, log: ChainedLog, peer: PeerState, mark: bytes) -> None:
-    """Deal with a member whose copy of `log` ends at `mark` and is no part of ours."""
+    """Deal with a member whose copy of `log` ends at `mark`, on another branch than ours."""
     base = max(log.floor, min(log.head, peer.known.acked.get(log.name, 0)))
     if log.active and state.at_most_every(60, "restored"):
         state.notify(
@@ -42,7 +42,7 @@ def _rescue(state: GroupState, log: ChainedLog, base: int) -> None:
         if all(journal.has("rescued", row.hash[:MARK_SIZE]) for row in rows):
             continue
         copy = copy or _successor(state, log, after)
-        # Openings are copied in place, so no member gains sight of anything older than itself.
+        # Openings are copied in place, so no member can read entries from before it joined.
         logs.write(copy, [entry for row in rows if (entry := decode(ENTRY, row.data))])
         for row in rows:
             journal.put("rescued", row.hash[:MARK_SIZE], None)

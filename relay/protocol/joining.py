@@ -1,6 +1,7 @@
 """The two ways in: a token, which its maker alone checks, and trust given on both sides.
 
-Petitions, verdicts and knocks are retained, so the two devices need not be online together.
+A petition shows the inviter that the joiner holds a token, and a verdict answers it. A knock tells
+a device that we trust it. All are retained, so the two devices need not be online together.
 """
 
 import hmac
@@ -42,8 +43,8 @@ class Admission:
         self.knocks: dict[bytes, bytes] = {}  # Devices that trust us, with their keys.
         self._retry = RETRY
 
-    def call(self) -> None:
-        """Start asking to be let in, if we are waiting for that."""
+    def start_asking(self) -> None:
+        """Send our petition and knocks, if any, and repeat them until they are answered."""
         self._retry = RETRY
         self._repeat()
 
@@ -71,9 +72,9 @@ class Admission:
         proof = tokens.proof(token.secret, token.relay_id, token.inviter, state.me.device)
         state.group.joining = PendingJoin(token.inviter_keys, proof, token.deadline)
         state.save()
-        self.call()
+        self.start_asking()
 
-    def petitioned(self, topic: str, opened: Opened, petition: Petition) -> None:
+    def take_petition(self, topic: str, opened: Opened, petition: Petition) -> None:
         """Admit or refuse a joiner. Nothing is kept for one that is not admitted."""
         state, joiner = self._state, opened.sender
         if not (is_name(petition.name) and usable(opened.keys)) or state.roster.excluded:
@@ -99,7 +100,7 @@ class Admission:
         state.publish(reply_to, frame, [opened.keys], retain=True)
         state.erase(topic)
 
-    def judged(self, topic: str, opened: Opened, verdict: Verdict) -> bool:
+    def take_verdict(self, topic: str, opened: Opened, verdict: Verdict) -> bool:
         """Take the inviter's answer. Returns whether it let us in."""
         state, joining = self._state, self._state.group.joining
         if not joining or opened.keys != joining.inviter_keys or verdict.proof != joining.proof:
@@ -124,10 +125,10 @@ class Admission:
         if device not in state.group.trusted:
             state.group.trusted.append(device)
             state.save()
-        self.call()
+        self.start_asking()
         self._pair(device)
 
-    def knocked(self, topic: str, payload: bytes) -> None:
+    def take_knock(self, topic: str, payload: bytes) -> None:
         keys, signature = payload[1 : 1 + KEYS_SIZE], payload[1 + KEYS_SIZE :]
         state, device = self._state, device_of(keys)
         if len(keys) != KEYS_SIZE or topic != state.topics.incoming(device, "knock"):
@@ -153,7 +154,7 @@ class Admission:
         for device in state.group.trusted:
             state.erase(state.topics.outgoing(device, "knock"))
 
-    def met(self, device: bytes) -> None:
+    def stop_knocking(self, device: bytes) -> None:
         """A member has spoken to us, so it needs no more knocks."""
         state = self._state
         if device in state.group.trusted:

@@ -2,8 +2,8 @@
 
 Each sender has a few slots for each recipient. They hold the oldest entries first, are left alone
 while full, and are erased once acknowledged. The broker may forget them at any time, so they are
-written again on each connection, except full ones that our own retained greeting vouches for:
-retained frames are published in order, so a broker that has it took the slots before it.
+written again on each connection. Full ones are skipped if the broker still has a later greeting of
+ours: retained frames are published in order, so it received those slots too.
 """
 
 from dataclasses import dataclass
@@ -65,7 +65,7 @@ class Mailbox:
             kept = takewhile(lambda s: s.full and s.stamp < stamp and s.written > oldest, slots)
             self._slots.setdefault(device, list(kept))
 
-    def is_worth_vouching_for(self) -> bool:
+    def has_new_full_slot(self) -> bool:
         """Whether a full slot has been written on this connection."""
         slots = (slot for slots in self._slots.values() for slot in slots)
         return any(slot.full and slot.stamp > self._connected for slot in slots)

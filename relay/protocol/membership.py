@@ -1,26 +1,26 @@
-"""Acting on the roster: storing it, telling the human and the group, and seeing devices out."""
+"""Acting on the roster: storing it, telling the user and the group, and dropping members."""
 
 from relay.errors import BadName, CannotTrust, NotAMember, Remedy
-from relay.protocol.contact import Contact
 from relay.protocol.frames import Frame, Signed
 from relay.protocol.identity import printable
 from relay.protocol.joining import Admission
+from relay.protocol.liveness import Liveness
 from relay.protocol.mailbox import Mailbox
 from relay.protocol.repair import Repair
 from relay.protocol.roster import Fact, check_name
 from relay.protocol.state import GroupState, PeerRecord, PeerState
 
 LAST_WORDS = 60.0  # Connected seconds for which mail parked by a device that left is still taken.
-CONTEST_TIME = 600.0  # Seconds after hearing of a removal in which its subject may contest it.
+CONTEST_TIME = 600.0  # Seconds after hearing of a removal in which it may be contested.
 REMOVED = "This device was removed from its group."
 
 
 class Membership:
     def __init__(
-        self, state: GroupState, contact: Contact, mailbox: Mailbox, repair: Repair
+        self, state: GroupState, liveness: Liveness, mailbox: Mailbox, repair: Repair
     ) -> None:
-        self._state, self._contact, self._mailbox, self._repair = state, contact, mailbox, repair
-        self.door = Admission(state, self.changed)
+        self._state, self._liveness, self._mailbox, self._repair = state, liveness, mailbox, repair
+        self.admission = Admission(state, self.changed)
         self._parting = state.journal.records("parting", type(None))  # They have just left.
         self._remember()
 
@@ -38,7 +38,7 @@ class Membership:
             )
         if device in self._state.roster.banned:
             raise CannotTrust("That device was removed for good.", Remedy.LEAVE_THERE)
-        self.door.trust(device)
+        self.admission.trust(device)
 
     def remove(self, device: bytes) -> None:
         self.require()
@@ -47,7 +47,7 @@ class Membership:
             raise NotAMember("That is this device.", Remedy.LEAVE_INSTEAD)
         if device not in state.peers and device not in state.group.trusted:
             raise NotAMember(f"No member is {printable(device)}.", Remedy.SEE_STATUS)
-        self.door.met(device)
+        self.admission.stop_knocking(device)
         if device in state.peers:
             state.roster.sign(state.roster.removal(device))
             self.changed()
@@ -62,21 +62,21 @@ class Membership:
         self.changed()
 
     def leave(self) -> None:
-        """Remove ourselves, for the last greeting to tell. A copy must not oust the original."""
+        """Sign our own removal, for the last greeting to carry. A copy must spare the original."""
         state = self._state
-        self.door.withdraw()
+        self.admission.withdraw()
         if state.peers and not state.group.copied:
             state.roster.sign(state.roster.removal(state.me.device))
 
     def just_left(self, device: bytes) -> bool:
         return device in self._parting and self._state.roster.has_left(device)
 
-    def await_last_words(self) -> None:
+    def await_parting_mail(self) -> None:
         """The wait starts again on each connection, so that no crash or outage cuts it short."""
         if self._parting:
-            self._state.timers.after(LAST_WORDS, self._part)
+            self._state.timers.after(LAST_WORDS, self._stop_awaiting_mail)
 
-    def _part(self) -> None:
+    def _stop_awaiting_mail(self) -> None:
         while self._state.up and self._parting:
             self._state.journal.drop("parting", self._parting.popitem()[0])
 
@@ -96,7 +96,7 @@ class Membership:
             state.publish(topic, Frame(roster=news), [roster.keys[device]], retain=True)
 
     def warn_of_contest(self, offered: list[Signed]) -> None:
-        """Tell the human, once, of a contest that came too late: it may be the owner's."""
+        """Warn once of a contest that came too late, since the remover may be the thief."""
         state, contest = self._state, self._state.roster.late_contest(offered)
         if contest and not state.journal.has("contest", contest.signer):
             state.journal.put("contest", contest.signer, None)
@@ -108,7 +108,7 @@ class Membership:
             state.notify("conflict", contest.signer, text, Remedy.REMOVE_IF_STOLEN, remover)
 
     def changed(self) -> None:
-        """Bring everything into line with facts that were just added to the roster."""
+        """Store, announce and act on the facts that were just added to the roster."""
         state, roster = self._state, self._state.roster
         news = roster.facts[self._stored :]
         if not news:
@@ -117,26 +117,26 @@ class Membership:
             state.journal.put("roster", number.to_bytes(4), fact.signed)
         removals = [r for r in roster.removals if r not in self._removals]
         if any(removal.signer != removal.subject for removal in removals):
-            self.door.void_invites()
+            self.admission.void_invites()
         for removal in removals:
             if roster.has_left(removal.subject):
                 self._parting[removal.subject] = None
                 state.journal.put("parting", removal.subject, None)
-                self.await_last_words()
+                self.await_parting_mail()
         self._announce(removals)
         others = state.others()
         for device in [device for device in state.peers if device not in others]:
-            self._see_out(device, ours=any(r.signer == state.me.device for r in removals))
+            self._drop_member(device, ours=any(r.signer == state.me.device for r in removals))
         for device in others:
             if device not in state.peers:
                 state.peers[device] = PeerState(device, roster.keys[device], PeerRecord())
-                self._contact.look_for_members()
+                self._liveness.look_for_members()
                 self._mailbox.schedule(device, 2)
                 if device in state.group.trusted:
-                    self._contact.ask(state.peers[device])
+                    self._liveness.ask(state.peers[device])
         if any(fact.signer == state.me.device for fact in news):
             state.send(Frame(roster=state.roster_news(state.online())), state.online())
-        self._contact.greet_soon()
+        self._liveness.greet_soon()
         state.group.name = roster.names.get(state.me.device, state.group.name)
         state.save()
         self._remember()
@@ -147,11 +147,11 @@ class Membership:
         self._names = {d: roster.names[d] for d in roster.members if d in roster.names}
         self._excluded = roster.excluded
 
-    def _see_out(self, device: bytes, ours: bool) -> None:
+    def _drop_member(self, device: bytes, ours: bool) -> None:
         state = self._state
         del state.peers[device]
         state.journal.drop("peer", device)
-        self.door.met(device)
+        self.admission.stop_knocking(device)
         self._repair.forget(device)
         self._mailbox.schedule(device, 0)
         if state.roster.has_left(device):

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 PUBLIC_RATE = 8  # Publishes in any second. Free brokers cut clients off at 10.
-MAX_QUEUED = 512  # Past this, live frames are dropped: the logs make good any loss.
+MAX_QUEUED = 512  # Past this, live frames are dropped: members fetch what they miss.
 
 
 class Publish(NamedTuple):

@@ -55,12 +55,12 @@ class Replica:
         if token.inviter == self.me.device:
             raise BadToken("This token was made on this device. Use it on the other one.")
         token.check(self._world.wall())
-        self._enter(token.relay_id, name).membership.door.apply(token)
+        self._enter(token.relay_id, name).membership.admission.apply(token)
 
     def invite(self, broker: Broker, expires: float, once: bool) -> str:
         sync = self.require()
         sync.membership.require()
-        invite = sync.membership.door.invite(expires, once)
+        invite = sync.membership.admission.invite(expires, once)
         relay_id = sync.state.group.relay_id
         return Token(broker, relay_id, self.me.keys, invite.secret, invite.deadline).text()
 
@@ -109,7 +109,7 @@ class Replica:
             members=tuple(self._member_status(sync, member, peer) for member, peer in members),
             trusted=tuple(printable(d) for d in state.group.trusted if d not in state.peers),
             knocking=tuple(
-                printable(d) for d in sync.membership.door.knocks if d not in state.peers
+                printable(d) for d in sync.membership.admission.knocks if d not in state.peers
             ),
         )
 

@@ -124,7 +124,7 @@ class Roster:
             self._evaluate()
 
     def removal(self, device: bytes) -> Remove:
-        """A removal that lets stand all that we know the device to have done."""
+        """A removal that keeps valid the device's statements that we hold now."""
         done = (f for f in self.facts if f.signer == device and not isinstance(f.says, Rename))
         return Remove(device, [fact.id for fact in done])
 
@@ -135,7 +135,9 @@ class Roster:
             before, later = len(self.facts), []
             vouched = carrier in self.members
             for fact in waiting:
-                if fact.signer not in self.keys or not (vouched or self._stands_alone(fact)):
+                if fact.signer not in self.keys or not (
+                    vouched or self._counts_from_outsider(fact)
+                ):
                     later.append(fact)
                 elif not self._is_sound(fact):
                     later.clear()  # An honest device carries no forgery, so do no more work.
@@ -184,13 +186,13 @@ class Roster:
         full = len(self.facts) >= MAX_STATEMENTS and not isinstance(says, Remove)
         return not full and self._counts[signer] < MAX_BY_SIGNER
 
-    def _stands_alone(self, fact: Fact) -> bool:
+    def _counts_from_outsider(self, fact: Fact) -> bool:
         """Whether to take this from a carrier that is not a member."""
         against = [removal for removal in self.removals if removal.subject == fact.signer]
         if not against:
             return fact.signer in self.members
         if not any(removal.voids(fact) for removal in against):
-            # One that left chose its own `keep`, and could list a statement to spring later.
+            # A device that left wrote its own `keep`, and could list a statement that it held back.
             return not self.has_left(fact.signer)
         return fact.signer in self.may_contest and self._contests(fact)
 
@@ -242,7 +244,7 @@ class Roster:
             for admit in sorted(admits, key=lambda fact: fact.id)
             if isinstance(admit.says, Admit) and not admit.says.back
         }
-        # No later Admit, and no false `back`, hides who brought a device in.
+        # The first Admit that we saw wins, so a later or false one cannot hide the sponsor.
         self.sponsors |= {
             a.subject: a.signer for a in admits if self._introductions.get(a.subject) is a
         }
@@ -266,7 +268,7 @@ class Roster:
         counting, queue = [], [start]
         for signer in queue:
             for fact in self._by_signer[signer]:
-                # Our own admissions always count for us, so that we can hear that we are back in.
+                # Our own admissions always count for us, or we could not hear our removal undone.
                 ours = signer == start == self._me.device and isinstance(fact.says, Admit)
                 if ours or not any(removal.voids(fact) for removal in against[signer]):
                     counting.append(fact)
@@ -310,7 +312,7 @@ class Roster:
             if not isinstance(f.says, Remove) and f.says.name
         )
         self.names = {device: name for _, _, device, name in claims}
-        # Where members clash, none keeps the bare name: it cannot be stolen by claiming it.
+        # Members with the same name all get a suffix, so nobody can take over another's name.
         named = [device for device in self.members if device in self.names]
         for length in (4, 26):
             uses = Counter(self.names[device].casefold() for device in named)

@@ -1,4 +1,4 @@
-"""What the parts of the protocol share: this device's view of its group, and the way out.
+"""What the parts of the protocol share: this device's view of its group, and sending frames.
 
 Memory here mirrors the journal. Whoever rolls back a transaction builds a new `GroupState`.
 """
@@ -94,7 +94,7 @@ class GroupState:
         }
         self.up = False  # Whether frames can be sent.
         self.changed = False  # Since the application was last told.
-        # The clock only helps a restored device to start ahead; `outrun` is what makes sure.
+        # A restored device must not reuse stamps. If the clock is wrong, `skip_past` mends it.
         self.stamp = max(group.boot + 1, min(int(world.wall()), 2**33)) << BOOT_SHIFT
         self.presence = b""  # Compressed.
         self.version = 0
@@ -123,7 +123,7 @@ class GroupState:
         self.app.notice(Notice(kind, printable(device), news, remedy, subject))
 
     def at_most_every(self, seconds: float, action: str, device: bytes = b"") -> bool:
-        """Whether to do now something that replayed frames could otherwise set off endlessly."""
+        """A rate limit, for actions that replayed frames could otherwise set off endlessly."""
         now = self.world.now()
         if now - self._last_done.get((action, device), -math.inf) < seconds:
             return False
@@ -134,7 +134,7 @@ class GroupState:
         self.stamp += 1
         return self.stamp
 
-    def outrun(self, seen: int) -> bool:
+    def skip_past(self, seen: int) -> bool:
         """Move past a stamp that a backup or a copy of this device has used."""
         if not self.stamp < seen < MAX_STAMP:
             return False
@@ -162,7 +162,7 @@ class GroupState:
         return self.roster.since(min(peer.known.roster for peer in peers)) if peers else []
 
     def send(self, frame: Frame, peers: Sequence[PeerState]) -> None:
-        """Send a live frame. One for a single member bothers no other, and has no echo."""
+        """Send a live frame. One for a single member uses its own topic, so no other gets it."""
         if peers:
             topic = self.topics.direct(peers[0].device) if len(peers) == 1 else self.topics.everyone
             self.publish(topic, frame, [peer.keys for peer in peers])

@@ -1,9 +1,9 @@
 """The protocol as a state machine: messages and time go in, frames and events come out.
 
 It does no I/O beyond its journal. The caller wraps each call in a transaction, and only after the
-commit collects frames with `outgoing`, so nothing is said that a crash could take back.
+commit collects frames with `outgoing`, so no frame tells of a change that a crash could undo.
 
-Entries, roster facts and presence prove themselves and are taken from any frame of a member's.
+Entries, roster facts and presence are signed or versioned, so any member's frame may bring them.
 Claims about the present (heads, wants, being online) are taken only from its newest frame.
 """
 
@@ -14,12 +14,12 @@ from dataclasses import dataclass
 from relay.errors import Remedy
 from relay.interface import GroupListener
 from relay.protocol import forks
-from relay.protocol.contact import Contact
 from relay.protocol.delivery import EventDelivery
 from relay.protocol.feed import Feed
 from relay.protocol.frames import FRAME, MARK_SIZE, MAX_PRESENCE, Frame, Head, Run, decode, inflate
 from relay.protocol.identity import Identity, printable
 from relay.protocol.journal import Journal
+from relay.protocol.liveness import Liveness
 from relay.protocol.logs import MAX_LOGS, ChainedLog, RunOutcome, author_of, chain
 from relay.protocol.mailbox import Mailbox
 from relay.protocol.membership import Membership
@@ -30,7 +30,7 @@ from relay.protocol.state import BOOT_SHIFT, GroupRecord, GroupState, PeerState
 from relay.protocol.topics import KNOCK, TAG_SIZE, WILL
 from relay.protocol.world import World
 
-MAX_DEFERRED = 32  # Frames kept in case news of an admission or a removal is just behind them.
+MAX_DEFERRED = 32  # Frames kept to try again once the roster changes.
 MAX_HEADS = 4 * MAX_LOGS  # Logs that one member can claim to hold.
 CLONED = "Another machine is using this device's keys, so the relay here is paused."
 SEEK_DELAY = 0.3  # Seconds for an awaited entry to come by itself before its holder is asked.
@@ -61,9 +61,9 @@ class Sync:
         self.mailbox = Mailbox(state)
         self.repair = Repair(state)
         self.delivery = EventDelivery(state)
-        self.contact = Contact(state, self.mailbox, self.repair)
-        self.membership = Membership(state, self.contact, self.mailbox, self.repair)
-        self.feed = Feed(state, self.contact, self.mailbox)
+        self.liveness = Liveness(state, self.mailbox, self.repair)
+        self.membership = Membership(state, self.liveness, self.mailbox, self.repair)
+        self.feed = Feed(state, self.liveness, self.mailbox)
         self.paused = False
         self._deferred: deque[tuple[str, bytes, bool]] = deque(maxlen=MAX_DEFERRED)
 
@@ -71,10 +71,10 @@ class Sync:
         if not self.paused:
             self.state.up = True
             self.state.save()
-            self.membership.door.call()
-            self.membership.await_last_words()
+            self.membership.admission.start_asking()
+            self.membership.await_parting_mail()
             if not self.state.group.joining:
-                self.contact.link_up()
+                self.liveness.link_up()
 
     def link_down(self) -> None:
         self.state.outbox.clear()
@@ -87,7 +87,7 @@ class Sync:
             self.mailbox.park(device, even_if_online=True)
         if leaving:
             self.membership.leave()
-        self.contact.greet(going=True)
+        self.liveness.greet(going=True)
         self._fall_silent()
 
     def tick(self) -> None:
@@ -125,11 +125,11 @@ class Sync:
             if item.opened and item.frame:
                 self._frame(item, item.opened, item.frame)
             elif item.payload.startswith(KNOCK):
-                self.membership.door.knocked(item.topic, item.payload)
+                self.membership.admission.take_knock(item.topic, item.payload)
             elif not item.retained:
                 for peer in state.online():
                     if item.payload == WILL + peer.device[:TAG_SIZE]:
-                        self.contact.suspect(peer)
+                        self.liveness.suspect(peer)
         if state.roster.digest != digest and self._deferred:
             waiting = list(self._deferred)
             self._deferred.clear()
@@ -139,10 +139,10 @@ class Sync:
     def _fall_silent(self) -> None:
         self.state.up, self.state.changed = False, True
         for peer in self.state.online():
-            self.contact.lost(peer)
+            self.liveness.lost(peer)
 
     def _frame(self, item: Inbound, opened: Opened, frame: Frame) -> None:
-        state, sender, door = self.state, opened.sender, self.membership.door
+        state, sender, admission = self.state, opened.sender, self.membership.admission
         live = state.topics.is_live(item.topic) and not item.retained
         if sender == state.me.device:
             if live:
@@ -152,15 +152,15 @@ class Sync:
             return
         if frame.petition:
             if opened.keys:
-                door.petitioned(item.topic, opened, frame.petition)
+                admission.take_petition(item.topic, opened, frame.petition)
             return
-        admitted = bool(frame.verdict and door.judged(item.topic, opened, frame.verdict))
+        admitted = bool(frame.verdict and admission.take_verdict(item.topic, opened, frame.verdict))
         if state.group.joining:
             if not frame.verdict:
                 self._deferred.append((item.topic, item.payload, item.retained))
             return
         if opened.keys and sender in state.group.trusted and sender not in state.roster.keys:
-            door.trusted_by(opened.keys)  # It has had our knock, and we missed its own.
+            admission.trusted_by(opened.keys)  # It has had our knock, and we missed its own.
         if frame.roster or admitted:
             state.roster.merge(frame.roster, sender)
             self.membership.changed()
@@ -171,23 +171,23 @@ class Sync:
         elif sender in state.roster.keys and not state.roster.excluded:
             self._outsider_frame(item, sender, frame)
         elif frame.ask and state.roster.sponsors.get(sender) == state.me.device:
-            self.membership.dismiss(sender)  # If we admitted it too late, no member can tell it.
+            self.membership.dismiss(sender)  # No other member knows of it, to tell it.
         if admitted:
-            self.contact.link_up()
+            self.liveness.link_up()
 
     def _outsider_frame(self, item: Inbound, sender: bytes, frame: Frame) -> None:
         state = self.state
         self.membership.warn_of_contest(frame.roster)
         if frame.ask:
             self.membership.dismiss(sender)
-        # Its retained frames are litter, though a greeting may be how others hear that it left.
+        # Erase its retained frames, but keep its greeting until all members know that it left.
         informed = all(p.known.roster == len(state.roster.facts) for p in state.peers.values())
         if item.retained and (informed or not state.topics.is_greeting(item.topic)):
             state.erase(item.topic)
 
     def _own_frame(self, frame: Frame) -> None:
         """Tell a live copy of this device from a replay, by whether it echoes our session."""
-        state, ours = self.state, self.contact.session
+        state, ours = self.state, self.liveness.session
         if not frame.session or frame.session == ours:
             return
         reply = Frame(session=ours, echo=frame.session)
@@ -198,8 +198,8 @@ class Sync:
             if state.at_most_every(600, "copied"):
                 text = "A copy of this device connected and has paused itself."
                 state.notify("cloned", state.me.device, text, Remedy.REMOVE_IF_COPIED)
-            if state.outrun(frame.stamp):
-                self.contact.hello()
+            if state.skip_past(frame.stamp):
+                self.liveness.hello()
         elif frame.echo == ours:
             reply.going = state.group.copied = self.paused = True
             state.publish(state.topics.inbox, reply, [state.me.keys])
@@ -209,9 +209,9 @@ class Sync:
 
     def _member_frame(self, peer: PeerState, frame: Frame, item: Inbound, live: bool) -> None:
         state, known = self.state, peer.known
-        if state.outrun(frame.seen):
-            self.contact.hello()
-            self.contact.greet_soon()
+        if state.skip_past(frame.seen):
+            self.liveness.hello()
+            self.liveness.greet_soon()
         if frame.presence and frame.version > known.presence:
             presence = inflate(frame.presence, MAX_PRESENCE)
             known.presence = frame.version
@@ -219,7 +219,7 @@ class Sync:
                 state.app.presence(printable(peer.device), presence)
         fresh = frame.stamp > known.stamp
         restarted = frame.stamp >> BOOT_SHIFT != known.stamp >> BOOT_SHIFT
-        # Parked frames make no claims, so that they cannot outdate a greeting that comes after.
+        # Ignore a parked frame's claims, or its stamp could make a greeting read later look stale.
         claims = fresh and (live or state.topics.is_greeting(item.topic))
         if claims and restarted:
             peer.heads.clear()
@@ -233,13 +233,13 @@ class Sync:
             state.send(Frame(seen=known.stamp), [peer])  # It may have been restored.
         unexpected = fresh and not (item.retained or peer.online or frame.going or frame.verdict)
         if unexpected and state.at_most_every(1, "nudge", peer.device):
-            self.contact.ask(peer)
+            self.liveness.ask(peer)
         state.journal.put("peer", peer.device, known)
 
     def _claims(self, peer: PeerState, frame: Frame, live: bool, retained: bool) -> None:
         state, known = self.state, peer.known
-        self.membership.door.met(peer.device)
-        # With a digest that we never had, it may lack anything: it could have been restored.
+        self.membership.admission.stop_knocking(peer.device)
+        # An unknown digest counts as no facts held, since the member may have been restored.
         count = state.roster.prefixes.get(frame.digest, 0)
         if count != known.roster:
             known.roster, state.changed = count, True
@@ -248,11 +248,11 @@ class Sync:
         self._heads(peer, frame)
         if frame.going:
             peer.gone = True
-            self.contact.lost(peer)
+            self.liveness.lost(peer)
         elif live:
-            self.contact.heard(peer, frame)
+            self.liveness.heard(peer, frame)
             if frame.roster and not frame.ask:
-                self.contact.owe_acknowledgement(peer, 0)  # For the sake of our new digest.
+                self.liveness.owe_acknowledgement(peer, 0)  # To tell it our roster's digest.
             if frame.wants:
                 self.repair.serve(peer, frame)
 
@@ -274,7 +274,7 @@ class Sync:
                 self.mailbox.schedule(peer.device)
             self.mailbox.acknowledged(peer)
             self.feed.acknowledged()
-            self.contact.expect(peer, progress=True)
+            self.liveness.expect(peer, progress=True)
 
     def _advertised(self, peer: PeerState, head: Head) -> None:
         room = head.log in peer.heads or len(peer.heads) < MAX_HEADS
@@ -300,8 +300,8 @@ class Sync:
             for other in self.state.peers.values():
                 self.mailbox.forget(other.device)
                 self.mailbox.schedule(other.device)
-                self.contact.owe_acknowledgement(other, 0)  # That carries our new heads.
-                self.contact.expect(other)
+                self.liveness.owe_acknowledgement(other, 0)  # That carries our new heads.
+                self.liveness.expect(other)
 
     def _runs(self, frame: Frame, item: Inbound, carrier: bytes) -> None:
         state = self.state
@@ -335,16 +335,16 @@ class Sync:
         while outcome is RunOutcome.STORED and (early := self.repair.take(run.log)):
             self._store(early, from_author=False)
         if peer and outcome is RunOutcome.STORED and self.delivery.is_held_up():
-            state.timers.within(SEEK_DELAY, self._seek, carrier)
+            state.timers.within(SEEK_DELAY, self._ask_for_parent, carrier)
         if author in state.peers and (outcome is RunOutcome.STORED or carrier == author):
             size = run.size if outcome is RunOutcome.STORED else 0
-            self.contact.owe_acknowledgement(state.peers[author], size)
+            self.liveness.owe_acknowledgement(state.peers[author], size)
 
-    def _seek(self, carrier: bytes) -> None:
-        """Whoever brought a reply probably holds its parent, and its answer will say so."""
+    def _ask_for_parent(self, carrier: bytes) -> None:
+        """Ask for the heads of whoever brought a waiting entry: it probably holds the parent."""
         peer = self.state.peers.get(carrier)
         if peer and peer.online and self.delivery.is_held_up():
-            self.contact.ask(peer)
+            self.liveness.ask(peer)
 
     def _store(self, run: Run, from_author: bool) -> RunOutcome:
         logs = self.state.logs

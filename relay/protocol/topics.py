@@ -1,4 +1,4 @@
-"""Where frames go. Topics route and prove nothing; they show only the group and device tags."""
+"""Where frames go. A topic only routes, and is never trusted. It shows group and device tags."""
 
 from relay.protocol.identity import DEVICE_SIZE
 

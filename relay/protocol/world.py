@@ -1,4 +1,4 @@
-"""Time and chance, handed to the protocol so that a simulation can own them."""
+"""Clocks, randomness and timers, passed to the protocol so that a simulation can replace them."""
 
 import time
 from collections.abc import Callable

@@ -27,15 +27,15 @@ log = logging.getLogger(__name__)
 
 # Seconds between looks at the clock. Nothing portable announces that the machine has slept.
 TICK = 2.0
-# A wait that overruns by this many seconds on the wall clock means that it did.
+# A wait that overruns by this many seconds on the wall clock means that the machine slept.
 SLEEP_GAP = 3.0
-# A connection that lasted fewer seconds is not redialled at once, lest the link spin.
+# A connection that lasted fewer seconds is not redialled at once, or the link could spin.
 STEADY = 1.0
 # MQTT's fixed header, topic length and packet id, in bytes.
 PUBLISH_OVERHEAD = 9
 # Seconds between a probe's publishes. Some brokers start matching a while after their SUBACK.
 PROBE_RESEND = 0.5
-# Publishes that a responsive broker must swallow before its ACL is blamed.
+# Publishes that a responsive broker must drop before its ACL is blamed.
 PROBE_TRIES = 4
 
 

@@ -74,7 +74,7 @@ class Stream:
 
 
 class WebSocketStream(Stream):
-    """paho's own wrapper buffers frames of any size and masks a byte at a time, so is not used."""
+    """Replaces paho's wrapper, which buffers frames of any size and masks a byte at a time."""
 
     def __init__(self, sock: socket.socket, address: Address) -> None:
         from websockets.client import ClientProtocol
@@ -202,7 +202,7 @@ def _connect(address: Address, deadline: float, tcp_timeout: float) -> socket.so
                 sock.settimeout(min(tcp_timeout, _left(deadline) / (len(found) - index)))
                 sock.connect(target)
                 if sock.getsockname() == sock.getpeername():
-                    # TCP lets a socket meet itself on a free local port, keeping the broker out.
+                    # A socket can connect to itself on a free local port, and so block that port.
                     raise ConnectionRefusedError(0, "Connection refused")
                 cleanup.pop_all()
                 return sock

@@ -106,8 +106,8 @@ def test_a_stranger_who_knows_a_members_keys_is_not_heard():
         stranger.replica.adopt(a.replica.group.relay_id, "stranger")
     stranger.connect()
     with stranger.step():
-        stranger.sync.membership.door.trust(a.me.device)
-        stranger.sync.membership.door.trusted_by(a.me.keys)
+        stranger.sync.membership.admission.trust(a.me.device)
+        stranger.sync.membership.admission.trusted_by(a.me.keys)
     assert stranger.names()
     stranger.set_presence(b"let me in")
     stranger.send("hello", permanent=True)

@@ -1,7 +1,7 @@
 """amqtt, with the guards that it lacks.
 
-- The password is checked before amqtt hears of a connection, since it deletes the session of
-  any client whose id a stranger names. Strangers are limited in number and in time.
+- The password is checked before amqtt sees a connection, since amqtt deletes the session of any
+  client whose id is named. Strangers, who have not logged in, are limited in number and in time.
 - amqtt keeps the sessions, subscriptions, wills and retained messages. PUBLISH packets skip its
   queues, which have no bound and are emptied at a disconnect, and are passed on as they are read.
 - Every session is clean and every delivery is QoS 0, which is all that the relay uses.
@@ -43,7 +43,7 @@ LOGIN_TIMEOUT = 5.0
 MAX_STRANGERS = 64
 # Logged-in clients. With the strangers, this stays under macOS's 256 open files.
 MAX_CLIENTS = 160
-# Bytes of TLS read buffer for each connection. asyncio's own 256 KiB is a gift to strangers.
+# Bytes of TLS read buffer for each connection. With asyncio's 256 KiB, strangers cost too much.
 TLS_BUFFER = 32 * 1024
 # Bytes of retained messages, past which the oldest go, and what each costs beyond its content.
 MAX_RETAINED = 128 * 1024 * 1024

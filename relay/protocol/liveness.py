@@ -3,7 +3,7 @@
 - A member is online from its last fresh, signed, live frame until it says that it is going or
   leaves several questions unanswered. A will, or silence, only makes us ask.
 - Members that are offline are looked for ever more rarely, and are left a retained greeting.
-- Acknowledgements wait for a frame to ride on, and otherwise go to the author alone.
+- Acknowledgements wait briefly to share another frame, and otherwise go to the author alone.
 """
 
 from relay.protocol.frames import Frame, Head
@@ -12,19 +12,19 @@ from relay.protocol.mailbox import Mailbox
 from relay.protocol.repair import Repair
 from relay.protocol.state import GroupState, PeerState
 
-# All in seconds. Those marked * grow with the group, so that its traffic grows gently.
+# All in seconds. Those marked * are scaled by the group's size, to limit its traffic.
 ACK_DELAY = 1.0  # *
 ANSWER_TIME = 2.0  # How long a member has to answer a question.
-BEAT = 60.0  # * Between frames to the whole group when nothing else is sent.
+HEARTBEAT = 60.0  # * Between frames to the whole group when nothing else is sent.
 GREET_SOON = 1.0  # *
 GREET_LAZILY = 60.0  # Or a tenth of the time that the absent have been away, if that is longer.
 MAX_SEARCH_GAP = 3600.0
 MAX_UNANSWERED = 3
-MAX_DOUBLINGS = 6  # Of the wait before asking again when answers do not help.
+MAX_DOUBLINGS = 6  # How often the wait between questions doubles while answers do not help.
 ACK_BYTES = 128 * 1024  # Past this much, the author's window needs the acknowledgement at once.
 
 
-class Contact:
+class Liveness:
     def __init__(self, state: GroupState, mailbox: Mailbox, repair: Repair) -> None:
         self._state, self._mailbox, self._repair = state, mailbox, repair
         self.session = b""  # Random for each connection, which tells our frames from a copy's.
@@ -43,7 +43,7 @@ class Contact:
         self.hello()
         self.look_for_members()
         self.greet_soon()
-        state.timers.after(ANSWER_TIME + GREET_SOON, self._vouch)
+        state.timers.after(ANSWER_TIME + GREET_SOON, self._greet_after_parking)
 
     def hello(self) -> None:
         """Tell everyone, a copy of ourselves included, all that they may have missed."""
@@ -75,8 +75,8 @@ class Contact:
         """Take a fresh live frame as a sign of life, and reply as it needs."""
         state = self._state
         returned, peer.online, peer.gone, peer.unanswered = not peer.online, True, False, 0
-        state.timers.after(BEAT * self.scale * 1.6, self._silent, peer.device)
-        state.timers.within(BEAT * self.scale, self._beat)
+        state.timers.after(HEARTBEAT * self.scale * 1.6, self._silent, peer.device)
+        state.timers.within(HEARTBEAT * self.scale, self._heartbeat)
         behind = frame.version > peer.known.presence
         if frame.ask:
             self.answer(peer)
@@ -85,7 +85,7 @@ class Contact:
         elif returned and state.owed(peer):
             self.acknowledge(peer.device)  # Its heads tell of what we wrote since we asked.
         if frame.complete and not (frame.ask or frame.seen) and len(state.peers) == 1:
-            state.timers.after(BEAT / 2, self._beat)  # Two devices take turns.
+            state.timers.after(HEARTBEAT / 2, self._heartbeat)  # Two devices take turns.
         if returned:
             state.changed = True
             self.expect(peer)
@@ -138,8 +138,8 @@ class Contact:
             else:
                 self.greet()
 
-    def riding(self, peers: list[PeerState]) -> list[Head]:
-        """The acknowledgements that can go in a frame to these members."""
+    def piggyback_acks(self, peers: list[PeerState]) -> list[Head]:
+        """Take the acknowledgements owed to these members, for a frame that is going anyway."""
         heads = []
         for peer in peers:
             if self._state.timers.cancel(self.acknowledge, peer.device):
@@ -148,7 +148,7 @@ class Contact:
         return heads
 
     def expect(self, peer: PeerState, *, progress: bool = False) -> None:
-        """Keep watch until an online member has acknowledged all that we wrote."""
+        """Keep asking an online member until it has acknowledged all that we wrote."""
         timers = self._state.timers
         if progress:
             timers.cancel(self._overdue, peer.device)
@@ -175,13 +175,13 @@ class Contact:
             topic = state.topics.greeting(state.me.device)
             state.publish(topic, frame, [state.me.keys, *(p.keys for p in peers)], retain=True)
 
-    def _vouch(self) -> None:
-        if self._mailbox.is_worth_vouching_for():
+    def _greet_after_parking(self) -> None:
+        if self._mailbox.has_new_full_slot():
             self.greet()
 
     def _summary(self, peers: list[PeerState]) -> Frame:
         state = self._state
-        self.riding(peers)
+        self.piggyback_acks(peers)
         for peer in peers:
             peer.told = state.version
         return Frame(
@@ -218,13 +218,13 @@ class Contact:
             self.look_for_members()
             self._repair.request()
 
-    def _beat(self) -> None:
+    def _heartbeat(self) -> None:
         state = self._state
         if peers := state.online():
-            self.riding(peers)
+            self.piggyback_acks(peers)
             state.send(Frame(heads=state.heads(), complete=True), peers)
             jitter = state.world.random.uniform(0.9, 1.1)
-            state.timers.after(BEAT * self.scale * jitter, self._beat)
+            state.timers.after(HEARTBEAT * self.scale * jitter, self._heartbeat)
 
     def _search(self) -> None:
         state = self._state
