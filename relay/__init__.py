@@ -46,35 +46,10 @@ _LAZY = {
     "transport": ("BrokerLink", "BrokerMessage", "probe", "quickest"),
 }
 
-__all__ = [
-    "DEFAULT_USERNAME",
-    "MAX_CREDENTIAL",
-    "MAX_TOKEN",
-    "MAX_URLS",
-    "PUBLIC_BROKERS",
-    "SCHEMA",
-    "Address",
-    "Broker",
-    "BrokerLink",
-    "BrokerMessage",
-    "EmbeddedBroker",
-    "Event",
-    "Host",
-    "Joining",
-    "Member",
-    "MemberStatus",
-    "Node",
-    "Notice",
-    "RelayError",
-    "RelayStatus",
-    "SqliteHost",
-    "Token",
-    "default_listen",
-    "display_url",
-    "is_loopback",
-    "parse_url",
-    "probe",
-    "quickest",
-    "read_ca",
-    "write_config",
-]
+__all__ = ["SCHEMA", "Host", "Node", "RelayError", "SqliteHost"]
+__all__ += ["Event", "Joining", "Member", "MemberStatus", "Notice", "RelayStatus"]
+__all__ += ["MAX_TOKEN", "Token"]
+__all__ += ["Address", "Broker", "display_url", "is_loopback", "parse_url", "read_ca"]
+__all__ += ["DEFAULT_USERNAME", "MAX_CREDENTIAL", "MAX_URLS", "PUBLIC_BROKERS"]
+__all__ += ["BrokerLink", "BrokerMessage", "probe", "quickest"]
+__all__ += ["EmbeddedBroker", "default_listen", "write_config"]

@@ -13,13 +13,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from urllib.parse import quote, urlsplit
 
-from relay.errors import (
-    BadCa,
-    BadUrl,
-    ClearPassword,
-    LoginRefused,
-    Remedy,
-)
+from relay.errors import BadCa, BadUrl, ClearPassword, LoginRefused, Remedy
 
 # The ports on which these brokers show certificates from public authorities.
 PUBLIC_BROKERS = (
@@ -66,7 +60,8 @@ class Address:
         return f"{self}#pin={self.pin}" if self.pin else str(self)
 
     def __str__(self) -> str:
-        return f"{self.scheme}://{join_host_port(self.host, self.port)}{self.path}"
+        host = f"[{self.host}]" if ":" in self.host else self.host
+        return f"{self.scheme}://{host}:{self.port}{self.path}"
 
 
 @dataclass(frozen=True)
@@ -152,10 +147,6 @@ def parse_url(text: str) -> Address:
 def display_url(url: str) -> str:
     """A URL without its pin."""
     return url.partition("#")[0]
-
-
-def join_host_port(host: str, port: int) -> str:
-    return f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
 
 
 def ip_address(host: str) -> ipaddress.IPv4Address | ipaddress.IPv6Address | None:

@@ -18,19 +18,12 @@ from typing import TYPE_CHECKING
 from relay.address import Broker
 from relay.errors import RelayError
 from relay.interface import Event, Host, Member, RelayStatus
-from relay.protocol import (
-    Identity,
-    Journal,
-    Replica,
-    Sync,
-    Token,
-    World,
-    parse_fingerprint,
-    printable,
-)
+from relay.packets import BrokerMessage
+from relay.protocol import Identity, Journal, Replica, Sync, Token, World
+from relay.protocol.identity import parse_fingerprint, printable
 
 if TYPE_CHECKING:
-    from relay.transport import BrokerLink, BrokerMessage
+    from relay.transport import BrokerLink
 
 
 RECOVERY = 1.0  # Seconds of rest after a failed transaction, so that a full disk does not spin.
@@ -306,14 +299,11 @@ class Node:
         return math.inf if deadline is None or resting else deadline
 
     def _stop_link(self, *, leaving: bool) -> None:
-        def farewell(sync: Sync) -> None:
-            sync.say_goodbye(leaving=leaving)
-
         if (connection := self._connection) is None:
             return
         with self._app.locked():
             connection.up = False
-            self._attempt(farewell)
+            self._attempt(lambda sync: sync.say_goodbye(leaving=leaving))
         patience = time.monotonic() + FAREWELL
         while time.monotonic() < patience:
             with self._app.locked():
@@ -355,12 +345,12 @@ class _LinkObserver:
                 self.up = False
                 self._node._went_down(reason)
 
-    def link_received(self, messages: "list[BrokerMessage]") -> None:
+    def link_received(self, messages: list[BrokerMessage]) -> None:
         node = self._node
         with node._app.locked():
             sync = node._replica.sync
             if node._connection is not self or sync is None:
                 return
-            if inbound := sync.open((m.topic, m.payload, m.retained) for m in messages):
+            if inbound := sync.open(messages):
                 durable = any(item.matters for item in inbound)
                 node._attempt(lambda sync: sync.receive(inbound), durable=durable)

@@ -1,7 +1,9 @@
-"""Finding where MQTT packets end, so that a size is judged before its bytes are kept.
+"""MQTT messages, and where packets end, so that a size is judged before its bytes are kept.
 
 Neither paho nor amqtt limits what it reads, so both are handed only whole packets from here.
 """
+
+from typing import NamedTuple
 
 from relay.address import MAX_PACKET
 
@@ -9,6 +11,12 @@ PINGREQ = b"\xc0\x00"
 PINGRESP = b"\xd0\x00"
 # The CONNACK that refuses our version of the protocol.
 WRONG_VERSION = b"\x20\x02\x00\x01"
+
+
+class BrokerMessage(NamedTuple):
+    topic: str
+    payload: bytes
+    retained: bool  # Going out, the broker is to keep it. Coming in, it is one that it kept.
 
 
 def packet_size(data: bytes | bytearray) -> int | None:

@@ -45,8 +45,8 @@ def make_certificate(hosts: Sequence[str]) -> tuple[str, str]:
     key = ec.generate_private_key(ec.SECP256R1())
     name = x509.Name([x509.NameAttribute(x509.NameOID.COMMON_NAME, "hcom broker")])
     names = [
-        x509.IPAddress(ip) if (ip := ip_address(host)) else x509.DNSName(_ascii(host))
-        for host in hosts
+        x509.IPAddress(ip) if (ip := ip_address(h)) else x509.DNSName(h.encode("idna").decode())
+        for h in hosts
     ]
     start = datetime.datetime.now(datetime.UTC) - datetime.timedelta(days=1)
     end = start + datetime.timedelta(days=CERTIFICATE_DAYS)
@@ -71,10 +71,6 @@ def make_certificate_apart(host: str) -> tuple[str, str]:
         raise OSError("making the certificate failed, as the log explains")
     certificate, key = json.loads(child.stdout)
     return certificate, key
-
-
-def _ascii(host: str) -> str:
-    return host.encode("idna").decode()
 
 
 def pinned_broker(hosts: Sequence[str], port: int, certificate: str, password: str) -> Broker:

@@ -13,15 +13,8 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from relay.address import DEFAULT_USERNAME, MAX_PACKET, MAX_URLS, Broker, is_host
-from relay.brokers.credentials import (
-    CERTIFICATE_FILE,
-    KEY_FILE,
-    make_certificate,
-    make_password,
-    own_hosts,
-    pinned_broker,
-    write_new,
-)
+from relay.brokers import credentials
+from relay.brokers.credentials import CERTIFICATE_FILE, KEY_FILE, own_hosts
 from relay.errors import BrokerConfigError, Remedy
 
 CONFIG_FOLDER = "config"
@@ -70,8 +63,8 @@ def write_config(directory: Path, hosts: Sequence[str], port: int = 8883) -> Bro
         raise BrokerConfigError(f"Give at most {MAX_URLS} hosts.")
     if not 1 <= port <= 65535:
         raise BrokerConfigError(f"The port must be from 1 to 65535, not {port}.")
-    certificate, key = make_certificate(hosts)
-    password = make_password()
+    certificate, key = credentials.make_certificate(hosts)
+    password = credentials.make_password()
     files = {
         CERTIFICATE_FILE: certificate,
         KEY_FILE: key,
@@ -85,7 +78,7 @@ def write_config(directory: Path, hosts: Sequence[str], port: int = 8883) -> Bro
         _write(directory, files)
     except OSError as error:
         raise BrokerConfigError(f"Cannot write to {directory}: {error.strerror}.") from None
-    return pinned_broker(hosts, port, certificate, password)
+    return credentials.pinned_broker(hosts, port, certificate, password)
 
 
 def _write(directory: Path, files: dict[str, str]) -> None:
@@ -101,7 +94,7 @@ def _write(directory: Path, files: dict[str, str]) -> None:
     try:
         config.chmod(0o755)
         for name, text in files.items():
-            write_new(config / name, text, 0o644)
+            credentials.write_new(config / name, text, 0o644)
     except OSError:
         shutil.rmtree(config, ignore_errors=True)
         raise

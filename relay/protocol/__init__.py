@@ -1,21 +1,10 @@
 """The protocol, with no threads or sockets. It is given its messages, clock and journal."""
 
-from relay.protocol.identity import Identity, parse_fingerprint, printable
+from relay.protocol.identity import Identity
 from relay.protocol.journal import SCHEMA, Journal
 from relay.protocol.replica import Replica
 from relay.protocol.sync import Sync
 from relay.protocol.tokens import MAX_TOKEN, Token
 from relay.protocol.world import World
 
-__all__ = [
-    "MAX_TOKEN",
-    "SCHEMA",
-    "Identity",
-    "Journal",
-    "Replica",
-    "Sync",
-    "Token",
-    "World",
-    "parse_fingerprint",
-    "printable",
-]
+__all__ = ["MAX_TOKEN", "SCHEMA", "Identity", "Journal", "Replica", "Sync", "Token", "World"]

@@ -10,15 +10,8 @@ from collections import deque
 
 from relay.errors import PresenceTooLarge
 from relay.interface import Event
-from relay.protocol.frames import (
-    MAX_PACKED_PRESENCE,
-    MAX_PRESENCE,
-    Entry,
-    Frame,
-    Opening,
-    Position,
-    Run,
-)
+from relay.protocol import frames
+from relay.protocol.frames import Frame, Opening, Position, Run
 from relay.protocol.liveness import Liveness
 from relay.protocol.logs import ChainedLog, pieces
 from relay.protocol.mailbox import Mailbox
@@ -50,9 +43,7 @@ class Feed:
     ) -> None:
         state = self._state
         parents = state.logs.locate(*after) if after else []
-        entries: list[Entry] = pieces(
-            event, Position(parents[0][0].name, parents[0][1]) if parents else None
-        )
+        entries = pieces(event, Position(parents[0][0].name, parents[0][1]) if parents else None)
         log = state.logs.writable(permanent)
         if not permanent and (new := [d for d in state.peers if d not in log.readers]):
             entries.insert(0, Opening(new, [d for d in state.peers if d in log.readers]))
@@ -66,7 +57,7 @@ class Feed:
     def set_presence(self, presence: bytes, urgent: bool) -> None:
         state = self._state
         packed = zlib.compress(presence)
-        if len(presence) > MAX_PRESENCE or len(packed) > MAX_PACKED_PRESENCE:
+        if len(presence) > frames.MAX_PRESENCE or len(packed) > frames.MAX_PACKED_PRESENCE:
             raise PresenceTooLarge("This device's presence is too large to send to the others.")
         if packed == state.presence:
             return

@@ -49,14 +49,12 @@ class Liveness:
         """Tell everyone, a copy of ourselves included, all that they may have missed."""
         state = self._state
         peers = list(state.peers.values())
-        frame = self._summary(peers)
-        frame.ask, frame.session = True, self.session
+        frame = self._summary(peers, ask=True)
+        frame.session = self.session
         state.publish(state.topics.everyone, frame, [state.me.keys, *(p.keys for p in peers)])
 
     def ask(self, peer: PeerState) -> None:
-        frame = self._summary([peer])
-        frame.ask = True
-        self._state.send(frame, [peer])
+        self._state.send(self._summary([peer], ask=True), [peer])
         if peer.online:
             self._state.timers.within(ANSWER_TIME, self._silent, peer.device)
 
@@ -98,11 +96,8 @@ class Liveness:
 
     def suspect(self, peer: PeerState) -> None:
         """The broker says that the member's connection broke."""
-        if (
-            peer.online
-            and not peer.unanswered
-            and self._state.at_most_every(5, "will", peer.device)
-        ):
+        state = self._state
+        if peer.online and not peer.unanswered and state.at_most_every(5, "will", peer.device):
             peer.unanswered = MAX_UNANSWERED - 1
             self.ask(peer)
 
@@ -131,10 +126,8 @@ class Liveness:
             if peer.online:
                 peer.unacknowledged = 0
                 state.timers.cancel(self.acknowledge, device)
-                heads = state.heads(device)
-                state.send(
-                    Frame(heads=heads + [log.advert() for log, _ in state.owed(peer)]), [peer]
-                )
+                heads = state.heads(device) + [log.advert() for log, _ in state.owed(peer)]
+                state.send(Frame(heads=heads), [peer])
             else:
                 self.greet()
 
@@ -179,17 +172,13 @@ class Liveness:
         if self._mailbox.has_new_full_slot():
             self.greet()
 
-    def _summary(self, peers: list[PeerState]) -> Frame:
+    def _summary(self, peers: list[PeerState], *, ask: bool = False) -> Frame:
         state = self._state
         self.piggyback_acks(peers)
         for peer in peers:
             peer.told = state.version
-        return Frame(
-            roster=state.roster_news(peers),
-            presence=state.presence,
-            heads=state.heads(),
-            complete=True,
-        )
+        news, heads = state.roster_news(peers), state.heads()
+        return Frame(roster=news, presence=state.presence, heads=heads, complete=True, ask=ask)
 
     def _online(self, device: bytes) -> PeerState | None:
         peer = self._state.peers.get(device)
@@ -230,8 +219,6 @@ class Liveness:
         state = self._state
         missing = [peer for peer in state.peers.values() if not (peer.online or peer.gone)]
         if missing and state.up:
-            frame = self._summary(missing)
-            frame.ask = True
-            state.send(frame, missing)
+            state.send(self._summary(missing, ask=True), missing)
             self._search_gap = min(MAX_SEARCH_GAP, self._search_gap * 2)
             state.timers.within(self._search_gap, self._search)

@@ -14,14 +14,8 @@ from msgspec import Struct, field
 
 from relay.errors import EventTooLarge
 from relay.interface import Event
+from relay.protocol import frames
 from relay.protocol.frames import (
-    ENTRY,
-    ID_SIZE,
-    MARK_SIZE,
-    MAX_EVENT,
-    MAX_KIND,
-    MAX_RUN,
-    MAX_SEQ,
     PART_SIZE,
     Entry,
     Head,
@@ -68,14 +62,11 @@ class ChainedLog(Struct, array_like=True):
         return self.name[DEVICE_SIZE] == 1
 
     def start_for(self, device: bytes) -> ReaderStart | None:
-        return (
-            ReaderStart(0, True)
-            if self.permanent or device == self.author
-            else self.readers.get(device)
-        )
+        reads_all = self.permanent or device == self.author
+        return ReaderStart(0, True) if reads_all else self.readers.get(device)
 
     def advert(self) -> Head:
-        return Head(self.name, self.head, self.hash[:MARK_SIZE])
+        return Head(self.name, self.head, self.hash[: frames.MARK_SIZE])
 
 
 class RunOutcome(Enum):
@@ -102,12 +93,12 @@ def chain(previous: bytes, entries: Iterable[bytes]) -> list[bytes]:
 
 
 def pieces(event: Event, after: Position | None) -> list[Entry]:
-    if len(event.id) != ID_SIZE or len(event.kind) > MAX_KIND:
+    if len(event.id) != frames.ID_SIZE or len(event.kind) > frames.MAX_KIND:
         raise ValueError("an event needs a 16-byte id and a short kind")
-    if len(event.body) > MAX_EVENT:
+    if len(event.body) > frames.MAX_EVENT:
         raise EventTooLarge(
-            f"This is too large for the relay, which carries up to {MAX_EVENT >> 20} MiB at once. "
-            "Send less, or send a path."
+            f"This is too large for the relay, which carries up to {frames.MAX_EVENT >> 20} MiB "
+            "at once. Send less, or send a path."
         )
     starts = range(0, len(event.body) or 1, PART_SIZE)
     return [
@@ -177,7 +168,7 @@ class Logs:
         log.applied = log.head + len(entries)
         self._extend(log, entries, data, chain(log.hash, data), None)
 
-    def read(self, log: ChainedLog, after: int, budget: int = MAX_RUN) -> Run | None:
+    def read(self, log: ChainedLog, after: int, budget: int = frames.MAX_RUN) -> Run | None:
         """The longest run from `after` within `budget` that a receiver could verify."""
         ours = log.author == self._me.device
         previous = self.hash_at(log, after)
@@ -211,7 +202,7 @@ class Logs:
 
     def fill(self, reader: bytes, holds: dict[bytes, int]) -> list[Run]:
         """One frame's worth of what the reader lacks of these logs. Advances `holds`."""
-        runs, budget = [], MAX_RUN + RUN_OVERHEAD
+        runs, budget = [], frames.MAX_RUN + RUN_OVERHEAD
         for name, seq in holds.items():
             log = self.held[name]
             after = self.resume(log, reader, seq) if seq < log.head else None
@@ -231,7 +222,7 @@ class Logs:
         head = log.head if log else 0
         if run.last <= head:
             return RunOutcome.OLD, []
-        if run.size > MAX_RUN or run.last > MAX_SEQ:
+        if run.size > frames.MAX_RUN or run.last > frames.MAX_SEQ:
             return RunOutcome.INVALID, []
         jump = run.after > head
         if jump and not ((run.floor and from_author) or self._opens_for_us(run)):
@@ -251,7 +242,7 @@ class Logs:
             log.hash = log.floor_hash = run.previous
         known = log.head - run.after
         data = run.entries[known:]
-        entries = [decode(ENTRY, item) for item in data]
+        entries = [decode(frames.ENTRY, item) for item in data]
         self._extend(log, entries, data, hashes[known + 1 :], run.signature)
         return RunOutcome.STORED, entries
 
@@ -274,7 +265,7 @@ class Logs:
         self.save(log)
 
     def _opens_for_us(self, run: Run) -> bool:
-        first = decode(ENTRY, run.entries[0]) if run.entries else None
+        first = decode(frames.ENTRY, run.entries[0]) if run.entries else None
         return isinstance(first, Opening) and self._me.device in first.new
 
     def _checkpoint(self, log: bytes, seq: int, end: bytes) -> bytes:

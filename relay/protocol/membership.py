@@ -157,13 +157,10 @@ class Membership:
         if state.roster.has_left(device):
             return
         state.roster.may_contest.add(device)
-        state.timers.after(CONTEST_TIME, self._close_contest, device)
+        state.timers.after(CONTEST_TIME, state.roster.may_contest.discard, device)
         if ours:
             self.dismiss(device)
             state.erase(state.topics.greeting(device))
-
-    def _close_contest(self, device: bytes) -> None:
-        self._state.roster.may_contest.discard(device)
 
     def _announce(self, removals: list[Fact]) -> None:
         state, roster, me = self._state, self._state.roster, self._state.me.device

@@ -2,23 +2,18 @@
 
 from collections import deque
 from collections.abc import Callable
-from typing import NamedTuple
+
+from relay.packets import BrokerMessage
 
 PUBLIC_RATE = 8  # Publishes in any second. Free brokers cut clients off at 10.
 MAX_QUEUED = 512  # Past this, live frames are dropped: members fetch what they miss.
-
-
-class Publish(NamedTuple):
-    topic: str
-    payload: bytes
-    retain: bool
 
 
 class Outbox:
     def __init__(self, now: Callable[[], float]) -> None:
         self.capped = False
         self._now = now
-        self._queue: deque[Publish] = deque()
+        self._queue: deque[BrokerMessage] = deque()
         self._recent: deque[float] = deque(maxlen=PUBLIC_RATE)
 
     def __len__(self) -> int:
@@ -28,7 +23,7 @@ class Outbox:
         if retain:  # It would replace an earlier one at the broker anyway.
             self._queue = deque(queued for queued in self._queue if queued.topic != topic)
         if retain or len(self._queue) < MAX_QUEUED:
-            self._queue.append(Publish(topic, payload, retain))
+            self._queue.append(BrokerMessage(topic, payload, retain))
 
     def clear(self) -> None:
         self._queue.clear()
@@ -39,7 +34,7 @@ class Outbox:
             return None
         return self._recent[0] + 1 if len(self._recent) == PUBLIC_RATE else self._now()
 
-    def take(self) -> list[Publish]:
+    def take(self) -> list[BrokerMessage]:
         taken = []
         while (due := self.next()) is not None and due <= self._now():
             taken.append(self._queue.popleft())

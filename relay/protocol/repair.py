@@ -7,7 +7,7 @@ holder keeps no state. Any member can serve any log, within what the asker may r
 from dataclasses import dataclass
 
 from relay.protocol.frames import Frame, Head, Position, Run
-from relay.protocol.logs import author_of
+from relay.protocol.logs import MAX_LOGS, author_of
 from relay.protocol.state import GroupState, PeerState
 
 WINDOW = 8  # Frames in one reply.
@@ -16,6 +16,7 @@ TIMEOUT = 2.0  # Seconds of silence before asking again, perhaps someone else.
 MAX_TIMEOUT = 60.0
 MAX_EARLY = 4 * 1024 * 1024  # Bytes of runs kept until the entries before them come.
 MAX_EARLY_RUNS = 512
+MAX_HEADS = 4 * MAX_LOGS  # Logs that one member can claim to hold.
 
 
 @dataclass
@@ -50,7 +51,9 @@ class Repair:
             self._useless[holder, log] = self._state.logs.head(log)
 
     def advertised(self, peer: PeerState, head: Head) -> None:
-        if peer.heads.get(head.log) != head:
+        room = head.log in peer.heads or len(peer.heads) < MAX_HEADS
+        known = author_of(head.log) in self._state.roster.keys
+        if room and known and peer.heads.get(head.log) != head:
             peer.heads[head.log] = head
             self._useless.pop((peer.device, head.log), None)
 

@@ -13,7 +13,7 @@ from relay.protocol.identity import Identity, printable
 from relay.protocol.joining import refused
 from relay.protocol.journal import Journal
 from relay.protocol.roster import check_name
-from relay.protocol.state import GroupRecord, PeerState
+from relay.protocol.state import GroupRecord, GroupState, PeerState
 from relay.protocol.sync import CLONED, Sync
 from relay.protocol.tokens import RELAY_ID, Token
 from relay.protocol.world import World
@@ -26,8 +26,9 @@ class Replica:
     def __init__(self, me: Identity, journal: Journal, app: GroupListener, world: World) -> None:
         self.me, self._journal, self._app, self._world = me, journal, app, world
         self.group = journal.records("group", GroupRecord).get(b"")
-        usable = self.group and self.group.owner == me.device
-        self.sync = Sync(me, self.group, journal, app, world) if self.group and usable else None
+        self.sync: Sync | None = None
+        if self.group and self.group.owner == me.device:
+            self.sync = Sync(GroupState(me, self.group, journal, app, world))
 
     def require(self) -> Sync:
         if self.sync:
@@ -129,6 +130,6 @@ class Replica:
         if not self.sync or self.sync.state.group.relay_id != relay_id:
             self._journal.wipe()
             self.group = GroupRecord(relay_id, self.me.device, name)
-            self.sync = Sync(self.me, self.group, self._journal, self._app, self._world)
+            self.sync = Sync(GroupState(self.me, self.group, self._journal, self._app, self._world))
         self.sync.state.group.name = name
         return self.sync

@@ -135,9 +135,7 @@ class Roster:
             before, later = len(self.facts), []
             vouched = carrier in self.members
             for fact in waiting:
-                if fact.signer not in self.keys or not (
-                    vouched or self._counts_from_outsider(fact)
-                ):
+                if fact.signer not in self.keys or not (vouched or self._needs_no_member(fact)):
                     later.append(fact)
                 elif not self._is_sound(fact):
                     later.clear()  # An honest device carries no forgery, so do no more work.
@@ -186,7 +184,7 @@ class Roster:
         full = len(self.facts) >= MAX_STATEMENTS and not isinstance(says, Remove)
         return not full and self._counts[signer] < MAX_BY_SIGNER
 
-    def _counts_from_outsider(self, fact: Fact) -> bool:
+    def _needs_no_member(self, fact: Fact) -> bool:
         """Whether to take this from a carrier that is not a member."""
         against = [removal for removal in self.removals if removal.subject == fact.signer]
         if not against:

@@ -13,15 +13,8 @@ from cryptography.hazmat.primitives import hpke
 from cryptography.hazmat.primitives.asymmetric.x25519 import X25519PublicKey
 from cryptography.hazmat.primitives.ciphers.aead import ChaCha20Poly1305
 
-from relay.protocol.identity import (
-    DEVICE_SIZE,
-    KEYS_SIZE,
-    SIGNATURE_SIZE,
-    Identity,
-    device_of,
-    labelled,
-    verify,
-)
+from relay.protocol import identity
+from relay.protocol.identity import DEVICE_SIZE, KEYS_SIZE, SIGNATURE_SIZE, Identity
 
 VERSION = 1
 MAX_FRAME = 64 * 1024  # Fits every hosted broker's packet limit.
@@ -30,7 +23,7 @@ SLOT_SIZE = HINT_SIZE + 80
 MAX_TRIES = 4  # Bounds the work that junk with our hint in every slot can cause.
 
 _SUITE = hpke.Suite(hpke.KEM.X25519, hpke.KDF.HKDF_SHA256, hpke.AEAD.CHACHA20_POLY1305)
-_WRAP = labelled("frame key")
+_WRAP = identity.labelled("frame key")
 _NONCE = bytes(12)  # Safe because each key encrypts one message.
 
 
@@ -45,7 +38,7 @@ class Opened:
     context: bytes
 
     def signed_by(self, keys: bytes) -> bool:
-        return verify(keys, "frame", self.context + self.body, self.signature)
+        return identity.verify(keys, "frame", self.context + self.body, self.signature)
 
 
 def room(recipients: int) -> int:
@@ -67,7 +60,7 @@ def seal(
 ) -> bytes:
     """`introduce` includes our public keys, for recipients that may not have them yet."""
     key = ChaCha20Poly1305.generate_key()
-    slots = [device_of(keys)[:HINT_SIZE] + _wrap(key, keys) for keys in recipients]
+    slots = [identity.device_of(keys)[:HINT_SIZE] + _wrap(key, keys) for keys in recipients]
     header = bytes([VERSION, len(slots)]) + b"".join(slots)
     context = _context(topic, header)
     sender = me.keys if introduce else me.device
@@ -110,5 +103,5 @@ def _parse(inner: bytes, context: bytes) -> Opened | None:
         return None
     name, signature, body = inner[1:start], inner[start:end], inner[end:]
     if len(name) == KEYS_SIZE:
-        return Opened(device_of(name), name, body, signature, context)
+        return Opened(identity.device_of(name), name, body, signature, context)
     return Opened(name, b"", body, signature, context)

@@ -12,26 +12,22 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from relay.errors import Remedy
-from relay.interface import GroupListener
+from relay.packets import BrokerMessage
 from relay.protocol import forks
 from relay.protocol.delivery import EventDelivery
 from relay.protocol.feed import Feed
 from relay.protocol.frames import FRAME, MARK_SIZE, MAX_PRESENCE, Frame, Head, Run, decode, inflate
-from relay.protocol.identity import Identity, printable
-from relay.protocol.journal import Journal
+from relay.protocol.identity import printable
 from relay.protocol.liveness import Liveness
-from relay.protocol.logs import MAX_LOGS, ChainedLog, RunOutcome, author_of, chain
+from relay.protocol.logs import ChainedLog, RunOutcome, author_of, chain
 from relay.protocol.mailbox import Mailbox
 from relay.protocol.membership import Membership
-from relay.protocol.outbox import Publish
 from relay.protocol.repair import Repair
 from relay.protocol.sealing import Opened, unseal
-from relay.protocol.state import BOOT_SHIFT, GroupRecord, GroupState, PeerState
+from relay.protocol.state import BOOT_SHIFT, GroupState, PeerState
 from relay.protocol.topics import KNOCK, TAG_SIZE, WILL
-from relay.protocol.world import World
 
 MAX_DEFERRED = 32  # Frames kept to try again once the roster changes.
-MAX_HEADS = 4 * MAX_LOGS  # Logs that one member can claim to hold.
 CLONED = "Another machine is using this device's keys, so the relay here is paused."
 SEEK_DELAY = 0.3  # Seconds for an awaited entry to come by itself before its holder is asked.
 
@@ -54,10 +50,8 @@ class Inbound:
 
 
 class Sync:
-    def __init__(
-        self, me: Identity, group: GroupRecord, journal: Journal, app: GroupListener, world: World
-    ) -> None:
-        self.state = state = GroupState(me, group, journal, app, world)
+    def __init__(self, state: GroupState) -> None:
+        self.state = state
         self.mailbox = Mailbox(state)
         self.repair = Repair(state)
         self.delivery = EventDelivery(state)
@@ -98,7 +92,7 @@ class Sync:
         times = (self.state.timers.next(), self.state.outbox.next())
         return min((time for time in times if time is not None), default=None)
 
-    def outgoing(self) -> list[Publish]:
+    def outgoing(self) -> list[BrokerMessage]:
         self.feed.flush()
         return self.state.outbox.take()
 
@@ -263,7 +257,7 @@ class Sync:
             for name in acked.keys() - {head.log for head in frame.heads}:
                 del acked[name]
         for head in frame.heads:
-            self._advertised(peer, head)
+            self.repair.advertised(peer, head)
             log = state.logs.held.get(head.log)
             if log and log.author == state.me.device:
                 self._acknowledged(peer, log, head)
@@ -275,11 +269,6 @@ class Sync:
             self.mailbox.acknowledged(peer)
             self.feed.acknowledged()
             self.liveness.expect(peer, progress=True)
-
-    def _advertised(self, peer: PeerState, head: Head) -> None:
-        room = head.log in peer.heads or len(peer.heads) < MAX_HEADS
-        if room and author_of(head.log) in self.state.roster.keys:
-            self.repair.advertised(peer, head)
 
     def _acknowledged(self, peer: PeerState, log: ChainedLog, head: Head) -> None:
         ours = self.state.logs.hash_at(log, head.seq)
@@ -326,7 +315,7 @@ class Sync:
             self.repair.keep(run)
         if peer and outcome not in (RunOutcome.STORED, RunOutcome.OLD):
             if run.log not in peer.heads or peer.heads[run.log].seq < run.last:
-                self._advertised(peer, Head(run.log, run.last, b""))
+                self.repair.advertised(peer, Head(run.log, run.last, b""))
             if outcome is RunOutcome.FORKED and author == state.me.device:
                 mark = chain(run.previous, run.entries)[-1][:MARK_SIZE] if run.entries else b""
                 self._forked(peer, state.logs.held[run.log], mark)

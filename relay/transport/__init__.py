@@ -1,6 +1,6 @@
 """The MQTT client: a lossy pipe to a broker, which knows nothing of what it carries."""
 
-from relay.transport.connection import BrokerMessage
+from relay.packets import BrokerMessage
 from relay.transport.link import BrokerLink, probe, quickest
 
 __all__ = ["BrokerLink", "BrokerMessage", "probe", "quickest"]

@@ -13,8 +13,7 @@ import selectors
 import threading
 import time
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from paho.mqtt.client import Client, MQTTMessage, MQTTv311
 from paho.mqtt.enums import CallbackAPIVersion
@@ -22,7 +21,7 @@ from paho.mqtt.reasoncodes import ReasonCode
 
 from relay.address import DEFAULT_USERNAME, Address, Broker
 from relay.errors import AccessDenied, BrokerError, LoginRefused, Remedy, Unreachable, WrongProtocol
-from relay.packets import PINGREQ, PINGRESP, WRONG_VERSION, Splitter
+from relay.packets import PINGREQ, PINGRESP, WRONG_VERSION, BrokerMessage, Splitter
 from relay.transport.stream import Stream, hung_up, silent
 
 # Seconds. The broker may drop a client that is silent for one and a half times this.
@@ -48,12 +47,10 @@ MESSAGE_OVERHEAD = 200
 MAX_BATCH = 256 * 1024
 
 
-@dataclass(frozen=True, slots=True)
-class BrokerMessage:
-    topic: str
-    payload: bytes
-    # True if it comes from the broker's store, in answer to a subscription.
-    retained: bool
+class Login(NamedTuple):
+    broker: Broker
+    subscriptions: Sequence[str]
+    will: tuple[str, bytes] | None = None
 
 
 class _Paho(Client):
@@ -107,7 +104,7 @@ class Connection:
     def __init__(self, address: Address, stream: Stream) -> None:
         self.address = address
         self.stream = stream
-        self._lock = threading.Lock()
+        self._lock = threading.RLock()
         self._splitter = Splitter()
         self._failure: BrokerError | None = None
         self._accepted = False
@@ -128,14 +125,9 @@ class Connection:
         self._paho.on_subscribe = self._take_suback
         self._paho.on_message = self._take_publish
 
-    def log_in(
-        self,
-        broker: Broker,
-        subscriptions: Sequence[str],
-        will: tuple[str, bytes] | None,
-        deadline: float,
-    ) -> None:
+    def log_in(self, login: Login, deadline: float) -> None:
         """Block until the broker has accepted the login and every subscription."""
+        broker, subscriptions, will = login
         if broker.username or broker.password:
             self._paho.username_pw_set(broker.username or DEFAULT_USERNAME, broker.password or None)
         if will:
@@ -212,7 +204,7 @@ class Connection:
                     due = min(due, self._unanswered_since + PING_WHEN_UNANSWERED)
                 if now < due:
                     return due
-                self._ping()
+                self.ping()
                 self._pinged_at = now
             delay = min(self._unanswered_bytes / SLOWEST_UPLINK, MAX_UPLINK_DELAY)
             due = self._pinged_at + PING_TIMEOUT + delay
@@ -236,7 +228,8 @@ class Connection:
 
     def ping(self) -> None:
         with self._lock:
-            self._ping()
+            self._pings_due += 1
+            self._write(PINGREQ)
 
     @property
     def answered(self) -> bool:
@@ -295,10 +288,6 @@ class Connection:
                 else:
                     self._paho.handle(packet)
 
-    def _ping(self) -> None:
-        self._pings_due += 1
-        self._write(PINGREQ)
-
     def _fill_window(self) -> None:
         self._in_flight = [(at, acked) for at, acked in self._in_flight if not acked()]
         while self._retained and len(self._in_flight) < WINDOW and not self._failure:
@@ -325,10 +314,8 @@ class Connection:
         else:
             self._failure = Unreachable(f"{self.address} refused the connection: {reason}.")
 
-    def _take_suback(
-        self, _c: Client, _u: Any, _mid: int, reasons: list[ReasonCode], _p: Any
-    ) -> None:
-        if any(reason.is_failure for reason in reasons):
+    def _take_suback(self, _c: Client, _u: Any, _m: int, codes: list[ReasonCode], _p: Any) -> None:
+        if any(code.is_failure for code in codes):
             self._failure = access_denied(self.address)
         else:
             self._subscribed = True

@@ -10,16 +10,10 @@ import threading
 import time
 from collections.abc import Callable, Sequence
 
-from relay.address import Address, Broker
-from relay.errors import (
-    AccessDenied,
-    BadCertificate,
-    BrokerError,
-    LoginRefused,
-    Unreachable,
-    WrongProtocol,
-)
-from relay.transport.connection import Connection
+from relay import errors
+from relay.address import Address
+from relay.errors import BadCertificate, BrokerError, Unreachable, WrongProtocol
+from relay.transport.connection import Connection, Login
 from relay.transport.stream import dial, silent
 
 log = logging.getLogger(__name__)
@@ -36,7 +30,7 @@ SHORT_TCP_TIMEOUT = 2.0
 FIRST_RETRY = 0.1
 # Seconds between attempts in a long outage, or when the broker has said no.
 LONG_RETRY = 8.0
-REFUSALS = (AccessDenied, LoginRefused)
+REFUSALS = (errors.AccessDenied, errors.LoginRefused)
 # The further an attempt got, the more its error says about the broker.
 _MOST_TELLING = (*REFUSALS, BadCertificate, WrongProtocol, Unreachable, BrokerError)
 
@@ -46,20 +40,13 @@ class Dialer:
 
     def __init__(
         self,
-        broker: Broker,
+        login: Login,
         addresses: Sequence[Address],
-        subscriptions: Sequence[str],
-        will: tuple[str, bytes] | None,
         notify: Callable[[], None],
-        *,
         once_within: float | None = None,
     ) -> None:
         """With `once_within`, each address gets one attempt, and all end in that many seconds."""
-        self._broker = broker
-        self._addresses = addresses
-        self._subscriptions = subscriptions
-        self._will = will
-        self._notify = notify
+        self._login, self._addresses, self._notify = login, addresses, notify
         self._once_within = once_within
         self._started = time.monotonic()
         self._changed = threading.Condition()
@@ -85,8 +72,8 @@ class Dialer:
     def error(self) -> BrokerError:
         """The most telling failure so far."""
         with self._changed:
-            errors = [self._errors.get(i) or silent(a) for i, a in enumerate(self._addresses)]
-        return next(error for kind in _MOST_TELLING for error in errors if isinstance(error, kind))
+            failures = [self._errors.get(i) or silent(a) for i, a in enumerate(self._addresses)]
+        return next(e for kind in _MOST_TELLING for e in failures if isinstance(e, kind))
 
     def cancel(self) -> None:
         with self._changed:
@@ -129,9 +116,10 @@ class Dialer:
             deadline, tcp_timeout = self._started + self._once_within, self._once_within
         connection = None
         try:
-            connection = Connection(address, dial(address, self._broker.ca, deadline, tcp_timeout))
+            stream = dial(address, self._login.broker.ca, deadline, tcp_timeout)
+            connection = Connection(address, stream)
             if not self._over:
-                connection.log_in(self._broker, self._subscriptions, self._will, deadline)
+                connection.log_in(self._login, deadline)
             with self._changed:
                 if not self._over:
                     self._over, self._winner, connection = True, connection, None

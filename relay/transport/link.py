@@ -20,7 +20,8 @@ from typing import Protocol
 
 from relay.address import MAX_PACKET, Address, Broker
 from relay.errors import BrokerError, NoUsableBroker, Unreachable, WrongProtocol
-from relay.transport.connection import BrokerMessage, Connection, access_denied
+from relay.packets import BrokerMessage
+from relay.transport.connection import Connection, Login, access_denied
 from relay.transport.dialer import SHORT_RETRY, Dialer
 
 log = logging.getLogger(__name__)
@@ -60,10 +61,8 @@ class BrokerLink:
         listener: LinkListener,
         will: tuple[str, bytes] | None = None,
     ) -> None:
-        self.broker = broker
-        self._subscriptions = tuple(subscriptions)
+        self._login = Login(broker, tuple(subscriptions), will)
         self._listener = listener
-        self._will = will
         # Guards the hand-over of the connection: whoever takes it out must close it.
         self._lock = threading.Lock()
         self._connection: Connection | None = None
@@ -121,7 +120,7 @@ class BrokerLink:
     def fetch_retained(self) -> None:
         """Have the broker send what it retains under the subscriptions again."""
         if connection := self._connection:
-            connection.subscribe(self._subscriptions)
+            connection.subscribe(self._login.subscriptions)
             self._wake()
 
     def _wake(self) -> None:
@@ -135,7 +134,7 @@ class BrokerLink:
 
     def _run(self) -> None:
         try:
-            addresses = self.broker.addresses()
+            addresses = self._login.broker.addresses()
             while not self._stopping:
                 if connection := self._dial(addresses):
                     addresses.sort(key=connection.address.__ne__)  # The good one goes first.
@@ -168,7 +167,7 @@ class BrokerLink:
 
     def _dial(self, addresses: list[Address]) -> Connection | None:
         self._redial = False
-        dialer = Dialer(self.broker, tuple(addresses), self._subscriptions, self._will, self._wake)
+        dialer = Dialer(self._login, tuple(addresses), self._wake)
         try:
             while not self._interrupted:
                 if connection := dialer.take():
@@ -184,7 +183,7 @@ class BrokerLink:
         if self._has_worked and isinstance(error, WrongProtocol):
             # These settings have worked, so advice to change them would mislead.
             return Unreachable(
-                f"{self.broker.display} hangs up without answering. It may be restarting."
+                f"{self._login.broker.display} hangs up without answering. It may be restarting."
             )
         return error
 
@@ -247,7 +246,7 @@ def probe(broker: Broker, timeout: float = 8.0) -> float:
     deadline = began + timeout
     topic = f"hcom/{os.urandom(16).hex()}/probe"
     news = threading.Semaphore(0)
-    dialer = Dialer(broker, broker.addresses(), [topic], None, news.release, once_within=timeout)
+    dialer = Dialer(Login(broker, [topic]), broker.addresses(), news.release, once_within=timeout)
     try:
         while not (connection := dialer.take()):
             if dialer.failed or not news.acquire(timeout=max(0.0, deadline - time.monotonic())):

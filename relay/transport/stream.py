@@ -11,22 +11,9 @@ import socket
 import ssl
 import time
 
+from relay import errors
 from relay.address import Address, is_loopback, pin_of
-from relay.errors import (
-    BadCa,
-    BadCertificate,
-    BrokerError,
-    ExpiredCertificate,
-    PinMismatch,
-    Remedy,
-    TlsExpected,
-    TlsNotOffered,
-    UnknownHost,
-    Unreachable,
-    UntrustedCertificate,
-    WrongCertificateName,
-    WrongProtocol,
-)
+from relay.errors import BadCertificate, BrokerError, Remedy
 
 # Above a TLS record (16 KiB), so no decrypted bytes stay behind where a selector cannot see them.
 CHUNK = 64 * 1024
@@ -96,7 +83,7 @@ class WebSocketStream(Stream):
             self.socket.settimeout(_left(deadline))
             protocol.receive_data(super().read() or b"")
         if protocol.handshake_exc:
-            raise WrongProtocol(
+            raise errors.WrongProtocol(
                 f"{address} does not serve MQTT over WebSocket. Check the port, and the path "
                 "(often /mqtt)."
             )
@@ -149,7 +136,7 @@ def dial(address: Address, ca: str, deadline: float, tcp_timeout: float) -> Stre
 
 
 def silent(address: Address) -> BrokerError:
-    return Unreachable(
+    return errors.Unreachable(
         f"Cannot reach {address}: no answer in time. Check that its host is awake, and that no "
         "firewall blocks the port."
     )
@@ -158,11 +145,11 @@ def silent(address: Address) -> BrokerError:
 def hung_up(address: Address) -> BrokerError:
     """The error for a peer that ends the connection without a word of MQTT."""
     if address.tls:
-        return WrongProtocol(
+        return errors.WrongProtocol(
             f"{address} closed the connection without answering. Check the port, whether it is "
             "for mqtts:// or wss://, and that it asks for no client certificate."
         )
-    return TlsExpected(
+    return errors.TlsExpected(
         f"{address} closed the connection without answering. The port may expect TLS: "
         f"try {address.scheme}s://."
     )
@@ -186,7 +173,7 @@ def _connect(address: Address, deadline: float, tcp_timeout: float) -> socket.so
     try:
         found = socket.getaddrinfo(address.host, address.port, type=socket.SOCK_STREAM)
     except OSError:
-        raise UnknownHost(
+        raise errors.UnknownHost(
             f"Cannot find the host {address.host}. Check its spelling, and that this machine is "
             "online."
         ) from None
@@ -209,7 +196,7 @@ def _connect(address: Address, deadline: float, tcp_timeout: float) -> socket.so
         except TimeoutError:
             failure = silent(address)
         except OSError as error:
-            failure = Unreachable(
+            failure = errors.Unreachable(
                 f"Cannot reach {address}: {str(error.strerror).lower()}. Check the address, and "
                 "that the broker is running."
             )
@@ -229,7 +216,7 @@ def _context(pinned: bool, ca: str) -> ssl.SSLContext:
         try:
             context.load_verify_locations(cadata=ca)
         except (ssl.SSLError, TypeError, ValueError):
-            raise BadCa("The broker's CA is not a certificate.", Remedy.REPLACE_CA) from None
+            raise errors.BadCa("The broker's CA is not a certificate.", Remedy.REPLACE_CA) from None
     else:
         import certifi
 
@@ -244,13 +231,13 @@ def _secure(sock: socket.socket, address: Address, ca: str) -> ssl.SSLSocket:
     except ssl.SSLCertVerificationError as error:
         raise _certificate_error(address, error) from None
     except (ssl.SSLError, ConnectionError):
-        raise TlsNotOffered(
+        raise errors.TlsNotOffered(
             f"{address} did not complete a TLS handshake. The port may be a plain one: check "
             "which port the broker has for TLS."
         ) from None
     if address.pin and pin_of(secure.getpeercert(binary_form=True) or b"") != address.pin:
         secure.close()
-        raise PinMismatch(
+        raise errors.PinMismatch(
             f"The certificate of {address} is not the pinned one, so this may be another "
             "machine. If the broker was set up anew, get its new URL or a new token."
         )
@@ -260,13 +247,13 @@ def _secure(sock: socket.socket, address: Address, ca: str) -> ssl.SSLSocket:
 def _certificate_error(address: Address, error: ssl.SSLCertVerificationError) -> BadCertificate:
     subject = f"The certificate of {address}"
     if error.verify_code in _OUTSIDE_DATES:
-        return ExpiredCertificate(
+        return errors.ExpiredCertificate(
             f"{subject} has expired or is not valid yet. Renew it, or correct this machine's clock."
         )
     if error.verify_code in _WRONG_NAME:
-        return WrongCertificateName(
+        return errors.WrongCertificateName(
             f"{subject} is not for {address.host}. Use the host name that it was issued for."
         )
-    return UntrustedCertificate(
+    return errors.UntrustedCertificate(
         f"{subject} is not trusted ({error.verify_message}).", Remedy.GIVE_CA
     )

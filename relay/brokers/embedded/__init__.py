@@ -9,7 +9,6 @@
 import contextlib
 import logging
 import os
-import shutil
 import socket
 import subprocess
 import sys
@@ -20,11 +19,10 @@ from functools import cached_property
 from pathlib import Path
 
 from relay.address import Broker, ip_address, parse_url
+from relay.brokers import credentials
 from relay.brokers.credentials import (
     CERTIFICATE_FILE,
     KEY_FILE,
-    make_certificate_apart,
-    make_password,
     own_hosts,
     pinned_broker,
     write_new,
@@ -152,17 +150,15 @@ class EmbeddedBroker:
     def _make_credentials(self) -> None:
         # Made aside and renamed, so that a crash cannot leave half of them.
         self.directory.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-        draft = Path(tempfile.mkdtemp(dir=self.directory.parent))
-        try:
-            certificate, key = make_certificate_apart(self._own_host)
+        with tempfile.TemporaryDirectory(dir=self.directory.parent) as folder:
+            draft = Path(folder)
+            certificate, key = credentials.make_certificate_apart(self._own_host)
             write_new(draft / CERTIFICATE_FILE, certificate, 0o600)
             write_new(draft / KEY_FILE, key, 0o600)
-            write_new(draft / PASSWORD_FILE, make_password(), 0o600)
+            write_new(draft / PASSWORD_FILE, credentials.make_password(), 0o600)
             with contextlib.suppress(FileNotFoundError):
                 self.directory.rmdir()
             draft.rename(self.directory)
-        finally:
-            shutil.rmtree(draft, ignore_errors=True)
 
     def _spawn(self, stopped: threading.Event) -> subprocess.Popen[bytes] | None:
         self._credentials  # noqa: B018 - the child needs them on disk.
