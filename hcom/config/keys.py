@@ -1,14 +1,18 @@
 """The table of settings. Reading, writing, help, completion and the reference all come from it.
 
 To add a setting, add one constant here, then run `python -m hcom.config.describe docs/config.md`.
+A coding tool's settings come from its manifest.
 """
 
+import re
 import shlex
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from types import MappingProxyType
 from typing import Any, Generic, TypeVar
 
+from hcom import plugins
 from hcom.config import kinds
 from hcom.config.kinds import ConfigError, CustomPreset, Kind
 from hcom.names import BIGBOSS, RESERVED
@@ -26,7 +30,6 @@ _SHOWN_LENGTH = 60
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Key(Generic[T]):
-    name: str
     place: str  # Its dotted path in config.toml.
     kind: Kind[T]
     default: T
@@ -37,9 +40,14 @@ class Key(Generic[T]):
     per_agent: bool = False
     file_only: bool = False  # It belongs to the device, so no caller's variable changes it.
     secret: bool = False
+    called: str = ""  # Its name, where that does not follow from `place`.
 
     def __repr__(self) -> str:
         return f"Key({self.name})"
+
+    @cached_property
+    def name(self) -> str:
+        return self.called or re.sub(r"^(launch|preferences)\.", "", self.place).replace(".", "_")
 
     @property
     def variable(self) -> str:
@@ -99,28 +107,9 @@ class Key(Generic[T]):
         return text[: min(3, len(text) // 3)] + MASK
 
 
-def _tool_arguments(tool: str, title: str, example: str) -> Key[tuple[str, ...]]:
-    return Key(
-        f"{tool}_args",
-        f"launch.{tool}.args",
-        kinds.ARGUMENTS,
-        (),
-        f"Arguments for every launch of {title}.",
-        "Arguments given at the launch override these.",
-        example,
-    )
-
-
-def _system_prompt(tool: str, title: str, example: str) -> Key[str]:
-    summary = f"Added to the system prompt of {title} agents."
-    place = f"launch.{tool}.system_prompt"
-    return Key(f"{tool}_system_prompt", place, kinds.TEXT, "", summary, example=example)
-
-
 # Launched agents
 
 TAG = Key(
-    "tag",
     "launch.tag",
     kinds.address("-", "hyphens", RESERVED, can_be_empty=True),
     "",
@@ -130,7 +119,6 @@ TAG = Key(
     per_agent=True,
 )
 HINTS = Key(
-    "hints",
     "launch.hints",
     kinds.TEXT,
     "",
@@ -140,7 +128,6 @@ HINTS = Key(
     per_agent=True,
 )
 NOTES = Key(
-    "notes",
     "launch.notes",
     kinds.TEXT,
     "",
@@ -150,7 +137,6 @@ NOTES = Key(
     aliases=("first_use_text",),
 )
 INITIAL_PROMPT = Key(
-    "initial_prompt",
     "launch.initial_prompt",
     kinds.TEXT,
     "Say hi",
@@ -159,7 +145,6 @@ INITIAL_PROMPT = Key(
     "Read TODO.md",
 )
 TIMEOUT = Key(
-    "timeout",
     "preferences.timeout",
     kinds.integer(1, _YEAR, "seconds"),
     86400,
@@ -170,7 +155,6 @@ TIMEOUT = Key(
     per_agent=True,
 )
 SUBAGENT_TIMEOUT = Key(
-    "subagent_timeout",
     "launch.subagent_timeout",
     kinds.integer(0, _YEAR, "seconds"),
     30,
@@ -179,7 +163,6 @@ SUBAGENT_TIMEOUT = Key(
     per_agent=True,
 )
 AUTO_SUBSCRIBE: Key[tuple[str, ...]] = Key(
-    "auto_subscribe",
     "launch.auto_subscribe",
     kinds.some_of("collision", "created", "stopped", "blocked"),
     ("collision",),
@@ -189,7 +172,6 @@ AUTO_SUBSCRIBE: Key[tuple[str, ...]] = Key(
     "collision,created,stopped",
 )
 AUTO_APPROVE = Key(
-    "auto_approve",
     "preferences.auto_approve",
     kinds.FLAG,
     False,
@@ -201,7 +183,6 @@ AUTO_APPROVE = Key(
     "true",
 )
 NAME_EXPORT = Key(
-    "name_export",
     "preferences.name_export",
     kinds.VARIABLE,
     "",
@@ -209,7 +190,6 @@ NAME_EXPORT = Key(
     example="AGENT_NAME",
 )
 ENV_OVERRIDES: Key[Mapping[str, str]] = Key(
-    "env_overrides",
     "launch.env",
     kinds.VARIABLES,
     MappingProxyType({}),
@@ -217,9 +197,9 @@ ENV_OVERRIDES: Key[Mapping[str, str]] = Key(
     "Their values are treated as secrets.",
     "EDITOR=vi TZ=UTC",
     secret=True,
+    called="env_overrides",
 )
 TERMINAL = Key(
-    "terminal",
     "terminal.active",
     kinds.TERMINAL,
     "default",
@@ -228,34 +208,38 @@ TERMINAL = Key(
     "very window. print (show_commands) prints the command and runs nothing.",
     "tmux-split",
     aliases=("terminal_command", "terminal_mode"),
+    called="terminal",
 )
-CLAUDE_ARGS = _tool_arguments("claude", "Claude Code", "--model opus")
-CODEX_ARGS = _tool_arguments("codex", "Codex", "--search")
-GEMINI_ARGS = _tool_arguments("gemini", "Gemini CLI", "--model gemini-2.5-flash")
-OPENCODE_ARGS = _tool_arguments("opencode", "OpenCode", "--agent plan")
-CODEX_SYSTEM_PROMPT = _system_prompt("codex", "Codex", "Look for security faults first")
-GEMINI_SYSTEM_PROMPT = _system_prompt("gemini", "Gemini CLI", "You write the tests")
-OPENCODE_SYSTEM_PROMPT = _system_prompt("opencode", "OpenCode", "You keep the docs true")
-CODEX_SANDBOX_MODE = Key(
-    "codex_sandbox_mode",
-    "launch.codex.sandbox_mode",
-    kinds.one_of(
-        "off",
-        "read-only",
-        "workspace-write",
-        "danger-full-access",
-        synonyms={"none": "off", "workspace": "workspace-write"},
-    ),
-    "off",
-    "The sandbox that launched Codex agents are asked to use.",
-    "With off, hcom asks for nothing and Codex keeps the sandbox of its own settings.",
-    "workspace-write",
-)
+_MANIFESTS = {tool: plugins.part(tool) for tool in plugins.TOOLS}
+TOOL_ARGS: Mapping[str, Key[tuple[str, ...]]] = {
+    tool: Key(
+        f"launch.{tool}.args",
+        kinds.ARGUMENTS,
+        (),
+        f"Arguments for every launch of {manifest.TITLE}.",
+        "Arguments given at the launch override these.",
+        manifest.ARGS_EXAMPLE,
+    )
+    for tool, manifest in _MANIFESTS.items()
+    if hasattr(manifest, "ARGS_EXAMPLE")
+}
+SYSTEM_PROMPTS: Mapping[str, Key[str]] = {
+    tool: Key(
+        f"launch.{tool}.system_prompt",
+        kinds.TEXT,
+        "",
+        f"Added to the system prompt of {manifest.TITLE} agents.",
+        example=manifest.SYSTEM_PROMPT_EXAMPLE,
+    )
+    for tool, manifest in _MANIFESTS.items()
+    if hasattr(manifest, "SYSTEM_PROMPT_EXAMPLE")
+}
+_OWN_KEYS = [key for each in _MANIFESTS.values() for key in getattr(each, "own_keys", list)()]
+_OF_TOOLS = (*TOOL_ARGS.values(), *SYSTEM_PROMPTS.values(), *_OWN_KEYS)
 
 # The conversation
 
 SENDER_NAME = Key(
-    "sender_name",
     "preferences.sender_name",
     kinds.address("_-", "hyphens or underscores", RESERVED - {BIGBOSS}, can_be_empty=False),
     "bigboss",
@@ -263,7 +247,6 @@ SENDER_NAME = Key(
     example="reviewer",
 )
 SENDER_EMOJI = Key(
-    "sender_emoji",
     "preferences.sender_emoji",
     kinds.EMOJI,
     "🐳",
@@ -271,7 +254,6 @@ SENDER_EMOJI = Key(
     example="🦆",
 )
 CLI_HINTS = Key(
-    "cli_hints",
     "preferences.cli_hints",
     kinds.TEXT,
     "",
@@ -279,7 +261,6 @@ CLI_HINTS = Key(
     example="Keep messages short",
 )
 MAX_MESSAGE_SIZE = Key(
-    "max_message_size",
     "preferences.max_message_size",
     kinds.integer(1, 1024 * 1024, "bytes"),
     64 * 1024,
@@ -288,7 +269,6 @@ MAX_MESSAGE_SIZE = Key(
     "262144",
 )
 MAX_MESSAGES_PER_DELIVERY = Key(
-    "max_messages_per_delivery",
     "preferences.max_messages_per_delivery",
     kinds.integer(1, 1000, "messages"),
     20,
@@ -297,7 +277,6 @@ MAX_MESSAGES_PER_DELIVERY = Key(
     "50",
 )
 PROMPTS = Key(
-    "prompts",
     "preferences.prompts",
     kinds.FLAG,
     False,
@@ -306,7 +285,6 @@ PROMPTS = Key(
     "on",
 )
 RETENTION_DAYS = Key(
-    "retention_days",
     "preferences.retention_days",
     kinds.integer(1, 36500, "days"),
     90,
@@ -320,7 +298,6 @@ RETENTION_DAYS = Key(
 # The relay
 
 RELAY: Key[tuple[str, ...]] = Key(
-    "relay",
     "relay.url",
     kinds.BROKER_URLS,
     (),
@@ -330,9 +307,9 @@ RELAY: Key[tuple[str, ...]] = Key(
     "`hcom relay join` set this and the other relay keys for you.",
     "mqtts://broker.example.com:8883",
     file_only=True,
+    called="relay",
 )
 RELAY_ID = Key(
-    "relay_id",
     "relay.id",
     kinds.UUID,
     "",
@@ -342,7 +319,6 @@ RELAY_ID = Key(
     file_only=True,
 )
 RELAY_USERNAME = Key(
-    "relay_username",
     "relay.username",
     kinds.WORD,
     DEFAULT_USERNAME,
@@ -351,7 +327,6 @@ RELAY_USERNAME = Key(
     file_only=True,
 )
 RELAY_TOKEN = Key(
-    "relay_token",
     "relay.token",
     kinds.TEXT,
     "",
@@ -362,7 +337,6 @@ RELAY_TOKEN = Key(
     secret=True,
 )
 RELAY_CA = Key(
-    "relay_ca",
     "relay.ca",
     kinds.PATH,
     "",
@@ -372,7 +346,6 @@ RELAY_CA = Key(
     file_only=True,
 )
 RELAY_LISTEN = Key(
-    "relay_listen",
     "relay.listen",
     kinds.HOST_AND_PORT,
     "",
@@ -381,7 +354,6 @@ RELAY_LISTEN = Key(
     file_only=True,
 )
 RELAY_ENABLED = Key(
-    "relay_enabled",
     "relay.enabled",
     kinds.FLAG,
     False,
@@ -391,7 +363,6 @@ RELAY_ENABLED = Key(
     file_only=True,
 )
 RELAY_CONTROL = Key(
-    "relay_control",
     "relay.control",
     kinds.FLAG,
     False,
@@ -401,7 +372,8 @@ RELAY_CONTROL = Key(
     file_only=True,
 )
 
-ALL: tuple[Key[Any], ...] = tuple(each for each in list(vars().values()) if isinstance(each, Key))
+_DECLARED = [each if each is _OF_TOOLS else [each] for each in list(vars().values())]
+ALL: tuple[Key[Any], ...] = tuple(key for each in _DECLARED for key in each if isinstance(key, Key))
 RELAY_KEYS = tuple(key for key in ALL if key.section == "relay")
 # What keeps a device in its group, and so outlives a reset.
 MEMBERSHIP = tuple(key for key in RELAY_KEYS if key is not RELAY_CONTROL)
@@ -411,11 +383,11 @@ SECRET_VARIABLES = frozenset(name for key in ALL if key.secret for name in key.v
 # Tables that are written by hand, so not among the keys that can be listed or set.
 TERMINAL_PRESETS: Key[Mapping[str, CustomPreset]] = Key(
     "terminal.presets",
-    "terminal.presets",
     kinds.PRESETS,
     MappingProxyType({}),
     "Your own terminals.",
     file_only=True,
+    called="terminal.presets",
 )
 
 BY_NAME = {name: key for key in ALL for name in (*key.names, key.place)}

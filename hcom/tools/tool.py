@@ -3,7 +3,8 @@
 from collections.abc import Sequence
 from typing import Any, Literal
 
-from hcom.config import Key, Settings
+from hcom import plugins
+from hcom.config import Settings, keys
 from hcom.errors import HcomError
 from hcom.tools.events import HookEvents
 from hcom.tools.installing import Installing
@@ -37,10 +38,7 @@ class Tool:
     """A subclass sets the parts that its tool has. Using any other raises a one-line error."""
 
     name: str  # Also its program's, and the command that launches it.
-    title: str
     install_hint: str
-    # The setting whose text follows the primer, if the tool has one.
-    system_prompt_key: Key[str] | None = None
     # What a session puts in its children's environment. A launched agent must not inherit it.
     session_variables: Sequence[str] = ()
     # Of those, and named in its manifest: one that its shell always has, and the session's id.
@@ -57,6 +55,10 @@ class Tool:
     # Whether a launched agent has hcom's MCP tools, which the primer then prefers.
     launched_with_mcp: bool = False
     waking = Waking()
+
+    @property
+    def title(self) -> str:
+        return str(plugins.part(self.name).TITLE)
 
     @property
     def launching(self) -> Launching:
@@ -94,4 +96,5 @@ class Tool:
 
     def instructions(self, session: Session, settings: Settings) -> str:
         """The user's system prompt, if it goes with the primer and not with the launch."""
-        return settings[self.system_prompt_key] if self.system_prompt_key else ""
+        key = keys.SYSTEM_PROMPTS.get(self.name)
+        return settings[key] if key else ""

@@ -63,7 +63,7 @@ def test_a_write_fits_any_way_of_spelling_tables(file, text):
     file.path.write_text(text)
     changes = {
         keys.HINTS: 'a "b"\r\n\x1b',
-        keys.CLAUDE_ARGS: ("-p",),
+        keys.TOOL_ARGS["claude"]: ("-p",),
         keys.ENV_OVERRIDES: {"A": "1"},
     }
     file.update(changes)

@@ -4,6 +4,8 @@ A launch loads hcom as a plugin from HCOM_DIR. An idle session is woken through 
 socket, by a child of that session, which is the only sender that every permission mode accepts.
 """
 
+TITLE = "Claude Code"
+ARGS_EXAMPLE = "--model opus"
 IDENTIFYING_VARIABLES = ("CLAUDECODE", "CLAUDE_CODE_SESSION_ID", "CLAUDE_PID")
 SANDBOX_MARKS = ("SANDBOX_RUNTIME",)
 IS_DEFAULT = True

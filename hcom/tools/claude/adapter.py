@@ -43,7 +43,7 @@ def config_dir(environ: Environ) -> Path:
 
 
 class ClaudeLaunching(Launching):
-    args_key = keys.CLAUDE_ARGS
+    args_key = keys.TOOL_ARGS["claude"]
     syntax = Syntax(
         flags=frozenset(_FLAGS.split()),
         lists=(*_LISTS, "--tools"),
@@ -152,7 +152,6 @@ class ClaudeInstalling(Installing):
 
 class Claude(Tool):
     name = "claude"
-    title = "Claude Code"
     install_hint = "npm install -g @anthropic-ai/claude-code"
     session_variables = (
         *("CLAUDECODE", "CLAUDE_PID", "CLAUDE_ENV_FILE", "CLAUDE_PROJECT_DIR"),

@@ -6,5 +6,23 @@ sessions share one server, whose environment is that of whichever terminal start
 thread's id says who is calling.
 """
 
+TITLE = "Codex"
+ARGS_EXAMPLE = "--search"
+SYSTEM_PROMPT_EXAMPLE = "Look for security faults first"
 IDENTIFYING_VARIABLES = ("CODEX_THREAD_ID",)
 SANDBOX_MARKS = ("CODEX_SANDBOX", "CODEX_SANDBOX_NETWORK_DISABLED")
+
+
+def own_keys() -> list[object]:
+    from hcom.config import keys, kinds
+
+    modes = ("off", "read-only", "workspace-write", "danger-full-access")
+    sandbox_mode = keys.Key(
+        "launch.codex.sandbox_mode",
+        kinds.one_of(*modes, synonyms={"none": "off", "workspace": "workspace-write"}),
+        "off",
+        "The sandbox that launched Codex agents are asked to use.",
+        "With off, hcom asks for nothing and Codex keeps the sandbox of its own settings.",
+        "workspace-write",
+    )
+    return [sandbox_mode]

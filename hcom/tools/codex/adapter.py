@@ -18,7 +18,7 @@ from hcom.tools.transcripts import Turn
 
 
 class CodexLaunching(Launching):
-    args_key = keys.CODEX_ARGS
+    args_key = keys.TOOL_ARGS["codex"]
     syntax = setup.SYNTAX
 
     def understand(self, arguments: Arguments) -> Asked:
@@ -58,7 +58,6 @@ class CodexInstalling(Installing):
 
 class Codex(Tool):
     name = "codex"
-    title = "Codex"
     install_hint = "npm install -g @openai/codex"
     session_variables = (
         *("CODEX_THREAD_ID", "CODEX_SESSION_ID"),
@@ -77,7 +76,7 @@ class Codex(Tool):
     def instructions(self, session: Session, settings: Settings) -> str:
         """Codex's own key for these would replace what the user has there."""
         own = setup.setting(self.launching.syntax.parse(session.args), "developer_instructions")
-        return settings[keys.CODEX_SYSTEM_PROMPT] if session.token and own is None else ""
+        return super().instructions(session, settings) if session.token and own is None else ""
 
     def has_mcp(self, session: Session) -> bool:
         """`patches` brings the tools too."""

@@ -110,7 +110,7 @@ def mcp_server(hcom: str) -> dict[str, Any]:
 
 def of(plan: Plan) -> Setup:
     arguments, session = plan.arguments, list(plan.arguments.positional)
-    mode = plan.settings[keys.CODEX_SANDBOX_MODE]
+    mode = plan.settings[keys.find("codex_sandbox_mode")]
     chosen = arguments.has(_NO_LIMITS, "--approve-for-me") or setting(arguments, "sandbox_mode")
     if mode != "off" and not chosen:
         arguments = arguments.over(SYNTAX.parse(["--sandbox", mode]))

@@ -6,4 +6,8 @@ commands, under two settings that are the user's to turn on: so the agent runs i
 A headless agent is `gemini --prompt`, whose last hook waits for mail.
 """
 
+TITLE = "Gemini CLI"
+ARGS_EXAMPLE = "--model gemini-2.5-flash"
+# It follows the primer, because GEMINI_SYSTEM_MD would replace Gemini CLI's own system prompt.
+SYSTEM_PROMPT_EXAMPLE = "You write the tests"
 IDENTIFYING_VARIABLES = ("GEMINI_CLI", "GEMINI_SESSION_ID")

@@ -42,7 +42,7 @@ def _folder_of(session: Session) -> Path:
 
 
 class GeminiLaunching(Launching):
-    args_key = keys.GEMINI_ARGS
+    args_key = keys.TOOL_ARGS["gemini"]
     syntax = Syntax(
         flags=frozenset(_FLAGS.split()),
         repeatable=frozenset(_REPEATABLE.split()),
@@ -152,10 +152,7 @@ class GeminiInstalling(Installing):
 
 class Gemini(Tool):
     name = "gemini"
-    title = "Gemini CLI"
     install_hint = "npm install -g @google/gemini-cli"
-    # Its own way, GEMINI_SYSTEM_MD, would replace its system prompt.
-    system_prompt_key = keys.GEMINI_SYSTEM_PROMPT
     session_variables = (
         *("GEMINI_CLI", "GEMINI_CLI_NO_RELAUNCH", "GEMINI_SESSION_ID"),
         *("GEMINI_PROJECT_DIR", "GEMINI_CWD", "GEMINI_PLANS_DIR"),

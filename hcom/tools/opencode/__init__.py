@@ -5,4 +5,7 @@ courier prints to the session as a prompt, in the mode that `tui.js` finds on th
 A headless agent is `opencode acp` with nobody attached.
 """
 
+TITLE = "OpenCode"
+ARGS_EXAMPLE = "--agent plan"
+SYSTEM_PROMPT_EXAMPLE = "You keep the docs true"
 IDENTIFYING_VARIABLES = ("OPENCODE", "OPENCODE_PID")

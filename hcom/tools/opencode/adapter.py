@@ -89,7 +89,7 @@ def _config_with(plugin: Path, plan: Plan) -> str:
 
 
 class OpenCodeLaunching(Launching):
-    args_key = keys.OPENCODE_ARGS
+    args_key = keys.TOOL_ARGS["opencode"]
     syntax = options.SYNTAX
 
     def understand(self, arguments: Arguments) -> Asked:
@@ -158,9 +158,7 @@ class OpenCodeInstalling(Installing):
 
 class OpenCode(Tool):
     name = "opencode"
-    title = "OpenCode"
     install_hint = "npm install -g opencode-ai"
-    system_prompt_key = keys.OPENCODE_SYSTEM_PROMPT
     session_variables = ("OPENCODE", "OPENCODE_PID", "OPENCODE_CLIENT", WANTED)
     shell_mark = "OPENCODE"
     host_variable = "OPENCODE_PID"
