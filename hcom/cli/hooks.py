@@ -11,8 +11,7 @@ from hcom import text, tools
 from hcom.cli import parsing
 from hcom.cli.request import Request
 from hcom.errors import HcomError
-from hcom.platform.installation import hcom_path
-from hcom.tools.installing import InstallRecord, InstallScope, Patch
+from hcom.tools import connecting
 from hcom.tools.tool import Tool
 
 _tool_names = click.argument(
@@ -29,10 +28,6 @@ def _chosen(names: Sequence[str]) -> list[Tool]:
         if not names or "all" in names
         else [tools.get(name) for name in names]
     )
-
-
-def _patches(tool: Tool, project: Path | None) -> Sequence[Patch]:
-    return tool.installing.patches(InstallScope(project, os.environ, hcom_path()))
 
 
 def _report(request: Request, verb: str, changed: Sequence[Path], after: str = "") -> None:
@@ -67,14 +62,12 @@ def add(request: Request, names: tuple[str, ...], project: bool) -> None:
     \b
       hcom hooks add claude
     """
-    folder, ledger, changed = Path.cwd() if project else None, InstallRecord(request.home), []
+    folder, changed = Path.cwd() if project else None, []
     chosen = [tool for tool in _chosen(names) if names or shutil.which(tool.name)]
     if not chosen:
         raise HcomError(f"none of {', '.join(tools.ADAPTERS)} is on PATH. Name the tool.")
     for tool in chosen:
-        changed += ledger.add(
-            tool.name, folder, tool.installing.places_in(os.environ), _patches(tool, folder)
-        )
+        changed += connecting.add_hooks(request.home, tool, folder)
     after = ["In a new session, tell the agent to run `hcom start`."]
     after += [
         f"`hcom {tool.name}` works now." for tool in chosen if tool.installing.needed_to_launch
@@ -98,8 +91,7 @@ def remove(request: Request, names: tuple[str, ...], project: bool) -> None:
       hcom hooks remove claude
     """
     folder = Path.cwd() if project else None
-    patches = [patch for tool in _chosen(names) for patch in _patches(tool, folder)]
-    _report(request, "Removed from", InstallRecord(request.home).remove(patches))
+    _report(request, "Removed from", connecting.remove_hooks(request.home, _chosen(names), folder))
 
 
 def states(chosen: Sequence[Tool]) -> list[dict[str, str]]:
@@ -107,7 +99,7 @@ def states(chosen: Sequence[Tool]) -> list[dict[str, str]]:
     rows = []
     for tool in chosen:
         for scope, folder in (("user", None), ("project", Path.cwd())):
-            for patch in _patches(tool, folder):
+            for patch in connecting.hook_patches(tool, folder):
                 state, path = patch.state(), text.repaired(str(patch.path))
                 if scope == "user" or state != "absent":
                     rows.append({"tool": tool.name, "scope": scope, "state": state, "path": path})
@@ -128,23 +120,6 @@ def status(request: Request, names: tuple[str, ...]) -> None:
     request.report(rows, lambda: text.table(table))
 
 
-def remove_everywhere(home: Path) -> list[Path]:
-    """From the user's settings, this folder, and every file that hooks were added to."""
-    ledger = InstallRecord(home)
-    patches = [
-        patch
-        for tool in tools.every("installing")
-        for folder in (None, Path.cwd())
-        for patch in _patches(tool, folder)
-    ]
-    for entry in ledger.entries().values():
-        place = InstallScope(
-            Path(entry.project) if entry.project else None, entry.environ, hcom_path()
-        )
-        patches += tools.get(entry.tool).installing.patches(place)
-    return ledger.remove(list({patch.path: patch for patch in patches}.values()))
-
-
 @parsing.command()
 @click.option("--all", "everywhere", is_flag=True, help="From every folder, and your own settings.")
 @parsing.json_option
@@ -155,8 +130,7 @@ def cleanup(request: Request, everywhere: bool) -> None:
       hcom cleanup --all
     """
     if everywhere:
-        changed = remove_everywhere(request.home)
+        changed = connecting.remove_everywhere(request.home)
     else:
-        here = [patch for tool in tools.every("installing") for patch in _patches(tool, Path.cwd())]
-        changed = InstallRecord(request.home).remove(here)
+        changed = connecting.remove_hooks(request.home, tools.every("installing"), Path.cwd())
     _report(request, "Removed from", changed)

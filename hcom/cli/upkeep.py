@@ -9,7 +9,7 @@ from collections.abc import Sequence
 import click
 
 from hcom import __version__, platform, store, text
-from hcom.cli import hooks, parsing
+from hcom.cli import parsing
 from hcom.cli.daemon import running, stop_daemon
 from hcom.cli.request import Request
 from hcom.config import ConfigFile
@@ -86,7 +86,7 @@ def _tell(request: Request, steps: Sequence[connecting.SetupStep], words: str) -
 def _take_out_of_other_tools(request: Request) -> None:
     """A failure ends the command, so the record of what to undo is never deleted too soon."""
     _tell(request, connecting.undo_everything(request.home), "Removed {} from {}.")
-    changed = hooks.remove_everywhere(request.home)
+    changed = connecting.remove_everywhere(request.home)
     if kitty.undo_set_up(os.environ):
         changed.append(kitty.config_path(os.environ))
     for path in changed:

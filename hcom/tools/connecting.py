@@ -1,7 +1,7 @@
-"""Setting up the coding tools for `hcom connect`, and undoing that. It needs no daemon.
+"""Setting up the coding tools for `hcom connect` and `hcom hooks`, and undoing that.
 
-Doing it again changes nothing. One file that cannot be understood is reported, is left as it is,
-and stops no other step.
+It needs no daemon, and doing it again changes nothing. Where the result is a list of steps, a file
+that cannot be understood is reported, is left as it is, and stops no other step.
 """
 
 import os
@@ -13,18 +13,16 @@ from typing import Literal
 
 import msgspec
 
-from hcom import text, tools
+from hcom import plugins, text, tools
 from hcom.errors import HcomError
 from hcom.platform.files import write_atomic
 from hcom.platform.installation import hcom_path
-from hcom.tools.claude import extras
-from hcom.tools.installing import Content, InstalledFile, InstallRecord, InstallScope, Patch
-from hcom.tools.session import Environ
+from hcom.tools.installing import InstalledFile, InstallRecord, InstallScope, Patch, PatchState
 from hcom.tools.tool import Tool
 
-# Apart from the hooks' ledger, since both record changes to Claude Code's settings.
+# The record of everything but hooks. It is separate, as both may record a change to the same file.
 LEDGER = "board-files.json"
-CLAUDE = "claude"
+_COMMAND, _LINE, _TOOLS = "the /hcom command", "the status line", "hcom's tools"
 
 
 class SetupStep(msgspec.Struct, frozen=True):
@@ -38,160 +36,171 @@ def installed_tools() -> list[Tool]:
     return [tool for tool in tools.every("installing") if shutil.which(tool.name)]
 
 
+def hook_patches(tool: Tool, project: Path | None) -> Sequence[Patch]:
+    return tool.installing.patches(_scope(tool, project))
+
+
+def add_hooks(home: Path, tool: Tool, project: Path | None) -> list[Path]:
+    scope = _scope(tool, project)
+    return InstallRecord(home).add(tool.name, project, scope.environ, hook_patches(tool, project))
+
+
+def remove_hooks(home: Path, chosen: Sequence[Tool], project: Path | None) -> list[Path]:
+    patches = [patch for tool in chosen for patch in hook_patches(tool, project)]
+    return InstallRecord(home).remove(patches)
+
+
+def remove_everywhere(home: Path) -> list[Path]:
+    """The hooks in the user's settings, this folder, and every file that they were added to."""
+    record, known = InstallRecord(home), tools.every("installing")
+    groups = [hook_patches(tool, folder) for tool in known for folder in (None, Path.cwd())]
+    groups += map(_recorded_hooks, record.entries().values())
+    return record.remove(list({patch.path: patch for each in groups for patch in each}.values()))
+
+
 def set_up(home: Path, tool: Tool, folder: str) -> Iterator[SetupStep]:
-    """`folder` is the main worktree, under which Claude Code files all of a repository's."""
-    hooks = tool.installing.patches(InstallScope(None, os.environ, hcom_path()))
-    what = f"hcom for {tool.title}"
+    """`folder` is the repository's main worktree."""
+    scope, what = _scope(tool), f"hcom for {tool.title}"
+    yield from _steps(hook_patches(tool, None), what, lambda _: add_hooks(home, tool, None))
+    yield from _add(home, tool, scope, tool.installing.slash_command(scope), _COMMAND)
     yield from _steps(
-        hooks,
-        what,
-        lambda: InstallRecord(home).add(
-            tool.name, None, tool.installing.places_in(os.environ), hooks
-        ),
+        tool.installing.folder_tools(scope, [folder]), f"{_TOOLS} for this folder", _rewrite
     )
-    if tool.name == CLAUDE:
-        yield from _add(home, extras.slash_command(os.environ), "the /hcom command")
-        patch = extras.project_tools(os.environ, [folder], hcom_path())
-        yield from _steps(
-            [patch], "hcom's tools for this folder", lambda: _rewrite(patch, patch.add)
-        )
 
 
 def share(home: Path, folder: str) -> Iterator[SetupStep]:
-    patch = extras.shared_tools(folder)
-    return _add(home, patch, "hcom's tools for everyone who clones this", Path(folder))
+    for tool in tools.every("installing"):
+        scope, patches = _scope(tool, Path(folder)), tool.installing.shared_tools(folder)
+        yield from _add(home, tool, scope, patches, f"{_TOOLS} for everyone who clones this")
 
 
 def status_line_on(home: Path, *, below: bool) -> Iterator[SetupStep]:
-    return _add(home, extras.status_line(os.environ, hcom_path(), below=below), "the status line")
+    tool = tools.get(plugins.status_line_tool())
+    scope = _scope(tool)
+    return _add(home, tool, scope, tool.installing.status_line(scope, below=below), _LINE)
 
 
 def status_line_off(home: Path) -> Iterator[SetupStep]:
-    for environ in _environs(home, tools.get(CLAUDE)):
-        yield from _remove(home, extras.status_line(environ, hcom_path()), "the status line")
+    for tool, scope in _known_scopes(home):
+        yield from _steps(
+            tool.installing.status_line(scope), _LINE, InstallRecord(home, LEDGER).remove
+        )
 
 
 def undo_folders(home: Path, folders: list[str] | None) -> Iterator[SetupStep]:
     """Take out what was added for these folders, or with None for any."""
-    for environ in _environs(home, tools.get(CLAUDE)):
-        patch = extras.project_tools(environ, folders, hcom_path())
-        if patch.path.exists():
-            yield from _steps([patch], "hcom's tools", partial(_rewrite, patch, patch.remove))
-    # Only where this device wrote it: a teammate's .mcp.json came with the clone.
-    for entry in InstallRecord(home, LEDGER).entries().values():
+    for tool, scope in _known_scopes(home):
+        patches = [
+            each for each in tool.installing.folder_tools(scope, folders) if each.path.exists()
+        ]
+        yield from _steps(patches, _TOOLS, partial(_rewrite, remove=True))
+    # Only where this device wrote the shared file: a teammate's came with the clone.
+    record = InstallRecord(home, LEDGER)
+    for entry in record.entries().values():
         if entry.project and (folders is None or entry.project in folders):
-            yield from _remove(home, extras.shared_tools(entry.project), "hcom's tools")
+            shared = tools.get(entry.tool).installing.shared_tools(entry.project)
+            yield from _steps(shared, _TOOLS, record.remove)
 
 
 def undo_everything(home: Path) -> list[SetupStep]:
     """Undo all that `connect` and `statusline on` did to other programs' files."""
-    steps = list(undo_folders(home, None))
-    environs = {tool: _environs(home, tool) for tool in tools.every("installing")}
-    # Of two changes to one file, undoing the later first gives back the very bytes that it had.
-    for environ in environs[tools.get(CLAUDE)]:
-        if _as_we_left_it(home, line := extras.status_line(environ, hcom_path())):
-            steps += _remove(home, line, "the status line")
-    for environ in environs[tools.get(CLAUDE)]:
-        steps += _remove(home, extras.slash_command(environ), "the /hcom command")
-    for tool, known in environs.items():
-        for environ in known:
-            hooks = tool.installing.patches(InstallScope(None, environ, hcom_path()))
-            what = f"hcom for {tool.title}"
-            steps += _steps(hooks, what, partial(InstallRecord(home).remove, hooks))
-    steps += status_line_off(home)
+    steps, record = list(undo_folders(home, None)), InstallRecord(home, LEDGER)
+    for tool, scope in _known_scopes(home):
+        part, what = tool.installing, f"hcom for {tool.title}"
+        # Of two changes to one file, undoing the later first gives back the very bytes that it had.
+        steps += _steps(record.untouched(part.status_line(scope)), _LINE, record.remove)
+        steps += _steps(part.slash_command(scope), _COMMAND, record.remove)
+        steps += _steps(part.patches(scope), what, InstallRecord(home).remove)
+        steps += _steps(part.status_line(scope), _LINE, record.remove)
     return [step for step in dict.fromkeys(steps) if step.outcome != "unchanged"]
 
 
 def refresh(home: Path) -> list[SetupStep]:
     """Bring up to date what is installed, and add nothing that is not."""
     steps: list[SetupStep] = []
-    hcom, ledger = hcom_path(), InstallRecord(home, LEDGER)
-    environs = _environs(home, tools.get(CLAUDE))
-    # The status line is lifted off the hooks and put back, so both can still be undone exactly.
-    lines = [(each, extras.status_line(each, hcom, below=True)) for each in environs]
-    lifted = {line.path: line.read() for _, line in lines if _as_we_left_it(home, line)}
+    record, scopes = InstallRecord(home, LEDGER), _known_scopes(home)
+    # The status line shares a file with the hooks. It is taken out while they are rewritten, so
+    # that both can still be undone byte for byte.
+    lines = [line for tool, scope in scopes for line in tool.installing.status_line(scope)]
+    taken_out = {line.path: line.read() for line in record.untouched(lines)}
+
+    def put_back(tool: Tool, scope: InstallScope, lines: Sequence[Patch]) -> list[Path]:
+        due = [each for each in lines if each.path in taken_out or _is_outdated(each)]
+        changed = record.add(tool.name, None, scope.environ, due)
+        return [
+            each.path
+            for each in due
+            if each.path in changed and each.read() != taken_out.get(each.path)
+        ]
+
     try:
-        ledger.remove([line for _, line in lines if line.path in lifted])
-        steps += _refresh_hooks(home)
+        record.remove([line for line in lines if line.path in taken_out])
+        steps += _refresh_hooks(InstallRecord(home))
     finally:
-        for environ, line in lines:
-            renew = partial(_renew, ledger, environ, line, lifted)
-            steps += _steps([line], "the status line", renew)
-    for environ in environs:
-        command = extras.slash_command(environ)
-        if _as_we_left_it(home, command) and command.state() != "installed":
-            ledger.remove([command])
-            steps += _steps(
-                [command],
-                "the /hcom command",
-                partial(ledger.add, CLAUDE, None, dict(environ), [command]),
-            )
-        servers = extras.project_tools(environ, None, hcom)
-        steps += _steps([servers], "hcom's tools", partial(_rewrite, servers, servers.add))
+        for tool, scope in scopes:
+            line = tool.installing.status_line(scope, below=True)
+            steps += _steps(line, _LINE, partial(put_back, tool, scope))
+    for tool, scope in scopes:
+        commands = record.untouched(tool.installing.slash_command(scope))
+        if stale := [each for each in commands if each.state() is not PatchState.INSTALLED]:
+            record.remove(stale)
+            steps += _add(home, tool, scope, stale, _COMMAND)
+        steps += _steps(tool.installing.folder_tools(scope, None), _TOOLS, _rewrite)
     return [step for step in dict.fromkeys(steps) if step.outcome != "unchanged"]
 
 
-def _refresh_hooks(home: Path) -> Iterator[SetupStep]:
-    ledger = InstallRecord(home)
+def _refresh_hooks(record: InstallRecord) -> Iterator[SetupStep]:
+    def renew(entry: InstalledFile, patches: Sequence[Patch]) -> list[Path]:
+        return record.add(entry.tool, entry.folder, entry.environ, [*filter(_is_outdated, patches)])
 
-    def renew(entry: InstalledFile, folder: Path | None, patch: Patch) -> list[Path]:
-        stale = [patch] if patch.state() == "outdated" else []
-        return ledger.add(entry.tool, folder, entry.environ, stale)
-
-    for path, entry in ledger.entries().items():
+    for path, entry in record.entries().items():
         if entry.tool in tools.ADAPTERS:
-            folder = Path(entry.project) if entry.project else None
-            for patch in tools.get(entry.tool).installing.patches(
-                InstallScope(folder, entry.environ, hcom_path())
-            ):
-                if str(patch.path) == path:
-                    yield from _steps([patch], "the hooks", partial(renew, entry, folder, patch))
+            patches = [each for each in _recorded_hooks(entry) if str(each.path) == path]
+            yield from _steps(patches, "the hooks", partial(renew, entry))
 
 
-def _renew(
-    ledger: InstallRecord, environ: Environ, line: Patch, lifted: dict[Path, Content]
-) -> list[Path]:
-    if line.path not in lifted and line.state() != "outdated":
-        return []
-    changed = ledger.add(CLAUDE, None, dict(environ), [line])
-    return [] if line.read() == lifted.get(line.path) else changed
+def _is_outdated(patch: Patch) -> bool:
+    return patch.state() is PatchState.OUTDATED
 
 
-def _as_we_left_it(home: Path, patch: Patch) -> bool:
-    known = InstallRecord(home, LEDGER).entries().get(str(patch.path))
-    return bool(known and os.access(patch.path, os.R_OK) and known.after == patch.read())
+def _recorded_hooks(entry: InstalledFile) -> Sequence[Patch]:
+    scope = InstallScope(entry.folder, entry.environ, hcom_path())
+    return tools.get(entry.tool).installing.patches(scope)
 
 
-def _environs(home: Path, tool: Tool) -> list[Environ]:
-    """The variables that say where the tool's files are: now, and whenever some were changed."""
-    entries = [
-        *InstallRecord(home).entries().values(),
-        *InstallRecord(home, LEDGER).entries().values(),
-    ]
-    found = [
-        tool.installing.places_in(os.environ),
-        *(each.environ for each in entries if each.tool == tool.name),
-    ]
+def _scope(tool: Tool, project: Path | None = None) -> InstallScope:
+    return InstallScope(project, tool.installing.places_in(os.environ), hcom_path())
+
+
+def _known_scopes(home: Path) -> list[tuple[Tool, InstallScope]]:
+    """Where each tool's user settings are now, and where they were whenever hcom changed some."""
+    records = InstallRecord(home), InstallRecord(home, LEDGER)
+    entries = [entry for record in records for entry in record.entries().values()]
+    found = []
+    for tool in tools.every("installing"):
+        earlier = [
+            InstallScope(None, e.environ, hcom_path()) for e in entries if e.tool == tool.name
+        ]
+        found += [(tool, scope) for scope in (_scope(tool), *earlier)]
     return [each for index, each in enumerate(found) if each not in found[:index]]
 
 
-def _add(home: Path, patch: Patch, what: str, folder: Path | None = None) -> Iterator[SetupStep]:
-    ledger, places = InstallRecord(home, LEDGER), tools.get(CLAUDE).installing.places_in(os.environ)
-    return _steps([patch], what, lambda: ledger.add(CLAUDE, folder, places, [patch]))
+def _add(
+    home: Path, tool: Tool, scope: InstallScope, patches: Sequence[Patch], what: str
+) -> Iterator[SetupStep]:
+    add = partial(InstallRecord(home, LEDGER).add, tool.name, scope.project, scope.environ)
+    return _steps(patches, what, add)
 
 
-def _remove(home: Path, patch: Patch, what: str) -> Iterator[SetupStep]:
-    return _steps([patch], what, lambda: InstallRecord(home, LEDGER).remove([patch]))
-
-
-def _rewrite(patch: Patch, change: Callable[[bytes], bytes | None]) -> list[Path]:
-    """With no ledger: Claude Code rewrites this file all the time, and it can hold secrets."""
+def _rewrite(patches: Sequence[Patch], *, remove: bool = False) -> list[Path]:
+    """Keeps no record: the tool rewrites such a file all the time, and it can hold secrets."""
+    (patch,) = patches
     with patch.explained():
         now = patch.read() or b""
-        after = change(now) or b""
+        after = (patch.remove if remove else patch.add)(now) or b""
     if after == now:
         return []
-    if now.strip():  # It ends as it did: Claude Code writes no last newline.
+    if now.strip():  # Keep its ending, as the tool may write no last newline.
         after = after.rstrip() + now[len(now.rstrip()) :]
     if after.strip() == b"{}" and not patch.path.is_symlink():  # It held only our entry.
         patch.path.unlink()
@@ -201,15 +210,13 @@ def _rewrite(patch: Patch, change: Callable[[bytes], bytes | None]) -> list[Path
 
 
 def _steps(
-    patches: Sequence[Patch], what: str, act: Callable[[], list[Path]]
+    patches: Sequence[Patch], what: str, act: Callable[[Sequence[Patch]], list[Path]]
 ) -> Iterator[SetupStep]:
     try:
-        changed = act()
+        changed = act(patches) if patches else []
     except (HcomError, OSError) as error:
         yield SetupStep("failed", text.repaired(str(patches[0].path)), text.repaired(str(error)))
         return
     for patch in patches:
-        outcome: Literal["changed", "unchanged"] = (
-            "changed" if patch.path in changed else "unchanged"
-        )
-        yield SetupStep(outcome, text.repaired(str(patch.path)), what)
+        path = text.repaired(str(patch.path))
+        yield SetupStep("changed" if patch.path in changed else "unchanged", path, what)

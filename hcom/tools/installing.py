@@ -5,6 +5,7 @@ bytes back; from any other, only our part is removed. A file that cannot be pars
 """
 
 import contextlib
+import copy
 import json
 import os
 import re
@@ -91,6 +92,22 @@ class Installing(ABC):
     def patches(self, place: InstallScope) -> Sequence[Patch]:
         """The changes to the user's files that install hooks for good."""
 
+    def slash_command(self, place: InstallScope) -> Sequence[Patch]:
+        """/hcom, which shows the board."""
+        return ()
+
+    def folder_tools(self, place: InstallScope, folders: list[str] | None) -> Sequence[Patch]:
+        """hcom's MCP server, in one file, for these folders or with None for all that have it."""
+        return ()
+
+    def shared_tools(self, folder: str) -> Sequence[Patch]:
+        """The same for everyone who clones the repository, so with no path and no secret."""
+        return ()
+
+    def status_line(self, place: InstallScope, *, below: bool = False) -> Sequence[Patch]:
+        """With `below`, a status line of the user's own is kept above hcom's."""
+        return ()
+
 
 def own_file(path: Path, content: str) -> Patch:
     """A file that is wholly hcom's."""
@@ -106,7 +123,7 @@ def _json_like(source: str, document: object) -> bytes:
 
 
 def json_file(path: Path, add: Callable[[Any], object], remove: Callable[[Any], object]) -> Patch:
-    """Any other change to a JSON file. Both functions edit the document in place."""
+    """A change to a JSON file. Both functions edit the document in place."""
 
     def change(old: Content, edit: Callable[[Any], object]) -> bytes:
         source = (old or b"").decode("utf-8-sig")
@@ -128,34 +145,28 @@ def json_hooks(path: Path, tool: str, ours: Mapping[str, list[Any]]) -> Patch:
         words = [handler.get("command", ""), *handler.get("args", ())]
         return bool(mark.search(" ".join(map(str, words))))
 
-    def change(old: Content, added: Mapping[str, list[Any]]) -> bytes:
-        source = (old or b"").decode("utf-8-sig")
-        before, document = (json.loads(source.strip() or "{}") for _ in range(2))
-        try:
-            hooks = document.setdefault("hooks", {})
-            found: dict[str, list[Any]] = {}
-            for event, groups in list(hooks.items()):
-                if not isinstance(groups, list):  # A setting about hooks.
-                    continue
-                for group in [each for each in groups if isinstance(each, dict)]:
-                    if any(map(is_ours, group.get("hooks", ()))):
-                        found[event] = [*found.get(event, ()), dict(group)]
-                        group["hooks"] = [each for each in group["hooks"] if not is_ours(each)]
-                        if not group["hooks"]:
-                            groups.remove(group)
-                if event in found and not groups:
-                    del hooks[event]
-            if found == added:
-                return old or b""
+    def replace_ours(document: dict[str, Any], added: Mapping[str, list[Any]]) -> None:
+        hooks = copy.deepcopy(document.get("hooks", {}))
+        found: dict[str, list[Any]] = {}
+        for event, groups in list(hooks.items()):
+            if not isinstance(groups, list):  # A setting about hooks.
+                continue
+            for group in [each for each in groups if isinstance(each, dict)]:
+                if any(map(is_ours, group.get("hooks", ()))):
+                    found[event] = [*found.get(event, ()), dict(group)]
+                    group["hooks"] = [each for each in group["hooks"] if not is_ours(each)]
+                    if not group["hooks"]:
+                        groups.remove(group)
+            if event in found and not groups:
+                del hooks[event]
+        if found != added:
             for event, groups in added.items():
                 hooks.setdefault(event, []).extend(groups)
-        except (AttributeError, TypeError):
-            raise ValueError("its hooks are not laid out as the tool documents") from None
-        if not hooks:
-            del document["hooks"]
-        return _json_like(source if before else "", document)
+            document["hooks"] = hooks
+            if not hooks:
+                del document["hooks"]
 
-    return Patch(path, lambda old: change(old, ours), lambda old: change(old, {}))
+    return json_file(path, lambda old: replace_ours(old, ours), lambda old: replace_ours(old, {}))
 
 
 class InstalledFile(msgspec.Struct):
@@ -167,6 +178,10 @@ class InstalledFile(msgspec.Struct):
     after: bytes
     # The folders that were made for it, innermost first.
     folders: list[str]
+
+    @property
+    def folder(self) -> Path | None:
+        return Path(self.project) if self.project else None
 
 
 class InstallRecord:
@@ -181,6 +196,12 @@ class InstallRecord:
         except (FileNotFoundError, msgspec.DecodeError):  # Removal works without it.
             return {}
 
+    def untouched(self, patches: Sequence[Patch]) -> list[Patch]:
+        """Those whose files are still exactly as hcom wrote them."""
+        written = {Path(path): entry.after for path, entry in self.entries().items()}
+        readable = (each for each in patches if os.access(each.path, os.R_OK))
+        return [each for each in readable if written.get(each.path) == each.read()]
+
     @contextlib.contextmanager
     def _editing(self) -> Iterator[dict[str, InstalledFile]]:
         make_home(self._home)
@@ -192,7 +213,7 @@ class InstallRecord:
                 write_atomic(self._home / self._name, msgspec.json.encode(entries))
 
     def add(
-        self, tool: str, project: Path | None, environ: dict[str, str], patches: Sequence[Patch]
+        self, tool: str, project: Path | None, environ: Environ, patches: Sequence[Patch]
     ) -> list[Path]:
         """Returns the files that changed."""
         changed = []
@@ -209,7 +230,7 @@ class InstallRecord:
                     folders = known.folders if known else folders
                     where = str(project) if project else None
                     entries[str(patch.path)] = InstalledFile(
-                        tool, where, environ, before, after, folders
+                        tool, where, dict(environ), before, after, folders
                     )
                     changed.append(patch.path)
         return changed

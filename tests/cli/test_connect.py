@@ -6,7 +6,7 @@ import pytest
 
 from hcom import tools
 from hcom.tools import connecting
-from hcom.tools.claude import extras
+from hcom.tools.claude import installing
 from tests.board.rig import Repo
 from tests.devices import until
 
@@ -177,7 +177,7 @@ def test_update_refreshes_what_an_older_copy_installed(hcom, monkeypatch):
     with monkeypatch.context() as older:
         older.setenv("HOME", str(hcom.home))
         older.setattr(connecting, "hcom_path", lambda: "/older/hcom")
-        older.setattr(extras, "_COMMAND", "/older/ words")
+        older.setattr(installing, "_COMMAND", "/older/ words")
         for tool in tools.every():
             list(connecting.set_up(hcom.dir, tool, str(hcom.repo)))
         list(connecting.status_line_on(hcom.dir, below=True))

@@ -5,7 +5,6 @@ import json
 import os
 import re
 import uuid
-from collections.abc import Sequence
 from pathlib import Path
 
 from hcom import text
@@ -14,7 +13,7 @@ from hcom.errors import HcomError
 from hcom.platform.files import write_atomic
 from hcom.tools.arguments import Arguments, Syntax
 from hcom.tools.claude import hooks, transcript
-from hcom.tools.installing import Installing, InstallScope, Patch, json_hooks
+from hcom.tools.claude.installing import ClaudeInstalling, config_dir
 from hcom.tools.launching import NO_TURN, Asked, Invocation, Launching, Plan
 from hcom.tools.session import Environ, Session
 from hcom.tools.tool import Tool, Waking
@@ -35,11 +34,6 @@ _FLAGS = """
     --no-session-persistence --print --replay-user-messages --restricted --safe-mode
     --strict-mcp-config --tmux --verbose
 """
-
-
-def config_dir(environ: Environ) -> Path:
-    home = environ.get("HOME") or Path.home()
-    return Path(environ.get("CLAUDE_CONFIG_DIR") or Path(home, ".claude"))
 
 
 class ClaudeLaunching(Launching):
@@ -137,17 +131,6 @@ class ClaudeWaking(Waking):
 
     def why_unwakeable(self, session: Session) -> str:
         return "no courier is running; it gets its mail at its next prompt"
-
-
-class ClaudeInstalling(Installing):
-    place_variables = ("HOME", "CLAUDE_CONFIG_DIR")
-    after_connect = "start it here, and type /hcom to see the lists."
-
-    def patches(self, place: InstallScope) -> Sequence[Patch]:
-        path = config_dir(place.environ) / "settings.json"
-        if place.project:
-            path = place.project / ".claude" / "settings.local.json"
-        return [json_hooks(path, "claude", hooks.table(place.hcom, standing=True))]
 
 
 class Claude(Tool):
