@@ -5,18 +5,17 @@ unanswered request under its first id, so that a message is sent once.
 """
 
 import contextlib
-import json
 import sys
 import threading
 
 from hcom import ipc
 from hcom.entry import MAX_QUICK_RETRIES, write_whole
 from hcom.errors import HcomError
+from hcom.ipc import jsonrpc
 
 # Six bytes of JSON for each byte of the largest message, and room to spare.
 MAX_LINE = 16 * 1024 * 1024
 _HANDSHAKE = ("initialize", "notifications/initialized")
-_INTERNAL_ERROR = -32603
 
 Frame = tuple[str, bytes, bytes]
 
@@ -46,7 +45,7 @@ class Pipe:
             self._settled.wait_for(lambda: not self._unanswered, 2.0)
 
     def forward(self, line: bytes) -> None:
-        frame, (method, request_id) = ("line", ipc.new_id(), line), peek(line)
+        frame, (method, request_id) = ("line", ipc.new_id(), line), jsonrpc.peek(line)
         with self._lock:
             if method == "notifications/cancelled":
                 self._unanswered.pop(request_id, None)
@@ -111,22 +110,11 @@ class Pipe:
 
     def _fail_unanswered(self, reason: str) -> None:
         for request_id in self._unanswered:
-            error = {"code": _INTERNAL_ERROR, "message": f"hcom: {reason}"}
-            write_line(json.dumps({"jsonrpc": "2.0", "id": request_id, "error": error}).encode())
+            write_line(
+                jsonrpc.error(request_id, jsonrpc.INTERNAL_ERROR, f"hcom: {reason}").encode()
+            )
         self._unanswered.clear()
         self._settled.notify()
-
-
-def peek(line: bytes) -> tuple[object, object]:
-    """A message's method, and the request that it is or cancels. The SDK judges the rest."""
-    try:
-        message = json.loads(line)
-        method = message.get("method")
-        cancels = method == "notifications/cancelled"
-        request_id = message["params"]["requestId"] if cancels else message.get("id")
-    except (ValueError, AttributeError, KeyError, TypeError, RecursionError):
-        return None, None
-    return method, request_id if isinstance(request_id, str | int) else None
 
 
 def write_line(line: bytes) -> None:

@@ -9,7 +9,6 @@ import contextlib
 import functools
 import importlib
 import itertools
-import json
 import logging
 import math
 import threading
@@ -29,7 +28,7 @@ from hcom.chat.mail import Lease
 from hcom.daemon.wiring import Service
 from hcom.devices import advice
 from hcom.errors import HcomError, unexpected
-from hcom.ipc import mcp_pipe
+from hcom.ipc import jsonrpc
 from hcom.ipc.caller import Caller
 from hcom.mcp import table
 from hcom.platform.waiting import Cancelled, Waiter
@@ -154,13 +153,10 @@ class McpSession:
 
     def _refuse(self, line: bytes) -> None:
         """A request is refused under its id, or its client would wait for ever."""
-        method, asked = mcp_pipe.peek(line)
+        method, asked = jsonrpc.peek(line)
         asked = asked if method else None
-        error = {
-            "code": types.INVALID_REQUEST if method else types.PARSE_ERROR,
-            "message": "not a JSON-RPC 2.0 message in well-formed Unicode",
-        }
-        refusal = json.dumps({"jsonrpc": "2.0", "id": asked, "error": error})
+        code = jsonrpc.INVALID_REQUEST if method else jsonrpc.PARSE_ERROR
+        refusal = jsonrpc.error(asked, code, "not a JSON-RPC 2.0 message in well-formed Unicode")
         self._send(("line", asked, 0, refusal.encode()))
 
     async def _write(self, messages: AsyncIterator[SessionMessage]) -> None:

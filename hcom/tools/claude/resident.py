@@ -9,7 +9,7 @@ import os
 import threading
 from typing import Any
 
-from hcom.ipc import hook
+from hcom.ipc import hook, jsonrpc
 from hcom.ipc.mcp_pipe import Pipe, write_line
 from hcom.tools import SEND_MARK
 from hcom.tools.claude import courier
@@ -63,6 +63,5 @@ class Resident(Pipe):
 
     def _reply(self, message: dict[str, Any], output: str) -> None:
         result = {"content": [{"type": "text", "text": output}]}
-        line = json.dumps({"jsonrpc": "2.0", "id": message.get("id"), "result": result})
         with self._lock:
-            write_line(line.encode())
+            write_line(jsonrpc.result(message.get("id"), result).encode())

@@ -13,10 +13,11 @@ from websockets.exceptions import WebSocketException
 from websockets.sync.client import unix_connect
 
 from hcom import __version__
+from hcom.ipc import jsonrpc
 
 # Starting a thread waits for the user's MCP servers.
 ANSWER_WAIT_S = 120.0
-_NOT_HANDLED = {"code": -32601, "message": "this agent is headless: nobody is here to answer"}
+_NOBODY = "this agent is headless: nobody is here to answer"
 _DECLINED = {
     "item/commandExecution/requestApproval": {"decision": "decline"},
     "item/fileChange/requestApproval": {"decision": "decline"},
@@ -44,13 +45,13 @@ class AppServer:
         self._news: queue.SimpleQueue[Fields | None] = queue.SimpleQueue()
         threading.Thread(target=self._read, daemon=True).start()
         self.call("initialize", clientInfo={"name": "hcom", "version": __version__})
-        self._send({"method": "initialized"})
+        self._send(jsonrpc.notification("initialized"))
 
     def call(self, method: str, **params: object) -> Fields:
         number = next(self._numbers)
         box = self._answers[number] = queue.SimpleQueue()
         try:
-            self._send({"id": number, "method": method, "params": params})
+            self._send(jsonrpc.request(number, method, params))
             answer = box.get(timeout=ANSWER_WAIT_S)
         except queue.Empty:
             raise ServerError(f"Codex's app server did not answer {method}") from None
@@ -66,9 +67,9 @@ class AppServer:
             with contextlib.suppress(ServerError):  # Such as about a thread that has closed since.
                 hear(message["method"], message.get("params") or {})
 
-    def _send(self, message: Fields) -> None:
+    def _send(self, line: str) -> None:
         try:
-            self._link.send(json.dumps(message))
+            self._link.send(line)
         except WebSocketException:
             raise ServerError("Codex's app server has gone") from None
 
@@ -80,10 +81,10 @@ class AppServer:
                         box.put(message)
                 elif "id" not in message:
                     self._news.put(message)
+                elif self._declines and message["method"] in _DECLINED:
+                    self._send(jsonrpc.result(message["id"], _DECLINED[message["method"]]))
                 elif self._declines:
-                    result = _DECLINED.get(message["method"])
-                    answer = {"result": result} if result else {"error": _NOT_HANDLED}
-                    self._send({"id": message["id"], **answer})
+                    self._send(jsonrpc.error(message["id"], jsonrpc.METHOD_NOT_FOUND, _NOBODY))
         self._news.put(None)
         for box in list(self._answers.values()):
             box.put({"error": {"message": "Codex's app server has gone"}})
