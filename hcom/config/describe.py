@@ -9,7 +9,7 @@ import textwrap
 from pathlib import Path
 from typing import Any
 
-import tomlkit
+import tomli_w
 
 from hcom.config import keys
 from hcom.config.keys import Key
@@ -46,8 +46,9 @@ def template() -> str:
         lines += ["", f"[{section}]"]
         for key in (key for key in keys.ALL if key.section == section):
             default = key.kind.dump(key.default)
-            value = "{}" if default == {} else tomlkit.item(default).as_string()
-            lines += [f"## {key.summary}", f"# {key.path[-1]} = {value}"]
+            leaf = key.path[-1]
+            entry = f"{leaf} = {{}}" if default == {} else tomli_w.dumps({leaf: default}).rstrip()
+            lines += [f"## {key.summary}", f"# {entry}"]
     return "\n".join([*lines, ""])
 
 

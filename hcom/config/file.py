@@ -9,6 +9,7 @@ import threading
 import time
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
+from functools import reduce
 from pathlib import Path
 from typing import Any
 
@@ -147,6 +148,16 @@ def _back_up(path: Path) -> Path:
 
 
 def _edited(toml: Document, values: Mapping[Key[Any], Any]) -> str:
-    from hcom.config.editing import edited  # Only writers pay for tomlkit.
+    """The libraries are imported here, so that reading a setting does not load them."""
+    if toml.text.strip():
+        from hcom.config.editing import edited
 
-    return edited(toml, values)
+        return edited(toml, values)
+    import tomli_w
+
+    document: dict[str, Any] = {}
+    for key, value in values.items():
+        if value is not None:
+            table = reduce(lambda outer, name: outer.setdefault(name, {}), key.path[:-1], document)
+            table[key.path[-1]] = key.kind.dump(value)
+    return tomli_w.dumps(document)

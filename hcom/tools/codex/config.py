@@ -3,6 +3,7 @@
 from pathlib import Path
 from typing import Any
 
+import tomli_w
 import tomlkit
 from tomlkit.items import InlineTable
 
@@ -32,9 +33,9 @@ def mcp_patch(path: Path, server: dict[str, Any]) -> Patch:
             if isinstance(servers, InlineTable):
                 servers["hcom"] = tomlkit.value(inline(entry))
             else:
-                lines = [f"{key} = {inline(value)}" for key, value in entry.items()]
+                added = "\n" + tomli_w.dumps({"mcp_servers": {"hcom": entry}})
                 newline = "\r\n" if "\r\n" in source else "\n"
-                return (old or b"") + newline.join(["", "[mcp_servers.hcom]", *lines, ""]).encode()
+                return (old or b"") + added.replace("\n", newline).encode()
         else:
             return old or b""
         return document.as_string().encode()

@@ -12,6 +12,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+import tomli_w
+
 from hcom.config import keys
 from hcom.tools import shell
 from hcom.tools.gemini.courier import COMMAND
@@ -44,10 +46,7 @@ def rules(outranked: Sequence[Rule] = ()) -> str:
         matches.append({"mcpName": "hcom", "toolName": "*"})
     # Plan mode is read-only through built-in rules, which these would outrank.
     allow = {"decision": "allow", "priority": 0, "modes": ["default", "autoEdit"]}
-    return "\n".join(
-        "[[rule]]\n" + "".join(f"{name} = {json.dumps(value)}\n" for name, value in rule.items())
-        for rule in (match | allow for match in matches)
-    )
+    return tomli_w.dumps({"rule": [match | allow for match in matches]}) if matches else ""
 
 
 def objections(gemini_folder: Path, project: Path) -> Iterator[Rule]:
