@@ -1,6 +1,6 @@
 """The coding tools' packages, which the lower layers load by name and never import.
 
-Each package's `__init__` is its manifest. It imports nothing, so that it costs little to read.
+Each package's `__init__` is its manifest. Loading it imports nothing, so it costs little to read.
 """
 
 import importlib

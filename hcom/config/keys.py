@@ -375,7 +375,7 @@ RELAY_CONTROL = Key(
 _DECLARED = [each if each is _OF_TOOLS else [each] for each in list(vars().values())]
 ALL: tuple[Key[Any], ...] = tuple(key for each in _DECLARED for key in each if isinstance(key, Key))
 RELAY_KEYS = tuple(key for key in ALL if key.section == "relay")
-# What keeps a device in its group, and so outlives a reset.
+# These keep a device in its group, so a reset leaves them.
 MEMBERSHIP = tuple(key for key in RELAY_KEYS if key is not RELAY_CONTROL)
 # No process that hcom starts may inherit these.
 SECRET_VARIABLES = frozenset(name for key in ALL if key.secret for name in key.variables)

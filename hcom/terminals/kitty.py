@@ -40,7 +40,7 @@ def set_up(environ: Mapping[str, str]) -> list[str]:
         folder = "${XDG_RUNTIME_DIR}/" if environ.get("XDG_RUNTIME_DIR") else ""
         added.append(f"listen_on unix:{folder}hcom-kitty")
     if added:
-        _write(path, old + block(_BEGIN, added, _END))
+        write_atomic(path, os.fsencode(old + block(_BEGIN, added, _END)), mode=None)
     return added
 
 
@@ -50,9 +50,5 @@ def undo_set_up(environ: Mapping[str, str]) -> bool:
     old = read_or_empty(path)
     new = without_block(old, _BEGIN, _END)
     if new != old:
-        _write(path, new)
+        write_atomic(path, os.fsencode(new), mode=None)
     return new != old
-
-
-def _write(path: Path, text: str) -> None:
-    write_atomic(path, os.fsencode(text), mode=None)

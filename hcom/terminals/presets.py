@@ -18,7 +18,7 @@ class Way:
     close: str = ""
     needs: str = ""  # A variable that must be set.
     platform: str = ""  # As sys.platform gives it; empty for any.
-    note: str = ""  # What the user must be told to find the program, or to get what they asked for.
+    note: str = ""  # Shown after a launch: where the program runs, or how to get a tab or split.
 
 
 @dataclass(frozen=True)

@@ -23,7 +23,7 @@ from hcom.config.kinds import VARIABLE_NAME
 from hcom.errors import HcomError
 
 # How a later process finds the terminal that a script ran in.
-WHEREABOUTS = (
+LOCATING_VARIABLES = (
     "TMUX",
     "KITTY_LISTEN_ON",
     "WEZTERM_UNIX_SOCKET",
@@ -81,26 +81,26 @@ class Launch:
 
 
 @dataclass(frozen=True)
-class Receipt:
+class StartReport:
     """What a script reports once it runs."""
 
     pid: int
-    whereabouts: dict[str, str]
+    location: dict[str, str]
 
 
 class Script:
     """One launch's private folder, with the script in it. The script deletes itself as it starts.
 
-    In a window it also leaves a receipt, and stays open over a failure so that it can be read.
+    In a window it also reports its start, and stays open after a failure so that it can be read.
     """
 
     def __init__(self, launch: Launch, scripts_dir: Path, *, in_window: bool) -> None:
         self.launch = launch
         self.folder = _new_folder(scripts_dir)
         self.path = self.folder / ("launch.cmd" if _WINDOWS else "launch.sh")
-        self._receipt = self.folder / "receipt"
+        self._report = self.folder / "report"
         write = batch_source if _WINDOWS else shell_source
-        source = write(launch, self.path, self._receipt if in_window else None)
+        source = write(launch, self.path, self._report if in_window else None)
         self.path.write_bytes(os.fsencode(source))
         self.path.chmod(0o700)
 
@@ -112,13 +112,13 @@ class Script:
     def expand(self, template: str) -> str:
         return _PLACEHOLDER.sub(lambda found: self._value(found[1]), _ENV.sub("", template))
 
-    def receipt(self) -> Receipt | None:
+    def report(self) -> StartReport | None:
         """None until the script has started."""
-        if self.path.exists() or not self._receipt.exists():
+        if self.path.exists() or not self._report.exists():
             return None
-        pid, *values = os.fsdecode(self._receipt.read_bytes()).split("\0")
-        found = zip(WHEREABOUTS, values, strict=False)
-        return Receipt(int(pid), {name: value for name, value in found if value})
+        pid, *values = os.fsdecode(self._report.read_bytes()).split("\0")
+        found = zip(LOCATING_VARIABLES, values, strict=False)
+        return StartReport(int(pid), {name: value for name, value in found if value})
 
     def discard(self) -> None:
         shutil.rmtree(self.folder, ignore_errors=True)
@@ -157,7 +157,7 @@ def _new_folder(scripts_dir: Path) -> Path:
     return Path(tempfile.mkdtemp(prefix=_FOLDER_PREFIX, dir=parent))
 
 
-def shell_source(launch: Launch, path: Path, receipt: Path | None) -> str:
+def shell_source(launch: Launch, path: Path, report: Path | None) -> str:
     quote = shlex.quote
     # A subshell keeps the launch's variables, PATH above all, from the lines that follow it.
     program = [
@@ -166,13 +166,13 @@ def shell_source(launch: Launch, path: Path, receipt: Path | None) -> str:
         *(f"export {name}={quote(value)}" for name, value in launch.env.items()),
         f"exec {shlex.join(launch.argv)}",
     ]
-    if receipt is None:
+    if report is None:
         lines = [f"rm -f {quote(str(path))}", f"rmdir {quote(str(path.parent))}", *program]
     else:
-        whereabouts = " ".join(f'"${name}"' for name in WHEREABOUTS)
+        location = " ".join(f'"${name}"' for name in LOCATING_VARIABLES)
         name = quote(text.one_line(launch.argv[0]))
         lines = [
-            f"printf '%s\\0' $$ {whereabouts} > {quote(str(receipt))}",
+            f"printf '%s\\0' $$ {location} > {quote(str(report))}",
             f"command -p rm -f {quote(str(path))}",
             f"[ -t 1 ] && printf '\\033]2;%s\\007' {quote(text.one_line(launch.title))}",
             "trap : INT  # Ctrl-C is for the program.",
@@ -191,14 +191,14 @@ def shell_source(launch: Launch, path: Path, receipt: Path | None) -> str:
     return "\n".join(["#!/bin/sh", *lines, ""])
 
 
-def batch_source(launch: Launch, path: Path, receipt: Path | None) -> str:
+def batch_source(launch: Launch, path: Path, report: Path | None) -> str:
     """For Windows. cmd cannot quote all text, so its one line hands the rest to Python."""
     return f"""\
 @"{sys.executable}" -I -x "%~f0" & exit /b
 import os, shutil, signal, subprocess
-receipt, argv = {receipt and str(receipt)!a}, {list(launch.argv)!a}
-if receipt:
-    with open(receipt, "w") as file:
+report, argv = {report and str(report)!a}, {list(launch.argv)!a}
+if report:
+    with open(report, "w") as file:
         file.write(str(os.getpid()))
 os.remove({str(path)!a})
 for name in {launch.removed!a}:
@@ -211,6 +211,6 @@ try:
 except OSError as error:
     print(error)
     status = 127
-if status and receipt:
+if status and report:
     input(f"hcom: {{argv[0]}} ended with status {{status}}. {_HOLD}")
 """

@@ -22,7 +22,7 @@ from typing import IO, NoReturn
 from hcom import platform, text
 from hcom.terminals.panes import Pane
 from hcom.terminals.presets import Way
-from hcom.terminals.script import Launch, Receipt, Script, TerminalError
+from hcom.terminals.script import Launch, Script, StartReport, TerminalError
 
 # Long enough for a cold start, and for macOS to ask whether hcom may control the terminal.
 START_WAIT_S = 30.0
@@ -104,19 +104,21 @@ class Window(Terminal):
                 )
                 reaper = threading.Thread(target=process.wait, daemon=True)
                 reaper.start()
-                receipt = self._await(script, process, err)
+                report = self._await(script, process, err)
                 if "{id}" in self.way.close:
                     reaper.join(ID_WAIT_S)
-                return self._pane(script, receipt, _last_line(out))
+                return self._pane(script, report, _last_line(out))
         finally:
             script.discard()
 
-    def _await(self, script: Script, process: "subprocess.Popen[bytes]", err: IO[bytes]) -> Receipt:
+    def _await(
+        self, script: Script, process: "subprocess.Popen[bytes]", err: IO[bytes]
+    ) -> StartReport:
         deadline = time.monotonic() + START_WAIT_S
         while True:
             status = process.returncode  # Read first: the script may run and then fail.
-            if receipt := script.receipt():
-                return receipt
+            if report := script.report():
+                return report
             if status:
                 problem = f"failed with status {status}"
                 break
@@ -132,13 +134,13 @@ class Window(Terminal):
             "`hcom config terminal --info` lists the others."
         )
 
-    def _pane(self, script: Script, receipt: Receipt, printed: str) -> Pane:
+    def _pane(self, script: Script, report: StartReport, printed: str) -> Pane:
         pane_id = printed if _PLAIN_ID.fullmatch(printed) else ""
         command = self.way.close if pane_id or "{id}" not in self.way.close else ""
         command = script.expand(command).replace("{id}", pane_id)
-        env = {"PATH": self.environ.get("PATH", os.defpath), **receipt.whereabouts}
+        env = {"PATH": self.environ.get("PATH", os.defpath), **report.location}
         return Pane(
-            self.name, receipt.pid, str(script.path), pane_id, command, env if command else {}
+            self.name, report.pid, str(script.path), pane_id, command, env if command else {}
         )
 
 

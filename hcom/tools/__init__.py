@@ -15,15 +15,12 @@ ADAPTERS = plugins.TOOLS
 # What an echo begins with, if it is meant as a message.
 SEND_MARK = "HCOM_SEND:"
 
-_loaded: "dict[str, Tool]" = {}
-
 
 def get(name: str) -> "Tool":
-    if name not in _loaded:
-        if name not in ADAPTERS:
-            raise HcomError(f"there is no tool {name!r}. Choose from {', '.join(ADAPTERS)}.")
-        _loaded[name] = plugins.part(name, "adapter").TOOL
-    return _loaded[name]
+    if name not in ADAPTERS:
+        raise HcomError(f"there is no tool {name!r}. Choose from {', '.join(ADAPTERS)}.")
+    tool: Tool = plugins.part(name, "adapter").TOOL
+    return tool
 
 
 def every(having: "Part | None" = None) -> "list[Tool]":

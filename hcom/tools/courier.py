@@ -1,4 +1,4 @@
-"""The resident child of a session that wakes it for mail.
+"""The loop of a courier: a long-lived child of a session, which wakes it when it has mail.
 
     for batch in batches("claude"):
         post(batch.text)
@@ -41,7 +41,7 @@ def batches(
 ) -> Iterator[Batch]:
     """`limit` is the most characters that the route carries whole.
 
-    A `doorbell` only starts a turn: its text is fixed, and the prompt hook brings the mail. A tool
+    With `doorbell`, a fixed text starts the turn and the prompt hook brings the mail. A tool
     that drops input past a rate is given `burst` batches at once, then one each `interval`.
     One that is slow to start a turn is given `patience` seconds to do so.
     """
@@ -58,7 +58,7 @@ def batches(
                 found = client.call("sessions.collect", **asking)
             except HcomError as error:
                 if client.starts:
-                    note(f"{tool} courier: {error}")
+                    note(f"waking {tool}: {error}")
                 client.close()
                 client.starts = False  # Whoever stopped it meant it to stay down.
                 failures += 1

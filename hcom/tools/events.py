@@ -1,8 +1,9 @@
 """The part of a tool that translates its hooks into events, and hcom's replies into its output."""
 
+import contextlib
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from enum import Enum, auto
 from typing import Generic, TypeVar
 
@@ -10,10 +11,8 @@ import msgspec
 
 from hcom.tools.session import Session
 
-Payload = TypeVar("Payload")
-# Timeouts for hooks, in seconds. The daemon ends a hook that waits, so the first need only be long.
-UNTIL_ENDED = 2_000_000
-QUICK_S = 10
+# What reading a tool's file can raise while it is missing or half written.
+UNREADABLE = (OSError, ValueError, LookupError, TypeError, AttributeError)
 
 
 class HookKind(Enum):
@@ -39,7 +38,7 @@ class HookEvent:
     session_id: str = ""
     cwd: str = ""
     transcript: str = ""
-    # The tool's own id for the subagent that this is about, whose START and TURN_END are its life.
+    # The tool's id for the subagent that this is about. Its START creates it, and TURN_END ends it.
     subagent: str = ""
     # Whether `Reply.context` reaches the model. At TURN_END, that makes the turn go on.
     takes_context: bool = False
@@ -65,6 +64,11 @@ class HookEvent:
     name: str = ""
     tool_input: Mapping[str, object] = field(default_factory=dict)
 
+    def specific_output(self, **fields: object) -> dict[str, object]:
+        """The form of answer that several tools share. Empty fields are left out."""
+        given = {key: value for key, value in fields.items() if value}
+        return {"hookSpecificOutput": {"hookEventName": self.name, **given}} if given else {}
+
 
 @dataclass(frozen=True)
 class Reply:
@@ -75,6 +79,16 @@ class Reply:
     approve: bool = False
     # At BEFORE_TOOL in a subagent: the command to run instead, which says who is calling hcom.
     command: str = ""
+
+
+class HookPayload(msgspec.Struct):
+    """What every tool's hooks are given. `parse` copies it into the event."""
+
+    session_id: str
+    cwd: str = ""
+
+
+Payload = TypeVar("Payload", bound=HookPayload)
 
 
 class StatusLineInput(msgspec.Struct):
@@ -94,7 +108,8 @@ class HookEvents(ABC, Generic[Payload]):
         if name not in self.kinds:
             raise ValueError(f"there is no hook {name[:100]!r}")
         payload = msgspec.json.decode(data, type=self.payload_type)
-        return self.translate(name, self.kinds[name], payload)
+        event = self.translate(name, self.kinds[name], payload)
+        return event and replace(event, name=name, session_id=payload.session_id, cwd=payload.cwd)
 
     def render(self, event: HookEvent, reply: Reply) -> str:
         """What the hook prints."""
@@ -114,21 +129,22 @@ class HookEvents(ABC, Generic[Payload]):
 
     @property
     def has_probe(self) -> bool:
-        return type(self).probe is not HookEvents.probe
+        return type(self).was_interrupted is not HookEvents.was_interrupted
 
     def probe(self, session: Session, since: float) -> HookKind | None:
         """INTERRUPTED or UNBLOCKED, if that happened after the time `since` and fired no hook.
 
         Asked twice a second while the agent is busy.
         """
+        with contextlib.suppress(*UNREADABLE):
+            if self.was_interrupted(session.transcript, since):
+                return HookKind.INTERRUPTED
         return None
+
+    def was_interrupted(self, path: str, since: float) -> bool:
+        """Where Esc or an error fires no hook: whether this transcript ends in one."""
+        return False
 
     def was_approved(self, session: Session, since: float) -> bool:
         """The part of `probe` that is too costly to ask of an agent that is not blocked."""
         return False
-
-
-def specific_output(event: HookEvent, **fields: object) -> dict[str, object]:
-    """The form of answer that several tools share. Empty fields are left out."""
-    given = {key: value for key, value in fields.items() if value}
-    return {"hookSpecificOutput": {"hookEventName": event.name, **given}} if given else {}

@@ -1,6 +1,6 @@
 """Putting hooks into a tool's own files for good, and taking exactly those out again.
 
-A ledger in HCOM_DIR remembers each file as it was. One that nobody has changed since gets its old
+A record in HCOM_DIR remembers each file as it was. One that nobody has changed since gets its old
 bytes back; from any other, only our part is removed. A file that cannot be parsed is never written.
 """
 
@@ -25,6 +25,9 @@ from hcom.platform.home import make_home
 from hcom.tools.session import Environ
 
 LEDGER = "hooks.json"
+# Timeouts for hooks, in seconds. The daemon ends a hook that waits, so the first need only be long.
+UNTIL_ENDED = 2_000_000
+QUICK_S = 10
 
 Content = bytes | None  # None is a file that does not exist.
 

@@ -28,7 +28,7 @@ class Session(msgspec.Struct, omit_defaults=True):
     # The process whose end is the agent's end, and when it began, since pids are reused.
     pid: int = 0
     born: float = 0.0
-    # The process that runs the hooks. Another that shows the same token has only inherited it.
+    # The process that runs the hooks. Any other with the same token merely inherited it.
     host: int = 0
     ready: bool = False
     primed: bool = False

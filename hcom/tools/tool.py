@@ -1,11 +1,12 @@
 """One coding tool: how its sessions are recognised, and which parts hcom has for it."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any, Literal
 
 from hcom import plugins
 from hcom.config import Settings, keys
 from hcom.errors import HcomError
+from hcom.platform.processes import nearest_program
 from hcom.tools.events import HookEvents
 from hcom.tools.installing import Installing
 from hcom.tools.launching import Launching
@@ -20,6 +21,8 @@ class Waking:
 
     # Shown when mail was handed to the tool and started no turn: the likely cause.
     why_ignored = "it started no turn for its mail"
+    # Shown when no courier is waiting for an idle session: the likely cause, and the fix.
+    why_not_listening = "nothing is listening for its mail, which it gets at its next prompt"
 
     def arming(self, session: Session) -> str:
         """Where only the model can start the courier: the words that ask it to."""
@@ -30,8 +33,7 @@ class Waking:
         return ""
 
     def why_unwakeable(self, session: Session) -> str:
-        """Why no courier is waiting for this idle session, and the fix."""
-        return "it gets its mail at its next prompt"
+        return self.why_not_listening
 
 
 class Tool:
@@ -72,8 +74,8 @@ class Tool:
     def installing(self) -> Installing:
         raise HcomError(f"hcom has nothing to install in {self.title}.")
 
-    def transcript(self, session: Session) -> list[Turn]:
-        """Oldest first. Raises OSError if the session has none."""
+    def transcript(self, session: Session) -> Iterable[Turn]:
+        """Oldest first; empty turns are dropped later. Raises OSError if the session has none."""
         raise HcomError(f"hcom cannot read the transcripts of {self.title}.")
 
     def has(self, part: Part) -> bool:
@@ -84,11 +86,8 @@ class Tool:
 
     def host(self, env: Environ, pid: int) -> int:
         """The tool's process, given a hook, courier or command that it started."""
-        if (named := env.get(self.host_variable, "")).isdecimal():
-            return int(named)
-        from hcom.platform.processes import nearest_program
-
-        return nearest_program(pid)
+        named = env.get(self.host_variable, "")
+        return int(named) if named.isdecimal() else nearest_program(pid)
 
     def shares_process(self, session: Session) -> bool:
         """Whether its process also runs other sessions, and so is not hcom's to end."""

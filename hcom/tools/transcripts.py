@@ -3,6 +3,7 @@
 import os
 import re
 from collections.abc import Iterator, Sequence
+from datetime import datetime
 from typing import Any, Literal
 
 import msgspec
@@ -42,7 +43,7 @@ class TranscriptEntry(msgspec.Struct, frozen=True):
 
 def read(name: str, session: Session) -> list[TranscriptEntry]:
     try:
-        turns = tools.get(session.tool).transcript(session)
+        turns = [turn for turn in tools.get(session.tool).transcript(session) if turn.text]
     except FileNotFoundError:
         raise HcomError(
             f"{name} has no transcript: it has had no turn yet, or the file is gone."
@@ -85,11 +86,15 @@ def json_lines(path: str) -> Iterator[dict[str, Any]]:
                 continue
 
 
-def tail(path: str, size: int) -> bytes:
-    """The end of a file. Its first line may be only part of one."""
+def last_lines(path: str, size: int) -> list[bytes]:
+    """Those in the last `size` bytes, newest first. The oldest may be only part of a line."""
     with open(path, "rb") as file:
         file.seek(max(0, file.seek(0, os.SEEK_END) - size))
-        return file.read()
+        return file.read().splitlines()[::-1]
+
+
+def is_after(timestamp: str, since: float) -> bool:
+    return datetime.fromisoformat(timestamp).timestamp() > since
 
 
 def mail_in(words: str) -> str:

@@ -82,8 +82,8 @@ def test_an_ack_starts_no_turn_and_travels_with_the_next_mail(hcom, nova):
 
 def test_an_agent_with_no_courier_is_not_shown_as_reachable(hcom, nova):
     nova.fire("Stop")
-    until(lambda: "cannot be woken: no courier" in hcom("list"))
-    assert "nova: arrived (cannot be woken: no courier" in hcom("send", "@nova hello")
+    until(lambda: "cannot be woken: nothing is listening" in hcom("list"))
+    assert "nova: arrived (cannot be woken: nothing is listening" in hcom("send", "@nova hello")
 
 
 def test_settings_shape_the_primer_and_each_delivery(hcom):

@@ -9,8 +9,8 @@ import pytest
 from hcom import tools
 from hcom.config import ConfigFile
 from hcom.errors import HcomError
-from hcom.tools.codex import setup
-from hcom.tools.codex.config import mcp_patch
+from hcom.tools.codex import launching
+from hcom.tools.codex.mcp_entry import mcp_patch
 from hcom.tools.launching import Plan
 from hcom.tools.session import Session, SessionOrigin
 
@@ -46,7 +46,7 @@ def test_the_users_files_come_back_byte_for_byte(hcom, folder):
 
 
 def config_patch(path):
-    return mcp_patch(path, setup.mcp_server('/it\'s "here"/hcom'))
+    return mcp_patch(path, launching.mcp_server('/it\'s "here"/hcom'))
 
 
 @pytest.mark.parametrize("before", CONFIGS)
@@ -76,7 +76,7 @@ def planned(tmp_path, *words, headless=False, **environ):
     asked = CODEX.launching.understand(CODEX.launching.syntax.parse(words))
     settings = ConfigFile(tmp_path).load().overlay(environ)
     how = asked.arguments, asked.prompt, headless or asked.headless
-    return setup.of(Plan("nova", *how, Path(), settings, {}, "/bin/hcom", tmp_path))
+    return launching.describe(Plan("nova", *how, Path(), settings, {}, "/bin/hcom", tmp_path))
 
 
 @pytest.mark.parametrize(

@@ -1,4 +1,4 @@
-"""Launching Claude Code, and its place in the interface that every tool has."""
+"""Claude Code as a `Tool`, and how it is launched."""
 
 import hashlib
 import json
@@ -17,7 +17,7 @@ from hcom.tools.claude.installing import ClaudeInstalling, config_dir
 from hcom.tools.launching import NO_TURN, Asked, Invocation, Launching, Plan
 from hcom.tools.session import Environ, Session
 from hcom.tools.tool import Tool, Waking
-from hcom.tools.transcripts import Turn
+from hcom.tools.transcripts import Turn, json_lines
 
 # They choose a session, so they are not repeated when an agent is resumed.
 _SESSION_OPTIONS = ("--resume", "--continue", "--session-id", "--fork-session", "--from-pr")
@@ -96,9 +96,9 @@ class ClaudeLaunching(Launching):
         argv = ["claude", "--plugin-dir", str(self._plugin(plan)), *session]
         if not arguments.has(*_WITHOUT_MCP):
             argv.append(f"--allowedTools={hooks.MCP_TOOLS}")
-            # A connected folder has the same tools once more, for sessions that start by hand.
+            # A connected folder registers the same server. Hide that copy, or tools appear twice.
             argv.append(f"--disallowedTools=mcp__{hooks.SERVER}")
-        # With no inbox, mail comes by hooks, and the ninth such turn in a row would be held.
+        # With no inbox, hooks start the turns for mail, and Claude Code allows only eight in a row.
         variables = plan.agent_environ
         no_inbox = any(map(variables.get, _CLOUD_PROVIDERS))
         env = {_BLOCK_CAP: variables.get(_BLOCK_CAP, "0")} if no_inbox else {}
@@ -129,9 +129,6 @@ class ClaudeLaunching(Launching):
 class ClaudeWaking(Waking):
     why_ignored = "Claude Code is not taking mail (a menu is open, or see crossSessionInbound)"
 
-    def why_unwakeable(self, session: Session) -> str:
-        return "no courier is running; it gets its mail at its next prompt"
-
 
 class Claude(Tool):
     name = "claude"
@@ -151,12 +148,11 @@ class Claude(Tool):
     installing = ClaudeInstalling()
 
     def has_mcp(self, session: Session) -> bool:
-        return bool(session.token) and not self.launching.syntax.parse(session.args).has(
-            *_WITHOUT_MCP
-        )
+        arguments = self.launching.syntax.parse(session.args)
+        return bool(session.token) and not arguments.has(*_WITHOUT_MCP)
 
     def transcript(self, session: Session) -> list[Turn]:
-        return transcript.read(session.transcript)
+        return [turn for row in json_lines(session.transcript) for turn in transcript.turns_in(row)]
 
 
 TOOL = Claude()

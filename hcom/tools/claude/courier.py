@@ -25,7 +25,7 @@ def courier() -> int:
             try:
                 _post(batch)
             except OSError as error:
-                note(f"claude courier: cannot write to the inbox: {error}")
+                note(f"waking claude: cannot write to the inbox: {error}")
     return 0
 
 

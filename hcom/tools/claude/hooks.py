@@ -3,7 +3,7 @@
 import contextlib
 import json
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -12,23 +12,15 @@ import msgspec
 from hcom.errors import HcomError
 from hcom.tools import shell
 from hcom.tools.claude import transcript
-from hcom.tools.events import (
-    QUICK_S,
-    UNTIL_ENDED,
-    HookEvent,
-    HookEvents,
-    HookKind,
-    Reply,
-    StatusLineInput,
-    specific_output,
-)
+from hcom.tools.events import HookEvent, HookEvents, HookKind, HookPayload, Reply, StatusLineInput
+from hcom.tools.installing import QUICK_S, UNTIL_ENDED
 from hcom.tools.session import Session
 
 # The plugin's MCP server, and what its tools' names begin with.
 SERVER = "hcom"
 MCP_TOOLS = f"mcp__plugin_hcom_{SERVER}"
 EDITORS = ("Edit", "Write", "MultiEdit", "NotebookEdit")
-# Claude Code spends longer on a hook than on one of these, so their start is not reported.
+# These tools finish faster than a hook would run, so their start is not reported.
 _INSTANT = (*EDITORS, "Read", "Glob", "Grep")
 
 _KINDS = {
@@ -83,7 +75,7 @@ def table(hcom: str, *, standing: bool = False, resident: bool = False) -> dict[
     hooks["PreToolUse"][0]["matcher"] = f"^(?!({'|'.join(_INSTANT)})$)"
     # PostToolBatch does not say whether an edit was made or refused.
     hooks["PostToolUse"][0]["matcher"] = "|".join(EDITORS)
-    # Each exits at once unless it is needed, so a courier that has died is replaced.
+    # These run again at each turn's end to replace a courier that died. A spare one exits at once.
     labels = {"rewakeMessage": "Mail", "rewakeSummary": "Mail from hcom"}
     rewake = process("rewake", UNTIL_ENDED, {"asyncRewake": True, **labels})
     courier = process("courier", UNTIL_ENDED, {"async": True})
@@ -101,23 +93,24 @@ class Task(msgspec.Struct):
 
 class ToolCall(msgspec.Struct):
     tool_name: str = ""
-    tool_input: dict[str, Any] = {}
+    tool_input: Mapping[str, Any] = {}
     # Decoded only for Bash: it may be a whole PDF.
     tool_response: msgspec.Raw = msgspec.Raw(b'""')
 
+    def output(self) -> tuple[str, str]:
+        return str(self.tool_input.get("command", "")), str(msgspec.json.decode(self.tool_response))
 
-class ClaudePayload(msgspec.Struct):
-    session_id: str
-    cwd: str = ""
+
+class ClaudePayload(HookPayload):
     transcript_path: str = ""
     agent_id: str = ""
     source: str = ""
     reason: str = ""
     prompt: str = ""
     tool_name: str = ""
-    tool_input: dict[str, Any] = {}
+    tool_input: Mapping[str, Any] = {}
     tool_use_id: str = ""
-    tool_calls: list[ToolCall] = []
+    tool_calls: Sequence[ToolCall] = ()
     error: str = ""
     command_args: str = ""
     background_tasks: list[Task] | None = None
@@ -127,12 +120,11 @@ class ClaudeEvents(HookEvents[ClaudePayload]):
     kinds = _KINDS | {_SLASH: HookKind.SHOW_BOARD}
     payload_type = ClaudePayload
     context_limit = 10_000
+    was_interrupted = staticmethod(transcript.interrupted_after)
 
     def translate(self, name: str, kind: HookKind, payload: ClaudePayload) -> HookEvent | None:
         if kind is HookKind.SHOW_BOARD:
-            return HookEvent(
-                HookKind.SHOW_BOARD, cwd=payload.cwd, prompt=payload.command_args.strip()
-            )
+            return HookEvent(kind, prompt=payload.command_args.strip())
         if kind is HookKind.END and payload.reason in ("clear", "resume"):
             return None  # The process goes on with another session.
         path, given = payload.transcript_path, payload.tool_input
@@ -148,10 +140,8 @@ class ClaudeEvents(HookEvents[ClaudePayload]):
         tasks = payload.background_tasks if name == "Stop" else None
         return HookEvent(
             kind,
-            payload.session_id,
-            payload.cwd,
-            path,
-            payload.agent_id,
+            transcript=path,
+            subagent=payload.agent_id,
             takes_context=kind in _TAKE_CONTEXT,
             continues=payload.source in ("clear", "resume", "fork"),
             detail=f"API error: {payload.error}" if name == "StopFailure" else tool,
@@ -159,18 +149,10 @@ class ClaudeEvents(HookEvents[ClaudePayload]):
             by_person=kind is HookKind.PROMPT and not payload.prompt.startswith(_NOT_A_PERSON),
             # Not at BLOCKED: if it asks despite our approval, a rule of the user's says to ask.
             command=command if kind is HookKind.BEFORE_TOOL else "",
-            outputs=[
-                (
-                    str(call.tool_input.get("command", "")),
-                    str(msgspec.json.decode(call.tool_response)),
-                )
-                for call in payload.tool_calls
-                if call.tool_name == "Bash"
-            ],
+            outputs=[call.output() for call in payload.tool_calls if call.tool_name == "Bash"],
             mcp_call=payload.tool_use_id if "hcom" in payload.tool_name else "",
             edits=[str(file)] if file else (),
             running_subagents=None if tasks is None else [task.id for task in tasks],
-            name=name,
             tool_input=given,
         )
 
@@ -179,8 +161,7 @@ class ClaudeEvents(HookEvents[ClaudePayload]):
             return {"decision": "block", "reason": reply.shown}
         # The user's own deny and ask rules still apply after this.
         allow = reply.approve and not event.tool_input.get("dangerouslyDisableSandbox")
-        return specific_output(
-            event,
+        return event.specific_output(
             additionalContext=reply.context,
             updatedInput=reply.command and {**event.tool_input, "command": reply.command},
             permissionDecision=allow and "allow",
@@ -200,9 +181,8 @@ class ClaudeEvents(HookEvents[ClaudePayload]):
 
         That file says busy while any subagent runs, and then only the transcript tells.
         """
-        with contextlib.suppress(OSError, ValueError, TypeError):  # Not there yet, or half written.
-            if transcript.interrupted_after(session.transcript, since):
-                return HookKind.INTERRUPTED
+        if kind := super().probe(session, since):
+            return kind
         with contextlib.suppress(OSError, ValueError, LookupError, TypeError):
             path = Path(session.transcript).parents[2] / "sessions" / f"{session.host}.json"
             if path.stat().st_mtime > since:

@@ -22,7 +22,7 @@ class Resident(Pipe):
     max_line = 1024**3
 
     def __init__(self) -> None:
-        # Hooks are told this, and an MCP server is not.
+        # Claude Code sets this for hooks but not for MCP servers, and the daemon needs it.
         os.environ["CLAUDE_PID"] = str(os.getppid())
         super().__init__(None)
         self._asker = hook.Asker()
@@ -54,7 +54,7 @@ class Resident(Pipe):
         try:
             # Every value arrives as text, and one that the event lacks is empty.
             fields["tool_input"] = json.loads(fields.get("tool_input") or "{}")
-            calls = fields.get("tool_calls", "")  # They hold whole files, and seldom matter.
+            calls = fields.get("tool_calls", "")  # Large, so decoded only if one sends a message.
             fields["tool_calls"] = json.loads(calls) if SEND_MARK in calls else []
             return self._asker.ask("claude", event, json.dumps(fields).encode())
         except Exception as error:

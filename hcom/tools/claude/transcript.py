@@ -3,10 +3,9 @@
 import json
 import re
 from collections.abc import Iterator
-from datetime import datetime
 from typing import Any
 
-from hcom.tools.transcripts import Turn, json_lines, mail_in, tail, tool_call
+from hcom.tools.transcripts import Turn, is_after, last_lines, mail_in, tool_call
 
 _REMINDER = re.compile(r"<system-reminder>.*?</system-reminder>", re.DOTALL)
 _ESC = "[Request interrupted by user"
@@ -14,23 +13,19 @@ _TAIL_BYTES = 16 * 1024
 _MACHINERY = ("<task-notification>", "<local-command-", "<command-name>")
 
 
-def read(path: str) -> list[Turn]:
-    return [turn for row in json_lines(path) for turn in _turns(row) if turn.text]
-
-
 def interrupted_after(path: str, since: float) -> bool:
     """Whether the newest thing that was said is Claude Code's note of an Esc."""
-    end = tail(path, _TAIL_BYTES)
-    for line in reversed(end.splitlines()) if _ESC.encode() in end else ():
+    lines = last_lines(path, _TAIL_BYTES)
+    for line in lines if any(_ESC.encode() in each for each in lines) else ():
         match json.loads(line):
             case {"type": "user", "timestamp": ts, "message": {"content": [{"text": str(words)}]}}:
-                return words.startswith(_ESC) and datetime.fromisoformat(ts).timestamp() > since
+                return words.startswith(_ESC) and is_after(ts, since)
             case {"type": "user" | "assistant"}:
                 break
     return False
 
 
-def _turns(row: dict[str, Any]) -> Iterator[Turn]:
+def turns_in(row: dict[str, Any]) -> Iterator[Turn]:
     ts = str(row.get("timestamp", ""))
     match row:
         case {"type": "attachment", "attachment": {"type": "queued_command", "prompt": str(words)}}:

@@ -16,8 +16,8 @@ from hcom.errors import HcomError
 from hcom.ipc.client import Client
 from hcom.ipc.hook import note
 from hcom.platform import processes
-from hcom.tools.codex import hooks, places
-from hcom.tools.codex.server import AppServer, Fields, ServerError
+from hcom.tools.codex import hooks, locating
+from hcom.tools.codex.app_server import AppServer, Fields, ServerError
 from hcom.tools.courier import batches
 
 # hcom hears of a turn's end from a hook inside that turn. The user's own hooks may prolong it.
@@ -82,33 +82,31 @@ class ThreadFollower:
             try:
                 self.start_turn(batch.text)
             except ServerError as error:
-                note(f"codex courier: {error}")
+                note(f"waking codex: {error}")
 
 
 def courier() -> int:
     """A hook, for sessions that have no app server of hcom's to do this."""
     payload = json.load(sys.stdin)
     thread, host = payload["session_id"], processes.nearest_program(os.getpid())
-    words = places.arguments_of(host)
-    if places.is_private_server(words) or words[:1] in (["exec"], ["e"]):
+    words = locating.arguments_of(host)
+    if locating.is_private_server(words) or words[:1] in (["exec"], ["e"]):
         return 0
     with contextlib.suppress(OSError):
-        server = AppServer(str(places.shared_socket(os.environ))) if "app-server" in words else None
+        server = (
+            AppServer(str(locating.shared_socket(os.environ))) if "app-server" in words else None
+        )
         if server and thread in server.call("thread/loaded/list")["data"]:
             watch = ThreadFollower(server, thread)
-            watch.hear("thread/status/changed", _status_of(server, thread))
+            status = server.call("thread/read", threadId=thread)["thread"]["status"]
+            watch.hear("thread/status/changed", {"threadId": thread, "status": status})
             threading.Thread(target=server.follow, args=(watch.hear,), daemon=True).start()
             watch.carry_mail()
             return 0
-    # What is queued cannot be taken back, so it is only a doorbell.
+    # Queued text cannot be taken back, so it holds no mail: the prompt's hook brings that.
     for batch in batches("codex", thread, doorbell=True, patience=QUEUE_WAIT_S):
         argv = [psutil.Process(host).exe(), "queue", "--thread", thread, "--message", batch.text]
         done = subprocess.run(argv, capture_output=True, text=True, errors="replace")
         if done.returncode:
-            note(f"codex courier: cannot queue: {done.stderr}")
+            note(f"waking codex: cannot queue: {done.stderr}")
     return 0
-
-
-def _status_of(server: AppServer, thread: str) -> Fields:
-    status = server.call("thread/read", threadId=thread)["thread"]["status"]
-    return {"threadId": thread, "status": status}

@@ -8,23 +8,13 @@ import shlex
 from collections.abc import Mapping
 from typing import Any
 
-import msgspec
-
 from hcom.tools import shell
 from hcom.tools.codex import transcript
-from hcom.tools.events import (
-    QUICK_S,
-    UNTIL_ENDED,
-    HookEvent,
-    HookEvents,
-    HookKind,
-    Reply,
-    specific_output,
-)
-from hcom.tools.session import Session
+from hcom.tools.events import HookEvent, HookEvents, HookKind, HookPayload, Reply
+from hcom.tools.installing import QUICK_S, UNTIL_ENDED
 
-# Codex allows no more to a hook that runs as a turn or a session is cut off, in seconds.
-PARTING_S = 3
+# The longest timeout, in seconds, that Codex allows its Interrupt and SessionEnd hooks.
+CUT_OFF_S = 3
 
 _KINDS = {
     "SessionStart": HookKind.START,
@@ -43,8 +33,8 @@ ANSWERED = "Answered"
 _ADD_CONTEXT = (HookKind.START, HookKind.PROMPT, HookKind.AFTER_TOOL)
 _TIMEOUTS = {
     HookKind.TURN_END: UNTIL_ENDED,
-    HookKind.INTERRUPTED: PARTING_S,
-    HookKind.END: PARTING_S,
+    HookKind.INTERRUPTED: CUT_OFF_S,
+    HookKind.END: CUT_OFF_S,
 }
 _PATCHED = re.compile(r"^\*\*\* (?:(?:Add|Update|Delete) File|Move to): (.+)", re.MULTILINE)
 _PATCH_APPLIED = "Success. Updated the following files"
@@ -64,15 +54,13 @@ def table(hcom: str, *, standing: bool) -> dict[str, list[Any]]:
             handlers[0]["additionalContextLimit"] = 0
         if event in ("SessionStart", "Stop"):
             handlers.append(handler("courier", UNTIL_ENDED) | {"async": True})
-        # A launched agent ends with its process, and not with a thread that /new left behind.
+        # A launch omits SessionEnd, which also fires for the thread that /new leaves behind.
         if standing or kind is not HookKind.END:
             hooks[event] = [{"hooks": handlers}]
     return hooks
 
 
-class CodexPayload(msgspec.Struct):
-    session_id: str
-    cwd: str = ""
+class CodexPayload(HookPayload):
     transcript_path: str | None = ""
     agent_id: str = ""
     prompt: str = ""
@@ -86,6 +74,7 @@ class CodexEvents(HookEvents[CodexPayload]):
     payload_type = CodexPayload
     # Codex cuts a Stop hook's reason at about this length.
     context_limit = 9_000
+    was_interrupted = staticmethod(transcript.ended_since)  # An API error fires no hook.
 
     def translate(self, name: str, kind: HookKind, payload: CodexPayload) -> HookEvent | None:
         if payload.transcript_path is None:
@@ -97,10 +86,8 @@ class CodexEvents(HookEvents[CodexPayload]):
         patched = tool == "apply_patch" and _PATCH_APPLIED in str(payload.tool_response)
         return HookEvent(
             kind,
-            payload.session_id,
-            payload.cwd,
-            payload.transcript_path,
-            payload.agent_id,
+            transcript=payload.transcript_path,
+            subagent=payload.agent_id,
             takes_context=kind in (*_ADD_CONTEXT, HookKind.TURN_END),
             detail=tool,
             prompt=payload.prompt,
@@ -108,21 +95,11 @@ class CodexEvents(HookEvents[CodexPayload]):
             command=source if tool == "Bash" else command,
             outputs=[(source, str(payload.tool_response))] if ran else (),
             edits=[path.strip() for path in _PATCHED.findall(source)] if patched else (),
-            name=name,
         )
 
     def answer(self, event: HookEvent, reply: Reply) -> Mapping[str, object]:
         if event.kind is HookKind.BLOCKED and reply.approve:  # What a rule forbids never gets here.
-            return specific_output(event, decision={"behavior": "allow"})
+            return event.specific_output(decision={"behavior": "allow"})
         if event.kind is HookKind.TURN_END and reply.context:
             return {"decision": "block", "reason": reply.context}
-        return specific_output(event, additionalContext=reply.context)
-
-    def probe(self, session: Session, since: float) -> HookKind | None:
-        """An API error fires no hook."""
-        try:
-            return (
-                HookKind.INTERRUPTED if transcript.ended_since(session.transcript, since) else None
-            )
-        except (OSError, ValueError, LookupError, TypeError):
-            return None
+        return event.specific_output(additionalContext=reply.context)

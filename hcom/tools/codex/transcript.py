@@ -2,22 +2,17 @@
 
 import os
 from collections.abc import Iterator
-from datetime import datetime
 from typing import Any
 
 import msgspec
 
-from hcom.tools.transcripts import Turn, json_lines, mail_in, tail, tool_call
+from hcom.tools.transcripts import Turn, is_after, last_lines, mail_in, tool_call
 
 # Holds the line that ends a failed turn, which has no answer in it.
 TAIL_BYTES = 32 * 1024
 
 
-def read(path: str) -> list[Turn]:
-    return [turn for row in json_lines(path) for turn in _turns(row) if turn.text]
-
-
-def _turns(row: dict[str, Any]) -> Iterator[Turn]:
+def turns_in(row: dict[str, Any]) -> Iterator[Turn]:
     ts = str(row.get("timestamp", ""))
     match row.get("payload"):
         case {"type": "item_completed", "item": item}:
@@ -51,11 +46,11 @@ def ended_since(path: str, since: float) -> bool:
     """Whether the last turn is over, and ended after the time `since`."""
     if os.stat(path).st_mtime <= since - 1:  # The file system's clock is coarse.
         return False
-    for line in reversed(tail(path, TAIL_BYTES).splitlines()):
+    for line in last_lines(path, TAIL_BYTES):
         if b'"task_started"' in line:
             break
         if b'"task_complete"' in line or b'"turn_aborted"' in line:
             row = msgspec.json.decode(line)
             if row["payload"]["type"] in ("task_complete", "turn_aborted"):
-                return datetime.fromisoformat(row["timestamp"]).timestamp() > since
+                return is_after(row["timestamp"], since)
     return False

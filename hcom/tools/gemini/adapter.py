@@ -1,4 +1,4 @@
-"""Launching Gemini CLI, and its place in the interface that every tool has."""
+"""Gemini CLI as a `Tool`: how it is launched, woken and set up."""
 
 import contextlib
 import hashlib
@@ -6,6 +6,8 @@ import json
 import os
 from collections.abc import Sequence
 from pathlib import Path
+
+import psutil
 
 from hcom.config import keys
 from hcom.errors import HcomError
@@ -70,10 +72,7 @@ class GeminiLaunching(Launching):
     def command(self, plan: Plan) -> Invocation:
         environ = plan.agent_environ
         places = (InstallScope(project, environ, plan.hcom) for project in (None, plan.cwd))
-        if not any(
-            GeminiInstalling().patches(place)[-1].state() is PatchState.INSTALLED
-            for place in places
-        ):
+        if PatchState.INSTALLED not in (TOOL.installing.patches(at)[-1].state() for at in places):
             raise HcomError(
                 "Gemini CLI needs hcom's extension. Run `hcom hooks add gemini` once, then launch "
                 f"again. That adds one folder to {settings.folder(environ) / 'extensions'}, and "
@@ -84,7 +83,7 @@ class GeminiLaunching(Launching):
             arguments = arguments.without(*_SESSION_OPTIONS)
             argv += self._carry_on(plan.earlier, plan.fork)
         argv += arguments.words
-        if arguments.has("--extensions"):  # Which leaves out all that it does not name.
+        if arguments.has("--extensions"):  # That option turns off every extension it does not name.
             argv += ["--extensions", "hcom"]
         if plan.settings[keys.AUTO_APPROVE]:
             argv += self._approval(plan, environ)
@@ -94,7 +93,8 @@ class GeminiLaunching(Launching):
         return Invocation(argv)
 
     def _carry_on(self, earlier: Session, fork: bool) -> list[str]:
-        if not os.path.exists(earlier.transcript) or not transcript.read(earlier.transcript):
+        turns = transcript.read(earlier.transcript) if os.path.exists(earlier.transcript) else []
+        if not any(turn.text for turn in turns):
             raise HcomError(NO_TURN)
         return ["--session-file", earlier.transcript] if fork else ["--resume", earlier.session_id]
 
@@ -133,20 +133,14 @@ class GeminiInstalling(Installing):
     needed_to_launch = True
 
     def patches(self, place: InstallScope) -> Sequence[Patch]:
-        """The hooks come last."""
+        """The hooks' file is last: a launch checks that one."""
         table = hooks.table(place.hcom)
         if place.project:  # A project cannot have extensions.
             return [json_hooks(place.project / ".gemini" / "settings.json", "gemini", table)]
         folder = settings.folder(place.environ) / "extensions" / "hcom"
         server = {"command": place.hcom, "args": ["mcp"]}
-        files = {
-            "gemini-extension.json": {
-                "name": "hcom",
-                "version": "1.0.0",
-                "mcpServers": {"hcom": server},
-            },
-            "hooks/hooks.json": {"hooks": table},
-        }
+        manifest = {"name": "hcom", "version": "1.0.0", "mcpServers": {"hcom": server}}
+        files = {"gemini-extension.json": manifest, "hooks/hooks.json": {"hooks": table}}
         return [own_file(folder / at, json.dumps(each, indent=2)) for at, each in files.items()]
 
 
@@ -165,8 +159,6 @@ class Gemini(Tool):
 
     def host(self, env: Environ, pid: int) -> int:
         """The outer of its two processes, which lasts when the inner one restarts."""
-        import psutil
-
         inner = super().host(env, pid)
         with contextlib.suppress(psutil.Error):
             outer = inner and psutil.Process(inner).parent()

@@ -11,6 +11,7 @@ COMMAND = "hcom hook gemini courier"
 def courier() -> int:
     batch = next(batches("gemini", doorbell=True), None)
     print(
-        batch.text if batch else "[hcom] This waiter is not needed. Do not restart it.", flush=True
+        batch.text if batch else "[hcom] This command is not needed. Do not run it again.",
+        flush=True,
     )
     return 0

@@ -6,13 +6,8 @@ from typing import Any
 
 import msgspec
 
-from hcom.tools.events import (
-    HookEvent,
-    HookEvents,
-    HookKind,
-    Reply,
-    specific_output,
-)
+from hcom.platform import processes
+from hcom.tools.events import HookEvent, HookEvents, HookKind, HookPayload, Reply
 from hcom.tools.gemini import resuming, transcript
 from hcom.tools.session import Session
 
@@ -51,14 +46,12 @@ class Response(msgspec.Struct):
     told: object = msgspec.field(default="", name="llmContent")
 
 
-class GeminiPayload(msgspec.Struct):
-    session_id: str
-    cwd: str = ""
+class GeminiPayload(HookPayload):
     transcript_path: str = ""
     prompt: str = ""
     notification_type: str = "ToolPermission"
     tool_name: str = ""
-    tool_input: dict[str, Any] = {}
+    tool_input: Mapping[str, Any] = {}
     tool_response: Response = msgspec.field(default_factory=Response)
 
 
@@ -67,6 +60,7 @@ class GeminiEvents(HookEvents[GeminiPayload]):
     payload_type = GeminiPayload
     # Of a long tool result, with our text at its end, it keeps the last 32,000 characters.
     context_limit = 24_000
+    was_interrupted = staticmethod(transcript.was_cut_short)
 
     def translate(self, name: str, kind: HookKind, payload: GeminiPayload) -> HookEvent | None:
         if payload.notification_type != "ToolPermission":
@@ -83,10 +77,8 @@ class GeminiEvents(HookEvents[GeminiPayload]):
         output = str(payload.tool_response.told).replace("Output: ", "", 1)
         return HookEvent(
             kind,
-            payload.session_id,
-            payload.cwd,
-            path,
-            # What a resumed session is told at its start is lost in the swap.
+            transcript=path,
+            # Not at START: a resumed session loses that context when its history is loaded.
             takes_context=kind in (HookKind.PROMPT, HookKind.AFTER_TOOL, HookKind.TURN_END),
             continues=True,
             delegates=tool == DELEGATE,
@@ -96,20 +88,14 @@ class GeminiEvents(HookEvents[GeminiPayload]):
             command=command,
             outputs=[(command, output)] if command and kind is HookKind.AFTER_TOOL else (),
             edits=[str(file)] if file else (),
-            name=name,
         )
 
     def answer(self, event: HookEvent, reply: Reply) -> Mapping[str, object]:
         """A hook cannot approve a command here: `policy` does that."""
         if event.kind is HookKind.TURN_END and reply.context:
             return {"decision": "deny", "reason": reply.context}
-        return specific_output(event, additionalContext=reply.context)
-
-    def probe(self, session: Session, since: float) -> HookKind | None:
-        return HookKind.INTERRUPTED if transcript.was_cut_short(session.transcript, since) else None
+        return event.specific_output(additionalContext=reply.context)
 
     def was_approved(self, session: Session, since: float) -> bool:
         """No hook says so, but a command has begun that was not there when it asked."""
-        from hcom.platform import processes
-
         return processes.has_started_shell(session.host, since)

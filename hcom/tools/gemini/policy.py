@@ -29,7 +29,7 @@ _WORDS = _BARE + (_QUOTED + _BARE) * MAX_QUOTED
 
 
 def rules(outranked: Sequence[Rule] = ()) -> str:
-    """The policy file, less whatever could overrule one of `outranked`."""
+    """The policy file, without any rule that could overrule one of `outranked`."""
     readable = [key.name for key in keys.ALL if shell.is_safe(f"hcom config {key.name}")]
     commands = [
         f"hcom ({'|'.join(shell.SAFE_COMMANDS)})(| {_WORDS})",

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from hcom.tools.transcripts import json_lines
 
-# The swap takes a quarter of a second. This must stay under the hook's own patience.
+# The swap takes a quarter of a second. This must stay under the time that `hcom hook` waits.
 SWAP_WAIT_S = 2.4
 # The history is in place this soon after its file has been touched.
 SETTLE_S = 0.2

@@ -4,10 +4,9 @@ import html
 import json
 import re
 from collections.abc import Iterator
-from datetime import datetime
 from typing import Any
 
-from hcom.tools.transcripts import Turn, json_lines, mail_in, tail, tool_call
+from hcom.tools.transcripts import Turn, is_after, json_lines, last_lines, mail_in, tool_call
 
 # Enough of the file's end to hold a notice and the bookkeeping after it.
 TAIL_BYTES = 8192
@@ -22,7 +21,7 @@ def read(path: str) -> list[Turn]:
         for message in row.get("$set", {}).get("messages", [row]):
             if "type" in message:
                 messages[message.get("id")] = message
-    return [turn for message in messages.values() for turn in _turns(message) if turn.text]
+    return [turn for message in messages.values() for turn in _turns(message)]
 
 
 def _turns(message: dict[str, Any]) -> Iterator[Turn]:
@@ -55,12 +54,8 @@ def _context(words: str, ts: str) -> Iterator[Turn]:
 
 def was_cut_short(path: str, since: float) -> bool:
     """Whether its last message is the notice of Esc or an error, given after the time `since`."""
-    try:
-        rows = map(json.loads, reversed(tail(path, TAIL_BYTES).splitlines()))
-        last = next((row for row in rows if row.get("type") in ("info", "error", "user")), None)
-        if not last:
-            return False
-        ended = last["type"] == "error" or last["content"] == "Request cancelled."
-        return ended and datetime.fromisoformat(last["timestamp"]).timestamp() > since
-    except (OSError, ValueError, LookupError, TypeError, AttributeError):
-        return False
+    for row in map(json.loads, last_lines(path, TAIL_BYTES)):
+        if row.get("type") in ("info", "error", "user"):
+            ended = row["type"] == "error" or row["content"] == "Request cancelled."
+            return ended and is_after(row["timestamp"], since)
+    return False

@@ -1,4 +1,4 @@
-"""Launching OpenCode, and its place in the interface that every tool has."""
+"""OpenCode as a `Tool`: how it is launched, woken and set up."""
 
 import json
 import os
@@ -25,7 +25,7 @@ CONFIG = "OPENCODE_CONFIG_CONTENT"
 TUI_CONFIG = "OPENCODE_TUI_CONFIG"
 # Beside the settings file that names it. In `plugins`, the server would try to load it.
 _TUI_PLUGIN = "./hcom-tui.js"
-# What the plugin needs to know of the launch: its `wanted`.
+# The variable that gives the plugin the launch's options, as JSON.
 WANTED = "HCOM_OPENCODE"
 _SESSION_OPTIONS = ("--session", "--continue", "--fork")
 # `opencode acp` has no such options, so in a headless agent the plugin carries them out.
@@ -34,13 +34,12 @@ _PLUGIN_OPTIONS = (*_SESSION_OPTIONS, "--agent", "--model", "--variant", "--auto
 _NOT_PASSED = ("--prompt", "--format", "--thinking")
 
 
+def _source(name: str) -> str:
+    return Path(__file__).with_name(name).read_text("utf-8")
+
+
 def _plugin(hcom: str) -> str:
-    source = Path(__file__).with_name("plugin.js").read_text("utf-8")
-    return source.replace('const HCOM = "hcom"', f"const HCOM = {json.dumps(hcom)}")
-
-
-def _tui_plugin() -> str:
-    return Path(__file__).with_name("tui.js").read_text("utf-8")
+    return _source("plugin.js").replace('const HCOM = "hcom"', f"const HCOM = {json.dumps(hcom)}")
 
 
 def _has_own_tui_config(environ: Environ) -> bool:
@@ -52,7 +51,7 @@ def _has_own_tui_config(environ: Environ) -> bool:
 def _tui_config(plan: Plan) -> dict[str, str]:
     if _has_own_tui_config(plan.agent_environ):
         return {}
-    write_atomic(plan.files / _TUI_PLUGIN, _tui_plugin().encode())
+    write_atomic(plan.files / _TUI_PLUGIN, _source("tui.js").encode())
     write_atomic(plan.files / "tui.json", json.dumps({"plugin": [_TUI_PLUGIN]}).encode())
     return {TUI_CONFIG: str(plan.files / "tui.json")}
 
@@ -127,12 +126,10 @@ class OpenCodeLaunching(Launching):
 
 class OpenCodeWaking(Waking):
     why_ignored = "OpenCode refused the prompt; `opencode debug paths` shows where its log is"
-
-    def why_unwakeable(self, session: Session) -> str:
-        return (
-            "it gets its mail at its next prompt. If hcom's plugins have not both loaded, "
-            "run `hcom hooks add opencode` and restart it"
-        )
+    why_not_listening = (
+        "it gets its mail at its next prompt. If hcom's plugins have not both loaded, "
+        "run `hcom hooks add opencode` and restart it"
+    )
 
     def fix(self, environ: Environ) -> str:
         added = OpenCodeInstalling().patches(InstallScope(None, environ, "hcom"))[0]
@@ -151,7 +148,7 @@ class OpenCodeInstalling(Installing):
             folder = place.project / ".opencode"
         return [
             _tui_patch(folder),
-            own_file(folder / _TUI_PLUGIN, _tui_plugin()),
+            own_file(folder / _TUI_PLUGIN, _source("tui.js")),
             own_file(folder / "plugins" / "hcom.js", _plugin(place.hcom)),
         ]
 

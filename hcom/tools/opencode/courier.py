@@ -1,5 +1,6 @@
 """Waking OpenCode: each batch is one JSON line, which the plugin turns into a prompt."""
 
+import contextlib
 import json
 import os
 
@@ -15,8 +16,12 @@ def courier() -> int:
 def options() -> int:
     """Tells the plugin how its OpenCode was started, so that a first wake keeps `--agent plan`."""
     import msgspec
+    import psutil
 
-    from hcom.tools.opencode.options import wanted_by
+    from hcom.tools.opencode.options import SYNTAX, wanted
 
-    print(msgspec.json.encode(wanted_by(os.getppid())).decode(), flush=True)
+    words = []
+    with contextlib.suppress(psutil.Error):
+        words = psutil.Process(os.getppid()).cmdline()[1:]
+    print(msgspec.json.encode(wanted(SYNTAX.parse(words))).decode(), flush=True)
     return 0

@@ -1,16 +1,9 @@
 """What the plugin's calls mean, and how they are answered."""
 
-from collections.abc import Mapping
-
-import msgspec
+from collections.abc import Mapping, Sequence
 
 from hcom.model_text import confirmed
-from hcom.tools.events import (
-    HookEvent,
-    HookEvents,
-    HookKind,
-    Reply,
-)
+from hcom.tools.events import HookEvent, HookEvents, HookKind, HookPayload, Reply
 
 _KINDS = {
     "SessionStart": HookKind.START,
@@ -28,15 +21,13 @@ _RAN = (HookKind.TOOL_RAN, HookKind.AFTER_TOOL)
 _ESC = "MessageAbortedError"
 
 
-class OpenCodePayload(msgspec.Struct):
-    session_id: str
-    cwd: str = ""
+class OpenCodePayload(HookPayload):
     transcript: str = ""
     prompt: str = ""
     tool: str = ""
     command: str = ""
     output: str = ""
-    edits: list[str] = []
+    edits: Sequence[str] = ()
     error: str = _ESC
 
 
@@ -48,9 +39,7 @@ class OpenCodeEvents(HookEvents[OpenCodePayload]):
     def translate(self, name: str, kind: HookKind, payload: OpenCodePayload) -> HookEvent:
         return HookEvent(
             kind,
-            payload.session_id,
-            payload.cwd,
-            payload.transcript,
+            transcript=payload.transcript,
             takes_context=kind in (HookKind.START, HookKind.PROMPT, HookKind.AFTER_TOOL),
             continues=True,
             detail=payload.tool if payload.error == _ESC else f"API error: {payload.error}",

@@ -1,7 +1,5 @@
 """What the plugin needs to know of OpenCode's command line, which it cannot see itself."""
 
-import contextlib
-
 import msgspec
 
 from hcom.tools.arguments import Arguments, Syntax
@@ -15,7 +13,7 @@ SYNTAX = Syntax(
 )
 
 
-class Wanted(msgspec.Struct, omit_defaults=True, rename="camel"):
+class PluginOptions(msgspec.Struct, omit_defaults=True, rename="camel"):
     agent: str = ""
     model: str = ""
     variant: str = ""
@@ -30,8 +28,8 @@ class Wanted(msgspec.Struct, omit_defaults=True, rename="camel"):
     prompt: str = ""
 
 
-def wanted(arguments: Arguments) -> Wanted:
-    return Wanted(
+def wanted(arguments: Arguments) -> PluginOptions:
+    return PluginOptions(
         agent=arguments.value("--agent"),
         model=arguments.value("--model"),
         variant=arguments.value("--variant"),
@@ -41,12 +39,3 @@ def wanted(arguments: Arguments) -> Wanted:
         auto=arguments.has("--auto"),
         one_shot=arguments.positional[:1] == ("run",),
     )
-
-
-def wanted_by(pid: int) -> Wanted:
-    """For a process that its user started."""
-    import psutil
-
-    with contextlib.suppress(psutil.Error):
-        return wanted(SYNTAX.parse(psutil.Process(pid).cmdline()[1:]))
-    return Wanted()

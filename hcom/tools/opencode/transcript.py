@@ -26,8 +26,7 @@ def read(path: str, session_id: str) -> list[Turn]:
             rows = database.execute(_PARTS, (session_id,)).fetchall()
     except sqlite3.Error as error:
         raise HcomError(f"cannot read {path}: {error}. Try `opencode export`.") from None
-    turns = (turn for role, data, ms in rows for turn in _turns(role, json.loads(data), ms))
-    return [turn for turn in turns if turn.text]
+    return [turn for role, data, ms in rows for turn in _turns(role, json.loads(data), ms)]
 
 
 def _turns(role: str, part: dict[str, Any], ms: int) -> Iterator[Turn]:

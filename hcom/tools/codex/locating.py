@@ -8,7 +8,7 @@ import psutil
 
 # Ends the name of each launched agent's socket.
 SOCKET_SUFFIX = ".hcom.sock"
-# Set only in the process that tends a launched agent's server: that server's pid.
+# Set only in the supervisor of a launched agent's server: that server's pid.
 SERVER_VARIABLE = "HCOM_CODEX_SERVER"
 
 

@@ -32,7 +32,7 @@ class ServerError(OSError):
 
 
 class AppServer:
-    """Any thread may `call`. Questions for the user are left alone, unless `declines`."""
+    """`call` is thread-safe. With `declines`, requests for the user's approval are refused."""
 
     def __init__(self, path: str, *, declines: bool = False) -> None:
         try:  # `path` is a link, to one that is short enough for a socket.

@@ -1,17 +1,19 @@
 """Turning a launch into the arguments of Codex's terminal and of its app server."""
 
 import contextlib
+import os
 import tomllib
 from collections.abc import Mapping
 from typing import Any
 
 import msgspec
 
+from hcom import platform
 from hcom.config import keys
 from hcom.errors import HcomError
 from hcom.tools.arguments import Arguments, Syntax
 from hcom.tools.codex import hooks
-from hcom.tools.launching import Asked, Plan
+from hcom.tools.launching import NO_TURN, Asked, Invocation, Launching, Plan
 
 UNTRUSTED = "Codex runs hcom's hooks only once you have reviewed and trusted them"
 
@@ -59,7 +61,7 @@ SYNTAX = Syntax(
 )
 
 
-class Thread(msgspec.Struct, frozen=True):
+class ThreadRequest(msgspec.Struct, frozen=True):
     """The request that opens the thread, where hcom does that and not the terminal."""
 
     method: str
@@ -67,30 +69,46 @@ class Thread(msgspec.Struct, frozen=True):
     prompt: str
 
 
-class Setup(msgspec.Struct, frozen=True):
+class CodexLaunch(msgspec.Struct, frozen=True):
     folder: str
     # None if Codex must run as one process, which only its queue can wake.
     server: list[str] | None
     # None if it is headless.
     terminal: list[str] | None
-    thread: Thread | None = None
+    thread: ThreadRequest | None = None
 
 
-def understand(arguments: Arguments) -> Asked:
-    """`resume ID` and `fork ID` stay positional."""
-    if arguments.has("--remote", "--cloud"):
-        raise HcomError("hcom cannot reach a Codex on another server. Leave out --remote, --cloud.")
-    if arguments.has("--cd"):
-        raise HcomError("name the agent's folder with --dir, not with --cd.")
-    words = list(arguments.positional)
-    if len(words) == 1 and words[0] in _OTHER_COMMANDS.split():
-        raise HcomError(f"`codex {words[0]}` starts no agent. Run it without hcom.")
-    headless = words[:1] in (["exec"], ["e"])
-    words = words[headless:]
-    kept = (1 if arguments.has("--last") else 2) if words[:1] in (["resume"], ["fork"]) else 0
-    return Asked(
-        Arguments(arguments.options, tuple(words[:kept])), " ".join(words[kept:]), headless
-    )
+class CodexLaunching(Launching):
+    args_key = keys.TOOL_ARGS["codex"]
+    syntax = SYNTAX
+
+    def understand(self, arguments: Arguments) -> Asked:
+        """`resume ID` and `fork ID` stay positional."""
+        if arguments.has("--remote", "--cloud"):
+            raise HcomError(
+                "hcom cannot reach a Codex on another server. Leave out --remote, --cloud."
+            )
+        if arguments.has("--cd"):
+            raise HcomError("name the agent's folder with --dir, not with --cd.")
+        words = list(arguments.positional)
+        if len(words) == 1 and words[0] in _OTHER_COMMANDS.split():
+            raise HcomError(f"`codex {words[0]}` starts no agent. Run it without hcom.")
+        headless = words[:1] in (["exec"], ["e"])
+        words = words[headless:]
+        kept = (1 if arguments.has("--last") else 2) if words[:1] in (["resume"], ["fork"]) else 0
+        return Asked(
+            Arguments(arguments.options, tuple(words[:kept])), " ".join(words[kept:]), headless
+        )
+
+    def command(self, plan: Plan) -> Invocation:
+        earlier = plan.earlier
+        if earlier and not os.path.exists(earlier.transcript):
+            raise HcomError(NO_TURN)
+        described = msgspec.json.encode(describe(plan)).decode()
+        return Invocation(
+            platform.python_module("hcom.tools.codex.supervisor", described),
+            session_id=earlier.session_id if earlier and not plan.fork else "",
+        )
 
 
 def setting(arguments: Arguments, key: str) -> object:
@@ -108,7 +126,7 @@ def mcp_server(hcom: str) -> dict[str, Any]:
     return {"command": hcom, "args": ["mcp"], "env_vars": ["HCOM_DIR"]}
 
 
-def of(plan: Plan) -> Setup:
+def describe(plan: Plan) -> CodexLaunch:
     arguments, session = plan.arguments, list(plan.arguments.positional)
     mode = plan.settings[keys.find("codex_sandbox_mode")]
     chosen = arguments.has(_NO_LIMITS, "--approve-for-me") or setting(arguments, "sandbox_mode")
@@ -132,21 +150,21 @@ def of(plan: Plan) -> Setup:
                 f"a headless Codex agent cannot take {others[0].name}. "
                 "Set it with -c KEY=VALUE, or launch the agent in a terminal."
             )
-        return Setup(folder, server, None, _thread(arguments, session, plan.prompt))
+        return CodexLaunch(folder, server, None, _thread(arguments, session, plan.prompt))
     prompt = ["--", plan.prompt] if plan.prompt else []
     # A terminal that is given a server refuses to change the permissions of an old thread.
     changes = _thread_fields(arguments).keys() - {"model"}
     if arguments.has(*_NEED_ONE_PROCESS) or (session and changes and not plan.earlier):
         words = ["--no-daemon", *ours, *arguments.without("--no-daemon").words]
-        return Setup(folder, None, [*session, *words, *prompt])
+        return CodexLaunch(folder, None, [*session, *words, *prompt])
     if plan.earlier:
         terminal = [*arguments.without(*_OF_THE_THREAD).words, *prompt]
-        return Setup(folder, server, terminal, _thread(arguments, session, ""))
-    return Setup(folder, server, [*session, *arguments.words, *prompt])
+        return CodexLaunch(folder, server, terminal, _thread(arguments, session, ""))
+    return CodexLaunch(folder, server, [*session, *arguments.words, *prompt])
 
 
 def _thread_fields(arguments: Arguments) -> dict[str, object]:
-    """An old thread keeps what it had for these, whatever its new server's settings."""
+    """These go in the request, because a resumed thread ignores its server's settings for them."""
     fields: dict[str, object] = {}
     for option, (key, field) in _THREAD_FIELDS.items():
         if value := arguments.value(option) or setting(arguments, key):
@@ -159,14 +177,14 @@ def _thread_fields(arguments: Arguments) -> dict[str, object]:
     return fields
 
 
-def _thread(arguments: Arguments, session: list[str], prompt: str) -> Thread:
+def _thread(arguments: Arguments, session: list[str], prompt: str) -> ThreadRequest:
     params = _thread_fields(arguments)
     if not session:
-        return Thread("thread/start", params, prompt)
+        return ThreadRequest("thread/start", params, prompt)
     if len(session) < 2:
         raise HcomError(f"give the id of the session to {session[0]}, or use `hcom {session[0]}`.")
     params |= {"threadId": session[1], "excludeTurns": True}
-    return Thread(f"thread/{session[0]}", params, prompt)
+    return ThreadRequest(f"thread/{session[0]}", params, prompt)
 
 
 def _overrides(values: Mapping[str, object]) -> list[str]:

@@ -7,7 +7,7 @@ import tomli_w
 import tomlkit
 from tomlkit.items import InlineTable
 
-from hcom.tools.codex.setup import inline
+from hcom.tools.codex.launching import inline
 from hcom.tools.installing import Content, Patch
 
 # TOML has no comments inside an inline table, so the mark is a variable that nothing reads.

@@ -1,8 +1,8 @@
-"""`python -m hcom.tools.codex.host SETUP`: a launched Codex agent and its app server.
+"""`python -m hcom.tools.codex.supervisor LAUNCH`: a launched Codex agent and its app server.
 
-This process becomes Codex's terminal or, headless, only waits. A child of it, the tender, runs the
-server and is the courier. The tender has no terminal, and ends the server when this process ends,
-however that happens.
+This process becomes Codex's terminal or, headless, only waits. A child of it, the supervisor, runs
+the server and wakes the agent for mail. The supervisor has no terminal, and ends the server when
+this process ends, however that happens.
 """
 
 import contextlib
@@ -24,10 +24,10 @@ from hcom import platform
 from hcom.errors import HcomError
 from hcom.ipc.client import Client
 from hcom.platform import processes
-from hcom.tools.codex import places
+from hcom.tools.codex import locating
+from hcom.tools.codex.app_server import AppServer, Fields
 from hcom.tools.codex.courier import ThreadFollower
-from hcom.tools.codex.server import AppServer, Fields
-from hcom.tools.codex.setup import UNTRUSTED, Setup
+from hcom.tools.codex.launching import UNTRUSTED, CodexLaunch
 
 # Codex creates or upgrades its databases before it listens.
 LISTEN_WAIT_S = 60.0
@@ -38,37 +38,37 @@ TRUST_CHECK_S = 0.5
 
 
 def main(argv: list[str]) -> None:
-    setup = msgspec.json.decode(argv[0], type=Setup)
+    launch = msgspec.json.decode(argv[0], type=CodexLaunch)
     if argv[1:]:
-        _Tender(setup, Path(argv[1])).run()
+        _Supervisor(launch, Path(argv[1])).run()
     codex = shutil.which("codex") or "codex"
-    if setup.server is None:
+    if launch.server is None:
         _report("")
-        platform.become([codex, *(setup.terminal or ())], os.environ)
-    socket = _new_socket(Path(setup.folder))
-    tender = subprocess.Popen(
+        platform.become([codex, *(launch.terminal or ())], os.environ)
+    socket = _new_socket(Path(launch.folder))
+    supervisor = subprocess.Popen(
         [*sys.orig_argv, str(socket)],
         stdin=subprocess.DEVNULL,
-        stdout=None if setup.terminal is None else subprocess.PIPE,
+        stdout=None if launch.terminal is None else subprocess.PIPE,
         start_new_session=True,
     )
-    opened = tender.stdout and tender.stdout.readline().decode()
-    if not opened or setup.terminal is None:
-        sys.exit(tender.wait())
-    thread = ["resume", opened.strip()] if setup.thread else []
+    opened = supervisor.stdout and supervisor.stdout.readline().decode()
+    if not opened or launch.terminal is None:
+        sys.exit(supervisor.wait())
+    thread = ["resume", opened.strip()] if launch.thread else []
     # Given a server, Codex asks whether to trust a folder only if that is named.
     server = ["--remote", f"unix://{socket}", "--cd", os.getcwd()]
-    platform.become([codex, *thread, *server, *setup.terminal], os.environ)
+    platform.become([codex, *thread, *server, *launch.terminal], os.environ)
 
 
 def _new_socket(folder: Path) -> Path:
-    """Also clears away those whose tender was killed with its agent."""
+    """Also deletes old sockets whose supervisor was killed with its agent."""
     platform.make_private_dir(folder)
-    for old in folder.glob(f"*{places.SOCKET_SUFFIX}"):
-        owner = int(old.name.removesuffix(places.SOCKET_SUFFIX))
+    for old in folder.glob(f"*{locating.SOCKET_SUFFIX}"):
+        owner = int(old.name.removesuffix(locating.SOCKET_SUFFIX))
         if owner == os.getpid() or not psutil.pid_exists(owner):
             old.unlink(missing_ok=True)
-    return folder / f"{os.getpid()}{places.SOCKET_SUFFIX}"
+    return folder / f"{os.getpid()}{locating.SOCKET_SUFFIX}"
 
 
 def _report(obstacle: str) -> None:
@@ -76,23 +76,23 @@ def _report(obstacle: str) -> None:
         client.call("sessions.stands", obstacle=obstacle)
 
 
-class _Tender:
-    def __init__(self, setup: Setup, socket: Path) -> None:
-        self._setup, self._socket = setup, socket
-        self._headless = setup.terminal is None
+class _Supervisor:
+    def __init__(self, launch: CodexLaunch, socket: Path) -> None:
+        self._launch, self._socket = launch, socket
+        self._headless = launch.terminal is None
         self._over = threading.Event()
         self._failure = ""
 
     def run(self) -> NoReturn:
         parent = os.getppid()
-        self._beside(processes.wait_for_end, parent, processes.birth(parent))
+        self._run_in_thread(processes.wait_for_end, parent, processes.birth(parent))
         argv = ["codex", "app-server", "--listen", f"unix://{self._socket}"]
-        argv += self._setup.server or ()
+        argv += self._launch.server or ()
         with tempfile.TemporaryFile() as said:  # On the terminal, it would spoil Codex's screen.
             process = subprocess.Popen(argv, stdout=said, stderr=said)
             born = processes.birth(process.pid)
-            self._beside(process.wait)
-            self._beside(self._serve, process.pid)
+            self._run_in_thread(process.wait)
+            self._run_in_thread(self._serve, process.pid)
             self._over.wait()
             if process.returncode:
                 said.seek(0)
@@ -102,8 +102,8 @@ class _Tender:
         print(self._failure, end="", file=sys.stderr, flush=True)
         os._exit(bool(self._failure))
 
-    def _beside(self, work: Callable[..., object], *arguments: object) -> None:
-        """Everything ends as soon as one such piece of work does."""
+    def _run_in_thread(self, work: Callable[..., object], *arguments: object) -> None:
+        """When any such thread ends, the supervisor stops the server and exits."""
 
         def run() -> None:
             try:
@@ -119,8 +119,8 @@ class _Tender:
         server = self._connect()
         # npm's `codex` may be a script whose child is the server.
         family = [psutil.Process(pid), *psutil.Process(pid).children()]
-        servers = [each for each in family if "app-server" in places.arguments_of(each.pid)]
-        os.environ[places.SERVER_VARIABLE] = str(servers[-1].pid)
+        servers = [each for each in family if "app-server" in locating.arguments_of(each.pid)]
+        os.environ[locating.SERVER_VARIABLE] = str(servers[-1].pid)
         watch = ThreadFollower(server)
 
         def hear(method: str, params: Fields) -> None:
@@ -130,7 +130,7 @@ class _Tender:
 
         if self._headless and not self._is_trusted(server):
             raise HcomError(f"{UNTRUSTED}. Run `hcom codex` in a terminal once, to do that.")
-        if thread := self._setup.thread:
+        if thread := self._launch.thread:
             watch.thread = server.call(thread.method, **thread.params)["thread"]["id"]
             if thread.prompt:
                 watch.start_turn(thread.prompt)
@@ -150,7 +150,7 @@ class _Tender:
                 time.sleep(0.01)
 
     def _deliver(self, server: AppServer, watch: ThreadFollower) -> None:
-        """Without its hooks, a woken agent would be given the same mail again and again."""
+        """Waits for the hooks to be trusted: only they confirm mail, or it would be sent again."""
         with contextlib.suppress(OSError):  # The server has gone, which ends everything.
             if not self._is_trusted(server):
                 _report(f"{UNTRUSTED}: answer in its terminal, or use /hooks there")
