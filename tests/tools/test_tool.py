@@ -1,0 +1,45 @@
+import subprocess
+import sys
+
+import msgspec
+import pytest
+
+from hcom import plugins, tools
+from hcom.errors import HcomError
+from hcom.tools.session import Session, SessionOrigin
+from hcom.tools.tool import Tool
+
+SESSION = Session(1, "bare", SessionOrigin.START)
+
+
+class Bare(Tool):
+    name = "bare"
+    title = "Bare Tool"
+    events = tools.get("opencode").events
+
+
+@pytest.mark.parametrize(
+    "use",
+    [lambda tool: tool.launching, lambda tool: tool.installing, lambda t: t.transcript(SESSION)],
+)
+def test_a_part_that_a_tool_lacks_is_refused_in_one_line(use):
+    with pytest.raises(HcomError, match=r"^[^\n]*Bare Tool[^\n]*$"):
+        use(Bare())
+
+
+def test_a_tool_has_only_the_parts_that_it_sets():
+    parts = ("launching", "events", "installing", "transcript")
+    assert [part for part in parts if Bare().has(part)] == ["events"]
+    assert all(tools.every(part) == tools.every() for part in parts)
+    assert "next prompt" in Bare().waking.why_unwakeable(SESSION)
+
+
+def test_a_session_is_stored_with_its_origin_as_a_word():
+    assert msgspec.json.encode(SESSION) == b'{"agent":1,"tool":"bare","origin":"start"}'
+
+
+def test_the_settings_load_only_the_manifests():
+    code = "import sys, hcom.config; print(*sys.modules)"
+    loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
+    of_tools = {name for name in loaded if name.startswith("hcom.tools.")}
+    assert of_tools == {f"hcom.tools.{tool}" for tool in plugins.TOOLS}
