@@ -7,6 +7,8 @@ from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
 from bench import lab as kit
+from hcom.chat.sending import Outgoing
+from hcom.operations import agents, chat
 from tests import groups
 from tests.devices import until
 
@@ -25,16 +27,17 @@ def resident(lab):
     with ThreadPoolExecutor() as pool:
 
         def arrival():
-            letters = b.call("chat.take", name="a1", timeout=10, limit=1)
+            b.acts_as = "a1"
+            letters = b.call(chat.take, 10, 1).letters
             moment = time.perf_counter()
-            b.call("chat.confirm", name="a1", event_ids=[letters[0]["event_id"]])
+            b.call(chat.confirm, [letters[0].event_id])
             return moment
 
         for text in texts(200):
             waiting = pool.submit(arrival)
             time.sleep(random.uniform(0.02, 0.08))
             start = time.perf_counter()
-            a.call("chat.send", name=None, notes=[{"text": text, "to": ["a1"]}])
+            a.call(chat.send, [Outgoing(text, ["a1"])])
             samples.append(waiting.result() - start)
     return kit.percentiles(samples)
 
@@ -64,7 +67,7 @@ def backlog(count, lab):
     kit.send_batches(lab.client(a), "a1", sent)
     start = time.perf_counter()
     b("relay", "on")
-    until(lambda: reader.call("chat.agents", address="a1")[0]["unread_count"] == count, timeout=300)
+    until(lambda: reader.call(agents.cards, "a1")[0].unread_count == count, timeout=300)
     seconds = time.perf_counter() - start
     peaks = [kit.peak_mb(device.daemon_pid()) for device in (a, b)]
     got = []

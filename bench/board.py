@@ -20,8 +20,9 @@ import psutil
 
 from hcom.board import briefing
 from hcom.config import Settings
-from hcom.daemon.wiring import Service
+from hcom.daemon.wiring import assemble
 from hcom.ipc.client import Client
+from hcom.operations import daemon as operations
 
 HCOM = str(Path(sysconfig.get_path("scripts")) / "hcom")
 LISTS = ("todo", "todo", "bugs", "ideas", "docs")
@@ -31,8 +32,8 @@ AGENTS = 10
 
 def fill(home: Path, folder: str, count: int) -> str:
     """A third of the items are done, a tenth have a note, and some are claimed. Returns an id."""
-    with closing(Service(home)) as service, service.store.transaction():
-        ledger, human = service.board.ledger, service.agents.human().actor
+    with closing(assemble(home)) as hub, hub.store.transaction():
+        ledger, human = hub.board.ledger, hub.agents.human().actor
         (project,) = ledger.projects()
         began = time.perf_counter()
         for number in range(count):
@@ -50,12 +51,12 @@ def fill(home: Path, folder: str, count: int) -> str:
             if number % 10 == 0:
                 ledger.record(human, "note", key, text="A note. " * 20)
             if number < AGENTS:
-                agent = service.agents.join(None, Settings(), tool="shell", directory=folder)
+                agent = hub.agents.join(None, Settings(), tool="shell", directory=folder)
                 ledger.record(agent.actor, "claim", key)
             elif number % 3 == 0:
                 ledger.record(human, "set", key, state="done")
         print(f"{count} items stored in {time.perf_counter() - began:.1f} s")
-        size = len(briefing.at_start(service.board.views, project, agent))
+        size = len(briefing.at_start(hub.board.views, project, agent))
         print(f"an agent's briefing: {size} characters")
         return ledger.id_of(key)
 
@@ -98,7 +99,7 @@ def main() -> None:
             for name, median in zip(commands, medians, strict=True):
                 print(f"{name:<18}{median:6.1f} ms  {median / medians[0]:.2f}x")
             with Client(str(home)) as client:
-                daemon = psutil.Process(client.call("daemon.status")["pid"])
+                daemon = psutil.Process(client.call(operations.status).pid)
             print(f"daemon: {daemon.memory_info().rss / 1e6:.0f} MB")
         finally:
             run(HCOM, "daemon", "stop")

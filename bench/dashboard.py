@@ -17,6 +17,8 @@ from functools import partial
 import psutil
 
 from bench import lab as kit
+from hcom.chat.sending import Outgoing
+from hcom.operations import agents, chat
 
 AGENTS = 100
 COLUMNS, ROWS = 120, 40
@@ -61,7 +63,7 @@ class Terminal:
 def fill(client, messages):
     """Agents write to each other, and one message in a hundred is a broadcast. None is read."""
     rng = random.Random(0)
-    names = [client.call("chat.join", name=f"agent{n}", tag=None) for n in range(AGENTS)]
+    names = [client.call(agents.start, f"agent{n}", None).name for n in range(AGENTS)]
     words = ["the", "tests", "pass", "on", "my", "branch", "please", "review", "`store.py`", "now"]
     for batch in range(messages // 1000):
         notes = [
@@ -73,7 +75,8 @@ def fill(client, messages):
         ]
         notes[0]["text"] = f"first{batch:03}"
         notes[-1]["text"] = f"last{batch:03}"
-        client.call("chat.send", name=names[batch % AGENTS], notes=notes)
+        client.acts_as = names[batch % AGENTS]
+        client.call(chat.send, [Outgoing(**note) for note in notes])
 
 
 def measure(messages, lab):
@@ -102,7 +105,8 @@ def measure(messages, lab):
         note = {"text": f"news{number:03}", "to": ["agent1"]}
 
         def send(note=note):
-            client.call("chat.send", name="agent0", notes=[note])
+            client.acts_as = "agent0"
+            client.call(chat.send, [Outgoing(**note)])
 
         samples.append(terminal.until(note["text"], send))
         terminal.rest(random.uniform(0.05, 0.15))

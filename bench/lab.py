@@ -12,7 +12,9 @@ from pathlib import Path
 
 import psutil
 
+from hcom.chat.sending import Outgoing
 from hcom.ipc.client import Client
+from hcom.operations import chat
 from tests import brokers, groups
 from tests.devices import Device
 
@@ -50,15 +52,17 @@ class Lab(contextlib.ExitStack):
 
 def send_batches(client, to, texts):
     for start in range(0, len(texts), 1000):
-        notes = [{"text": text, "to": [to]} for text in texts[start : start + 1000]]
-        client.call("chat.send", name=None, notes=notes)
+        notes = [Outgoing(text, [to]) for text in texts[start : start + 1000]]
+        client.acts_as = None
+        client.call(chat.send, notes)
 
 
 def take(client, name, limit=1000):
-    letters = client.call("chat.take", name=name, timeout=60, limit=limit)
+    client.acts_as = name
+    letters = client.call(chat.take, 60, limit).letters
     assert letters, "no mail came"
-    client.call("chat.confirm", name=name, event_ids=[each["event_id"] for each in letters])
-    return [each["text"] for each in letters]
+    client.call(chat.confirm, [each.event_id for each in letters])
+    return [each.text for each in letters]
 
 
 def peak_mb(pid):

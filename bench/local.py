@@ -16,9 +16,9 @@ import psutil
 import hcom
 from bench import lab as kit
 from bench.across import texts
+from hcom.chat.records import Message, Recipient
 from hcom.config import Settings
-from hcom.daemon.wiring import Service
-from hcom.events.records import Message, Recipient
+from hcom.daemon.wiring import assemble
 from tests.devices import HCOM
 
 RUNS = 60
@@ -28,14 +28,14 @@ def fill(home, events, unread):
     """A history among 20 agents, a tenth of it in threads. The last `unread` wait for `hoarder`."""
     home.mkdir()
     sample = texts(5000)
-    with closing(Service(home)) as service:
-        join = partial(service.agents.join, settings=Settings(), tool="shell", directory="")
+    with closing(assemble(home)) as hub:
+        join = partial(hub.agents.join, settings=Settings(), tool="shell", directory="")
         agents, hoarder = [join(f"old{number}") for number in range(20)], join("hoarder")
         for start in range(0, events, 5000):
             to = hoarder if start >= events - unread else random.choice(agents)
-            with service.store.transaction(durable=False):
+            with hub.store.transaction(durable=False):
                 ids = [
-                    service.events.emit(
+                    hub.events.emit(
                         Message(
                             ts=time.time(),
                             by=random.choice(agents).actor,
@@ -47,8 +47,8 @@ def fill(home, events, unread):
                     for number, text in enumerate(sample[: events - start])
                 ]
                 if to is not hoarder:
-                    service.mail.mark_delivered(to, ids)
-        while service.history.index.extend(5000):  # As a daemon does when it is idle.
+                    hub.mail.mark_delivered(to, ids)
+        while hub.history.index.extend(5000):  # As a daemon does when it is idle.
             pass
 
 

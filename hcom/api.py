@@ -4,34 +4,35 @@ It talks to the same daemon as the command line, and starts it if need be. Each 
 connection, so one may wait in `listen` while others send.
 """
 
+import math
 import os
 import threading
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from itertools import islice
-from typing import Any, Self
-
-import msgspec
+from typing import Self
 
 from hcom import ipc
 from hcom.agents.cards import Card
 from hcom.chat.history import Filter, Line
 from hcom.chat.letters import Letter
-from hcom.chat.sending import Receipts
+from hcom.chat.records import Intent
+from hcom.chat.sending import Outgoing, Receipts
 from hcom.errors import HcomError
-from hcom.events.records import Intent
 from hcom.ipc.client import Client
-from hcom.operations.chat import MAX_BATCH
+from hcom.operations import agents, chat, history
 
 To = str | Sequence[str] | None
 _local = threading.local()
 
 
-def _call(function: str, /, **arguments: object) -> Any:
+def _daemon(acts_as: str | None = None) -> Client:
     key = os.getpid(), ipc.home_dir()  # A forked child must not share its parent's connection.
     if getattr(_local, "key", None) != key:
         _local.key, _local.client = key, Client()
-    return _local.client.call(f"chat.{function}", **arguments)
+    client: Client = _local.client
+    client.acts_as = acts_as
+    return client
 
 
 def _addresses(to: To) -> list[str] | None:
@@ -61,8 +62,8 @@ class Participant:
 
         With `wait`, return once it is delivered or that many seconds have passed.
         """
-        note = {"text": text, "intent": intent, "reply_to": reply_to, "thread": thread}
-        (sent,) = self._send([note | {"to": _addresses(to)}])
+        outgoing = Outgoing(text, _addresses(to), intent, reply_to, thread)
+        (sent,) = _daemon(self.name).call(chat.send, [outgoing])
         return receipts(sent.event_id, wait=wait) if wait else sent
 
     def send_many(
@@ -76,25 +77,22 @@ class Participant:
         """Send many in order, far faster. Each run of 1,000 is sent whole or not at all."""
         if isinstance(texts, str):  # It would go as one message for each character.
             raise HcomError("send_many takes a list of texts. For one, use send.")
-        common = {"to": _addresses(to), "intent": intent, "thread": thread}
-        remaining, sent = iter(texts), []
-        while batch := [common | {"text": text} for text in islice(remaining, MAX_BATCH)]:
-            sent += self._send(batch)
+        addresses, sent = _addresses(to), []
+        remaining = (Outgoing(text, addresses, intent, thread=thread) for text in texts)
+        while batch := list(islice(remaining, chat.MAX_BATCH)):
+            sent += _daemon(self.name).call(chat.send, batch)
         return sent
-
-    def _send(self, notes: Sequence[object]) -> list[Receipts]:
-        return msgspec.convert(_call("send", name=self.name, notes=notes), list[Receipts])
 
     def listen(self, timeout: float | None = None, *, limit: int = 1000) -> list[Letter]:
         """Wait for mail and acknowledge it. The list is empty if `timeout` seconds pass first."""
-        found = _call("take", name=self.name, timeout=timeout, limit=limit)
-        letters = msgspec.convert(found, list[Letter])
-        if letters:
-            _call("confirm", name=self.name, event_ids=[each.event_id for each in letters])
-        return letters
+        daemon = _daemon(self.name)
+        taken = daemon.call(chat.take, math.inf if timeout is None else timeout, limit)
+        if taken.letters:
+            daemon.call(chat.confirm, taken.event_ids)
+        return taken.letters
 
     def leave(self) -> None:
-        _call("leave", name=self.name)
+        _daemon().call(agents.leave, self.name)
 
     def __enter__(self) -> Self:
         return self
@@ -105,7 +103,7 @@ class Participant:
 
 def join(name: str | None = None, *, tag: str | None = None) -> Participant:
     """Join the conversation, or carry on as the agent that has joined under `name`."""
-    return Participant(_call("join", name=name, tag=tag))
+    return Participant(_daemon().call(agents.start, name, tag, apart=True).name)
 
 
 _me = Participant()
@@ -113,12 +111,14 @@ send, send_many, listen = _me.send, _me.send_many, _me.listen
 
 
 def receipts(event_id: int, *, wait: float = 0) -> Receipts:
-    return msgspec.convert(_call("receipts", event_id=event_id, wait=wait), Receipts)
+    if wait:
+        _daemon().call(chat.wait_delivered, event_id, wait)
+    return _daemon().call(chat.receipts, event_id)
 
 
 def list_agents(address: str | None = None) -> list[Card]:
     """The agents on all devices, or those that a name or tag could mean."""
-    return msgspec.convert(_call("agents", address=address), list[Card])
+    return _daemon().call(agents.cards, address)
 
 
 def events(
@@ -131,5 +131,4 @@ def events(
     search: str = "",
 ) -> list[Line]:
     """The last matches in the history, oldest first."""
-    wanted = msgspec.to_builtins(Filter.of(type, agent, sender, thread, search))
-    return msgspec.convert(_call("events", wanted=wanted, last=last), list[Line])
+    return _daemon().call(history.recent, Filter.of(type, agent, sender, thread, search), last)

@@ -6,72 +6,16 @@ streams. Every import here is paid on each run: a test keeps the list short.
 
 import os
 import sys
-import time
 
-from hcom import ipc
+from hcom.commands import SHORT_FORMS, runs_in_daemon
 from hcom.errors import HcomError
+from hcom.ipc import Channel
+from hcom.ipc.client import Client
+from hcom.platform import read_whole, write_whole
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any, NoReturn
-
-# `hcom tick ID` is `hcom board tick ID`.
-SHORT_FORMS: dict[str, tuple[str, ...]] = {
-    verb: ("board", verb)
-    for verb in ("add", "answer", "ask", "claim", "note", "release", "set", "tick")
-} | {"message": ("send",)}
-
-IN_DAEMON = frozenset(
-    {
-        "archive",
-        "board",
-        "clear",
-        "show",
-        "statusline",
-        "events",
-        "list",
-        "listen",
-        "receipts",
-        "relay",
-        "send",
-        "start",
-        "status",
-        "stop",
-    }
-)
-# A daemon that dies this often within a few seconds of one request is being killed by it.
-MAX_QUICK_RETRIES = 4
-QUICK_S = 5.0
-
-
-def write_whole(stream: "Any", data: bytes) -> None:
-    """Write all of `data` or raise, since mail counts as delivered once this returns.
-
-    One write can stop short: when the reader goes, or the parent left the stream non-blocking.
-    """
-    stream.flush()
-    raw, rest = getattr(stream.buffer, "raw", stream.buffer), memoryview(data)
-    while rest:
-        if (count := raw.write(rest)) is None:
-            _until_ready([], [raw])
-        else:
-            rest = rest[count:]
-
-
-def _read_whole(raw: "Any", limit: int) -> bytes:
-    data = bytearray()
-    while len(data) < limit and (part := raw.read(limit - len(data))) != b"":
-        if part is None:
-            _until_ready([raw], [])
-        else:
-            data += part
-    return bytes(data)
-
-
-def _until_ready(to_read: "list[Any]", to_write: "list[Any]") -> None:
-    import select
-
-    select.select(to_read, to_write, [])
 
 
 class Stdio:
@@ -115,7 +59,7 @@ class Stdio:
         if path not in self._reads:
             try:
                 with open(0 if path == "-" else path, "rb", 0, closefd=path != "-") as file:
-                    self._reads[path] = _read_whole(file, limit)
+                    self._reads[path] = read_whole(file, limit)
             except OSError as error:
                 self._reads[path] = str(error.strerror)
         return self._reads[path]
@@ -123,36 +67,19 @@ class Stdio:
 
 def run_in_daemon(argv: list[str]) -> int:
     """Run a command there. If the daemon dies or is replaced, the next one carries on with it."""
-    home, caller, stdio = ipc.home_dir(), ipc.describe_caller(), Stdio()
-    began, quick_retries = time.monotonic(), 0
-    while quick_retries <= MAX_QUICK_RETRIES:
-        channel = ipc.reach(home)
-        attempt = time.monotonic()
-        try:
-            channel.send(("run", caller | {"elapsed": attempt - began}, argv, stdio.resume))
-            while (steps := channel.receive()) is not None:
-                answer = stdio.perform(steps)
-                if stdio.exit_code is not None:
-                    return stdio.exit_code
-                if answer is not None:
-                    channel.send(answer)
-        except ConnectionError:
-            pass
-        finally:
-            channel.close()
-        quick_retries = quick_retries + 1 if time.monotonic() - attempt < QUICK_S else 0
-    raise HcomError(f"the daemon keeps stopping. See {os.path.join(home, 'daemon.log')}.")
+    stdio = Stdio()
 
+    def converse(channel: Channel, origin: object) -> int | None:
+        channel.send(("run", origin, argv, stdio.resume))
+        while (steps := channel.receive()) is not None:
+            answer = stdio.perform(steps)
+            if stdio.exit_code is not None:
+                break
+            if answer is not None:
+                channel.send(answer)
+        return stdio.exit_code
 
-def _belongs_in_daemon(argv: list[str]) -> bool:
-    if argv[:1] == ["watch"]:  # Its forms for scripts. The dashboard needs the terminal.
-        if not any(word.partition("=")[0] in ("--logs", "--status", "--wait") for word in argv):
-            return False
-    elif not argv or argv[0] not in IN_DAEMON or argv[:2] == ["relay", "broker-config"]:
-        return False
-    if argv[0] == "statusline" and {"on", "off"} & set(argv):  # These edit the user's files.
-        return False
-    return argv[-1] not in ("--help", "-h") or "--" in argv
+    return Client().request(converse)
 
 
 def _take_subagent(argv: list[str]) -> None:
@@ -173,7 +100,7 @@ def main() -> "NoReturn":
     if argv and argv[0] in SHORT_FORMS:
         argv[:1] = SHORT_FORMS[argv[0]]
     try:
-        if _belongs_in_daemon(argv):
+        if runs_in_daemon(argv):
             os._exit(run_in_daemon(argv))  # All output is flushed; finalising costs 1 ms.
         if argv == ["mcp"]:  # One lives beside every agent, so it does without click.
             from hcom.ipc.mcp_pipe import Pipe
@@ -187,7 +114,7 @@ def main() -> "NoReturn":
             sys.exit(0)
         from hcom.cli import run_here
 
-        sys.exit(run_here(argv, Stdio()))
+        sys.exit(run_here(argv, Stdio().perform))
     except HcomError as error:
         print(f"hcom: {error}", file=sys.stderr, flush=True)
         os._exit(1)

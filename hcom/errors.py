@@ -9,6 +9,30 @@ class HcomError(Exception):
     """Its text is for the user: the cause, then the next step, in one or two lines."""
 
 
+class BadInput(HcomError):
+    """A value is malformed, empty or past a limit."""
+
+
+class BadUsage(BadInput):
+    """The arguments do not go together. A command exits 2."""
+
+
+class NotFound(HcomError):
+    """A name or an id means nothing here."""
+
+
+class NotAllowed(HcomError):
+    """This caller may not do that."""
+
+
+class NotRunning(HcomError):
+    """There is no daemon, and the client was asked not to start one."""
+
+
+# These keep their class on the way from the daemon to a client.
+BY_NAME = {each.__name__: each for each in (BadInput, BadUsage, NotFound, NotAllowed)}
+
+
 def unexpected(log: "logging.Logger", error: Exception) -> str:
     """Log a bug, and word it for the user.
 

@@ -15,9 +15,9 @@ _TAG = re.compile(
 )
 
 
-def defused(words: str) -> str:
-    """`words`, fit to stand in a prompt or in a tool's result."""
-    return _TAG.sub("&lt;", words)
+def defused(words: str, *, is_json: bool = False) -> str:
+    """`words`, fit to stand in a prompt or in a tool's result. JSON still decodes to the same."""
+    return _TAG.sub(r"\\u003c" if is_json else "&lt;", words)
 
 
 def confirmed(prompt: str) -> list[int]:

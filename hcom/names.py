@@ -4,9 +4,10 @@ import random
 import re
 from collections.abc import Container
 
-from hcom.errors import HcomError
-from hcom.events.records import MAX_NAME, NAME_PATTERN
+from hcom.errors import BadInput
 
+MAX_NAME = 64
+NAME_PATTERN = r"[A-Za-z0-9_][A-Za-z0-9_-]*"
 EVERYONE = "all"
 # The human answers to this, whatever `sender_name` says.
 BIGBOSS = "bigboss"
@@ -28,12 +29,12 @@ def checked(name: str, what: str = "an agent's name") -> str:
     """`name` in lower case, if it can stand after an @."""
     name = name.removeprefix("@").lower()
     if not re.fullmatch(NAME_PATTERN, name) or name.endswith("-") or len(name) > MAX_NAME:
-        raise HcomError(
+        raise BadInput(
             f"{name!r} cannot be {what}. Use up to {MAX_NAME} letters and digits, "
             "with - or _ between them."
         )
     if name in RESERVED:
-        raise HcomError(f"{name!r} cannot be {what}: it is reserved. Choose another.")
+        raise BadInput(f"{name!r} cannot be {what}: it is reserved. Choose another.")
     return name
 
 

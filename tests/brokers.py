@@ -96,7 +96,7 @@ def private_ca(directory, name=HOST, expired=False):
     return sign(issuer, ca_key, now + day, x509.BasicConstraints(ca=True, path_length=0))
 
 
-class Service:
+class assemble:
     def __enter__(self):
         try:
             self.start()
@@ -109,7 +109,7 @@ class Service:
         self.stop()
 
 
-class Server(Service):
+class Server(assemble):
     """One broker process."""
 
     def __init__(self, directory):
@@ -221,7 +221,7 @@ class WssNats(Server):
         until(lambda: serves(self.broker))
 
 
-class Embedded(Service):
+class Embedded(assemble):
     """The embedded broker. Unlike in the daemon, it stays down after `kill()`."""
 
     def __init__(self, directory):
@@ -241,7 +241,7 @@ class Embedded(Service):
         self.embedded.stop()
 
 
-class NatsCluster(Service):
+class NatsCluster(assemble):
     """Three NATS nodes with MQTT on. `.broker` has the address of each."""
 
     def __init__(self, directory):
@@ -282,7 +282,7 @@ class NatsCluster(Service):
     stop = kill
 
 
-class Sniffer(Service):
+class Sniffer(assemble):
     """A client that records what it sees under the filters, and what happens to its link."""
 
     def __init__(self, broker, *filters, will=None):
@@ -322,7 +322,7 @@ class Sniffer(Service):
         self.messages += messages
 
 
-class Proxy(Service):
+class Proxy(assemble):
     """A TCP proxy to a broker's first address. `.sent` holds all that clients wrote."""
 
     def __init__(self, broker):

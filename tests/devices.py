@@ -11,7 +11,9 @@ from pathlib import Path
 
 import psutil
 
-from hcom.ipc.client import Client, NotRunning
+from hcom.errors import NotRunning
+from hcom.ipc.client import Client
+from hcom.operations import daemon
 
 HCOM = Path(sysconfig.get_path("scripts")) / "hcom"
 PATIENCE_S = 30
@@ -120,7 +122,7 @@ class Device:
 
     def daemon_pid(self):
         with contextlib.suppress(NotRunning), Client(str(self.dir), start=False) as client:
-            return client.call("daemon.status")["pid"]
+            return client.call(daemon.status).pid
         return None
 
     def kill_daemon(self, how=signal.SIGKILL):

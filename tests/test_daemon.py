@@ -10,7 +10,8 @@ import pytest
 
 from hcom import ipc
 from hcom.errors import HcomError
-from hcom.ipc.client import Client
+from hcom.ipc.calls import Call
+from hcom.ipc.client import Client, describe_process
 from tests.devices import alive, until
 
 
@@ -70,8 +71,8 @@ def test_only_a_newer_installation_replaces_the_daemon(hcom):
 
     def ask_as(version):
         channel = ipc.connect(str(hcom.dir))
-        caller = ipc.describe_caller() | {"build": (version, 0.0)}
-        channel.send(("call", caller, "daemon.status", {}))
+        caller = describe_process({}, []) | {"build": (version, 0.0)}
+        channel.send(("call", caller, "daemon.status", [], {}))
         try:
             return channel.receive()
         finally:
@@ -105,7 +106,7 @@ def test_only_the_functions_of_the_calls_package_can_be_called(hcom):
     with Client(str(hcom.dir), start=False) as client:
         for name in ("daemon.Service", "agents._agent", "nothing.here"):
             with pytest.raises(HcomError, match="no call"):
-                client.call(name)
+                client.call(Call(name))
 
 
 def test_no_daemon_is_started_from_a_sandbox(hcom):

@@ -8,7 +8,7 @@ import pytest
 
 from hcom.ipc import mcp_pipe
 from tests.devices import until
-from tests.sessions import Played
+from tests.sessions.played import Played
 
 
 def logged(device):

@@ -4,9 +4,13 @@ import ast
 import re
 import subprocess
 import sys
+from collections import Counter, defaultdict
 from pathlib import Path
 
+import hcom
 import relay
+from hcom.ipc import calls
+from hcom.operations import sessions
 
 ROOT = Path(__file__).parents[1]
 
@@ -14,7 +18,8 @@ ROOT = Path(__file__).parents[1]
 def test_the_entry_point_stays_light():
     code = "import sys; b = set(sys.modules); import hcom.entry; print(*set(sys.modules) - b)"
     loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
-    ours = {"hcom", "hcom.entry", "hcom.errors", "hcom.ipc", "hcom.platform"}
+    parts = "entry", "errors", "commands", "ipc", "ipc.client", "platform"
+    ours = {"hcom", *(f"hcom.{part}" for part in parts)}
     assert set(loaded) <= ours | {"_socket"}
 
 
@@ -32,3 +37,40 @@ def test_the_map_names_only_files_that_exist():
     bases = ROOT, ROOT / "hcom", ROOT / "relay"
     assert paths
     assert [path for path in paths if not any((base / path).exists() for base in bases)] == []
+
+
+def sources(package):
+    return {path: path.read_text("utf-8") for path in Path(package.__file__).parent.rglob("*.py")}
+
+
+def test_no_package_hides_a_name_of_the_api():
+    modules = {path.stem for path in Path(hcom.__file__).parent.iterdir()}
+    assert modules.isdisjoint(hcom.__all__)
+
+
+def test_no_two_classes_share_a_name():
+    code = "\n".join((sources(hcom) | sources(relay)).values())
+    counts = Counter(re.findall(r"^class (\w+)", code, re.MULTILINE))
+    assert [name for name, count in counts.items() if count > 1] == []
+
+
+def test_each_table_is_written_by_one_package():
+    writers = defaultdict(set)
+    for path, code in sources(hcom).items():
+        for table in re.findall(r"(?:INTO|DELETE FROM|(?<!DO )UPDATE) ([a-z_]+)", code):
+            writers[table] |= {path.parent.name} - {"store"}  # Migrations make them all.
+    assert writers["deliveries"] == {"chat"}
+    assert {table: owners for table, owners in writers.items() if len(owners) > 1} == {}
+
+
+def test_front_ends_hold_no_sql_and_never_touch_the_subjects():
+    for path, code in sources(hcom).items():
+        if {path.parent.name, path.stem} & {"cli", "tui", "mcp", "api"}:
+            assert not re.search(r"SELECT .* FROM |\.hub\.(?!home)", code), path
+
+
+def test_each_declared_call_is_served_under_its_name():
+    declared = [each for each in vars(calls).values() if isinstance(each, calls.Call)]
+    assert declared
+    for call in declared:
+        assert getattr(sessions, call.name.removeprefix("sessions.")).name == call.name

@@ -8,7 +8,9 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from hcom.chat.sending import Outgoing
 from hcom.ipc.client import Client
+from hcom.operations import chat
 from tests import brokers, groups
 from tests.devices import until
 from tests.groups import collect, peers, sees, settle
@@ -26,7 +28,7 @@ def send_all(device, to, texts):
     device("daemon", "start")
     with Client(str(device.dir)) as client:
         for text in texts:
-            client.call("chat.send", name=None, notes=[{"text": text, "to": [to]}])
+            client.call(chat.send, [Outgoing(text, [to])])
 
 
 def two_devices(new_device, broker):
@@ -50,7 +52,7 @@ def test_nothing_is_lost_on_any_broker(kind, new_device, tmp_path):
         b("relay", "off")
         parked = [f"parked {number}" for number in range(200)]
         with Client(str(a.dir)) as client:
-            client.call("chat.send", name=None, notes=[{"text": t, "to": ["nova"]} for t in parked])
+            client.call(chat.send, [Outgoing(t, ["nova"]) for t in parked])
         a("relay", "off")
         b("relay", "on")
         assert collect(b, "nova", 200) == parked

@@ -4,9 +4,11 @@ from contextlib import closing
 
 import pytest
 
+from hcom.agents.records import Life
+from hcom.agents.table import AgentTable
 from hcom.errors import HcomError
-from hcom.events.log import EventLog
-from hcom.events.records import Actor, Life
+from hcom.eventlog.log import EventLog
+from hcom.eventlog.records import Actor
 from hcom.store import MAX_IDLE_WAL_BYTES, Store, migrations
 from relay import SCHEMA
 
@@ -87,7 +89,7 @@ def test_the_write_ahead_log_shrinks_after_a_large_transaction(tmp_path):
 
 def test_an_event_is_on_disk_before_it_is_published_whatever_its_transaction(tmp_path):
     store, log, seen = Store(tmp_path), tmp_path / "store.db-wal", []
-    events = EventLog(store)
+    events = EventLog(store, AgentTable(store).id_for)
     events.register(Life, lambda entry, body: None)
 
     def publish():

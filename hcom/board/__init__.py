@@ -1,4 +1,4 @@
 """The shared board: lists, claims and notes as events in the log, and following git.
 
-`hub.Board` holds the parts. `records` and `merge` are the model, and do no input or output.
+`parts.Board` holds the parts. `records` and `merge` are the model, and do no input or output.
 """

@@ -1,26 +1,24 @@
-"""Changing the board, for the command line and the MCP tools alike.
+"""Reading and changing the board on someone's behalf.
 
 Each change is checked and made in one transaction, so of simultaneous claims exactly one wins.
-A request that is tried again changes things once. From inside an agent, a change is that agent's.
+A request that is tried again changes things once.
 """
 
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from hcom import text, tools
-from hcom.agents.registry import Agent
+from hcom import text
+from hcom.agents.table import Agent
 from hcom.board.ledger import ID_PREFIX, Project
 from hcom.board.merge import LATER, QUESTIONS, TODO, UNFINISHED, Item
+from hcom.board.parts import TOPICS, Board
 from hcom.board.records import MAX_LABEL, MAX_NOTE, MAX_TITLE, Action
 from hcom.board.views import EVERYTHING, Detail, Overview
-from hcom.errors import HcomError
-from hcom.events.records import MAX_THREAD
+from hcom.errors import BadInput, HcomError, NotFound
+from hcom.git.checkout import MAX_BRANCH
 from hcom.ipc.caller import Caller
-
-if TYPE_CHECKING:
-    from hcom.daemon.wiring import Service
 
 # How long a claim waits to hear from the online members before it is reported as provisional.
 CONFIRM_S = 2.0
@@ -46,12 +44,12 @@ class Edits:
 def checked_text(words: str, what: str, limit: int = MAX_NOTE, *, required: bool = True) -> str:
     words = words.replace("\r\n", "\n").strip()
     if required and not words:
-        raise HcomError(f"{what} is empty, and nothing was changed.")
+        raise BadInput(f"{what} is empty, and nothing was changed.")
     if words != text.repaired(words):
-        raise HcomError(f"{what} is not UTF-8 text, and nothing was changed.")
+        raise BadInput(f"{what} is not UTF-8 text, and nothing was changed.")
     if len(words) > limit:
         advice = "Put the rest in a summary or a note." if limit == MAX_TITLE else "Shorten it."
-        raise HcomError(f"{what} is over the limit of {limit} characters. {advice}")
+        raise BadInput(f"{what} is over the limit of {limit} characters. {advice}")
     return words
 
 
@@ -68,42 +66,18 @@ def _heading(name: str) -> str:
     return LATER if name.casefold() == LATER.casefold() else name
 
 
-def author(service: "Service", caller: Caller, name: str | None) -> Agent:
-    """Whom a change is made as."""
-    inside = service.agents.inside(caller)
-    agent = service.agents.identify(caller, name)
-    if inside and agent.id != inside.id:
-        raise HcomError(
-            f"this is {inside.full_name}'s shell, so a change here is made as {inside.full_name}. "
-            "Leave out --name."
-        )
-    if agent.is_human and any(tool.shell_mark in caller.env for tool in tools.every()):
-        raise HcomError(
-            "this is an agent's shell, and an agent never changes the board as the human. "
-            "Join with `hcom start`, then pass that name as --name."
-        )
-    return agent
-
-
-class Desk:
+class BoardActions:
     """The board as one request sees it: who asks, and from where."""
 
     def __init__(
-        self,
-        service: "Service",
-        caller: Caller,
-        agent: Agent,
-        directory: str,
-        *,
-        waits: bool = True,
+        self, board: Board, caller: Caller, agent: Agent, directory: str, *, waits: bool = True
     ) -> None:
-        self._service, self._caller, self.agent = service, caller, agent
-        self._waits = waits  # For git. A hook never does.
-        self._board = board = service.board
-        self._store, self._ledger = service.store, board.ledger
-        self.place = board.places.locate(directory)
+        """Unless it `waits`, it answers without giving git a moment, as a hook must."""
+        self._board, self._caller, self.agent, self._waits = board, caller, agent, waits
+        self._store, self._ledger = board.store, board.ledger
+        self.place = board.folders.locate(directory)
         if not self.place.project and agent.directory:
-            theirs = board.places.locate(agent.directory)
+            theirs = board.folders.locate(agent.directory)
             self.place = theirs if theirs.project else self.place
 
     def project(self, name: str | None = None) -> Project:
@@ -113,7 +87,7 @@ class Desk:
         if name is not None:
             if project := self._ledger.project_named(name):
                 return project
-            raise HcomError(f"there is no project {name!r}.{choices or ' Run `hcom connect`.'}")
+            raise NotFound(f"there is no project {name!r}.{choices or ' Run `hcom connect`.'}")
         if not self.place.project:
             other = ", or pass --project NAME" if known else ""
             raise HcomError(
@@ -198,10 +172,9 @@ class Desk:
             item = self._ledger.item(key)
             return not (item and self._board.claims.is_provisional(item))
 
-        if not (decided() or self._service.devices.link_problem()):
-            self._service.mesh.node.call_roll()  # Unasked, members take a second to acknowledge.
+        if not decided() and self._board.claims.hasten():
             deadline = time.monotonic() + CONFIRM_S
-            self._store.wait(self._caller.waiter, self._board.topics, decided, deadline)
+            self._store.wait(self._caller.waiter, TOPICS, decided, deadline)
         detail, item = self.show(key), self._ledger.find(key)
         if item.claimant != self.agent.id:
             winner = (
@@ -268,9 +241,7 @@ class Desk:
             if (fields["list_name"] == QUESTIONS) != item.is_question:
                 raise HcomError(f"the list {QUESTIONS!r} holds what `hcom board ask` adds.")
         if edits.move:
-            edge = "min(rank) - 1" if edits.move == "top" else "max(rank) + 1"
-            sql = f"SELECT {edge} FROM board_items WHERE project = (SELECT project FROM board_items"
-            fields["rank"] = self._store.one(f"{sql} WHERE key = ?)", item.key)[0]
+            fields["rank"] = self._ledger.rank_beyond(item, first=edits.move == "top")
         if edits.state not in (None, "open", "done", "dropped"):
             raise HcomError("a state is open, done or dropped. The others come by themselves.")
         if edits.state == "open" and item.holder:
@@ -281,7 +252,7 @@ class Desk:
         return fields
 
     def _follow(self, item: Item, branch: str) -> None:
-        branch = checked_line(branch, "the branch", MAX_THREAD).removeprefix("refs/heads/")
+        branch = checked_line(branch, "the branch", MAX_BRANCH).removeprefix("refs/heads/")
         place = self.place
         if not place.checkout or place.off or place.project != self._ledger.project(item.project):
             raise HcomError("set a branch from a checkout of the item's project, with hcom on.")
@@ -294,7 +265,7 @@ class Desk:
         return not (self.agent.is_human or item.is_question or item.claimant or item.work)
 
     def _watch(self, item: Item, branch: str | None = None) -> None:
-        self._board.watches.start(item, self.agent, self.place, branch)
+        self._board.tracker.start(item, self.agent, self.place, branch)
         self._board.follower.forget(self.place)
 
     def _change(self, item_id: str, change: Callable[[Item], object]) -> str:
@@ -308,7 +279,7 @@ class Desk:
 
     def _record(self, action: Action, key: str, **fields: Any) -> Item:
         uid = self._caller.origin.request_id
-        actor = self._service.chat.signature(self._caller, self.agent)
+        actor = self._board.agents.signature(self.agent, self._caller.settings)
         return self._ledger.record(actor, action, key, uid, **fields)
 
     def _note(self, words: str) -> str:

@@ -13,7 +13,8 @@ from pathlib import PurePath
 import msgspec
 
 from hcom import text
-from hcom.agents.registry import Agent, Agents
+from hcom.agents.registry import Agents
+from hcom.agents.table import Agent
 from hcom.board.folders import Folders, Location
 from hcom.board.git_follower import GitFollower
 from hcom.board.ledger import BOARD
@@ -22,9 +23,9 @@ from hcom.board.repository_marks import one_repository
 from hcom.board.work_tracker import WorkTracker
 from hcom.chat.mail import Mail
 from hcom.chat.subscriptions import Subscriptions
-from hcom.devices.registry import HERE
-from hcom.events.log import EventLog, StoredEvent
-from hcom.events.records import MAX_THREAD
+from hcom.eventlog.log import EventLog, StoredEvent
+from hcom.eventlog.records import HERE
+from hcom.git.checkout import MAX_BRANCH
 from hcom.git.runner import Git
 from hcom.store import Store
 
@@ -43,35 +44,32 @@ class Activity:
         agents: Agents,
         mail: Mail,
         subscriptions: Subscriptions,
-        places: Folders,
-        watches: WorkTracker,
+        folders: Folders,
+        tracker: WorkTracker,
         follower: GitFollower,
     ) -> None:
         self._store, self._events, self._agents, self._mail = store, events, agents, mail
-        self._places, self._watches, self._follower = places, watches, follower
+        self._folders, self._tracker, self._follower = folders, tracker, follower
         self._subscriptions = subscriptions
         self._directories: dict[int, str] = {}
         self._prompts: dict[int, str] = {}
-        events.register(Edit, self._on_edit)
-        events.register(Workplace, self._on_workplace)
-        agents.on_stop.append(self._on_stop)
 
     def directory(self, agent: Agent) -> str:
         """Where the agent last was."""
         return self._directories.get(agent.id, agent.directory)
 
     def stepped(self, agent: Agent, directory: str) -> None:
-        place = self._places.locate(directory)
+        place = self._folders.locate(directory)
         moved = self._directories.get(agent.id) != directory
         self._directories[agent.id] = directory
         if place.project and not place.off:
             if moved:
-                self._watches.follow(agent, place)
+                self._tracker.follow(agent, place)
             self._follower.later(place, agent.id, lambda: self._report(agent))
 
     def prompted(self, agent: Agent, prompt: str) -> None:
         """Keep the start of a prompt for the next report, if it is given in a connected folder."""
-        place = self._places.locate(self.directory(agent))
+        place = self._folders.locate(self.directory(agent))
         if place.project and not place.off:
             first = next(iter(prompt.strip().splitlines()), "")
             self._prompts[agent.id] = text.repaired(first[:MAX_PROMPT])
@@ -80,20 +78,19 @@ class Activity:
     def forget_prompt(self, agent: Agent) -> None:
         self._prompts.pop(agent.id, None)
 
-    def edited(self, agent: Agent, path: str) -> None:
+    def edited(self, agent: Agent, path: str, parent: Agent | None = None) -> None:
         if not os.path.isabs(path) or "\0" in path or len(path) > MAX_PATH:
             return
         path = os.path.realpath(path)
-        place = self._places.locate(os.path.dirname(path))
-        if not (place.off or self._places.locate(self.directory(agent)).off):
-            parent = self._agents.parent_of(agent)
+        place = self._folders.locate(os.path.dirname(path))
+        if not (place.off or self._folders.locate(self.directory(agent)).off):
             for each in filter(None, (agent, parent)):
-                self._watches.follow(each, place)
+                self._tracker.follow(each, place)
             record = partial(self._record_edit, agent, parent, path)
             self._follower.later(place, (agent.id, path), record)
 
     def _report(self, agent: Agent) -> None:
-        place = self._places.locate(self.directory(agent))
+        place = self._folders.locate(self.directory(agent))
         if not place.project or place.off:
             return
         git = Git(place.top) if place.checkout else None
@@ -113,7 +110,7 @@ class Activity:
                 self._events.emit(now, urgent=False)
 
     def _record_edit(self, agent: Agent, parent: Agent | None, path: str) -> None:
-        place = self._places.locate(os.path.dirname(path))
+        place = self._folders.locate(os.path.dirname(path))
         edit = Edit(
             ts=round(time.time(), 3),
             by=agent.actor,
@@ -127,14 +124,14 @@ class Activity:
         # A file in no repository or project, such as one in ~/.ssh, is nobody else's business.
         self._events.emit(edit, private=not (place.checkout or place.project))
 
-    def _on_workplace(self, entry: StoredEvent, workplace: Workplace) -> None:
-        agent_id = self._events.agent_id(entry.origin, workplace.agent, workplace.agent)
+    def on_workplace(self, entry: StoredEvent, workplace: Workplace) -> None:
+        agent_id = self._agents.table.id_for(entry.origin, workplace.agent, workplace.agent)
         sql = "REPLACE INTO workplaces VALUES (?, ?)"
         self._store.run(sql, agent_id, msgspec.json.encode(workplace))
         self._store.announce(BOARD)
 
-    def _on_edit(self, entry: StoredEvent, edit: Edit) -> None:
-        parent = edit.parent and self._events.agent_id(
+    def on_edit(self, entry: StoredEvent, edit: Edit) -> None:
+        parent = edit.parent and self._agents.table.id_for(
             entry.origin, edit.parent.uid, edit.parent.name
         )
         # A subagent that has finished leaves its edits to its parent, and never collides with it.
@@ -172,11 +169,11 @@ class Activity:
                 f"{where}. Agree with @{name} who changes what.",
             )
 
-    def _on_stop(self, agent: Agent) -> None:
+    def on_stop(self, agent: Agent) -> None:
         self._directories.pop(agent.id, None)
         self.forget_prompt(agent)
         self._store.run("DELETE FROM collisions WHERE ? IN (one, other)", agent.id)
 
 
 def _branch(place: Location) -> str:
-    return text.repaired(place.checkout.branch())[:MAX_THREAD] if place.checkout else ""
+    return text.repaired(place.checkout.branch())[:MAX_BRANCH] if place.checkout else ""

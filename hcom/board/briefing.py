@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import msgspec
 
 from hcom import text
-from hcom.agents.registry import Agent
+from hcom.agents.table import Agent
 from hcom.board import render
 from hcom.board.ledger import Project
 from hcom.board.views import Detail, Note, Overview, Row, Views

@@ -1,17 +1,24 @@
 """How firm a claim is. This depends on who can be reached now, so it is never stored."""
 
-from collections.abc import Callable
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 from hcom.agents.registry import Agents
 from hcom.board.merge import Item
-from hcom.devices.registry import HERE, Devices
+from hcom.devices.registry import Devices
+from hcom.devices.uplink import Uplink
+from hcom.eventlog.records import HERE
+
+if TYPE_CHECKING:
+    from hcom.devices.replication import Replication
 
 
+@dataclass
 class Claims:
-    def __init__(
-        self, agents: Agents, devices: Devices, acknowledged: Callable[[bytes], set[str]]
-    ) -> None:
-        self._agents, self._devices, self._acknowledged = agents, devices, acknowledged
+    _agents: Agents
+    _devices: Devices
+    _replication: "Replication"
+    _uplink: Uplink
 
     def why_quiet(self, item: Item) -> str:
         """Why the item's holder is taken to be gone, or ''. Anyone may take over a quiet claim."""
@@ -21,12 +28,12 @@ class Claims:
         if holder.is_human:
             return ""
         if not holder.live:  # Its device may have rejoined under a new fingerprint.
-            same = self._agents.select("live AND uid = ?", holder.uid)
+            same = self._agents.table.live_with_uid(holder.uid)
             if not same:
                 return "stopped"
-            holder = same[0]
+            holder = same
         # With its own link down, this device cannot tell who else is there.
-        if self._devices.is_online(holder.device) or self._devices.link_problem():
+        if self._devices.is_online(holder.device) or self._uplink.problem():
             return ""
         return "offline"
 
@@ -35,5 +42,12 @@ class Claims:
         devices = self._devices
         if not (item.holder and devices.members) or self._agents.get(item.holder).device != HERE:
             return False
-        awaited = devices.members if devices.link_problem() else devices.online
-        return not awaited <= self._acknowledged(bytes.fromhex(item.turn))
+        awaited = devices.members if self._uplink.problem() else devices.online
+        return not awaited <= self._replication.acknowledged(bytes.fromhex(item.turn))
+
+    def hasten(self) -> bool:
+        """Ask the members to acknowledge now, not in a second. False if none can be asked."""
+        if self._uplink.problem():
+            return False
+        self._replication.node.call_roll()
+        return True

@@ -16,7 +16,7 @@ from hcom.board.ledger import BOARD, Ledger, Project, new_key
 from hcom.board.records import MAX_LABEL
 from hcom.board.repository_marks import PATH, URL, one_repository, root_mark
 from hcom.errors import HcomError
-from hcom.events.records import MAX_THREAD, Actor
+from hcom.eventlog.records import MAX_SHORT, Actor
 from hcom.git.checkout import Checkout, checkout_at, lineage, public_address
 from hcom.store import Store
 
@@ -61,7 +61,7 @@ class Folders:
     def locate(self, directory: str) -> Location:
         """A repository inside a connected folder is in that project, unless it has its own."""
         folders = lineage(directory)
-        connected = [each.marks.split() for each in self._folders("connected")]
+        connected = [each.marks.split() for each in self._select("connected")]
         nearest: Location | None = None
         off = False
         for folder in folders:
@@ -88,7 +88,7 @@ class Folders:
     def connected_to(self, project: Project) -> list[str]:
         return [
             os.fsdecode(each.top)
-            for each in self._folders("connected")
+            for each in self._select("connected")
             if self._ledger.owner(each.marks.split()) == project
         ]
 
@@ -131,7 +131,7 @@ class Folders:
         with self._store.transaction():
             gone = [
                 each.top
-                for each in self._folders("connected")
+                for each in self._select("connected")
                 if place is None
                 or (
                     one_repository(each.marks.split(), place.marks)
@@ -173,7 +173,7 @@ class Folders:
             return (self._path_mark(top),)
         address, source = public_address(checkout.remote()), checkout.source()
         marks = (
-            address and (URL + address)[:MAX_THREAD],
+            address and (URL + address)[:MAX_SHORT],
             root and root_mark(root, _remote_path(checkout)),
             self._path_mark(checkout.home),
             source and self._path_mark(source),
@@ -185,9 +185,9 @@ class Folders:
         return PATH + hashlib.blake2s(os.fsencode(path), digest_size=12, key=self._salt).hexdigest()
 
     def _folder(self, home: str) -> _Folder | None:
-        return next(iter(self._folders("home = ?", os.fsencode(home))), None)
+        return next(iter(self._select("home = ?", os.fsencode(home))), None)
 
-    def _folders(self, where: str, *values: object) -> list[_Folder]:
+    def _select(self, where: str, *values: object) -> list[_Folder]:
         sql = f"SELECT top, root, marks, connected, off FROM board_folders WHERE {where}"
         return [_Folder(*row) for row in self._store.all(sql, *values)]
 

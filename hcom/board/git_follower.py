@@ -12,11 +12,12 @@ import time
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 
+from hcom.agents.table import HCOM
 from hcom.board.folders import Folders, Location
 from hcom.board.ledger import Ledger, Project
-from hcom.board.merge import Item, Operation
+from hcom.board.merge import Item, Revision
 from hcom.board.repository import Repository
-from hcom.board.work_tracker import HCOM, WorkTracker
+from hcom.board.work_tracker import WorkTracker
 from hcom.errors import HcomError
 from hcom.git.runner import GitError
 from hcom.platform.waiting import Waiter
@@ -49,13 +50,14 @@ class _Clone:
 
 
 class GitFollower:
-    def __init__(self, store: Store, ledger: Ledger, places: Folders, watches: WorkTracker) -> None:
-        self._store, self._ledger, self._places, self._watches = store, ledger, places, watches
+    def __init__(
+        self, store: Store, ledger: Ledger, folders: Folders, tracker: WorkTracker
+    ) -> None:
+        self._store, self._ledger, self._folders, self._tracker = store, ledger, folders, tracker
         self._clones: dict[str, _Clone] = {}
         self._bell = threading.Event()
         self._running = self._closed = False
         self._changed: set[str] = set()
-        ledger.observers.append(self._on_change)
 
     def later(self, place: Location, key: object, errand: Callable[[], None]) -> None:
         """Look at a clone soon, and then run `errand` on the same thread."""
@@ -66,9 +68,9 @@ class GitFollower:
 
     def refresh(self, project: Project | None, *also: Location) -> list[str]:
         """Look now at those of a project's checkouts that have moved. Returns their clones."""
-        tops = {checkout.top for checkout in self._watches.checkouts(project)}
-        tops.update(self._places.connected_to(project) if project else ())
-        others = map(self._places.locate, tops - {place.top for place in also})
+        tops = {checkout.top for checkout in self._tracker.checkouts(project)}
+        tops.update(self._folders.connected_to(project) if project else ())
+        others = map(self._folders.locate, tops - {place.top for place in also})
         homes = []
         for place in (*also, *(each for each in others if each.project == project)):
             if place.checkout and (not place.off or not project):
@@ -114,7 +116,7 @@ class GitFollower:
             self._running = True
             threading.Thread(target=self._work, name="git", daemon=True).start()
 
-    def _on_change(self, operation: Operation, before: Item | None, after: Item) -> None:
+    def on_change(self, operation: Revision, before: Item | None, after: Item) -> None:
         """New work may have landed here already, and a watch acts on its item's new state."""
         if before and (before.work, before.state, before.turn) == (
             after.work,
@@ -123,7 +125,7 @@ class GitFollower:
         ):
             return
         ours = threading.current_thread().name == "git"
-        if not ours and (after.awaits_merge or self._watches.of(after)):
+        if not ours and (after.awaits_merge or self._tracker.of(after)):
             if not self._changed:
                 self._store.after_commit(self._look_again)
                 self._store.after_rollback(self._changed.clear)
@@ -168,8 +170,8 @@ class GitFollower:
 
     def _look(self, clone: _Clone) -> None:
         try:
-            place = self._places.locate(clone.top)
-            checkouts = filter(None, {place.checkout, *self._watches.checkouts(place.project)})
+            place = self._folders.locate(clone.top)
+            checkouts = filter(None, {place.checkout, *self._tracker.checkouts(place.project)})
             stamps = {each.top: each.stamp() for each in checkouts if each.home == place.home}
             if not place.checkout or stamps.items() <= clone.stamps.items():
                 return
@@ -177,10 +179,10 @@ class GitFollower:
             repository = Repository(place.checkout)
             if clone.default_tips != repository.default_tips:
                 clone.root, clone.default_tips = repository.root(), repository.default_tips
-            self._places.learn_root(place, clone.root, HCOM)
-            place = self._places.locate(clone.top)
+            self._folders.learn_root(place, clone.root, HCOM)
+            place = self._folders.locate(clone.top)
             if place.project and not place.off:
-                self._watches.look(place, place.project, repository)
+                self._tracker.look(place, place.project, repository)
         except GitError as error:
             clone.problem = str(error)
             raise

@@ -7,19 +7,20 @@ longer ones, and never means the wrong item.
 
 import secrets
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 import msgspec
 
 from hcom import text
 from hcom.board import merge
-from hcom.board.merge import Item, Operation
+from hcom.board.merge import Item, Revision
 from hcom.board.records import KEY_ALPHABET, KEY_LENGTH, MAX_CLOCK, Action, Change, ProjectLink
-from hcom.errors import HcomError
-from hcom.events.log import EventLog, StoredEvent
-from hcom.events.records import Actor
+from hcom.errors import HcomError, NotFound
+from hcom.eventlog.log import EventLog, StoredEvent
+from hcom.eventlog.records import Actor
 from hcom.store import Store
+from hcom.store.signals import Signal
 
 # Announced on every change to anything that the board shows.
 BOARD = "board"
@@ -51,10 +52,8 @@ class Ledger:
         self._store, self._events = store, events
         self._catalogue: merge.Catalogue | None = None
         self._last_clock = 0
-        # Called in the transaction, with an operation and its item before and after.
-        self.observers: list[Callable[[Operation, Item | None, Item], None]] = []
-        events.register(Change, self._on_change)
-        events.register(ProjectLink, self._on_link)
+        # An operation, and its item before and after.
+        self.changed: Signal[[Revision, Item | None, Item]] = Signal()
 
     def projects(self) -> list[Project]:
         return [Project(*each) for each in self._known().names.items()]
@@ -88,15 +87,35 @@ class Ledger:
         row = self._store.one("SELECT item FROM board_items WHERE key = ?", key)
         return decode_item(row[0]) if row else None
 
-    def select(self, where: str, *values: object) -> list[Item]:
+    def _select(self, where: str, *values: object) -> list[Item]:
         rows = self._store.all(f"SELECT item FROM board_items WHERE {where}", *values)
         return [decode_item(row[0]) for row in rows]
+
+    def unmerged(self, project: Project | None = None) -> list[Item]:
+        """The items with work that has not landed, in one project or in any."""
+        if project:
+            return self._select("unmerged AND project = ?", project.key)
+        return self._select("unmerged")
+
+    def held_by_stopped(self) -> list[Item]:
+        """The items whose holder was on this device."""
+        stopped = "SELECT 1 FROM agents WHERE agents.id = holder AND device = '' AND NOT live"
+        return self._select(f"holder > 0 AND EXISTS ({stopped})")
+
+    def rank_beyond(self, item: Item, *, first: bool) -> int:
+        """A rank before, or else after, that of every item in its project."""
+        low, high = self._store.one(
+            "SELECT min(rank), max(rank) FROM board_items"
+            " WHERE project = (SELECT project FROM board_items WHERE key = ?)",
+            item.key,
+        )
+        return int(low - 1 if first else high + 1)
 
     def matching(self, item_id: str) -> list[Item]:
         """The items that an id could mean, in any case and with or without its prefix."""
         start = text.repaired(item_id).strip().lower().removeprefix(ID_PREFIX.lower())
         where = "key >= ?1 AND key < ?1 || '~' LIMIT 10"
-        return self.select(where, start) if len(start) >= SHORTEST_ID else []
+        return self._select(where, start) if len(start) >= SHORTEST_ID else []
 
     def find(self, item_id: str) -> Item:
         found = self.matching(item_id)
@@ -104,7 +123,7 @@ class Ledger:
             choices = ", ".join(f"{self.id_of(each.key)} ({each.title})" for each in found)
             raise HcomError(f"{item_id} could be {text.one_line(choices)}. Use the longer id.")
         if not found:
-            raise HcomError(f"there is no item {item_id!r}. `hcom show` lists them.")
+            raise NotFound(f"there is no item {item_id!r}. `hcom show` lists them.")
         return found[0]
 
     def id_of(self, key: str) -> str:
@@ -152,7 +171,7 @@ class Ledger:
     def _forget_projects(self) -> None:
         self._catalogue = None
 
-    def _on_link(self, entry: StoredEvent, link: ProjectLink) -> None:
+    def on_link(self, entry: StoredEvent, link: ProjectLink) -> None:
         before = self._known().keys
         sql = "INSERT OR IGNORE INTO board_links VALUES (?, ?, ?)"
         self._store.run(sql, entry.uid.hex(), link.clock, msgspec.json.encode(link))
@@ -161,14 +180,14 @@ class Ledger:
         # A link can make two projects one, and one that arrives late can part them again.
         for key, first in self._known().keys.items():
             if (was := before.get(key, key)) != first:
-                for item in self.select("project = ?", was):
+                for item in self._select("project = ?", was):
                     if item.project == key:
                         sql = "UPDATE board_items SET project = ? WHERE key = ?"
                         self._store.run(sql, first, item.key)
         self._store.announce(BOARD)
 
-    def _on_change(self, entry: StoredEvent, change: Change) -> None:
-        operation = Operation(entry.uid.hex(), entry.actor, change)
+    def on_change(self, entry: StoredEvent, change: Change) -> None:
+        operation = Revision(entry.uid.hex(), entry.actor, change)
         if not self._store.run(
             "INSERT OR IGNORE INTO board_changes VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?)",
             *(operation.id, change.item, change.clock, change.ts, entry.actor, change.action),
@@ -181,14 +200,13 @@ class Ledger:
             self._save(after)
             if not before:
                 self._shorten_ids(after.key)
-            for observer in self.observers:
-                observer(operation, before, after)
+            self.changed.send(operation, before, after)
             self._store.announce(BOARD)
 
     def _replayed(self, key: str) -> Item | None:
         sql = "SELECT id, actor, body FROM board_changes WHERE item = ? AND action != 'note'"
         rows = self._store.all(sql, key)
-        return merge.replay(Operation(row[0], row[1], decode_change(row[2])) for row in rows)
+        return merge.replay(Revision(row[0], row[1], decode_change(row[2])) for row in rows)
 
     def _save(self, item: Item) -> None:
         changed, notes = self._store.one(

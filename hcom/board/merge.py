@@ -22,7 +22,7 @@ NAME_MARK = "name:"
 _FIELDS = ("project", "title", "summary", "list_name", "heading", "rank")
 
 
-class Operation(NamedTuple):
+class Revision(NamedTuple):
     id: str
     # The author's row in this device's table of agents. Carried along, never compared.
     actor: int
@@ -63,7 +63,7 @@ class Item(msgspec.Struct, array_like=True):
         return self.work is not None and self.state in (*UNFINISHED, "done")
 
 
-def replay(operations: Iterable[Operation]) -> Item | None:
+def replay(operations: Iterable[Revision]) -> Item | None:
     """The item, or None until the change that adds it has arrived."""
     item = None
     for operation in sorted(operations, key=lambda each: (each.change.clock, each.id)):
@@ -75,7 +75,7 @@ def replay(operations: Iterable[Operation]) -> Item | None:
     return item
 
 
-def _apply(item: Item, operation: Operation) -> None:
+def _apply(item: Item, operation: Revision) -> None:
     change = operation.change
     current = change.turn == item.turn
     match change.action:

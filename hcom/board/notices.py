@@ -1,6 +1,6 @@
 """Telling this device's agents and human what happened on the board that concerns them.
 
-News is mail from hcom, so it reaches an agent as any message does. Nobody is told of their own
+A notice is mail from hcom, so it reaches an agent as any message does. Nobody is told of their own
 doing, and what others wrote is quoted and attributed.
 """
 
@@ -9,11 +9,11 @@ import time
 from hcom import text
 from hcom.agents.registry import Agents
 from hcom.board.ledger import Ledger
-from hcom.board.merge import Item, Operation
+from hcom.board.merge import Item, Revision
 from hcom.board.render import clipped
 from hcom.board.views import Views, verb
 from hcom.chat.mail import Mail
-from hcom.devices.registry import HERE
+from hcom.eventlog.records import HERE
 from hcom.store import Store
 
 # More of a note than this is left to `hcom show`.
@@ -30,9 +30,8 @@ class BoardNotices:
         self._ledger, self._views = ledger, views
         # What the open transaction will say of an item to an agent that lost or gained it.
         self._turns: dict[tuple[str, int], str] = {}
-        ledger.observers.append(self._on_change)
 
-    def _on_change(self, operation: Operation, before: Item | None, after: Item) -> None:
+    def on_change(self, operation: Revision, before: Item | None, after: Item) -> None:
         change = operation.change
         if not before:
             if after.is_question and time.time() - after.created < FRESH_S:
@@ -63,7 +62,7 @@ class BoardNotices:
             self._turned(after.key, before.holder, operation, said)
             self._turned(after.key, after.holder, operation, f"{name} is yours after all.")
 
-    def _turned(self, key: str, agent_id: int, operation: Operation, words: str) -> None:
+    def _turned(self, key: str, agent_id: int, operation: Revision, words: str) -> None:
         """An agent lost or gained an item. Catching up can do both, and then there is no news."""
         if self._turns.pop((key, agent_id), None):
             return
@@ -89,11 +88,11 @@ class BoardNotices:
     def _name(self, item: Item) -> str:
         return f"{self._ledger.id_of(item.key)} {text.json_line(item.title)}"
 
-    def _tell(self, agent_id: int, operation: Operation, words: str) -> None:
+    def _tell(self, agent_id: int, operation: Revision, words: str) -> None:
         agent = self._agents.get(agent_id) if agent_id else None
         if not agent or agent.device != HERE:
             return
         # An agent that was restarted has its old name.
-        for now in self._agents.select("live AND device = '' AND name = ?", agent.name):
-            if operation.actor != now.id:
-                self._mail.notify(now, words)
+        now = self._agents.table.live_here(agent.name)
+        if now and operation.actor != now.id:
+            self._mail.notify(now, words)

@@ -4,7 +4,7 @@ from typing import Annotated, Literal
 
 from msgspec import Meta, Struct, field
 
-from hcom.events.records import Act, Actor, Body, Name, PathText, Short
+from hcom.eventlog.records import Act, Actor, Body, Name, PathText, Short
 
 MAX_LABEL = 60
 MAX_TITLE = 300

@@ -9,9 +9,8 @@ from typing import Literal
 
 from hcom import text
 from hcom.board.records import MAX_PATCHES, Work
-from hcom.events.records import MAX_THREAD
 from hcom.git import reflog
-from hcom.git.checkout import Checkout, checkout_at
+from hcom.git.checkout import MAX_BRANCH, Checkout, checkout_at
 from hcom.git.runner import Git, GitError
 
 # How far back in the default branch a squashed or rebased copy of some work is looked for.
@@ -94,7 +93,7 @@ class Repository:
         return all(branch and name.endswith(f"/{branch}") for name in holders.split())
 
     def describe(self, marks: tuple[str, ...], branch: str, tip: str) -> Work:
-        name = text.repaired(branch)[:MAX_THREAD]
+        name = text.repaired(branch)[:MAX_BRANCH]
         commits = self._beyond_default(tip, MAX_PATCHES + 1) if tip else []
         base = self._git.maybe("merge-base", tip, *self.default_tips) if commits else ""
         if not base:

@@ -9,13 +9,13 @@ SSH alias or a mirror is the same repository.
 from collections.abc import Iterable
 from urllib.parse import quote
 
-from hcom.events.records import MAX_THREAD
+from hcom.eventlog.records import MAX_SHORT
 
 URL, ROOT, PATH = "url:", "root:", "path:"
 
 
 def root_mark(commit: str, remote_path: str) -> str:
-    return f"{ROOT}{commit}/{quote(remote_path, errors='replace')}".rstrip("/")[:MAX_THREAD]
+    return f"{ROOT}{commit}/{quote(remote_path, errors='replace')}".rstrip("/")[:MAX_SHORT]
 
 
 def roots(marks: Iterable[str]) -> set[str]:

@@ -12,13 +12,14 @@ import msgspec
 from msgspec import Struct
 
 from hcom import text
-from hcom.agents.registry import Agent, Agents
+from hcom.agents.registry import Agents
+from hcom.agents.table import Agent
 from hcom.board.claims import Claims
 from hcom.board.ledger import Ledger, Project, decode_change, decode_item
 from hcom.board.merge import LATER, QUESTIONS, TODO, UNFINISHED, Item
 from hcom.board.records import Change, Workplace
 from hcom.devices.registry import Devices
-from hcom.errors import HcomError
+from hcom.errors import NotFound
 from hcom.store import Store
 
 # The order of states under a heading.
@@ -202,7 +203,7 @@ class Views:
                 only = only.strip().lower()
                 if only not in (*by_list, TODO, QUESTIONS):
                     near = text.suggestion(only, by_list) or " `hcom show` has them all."
-                    raise HcomError(f"{project.name} has no list or item {only!r}.{near}")
+                    raise NotFound(f"{project.name} has no list or item {only!r}.{near}")
             return [
                 self._page(project, name, by_list[name], limit, later, finished)
                 for name in (by_list if only is None else [only])

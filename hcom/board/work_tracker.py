@@ -12,21 +12,18 @@ import os
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from hcom import names
-from hcom.agents.registry import SYSTEM, Agent, Agents
+from hcom.agents.registry import Agents
+from hcom.agents.table import HCOM, Agent
 from hcom.board.folders import Location
 from hcom.board.ledger import Ledger, Project
-from hcom.board.merge import Item, Operation
+from hcom.board.merge import Item, Revision
 from hcom.board.records import Work
 from hcom.board.repository import Repository
 from hcom.board.repository_marks import one_repository
-from hcom.events.records import Actor
 from hcom.git import reflog
 from hcom.git.checkout import Checkout, checkout_at
 from hcom.git.runner import GitError
 from hcom.store import Store
-
-HCOM = Actor(SYSTEM, names.SYSTEM)
 
 log = logging.getLogger(__name__)
 
@@ -52,7 +49,6 @@ class WorkTracker:
         self._store, self._agents, self._ledger = store, agents, ledger
         # What each item was last judged on, by clone. The same facts need no second look.
         self._judged: dict[tuple[str, str, str], int] = {}
-        ledger.observers.append(self._on_change)
 
     def start(self, item: Item, agent: Agent, place: Location, branch: str | None = None) -> None:
         """Watch `place` for the item's work, on `branch` if it is given. Needs a transaction."""
@@ -105,7 +101,7 @@ class WorkTracker:
                 self._track(watch, place, repository)
             except GitError as error:
                 log.warning("cannot follow %s: %s", self._ledger.id_of(watch.item), error)
-        for item in self._ledger.select("unmerged AND project = ?", project.key):
+        for item in self._ledger.unmerged(project):
             work = item.work
             if not (work and one_repository(work.repository, place.marks)):
                 continue
@@ -200,10 +196,11 @@ class WorkTracker:
         already_ours = item.work and item.work.tip == tip
         return any(
             other.work and other.work.tip == tip and not (other.holder and already_ours)
-            for other in self._ledger.select("unmerged AND key != ?", item.key)
+            for other in self._ledger.unmerged()
+            if other.key != item.key
         )
 
-    def _on_change(self, operation: Operation, before: Item | None, after: Item) -> None:
+    def on_change(self, operation: Revision, before: Item | None, after: Item) -> None:
         if watch := self.of(after):
             if after.state in ("merged", "dropped"):
                 self._store.run("DELETE FROM board_watches WHERE item = ?", after.key)

@@ -1,0 +1,1 @@
+"""Messages: addressing, sending, handing over, receipts, history and subscriptions."""

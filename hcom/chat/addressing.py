@@ -8,10 +8,11 @@ from collections.abc import Iterable
 from itertools import chain
 
 from hcom import text
-from hcom.agents.registry import Agent
+from hcom.agents.table import Agent
 from hcom.chat.mentions import Draft
-from hcom.devices.registry import HERE, Devices
-from hcom.errors import HcomError
+from hcom.devices.registry import Devices
+from hcom.errors import HcomError, NotFound
+from hcom.eventlog.records import HERE
 from hcom.names import BIGBOSS, EVERYONE
 
 # Longer words are not near any name, and comparing them is slow.
@@ -115,11 +116,11 @@ class AddressBook:
         shown = text.one_line(address[:MAX_SHOWN])
         name = address.lower().partition(":")[0].removesuffix("-")
         if name == EVERYONE or sender in self._groups.get(name, ()):
-            return HcomError(f"there is nobody else in @{shown}. See `hcom list`.")
+            return NotFound(f"there is nobody else in @{shown}. See `hcom list`.")
         known = [*map(self.address_of, self._agents), *self._groups, *self._human_names]
         near = text.suggestion(shown, known, "@") if ":" in shown else ""
         near = near or text.suggestion(name[:MAX_SHOWN], [*self._by_name, *known], "@")
-        return HcomError(
+        return NotFound(
             f"nobody is called @{shown}.{near}\n"
             "See `hcom list`. To send an @word as text, put -- before the message."
         )

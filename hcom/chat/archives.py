@@ -10,8 +10,8 @@ import msgspec
 
 from hcom import text
 from hcom.chat.history import History
-from hcom.errors import HcomError
-from hcom.events.log import HISTORY
+from hcom.errors import NotFound
+from hcom.eventlog.log import HISTORY, EventLog
 from hcom.store import Store
 
 
@@ -25,8 +25,8 @@ class Archive(msgspec.Struct, frozen=True):
 
 
 class Archives:
-    def __init__(self, store: Store, history: History) -> None:
-        self._store, self._history = store, history
+    def __init__(self, store: Store, events: EventLog, history: History) -> None:
+        self._store, self._events, self._history = store, events, history
 
     def all(self) -> list[Archive]:
         rows = self._store.all("SELECT * FROM archives ORDER BY number")
@@ -36,12 +36,12 @@ class Archives:
         for archive in self.all():
             if archive.number == number:
                 return archive
-        raise HcomError(f"there is no archive {number}. See `hcom archive`.")
+        raise NotFound(f"there is no archive {number}. See `hcom archive`.")
 
     def clear(self) -> Archive | None:
         """Archive what is in view, if there is anything."""
         with self._store.transaction():
-            span = self._history.floor(), self._history.newest_id()
+            span = self._history.floor(), self._events.newest_id()
             if span[0] == span[1]:
                 return None
             self._store.run(

@@ -11,11 +11,11 @@ from hcom import text
 from hcom.agents.registry import Agents
 from hcom.chat.addressing import AddressBook
 from hcom.chat.letters import Letters
+from hcom.chat.records import Intent, Message
 from hcom.chat.search import SearchIndex, sieve_for
 from hcom.devices.registry import Devices
-from hcom.errors import HcomError
-from hcom.events.log import HISTORY, EventLog, StoredEvent
-from hcom.events.records import Intent, Message
+from hcom.errors import BadInput, NotFound
+from hcom.eventlog.log import HISTORY, EventLog, StoredEvent
 from hcom.platform.waiting import Waiter
 from hcom.store import Store
 
@@ -23,6 +23,8 @@ from hcom.store import Store
 SCAN_WINDOW = 20_000
 PAGE = 200
 MAX_FILTER_VALUES = 100
+# Characters of one value. SQLite refuses a pattern that is far longer.
+MAX_FILTER_VALUE = 4096
 MAX_SUMMARY = 300
 
 
@@ -85,9 +87,6 @@ class History:
             "fold", 1, lambda text: (text or "").casefold(), deterministic=True
         )
 
-    def newest_id(self) -> int:
-        return int(self._store.one("SELECT max(id) FROM events")[0] or 0)
-
     def floor(self) -> int:
         """Events up to this id are archived, and the view starts after it."""
         return int(self._store.one("SELECT max(last_id) FROM archives")[0] or 0)
@@ -103,14 +102,16 @@ class History:
                 values.extend([*choices] * sql.count("()"))
 
         if sum(map(len, msgspec.structs.astuple(wanted))) > MAX_FILTER_VALUES:
-            raise HcomError(f"a filter takes at most {MAX_FILTER_VALUES} values.")
+            raise BadInput(f"a filter takes at most {MAX_FILTER_VALUES} values.")
+        if any(len(v) > MAX_FILTER_VALUE for each in msgspec.structs.astuple(wanted) for v in each):
+            raise BadInput(f"a filter's value is at most {MAX_FILTER_VALUE} characters.")
         for kind in set(wanted.types) - set(self._events.shown_kinds()):
-            raise HcomError(
+            raise NotFound(
                 f"there are no events of type {kind!r}. "
                 f"The types are {', '.join(self._events.shown_kinds())}."
             )
         for intent in set(wanted.intents) - set(get_args(Intent)) if strict else ():
-            raise HcomError(f"{intent!r} is no intent. They are {', '.join(get_args(Intent))}.")
+            raise BadInput(f"{intent!r} is no intent. They are {', '.join(get_args(Intent))}.")
         among("kind IN ()", wanted.types)
         among("thread IN ()", [text.repaired(thread) for thread in wanted.threads])
         among("json_extract(body, '$.intent') IN ()", wanted.intents)
@@ -126,27 +127,49 @@ class History:
             values.extend(map(_path_pattern, wanted.files))
         words = [text.repaired(word).casefold() for word in wanted.words]
         for word in words:
-            if (
-                word.isascii() and word.isalnum()
-            ):  # Spares calling Python, unless text is not ASCII.
+            # LIKE rules out ASCII text without the cost of calling Python.
+            if word.isascii() and word.isalnum():
                 conditions.append("(body LIKE ? OR length(body) < length(CAST(body AS BLOB)))")
                 values.append(f"%{word}%")
             conditions.append("instr(fold(json_extract(body, '$.text')), ?)")
             values.append(word)
         return Query(" AND ".join(conditions) or "1", tuple(values), sieve_for(words))
 
+    def of_kinds(self, wanted: Filter, kinds: Sequence[str]) -> Query:
+        """For kinds so common that walking back by id, which the + asks for, beats their index."""
+        query, marks = self.compile(wanted), ", ".join("?" * len(kinds))
+        return Query(f"+kind IN ({marks}) AND {query.where}", (*kinds, *query.values), query.sieve)
+
+    def correspondence(self, wanted: Filter, agent_id: int) -> Query:
+        """The messages to someone, and their replies."""
+        query = self.compile(wanted)
+        where = (
+            "(EXISTS (SELECT 1 FROM deliveries WHERE event = id AND agent = ?)"
+            " OR actor = ? AND kind = 'message' AND json_extract(body, '$.reply_to') IS NOT NULL)"
+        )
+        return Query(f"{where} AND {query.where}", (agent_id, agent_id, *query.values), query.sieve)
+
+    def threads(self, most: int) -> list[str]:
+        """Those of the current conversation, the latest first."""
+        rows = self._store.all(
+            "SELECT thread FROM events INDEXED BY events_by_thread WHERE thread IS NOT NULL"
+            " GROUP BY thread HAVING max(id) > ? ORDER BY max(id) DESC LIMIT ?",
+            *(self.floor(), most),
+        )
+        return [thread for (thread,) in rows]
+
     def _ever_called(self, addresses: Sequence[str], strict: bool) -> list[int]:
         """The agents, stopped ones too, that have had any of these addresses."""
         if not addresses:
             return []
-        everyone = self._agents.select("1")
-        book = AddressBook(everyone, self._store.all("SELECT * FROM aliases"), self._devices)
+        everyone = self._agents.table.newest()
+        book = AddressBook(everyone, self._agents.table.aliases(), self._devices)
         ids = []
         for address in addresses:
             found = book.candidates(address.removeprefix("@"))
             if strict and not found:
                 near = text.suggestion(address, (agent.full_name for agent in everyone))
-                raise HcomError(f"nobody has been called {address!r}.{near}")
+                raise NotFound(f"nobody has been called {address!r}.{near}")
             ids += [agent.id for agent in found]
         return ids or [0]
 
@@ -164,18 +187,21 @@ class History:
         return f"#{line.id} {line.type} {line.instance} {shown}"
 
     def recent(self, wanted: Filter, count: int) -> list[Line]:
-        pages = self.last(self.compile(wanted), count, self.floor(), self.newest_id())
+        pages = self.last(self.compile(wanted), count, self.floor(), self._events.newest_id())
         return [line for page in pages for line in page]
 
     def last(self, query: Query, count: int, after: int, upto: int) -> Iterator[list[Line]]:
         """Pages of the last `count` matches with `after` < id <= `upto`, oldest first."""
+        return self.between(query, self.start_of_last(query, count, after, upto), upto)
+
+    def start_of_last(self, query: Query, count: int, after: int, upto: int) -> int:
         start, indexed = upto, self._indexed(query)
         while count and start > after:
             floor = max(after, start - SCAN_WINDOW, indexed if start > indexed else 0)
             ids = self._scan("id", query, floor, start, indexed, f"DESC LIMIT {count:d}")
             count -= len(ids)
             start = floor if count else ids[-1][0] - 1
-        return self.between(query, start, upto)
+        return start
 
     def _indexed(self, query: Query) -> int:
         return self.index.reach() if query.sieve else 0
@@ -207,7 +233,7 @@ class History:
         """Pages of matches as they happen, until `deadline`."""
 
         def grown() -> int | None:
-            newest = self.newest_id()
+            newest = self._events.newest_id()
             return newest if newest > after else None
 
         while newest := self._store.wait(waiter, [HISTORY], grown, deadline):

@@ -3,11 +3,13 @@
 import msgspec
 
 from hcom import text
-from hcom.agents.registry import HUMAN, SYSTEM, Agents
-from hcom.devices.registry import HERE, Devices
-from hcom.errors import HcomError
-from hcom.events.log import EventLog, StoredEvent
-from hcom.events.records import Intent, Message
+from hcom.agents.registry import Agents
+from hcom.agents.table import HUMAN, SYSTEM, Agent
+from hcom.chat.records import Intent, Message
+from hcom.devices.registry import Devices
+from hcom.errors import NotFound
+from hcom.eventlog.log import EventLog, StoredEvent
+from hcom.eventlog.records import HERE
 from hcom.store import Store
 
 # SQLite's largest integer.
@@ -48,7 +50,7 @@ class Letters:
             event_id,
         )
         if not row:
-            raise HcomError(
+            raise NotFound(
                 f"there is no message #{event_id} on this device. Each device numbers its own: "
                 "see `hcom events --type message`."
             )
@@ -77,9 +79,12 @@ class Letters:
     def index(self, entry: StoredEvent, message: Message, involved: set[int]) -> None:
         """Note what a new message teaches about addresses."""
         if message.by.uid == HUMAN:
-            sql = "INSERT OR IGNORE INTO aliases VALUES (?, ?)"
-            self._store.run(sql, entry.actor, message.by.name.lower())
+            self._agents.table.add_alias(entry.actor, message.by.name)
         if message.thread is not None:
             for agent_id in involved:
                 sql = "INSERT OR IGNORE INTO thread_members VALUES (?, ?)"
                 self._store.run(sql, message.thread, agent_id)
+
+    def thread_members(self, thread: str) -> list[Agent]:
+        rows = self._store.all("SELECT agent FROM thread_members WHERE thread = ?", thread)
+        return self._agents.table.get_all(agent_id for (agent_id,) in rows)

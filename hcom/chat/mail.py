@@ -5,19 +5,22 @@ counts as delivered when the lease is confirmed; a lease that ends any other way
 leaves it waiting. An agent has one lease at a time, so that its mail stays in order.
 """
 
+import contextlib
 import time
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
-from enum import IntEnum
 from typing import Any, Self
 
-from hcom import names, text
-from hcom.agents.registry import SYSTEM, Agent, Agents
+from hcom import text
+from hcom.agents.registry import Agents
+from hcom.agents.table import HCOM, Agent
+from hcom.chat.deliveries import DeliveryState
 from hcom.chat.letters import Letter, Letters
-from hcom.devices.registry import AGENTS, HERE, Devices
+from hcom.chat.records import Message, Receipt, Recipient
+from hcom.devices.registry import AGENTS, Devices
 from hcom.errors import HcomError
-from hcom.events.log import EventLog, StoredEvent
-from hcom.events.records import Actor, EventRef, Message, Receipt, Recipient
+from hcom.eventlog.log import EventLog, StoredEvent
+from hcom.eventlog.records import HERE, EventRef
 from hcom.platform.waiting import Waiter
 from hcom.store import Store
 
@@ -29,25 +32,19 @@ MAX_LEASE_CHARACTERS = 4 * 1024 * 1024
 DELIVERIES = "deliveries"
 
 
-class DeliveryState(IntEnum):
-    queued = 0
-    arrived = 1
-    undeliverable = 2
-    # Above `undeliverable`, since a hand-over that was under way can still succeed.
-    delivered = 3
-
-
 def inbox(agent_id: int) -> tuple[str, int]:
     """The topic that is announced when an agent may have mail to take."""
     return "inbox", agent_id
 
 
 class Lease:
-    """Mail that one reader holds. Leaving the `with` block returns what was not confirmed."""
+    """Mail that one reader holds. Leaving a `with` block returns what was not confirmed."""
 
     def __init__(self, mail: "Mail", agent: Agent, letters: list[Letter]) -> None:
         self.agent, self.letters = agent, letters
         self.holder: Waiter | None = None
+        # What lasts for as long as the lease does.
+        self.duration = contextlib.ExitStack()
         self._mail = mail
 
     def confirm(self) -> None:
@@ -73,9 +70,6 @@ class Mail:
         self._leases: dict[int, Lease] = {}
         # Receipts that the open transaction owes: (agent's uid, sender's device, state) -> uids.
         self._owed: dict[tuple[str, str, DeliveryState], list[bytes]] = {}
-        events.register(Message, self._on_message)
-        events.register(Receipt, self._on_receipt)
-        agents.on_stop.append(self._bounce)
 
     def take(self, agent: Agent, limit: int) -> Lease | None:
         """Lease the oldest waiting mail, if nobody else holds any."""
@@ -119,6 +113,7 @@ class Mail:
             if self._leases.get(lease.agent.id) is lease:
                 del self._leases[lease.agent.id]
                 self._store.announce(inbox(lease.agent.id))
+                lease.duration.close()
 
     def release_held_by(self, waiter: Waiter) -> None:
         with self._store.lock:
@@ -140,14 +135,25 @@ class Mail:
         """Tell someone on this device something, as hcom. It stays on this device."""
         notice = Message(
             ts=time.time(),
-            by=Actor(SYSTEM, names.SYSTEM),
+            by=HCOM,
             text=words,
             to=[Recipient(HERE, agent.uid, agent.full_name)],
             intent="inform",
         )
         return self._events.emit(notice, private=True)
 
-    def give_up(self, why: str, where: str, *values: object) -> None:
+    def notify_human(self, words: str) -> None:
+        self.notify(self._agents.human(), words)
+
+    def give_up_on_devices(self, devices: list[str]) -> None:
+        if devices:
+            where = "device IN (SELECT value FROM json_each(?))"
+            self._give_up("its device is no longer in the group", where, text.json_line(devices))
+
+    def give_up_on_queued(self, before: float, why: str) -> None:
+        self._give_up(why, "state = 0 AND origin = '' AND ts < ?", before)
+
+    def _give_up(self, why: str, where: str, *values: object) -> None:
         """End the deliveries to other devices that match `where`, as no receipt will come."""
         with self._store.transaction():
             rows = self._store.all(
@@ -162,11 +168,11 @@ class Mail:
             for agent_id, event_ids in by_agent.items():
                 self._raise(agent_id, event_ids, DeliveryState.undeliverable, why)
 
-    def _on_message(self, entry: StoredEvent, message: Message) -> None:
+    def on_message(self, entry: StoredEvent, message: Message) -> None:
         involved = {entry.actor}
         for recipient in message.to:
             device = self._devices.stored(recipient.device, entry.origin)
-            agent_id = self._events.agent_id(device, recipient.uid, recipient.name)
+            agent_id = self._agents.table.id_for(device, recipient.uid, recipient.name)
             involved.add(agent_id)
             state = (
                 DeliveryState.arrived if device in (HERE, entry.origin) else DeliveryState.queued
@@ -177,23 +183,20 @@ class Mail:
             if device != HERE:
                 continue
             self._store.announce(inbox(agent_id))
-            if not self._store.one("SELECT live FROM agents WHERE id = ?", agent_id)[0]:
+            if not self._agents.get(agent_id).live:
                 self._owe(recipient.uid, entry.origin, DeliveryState.undeliverable, entry.uid)
             elif entry.origin != HERE:
                 self._owe(recipient.uid, entry.origin, DeliveryState.arrived, entry.uid)
         self._letters.index(entry, message, involved)
         self._store.announce(AGENTS)  # Unread counts.
 
-    def _on_receipt(self, entry: StoredEvent, receipt: Receipt) -> None:
+    def on_receipt(self, entry: StoredEvent, receipt: Receipt) -> None:
         # Found under the receipt's author, so a device reports only on its own agents.
-        agent = self._store.one(
-            "SELECT id FROM agents WHERE device = ? AND uid = ?", entry.origin, receipt.agent
-        )
-        if agent:
+        if agent_id := self._agents.table.find_id(entry.origin, receipt.agent):
             origin = self._devices.stored(receipt.device, entry.origin)
             found = (self._events.find(origin, uid) for uid in receipt.messages)
             self._raise(
-                agent[0], list(filter(None, found)), DeliveryState[receipt.state], "it has stopped"
+                agent_id, list(filter(None, found)), DeliveryState[receipt.state], "it has stopped"
             )
 
     def _raise(
@@ -224,7 +227,8 @@ class Mail:
                     f"{self._agents.label_of(recipient)}: {why}.",
                 )
 
-    def _bounce(self, agent: Agent) -> None:
+    def bounce(self, agent: Agent) -> None:
+        """An agent has stopped, so its unread mail is undeliverable."""
         for origin, uid in self._store.all(
             "SELECT origin, uid FROM deliveries JOIN events ON id = event"
             " WHERE agent = ? AND state < 2 ORDER BY event",

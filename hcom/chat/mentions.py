@@ -4,8 +4,8 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from hcom.errors import HcomError
-from hcom.events.records import NAME_PATTERN
+from hcom.errors import BadInput
+from hcom.names import NAME_PATTERN
 
 # A device's name may hold dots, but one at its end is the sentence's.
 _ADDRESS = rf"{NAME_PATTERN}(?::\w(?:[\w.-]*[\w-])?)?"
@@ -33,9 +33,9 @@ def split_recipients(words: Sequence[str]) -> tuple[list[str], list[str]]:
     """The addresses in the arguments that hold nothing else, and the arguments after them."""
     for word in words:
         if not word.strip():
-            raise HcomError("an argument is empty. Is a variable unset? Nothing was sent.")
+            raise BadInput("an argument is empty. Is a variable unset? Nothing was sent.")
         if word.strip() == "@":
-            raise HcomError(_BARE_AT)
+            raise BadInput(_BARE_AT)
     addresses: list[str] = []
     for index, word in enumerate(words):
         leading, end = _leading(word)
@@ -61,7 +61,7 @@ def compose(text: str, to: Sequence[str] | None) -> Draft:
         return scan(text)
     addresses = tuple(address.strip().removeprefix("@") for address in to)
     if not addresses or not all(addresses):
-        raise HcomError("a recipient is empty, and nothing was sent. To reach everyone, name all.")
+        raise BadInput("a recipient is empty, and nothing was sent. To reach everyone, name all.")
     return Draft(text, addresses)
 
 
@@ -70,7 +70,7 @@ def _leading(text: str) -> tuple[list[str], int]:
     addresses, end = [], 0
     while match := _LEADING.match(text, end):
         if not match[1]:
-            raise HcomError(_BARE_AT)
+            raise BadInput(_BARE_AT)
         addresses.append(match[1])
         end = match.end()
     return addresses, end

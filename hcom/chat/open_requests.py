@@ -4,27 +4,29 @@ The recipient's device judges, since only it sees every change of status. The se
 """
 
 import time
+from dataclasses import dataclass
 
-from hcom.agents.registry import Agent, Agents
-from hcom.chat.mail import DeliveryState, Mail
-from hcom.devices.registry import HERE, Devices
-from hcom.events.log import EventLog, StoredEvent
-from hcom.events.records import Act, EventRef, Message, Silence, Unanswered
+from hcom.agents.records import Status
+from hcom.agents.registry import Agents
+from hcom.agents.table import Agent
+from hcom.chat.deliveries import DeliveryState
+from hcom.chat.mail import Mail
+from hcom.chat.records import Message, Silence, Unanswered
+from hcom.devices.registry import Devices
+from hcom.eventlog.log import EventLog, StoredEvent
+from hcom.eventlog.records import HERE, Act, EventRef
 from hcom.store import Store
 
 
+@dataclass
 class OpenRequests:
-    def __init__(
-        self, store: Store, events: EventLog, devices: Devices, agents: Agents, mail: Mail
-    ) -> None:
-        self._store, self._events, self._devices = store, events, devices
-        self._agents, self._mail = agents, mail
-        events.register(Unanswered, self._on_unanswered)
-        events.observers.append(self._observe)
-        agents.on_stop.append(lambda agent: self._report(agent, "stopped"))
-        agents.on_status.append(self._on_status)
+    _store: Store
+    _events: EventLog
+    _devices: Devices
+    _agents: Agents
+    _mail: Mail
 
-    def _observe(self, entry: StoredEvent, act: Act) -> None:
+    def observe(self, entry: StoredEvent, act: Act) -> None:
         if not isinstance(act, Message):
             return
         if entry.origin == HERE and act.intent != "ack":  # Any word to the asker is an answer.
@@ -41,10 +43,13 @@ class OpenRequests:
                 *(entry.actor, entry.id),
             )
 
-    def _on_status(self, agent: Agent, status: str) -> None:
-        if status == "waiting":
+    def on_stop(self, agent: Agent) -> None:
+        self._report(agent, "stopped")
+
+    def on_status(self, agent: Agent, status: Status) -> None:
+        if status is Status.WAITING:
             self._report(agent, "went idle")
-        elif status == "inactive":
+        elif status is Status.INACTIVE:
             self._report(agent, "became inactive")
 
     def _report(self, agent: Agent, what: Silence) -> None:
@@ -64,7 +69,7 @@ class OpenRequests:
         if what == "stopped":
             self._store.run("DELETE FROM open_requests WHERE agent = ?", agent.id)
 
-    def _on_unanswered(self, entry: StoredEvent, report: Unanswered) -> None:
+    def on_unanswered(self, entry: StoredEvent, report: Unanswered) -> None:
         if self._devices.stored(report.request.device, entry.origin) != HERE:
             return
         asked = self._store.one(

@@ -13,8 +13,8 @@ from hcom.store import Store, StoreError
 
 # A tail this short is scanned in a millisecond.
 WORTH_INDEXING = 1000
-# Holds the store's lock for about 10 ms.
-CHUNK = 200
+# One step indexes this many events or bytes, which holds the store's lock for about 10 ms.
+CHUNK, CHUNK_BYTES = 200, 64 * 1024
 # More would hardly narrow a search further.
 MAX_TRIGRAMS = 24
 
@@ -53,16 +53,19 @@ class SearchIndex:
     def extend(self, most: int = CHUNK) -> bool:
         """Index the next events. Returns whether there were any."""
         with self._store.transaction(durable=False):
-            rows = self._store.all(
+            size = 0
+            for event_id, body in self._store.db.execute(
                 "SELECT id, CASE kind WHEN 'message' THEN body END FROM events"
                 " WHERE id > ? ORDER BY id LIMIT ?",
-                *(self.reach(), most),
-            )
-            self._store.db.executemany(
-                "INSERT INTO trigrams (rowid, text) VALUES (?, fold(json_extract(?, '$.text')))",
-                rows,
-            )
-        return bool(rows)
+                (self.reach(), most),
+            ):
+                sql = (
+                    "INSERT INTO trigrams (rowid, text) VALUES (?, fold(json_extract(?, '$.text')))"
+                )
+                self._store.run(sql, event_id, body)
+                if (size := size + len(body or " ")) > CHUNK_BYTES * most / CHUNK:
+                    break
+        return bool(size)
 
     def close(self) -> None:
         self._closing = True

@@ -4,33 +4,48 @@ Recipients are resolved once, here, to agents' uids. A request that is tried aga
 """
 
 import time
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import msgspec
 
-from hcom import names, text
-from hcom.agents.registry import COLUMNS, SYSTEM, Agent, Agents
+from hcom import text
+from hcom.agents.records import Status
+from hcom.agents.registry import Agents
+from hcom.agents.table import SYSTEM, Agent
+from hcom.chat import mentions
 from hcom.chat.addressing import AddressBook
+from hcom.chat.deliveries import Deliveries, DeliveryState
 from hcom.chat.letters import Letter, Letters
-from hcom.chat.mail import DELIVERIES, DeliveryState, inbox
+from hcom.chat.mail import DELIVERIES, inbox
 from hcom.chat.mentions import Draft
+from hcom.chat.records import Intent, Message, Recipient
 from hcom.config import keys
-from hcom.devices.registry import AGENTS, HERE, Devices
-from hcom.errors import HcomError
-from hcom.events.log import EventLog, StoredEvent
-from hcom.events.records import MAX_THREAD, Actor, EventRef, Intent, Message, Recipient
+from hcom.devices.registry import AGENTS, Devices
+from hcom.devices.uplink import Uplink
+from hcom.errors import BadInput, HcomError
+from hcom.eventlog.log import EventLog, StoredEvent
+from hcom.eventlog.records import HERE, MAX_SHORT, Actor, EventRef
 from hcom.ipc.caller import Caller
 from hcom.store import Store
 
-_AT_REST = ("waiting", "inactive")
+_AT_REST = (Status.WAITING, Status.INACTIVE)
 
 
-@dataclass(frozen=True)
-class Outgoing:
-    draft: Draft
+class Outgoing(msgspec.Struct, frozen=True):
+    text: str
+    to: Sequence[str] | None = None
     intent: Intent | None = None
     reply_to: int | None = None
     thread: str | None = None
+    # Whether the text's @mentions add recipients. By default they do only if there is no `to`.
+    scanned: bool | None = None
+
+    def draft(self) -> Draft:
+        if self.scanned is None:
+            return mentions.compose(self.text, self.to)
+        to = tuple(self.to or ())
+        return mentions.scan(self.text, to) if self.scanned else Draft(self.text, to)
 
 
 class Delivery(msgspec.Struct, frozen=True, omit_defaults=True):
@@ -48,6 +63,10 @@ class Receipts(msgspec.Struct, frozen=True):
     def delivered(self) -> bool:
         return {one.state for one in self.recipients} == {DeliveryState.delivered.name}
 
+    @property
+    def may_yet_arrive(self) -> bool:
+        return any(DeliveryState[one.state] <= DeliveryState.arrived for one in self.recipients)
+
     def render(self) -> str:
         if not self.recipients:
             return f"#{self.event_id} is in the history, but nobody else has joined to hear it."
@@ -59,34 +78,33 @@ class Receipts(msgspec.Struct, frozen=True):
 
 
 def too_large(limit: int) -> HcomError:
-    return HcomError(
+    return BadInput(
         f"the message is over the limit of {limit} bytes, and nothing was sent. "
         "Send a file's path instead, or raise `hcom config max_message_size`."
     )
 
 
+@dataclass
 class Chat:
-    def __init__(
-        self, store: Store, events: EventLog, devices: Devices, agents: Agents, letters: Letters
-    ) -> None:
-        self._store, self._events, self._devices = store, events, devices
-        self._agents, self._letters = agents, letters
+    _store: Store
+    _events: EventLog
+    _devices: Devices
+    _uplink: Uplink
+    _agents: Agents
+    _letters: Letters
+    _deliveries: Deliveries
 
     def address_book(self) -> AddressBook:
         with self._store.lock:
-            aliases = self._store.all("SELECT agent, name FROM aliases")
-            return AddressBook(self._agents.live(), aliases, self._devices)
+            return AddressBook(self._agents.live(), self._agents.table.aliases(), self._devices)
 
     def send(
-        self,
-        caller: Caller,
-        sender: Agent,
-        outgoing: Outgoing,
-        uid: bytes | None = None,
-        book: AddressBook | None = None,
-    ) -> int:
-        """Accept a message for good, and return its id. `uid` defaults to the request's id."""
-        uid = uid or caller.origin.request_id
+        self, caller: Caller, sender: Agent, batch: Sequence[Outgoing], first: int = 0
+    ) -> list[int]:
+        """Accept all of `batch` for good, or none, and return the ids.
+
+        A request that sends several batches numbers their messages on from `first`.
+        """
         if conflict := caller.settings.relay_conflict(caller.env):
             raise HcomError(conflict)
         if not sender.live:
@@ -94,48 +112,53 @@ class Chat:
                 f"{sender.full_name} has left. Join again with `hcom start`, or if this shell "
                 "is not that agent's, unset HCOM_LAUNCH."
             )
-        _check(outgoing, caller.settings[keys.MAX_MESSAGE_SIZE])
+        limit = caller.settings[keys.MAX_MESSAGE_SIZE]
+        for outgoing in batch:
+            _check(outgoing, limit)
+        drafts = [outgoing.draft() for outgoing in batch]
         with self._store.transaction():
-            if sent := self._events.find(HERE, uid):
-                return sent
-            book = book or self.address_book()
-            thread, parent, parent_ref = outgoing.thread, None, None
-            if outgoing.reply_to is not None:
-                parent, parent_body = self._letters.stored(outgoing.reply_to)
-                parent_ref = EventRef(parent.origin, parent.uid)
-                thread = thread or parent_body.thread
-            recipients = book.recipients(outgoing.draft, sender)
-            if recipients is None:
-                recipients = self._implied(sender, parent, thread)
-            if recipients is None and outgoing.intent == "ack":
-                raise HcomError("an ack answers someone. Add --reply-to ID or @NAME.")
-            message = Message(
-                ts=round(time.time(), 3),
-                by=self.signature(caller, sender),
-                thread=thread,
-                text=outgoing.draft.text,
-                to=[
-                    Recipient(agent.device, agent.uid, agent.full_name)
-                    for agent in recipients or book.everyone(sender)
-                ],
-                intent=outgoing.intent,
-                reply_to=parent_ref,
-                broadcast=recipients is None,
-            )
-            foreign = parent is not None and parent.origin != HERE
-            return self._events.emit(message, uid=uid, after=parent_ref if foreign else None)
+            book, by = self.address_book(), self._agents.signature(sender, caller.settings)
+            return [
+                self._accept(caller.derived_id(number), sender, by, outgoing, draft, book)
+                for number, (outgoing, draft) in enumerate(zip(batch, drafts, strict=True), first)
+            ]
 
-    def signature(self, caller: Caller, sender: Agent) -> Actor:
-        if not sender.is_human:
-            return sender.actor
-        name = caller.settings[keys.SENDER_NAME]
-        taken = {word for agent in self._agents.local() for word in (agent.name, agent.full_name)}
-        if name.lower() in taken | {names.SYSTEM}:
-            raise HcomError(
-                f"sender_name is {name!r}, which is an agent's name. "
-                "Choose another, or speak as that agent with --name."
-            )
-        return Actor(sender.uid, name)
+    def _accept(
+        self,
+        uid: bytes,
+        sender: Agent,
+        by: Actor,
+        outgoing: Outgoing,
+        draft: Draft,
+        book: AddressBook,
+    ) -> int:
+        if sent := self._events.find(HERE, uid):
+            return sent
+        thread, parent, parent_ref = outgoing.thread, None, None
+        if outgoing.reply_to is not None:
+            parent, parent_body = self._letters.stored(outgoing.reply_to)
+            parent_ref = EventRef(parent.origin, parent.uid)
+            thread = thread or parent_body.thread
+        recipients = book.recipients(draft, sender)
+        if recipients is None:
+            recipients = self._implied(sender, parent, thread)
+        if recipients is None and outgoing.intent == "ack":
+            raise HcomError("an ack answers someone. Add --reply-to ID or @NAME.")
+        message = Message(
+            ts=round(time.time(), 3),
+            by=by,
+            thread=thread,
+            text=outgoing.text,
+            to=[
+                Recipient(agent.device, agent.uid, agent.full_name)
+                for agent in recipients or book.everyone(sender)
+            ],
+            intent=outgoing.intent,
+            reply_to=parent_ref,
+            broadcast=recipients is None,
+        )
+        foreign = parent is not None and parent.origin != HERE
+        return self._events.emit(message, uid=uid, after=parent_ref if foreign else None)
 
     def _implied(
         self, sender: Agent, parent: StoredEvent | None, thread: str | None
@@ -144,11 +167,9 @@ class Chat:
         if parent and parent.actor != sender.id:
             return [self._author(parent)]
         if parent:  # Adding to one's own message.
-            where = "id IN (SELECT agent FROM deliveries WHERE event = ?)"
-            known, what = self._agents.select(where, parent.id), f"#{parent.id}"
+            known, what = [agent for agent, _ in self._deliveries.of(parent.id)], f"#{parent.id}"
         elif thread:
-            where = "id IN (SELECT agent FROM thread_members WHERE thread = ?)"
-            known, what = self._agents.select(where, thread), f"thread {thread!r}"
+            known, what = self._letters.thread_members(thread), f"thread {thread!r}"
         else:
             return None
         others = [agent for agent in known if agent.id != sender.id]
@@ -171,14 +192,8 @@ class Chat:
             )
         return author
 
-    def _deliveries(self, event_id: int) -> list[tuple[Agent, DeliveryState]]:
-        sql = f"SELECT {COLUMNS}, state FROM deliveries JOIN agents ON id = agent WHERE event = ?"
-        return [
-            (Agent(*row[:-1]), DeliveryState(row[-1])) for row in self._store.all(sql, event_id)
-        ]
-
     def receipts(self, event_id: int) -> Receipts:
-        deliveries = self._deliveries(event_id)
+        deliveries = self._deliveries.of(event_id)
         if not deliveries:
             self._letters.stored(event_id)  # Refuses what is no message.
         return Receipts(
@@ -191,15 +206,15 @@ class Chat:
 
     def _note(self, agent: Agent, state: DeliveryState) -> str:
         if state is DeliveryState.queued and not self._devices.is_online(agent.device):
-            return self._devices.why_away(agent.device)
-        if state <= DeliveryState.arrived and agent.status == "blocked":
+            return self._uplink.why_away(self._devices.name(agent.device))
+        if state <= DeliveryState.arrived and agent.status == Status.BLOCKED:
             return "it is waiting for its user's approval"
         # An agent that is not at work has a detail only when something keeps mail from it.
         return agent.detail if state <= DeliveryState.arrived and agent.status in _AT_REST else ""
 
     def _outcome(self, event_id: int) -> DeliveryState | None:
         """`delivered` or `undeliverable`, once known. A human needs to read on one device only."""
-        deliveries = self._deliveries(event_id)
+        deliveries = self._deliveries.of(event_id)
         states = [state for agent, state in deliveries if not agent.is_human]
         if human := [state for agent, state in deliveries if agent.is_human]:
             states.append(
@@ -218,13 +233,12 @@ class Chat:
         self, caller: Caller, sender: Agent, event_id: int, seconds: float
     ) -> Letter | None:
         """The first reply to a message or, failing that, a recipient's next words to its sender."""
-        asked = {agent.id for agent, _ in self._deliveries(event_id)}
+        asked = {agent.id for agent, _ in self._deliveries.of(event_id)}
         seen = event_id
 
         def check() -> Letter | DeliveryState | None:
             nonlocal seen
-            sql = "SELECT event FROM deliveries WHERE event > ? AND agent = ?"
-            for (newer,) in self._store.all(sql, seen, sender.id):
+            for newer in self._deliveries.to_agent_after(sender, seen):
                 seen = newer
                 entry, message = self._letters.stored(seen)
                 letter = self._letters.read(entry, message)
@@ -234,7 +248,7 @@ class Chat:
             # Another device's presence can run ahead of its mail, so only a stop here is final.
             hopeless = all(
                 state is DeliveryState.undeliverable or (agent.device == HERE and not agent.live)
-                for agent, state in self._deliveries(event_id)
+                for agent, state in self._deliveries.of(event_id)
             )
             return DeliveryState.undeliverable if hopeless else None
 
@@ -244,16 +258,16 @@ class Chat:
 
 
 def _check(outgoing: Outgoing, limit: int) -> None:
-    words, thread = outgoing.draft.text, outgoing.thread
+    words, thread = outgoing.text, outgoing.thread
     if not words.strip():
-        raise HcomError("the message is empty, and nothing was sent.")
+        raise BadInput("the message is empty, and nothing was sent.")
     try:
         size = len(words.encode())
     except UnicodeEncodeError:
-        raise HcomError("the message is not UTF-8 text, and nothing was sent.") from None
+        raise BadInput("the message is not UTF-8 text, and nothing was sent.") from None
     if size > limit:
         raise too_large(limit)
     if thread is not None and not (
-        0 < len(thread) <= MAX_THREAD and thread == text.one_line(text.repaired(thread))
+        0 < len(thread) <= MAX_SHORT and thread == text.one_line(text.repaired(thread))
     ):
-        raise HcomError(f"a thread's name is one line of 1 to {MAX_THREAD} characters.")
+        raise BadInput(f"a thread's name is one line of 1 to {MAX_SHORT} characters.")

@@ -11,15 +11,16 @@ from collections.abc import Iterable
 import msgspec
 
 from hcom import text
-from hcom.agents.registry import SYSTEM, Agent, Agents
+from hcom.agents.registry import Agents
+from hcom.agents.table import SYSTEM, Agent
 from hcom.chat.history import Filter, History, Query
 from hcom.chat.mail import Mail
-from hcom.config import keys
-from hcom.devices.registry import HERE
+from hcom.config import Settings, keys
 from hcom.errors import HcomError
-from hcom.events.log import StoredEvent
-from hcom.events.records import Act
+from hcom.eventlog.log import StoredEvent
+from hcom.eventlog.records import HERE, Act
 from hcom.store import Store
+from hcom.store.signals import contained
 
 MAX_PER_AGENT = 50
 MAX_LINES = 10
@@ -45,10 +46,12 @@ class Subscriptions:
         self._compiled: dict[Query, list[Subscription]] | None = None
         self._names: object = None
         self._hits: defaultdict[int, list[tuple[str, int]]] = defaultdict(list)
-        agents.on_join.append(
-            lambda agent, settings: self.add_presets(agent, settings[keys.AUTO_SUBSCRIBE])
-        )
-        agents.on_stop.append(lambda agent: self._delete("agent = ?", agent.id))
+
+    def on_join(self, agent: Agent, settings: Settings) -> None:
+        self.add_presets(agent, settings[keys.AUTO_SUBSCRIBE])
+
+    def on_stop(self, agent: Agent) -> None:
+        self._delete("agent = ?", agent.id)
 
     def of(self, agent: Agent) -> list[Subscription]:
         return self._select("agent = ?", agent.id)
@@ -90,13 +93,13 @@ class Subscriptions:
         if (entry.origin, act.by.uid) == (HERE, SYSTEM):
             return
         for query, subscribers in self._queries().items():
-            if not self._history.matches(query, entry.id):
+            if not contained(self._history.matches, query, entry.id):
                 continue
             for each in subscribers:
                 if each.agent == entry.actor:
                     continue
                 if not self._hits:
-                    self._store.before_commit(self._tell)
+                    self._store.before_commit(lambda: contained(self._tell))
                     self._store.after_rollback(self._hits.clear)
                 self._hits[each.agent].append((each.id, entry.id))
                 if each.once:
@@ -105,16 +108,13 @@ class Subscriptions:
     def _queries(self) -> dict[Query, list[Subscription]]:
         if self._compiled == {}:
             return {}
-        names = self._store.one(
-            "SELECT (SELECT max(id) FROM agents), group_concat(tag || ' ' || name)"
-            " FROM agents WHERE live"
-        )
+        names = self._agents.table.naming_stamp()
         if self._compiled is None or names != self._names:
             self._compiled, self._names = {}, names
             for each in self._select("filter != 'null'"):
                 assert each.filter
-                query = self._history.compile(each.filter, strict=False)
-                self._compiled.setdefault(query, []).append(each)
+                if query := contained(self._history.compile, each.filter, strict=False):
+                    self._compiled.setdefault(query, []).append(each)
         return self._compiled
 
     def _tell(self) -> None:

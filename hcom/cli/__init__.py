@@ -2,79 +2,44 @@
 
 import contextlib
 import importlib
-import logging
+import os
 import textwrap
+from collections.abc import Callable
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 
-from hcom import __version__, ipc, text, tools
+from hcom import __version__, commands, ipc, plugins, text
+from hcom import tools as tools
 from hcom.cli.parsing import ShowHelp
 from hcom.cli.request import Request, Step
+from hcom.commands import SHORT_FORMS
 from hcom.config import ConfigFile
-from hcom.devices import advice
-from hcom.entry import SHORT_FORMS
-from hcom.errors import HcomError, unexpected
-from hcom.ipc.caller import Caller, Origin
+from hcom.devices import advice as advice
+from hcom.errors import HcomError as HcomError
+from hcom.errors import unexpected as unexpected
+from hcom.ipc.caller import WANTED_VARIABLES, Caller, Origin
+from hcom.ipc.client import describe_process
+from hcom.operations.context import Context
+from hcom.operations.dispatch import explain
 from hcom.platform.waiting import Cancelled, Waiter
-from relay import RelayError
+from relay import RelayError as RelayError
 
-if TYPE_CHECKING:
-    from hcom.daemon.wiring import Service
-    from hcom.entry import Stdio
-
-# Heading -> command -> "module:attribute" under hcom.cli, loaded on first use.
+# Each coding tool has a command of its name, which follows `open`.
 SECTIONS = {
-    "Talk": {
-        "watch": "watch:watch",
-        "send": "send:send",
-        "listen": "listen:listen",
-        "list": "agents:list_agents",
-        "events": "events:events",
-        "receipts": "send:receipts",
-        "start": "agents:start",
-        "stop": "agents:stop",
-        "mcp": "mcp:mcp",
-    },
-    "Across computers": {
-        "relay": "relay:relay",
-        "demo": "demo:demo",
-    },
-    "Share a board": {
-        "connect": "connect:connect",
-        "show": "board:show",
-        "board": "board:board",
-        "panel": "panel:panel",
-        "statusline": "statusline:statusline",
-        "off": "connect:off",
-        "on": "connect:on",
-        "disconnect": "connect:disconnect",
-    },
-    "Run agents": {
-        "open": "launch:open_agents",
-        **{tool: f"launch:{tool}" for tool in tools.ADAPTERS},
-        "resume": "launch:resume",
-        "fork": "launch:fork",
-        "kill": "launch:kill",
-        "transcript": "transcript:transcript",
-        "hooks": "hooks:hooks",
-        "cleanup": "hooks:cleanup",
-    },
-    "Look after hcom": {
-        "config": "config:config",
-        "status": "health:status",
-        "doctor": "health:doctor",
-        "daemon": "daemon:daemon",
-        "clear": "archive:clear",
-        "archive": "archive:archive",
-        "reset": "upkeep:reset",
-        "completion": "completion:completion",
-        "update": "upkeep:update",
-        "uninstall": "upkeep:uninstall",
-    },
+    heading: {
+        name: place
+        for command, (declared, _) in section.items()
+        for name, place in (
+            (command, declared),
+            *((tool, f"launch:{tool}") for tool in plugins.TOOLS if command == "open"),
+        )
+    }
+    for heading, section in commands.SECTIONS.items()
 }
 COMMANDS = {name: place for section in SECTIONS.values() for name, place in section.items()}
+
 _INTRODUCTION = """\
 hcom: one conversation for coding agents and you, across terminals and computers
 
@@ -84,8 +49,6 @@ hcom: one conversation for coding agents and you, across terminals and computers
   hcom relay new                      link another computer
   hcom demo                           see it work, with nothing to set up
 """
-
-log = logging.getLogger(__name__)
 
 
 def load(name: str) -> click.Command:
@@ -132,7 +95,7 @@ def _invoke(request: Request, argv: list[str]) -> object:
     if name in ("help", "--help", "-h"):
         request.out(_help(args) if args else overview())
         return 0
-    if name.isdecimal() and args and args[0] in tools.ADAPTERS:
+    if name.isdecimal() and args and args[0] in plugins.TOOLS:
         name, args = args[0], [f"--count={name}", *args[1:]]
     command, request.argv = load(name), [name, *args]
     with command.make_context(f"hcom {name}", args, obj=request, terminal_width=80) as ctx:
@@ -152,35 +115,36 @@ def run(request: Request, argv: list[str]) -> int:
         request.err(error.format_message())
         code = 2
     except click.UsageError as error:
-        path = error.ctx.command_path if error.ctx else "hcom"
-        request.err(f"hcom: {text.printable(error.format_message())}\nSee `{path} --help`.")
-        code = 2
-    except (HcomError, RelayError, click.ClickException) as error:
-        request.err(f"hcom: {text.printable(advice.explain(error))}")
+        code = _bad_usage(request, error.format_message(), error.ctx)
+    except click.ClickException as error:
+        request.err(f"hcom: {text.printable(str(error))}")
     except (Cancelled, ConnectionError):
         raise
-    except OSError as error:
-        request.err(f"hcom: {text.printable(str(error))}")
     except Exception as error:
-        request.err(f"hcom: {text.printable(unexpected(log, error))}")
+        request.err(f"hcom: {text.printable(explain(error))}")
     request.finish(code)
     return code
 
 
-def run_for(
-    service: "Service", caller: Caller, channel: ipc.Channel, argv: list[str], resumed: Any
-) -> None:
+def _bad_usage(request: Request, why: str, ctx: click.Context | None) -> int:
+    request.err(f"hcom: {text.printable(why)}\nSee `{ctx.command_path if ctx else 'hcom'} --help`.")
+    return 2
+
+
+def run_for(ctx: Context, channel: ipc.Channel, argv: list[str], resumed: Any) -> None:
     """In the daemon, for the client at the other end of `channel`."""
 
     def exchange(steps: list[Step], answered: bool) -> Any:
         channel.send(steps)
         return channel.receive() if answered else None
 
-    run(Request(caller, exchange, service, resumed), argv)
+    run(Request(ctx.caller, exchange, ctx, resumed), argv)
 
 
-def run_here(argv: list[str], stdio: "Stdio") -> int:
+def run_here(argv: list[str], perform: Callable[[list[Step]], Any]) -> int:
     with contextlib.ExitStack() as holdings:
         config = ConfigFile(Path(ipc.home_dir()))
-        caller = Caller(Origin.of(ipc.describe_caller()), config, Waiter(), holdings)
-        return run(Request(caller, lambda steps, _: stdio.perform(steps)), argv)
+        caller = Caller(
+            Origin.of(describe_process(os.environ, WANTED_VARIABLES)), config, Waiter(), holdings
+        )
+        return run(Request(caller, lambda steps, _: perform(steps)), argv)

@@ -4,11 +4,10 @@ import click
 
 from hcom import text
 from hcom.agents.cards import Card
-from hcom.agents.registry import Agent
-from hcom.cli import parsing, remote
+from hcom.cli import parsing
 from hcom.cli.request import Request
 from hcom.config import keys
-from hcom.errors import HcomError
+from hcom.operations import agents
 
 
 @parsing.command()
@@ -24,24 +23,19 @@ def start(request: Request, name: str | None, tag: str | None) -> None:
     \b
       hcom start --as nova
     """
-    service = request.service
-    session = service.sessions.opt_in(request.caller, name, tag)
-    if session:
-        agent = service.sessions.agent(session)
-    else:
-        agent = service.agents.join_from_shell(request.caller, name, tag)
-    card = service.directory.card_of(agent)
-    if session:
-        request.report(card, lambda: service.hooks.primer(session))
+    joined = request.call(agents.start, name, tag)
+    card = joined.card
+    if joined.primer:
+        request.report(card, lambda: joined.primer)
         return
     notes = text.printable(request.caller.settings[keys.NOTES])
     request.report(
         card,
         lambda: (
             f"Joined as {card.address}.\n"
-            f"  Read mail: hcom listen --name {agent.name}\n"
-            f"  Write:     hcom send --name {agent.name} '@bigboss hello'\n"
-            f"  Leave:     hcom stop {agent.name}\n\n{notes}"
+            f"  Read mail: hcom listen --name {joined.name}\n"
+            f"  Write:     hcom send --name {joined.name} '@bigboss hello'\n"
+            f"  Leave:     hcom stop {joined.name}\n\n{notes}"
         ).rstrip(),
     )
 
@@ -50,7 +44,7 @@ def start(request: Request, name: str | None, tag: str | None) -> None:
 @click.argument("names", nargs=-1, metavar="[NAME]...")
 @parsing.name_option
 @parsing.json_option
-def stop(request: Request, names: tuple[str, ...], name: str | None) -> None:
+def stop(request: Request, names: tuple[str, ...]) -> None:
     """Take agents out of the conversation.
 
     NAME is an agent of this device, tag:TAG or all; inside an agent it defaults to that agent. Add
@@ -59,19 +53,7 @@ def stop(request: Request, names: tuple[str, ...], name: str | None) -> None:
     \b
       hcom stop nova
     """
-    agents = request.service.agents
-
-    def here(names: list[str]) -> list[str]:
-        with request.service.store.transaction():
-            chosen = agents.chosen(names) if names else [agents.identify(request.caller, name)]
-            if any(agent.is_human for agent in chosen):
-                raise click.UsageError("name an agent to stop, as in: hcom stop nova")
-            agents.check_may_stop(request.caller, chosen)
-            for agent in chosen:
-                agents.stop(agent, "hcom stop")
-        return [agent.full_name for agent in chosen]
-
-    stopped = remote.end_each(request, "stop", names, here) if names else here([])
+    stopped = request.call(agents.stop, list(names))
     request.report({"stopped": stopped}, lambda: f"Stopped {', '.join(stopped) or 'nobody'}.")
 
 
@@ -80,7 +62,7 @@ def stop(request: Request, names: tuple[str, ...], name: str | None) -> None:
 @parsing.name_option
 @click.option("--names", is_flag=True, help="Print only their addresses.")
 @parsing.json_option
-def list_agents(request: Request, address: str | None, name: str | None, names: bool) -> None:
+def list_agents(request: Request, address: str | None, names: bool) -> None:
     """List the agents on all devices.
 
     NAME narrows the list to an agent or a tag; `self` is the agent that you are.
@@ -89,12 +71,7 @@ def list_agents(request: Request, address: str | None, name: str | None, names: 
       hcom list
       hcom list nova --json
     """
-    service = request.service
-    me = service.agents.identify(request.caller, name)
-    if address == "self" and me.is_human:
-        raise HcomError("`self` is not an agent here. Add --name AGENT, or see `hcom list`.")
-    directory = service.directory
-    cards = [directory.card_of(me)] if address == "self" else directory.cards(address)
+    me, cards = request.call(agents.whoami), request.call(agents.cards, address)
     if names:
         for card in cards:
             request.out(card.address)
@@ -102,7 +79,7 @@ def list_agents(request: Request, address: str | None, name: str | None, names: 
     request.report(cards, lambda: listing(request, cards, me))
 
 
-def listing(request: Request, cards: list[Card], me: Agent) -> str:
+def listing(request: Request, cards: list[Card], me: agents.Whoami) -> str:
     rows = [("NAME", "STATUS", "TOOL", "UNREAD", "BRANCH", "FOLDER")]
     rows += [
         (
@@ -117,7 +94,7 @@ def listing(request: Request, cards: list[Card], me: Agent) -> str:
     ]
     table = text.table(rows) if cards else "No agents yet. Join with `hcom start --as NAME`."
     if not me.is_human:
-        return f"{table}\nYou are {me.full_name}."
+        return f"{table}\nYou are {me.name}."
     emoji = request.caller.settings[keys.SENDER_EMOJI]
     waiting = f": {text.plural(me.unread, 'message')} for you in `hcom listen`" if me.unread else ""
     return f"{table}\n{text.one_line(f'You are {emoji} {me.name}')}{waiting}."

@@ -4,8 +4,9 @@ import click
 
 from hcom import text
 from hcom.cli import parsing
-from hcom.cli.events import filter_from, filter_options, print_pages
+from hcom.cli.events import filter_from, filter_options, print_span
 from hcom.cli.request import Request
+from hcom.operations import history
 
 
 @parsing.command()
@@ -18,7 +19,7 @@ def clear(request: Request) -> None:
     \b
       hcom clear
     """
-    made = request.service.archives.clear()
+    made = request.call(history.clear)
     words = made and (
         f"Archived {text.plural(made.messages, 'message')}. "
         f"Read them with `hcom archive {made.number}`."
@@ -40,16 +41,14 @@ def archive(
       hcom archive
       hcom archive 2 --type message --search deploy
     """
-    archives, history = request.service.archives, request.service.history
     if number is None:
         if last is not None or any(filters.values()):
             raise click.UsageError("name an archive to search, or use `hcom events --all`.")
-        found = archives.all()
+        found = request.call(history.archives)
         rows = [(str(each.number), each.cleared[:16], str(each.messages)) for each in found]
         table = text.table([("N", "CLEARED (UTC)", "MESSAGES"), *rows])
         request.report(found, lambda: table if found else "Nothing is archived.")
         return
-    chosen, query = archives.get(number), history.compile(filter_from(filters))
-    span = request.resumed or chosen.after_id, chosen.last_id
-    pages = history.between(query, *span) if last is None else history.last(query, last, *span)
-    print_pages(request, pages)
+    chosen, wanted = request.call(history.archive, number), filter_from(filters)
+    span = request.call(history.span, wanted, last, chosen.after_id, chosen.last_id)
+    print_span(request, wanted, span._replace(after=request.resumed or span.after))

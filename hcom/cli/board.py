@@ -6,14 +6,14 @@ from typing import Any
 import click
 
 from hcom.board import briefing, render
-from hcom.board.actions import Desk, Edits, author
-from hcom.board.ledger import Project
+from hcom.board.actions import Edits
 from hcom.board.merge import TODO
 from hcom.board.records import MAX_NOTE
 from hcom.board.views import Detail
 from hcom.cli import parsing
 from hcom.cli.request import Request
 from hcom.errors import HcomError
+from hcom.operations import board as operations
 
 # UTF-8 takes up to four bytes for a character.
 MAX_INPUT_BYTES = 4 * MAX_NOTE + 4
@@ -29,9 +29,7 @@ note_option = click.option("--note", default="", metavar="TEXT", help="Add a not
 @click.option("--all", "everything", is_flag=True, help="Every item, finished ones too.")
 @parsing.name_option
 @parsing.json_option
-def show(
-    request: Request, what: str | None, project: str | None, everything: bool, name: str | None
-) -> None:
+def show(request: Request, what: str | None, project: str | None, everything: bool) -> None:
     """Show the board: its lists, one list, or one item with its notes.
 
     \b
@@ -39,26 +37,16 @@ def show(
       hcom show questions
       hcom show B-k3f9
     """
-    service, caller, colour = request.service, request.caller, request.colour
-    desk = Desk(service, caller, service.agents.identify(caller, name), request.origin.cwd)
-    if what is not None and desk.is_item(what):
-        item = desk.show(what)
+    colour = request.colour
+    if what is not None and (item := request.call(operations.item, what)):
         request.report(item, lambda: render.detail(item, colour))
         return
-    chosen = _project_to_show(request, desk, project)
-    shown = desk.overview(chosen, what, whole=everything or request.as_json, finished=everything)
+    # Looking does no harm, so a folder that is not connected gets the likely project.
+    if project is None and (project := request.call(operations.likely_project)):
+        request.err("This folder is not connected to a project: see `hcom connect --help`.")
+    whole = everything or request.as_json
+    shown = request.call(operations.overview, project, what, whole, finished=everything)
     request.report(shown, lambda: render.overview(shown, colour))
-
-
-def _project_to_show(request: Request, desk: Desk, name: str | None) -> Project:
-    """Looking does no harm, so a folder that is not connected gets the likely project."""
-    board = request.service.board
-    if name is None and not desk.place.project:
-        projects = board.ledger.projects()
-        if likely := projects[0] if len(projects) == 1 else board.places.owner(desk.place):
-            request.err("This folder is not connected to a project: see `hcom connect --help`.")
-            return likely
-    return desk.project(name)
 
 
 @click.group(cls=parsing.CommandGroup)
@@ -78,11 +66,6 @@ def _action(name: str) -> Callable[[Callable[..., Any]], parsing.BaseCommand]:
     return lambda function: parsing.subcommand(board, name)(
         parsing.json_option(parsing.name_option(function))
     )
-
-
-def _desk(request: Request, name: str | None) -> Desk:
-    service, caller = request.service, request.caller
-    return Desk(service, caller, author(service, caller, name), request.origin.cwd)
 
 
 def _text(request: Request, *words: str) -> str:
@@ -113,7 +96,6 @@ def add(
     heading: str,
     summary: str,
     project: str | None,
-    name: str | None,
 ) -> None:
     """Add an item, by default to the list todo.
 
@@ -122,13 +104,15 @@ def add(
       hcom board add 'Dark mode' --heading Later
     """
     words, summary = _text(request, *title), _text(request, summary)
-    _report(request, "Added", _desk(request, name).add(words, project, list_name, heading, summary))
+    _report(
+        request, "Added", request.call(operations.add, words, project, list_name, heading, summary)
+    )
 
 
 @_action("claim")
 @item_argument
 @click.option("--force", is_flag=True, help="Take it from an agent that is there. Humans only.")
-def claim(request: Request, item: str, force: bool, name: str | None) -> None:
+def claim(request: Request, item: str, force: bool) -> None:
     """Take an item, and print its summary and notes.
 
     Exits 1 if someone else has it. A quiet claim, whose agent is gone, is taken over.
@@ -136,44 +120,44 @@ def claim(request: Request, item: str, force: bool, name: str | None) -> None:
     \b
       hcom board claim B-k3f9
     """
-    claimed = _desk(request, name).claim(item, force=force)
+    claimed = request.call(operations.claim, item, force=force)
     request.report(claimed, lambda: f"Claimed {briefing.of_item(claimed)}")
 
 
 @_action("release")
 @item_argument
 @note_option
-def release(request: Request, item: str, note: str, name: str | None) -> None:
+def release(request: Request, item: str, note: str) -> None:
     """Give up a claim, so that someone else can take the item.
 
     \b
       hcom board release B-k3f9 --note 'The tests are still to write.'
     """
-    _report(request, "Released", _desk(request, name).release(item, _text(request, note)))
+    _report(request, "Released", request.call(operations.release, item, _text(request, note)))
 
 
 @_action("tick")
 @item_argument
 @note_option
-def tick(request: Request, item: str, note: str, name: str | None) -> None:
+def tick(request: Request, item: str, note: str) -> None:
     """Mark an item done. It becomes merged when its branch does.
 
     \b
       hcom board tick B-k3f9
     """
-    _report(request, "Ticked", _desk(request, name).tick(item, _text(request, note)))
+    _report(request, "Ticked", request.call(operations.tick, item, _text(request, note)))
 
 
 @_action("note")
 @item_argument
 @click.argument("words", nargs=-1, required=True, metavar="TEXT...")
-def note(request: Request, item: str, words: tuple[str, ...], name: str | None) -> None:
+def note(request: Request, item: str, words: tuple[str, ...]) -> None:
     """Add a note to an item. Whoever holds it is told.
 
     \b
       hcom board note B-k3f9 'Weeks start on Monday.'
     """
-    _report(request, "Noted on", _desk(request, name).note(item, _text(request, *words)))
+    _report(request, "Noted on", request.call(operations.note, item, _text(request, *words)))
 
 
 @_action("set")
@@ -186,7 +170,7 @@ def note(request: Request, item: str, words: tuple[str, ...], name: str | None) 
 @click.option("--move", type=click.Choice(["top", "bottom"]), help="Put it first or last.")
 @click.option("--branch", metavar="NAME", help="Follow this branch for its work.")
 @note_option
-def set_item(request: Request, /, item: str, name: str | None, **options: Any) -> None:
+def set_item(request: Request, /, item: str, **options: Any) -> None:
     """Change an item.
 
     \b
@@ -195,7 +179,7 @@ def set_item(request: Request, /, item: str, name: str | None, **options: Any) -
     """
     for key in ("summary", "note"):
         options[key] = options[key] and _text(request, options[key])
-    _report(request, "Changed", _desk(request, name).set(item, Edits(**options)))
+    _report(request, "Changed", request.call(operations.edit, item, Edits(**options)))
 
 
 @_action("ask")
@@ -209,7 +193,6 @@ def ask(
     about: str | None,
     summary: str,
     project: str | None,
-    name: str | None,
 ) -> None:
     """Put a question to the human. The answer comes as mail.
 
@@ -217,16 +200,16 @@ def ask(
       hcom board ask 'Do weekends count?' --about B-k3f9
     """
     words, summary = _text(request, *question), _text(request, summary)
-    _report(request, "Asked", _desk(request, name).ask(words, project, about, summary))
+    _report(request, "Asked", request.call(operations.ask, words, project, about, summary))
 
 
 @_action("answer")
 @item_argument
 @click.argument("words", nargs=-1, required=True, metavar="TEXT...")
-def answer(request: Request, item: str, words: tuple[str, ...], name: str | None) -> None:
+def answer(request: Request, item: str, words: tuple[str, ...]) -> None:
     """Answer a question, as the human. Whoever asked is told.
 
     \b
       hcom board answer B-25qb 'Yes, every day counts.'
     """
-    _report(request, "Answered", _desk(request, name).answer(item, _text(request, *words)))
+    _report(request, "Answered", request.call(operations.answer, item, _text(request, *words)))

@@ -11,6 +11,7 @@ from hcom.cli import parsing
 from hcom.cli.request import Request
 from hcom.errors import HcomError
 from hcom.ipc.client import Client
+from hcom.operations import agents
 
 # The scripts that click writes run `hcom` with this variable set.
 VARIABLE = "_HCOM_COMPLETE"
@@ -46,8 +47,8 @@ class _AgentName(click.types.StringParamType):
     ) -> list[CompletionItem]:
         names = ["all", "bigboss"] if self._prefix else []
         with contextlib.suppress(HcomError, OSError), Client(start=False) as client:
-            for card in client.call("chat.agents"):
-                names += [card["address"], card["tag"] if self._prefix else ""]
+            for card in client.call(agents.cards):
+                names += [card.address, card.tag if self._prefix else ""]
         words = sorted({self._prefix + name for name in names if name})
         return [CompletionItem(word) for word in words if word.startswith(incomplete.lower())]
 

@@ -8,7 +8,7 @@ import os
 import shlex
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
@@ -16,7 +16,11 @@ from hcom import ipc, text
 from hcom.cli import parsing
 from hcom.cli.request import Request
 from hcom.config import ConfigError, ConfigFile, Key, Settings, Source, keys, kinds
+from hcom.operations import daemon
 from relay import Broker, parse_url, read_ca
+
+if TYPE_CHECKING:  # Reading a setting loads no operation.
+    from hcom.operations.agents import OwnSettings
 
 _LITERAL = "hcom.config.literal"
 # A listing stays one line a key. `hcom config KEY` has the whole value.
@@ -169,7 +173,7 @@ def _value(ctx: click.Context, key: Key[Any], words: tuple[str, ...]) -> str | N
 
 def _answer(request: Request, data: object, words: Callable[[], str]) -> None:
     """As `Request.report`, without cli_hints: scripts read this, and the file may be broken."""
-    request.out(text.json_line(data) if request.as_json else text.printable(words()))
+    request.out_json(data) if request.as_json else request.out(text.printable(words()))
 
 
 def _warn(request: Request, *lines: str) -> None:
@@ -185,16 +189,18 @@ def _row(key: Key[Any], settings: Settings) -> str:
     return f"{key.variable:<30} {value:<30} [{settings.source(key)}]"
 
 
-def _agent_settings(request: Request, found: dict[str, Any]) -> Settings:
+def _agent_settings(request: Request, found: "OwnSettings") -> Settings:
     # An agent keeps the tag that it joined with, so the device's tag says nothing about it.
-    return request.caller.settings.overlay({}, {"tag": ""} | found["values"])
+    return request.caller.settings.overlay({}, {"tag": ""} | found.values)
 
 
 def _show(request: Request, key: Key[Any] | None, agent: str | None, *, reveal: bool) -> None:
     settings, listed, heading = request.caller.settings, keys.ALL, {}
     if agent is not None:
-        found = request.client.call("agents.settings", name=agent)
-        settings, heading = _agent_settings(request, found), {"name": found["name"]}
+        from hcom.operations import agents
+
+        found = request.call(agents.settings, agent)
+        settings, heading = _agent_settings(request, found), {"name": found.name}
         listed = tuple(each for each in listed if each.per_agent)
     if key:
         value = (key.masked if key.secret and not reveal else key.format)(settings[key])
@@ -250,7 +256,7 @@ def _set(
         if urls:  # Refuses a password that would cross a network in clear.
             Broker(urls, password=password).addresses()
     file.update({key: raw})
-    running = bool(request.call_if_running("daemon.reload"))
+    running = bool(request.call_if_running(daemon.reload))
     after = file.load()
     notes += _new_host_notes(before, after)
     if key is keys.RELAY_ENABLED and after[key]:
@@ -265,9 +271,11 @@ def _set(
 
 
 def _set_for_agent(request: Request, agent: str, key: Key[Any], raw: str | None) -> None:
+    from hcom.operations import agents
+
     value = key.format(key.parse(raw)) if raw and not key.is_unset(raw) else None
-    found = request.client.call("agents.set_setting", name=agent, key=key.name, value=value)
-    _report_change(request, key, _agent_settings(request, found), {"name": found["name"]})
+    found = request.call(agents.set_setting, agent, key.name, value)
+    _report_change(request, key, _agent_settings(request, found), {"name": found.name})
 
 
 def _report_change(
@@ -309,13 +317,15 @@ def _enabled_notes(settings: Settings, *, running: bool) -> list[str]:
 
 
 def _hosts_broker(request: Request) -> bool:
-    report = request.call_if_running("relay.status")
-    return bool(report and report["hosts_broker"])
+    from hcom.operations import relay
+
+    report = request.call_if_running(relay.status)
+    return bool(report and report.hosts_broker)
 
 
 def _reset(request: Request, file: ConfigFile) -> None:
     backups = [text.repaired(str(path)) for path in file.reset()]
-    request.call_if_running("daemon.reload")
+    request.call_if_running(daemon.reload)
     lines = ["Settings are back to their defaults."]
     if file.load()[keys.RELAY_ID]:
         lines.append("This device is still in its group; `hcom relay leave` takes it out.")
@@ -328,7 +338,7 @@ def _edit(request: Request, file: ConfigFile) -> None:
 
     before = file.last_good()
     settings, changed = edit(request, file)
-    request.call_if_running("daemon.reload")
+    request.call_if_running(daemon.reload)
     data = {"path": text.repaired(str(file.path)), "changed": changed}
     _answer(request, data, lambda: f"Saved {file.path}" if changed else "Nothing changed.")
     _warn(request, *settings.warnings, *_new_host_notes(before, settings))

@@ -1,6 +1,5 @@
 """`hcom connect`, `disconnect`, `off` and `on`."""
 
-import os
 from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING
 
@@ -9,13 +8,14 @@ import click
 from hcom import text
 from hcom.cli import parsing
 from hcom.cli.request import Request
+from hcom.operations import folders
 
 if TYPE_CHECKING:
     from hcom.tools.connecting import SetupStep
 
 
-def _shown(path: str | bytes) -> str:
-    return text.printable(text.repaired(text.with_tilde(os.fsdecode(path))))
+def _shown(path: str) -> str:
+    return text.printable(text.repaired(text.with_tilde(path)))
 
 
 def step_line(step: "SetupStep", did: str) -> str:
@@ -49,18 +49,18 @@ def connect(request: Request, project: str | None, share: bool) -> int:
     """
     from hcom.tools import connecting
 
-    link = request.client.call("board.connect", project=project)
-    top, main = os.fsdecode(link["top"]), os.fsdecode(link["home"])
+    link = request.call(folders.connect, project)
+    top, main = link.top, link.home
     found = connecting.installed_tools()
     steps = [step for tool in found for step in connecting.set_up(request.home, tool, main)]
     steps += connecting.share(request.home, top) if share else ()
-    state = "linked to" if link["changed"] else "already linked to"
-    lines = [f"✓ {_shown(top)}: {state} the project {text.one_line(link['project'])}"]
+    state = "linked to" if link.changed else "already linked to"
+    lines = [f"✓ {_shown(top)}: {state} the project {text.one_line(link.project)}"]
     lines += [step_line(step, "added") for step in steps]
     lines.append("")
-    if link["problem"]:
-        lines.append(f"Merges are not followed here: {link['problem']}. Try `git status`.")
-    if link["off"]:
+    if link.problem:
+        lines.append(f"Merges are not followed here: {link.problem}. Try `git status`.")
+    if link.off:
         lines.append("hcom is off in this folder. `hcom on` turns it on.")
     lines += [f"{tool.title}: {tool.installing.after_connect}" for tool in found]
     if not found:
@@ -69,7 +69,7 @@ def connect(request: Request, project: str | None, share: bool) -> int:
         "The lists: hcom show, hcom board add TITLE",
         "Undo: hcom disconnect (this folder), hcom disconnect --all (this computer)",
     ]
-    data = {"folder": text.repaired(top), "project": link["project"], "changed": link["changed"]}
+    data = {"folder": text.repaired(top), "project": link.project, "changed": link.changed}
     return report_steps(request, data, steps, lines)
 
 
@@ -86,21 +86,20 @@ def disconnect(request: Request, everything: bool) -> int:
     """
     from hcom.tools import connecting
 
-    gone = request.client.call("board.disconnect", everything=everything)
-    folders, top = [os.fsdecode(each) for each in gone["folders"]], os.fsdecode(gone["here"])
+    gone, top = request.call(folders.disconnect, everything)
     if everything:
         steps = connecting.undo_everything(request.home)
     else:
-        steps = list(connecting.undo_folders(request.home, [*folders, top] if folders else []))
-    lines = [f"✓ {_shown(folder)}: unlinked" for folder in folders]
+        steps = list(connecting.undo_folders(request.home, [*gone, top] if gone else []))
+    lines = [f"✓ {_shown(folder)}: unlinked" for folder in gone]
     lines += [step_line(step, "removed") for step in steps if step.outcome != "unchanged"]
-    data: dict[str, object] = {"folders": [text.repaired(folder) for folder in folders]}
+    data: dict[str, object] = {"folders": [text.repaired(folder) for folder in gone]}
     return report_steps(request, data, steps, lines or ["Nothing is connected here."])
 
 
 def _switch(request: Request, is_off: bool, words: str) -> None:
-    folder = request.client.call("board.switch", off=is_off)
-    data = {"folder": text.repaired(os.fsdecode(folder)), "off": is_off}
+    folder = request.call(folders.switch, is_off)
+    data = {"folder": text.repaired(folder), "off": is_off}
     request.report(data, lambda: words.format(_shown(folder)))
 
 

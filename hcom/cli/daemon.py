@@ -1,12 +1,14 @@
 """`hcom daemon`."""
 
 import click
+import msgspec
 
 from hcom import platform, text
 from hcom.cli import parsing
 from hcom.cli.request import Request
-from hcom.daemon import LOCK_FILE, START_LOCK_FILE
 from hcom.errors import HcomError
+from hcom.ipc import LOCK_FILE, START_LOCK_FILE
+from hcom.operations import daemon as operations
 
 
 @click.group(cls=parsing.CommandGroup)
@@ -20,14 +22,15 @@ def daemon() -> None:
     """
 
 
-def _report(request: Request, found: dict[str, object] | None) -> None:
+def _report(request: Request, found: operations.DaemonStatus | None) -> None:
     data = {"running": bool(found), "pid": None, "hcom_dir": text.repaired(str(request.home))}
-    if found:
-        uptime = text.duration(float(str(found["uptime_seconds"])))
-        words = f"Running: process {found['pid']}, hcom {found['version']}, up {uptime}."
+    if request.as_json:
+        request.out_json(data | msgspec.to_builtins(found or {}))
+    elif found:
+        uptime = text.duration(found.uptime_seconds)
+        request.out(f"Running: process {found.pid}, hcom {found.version}, up {uptime}.")
     else:
-        words = "Not running."
-    request.out(text.json_line(data | (found or {})) if request.as_json else words)
+        request.out("Not running.")
 
 
 @parsing.subcommand(daemon)
@@ -38,7 +41,7 @@ def start(request: Request) -> None:
     \b
       hcom daemon start
     """
-    _report(request, request.client.call("daemon.status"))
+    _report(request, request.call(operations.status))
 
 
 @parsing.subcommand(daemon)
@@ -55,7 +58,7 @@ def stop(request: Request) -> None:
 
 def stop_daemon(request: Request) -> None:
     """Return once the daemon, if there is one, has let go of everything."""
-    if not (request.call_if_running("daemon.stop") or (request.home / LOCK_FILE).exists()):
+    if not (request.call_if_running(operations.stop) or (request.home / LOCK_FILE).exists()):
         return
     # Holding the start lock keeps a successor from taking the daemon's lock before we do.
     with platform.locked(request.home / START_LOCK_FILE):
@@ -64,9 +67,8 @@ def stop_daemon(request: Request) -> None:
                 pass
 
 
-def running(request: Request) -> dict[str, object] | None:
-    found: dict[str, object] | None = request.call_if_running("daemon.status")
-    return found
+def running(request: Request) -> operations.DaemonStatus | None:
+    return request.call_if_running(operations.status)
 
 
 @parsing.subcommand(daemon)
@@ -96,7 +98,7 @@ def install(request: Request) -> None:
     request.out(f"Wrote {unit.path}.")
     if left:
         if was_running:
-            request.client.call("daemon.status")
+            request.call(operations.status)
         raise HcomError(f"it is not yet enabled. Finish with:\n  {left}")
     request.out("The daemon is running, and starts by itself. Undo: hcom daemon uninstall")
 

@@ -1,7 +1,7 @@
 """`hcom events`."""
 
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import click
@@ -13,6 +13,7 @@ from hcom.chat.subscriptions import PRESETS, Subscription
 from hcom.cli import parsing
 from hcom.cli.request import Request
 from hcom.errors import HcomError
+from hcom.operations import history
 
 DEFAULT_LAST = 20
 _FILTERS = (
@@ -72,43 +73,43 @@ def events(
     if ctx.invoked_subcommand:
         return
     request: Request = ctx.obj
-    history, wanted = request.service.history, filter_from(filters)
-    query = history.compile(wanted)
+    wanted, only_next = filter_from(filters), wait is not None and not follow
     if only is not None:
-        print_pages(request, history.between(query, only - 1, only))
+        print_span(request, wanted, history.Span(only - 1, only))
         return
-    only_next = wait is not None and not follow
-    cursor = request.resumed
-    if cursor is None:
-        cursor = history.newest_id()
-        if only_next:
-            cursor = cursor if after_id is None else after_id
-        elif last is None and after_id is not None:
-            print_pages(request, history.between(query, after_id, cursor))
-        else:
-            count = DEFAULT_LAST if last is None else last
-            if after_id is None:
-                after_id = 0 if everything else history.floor()
-            print_pages(request, history.last(query, count, after_id, cursor))
-    elif not (follow or only_next):
-        print_pages(request, history.between(query, cursor, history.newest_id()))
+    if request.resumed is not None:
+        last, after_id = None, request.resumed
+    elif only_next:
+        last = 0 if after_id is None else None
+    elif after_id is None:
+        last = DEFAULT_LAST if last is None else last
+        after_id = 0 if everything else None
+    span = request.call(history.span, wanted, last, after_id)
+    if not only_next:
+        print_span(request, wanted, span)
     if not (follow or only_next):
         return
-
-    request.flush(resume=cursor)
-    deadline = request.caller.deadline(math.inf if wait is None else wait)
-    pages = history.follow(wanted, cursor, request.caller.waiter, deadline)
-    if follow:
-        print_pages(request, pages)
-    elif page := next(pages, None):
-        request.out(text.json_line(page[0]))
-    else:
+    request.flush(resume=(cursor := span.after if only_next else span.upto))
+    seconds = math.inf if wait is None else wait
+    while page := request.call(history.next_page, wanted, cursor, seconds):
+        if only_next:
+            request.out_json(page[0])
+            return
+        request.out_json(*page)
+        request.flush(resume=(cursor := page[-1].id))
+    if only_next:
         raise HcomError(f"nothing matched within {wait:g} s.")
 
 
-def print_pages(request: Request, pages: Iterable[list[Line]]) -> None:
-    for page in pages:
-        request.out("\n".join(map(text.json_line, page)))
+def pages(request: Request, wanted: Filter, span: history.Span) -> Iterator[list[Line]]:
+    while span.after < span.upto and (page := request.call(history.page, wanted, span)):
+        yield page
+        span = span._replace(after=page[-1].id)
+
+
+def print_span(request: Request, wanted: Filter, span: history.Span) -> None:
+    for page in pages(request, wanted, span):
+        request.out_json(*page)
         request.flush(resume=page[-1].id)
 
 
@@ -118,9 +119,7 @@ def print_pages(request: Request, pages: Iterable[list[Line]]) -> None:
 @click.option("--once", is_flag=True, help="End after the first match.")
 @parsing.name_option
 @parsing.json_option
-def sub(
-    request: Request, preset: str | None, once: bool, name: str | None, **filters: tuple[str, ...]
-) -> None:
+def sub(request: Request, preset: str | None, once: bool, **filters: tuple[str, ...]) -> None:
     """Get a message whenever a matching event happens, on any device.
 
     Give filters or a preset. With neither, or with `list`, show your subscriptions.
@@ -129,18 +128,17 @@ def sub(
       hcom events sub --from nova --search deployed --once
       hcom events sub blocked
     """
-    subscriptions = request.service.subscriptions
-    agent, wanted = request.service.agents.identify(request.caller, name), filter_from(filters)
+    wanted = filter_from(filters)
     if any(filters.values()) or once:
         if preset or not any(filters.values()):
             raise click.UsageError("give either a preset, or filters with or without --once.")
-        made = subscriptions.add(agent, wanted, once)
+        made = request.call(history.subscribe, wanted, once)
         request.report(_shown(made), lambda: f"Subscribed as {made.id}.")
-    elif preset in PRESETS:
-        subscriptions.add_presets(agent, [preset])
+    elif preset and preset in PRESETS:
+        request.call(history.subscribe_to_preset, preset)
         request.report({"id": preset}, lambda: f"Subscribed as {preset}.")
     else:
-        held = [_shown(each) for each in subscriptions.of(agent)]
+        held = [_shown(each) for each in request.call(history.subscriptions)]
         request.report(held, lambda: "\n".join(map(text.json_line, held)) or "No subscriptions.")
 
 
@@ -154,12 +152,11 @@ def _shown(subscription: Subscription) -> dict[str, object]:
 @click.argument("subscription_id", metavar="ID")
 @parsing.name_option
 @parsing.json_option
-def unsub(request: Request, subscription_id: str, name: str | None) -> None:
+def unsub(request: Request, subscription_id: str) -> None:
     """End a subscription.
 
     \b
       hcom events unsub sub-3fa9c1
     """
-    agent = request.service.agents.identify(request.caller, name)
-    request.service.subscriptions.remove(agent, subscription_id)
+    request.call(history.unsubscribe, subscription_id)
     request.report({"removed": subscription_id}, lambda: f"Ended {subscription_id}.")

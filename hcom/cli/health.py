@@ -8,6 +8,8 @@ from hcom import __version__, text
 from hcom.cli import parsing
 from hcom.cli.request import Request
 from hcom.errors import HcomError
+from hcom.operations import agents, folders
+from hcom.operations.relay import status as relay_status
 
 _COLOURS = {"ok": "green", "warn": "yellow", "fail": "red"}
 
@@ -20,11 +22,9 @@ def status(request: Request) -> None:
     \b
       hcom status --json
     """
-    service = request.service
-    cards, unread = service.directory.cards(), service.agents.human().unread
-    relay, states = service.group.report(), Counter(card.status for card in cards)
-    linked = service.board.places.locate(request.origin.cwd).project
-    project = linked.name if linked else None
+    cards, unread = request.call(agents.cards), request.call(agents.humans_unread)
+    relay, states = request.call(relay_status), Counter(card.status for card in cards)
+    project = request.call(folders.project)
     online = sum(peer.online for peer in relay.devices)
     link = f"connected; {online} of {text.plural(len(relay.devices), 'other device')} online"
     lines = [
@@ -70,6 +70,6 @@ def doctor(request: Request) -> None:
         request.flush()
     failed = sum(finding.state == "fail" for finding in findings)
     if request.as_json:
-        request.out(text.json_line({"ok": not failed, "checks": findings}))
+        request.out_json({"ok": not failed, "checks": findings})
     if failed:
         raise HcomError(f"{text.plural(failed, 'check')} failed.")

@@ -2,18 +2,18 @@
 
 import os
 import shlex
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import click
 import msgspec
 
 from hcom import text, tools
-from hcom.cli import parsing, remote
+from hcom.cli import parsing
 from hcom.cli.request import Request
 from hcom.config import keys
 from hcom.errors import HcomError
-from hcom.operations import launching
+from hcom.operations import launching, remote
 from hcom.operations.launching import LaunchOrder, LaunchOutcome
 from hcom.terminals.presets import SYNONYMS
 
@@ -76,12 +76,12 @@ _tool_arguments = click.argument(
 
 def _launch(request: Request, order: LaunchOrder) -> None:
     device = click.get_current_context().meta[_DEVICE]
-    argv = remote.without_device(request.argv)
+    argv = _without_device(request.argv)
     if ":" in order.resume:
-        ((its, (name,)),) = request.call("control.by_device", names=[order.resume]).items()
+        ((its, (name,)),) = request.call(remote.by_device, [order.resume]).items()
         argv[argv.index(order.resume)] = name
         device, order = its or None, msgspec.structs.replace(order, resume=name)
-    if device is not None and not request.call("control.is_here", device=device):
+    if device is not None and not request.call(remote.is_here, device):
         outcomes = _launch_there(request, order, device, argv)
     else:
         outcomes = _launch_here(request, order)
@@ -97,7 +97,7 @@ def _launch_there(
     if SYNONYMS.get(order.terminal or "", order.terminal) in ("here", "print"):
         raise click.UsageError(f"--terminal {order.terminal} works only on this device.")
     headless = [] if order.terminal else ["--headless"]
-    out, failure = remote.run(request, device, [argv[0], "--json", *headless, *argv[1:]])
+    out, failure = request.call(remote.run, device, [argv[0], "--json", *headless, *argv[1:]])
     if not out:
         raise HcomError(failure)
     return [
@@ -227,7 +227,19 @@ def kill(request: Request, names: tuple[str, ...]) -> None:
       hcom kill nova
       hcom kill tag:dev
     """
-    killed = remote.end_each(
-        request, "kill", names, lambda here: launching.kill(request.client, here)
-    )
+    killed = launching.kill(request.client, names)
     request.report({"killed": killed}, lambda: f"Killed {', '.join(killed) or 'nobody'}.")
+
+
+def _without_device(argv: Sequence[str]) -> list[str]:
+    """A command line less its `--device` option."""
+    kept: list[str] = []
+    words = iter(argv)
+    for word in words:
+        if word == "--":
+            return [*kept, word, *words]
+        if word == "--device":
+            next(words, None)
+        elif not word.startswith("--device="):
+            kept.append(word)
+    return kept

@@ -10,7 +10,7 @@ from pathlib import Path
 import click
 import msgspec
 
-from hcom import ipc, platform, terminals, text
+from hcom import platform, plugins, terminals, text
 from hcom.cli import parsing
 from hcom.cli.request import Request
 from hcom.config import keys
@@ -86,6 +86,6 @@ def _launch(request: Request, tab: str | None) -> terminals.Launch:
     return terminals.Launch(
         argv,
         env={"HCOM_DIR": str(request.home), **kept},
-        unset={*identity_variables(), *ipc.FORWARDED} - {"TERM", "NO_COLOR"},
+        unset={*identity_variables(), *plugins.identifying_variables()},
         cwd=request.origin.cwd or request.home,
     )

@@ -8,6 +8,8 @@ from typing import Any, TypeVar
 import click
 
 from hcom.cli.request import Request
+from hcom.errors import BadUsage
+from hcom.operations.dispatch import MAX_COUNT
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -58,6 +60,12 @@ class BaseCommand(click.Command):
                 args[index] = f"{word}={self._waits[word]}"
         return super().parse_args(ctx, args)
 
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except BadUsage as error:
+            ctx.fail(str(error))
+
 
 class CommandGroup(BaseCommand, click.Group):
     command_class = BaseCommand
@@ -90,8 +98,6 @@ class EventId(click.ParamType):  # type: ignore[type-arg]
 
 
 SECONDS, EVENT_ID = Seconds(), EventId()
-# Any number of events that SQLite can count to.
-MAX_COUNT = 2**62
 COUNT = click.IntRange(0, MAX_COUNT)
 
 
@@ -134,5 +140,14 @@ def json_option(function: F) -> F:
     )(function)
 
 
+def _note_name(ctx: click.Context, _: click.Parameter, name: str | None) -> None:
+    if isinstance(ctx.obj, Request):
+        ctx.obj.caller.name = name
+
+
 def name_option(function: F) -> F:
-    return click.option("--name", metavar="AGENT", help="Act as this joined agent.")(function)
+    """`--name`, which decides whom the command's operations are called as."""
+    words = "Act as this joined agent."
+    return click.option(
+        "--name", metavar="AGENT", expose_value=False, callback=_note_name, help=words
+    )(function)

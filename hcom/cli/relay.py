@@ -1,18 +1,13 @@
 """`hcom relay`: the link, and who is in the group. `relay_setup` has the ways in."""
 
-import time
-
 import click
 
 from hcom import text
 from hcom.cli import parsing, relay_setup
 from hcom.cli.request import Request
-from hcom.devices.group import Peer, RelayReport
-from hcom.devices.registry import device_name
+from hcom.devices.report import Peer, RelayReport
 from hcom.devices.uplink import REMOVED
-
-# How long `relay on` waits to be able to say that the link is up.
-CONNECT_PATIENCE_S = 3.0
+from hcom.operations import relay as operations
 
 
 @click.group(cls=parsing.CommandGroup, invoke_without_command=True)
@@ -36,7 +31,7 @@ relay.add_command(relay_setup.invite, "token")
 
 
 def _show(request: Request) -> None:
-    report = request.service.group.report()
+    report = request.call(operations.status)
     request.report(report, lambda: describe(report))
 
 
@@ -95,10 +90,7 @@ def on(request: Request) -> None:
     \b
       hcom relay on
     """
-    group = request.service.group
-    group.enable(True)
-    group.wait_connected(request.caller, time.monotonic() + CONNECT_PATIENCE_S)
-    report = group.report()
+    report = request.call(operations.switch, on=True)
     state = "and connected." if report.connected else f"but not yet connected. {report.reason}"
     request.report(report, lambda: f"The relay is on, {state}")
 
@@ -111,8 +103,7 @@ def off(request: Request) -> None:
     \b
       hcom relay off
     """
-    request.service.group.enable(False)
-    report = request.service.group.report()
+    report = request.call(operations.switch, on=False)
     hosting = " The broker here keeps serving the other devices." * report.hosts_broker
     request.report(report, lambda: f"The relay is off. Mail waits until `hcom relay on`.{hosting}")
 
@@ -129,9 +120,7 @@ def trust(request: Request, fingerprint: tuple[str, ...]) -> None:
     \b
       hcom relay trust FINGERPRINT
     """
-    request.service.group.require()
-    request.service.mesh.node.trust(" ".join(fingerprint))
-    report = request.service.group.report()
+    report = request.call(operations.trust, " ".join(fingerprint))
     there = f"On that device, run: hcom relay trust {report.fingerprint}"
     request.report(report, lambda: f"Trusted. {there}" if report.trusted else "Paired.")
 
@@ -145,18 +134,9 @@ def remove(request: Request, device: str) -> None:
     \b
       hcom relay remove old-laptop
     """
-    gone, admitted = request.service.group.remove(device)
-    unheard = [peer.name for peer in request.service.group.report().devices]
-    lines = [f"Removed {gone.name}. It cannot read what this device sends; open invites are void."]
-    if unheard:
-        lines.append("Each other device is safe once it has heard: see `hcom relay status`.")
-    lines += [
-        f"It had admitted {each.name} ({each.fingerprint}), which stays. "
-        f"If you do not know it: hcom relay remove {each.name}"
-        for each in admitted
-    ]
-    data = {"removed": gone.name, "admitted_by_it": [each.name for each in admitted]}
-    request.report(data, lambda: "\n".join(lines))
+    removal = request.call(operations.remove, device)
+    data = {"removed": removal.name, "admitted_by_it": [name for name, _ in removal.admitted]}
+    request.report(data, removal.render)
 
 
 @parsing.subcommand(relay)
@@ -168,10 +148,8 @@ def rename(request: Request, name: str) -> None:
     \b
       hcom relay rename laptop
     """
-    request.service.group.require()
-    node = request.service.mesh.node
-    node.rename(device_name(name))
-    request.report({"device": node.name}, lambda: f"This device is now {node.name}.")
+    device = request.call(operations.rename, name)
+    request.report({"device": device}, lambda: f"This device is now {device}.")
 
 
 @parsing.subcommand(relay)
@@ -183,12 +161,9 @@ def leave(request: Request, force: bool) -> None:
     \b
       hcom relay leave
     """
-    if not force:
-        request.service.group.refuse_if_owing(request.caller)
-    before, a_copy = request.service.group.report(), request.service.mesh.node.status().cloned
-    request.service.group.leave()
+    before, untold = request.call(operations.leave, force)
     lines = ["This device has left the group."]
-    if before.devices and not before.connected and not a_copy:  # A copy shares its name.
+    if untold:
         lines.append(f"The others were not told. On one of them: hcom relay remove {before.device}")
     if before.devices and before.hosts_broker:
         lines.append("Its broker has stopped, so the others need one: `hcom config relay URL`.")

@@ -1,6 +1,5 @@
 """The `hcom relay` commands that bring a device into a group."""
 
-import dataclasses
 import shlex
 import time
 from collections.abc import Callable
@@ -12,22 +11,13 @@ import click
 from hcom import text
 from hcom.cli import parsing
 from hcom.cli.request import Request
-from hcom.config import keys, relay_defaults
-from hcom.devices.uplink import configured_broker
 from hcom.errors import HcomError
+from hcom.operations import relay
 from relay import (
-    DEFAULT_USERNAME,
     MAX_CREDENTIAL,
     MAX_TOKEN,
-    PUBLIC_BROKERS,
-    Broker,
-    Token,
-    is_loopback,
-    parse_url,
-    read_ca,
 )
 
-LINK_PATIENCE_S = 5.0
 DEFAULT_INVITE_S = 3600.0
 MAX_INVITE_S = 365 * 86400
 
@@ -44,28 +34,11 @@ def _broker_options(function: Callable[..., Any]) -> Callable[..., Any]:
     return function
 
 
-def _chosen_urls(request: Request, given: dict[str, Any]) -> tuple[str, ...] | None:
-    """Those of --broker, else of HCOM_RELAY."""
-    if given["urls"]:
-        return keys.RELAY.parse(list(given["urls"]))
-    return relay_defaults(request.caller.env).get(keys.RELAY)
-
-
-def _with_options(request: Request, base: Broker, given: dict[str, Any]) -> Broker:
-    """`base`, under the caller's HCOM_RELAY* variables, under the options."""
-    defaults = relay_defaults(request.caller.env)
+def _options(request: Request, given: dict[str, Any]) -> relay.BrokerOptions:
     if given["password"] == "-":
         line = request.read("-", MAX_CREDENTIAL + 3)
         given["password"] = line.decode("utf-8-sig", "replace").rstrip("\r\n")
-    password = given["password"] or defaults.get(keys.RELAY_TOKEN) or base.password
-    username = given["username"] or defaults.get(keys.RELAY_USERNAME) or base.username
-    ca = given["ca"] or defaults.get(keys.RELAY_CA)
-    return Broker(
-        _chosen_urls(request, given) or base.urls,
-        username or (DEFAULT_USERNAME if password else ""),
-        password,
-        read_ca(Path(request.origin.cwd, Path(ca).expanduser())) if ca else base.ca,
-    )
+    return relay.BrokerOptions(**given)
 
 
 @parsing.command()
@@ -85,55 +58,32 @@ def new(
       hcom relay new
       hcom relay new --broker mqtts://broker.example.com --username team --password -
     """
-    group, settings = request.service.group, request.caller.settings
     if public + (listen is not None) + bool(given["urls"]) > 1:
         raise click.UsageError("choose one of --broker, --public and --listen.")
     if listen == "" or device == "":
         raise click.UsageError("an option's value is empty. Is a variable unset?")
-    group.refuse_if_member()
-    defaults = relay_defaults(request.caller.env)
-    relay_id = defaults.get(keys.RELAY_ID, "")
-    broker = configured_broker(settings, request.home)
-    chosen = _chosen_urls(request, given)
-    if broker.urls and chosen not in (None, broker.urls):
-        broker = Broker(())  # What is saved for one broker is not offered to another.
-    broker = _with_options(request, broker, given)
-    if public or listen or not broker.urls:
-        if any(given.values()):
-            raise click.UsageError("--username, --password and --ca go with --broker.")
-        if public:
-            from relay import quickest
-
-            group.create(quickest(PUBLIC_BROKERS), device, relay_id)
-        else:
-            listen = listen or defaults.get(keys.RELAY_LISTEN) or settings[keys.RELAY_LISTEN]
-            group.create_embedded(listen, device, relay_id)
-    else:
-        group.create(broker, device, relay_id)
-    group.wait_connected(request.caller, time.monotonic() + LINK_PATIENCE_S)
-    report = group.report()
+    report = request.call(relay.create, _options(request, given), device, public, listen)
     heading = f"Made a group on {report.broker}. This device is {report.device}.\n"
     _print_invite(request, heading, DEFAULT_INVITE_S, once=False)
 
 
 def _print_invite(request: Request, heading: str, expires: float, once: bool) -> None:
-    service = request.service
-    token, report = service.group.invite(expires, once), service.group.report()
-    broker = service.uplink.broker_for_others()
+    made, report = request.call(relay.invite, expires, once), request.call(relay.status)
+    token = made.token
     lines = [
         f"{heading}On {'one' if once else 'each'} other computer, within "
         f"{text.duration(expires)} and while this one is online, run:",
         f"\n  hcom relay join {token}\n",
         "Keep that line private: whoever has it can join.",
     ]
-    if all(is_loopback(address.host) for address in broker.addresses()):
+    if made.loopback_only:
         lines.append("The broker's address is loopback, so only this machine can reach it.")
     if report.hosts_broker:
         lines.append(
             "This machine hosts the broker: the others must reach it over a LAN or VPN, and nothing"
             "\nmoves while it sleeps. To reach further, use `relay new --broker URL` or `--public`."
         )
-    elif broker.public:
+    elif made.public:
         lines.append(
             "This broker is public. Anyone can see the group's id, and the sizes and times of its"
             "\nmessages, and its operator sees your IP addresses. Nobody can read or forge them."
@@ -175,30 +125,17 @@ def join(
     \b
       hcom relay join TOKEN --device server
     """
-    group = request.service.group
-    group.refuse_if_member()
     pasted = " ".join(words)
     if pasted == "-":
         pasted = request.read("-", 2 * MAX_TOKEN).decode("utf-8-sig", "replace")
-    token = Token.parse(pasted)
-    token.check(time.time())  # First, since an old token's broker is often gone too.
-    broker = _with_options(request, token.broker, given)
-    if pin := parse_url(token.broker.urls[0]).pin:  # By any address, it is the same broker.
-        addresses = map(parse_url, broker.urls)
-        urls = (dataclasses.replace(each, pin=each.pin or pin).url for each in addresses)
-        broker = dataclasses.replace(broker, urls=tuple(urls))
-    with group.joining(token, broker, device):
-        settled = request.patiently(
-            "Waiting for the inviting device",
-            lambda seconds: group.wait_admitted(request.caller, seconds),
-            timeout,
-        )
-    if not settled:
+    deadline = request.call(relay.ask_to_join, pasted, _options(request, given), device)
+    doing = "Waiting for the inviting device"
+    if not request.patiently(doing, lambda part: request.call(relay.wait_admitted, part), timeout):
         raise HcomError(
             "the inviting device has not answered. The join completes by itself if it comes online "
-            f"before {text.local_time(token.deadline)}.\nSee `hcom relay status`."
+            f"before {text.local_time(deadline)}.\nSee `hcom relay status`."
         )
-    report = group.report()
+    report = request.call(relay.status)
     others = ", ".join(peer.name for peer in report.devices)
     request.report(report, lambda: f"Joined as {report.device}, with {others}. Try `hcom list`.")
 

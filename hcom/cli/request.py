@@ -9,17 +9,18 @@ import time
 from collections.abc import Callable
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any, ParamSpec, TypeVar
 
-from hcom import calls, ipc, text
+from hcom import ipc, model_text, text
 from hcom.config import ConfigError, keys
-from hcom.errors import HcomError
-from hcom.ipc.client import Client, NotRunning
+from hcom.errors import HcomError, NotRunning
+from hcom.ipc.caller import Caller
+from hcom.ipc.client import Client
+from hcom.operations.context import Context
+from hcom.operations.dispatch import Operation
 
-if TYPE_CHECKING:
-    from hcom.daemon.wiring import Service
-    from hcom.ipc.caller import Caller
-
+P = ParamSpec("P")
+R = TypeVar("R")
 Step = tuple[str, Any]
 # Sends steps to `entry.Stdio`, and returns its answer if the second argument asks for one.
 Exchange = Callable[[list[Step], bool], Any]
@@ -30,12 +31,9 @@ PATIENCE_S = 1.0
 
 class Request:
     def __init__(
-        self,
-        caller: "Caller",
-        exchange: Exchange,
-        service: "Service | None" = None,
-        resumed: Any = None,
+        self, caller: Caller, exchange: Exchange, ctx: Context | None = None, resumed: Any = None
     ) -> None:
+        """Only a command that runs in the daemon has a `ctx`."""
         self.caller = caller
         self.origin = caller.origin
         # What the last `flush` of an earlier try recorded, if the daemon died under it.
@@ -43,35 +41,28 @@ class Request:
         self.as_json = False
         self.argv: list[str] = []
         self._exchange = exchange
-        self._service = service
+        self._ctx = ctx
         self._steps: list[Step] = []
-
-    @property
-    def service(self) -> "Service":
-        """For commands in `entry.IN_DAEMON`. The others use `client`."""
-        if not self._service:
-            raise HcomError("--help and -h cannot be an option's value. Write --option=VALUE.")
-        return self._service
 
     @cached_property
     def home(self) -> Path:
-        return self._service.home if self._service else Path(ipc.home_dir())
+        return self._ctx.hub.home if self._ctx else Path(ipc.home_dir())
 
     @cached_property
     def client(self) -> Client:
         """A connection that starts the daemon on its first call."""
         return self.caller.holdings.enter_context(Client(str(self.home)))
 
-    def call(self, function: str, /, **arguments: Any) -> Any:
-        """A function of `hcom.calls`, for code that both kinds of command share."""
-        if self._service:
-            return calls.find(function)(self._service, self.caller, **arguments)
-        return self.client.call(function, **arguments)
+    def call(self, call: Operation[P, R], /, *args: P.args, **kwargs: P.kwargs) -> R:
+        if self._ctx:
+            return call(self._ctx, *args, **kwargs)
+        self.client.acts_as = self.caller.name
+        return self.client.call(call, *args, **kwargs)
 
-    def call_if_running(self, function: str) -> Any:
+    def call_if_running(self, call: Operation[[], R]) -> R | None:
         """As `call`, but it starts no daemon, and gives None if there is none."""
         with contextlib.suppress(NotRunning), Client(str(self.home), start=False) as client:
-            return client.call(function)
+            return client.call(call)
         return None
 
     @property
@@ -87,15 +78,24 @@ class Request:
         return at_terminal and self.caller.env.get("TERM") != "dumb"
 
     def out(self, line: str) -> None:
-        self._steps.append(("out", f"{line}\n"))
+        self._write("out", line)
 
     def err(self, line: str) -> None:
-        self._steps.append(("err", f"{line}\n"))
+        self._write("err", line)
+
+    def out_json(self, *values: object) -> None:
+        """One line each."""
+        self._write("out", "\n".join(map(text.json_line, values)), is_json=True)
+
+    def _write(self, stream: str, words: str, *, is_json: bool = False) -> None:
+        if self.caller.is_in_a_tool:
+            words = model_text.defused(words, is_json=is_json)
+        self._steps.append((stream, f"{words}\n"))
 
     def report(self, data: object, words: Callable[[], str]) -> None:
         """The outcome of a command: `data` under --json, else its wording."""
         if self.as_json:
-            self.out(text.json_line(data))
+            self.out_json(data)
             return
         self.out(words())
         with contextlib.suppress(ConfigError):  # The work is done, so it must not exit 1.
@@ -117,7 +117,7 @@ class Request:
             raise HcomError(f"cannot read {'standard input' if path == '-' else path}: {data}.")
         return data
 
-    def patiently(self, doing: str, wait: Callable[[float], Any], seconds: float) -> Any:
+    def patiently(self, doing: str, wait: Callable[[float], R], seconds: float) -> R:
         """`wait(seconds)`, telling a person what for if it does not return something soon.
 
         `wait` counts its seconds from the start of the request, as `Caller.deadline` does.

@@ -1,21 +1,17 @@
 """`hcom send` and `hcom receipts`."""
 
-import os
-from pathlib import Path
-
 import click
 import msgspec
 
-from hcom import model_text
 from hcom.chat import mentions
-from hcom.chat.mentions import Draft
+from hcom.chat.records import Intent
 from hcom.chat.sending import Outgoing, too_large
 from hcom.cli import parsing
 from hcom.cli.request import Request
 from hcom.config import keys
 from hcom.errors import HcomError
-from hcom.events.records import Intent
 from hcom.names import BIGBOSS
+from hcom.operations import chat
 
 _VERBATIM = "hcom.verbatim"
 _AS_TEXT = "To send it as text, put -- before the message."
@@ -66,7 +62,6 @@ def _side_by_side(words: tuple[str, ...], args: list[str]) -> bool:
 def send(
     ctx: click.Context,
     words: tuple[str, ...],
-    name: str | None,
     label: str | None,
     bigboss: bool,
     file: str | None,
@@ -89,73 +84,57 @@ def send(
       git diff | hcom send @nova --intent request --wait-reply
     """
     request: Request = ctx.obj
-    service, caller = request.service, request.caller
-    sender = service.agents.identify(caller, name)
-    if bigboss or label is not None:
-        if not sender.is_human:
-            raise HcomError(f"you are {sender.full_name}, and cannot speak as the human.")
-        label = keys.SENDER_NAME.parse(BIGBOSS if label is None else label)
-        caller.settings = caller.settings.overlay({keys.SENDER_NAME.variable: label})
-    if file not in (None, "-") and (agent := service.agents.inside(caller)):
-        file = _within(agent.directory, request.home, os.path.join(caller.origin.cwd, file))
-    draft = _compose(request, words, ctx.meta.get(_VERBATIM), file)
-    event_id = service.chat.send(caller, sender, Outgoing(draft, intent, reply_to, thread))
-
+    if file is not None and file != "-":
+        file = request.call(chat.sendable_path, file)
+    to, body, scanned = _compose(request, words, ctx.meta.get(_VERBATIM), file)
+    outgoing = Outgoing(body, to, intent, reply_to, thread, scanned)
+    (states,) = request.call(chat.send, [outgoing], BIGBOSS if bigboss and label is None else label)
+    event_id = states.event_id
     failure, reply = "", None
     if wait is not None and not _wait_delivered(request, event_id, wait):
         failure = "has not been delivered"
     elif wait_reply is not None:
         reply = request.patiently(
             f"Waiting for an answer to #{event_id}",
-            lambda seconds: service.chat.wait_reply(caller, sender, event_id, seconds),
+            lambda seconds: request.call(chat.wait_reply, event_id, seconds),
             wait_reply,
         )
         failure = "" if reply else "has no answer"
 
-    states = service.chat.receipts(event_id)
+    if wait is not None or wait_reply is not None:
+        states = request.call(chat.receipts, event_id)
     if reply:
         answered = msgspec.to_builtins(states) | {"reply": reply}
-        shown = (
-            model_text.defused(reply.render()) if service.agents.inside(caller) else reply.render()
-        )
-        request.report(answered, lambda: shown)
+        request.report(answered, reply.render)
         request.flush()
-        service.mail.mark_delivered(sender, [reply.event_id])
+        request.call(chat.confirm, [reply.event_id])
     elif not quiet:
         request.report(states, states.render)
     if failure:
-        open_still = any(each.state in ("queued", "arrived") for each in states.recipients)
-        next_step = f" It is not lost: see `hcom receipts {event_id}`." if open_still else ""
+        next_step = (
+            f" It is not lost: see `hcom receipts {event_id}`." if states.may_yet_arrive else ""
+        )
         raise HcomError(f"#{event_id} {failure}.{next_step}")
     return 0
 
 
-def _within(folder: str, home: Path, path: str) -> str:
-    """An agent's `send` may run unasked and outside its sandbox, so it reads no more than that."""
-    real = Path(os.path.realpath(path))
-    if not folder or not real.is_relative_to(os.path.realpath(folder)):
-        raise HcomError(f"an agent's --file must be under its own folder, {folder}.")
-    if real.is_relative_to(home.resolve()):  # It may lie in that folder, and holds the keys.
-        raise HcomError("an agent's --file cannot be one of hcom's own files.")
-    return str(real)
-
-
 def _compose(
     request: Request, words: tuple[str, ...], verbatim: list[str] | None, file: str | None
-) -> Draft:
+) -> tuple[list[str], str, bool]:
+    """The recipients, the text, and whether its mentions count too."""
     to, rest = mentions.split_recipients(words)
     if rest and verbatim is not None:
         raise click.UsageError(f"only @recipients go before --, and {rest[0]!r} is not one.")
     if file is not None and (rest or verbatim):
         raise click.UsageError("give the text as arguments or with --file, not both.")
     if verbatim:
-        return Draft(" ".join(verbatim), tuple(to))
+        return to, " ".join(verbatim), False
     if rest:
-        return mentions.scan(" ".join(rest), to)
+        return to, " ".join(rest), True
     if file is None and request.origin.stdin_is_terminal:
         raise click.UsageError("there is no text. Try: hcom send '@nova hello'")
     body = _read_text(request, "-" if file is None else file)
-    return mentions.scan(body, to) if verbatim is None else Draft(body, tuple(to))
+    return to, body, verbatim is None
 
 
 def _read_text(request: Request, path: str) -> str:
@@ -185,17 +164,15 @@ def receipts(request: Request, event_id: int, wait: float | None) -> None:
       hcom receipts 7
     """
     delivered = wait is None or _wait_delivered(request, event_id, wait)
-    states = request.service.chat.receipts(event_id)
+    states = request.call(chat.receipts, event_id)
     request.report(states, states.render)
     if not delivered:
         raise HcomError(f"#{event_id} has not been delivered.")
 
 
 def _wait_delivered(request: Request, event_id: int, seconds: float) -> bool:
-    return bool(
-        request.patiently(
-            f"Waiting for #{event_id} to be delivered",
-            lambda part: request.service.chat.wait_delivered(request.caller, event_id, part),
-            seconds,
-        )
+    return request.patiently(
+        f"Waiting for #{event_id} to be delivered",
+        lambda part: request.call(chat.wait_delivered, event_id, part),
+        seconds,
     )

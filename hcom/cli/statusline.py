@@ -2,12 +2,13 @@
 
 import click
 
-from hcom import plugins, text, tools
+from hcom import plugins, tools
 from hcom.board import render
 from hcom.cli import parsing
 from hcom.cli.connect import report_steps, step_line
 from hcom.cli.request import Request
 from hcom.errors import HcomError
+from hcom.operations import board
 
 # Claude Code gives a status line about a kilobyte.
 MAX_SESSION_BYTES = 1024 * 1024
@@ -48,18 +49,10 @@ def statusline(request: Request, switch: str | None, below: bool) -> int:
 
 def _print_status(request: Request) -> None:
     """Nothing at all, in a folder that is not connected."""
-    service, board = request.service, request.service.board
     given = b"" if request.origin.stdin_is_terminal else request.read("-", MAX_SESSION_BYTES)
     session = tools.get(plugins.status_line_tool()).events.parse_status_line(given)
-    place = board.places.locate(session.cwd or request.origin.cwd)
-    if not place.project:
-        return
-    board.follower.refresh(place.project, place)
-    with service.store.lock:
-        sessions = service.sessions.live() if session.session_id else []
-        ours = (service.sessions.agent(s) for s in sessions if s.session_id == session.session_id)
-        agent = next(ours, None) or service.agents.inside(request.caller)
-        held = board.views.held_by(agent) if agent else []
-        tally, ready = board.views.tally(place.project), board.views.ready(place.project, 1)
-    data = {"held": held, "counts": tally, "next": ready}
-    request.out(text.json_line(data) if request.as_json else render.status_line(held, tally, ready))
+    line = request.call(board.status_line, session.session_id, session.cwd)
+    if line and request.as_json:
+        request.out_json(line)
+    elif line:
+        request.out(render.status_line(line.held, line.counts, line.next))

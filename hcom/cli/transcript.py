@@ -1,22 +1,11 @@
 """`hcom transcript NAME [RANGE]` and `hcom transcript search WORDS`."""
 
-import contextlib
-from collections.abc import Sequence
-
 import click
-import msgspec
 
-from hcom import text
-from hcom.cli import parsing, remote
+from hcom.cli import parsing
 from hcom.cli.request import Request
-from hcom.errors import HcomError
-from hcom.sessions import records
-from hcom.sessions.records import SessionInfo
+from hcom.operations.transcripts import read
 from hcom.tools import transcripts
-from hcom.tools.transcripts import TranscriptEntry
-
-# A search reads this many of the newest sessions.
-MAX_SEARCHED = 500
 
 
 @parsing.command()
@@ -43,42 +32,5 @@ def transcript(
       hcom transcript nova 3-9
       hcom transcript search migration failed --json
     """
-    ((device, (name,)),) = request.call("control.by_device", names=[name]).items()
-    if device:
-        options = [f"--last={last}", *["--json"] * request.as_json]
-        options += [] if agent is None else [f"--agent={agent}"]
-        remote.forward(request, device, ["transcript", *options, "--", name, *rest])
-        return
-    if name == "search":
-        entries = _search(request, " ".join(rest).split(), agent, last)
-    elif len(rest) > 1:
-        raise click.UsageError("give one range, such as 3-9.")
-    else:
-        known = records.named(request.client, name)
-        everything = transcripts.read(known.full_name, known.session)
-        entries = transcripts.select(everything, rest[0] if rest else None, last)
-    for entry in entries:
-        request.out(text.json_line(entry) if request.as_json else entry.render())
-
-
-def _search(
-    request: Request, words: list[str], agent: str | None, most: int
-) -> Sequence[TranscriptEntry]:
-    if not words:
-        raise click.UsageError("say what to search for, as in: hcom transcript search timeout")
-    if agent is not None:
-        chosen = [records.named(request.client, agent)]
-    else:
-        recent = request.client.call("sessions.recent", most=MAX_SEARCHED)
-        chosen = msgspec.convert(recent, list[SessionInfo])
-    found: list[TranscriptEntry] = []
-    for known in chosen:
-        with contextlib.suppress(HcomError):  # It has no transcript.
-            found[:0] = transcripts.matching(
-                transcripts.read(known.full_name, known.session), words
-            )
-        if len(found) >= most:
-            break
-    if not found:
-        raise HcomError("no transcript has all of those words.")
-    return found[-most:]
+    for entry in read(request, name, rest, last, agent):
+        request.out_json(entry) if request.as_json else request.out(entry.render())

@@ -14,6 +14,7 @@ from hcom.cli.daemon import running, stop_daemon
 from hcom.cli.request import Request
 from hcom.config import ConfigFile
 from hcom.errors import HcomError
+from hcom.operations import daemon, relay
 from hcom.platform import home, installation
 from hcom.platform.autostart import unit_for
 from hcom.terminals import kitty
@@ -35,9 +36,9 @@ def reset(request: Request, everything: str | None) -> None:
         _take_out_of_other_tools(request)
         for backup in ConfigFile(request.home).reset():
             request.out(f"Reset the settings. The old ones are in {backup}.")
-    made = request.client.call("daemon.restart_afresh")
+    made = request.call(daemon.restart_afresh)
     archived = f"Archived the conversation as `hcom archive {made}`, and r" if made else "R"
-    request.client.call("daemon.status")
+    request.call(daemon.status)
     request.out(f"{archived}estarted the daemon.")
 
 
@@ -69,7 +70,7 @@ def update(request: Request, check: bool, finish: bool) -> None:
 def _refresh(request: Request) -> None:
     steps = connecting.refresh(request.home)
     if (request.home / store.FILE_NAME).exists():
-        request.client.call("daemon.status")  # This replaces the old daemon.
+        request.call(daemon.status)  # This replaces the old daemon.
     request.out(f"hcom {__version__} is installed.")
     _tell(request, steps, "Refreshed {} in {}.")
 
@@ -110,8 +111,8 @@ def uninstall(request: Request, purge: bool) -> None:
     has_data = (request.home / store.FILE_NAME).exists()
     if purge and has_data:
         with contextlib.suppress(HcomError):  # It is in no group, or beyond repair.
-            request.client.call("relay.status", patience=3.0)
-            request.client.call("relay.leave")
+            request.call(relay.status, relay.LINK_S)
+            request.call(relay.leave, force=True)
     if running(request):
         stop_daemon(request)
     if purge:

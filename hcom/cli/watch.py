@@ -1,17 +1,17 @@
 """`hcom watch`: the dashboard here, and its forms for scripts in the daemon."""
 
-from collections.abc import Iterable
-
 import click
 import msgspec
 
-from hcom import text
 from hcom.chat.history import Filter, Line
 from hcom.chat.letters import Letter
+from hcom.chat.records import Message
 from hcom.cli import parsing
+from hcom.cli.agents import listing
+from hcom.cli.events import pages
 from hcom.cli.request import Request
 from hcom.errors import HcomError
-from hcom.events.records import Message
+from hcom.operations import agents, history
 
 _MESSAGES = Filter(types=[Message.kind])
 
@@ -52,7 +52,7 @@ def watch(
     if status:
         _status(request)
     elif follows:
-        _messages(request, (parsing.MAX_COUNT if last is None else last) if logs else 0, wait)
+        _messages(request, last if logs else 0, wait)
     elif request.as_json or not request.interactive:
         raise click.UsageError(
             "the dashboard needs a terminal. In a script, add --logs, --status or --wait."
@@ -64,8 +64,10 @@ def watch(
 def _dashboard(request: Request, tab: str | None) -> None:
     from concurrent.futures import ThreadPoolExecutor
 
+    from hcom.operations import dashboard
+
     with ThreadPoolExecutor() as pool:  # The daemon starts while Textual loads.
-        admitted = pool.submit(request.client.call, "dashboard.admit")
+        admitted = pool.submit(lambda: request.call(dashboard.admit))
         from hcom.tui.app import run
 
         admitted.result()
@@ -74,41 +76,34 @@ def _dashboard(request: Request, tab: str | None) -> None:
 
 
 def _status(request: Request) -> None:
-    from hcom.cli.agents import listing
-
-    service = request.service
-    cards, me = service.directory.cards(), service.agents.identify(request.caller, None)
-    request.report(cards, lambda: listing(request, cards, me))
+    cards = request.call(agents.cards)
+    request.report(cards, lambda: listing(request, cards, request.call(agents.whoami)))
 
 
-def _messages(request: Request, count: int, wait: float | None) -> None:
-    history = request.service.history
-    query = history.compile(_MESSAGES)
-    # The last message printed, and the newest event when the command began.
-    done, began = request.resumed or (None, history.newest_id())
-    if done is None:
-        _print(request, history.last(query, count, history.floor(), began), began)
-    elif done > began:  # The awaited messages were printed before the daemon died.
+def _messages(request: Request, last: int | None, wait: float | None) -> None:
+    # After a restart: the last message printed, and the newest event when the command began.
+    span = history.Span(*(request.resumed or request.call(history.span, _MESSAGES, last)))
+    if span.after > span.upto:  # The awaited messages were printed before the daemon died.
         return
-    else:
-        _print(request, history.between(query, done, began), began)
+    for page in pages(request, _MESSAGES, span):
+        _print(request, page, span.upto)
     if wait is None:
         return
-    request.flush(resume=(began, began))
-    caller = request.caller
+    request.flush(resume=(span.upto, span.upto))
 
-    def next_page(seconds: float) -> list[Line] | None:
-        return next(history.follow(_MESSAGES, began, caller.waiter, caller.deadline(seconds)), None)
+    def next_page(seconds: float) -> list[Line]:
+        return request.call(history.next_page, _MESSAGES, span.upto, seconds)
 
     if not (page := request.patiently("Waiting for a message", next_page, wait)):
         raise HcomError(f"no new message within {wait:g} s.")
-    _print(request, [page], began)
+    _print(request, page, span.upto)
 
 
-def _print(request: Request, pages: Iterable[list[Line]], began: int) -> None:
-    for page in pages:
-        for line in page:
-            letter = msgspec.convert(line.data | {"event_id": line.id, "ts": line.ts}, Letter)
-            plain = f"{letter.ts[:19]}Z {letter.render()}"
-            request.out(text.json_line(letter) if request.as_json else plain)
-        request.flush(resume=(page[-1].id, began))
+def _print(request: Request, page: list[Line], began: int) -> None:
+    for line in page:
+        letter = msgspec.convert(line.data | {"event_id": line.id, "ts": line.ts}, Letter)
+        if request.as_json:
+            request.out_json(letter)
+        else:
+            request.out(f"{letter.ts[:19]}Z {letter.render()}")
+    request.flush(resume=(page[-1].id, began))

@@ -11,11 +11,12 @@ import time
 from pathlib import Path
 
 from hcom import __version__, platform
-from hcom.daemon import LOCK_FILE, LOG_FILE, READY
+from hcom.daemon import background
 from hcom.daemon.server import Server
-from hcom.daemon.wiring import Service
+from hcom.daemon.wiring import assemble
 from hcom.devices import advice
 from hcom.errors import HcomError
+from hcom.ipc import LOCK_FILE, LOG_FILE, READY
 from hcom.platform.home import make_home
 from relay import RelayError
 
@@ -71,16 +72,16 @@ def main(home: Path, foreground: bool) -> int:
             make_home(home)
             _take_lock(stack, home)
             _start_logging(home)
-            service = stack.enter_context(contextlib.closing(Service(home)))
-            server = stack.enter_context(contextlib.closing(Server(service)))
+            hub = stack.enter_context(contextlib.closing(assemble(home)))
+            server = stack.enter_context(contextlib.closing(Server(hub)))
         except (HcomError, RelayError, OSError) as error:
             print(" ".join(advice.explain(error).split()), flush=True)
             return 1
         for number in (signal.SIGTERM, signal.SIGINT):
-            signal.signal(number, lambda *_: service.shutdown.request(final=False))
+            signal.signal(number, lambda *_: hub.shutdown.request(final=False))
         gc.freeze()  # What start-up made lives for good, so collections need not walk it.
         log.info("hcom %s started as process %d", __version__, os.getpid())
-        service.start()
+        stack.enter_context(background.running(hub))
         _report_ready()
         server.serve()
         log.info("stopping")

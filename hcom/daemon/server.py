@@ -11,17 +11,19 @@ import threading
 import time
 from typing import Any
 
-from hcom import calls, cli, ipc, platform
-from hcom.daemon.wiring import Service
+from hcom import cli, ipc, platform
 from hcom.errors import HcomError
-from hcom.ipc.caller import Caller, Origin
+from hcom.ipc.caller import WANTED_VARIABLES, Caller, Origin
+from hcom.operations import dispatch
+from hcom.operations.context import Context
+from hcom.operations.hub import Hub
 from hcom.platform.waiting import Cancelled, Waiter
 
 # How long requests in progress get to finish when the daemon stops.
 DRAIN_S = 3.0
 # A client sends the secret as soon as it has connected.
 GREETING_S = 10.0
-# This often, look for a hand edit of the config or a deleted HCOM_DIR.
+# This often, look for a deleted socket or HCOM_DIR.
 ROUNDS_S = 2.0
 STOPPED = "the daemon was stopped. Run the command again to start it."
 
@@ -29,27 +31,27 @@ log = logging.getLogger(__name__)
 
 
 class Server:
-    def __init__(self, service: Service) -> None:
-        self._service = service
+    def __init__(self, hub: Hub) -> None:
+        self._hub = hub
         self._build = ipc.build()
         self._secret = secrets.token_hex(ipc.SECRET_LENGTH // 2).encode()
         self._busy: set[Waiter] = set()
         self._busy_changed = threading.Condition()
         self._selector = selectors.DefaultSelector()
-        self._selector.register(service.shutdown.bell, selectors.EVENT_READ)
-        self._address_file = service.home / ipc.ADDRESS_FILE
+        self._selector.register(hub.shutdown.bell, selectors.EVENT_READ)
+        self._address_file = hub.home / ipc.ADDRESS_FILE
         self._listen()
 
     def _listen(self) -> None:
-        self._socket, self._address = platform.listen(self._service.home)
+        self._socket, self._address = platform.listen(self._hub.home)
         self._selector.register(self._socket, selectors.EVENT_READ)
         draft = self._address_file.with_suffix(".new")
-        draft.write_bytes(self._secret + os.fsencode(self._address))
+        draft.write_bytes(self._secret + os.fsencode("\0".join([self._address, *WANTED_VARIABLES])))
         draft.replace(self._address_file)
 
     def serve(self) -> None:
         """Until someone requests a shutdown."""
-        shutdown = self._service.shutdown
+        shutdown = self._hub.shutdown
         due = time.monotonic() + ROUNDS_S
         while True:
             knocked = self._selector.select(due - time.monotonic())
@@ -68,19 +70,17 @@ class Server:
 
     def _make_rounds(self) -> None:
         """Notice what others have done to our files, which no request would bring to light."""
-        if not self._service.store.in_place():
-            self._service.shutdown.request(final=True)
+        if not self._hub.store.in_place():
+            self._hub.shutdown.request(final=True)
             return
         # A runtime folder is emptied when its user logs out.
         if not (self._address_file.exists() and platform.is_listening(self._address)):
             self._selector.unregister(self._socket)
             self._socket.close()
             self._listen()
-        self._service.refresh()
-        self._service.tidy()
 
     def close(self) -> None:
-        if self._service.store.in_place():  # Otherwise the paths may be a successor's.
+        if self._hub.store.in_place():  # Otherwise the paths may be a successor's.
             self._address_file.unlink(missing_ok=True)
             platform.stop_listening(self._socket, self._address)
         with self._busy_changed:
@@ -93,7 +93,7 @@ class Server:
         try:
             with sock, contextlib.ExitStack() as holdings:
                 waiter = holdings.enter_context(contextlib.closing(Waiter(hangup=sock)))
-                holdings.callback(self._service.mail.release_held_by, waiter)
+                holdings.callback(self._hub.mail.release_held_by, waiter)
                 sock.settimeout(GREETING_S)
                 if not hmac.compare_digest(channel.read(ipc.SECRET_LENGTH), self._secret):
                     return
@@ -110,7 +110,7 @@ class Server:
     ) -> bool:
         """Serve one request. Returns whether the connection may carry another."""
         kind, origin, *rest = frame
-        shutdown = self._service.shutdown
+        shutdown = self._hub.shutdown
         if origin["build"] > self._build:
             log.info("making way for a newer installation")
             shutdown.request(final=False)
@@ -121,17 +121,17 @@ class Server:
                 self._address_file.unlink(missing_ok=True)  # So the client starts another.
                 channel.send(None)
                 return False
-            caller = Caller(Origin.of(origin), self._service.config, waiter, holdings)
-            self._service.refresh()
+            caller = Caller(Origin.of(origin), self._hub.config, waiter, holdings)
+            self._hub.notice_config()
             if kind == "run":
-                cli.run_for(self._service, caller, channel, *rest)
+                cli.run_for(Context(self._hub, caller), channel, *rest)
                 return False
             if kind == "mcp":
                 from hcom.mcp.session import McpSession  # The SDK is large, and few need it.
 
-                McpSession(self._service, caller, channel, *rest).serve()
+                McpSession(Context(self._hub, caller), channel, *rest).serve()
                 return False
-            channel.send(calls.answer(self._service, caller, *rest))
+            channel.send(dispatch.answer(Context(self._hub, caller), *rest))
             return True
         except HcomError as error:
             channel.send(_refusal(kind, str(error)))
@@ -148,4 +148,4 @@ class Server:
 
 
 def _refusal(kind: str, reason: str) -> object:
-    return [("err", f"hcom: {reason}\n"), ("exit", 1)] if kind == "run" else ("error", reason)
+    return [("err", f"hcom: {reason}\n"), ("exit", 1)] if kind == "run" else ("error", reason, "")

@@ -1,114 +1,106 @@
-"""The parts of the service layer, wired together."""
+"""The one place where the subjects are made and connected."""
 
-import math
-import socket
-import threading
-import time
 from pathlib import Path
 
-from hcom.agents.cards import Directory
+from hcom.agents.presence import Presence
+from hcom.agents.records import Life
 from hcom.agents.registry import Agents
-from hcom.board.hooks import BoardHooks
-from hcom.board.hub import Board
+from hcom.agents.table import AgentTable
+from hcom.board.activity import Activity
+from hcom.board.claims import Claims
+from hcom.board.folders import Folders
+from hcom.board.git_follower import GitFollower
+from hcom.board.ledger import Ledger
+from hcom.board.notices import BoardNotices
+from hcom.board.parts import Board
+from hcom.board.records import Change, Edit, ProjectLink, Workplace
+from hcom.board.views import Views
+from hcom.board.work_tracker import WorkTracker
 from hcom.chat.archives import Archives
+from hcom.chat.deliveries import Deliveries
 from hcom.chat.history import History
 from hcom.chat.letters import Letters
 from hcom.chat.mail import Mail
 from hcom.chat.open_requests import OpenRequests
+from hcom.chat.records import Message, Receipt, Unanswered
 from hcom.chat.sending import Chat
 from hcom.chat.subscriptions import Subscriptions
-from hcom.config import ConfigFile, Settings, keys
+from hcom.config import ConfigFile
 from hcom.devices.group import Group
 from hcom.devices.registry import Devices
-from hcom.devices.remote_control import RemoteControl
+from hcom.devices.remote_control import ControlRequest, ControlStep, RemoteControl
 from hcom.devices.replication import Replication
 from hcom.devices.uplink import Uplink
-from hcom.events.log import EventLog
+from hcom.eventlog.log import EventLog
+from hcom.operations.hub import Hub
+from hcom.sessions.board_reports import BoardReports
 from hcom.sessions.handover import Handover
 from hcom.sessions.hooks import Hooks
 from hcom.sessions.registry import Sessions
-from hcom.sessions.watchdog import Watchdog
 from hcom.store import Store
 
-TIDY_EVERY_S = 3600.0
 
+def assemble(home: Path) -> Hub:
+    """Open the store, and start nothing. Each subject is given only those below it."""
+    config, store = ConfigFile(home), Store(home)
+    table = AgentTable(store)
+    events = EventLog(store, table.id_for)
 
-class Shutdown:
-    """A request to stop the daemon. Safe to make from a signal handler."""
+    devices = Devices(store)
+    replication = Replication(home, store, events, devices)
+    uplink = Uplink(home, config, store, replication)
+    group = Group(home, config, store, replication, uplink)
+    remote_control = RemoteControl(home, config, store, events, devices, uplink, group)
 
-    def __init__(self) -> None:
-        self.requested = False
-        # Whether waiting clients should give up, rather than start the next daemon.
-        self.final = False
-        self.bell, self._clapper = socket.socketpair()
+    presence = Presence(store, table, replication.node)
+    agents = Agents(store, table, events, devices, presence)
 
-    def request(self, *, final: bool) -> None:
-        self.final |= final
-        self.requested = True
-        self._clapper.send(b"!")
+    letters, deliveries = Letters(store, events, devices, agents), Deliveries(store, table)
+    mail = Mail(store, events, devices, agents, letters)
+    chat = Chat(store, events, devices, uplink, agents, letters, deliveries)
+    history = History(store, events, devices, agents, letters)
+    requests = OpenRequests(store, events, devices, agents, mail)
+    subscriptions = Subscriptions(store, agents, history, mail)
 
+    ledger, claims = Ledger(store, events), Claims(agents, devices, replication, uplink)
+    views, folders = Views(store, agents, devices, ledger, claims), Folders(store, ledger)
+    tracker = WorkTracker(store, agents, ledger)
+    follower = GitFollower(store, ledger, folders, tracker)
+    activity = Activity(store, events, agents, mail, subscriptions, folders, tracker, follower)
+    notices = BoardNotices(store, agents, mail, ledger, views)
+    board = Board(store, agents, ledger, claims, views, folders, tracker, follower, activity)
 
-class Service:
-    def __init__(self, home: Path) -> None:
-        self.home = home
-        self.started = time.time()
-        self.shutdown = Shutdown()
-        self.config = ConfigFile(home)
-        self.store = store = Store(home)
-        self.events = events = EventLog(store)
-        self.devices = devices = Devices(store)
-        self.agents = agents = Agents(store, events, devices)
-        self.directory = Directory(agents, devices)
-        self.letters = letters = Letters(store, events, devices, agents)
-        self.mail = Mail(store, events, devices, agents, letters)
-        self.chat = Chat(store, events, devices, agents, letters)
-        self.history = History(store, events, devices, agents, letters)
-        self.archives = Archives(store, self.history)
-        self.requests = OpenRequests(store, events, devices, agents, self.mail)
-        self.subscriptions = Subscriptions(store, agents, self.history, self.mail)
-        events.observers.append(self.subscriptions.observe)
-        self.mesh = Replication(home, store, events, devices, agents, self.mail)
-        self.uplink = Uplink(home, self.config, store, self.mesh)
-        self.group = Group(home, self.config, store, self.mesh, self.uplink)
-        devices.ask_link = self.uplink.problem
-        self.control = RemoteControl(home, self.config, store, events, devices, agents, self.group)
-        self.board = Board(self)
-        self.sessions = sessions = Sessions(home, self.config, store, agents)
-        self.handover = Handover(store, events, agents, self.mail, sessions)
-        self.hooks = Hooks(store, self.chat, self.mail, sessions, self.handover)
-        BoardHooks(self)
-        self._keeper = Watchdog(store, sessions, self.handover, self.hooks)
-        self._settings: Settings | None = None
-        self._tidied = -math.inf
+    sessions = Sessions(home, config, store, agents)
+    handover = Handover(store, agents, mail, sessions)
+    hooks = Hooks(store, chat, mail, sessions, handover, BoardReports(board, config))
 
-    def start(self) -> None:
-        self.events.apply_set_aside()
-        self.sessions.start()
-        self._keeper.start()
-        self.mesh.start()
-        self.refresh(background=bool(self.mesh.node.relay_id))
+    events.register(Life, lambda entry, body: None)
+    events.register(Message, mail.on_message)
+    events.register(Receipt, mail.on_receipt)
+    events.register(Unanswered, requests.on_unanswered)
+    events.register(ControlRequest, remote_control.on_request)
+    events.register(ControlStep, remote_control.on_step)
+    events.register(Change, ledger.on_change)
+    events.register(ProjectLink, ledger.on_link)
+    events.register(Edit, activity.on_edit)
+    events.register(Workplace, activity.on_workplace)
 
-    def refresh(self, *, background: bool = False) -> None:
-        """Act on the config file if it has changed. Costs one `stat` if it has not."""
-        settings = self.config.last_good()
-        if settings is not self._settings:
-            self._settings = settings
-            self.agents.rename_human(settings[keys.SENDER_NAME])
-            if background:  # No first command waits for a broker to start.
-                threading.Thread(target=self.uplink.apply, daemon=True).start()
-            else:
-                self.uplink.apply()
+    events.made.connect(replication.mirror)
+    events.recorded.connect(requests.observe, subscriptions.observe, handover.observe)
+    replication.entered.connect(presence.send)
+    replication.presence_heard.connect(presence.hear)
+    replication.departed.connect(presence.forget, mail.give_up_on_devices)
+    replication.noticed.connect(mail.notify_human)
+    remote_control.running.connect(lambda why: agents.record(agents.human(), "remote-control", why))
+    agents.joined.connect(subscriptions.on_join, lambda agent, _: board.return_claims(agent))
+    agents.status_changed.connect(requests.on_status)
+    agents.stopped.connect(mail.bounce, requests.on_stop, subscriptions.on_stop, activity.on_stop)
+    agents.stopped.connect(sessions.on_stop, handover.on_stop)
+    ledger.changed.connect(tracker.on_change, follower.on_change, notices.on_change)
 
-    def tidy(self) -> None:
-        """Index for searches and, now and then, let go of what has passed `retention_days`."""
-        self.history.index.tidy(self.history.newest_id())
-        if self.mesh.node.relay_id and time.monotonic() - self._tidied > TIDY_EVERY_S:
-            self._tidied = time.monotonic()
-            self.mesh.expire(self.config.load()[keys.RETENTION_DAYS])
-
-    def close(self) -> None:
-        self._keeper.close()
-        self.history.index.close()
-        self.board.close()
-        self.uplink.close()
-        self.store.close()
+    archives = Archives(store, events, history)
+    return Hub(
+        *(home, config, store, events, devices, replication, uplink, group, remote_control, agents),
+        *(letters, deliveries, mail, chat, history, archives, subscriptions, board),
+        *(sessions, handover, hooks),
+    )

@@ -1,0 +1,1 @@
+"""This device's group: its members, its link to them, and what they may ask of it."""

@@ -4,9 +4,8 @@ The relay names a next step only as a `Remedy`. Whatever it reports passes throu
 to the user.
 """
 
-import msgspec
-
 from hcom.config.kinds import LOGIN_IN_URL_ADVICE
+from hcom.devices.report import JoinProgress
 from relay import Joining, Notice, RelayError
 from relay.errors import (
     NewerKeyFile,
@@ -78,13 +77,6 @@ _CAUSES: dict[type[RelayError], str] = {
         "This device has too many agents to list to the others. End some with `hcom stop NAME`."
     ),
 }
-
-
-class JoinProgress(msgspec.Struct, frozen=True):
-    """A join that has not completed, as `hcom relay status --json` shows it."""
-
-    deadline: float
-    refusal: str | None
 
 
 def explain(error: Exception) -> str:

@@ -3,70 +3,36 @@
 A broker is tried before anything is saved, so a failure leaves the old settings in place.
 """
 
-import contextlib
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-import msgspec
-
 from hcom import text
-from hcom.chat.mail import DELIVERIES
-from hcom.config import ConfigFile, Key, keys
+from hcom.config import ConfigFile, Key, Settings, keys
 from hcom.devices import advice
-from hcom.devices.registry import device_name
-from hcom.devices.replication import RELAY_STATE, Replication
+from hcom.devices.registry import RELAY_STATE, device_name
+from hcom.devices.replication import Replication
+from hcom.devices.report import Peer, RelayReport
 from hcom.devices.uplink import BROKER_FILES, BROKER_FOLDER, NO_GROUP, Uplink
-from hcom.errors import HcomError
+from hcom.errors import HcomError, NotFound
 from hcom.ipc.caller import Caller
 from hcom.platform.files import write_atomic
 from hcom.store import Store
 from relay import Broker, Member, Token, display_url
 
 CA_FILE = "relay-ca.pem"
-LEAVE_PATIENCE_S = 3.0
 # Shorter pieces of a fingerprint could be meant as names.
 MIN_FINGERPRINT_PREFIX = 8
 
 
-class Peer(msgspec.Struct, frozen=True):
-    name: str
-    fingerprint: str
-    online: bool
-    last_seen: str | None
-    last_seen_seconds_ago: int | None
-    # This device's events that it has not acknowledged.
-    backlog: int
-    # Removed devices that it may still be encrypting for.
-    unheard_removals: tuple[str, ...]
-
-
-class RelayReport(msgspec.Struct, frozen=True):
-    """`hcom relay status --json`."""
-
-    enabled: bool
-    connected: bool
-    # Why it is not connected.
-    reason: str
-    broker: str | None
-    hosts_broker: bool
-    relay_id: str | None
-    device: str
-    fingerprint: str
-    joining: advice.JoinProgress | None
-    devices: list[Peer]
-    # Devices that this one trusts and that have yet to trust it, and the reverse.
-    trusted: tuple[str, ...]
-    knocking: tuple[str, ...]
-
-
 class Group:
     def __init__(
-        self, home: Path, config: ConfigFile, store: Store, mesh: Replication, uplink: Uplink
+        self, home: Path, config: ConfigFile, store: Store, replication: Replication, uplink: Uplink
     ) -> None:
         self._home, self._config, self._store = home, config, store
-        self._mesh, self._uplink, self._node = mesh, uplink, mesh.node
+        self._replication, self._uplink, self._node = replication, uplink, replication.node
+        self._before_joining = Settings()
 
     def require(self) -> None:
         if not self._node.relay_id:
@@ -105,37 +71,33 @@ class Group:
                 self._uplink.apply()  # Stops the broker again if that failed.
 
     def _founding(self, device: str | None, relay_id: str) -> Callable[[], object]:
-        name = device_name(device or self._mesh.device_name)
+        name = device_name(device or self._replication.device_name)
         return lambda: self._node.adopt(relay_id, name) if relay_id else self._node.create(name)
 
-    @contextlib.contextmanager
-    def joining(self, token: Token, broker: Broker, device: str | None) -> Iterator[None]:
-        """Ask to be admitted. If a refusal has come when the block ends, undo it all."""
+    def ask_to_join(self, token: Token, broker: Broker, device: str | None) -> None:
         from relay import probe
 
         with self._uplink.lock:
             self.refuse_if_member()
             probe(broker)
-            old = self._config.load()
-            name = device_name(device or self._mesh.device_name)
+            self._before_joining = self._config.load()
+            name = device_name(device or self._replication.device_name)
             self._enter(broker, "", lambda: self._node.join(token, name))
-        yield
-        joining = self._node.status().joining
-        if joining and joining.refusal:
-            saved: list[Key[Any]] = [k for k in keys.MEMBERSHIP if old.source(k) != "default"]
-            self._forget({key: old[key] for key in saved} | {keys.RELAY_ID: None})
-            raise HcomError(advice.explain(joining.refusal))
 
     def wait_admitted(self, caller: Caller, seconds: float) -> bool:
-        """Whether the join has ended, one way or the other."""
+        """False while there is no answer. A refusal undoes `ask_to_join`, and is raised."""
 
         def settled() -> bool:
             joining = self._node.status().joining
             return joining is None or joining.refusal is not None
 
-        return bool(
-            self._store.wait(caller.waiter, [RELAY_STATE], settled, caller.deadline(seconds))
-        )
+        answered = self._store.wait(caller.waiter, [RELAY_STATE], settled, caller.deadline(seconds))
+        joining, old = self._node.status().joining, self._before_joining
+        if joining and joining.refusal:
+            saved: list[Key[Any]] = [k for k in keys.MEMBERSHIP if old.source(k) != "default"]
+            self._forget({key: old[key] for key in saved} | {keys.RELAY_ID: None})
+            raise HcomError(advice.explain(joining.refusal))
+        return bool(answered)
 
     def wait_connected(self, caller: Caller, deadline: float) -> None:
         self._store.wait(
@@ -147,7 +109,7 @@ class Group:
             self._uplink.leave()
         with self._store.transaction():
             begin()
-            self._mesh.introduce()
+            self._replication.introduce()
         try:
             if broker.ca:
                 write_atomic(self._home / CA_FILE, broker.ca.encode())
@@ -171,30 +133,10 @@ class Group:
         self.require()
         self._forget({})
 
-    def refuse_if_owing(self, caller: Caller) -> None:
-        """Leaving drops this device's logs, and the broker may not hold all that is unsent."""
-        self.require()
-
-        def owed() -> str:
-            (queued,) = self._store.one(
-                "SELECT count(DISTINCT event) FROM deliveries INDEXED BY deliveries_unread"
-                " JOIN events ON id = event WHERE state < 2 AND state = 0 AND origin = ''"
-            )
-            if queued:
-                return text.plural(queued, "queued message")
-            status = self._node.status()
-            unshared = min((member.backlog for member in status.members), default=0)
-            return text.plural(unshared, "event") if unshared and not status.cloned else ""
-
-        if owed() and self._node.status().connected:
-            self._node.call_roll()
-            deadline = caller.deadline(LEAVE_PATIENCE_S)
-            self._store.wait(caller.waiter, [RELAY_STATE, DELIVERIES], lambda: not owed(), deadline)
-        if what := owed():
-            raise HcomError(
-                f"other devices have yet to receive {what} from this one. Leave once they have "
-                "(see `hcom relay status`), or risk losing that with `hcom relay leave --force`."
-            )
+    def unshared_events(self) -> int:
+        """How many of this device's events no other member is known to hold."""
+        status = self._node.status()
+        return 0 if status.cloned else min((each.backlog for each in status.members), default=0)
 
     def _forget(self, keep: dict[Key[Any], object]) -> None:
         with self._uplink.lock:
@@ -227,10 +169,10 @@ class Group:
             found = [member for member in members if member.fingerprint.lower().startswith(word)]
         if len(found) == 1:
             return found[0]
-        if word in (self._mesh.device_name, self._node.fingerprint.lower()):
+        if word in (self._replication.device_name, self._node.fingerprint.lower()):
             raise HcomError("that is this device. To take it out, run `hcom relay leave`.")
         near = text.suggestion(word, (member.name for member in members))
-        raise HcomError(f"no one device is called {wanted!r}.{near} See `hcom relay status`.")
+        raise NotFound(f"no one device is called {wanted!r}.{near} See `hcom relay status`.")
 
     def remove(self, wanted: str) -> tuple[Member, list[Member]]:
         """Ban a device. Returns it, and the members that it had admitted, which stay."""
@@ -275,7 +217,7 @@ class Group:
             ", ".join(map(display_url, settings[keys.RELAY])) or None,
             self._uplink.embedded is not None,
             self._node.relay_id,
-            self._mesh.device_name,
+            self._replication.device_name,
             self._node.fingerprint,
             advice.join_progress(status.joining),
             sorted(peers, key=lambda peer: peer.name),

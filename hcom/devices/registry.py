@@ -6,15 +6,16 @@ are translated on the way in and out.
 
 import re
 import socket
-from collections.abc import Callable
 
-from hcom.errors import HcomError
+from hcom.errors import BadInput
+from hcom.eventlog.records import HERE
 from hcom.store import Store
 
-HERE = ""
 MAX_DEVICE_NAME = 32
 # Announced when an agent comes, goes or changes, or its device does.
 AGENTS = "agents"
+# Announced when the link, the members, or what they have acknowledged may have changed.
+RELAY_STATE = "mesh"
 
 
 def host_name() -> str:
@@ -26,12 +27,12 @@ def host_name() -> str:
 def device_name(wanted: str) -> str:
     """A name that the user chose, as addresses hold it. The relay checks its characters."""
     if wanted.endswith("."):
-        raise HcomError(f"{wanted!r} cannot name a device: a mention would lose its last '.'.")
+        raise BadInput(f"{wanted!r} cannot name a device: a mention would lose its last '.'.")
     return wanted.lower()
 
 
 class Devices:
-    """The mesh keeps these fields current. Names outlive membership, for the history's sake."""
+    """`Replication` keeps these fields current. Names outlive membership, for the history."""
 
     def __init__(self, store: Store) -> None:
         self._store = store
@@ -40,11 +41,6 @@ class Devices:
         self.own_fingerprint = ""
         self.members: frozenset[str] = frozenset()
         self.online: frozenset[str] = frozenset()
-        self.ask_link: Callable[[], str] = str
-
-    def link_problem(self) -> str:
-        """Why this device cannot reach any other, or '' if its link is up."""
-        return self.ask_link()
 
     def name(self, device: str) -> str:
         if device == HERE:
@@ -54,12 +50,9 @@ class Devices:
     def is_online(self, device: str) -> bool:
         return device == HERE or device in self.online
 
-    def why_away(self, device: str) -> str:
-        return self.link_problem() or f"{self.name(device)} is offline"
-
-    def has_met(self, device: str) -> bool:
-        """Whether it has been a member. Mail can name a new one before its admission is here."""
-        return device in self._names
+    def departed(self) -> list[str]:
+        """Former members. One never heard of may be new: mail can outrun its admission."""
+        return [device for device in self._names if device not in self.members]
 
     def set_online(self, online: frozenset[str]) -> None:
         if online != self.online:

@@ -15,25 +15,25 @@ import shlex
 import subprocess
 import threading
 import time
-from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Annotated, Literal, NamedTuple
 
 from msgspec import Meta
 
-from hcom import platform, text, tools
-from hcom.agents.registry import Agents
+from hcom import platform, plugins, text
 from hcom.config import ConfigFile, keys
 from hcom.devices.group import Group
-from hcom.devices.registry import HERE, Devices
+from hcom.devices.registry import Devices
+from hcom.devices.uplink import Uplink
 from hcom.errors import HcomError
-from hcom.events.log import EventLog, StoredEvent
-from hcom.events.records import MAX_TEXT, Act, Body, Short
+from hcom.eventlog.log import EventLog, StoredEvent
+from hcom.eventlog.records import HERE, MAX_TEXT, Act, Actor, Body, Short
 from hcom.ipc.caller import Caller
 from hcom.store import Store
+from hcom.store.signals import Signal
 
-COMMANDS = frozenset({"stop", "kill", "transcript", "open", "resume", "fork", *tools.ADAPTERS})
+COMMANDS = frozenset({"stop", "kill", "transcript", "open", "resume", "fork", *plugins.TOOLS})
 # Seconds. An offer lapses well before the asker stops waiting, so "no answer" is final.
 OFFER_LASTS = 10.0
 OFFER_PATIENCE = 10.0
@@ -81,40 +81,26 @@ class RemoteControl:
         store: Store,
         events: EventLog,
         devices: Devices,
-        agents: Agents,
+        uplink: Uplink,
         group: Group,
     ) -> None:
         self._home, self._config, self._store, self._events = home, config, store, events
-        self._devices, self._agents, self._group = devices, agents, group
+        self._devices, self._uplink, self._group = devices, uplink, group
         self._offers: dict[tuple[str, bytes, bytes], _Offer] = {}
         self._heard: dict[tuple[str, bytes], ControlStep | None] = {}
-        events.register(ControlRequest, self._on_ask)
-        events.register(ControlStep, self._on_step)
+        # A command is about to run here for another device. It does not, unless this is recorded.
+        self.running: Signal[[str]] = Signal(essential=True)
 
-    def by_device(self, names: Sequence[str]) -> dict[str, list[str]]:
-        """Sort `nova`, `tag:dev` and `nova:laptop` by device name, with '' for this one."""
-        found = defaultdict(list)
-        for name in names:
-            rest, colon, device = name.rpartition(":")
-            if not colon or rest.lower() == "tag":
-                found[HERE].append(name)
-            else:
-                found[HERE if self.is_here(device) else device.lower()].append(rest)
-        return dict(found)
-
-    def is_here(self, device: str) -> bool:
-        return device.lower() == self._devices.own_name
-
-    def run(self, caller: Caller, device: str, argv: Sequence[str]) -> ControlStep:
+    def run(self, caller: Caller, by: Actor, device: str, argv: Sequence[str]) -> ControlStep:
         """Run `hcom ARGV` there, and return its outcome. Raises HcomError if it did not run."""
         member = self._group.member(device)
         target, name = member.fingerprint, member.name
         if not member.online:
-            raise HcomError(f"{self._devices.why_away(target)}. Nothing was asked of {name}.")
+            raise HcomError(f"{self._uplink.why_away(name)}. Nothing was asked of {name}.")
         uid = caller.derived_id(target)
         if self._events.find(HERE, uid):
             raise HcomError(f"the daemon restarted in mid-request. Check on {name} if it ran.")
-        key, by = (target, uid), self._agents.identify(caller, None).actor
+        key = target, uid
         words = [text.repaired(word) for word in argv]
 
         def next_step(
@@ -145,7 +131,7 @@ class RemoteControl:
     def _for_us(self, entry: StoredEvent, device: str) -> bool:
         return entry.origin in self._devices.members and device == self._devices.own_fingerprint
 
-    def _on_ask(self, entry: StoredEvent, ask: ControlRequest) -> None:
+    def on_request(self, entry: StoredEvent, ask: ControlRequest) -> None:
         if not self._for_us(entry, ask.device):
             return
         self._offers = {key: each for key, each in self._offers.items() if not each.lapsed}
@@ -173,7 +159,7 @@ class RemoteControl:
             return "that command cannot be run from another device."
         return ""
 
-    def _on_step(self, entry: StoredEvent, step: ControlStep) -> None:
+    def on_step(self, entry: StoredEvent, step: ControlStep) -> None:
         if not self._for_us(entry, step.device):
             return
         key = entry.origin, step.ask
@@ -193,7 +179,7 @@ class RemoteControl:
         log.info("running %s for %s", argv[0], asker)
         try:
             why = f"hcom {shlex.join(argv)}, for {self._devices.name(asker)}"
-            self._agents.record(self._agents.human(), "remote-control", why)
+            self.running.send(why)
             done = subprocess.run(
                 platform.python_module("hcom", *argv),
                 env=os.environ | {"HCOM_DIR": str(self._home)},

@@ -5,50 +5,37 @@ transactions, so an event is in the relay's log exactly when it is in the histor
 """
 
 import logging
-import time
 from collections.abc import Sequence
 from contextlib import AbstractContextManager
 from pathlib import Path
 
-import msgspec
-
-from hcom.agents.registry import Agents
-from hcom.chat.mail import Mail
 from hcom.devices import advice
-from hcom.devices.registry import HERE, Devices
-from hcom.events.log import EventLog
-from hcom.events.records import Body, EventRef, Listing
+from hcom.devices.registry import RELAY_STATE, Devices
+from hcom.eventlog.log import EventLog
+from hcom.eventlog.records import HERE, Body, EventRef
+from hcom.platform.home import KEYS_FILE
 from hcom.store import Store
+from hcom.store.signals import Signal
 from relay import Event, Node, Notice
-
-KEYS_FILE = "device.keys"
-# Announced when the link, the members, or what they have acknowledged may have changed.
-RELAY_STATE = "mesh"
-
-_PRESENCE = msgspec.json.Decoder(list[Listing])
 
 log = logging.getLogger(__name__)
 
 
 class Replication:
-    def __init__(
-        self,
-        home: Path,
-        store: Store,
-        events: EventLog,
-        devices: Devices,
-        agents: Agents,
-        mail: Mail,
-    ) -> None:
+    def __init__(self, home: Path, store: Store, events: EventLog, devices: Devices) -> None:
         self._store, self._events, self._devices = store, events, devices
-        self._agents, self._mail = agents, mail
         self.transaction, self.after_commit = store.transaction, store.after_commit
         self.after_rollback = store.after_rollback
-        self._presence_due: bool | None = None  # Whether urgently, if the transaction owes one.
         self._known_members: frozenset[str] | None = None
+        # This device has entered a group, or has started in one.
+        self.entered: Signal[[]] = Signal(essential=True)
+        # A member's fingerprint, and its presence.
+        self.presence_heard: Signal[[str, bytes]] = Signal()
+        # The fingerprints of all former members, whenever the members change.
+        self.departed: Signal[[list[str]]] = Signal()
+        # Something that the human should be told.
+        self.noticed: Signal[[str]] = Signal()
         self.node = Node(store.db, home / KEYS_FILE, self)
-        events.mirror = self._mirror
-        agents.on_change.append(self._presence_changed)
 
     @property
     def device_name(self) -> str:
@@ -58,11 +45,11 @@ class Replication:
         with self._store.lock:
             self.changed()
             if self.node.relay_id:
-                self._send_presence()
+                self.entered.send()
 
     def introduce(self) -> None:
         """In the transaction that enters a group: bring along who is here, and the board."""
-        self._send_presence()
+        self.entered.send()
         for uid, kind, encoded in self._events.own_permanent():
             self.node.append(Event(uid, kind, encoded), permanent=True)
         self._store.after_commit(self.changed)
@@ -71,15 +58,7 @@ class Replication:
         """The members known to hold one of this device's events."""
         return self.node.acknowledged(uid)
 
-    def expire(self, days: int) -> None:
-        """Prune the relay's log, and give up on the mail that goes with it."""
-        before = time.time() - days * 86400
-        with self._store.transaction():
-            self.node.prune(before)
-            why = f"its device was away for over {days} days"
-            self._mail.give_up(why, "state = 0 AND origin = '' AND ts < ?", before)
-
-    def _mirror(
+    def mirror(
         self, uid: bytes, body: Body, encoded: bytes, after: EventRef | None, urgent: bool
     ) -> None:
         self.node.append(
@@ -88,18 +67,6 @@ class Replication:
             after=(after.device or self._devices.own_fingerprint, after.uid) if after else None,
             urgent=urgent,
         )
-
-    def _presence_changed(self, urgent: bool) -> None:
-        if not self.node.relay_id:
-            return
-        if self._presence_due is None:
-            self._store.before_commit(self._send_presence)
-            self._store.after_rollback(lambda: setattr(self, "_presence_due", None))
-        self._presence_due = urgent or bool(self._presence_due)
-
-    def _send_presence(self) -> None:
-        urgent, self._presence_due = self._presence_due is not False, None
-        self.node.set_presence(msgspec.json.encode(self._agents.presence()), urgent=urgent)
 
     # What the node calls.
 
@@ -112,16 +79,11 @@ class Replication:
             self._events.apply(origin, event.id, event.kind, event.body)
 
     def presence(self, device: str, state: bytes) -> None:
-        try:
-            listings = _PRESENCE.decode(state)
-        except (ValueError, RecursionError):
-            log.warning("ignored a malformed list of agents from %s", device)
-        else:
-            self._agents.set_presence(device, listings)
+        self.presence_heard.send(device, state)
 
     def notice(self, notice: Notice) -> None:
         log.info("relay: %s %s", notice.kind, notice.device)
-        self._mail.notify(self._agents.human(), advice.notice_text(notice))
+        self.noticed.send(advice.notice_text(notice))
 
     def changed(self) -> None:
         devices, members = self._devices, self.node.members()
@@ -133,13 +95,5 @@ class Replication:
         for member in members:
             devices.remember(member.fingerprint, member.name.lower())
         if devices.members != self._known_members:
-            self._forget_the_departed()
+            self.departed.send(devices.departed())
             self._known_members = devices.members
-
-    def _forget_the_departed(self) -> None:
-        sql = "SELECT DISTINCT device FROM agents WHERE (live OR unread) AND device != ''"
-        for (device,) in self._store.all(sql):
-            if device not in self._devices.members and self._devices.has_met(device):
-                with self._store.transaction():
-                    self._agents.set_presence(device, [])
-                    self._mail.give_up("its device is no longer in the group", "device = ?", device)

@@ -10,11 +10,12 @@ from typing import TYPE_CHECKING
 
 from hcom.config import ConfigFile, Settings, keys
 from hcom.devices import advice
-from hcom.devices.replication import RELAY_STATE, Replication
+from hcom.devices.registry import RELAY_STATE
 from hcom.store import Store
 from relay import Broker, RelayError, parse_url, read_ca
 
 if TYPE_CHECKING:
+    from hcom.devices.replication import Replication
     from relay import EmbeddedBroker
 
 BROKER_FOLDER = "broker"
@@ -37,14 +38,17 @@ def configured_broker(settings: Settings, home: Path) -> Broker:
 
 
 class Uplink:
-    def __init__(self, home: Path, config: ConfigFile, store: Store, mesh: Replication) -> None:
-        self._home, self._config, self._store, self._mesh = home, config, store, mesh
-        self._node = mesh.node
+    def __init__(
+        self, home: Path, config: ConfigFile, store: Store, replication: "Replication"
+    ) -> None:
+        self._home, self._config, self._store, self._replication = home, config, store, replication
+        self._node = replication.node
         # Held while the group or its settings change. Taken before the store's lock.
         self.lock = threading.RLock()
         self.embedded: EmbeddedBroker | None = None
         self._linked_to: Broker | None = None
         self._obstacle = "The daemon is starting."
+        self._applied: Settings | None = None
         self._closed = False
 
     def problem(self) -> str:
@@ -60,16 +64,27 @@ class Uplink:
         trouble = (embedded and embedded.failure) or status.trouble
         return advice.explain(trouble) if trouble else ""
 
+    def why_away(self, device_name: str) -> str:
+        return self.problem() or f"{device_name} is offline"
+
     def broker_for_others(self) -> Broker:
         if embedded := self.embedded:
             return embedded.broker
         return configured_broker(self._config.load(), self._home)
 
+    def follow_config(self) -> None:
+        """`apply`, if the file has changed and nobody else is changing the link."""
+        if self._config.last_good() is not self._applied and self.lock.acquire(blocking=False):
+            try:
+                self.apply()
+            finally:
+                self.lock.release()
+
     def apply(self) -> None:
         with self.lock:
             if self._closed:
                 return
-            settings = self._config.last_good()
+            settings = self._applied = self._config.last_good()
             try:
                 self._follow_relay_id(settings)
                 self._link(self._wanted(settings))
@@ -114,12 +129,12 @@ class Uplink:
                 f"relay_id is not this group's. Run `hcom config relay_id {node.relay_id}`, "
                 "or `hcom relay leave`."
             )
-        name = self._mesh.device_name
+        name = self._replication.device_name
         if node.relay_id:
             self.leave()
         with self._store.transaction():
             node.adopt(wanted, name)
-            self._mesh.introduce()
+            self._replication.introduce()
 
     def _wanted(self, settings: Settings) -> Broker:
         """The broker to be linked to. Raises the reason if there is none."""

@@ -1,0 +1,1 @@
+"""Reading git repositories. Nothing here changes one."""

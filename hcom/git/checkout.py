@@ -9,10 +9,11 @@ import re
 from dataclasses import dataclass
 
 from hcom import text
-from hcom.events.records import MAX_THREAD
 
 # The end of a reflog that is read: some thousands of entries. Other files are far smaller.
 MAX_READ = 1024 * 1024
+# Characters of a branch's name that are reported.
+MAX_BRANCH = 200
 
 _REMOTE = re.compile(r'^\s*\[remote "([^"\n]*)"\][^[]*?^\s*url\s*=\s*"?(.*?)"?\s*$', re.M | re.I)
 _SCHEME = re.compile(r"[a-z][a-z0-9+.-]*://", re.I)
@@ -39,7 +40,7 @@ class Checkout:
         name = head.removeprefix("ref: refs/heads/")
         if name == ".invalid":  # The refs are in a reftable, which only git reads.
             return ""
-        return (name if name != head else head[:8])[:MAX_THREAD]
+        return (name if name != head else head[:8])[:MAX_BRANCH]
 
     def remote(self) -> str:
         """The URL of `origin`, or else of the first remote. It may hold credentials."""

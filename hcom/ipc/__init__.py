@@ -4,19 +4,18 @@ Frames are length-prefixed `marshal` values, because that module is built in and
 `socket` would double a command's run time. A connection opens with the secret from the owner-only
 address file, and the daemon decodes nothing until it has seen it.
 
-A client sends one of these; `caller` is what `describe_caller` returns:
+A client sends one of these; `origin` holds the fields of `caller.Origin`:
 
-    ("run", caller, argv, resume)     run a command
-    ("call", caller, name, arguments) call a function of `hcom.calls`
-    ("mcp", caller, identity)         begin a session as `hcom.mcp` describes
+    ("run", origin, argv, resume)         run a command
+    ("call", origin, name, args, kwargs)  call an operation
+    ("mcp", origin, identity)             begin a session as `hcom.mcp` describes
 
-The daemon answers a call with ("ok", value) or ("error", text), and a run with lists of the steps
-that `hcom.entry.Stdio` carries out. A daemon older than the client answers None and exits.
+The daemon answers a call with ("ok", value) or ("error", text, class), and a run with lists of the
+steps that `hcom.entry.Stdio` carries out. A daemon older than the client answers None and exits.
 """
 
 import marshal
 import os
-import sys
 import time
 
 from hcom import __version__, platform
@@ -26,25 +25,17 @@ if TYPE_CHECKING:
     import _socket
     from typing import Any
 
+# It holds the secret and the address; then, each after a NUL, the variables that the daemon asks
+# to be told beside HCOM_*. It learns no others.
 ADDRESS_FILE = "daemon.addr"
+# The daemon holds the first lock for as long as it lives, and a client the second to start one.
+LOCK_FILE, START_LOCK_FILE = "daemon.lock", "start.lock"
+LOG_FILE = "daemon.log"
+# The last line that a starting daemon prints, if all went well.
+READY = "ready"
 SECRET_LENGTH = 32
 # Far above the largest message, hook payload or page of history.
 MAX_FRAME = 256 * 1024 * 1024
-# Beside HCOM_*, all that the daemon learns of a client's environment.
-FORWARDED = frozenset(
-    {
-        "NO_COLOR",
-        "TERM",
-        "CLAUDECODE",
-        "CLAUDE_CODE_SESSION_ID",
-        "CLAUDE_PID",
-        "CODEX_THREAD_ID",
-        "GEMINI_CLI",
-        "GEMINI_SESSION_ID",
-        "OPENCODE",
-        "OPENCODE_PID",
-    }
-)
 
 
 class Channel:
@@ -53,6 +44,7 @@ class Channel:
     def __init__(self, sock: "_socket.socket", greeting: bytes = b"") -> None:
         self.sock = sock
         self._greeting = greeting
+        self.wanted_variables: list[str] = []
 
     def send(self, value: "Any") -> None:
         data = marshal.dumps(value, 4)
@@ -93,44 +85,14 @@ def new_id() -> bytes:
     return (time.time_ns() // 1_000_000).to_bytes(6) + os.urandom(10)
 
 
-def describe_caller() -> "dict[str, Any]":
-    """This process, as the fields of `hcom.ipc.caller.Origin`."""
-    try:
-        cwd = os.getcwd()
-    except FileNotFoundError:
-        cwd = ""
-    env = os.environ
-    return {
-        "build": build(),
-        "request_id": new_id(),
-        "cwd": cwd,
-        "env": {name: env[name] for name in env if name[:5] == "HCOM_" or name in FORWARDED},
-        "pid": os.getpid(),
-        "stdin_is_terminal": os.isatty(0),
-        "stdout_is_terminal": os.isatty(1),
-        "stderr_is_terminal": os.isatty(2),
-    }
-
-
 def connect(home: str) -> "Channel | None":
     """A connection to the running daemon, or None."""
     try:
         with open(os.path.join(home, ADDRESS_FILE), "rb", buffering=0) as file:
             record = file.read()
-        address = record[SECRET_LENGTH:].decode(sys.getfilesystemencoding(), "surrogateescape")
-        return Channel(platform.connect(address), record[:SECRET_LENGTH])
+        address, *variables = os.fsdecode(record[SECRET_LENGTH:]).split("\0")
+        channel = Channel(platform.connect(address), record[:SECRET_LENGTH])
+        channel.wanted_variables = variables
+        return channel
     except (FileNotFoundError, NotADirectoryError, ConnectionError):
         return None
-
-
-def reach(home: str) -> Channel:
-    """A connection to the daemon, which is started if need be. Raises HcomError."""
-    try:
-        channel = connect(home)
-    except OSError:
-        channel = None  # Trying again, `start` puts the cause into words.
-    if channel:
-        return channel
-    from hcom.ipc.starter import start
-
-    return start(home)

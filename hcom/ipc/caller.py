@@ -7,12 +7,19 @@ from functools import cached_property
 
 import msgspec
 
+from hcom import plugins
 from hcom.config import ConfigFile, Settings
 from hcom.platform.waiting import Waiter
 
+# The variable that ties a launched process to the agent reserved for it.
+LAUNCH_TOKEN = "HCOM_LAUNCH"
+_MARKS_OF_A_TOOL = frozenset({LAUNCH_TOKEN, *plugins.identifying_variables()})
+# Beside HCOM_*, all that the daemon learns of a client's environment.
+WANTED_VARIABLES = ["NO_COLOR", "TERM", *plugins.identifying_variables()]
+
 
 class Origin(msgspec.Struct, frozen=True):
-    """The client's process, as `ipc.describe_caller` reports it."""
+    """The client's process, as `client.describe_process` reports it."""
 
     # The same on every retry of one request, so that its effect happens once.
     request_id: bytes
@@ -24,6 +31,8 @@ class Origin(msgspec.Struct, frozen=True):
     stderr_is_terminal: bool = False
     # Seconds that earlier tries of this request have used.
     elapsed: float = 0.0
+    # The joined agent that it asks to act as.
+    name: str | None = None
 
     @classmethod
     def of(cls, fields: dict[str, object]) -> "Origin":
@@ -35,7 +44,7 @@ class Caller:
         self, origin: Origin, config: ConfigFile, waiter: Waiter, holdings: contextlib.ExitStack
     ) -> None:
         self.origin = origin
-        self.env = origin.env
+        self.env, self.name = origin.env, origin.name
         self.waiter = waiter
         # Unwound when the connection ends, however it ends.
         self.holdings = holdings
@@ -46,6 +55,11 @@ class Caller:
     def settings(self) -> Settings:
         """The config file under the caller's variables. Raises ConfigError if it is broken."""
         return self._config.load().overlay(self.env)
+
+    @property
+    def is_in_a_tool(self) -> bool:
+        """Whether a coding tool ran it, joined or not, so that a model may read its output."""
+        return not _MARKS_OF_A_TOOL.isdisjoint(self.env)
 
     def again(self, request_id: bytes, waiter: Waiter, env: dict[str, str]) -> "Caller":
         """The same client, with more `env`, making another request beside its open ones."""

@@ -1,84 +1,143 @@
-"""A held connection to the daemon, for code that runs in a process of its own."""
+"""A connection to the daemon, and the one loop that repeats a request which a dying daemon cut off.
 
-import contextlib
-import socket
+The entry point loads this module on every run, so it imports nothing else.
+"""
+
+import _socket
+import os
 import time
-from typing import Any, Self
 
-from hcom import ipc
-from hcom.entry import MAX_QUICK_RETRIES, QUICK_S
-from hcom.errors import HcomError
+from hcom import errors, ipc
+from hcom.errors import HcomError, NotRunning
+
+# A daemon that dies this often within a few seconds of one request is being killed by it.
+MAX_QUICK_RETRIES = 4
+QUICK_S = 5.0
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable, Mapping
+    from typing import Any, ParamSpec, Self, TypeVar
+
+    from hcom.ipc.calls import Call
+
+    P = ParamSpec("P")
+    R = TypeVar("R")
 
 
-class NotRunning(HcomError):
-    """There is no daemon, and the client was asked not to start one."""
+def describe_process(env: "Mapping[str, str]", wanted: "list[str]") -> "dict[str, Any]":
+    """The fields of `caller.Origin` for this process, with the `wanted` variables of `env`."""
+    try:
+        cwd = os.getcwd()
+    except FileNotFoundError:
+        cwd = ""
+    return {
+        "build": ipc.build(),
+        "request_id": ipc.new_id(),
+        "cwd": cwd,
+        "env": {name: env[name] for name in env if name[:5] == "HCOM_" or name in wanted},
+        "pid": os.getpid(),
+        "stdin_is_terminal": os.isatty(0),
+        "stdout_is_terminal": os.isatty(1),
+        "stderr_is_terminal": os.isatty(2),
+    }
+
+
+def reach(home: str) -> ipc.Channel:
+    """A connection to the daemon, which is started if need be. Raises HcomError."""
+    try:
+        if channel := ipc.connect(home):
+            return channel
+    except OSError:
+        pass  # Trying again, `start` puts the cause into words.
+    from hcom.ipc.starter import start
+
+    return start(home)
 
 
 class Client:
-    """Calls the functions of `hcom.calls`, one at a time.
+    """Makes one request at a time. Closing it cancels a wait and returns any mail that it holds."""
 
-    A call that a dying daemon cuts short is made again under the same request id. Closing the
-    connection cancels its wait and returns any mail that it holds.
-    """
-
-    def __init__(self, home: str | None = None, *, start: bool = True) -> None:
+    def __init__(
+        self, home: str | None = None, *, start: bool = True, env: "Mapping[str, str] | None" = None
+    ) -> None:
         self.home = home or ipc.home_dir()
-        self.starts = start  # Whether it may start the daemon.
-        self._caller = ipc.describe_caller()
-        self._channel: ipc.Channel | None = None
+        # Whether it may start a daemon: at all, or else in place of one that has made way.
+        self.starts, self.follows_upgrades = start, False
+        # The joined agent to act as, if not whoever this process is.
+        self.acts_as: str | None = None
+        # Seconds after which a silent daemon raises TimeoutError.
+        self.patience: float | None = None
         self.cancelled = False
+        self._env = os.environ if env is None else env
+        self._origin: dict[str, Any] = {}
+        self._channel: ipc.Channel | None = None
 
-    def call(self, function: str, /, **arguments: object) -> Any:
-        """`function` is "module.name". Raises HcomError with the daemon's words."""
+    def call(self, call: "Call[P, R]", /, *args: "P.args", **kwargs: "P.kwargs") -> "R":
+        """Raises HcomError with the daemon's words."""
+        arguments = call.encode((args, kwargs))
+
+        def ask(channel: ipc.Channel, origin: object) -> "Any":
+            channel.send(("call", origin, call.name, *arguments))
+            return channel.receive()
+
+        answer = self.request(ask)
+        if answer[0] != "ok":
+            raise errors.BY_NAME.get(answer[2], HcomError)(answer[1])
+        return call.decode(answer[1])
+
+    def request(self, converse: "Callable[[ipc.Channel, dict[str, Any]], R | None]") -> "R":
+        """Run `converse` with a channel and an origin, until it returns something.
+
+        It returns None if the daemon has made way for another. Every try has the same request id.
+        """
         began, request_id = time.monotonic(), ipc.new_id()
-        quick_retries = 0
+        quick_retries, replaced = 0, False
         while quick_retries <= MAX_QUICK_RETRIES:
-            channel, attempt = self._open_channel(), time.monotonic()
-            caller = self._caller | {"request_id": request_id, "elapsed": attempt - began}
+            channel = self._open(self.starts or (replaced and self.follows_upgrades))
+            attempt = time.monotonic()
+            this_try = {"request_id": request_id, "elapsed": attempt - began, "name": self.acts_as}
             try:
-                channel.send(("call", caller, function, arguments))
-                answer = channel.receive()
+                if (outcome := converse(channel, self._origin | this_try)) is not None:
+                    return outcome
+                replaced = True
             except ConnectionError:
-                answer = None
-            except BaseException:  # Interrupted: a late answer must not reach the next call.
+                pass
+            except BaseException:  # Interrupted: a late answer must not reach the next request.
                 self.close()
                 raise
-            if answer is None:
-                self.close()
-                quick_retries = quick_retries + 1 if time.monotonic() - attempt < QUICK_S else 0
-            elif answer[0] == "ok":
-                return answer[1]
-            else:
-                raise HcomError(answer[1])
-        raise HcomError(f"the daemon keeps stopping. See daemon.log in {self.home}.")
+            self.close()
+            quick_retries = quick_retries + 1 if time.monotonic() - attempt < QUICK_S else 0
+        raise HcomError(f"the daemon keeps stopping. See {os.path.join(self.home, ipc.LOG_FILE)}.")
 
     def cancel(self) -> None:
-        """From any thread: make the call in progress, and every later one, raise HcomError."""
+        """From any thread: make the request in progress, and every later one, raise HcomError."""
         self.cancelled = True
-        if channel := self._channel:
-            with contextlib.suppress(OSError):
-                channel.sock.shutdown(socket.SHUT_RDWR)
+        try:
+            if channel := self._channel:
+                channel.sock.shutdown(_socket.SHUT_RDWR)
+        except OSError:
+            pass
 
-    def _open_channel(self) -> ipc.Channel:
-        if not self.cancelled:
-            self._channel = self._channel or self._connect()
+    def _open(self, may_start: bool) -> ipc.Channel:
+        if not (self._channel or self.cancelled):
+            self._channel = reach(self.home) if may_start else ipc.connect(self.home)
+            if not self._channel:
+                raise NotRunning("the daemon is not running. Start it with `hcom daemon start`.")
+            self._origin = describe_process(self._env, self._channel.wanted_variables)
         if self.cancelled or not self._channel:  # Looked at again: connecting takes time.
             self.close()
             raise HcomError("the call was cancelled.")
+        if self._channel.sock.gettimeout() != self.patience:
+            self._channel.sock.settimeout(self.patience)
         return self._channel
-
-    def _connect(self) -> ipc.Channel:
-        channel = ipc.reach(self.home) if self.starts else ipc.connect(self.home)
-        if not channel:
-            raise NotRunning("the daemon is not running. Start it with `hcom daemon start`.")
-        return channel
 
     def close(self) -> None:
         if self._channel:
             self._channel.close()
             self._channel = None
 
-    def __enter__(self) -> Self:
+    def __enter__(self) -> "Self":
         return self
 
     def __exit__(self, *_: object) -> None:

@@ -5,13 +5,15 @@ unanswered request under its first id, so that a message is sent once.
 """
 
 import contextlib
+import os
 import sys
 import threading
 
 from hcom import ipc
-from hcom.entry import MAX_QUICK_RETRIES, write_whole
 from hcom.errors import HcomError
 from hcom.ipc import jsonrpc
+from hcom.ipc.client import MAX_QUICK_RETRIES, describe_process, reach
+from hcom.platform import write_whole
 
 # Six bytes of JSON for each byte of the largest message, and room to spare.
 MAX_LINE = 16 * 1024 * 1024
@@ -64,8 +66,8 @@ class Pipe:
                 self._channel.send(frame)
 
     def _connect(self) -> None:
-        channel = self._channel = ipc.reach(ipc.home_dir())
-        self._send(("mcp", ipc.describe_caller(), self._identity))
+        channel = self._channel = reach(ipc.home_dir())
+        self._send(("mcp", describe_process(os.environ, channel.wanted_variables), self._identity))
         for frame in dict.fromkeys([*self._handshake, *self._unanswered.values()]):
             self._send(frame)
         threading.Thread(target=self._read, args=(channel,), daemon=True).start()

@@ -3,8 +3,8 @@
 import os
 
 from hcom import ipc, platform, plugins
-from hcom.daemon import READY, START_LOCK_FILE
 from hcom.errors import HcomError
+from hcom.ipc import READY, START_LOCK_FILE
 from hcom.platform.home import make_home
 
 # The daemon outlives its starter and serves everyone, so it inherits only what Python, TLS and

@@ -1,7 +1,7 @@
 """hcom's tools for any MCP client.
 
-Each client runs `pipe`, a small process. The SDK loads once, in the daemon, where `session` serves
-the tools that modules add to `table`.
+Each client runs `ipc.mcp_pipe`, a small process. The SDK loads once, in the daemon, where
+`session` serves the tools that modules add to `table`.
 
 After ("mcp", caller, identity), the pipe and the daemon exchange these frames:
 

@@ -6,17 +6,14 @@ import msgspec
 from msgspec import Meta
 
 from hcom.board import briefing, render
-from hcom.board.actions import Desk, Edits
+from hcom.board.actions import Edits
 from hcom.board.merge import TODO
 from hcom.board.views import Detail
-from hcom.mcp.table import Answer, ToolArguments, ToolRequest, tool
+from hcom.mcp.table import Answer, ToolArguments, tool
+from hcom.operations import board
+from hcom.operations.context import Context
 
 Project = Annotated[str | None, Meta(description="By default, your folder's.")]
-
-
-def _desk(call: ToolRequest) -> Desk:
-    agent = call.agent()
-    return Desk(call.service, call.caller, agent, call.service.board.activity.directory(agent))
 
 
 def _did(verb: str, item: Detail) -> Answer:
@@ -29,12 +26,11 @@ class Show(ToolArguments):
 
 
 @tool("board_show", waits=True, read_only=True)
-def show(call: ToolRequest, given: Show) -> Answer:
+def show(ctx: Context, given: Show) -> Answer:
     """Show the shared board: its lists, one list, or one item with its notes."""
-    desk = _desk(call)
-    if given.what is not None and desk.is_item(given.what):
-        return Answer(briefing.of_item(desk.show(given.what)))
-    return Answer(briefing.of_board(desk.overview(desk.project(given.project), given.what)))
+    if given.what is not None and (item := board.item(ctx, given.what)):
+        return Answer(briefing.of_item(item))
+    return Answer(briefing.of_board(board.overview(ctx, given.project, given.what)))
 
 
 class Add(ToolArguments):
@@ -46,9 +42,12 @@ class Add(ToolArguments):
 
 
 @tool("board_add")
-def add(call: ToolRequest, given: Add) -> Answer:
+def add(ctx: Context, given: Add) -> Answer:
     """Add an item to the board."""
-    return _did("Added", _desk(call).add(**msgspec.structs.asdict(given)))
+    return _did(
+        "Added",
+        board.add(ctx, given.title, given.project, given.list_name, given.heading, given.summary),
+    )
 
 
 class Claim(ToolArguments):
@@ -56,9 +55,9 @@ class Claim(ToolArguments):
 
 
 @tool("board_claim", waits=True)
-def claim(call: ToolRequest, given: Claim) -> Answer:
+def claim(ctx: Context, given: Claim) -> Answer:
     """Take an item before working on it, and get its summary and notes. Takes over a quiet one."""
-    return Answer(f"Claimed {briefing.of_item(_desk(call).claim(given.id))}")
+    return Answer(f"Claimed {briefing.of_item(board.claim(ctx, given.id))}")
 
 
 class Closing(Claim):
@@ -66,15 +65,15 @@ class Closing(Claim):
 
 
 @tool("board_release", waits=True)
-def release(call: ToolRequest, given: Closing) -> Answer:
+def release(ctx: Context, given: Closing) -> Answer:
     """Give up your claim on an item that is not finished."""
-    return _did("Released", _desk(call).release(given.id, given.note))
+    return _did("Released", board.release(ctx, given.id, given.note))
 
 
 @tool("board_tick", waits=True)
-def tick(call: ToolRequest, given: Closing) -> Answer:
+def tick(ctx: Context, given: Closing) -> Answer:
     """Mark an item done. It becomes merged by itself when its branch is."""
-    return _did("Ticked", _desk(call).tick(given.id, given.note))
+    return _did("Ticked", board.tick(ctx, given.id, given.note))
 
 
 class AddNote(Claim):
@@ -82,9 +81,9 @@ class AddNote(Claim):
 
 
 @tool("board_note")
-def note(call: ToolRequest, given: AddNote) -> Answer:
+def note(ctx: Context, given: AddNote) -> Answer:
     """Add a note to an item."""
-    return _did("Noted on", _desk(call).note(given.id, given.text))
+    return _did("Noted on", board.note(ctx, given.id, given.text))
 
 
 class Set(Closing):
@@ -98,10 +97,10 @@ class Set(Closing):
 
 
 @tool("board_set", waits=True)
-def set_item(call: ToolRequest, given: Set) -> Answer:
+def set_item(ctx: Context, given: Set) -> Answer:
     """Change, move, drop or reopen an item."""
     fields = msgspec.structs.asdict(given)
-    return _did("Changed", _desk(call).set(fields.pop("id"), Edits(**fields)))
+    return _did("Changed", board.edit(ctx, fields.pop("id"), Edits(**fields)))
 
 
 class AskQuestion(ToolArguments):
@@ -112,6 +111,6 @@ class AskQuestion(ToolArguments):
 
 
 @tool("board_ask")
-def ask(call: ToolRequest, given: AskQuestion) -> Answer:
+def ask(ctx: Context, given: AskQuestion) -> Answer:
     """Put a question to the human. The answer comes as a message."""
-    return _did("Asked", _desk(call).ask(**msgspec.structs.asdict(given)))
+    return _did("Asked", board.ask(ctx, given.question, given.project, given.about, given.summary))

@@ -22,17 +22,13 @@ from mcp.server.context import ServerRequestContext
 from mcp.server.lowlevel import Server
 from mcp.shared.message import ServerMessageMetadata, SessionMessage
 
-from hcom import __version__, ipc, text, tools
-from hcom.agents.registry import Agent
-from hcom.chat.mail import Lease
-from hcom.daemon.wiring import Service
-from hcom.devices import advice
+from hcom import __version__, ipc, model_text, text
 from hcom.errors import HcomError, unexpected
 from hcom.ipc import jsonrpc
-from hcom.ipc.caller import Caller
 from hcom.mcp import table
+from hcom.operations.context import Context, McpIdentity
+from hcom.operations.dispatch import explain
 from hcom.platform.waiting import Cancelled, Waiter
-from relay import RelayError
 
 INSTRUCTIONS = (
     "hcom is a conversation between coding agents and their human (bigboss), across computers. "
@@ -46,62 +42,42 @@ for _module in table.MODULES:
 
 
 class McpSession:
-    def __init__(
-        self, service: Service, caller: Caller, channel: ipc.Channel, identity: Any
-    ) -> None:
-        self._service, self._caller, self._channel = service, caller, channel
-        # A passing agent was made up for this client, and ends with it.
-        self._name, self._passing = identity
+    def __init__(self, ctx: Context, channel: ipc.Channel, identity: Any) -> None:
+        self._ctx, self._channel = ctx, channel
+        name, passing = identity
+        self._identity = McpIdentity(
+            ctx, name, passing, lambda made: self._send(("identity", made, True))
+        )
         self._sending = threading.Lock()
         self._loop = asyncio.new_event_loop()
         self._lines: asyncio.Queue[tuple[bytes, bytes] | None] = asyncio.Queue()
         self._request_ids: dict[object, bytes] = {}
-        self._unsent: dict[object, Lease] = {}
-        self._unwritten: dict[int, Lease] = {}
+        self._unsent: dict[object, table.HeldMail] = {}
+        self._unwritten: dict[int, table.HeldMail] = {}
         self._tickets = itertools.count(1)
 
     def serve(self) -> None:
         """Until the pipe closes, or the daemon stops."""
-        if self._name and not self._passing:
-            self._agent(self._caller)
+        self._identity.begin()
         worker = threading.Thread(target=self._work, daemon=True)
         worker.start()
         try:
             while True:
-                self._caller.waiter.until_readable()
+                self._ctx.caller.waiter.until_readable()
                 kind, *rest = self._channel.receive()
                 if kind == "line":
                     self._loop.call_soon_threadsafe(self._lines.put_nowait, (rest[0], rest[1]))
+                elif kind == "written":
+                    self._unwritten.pop(rest[0]).confirm()
                 else:
-                    with self._unwritten.pop(rest[0]) as lease:
-                        if kind == "written":
-                            lease.confirm()
+                    self._unwritten.pop(rest[0]).release()
         finally:
             self._loop.call_soon_threadsafe(self._lines.put_nowait, None)
             worker.join()
             self._loop.close()
             for lease in (*self._unsent.values(), *self._unwritten.values()):
                 lease.release()
-            if self._passing and not self._service.shutdown.requested:
-                with contextlib.suppress(HcomError):  # Someone has stopped it already.
-                    agents = self._service.agents
-                    agents.stop(agents.named_here(self._name), "its MCP client closed")
-
-    def _agent(self, caller: Caller) -> Agent:
-        agents = self._service.agents
-        with self._service.store.lock:
-            if not self._name and (agent := agents.inside(caller)):
-                return agent
-            # Only a call that names its tool's session has more variables than the pipe.
-            named = not self._name and caller.env != self._caller.env
-            if named and (session := self._service.sessions.opt_in(caller, None, None)):
-                return self._service.sessions.agent(session)
-            known = [agent for agent in agents.local() if agent.name == self._name]
-            agent = known[0] if known else agents.join_from_shell(caller, self._name, None)
-        if not self._name:
-            self._name, self._passing = agent.name, True
-            self._send(("identity", self._name, True))
-        return agent
+            self._identity.end()
 
     def _send(self, frame: object) -> None:
         with self._sending, contextlib.suppress(ConnectionError):  # The reader notices too.
@@ -112,7 +88,7 @@ class McpSession:
             self._loop.run_until_complete(self._run_sdk())
         except Exception as error:
             unexpected(log, error)
-            self._caller.waiter.cancel()
+            self._ctx.caller.waiter.cancel()
 
     async def _run_sdk(self) -> None:
         server: Server[Any] = Server(
@@ -193,15 +169,13 @@ class McpSession:
         request_id = self._request_ids.pop(ctx.request_id)
         try:
             answer = await self._run(params, request_id, dict(ctx.meta or {}))
-        except (HcomError, RelayError, msgspec.ValidationError) as error:
-            return _result(advice.explain(error), is_error=True)
+        except msgspec.ValidationError as error:
+            return _result(str(error), is_error=True)
         except Exception as error:
-            return _result(unexpected(log, error), is_error=True)
+            return _result(explain(error), is_error=True)
         if answer.lease:
             self._unsent[ctx.request_id] = answer.lease
-        if answer.data is None:
-            return _result(answer.text)
-        return _result(answer.text, structured_content=msgspec.to_builtins(answer.data))
+        return _result(answer.text, answer.data)
 
     async def _run(
         self, params: types.CallToolRequestParams, request_id: bytes, meta: dict[str, Any]
@@ -212,14 +186,11 @@ class McpSession:
             raise HcomError(f"there is no tool {params.name[:100]!r}.{near}")
         given = msgspec.convert(params.arguments or {}, tool.arguments, strict=False)
         waiter = Waiter()
-        caller = self._caller.again(request_id, waiter, _session_in(meta))
-        subagent = self._service.sessions.maker_of(meta)
-        call = table.ToolRequest(self._service, caller, lambda: subagent or self._agent(caller))
-        self._service.refresh()
+        ctx = self._identity.context(request_id, waiter, meta)
 
         def run() -> table.Answer:
             with contextlib.closing(waiter):
-                return tool.run(call, given)
+                return tool.run(ctx, given)
 
         if not tool.waits:
             return run()
@@ -234,14 +205,9 @@ class McpSession:
             raise
 
 
-def _session_in(meta: dict[str, Any]) -> dict[str, str]:
-    """The variable that the calling session's shell has, if the call says which that is."""
-    return {
-        tool.session_variable: str(meta[tool.mcp_session_key])
-        for tool in tools.every()
-        if tool.mcp_session_key and tool.mcp_session_key in meta
-    }
-
-
-def _result(words: str, **fields: Any) -> types.CallToolResult:
-    return types.CallToolResult(content=[types.TextContent(type="text", text=words)], **fields)
+def _result(words: str, data: object = None, *, is_error: bool = False) -> types.CallToolResult:
+    content = types.TextContent(type="text", text=model_text.defused(words))
+    if data is None:
+        return types.CallToolResult(content=[content], is_error=is_error)
+    structured = msgspec.json.decode(model_text.defused(msgspec.json.encode(data).decode()))
+    return types.CallToolResult(content=[content], structured_content=structured)

@@ -1,6 +1,6 @@
 """The table of MCP tools.
 
-A tool is a function of a `ToolRequest` and a Struct of arguments. Its docstring and the Struct's
+A tool is a function of a `Context` and a Struct of arguments. Its docstring and the Struct's
 `Meta(description=...)` are what the model reads, so they are short.
 """
 
@@ -11,10 +11,8 @@ from typing import Any, TypeVar, get_type_hints
 
 import msgspec
 
-from hcom.agents.registry import Agent
-from hcom.chat.mail import Lease
-from hcom.daemon.wiring import Service
-from hcom.ipc.caller import Caller
+from hcom.operations import chat
+from hcom.operations.context import Context
 
 # Imported when the first client connects.
 MODULES = (
@@ -24,11 +22,17 @@ MODULES = (
 
 
 @dataclass(frozen=True)
-class ToolRequest:
-    service: Service
-    caller: Caller
-    # Whom the client speaks as. It is never the human: a client that is nobody yet joins.
-    agent: Callable[[], Agent]
+class HeldMail:
+    """Mail that an answer carries, and that is not delivered until the client has that answer."""
+
+    ctx: Context
+    event_ids: list[int]
+
+    def confirm(self) -> None:
+        chat.confirm(self.ctx, self.event_ids)
+
+    def release(self) -> None:
+        chat.give_back(self.ctx)
 
 
 @dataclass(frozen=True)
@@ -36,8 +40,7 @@ class Answer:
     text: str
     # Sent as structured content; it must convert to a JSON object.
     data: object = None
-    # Confirmed once the client has been given this answer.
-    lease: Lease | None = None
+    lease: HeldMail | None = None
 
 
 @dataclass(frozen=True)
@@ -45,7 +48,7 @@ class McpTool:
     name: str
     description: str
     arguments: type[msgspec.Struct]
-    run: Callable[[ToolRequest, Any], Answer]
+    run: Callable[[Context, Any], Answer]
     waits: bool
     read_only: bool
 
@@ -61,7 +64,7 @@ class ToolArguments(msgspec.Struct, kw_only=True, forbid_unknown_fields=True):
 
 
 TOOLS: dict[str, McpTool] = {}
-F = TypeVar("F", bound=Callable[[ToolRequest, Any], Answer])
+F = TypeVar("F", bound=Callable[[Context, Any], Answer])
 
 
 def tool(name: str, *, waits: bool = False, read_only: bool = False) -> Callable[[F], F]:

@@ -1,29 +1,146 @@
-"""Calls about this device's agents."""
+"""Joining, leaving and listing, and an agent's own settings."""
 
-from hcom.agents.registry import Agent
-from hcom.daemon.wiring import Service
-from hcom.errors import HcomError
-from hcom.ipc.caller import Caller
+import time
+
+import msgspec
+
+from hcom import text
+from hcom.agents.cards import Card
+from hcom.agents.records import Status
+from hcom.agents.table import Agent
+from hcom.chat.addressing import AddressBook
+from hcom.errors import BadUsage, NotFound
+from hcom.eventlog.records import HERE
+from hcom.operations import remote
+from hcom.operations.context import Access, Context
+from hcom.operations.dispatch import Direct, operation
 
 
-def _agent(service: Service, caller: Caller, name: str) -> Agent:
-    agent = service.agents.inside(caller) if name == "self" else service.agents.named_here(name)
+class Joined(msgspec.Struct, frozen=True):
+    # As `--name` takes it.
+    name: str
+    card: Card
+    # For a tool's session, whose hooks will bring its mail: what its model needs to know.
+    primer: str = ""
+
+
+class Whoami(msgspec.Struct, frozen=True):
+    name: str
+    is_human: bool
+    unread: int
+
+
+class OwnSettings(msgspec.Struct, frozen=True):
+    name: str
+    # By key name.
+    values: dict[str, str]
+
+
+@operation(Access.ANYONE)
+def start(ctx: Context, name: str | None, tag: str | None, *, apart: bool = False) -> Joined:
+    """Join. In a tool's shell it is that session which joins, unless the agent is to be `apart`."""
+    hub = ctx.hub
+    session = None if apart else hub.sessions.opt_in(ctx.caller, name, tag)
+    if session:
+        agent = hub.sessions.agent(session)
+    else:
+        agent = hub.agents.join_from_shell(ctx.caller, name, tag)
+    return Joined(agent.name, _cards(ctx, [agent])[0], hub.hooks.primer(session) if session else "")
+
+
+@operation(Access.ANYONE)
+def leave(ctx: Context, name: str | None) -> None:
+    """For a script's own agent. Leaving twice is harmless."""
+    for agent in ctx.hub.agents.local():
+        if agent.name == name:
+            ctx.hub.agents.stop(agent, "it left")
+
+
+@operation(Access.ANYONE)
+def stop(ctx: Context, names: list[str]) -> list[str]:
+    """Stop these agents, on any device, or with no names the caller. Returns their addresses."""
+    agents, me = ctx.hub.agents, ctx.me
+
+    def here(names: list[str]) -> list[str]:
+        with ctx.hub.store.transaction():
+            chosen = agents.chosen(names) if names else [me]
+            if any(agent.is_human for agent in chosen):
+                raise BadUsage("name an agent to stop, as in: hcom stop nova")
+            ctx.check_may_stop(chosen)
+            for agent in chosen:
+                agents.stop(agent, "hcom stop")
+        return [agent.full_name for agent in chosen]
+
+    return remote.end_each(Direct(ctx), "stop", names, here) if names else here([])
+
+
+@operation(Access.ANYONE)
+def whoami(ctx: Context) -> Whoami:
+    return Whoami(ctx.me.full_name, ctx.me.is_human, ctx.me.unread)
+
+
+@operation(Access.ANYONE)
+def humans_unread(ctx: Context) -> int:
+    return ctx.hub.agents.human().unread
+
+
+@operation(Access.ANYONE)
+def cards(ctx: Context, address: str | None = None) -> list[Card]:
+    """Live agents, this device's first: all of them, or those that `address` could mean."""
+    if address == "self":
+        if ctx.me.is_human:
+            raise NotFound("`self` is not an agent here. Add --name AGENT, or see `hcom list`.")
+        return _cards(ctx, [ctx.me])
+    if address is None:
+        return _cards(ctx, None)
+    hub, everyone = ctx.hub, ctx.hub.agents.live()
+    book = AddressBook(everyone, (), hub.devices)
+    if found := [each for each in book.candidates(address.removeprefix("@")) if not each.is_human]:
+        return _cards(ctx, found)
+    if ended := hub.sessions.table.by_name(address):  # It can be resumed, so it can be asked about.
+        return _cards(ctx, [hub.sessions.agent(ended)])
+    near = text.suggestion(address, (book.address_of(a) for a in everyone if not a.is_human))
+    raise NotFound(f"no agent is called {address!r}.{near}")
+
+
+def _cards(ctx: Context, chosen: list[Agent] | None) -> list[Card]:
+    hub, everyone, made = ctx.hub, ctx.hub.agents.live(), []
+    book = AddressBook(everyone, (), hub.devices)
+    for agent in chosen or (each for each in everyone if not each.is_human):
+        parent, online = hub.sessions.parent_of(agent), hub.devices.is_online(agent.device)
+        card = Card(
+            hub.agents.label_of(agent),
+            book.address_of(agent),
+            hub.devices.name(agent.device),
+            agent.device == HERE,
+            agent.status if online else Status.OFFLINE.value,
+            agent.detail if online else "",
+            max(0, int(time.time() - agent.since)),
+            *(agent.tool, agent.tag, agent.directory, agent.branch, agent.unread),
+            parent.full_name if parent else "",
+        )
+        made.append(card)
+    return sorted(made, key=lambda card: (not card.local, card.device, card.name))
+
+
+@operation(Access.ANYONE)
+def settings(ctx: Context, name: str) -> OwnSettings:
+    """`name` may be "self"."""
+    agent = _configurable(ctx, name)
+    values = ctx.hub.agents.table.overrides(agent) | ({"tag": agent.tag} if agent.tag else {})
+    return OwnSettings(agent.full_name, values)
+
+
+@operation(Access.ANYONE)
+def set_setting(ctx: Context, name: str, key: str, value: str | None) -> OwnSettings:
+    """Set a value that the caller has validated, or with None drop it."""
+    agent = _configurable(ctx, name)
+    ctx.hub.agents.set_override(agent, key, value)
+    return settings(ctx, agent.name)
+
+
+def _configurable(ctx: Context, name: str) -> Agent:
+    agent = ctx.inside if name == "self" else ctx.hub.agents.named_here(name)
     if agent is None or agent.is_human:
-        raise HcomError(f"{name!r} is not an agent here. Name one from `hcom list`.")
+        raise NotFound(f"{name!r} is not an agent here. Name one from `hcom list`.")
     return agent
-
-
-def settings(service: Service, caller: Caller, name: str) -> dict[str, object]:
-    """An agent's own settings, by key name. `name` may be "self"."""
-    agent = _agent(service, caller, name)
-    values = service.agents.overrides(agent) | ({"tag": agent.tag} if agent.tag else {})
-    return {"name": agent.full_name, "values": values}
-
-
-def set_setting(
-    service: Service, caller: Caller, name: str, key: str, value: str | None
-) -> dict[str, object]:
-    """Set a value that the caller has validated, or with None drop it. Answers as `settings`."""
-    agent = _agent(service, caller, name)
-    service.agents.set_override(agent, key, value)
-    return settings(service, caller, agent.name)

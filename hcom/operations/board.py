@@ -1,64 +1,110 @@
-"""Calls that connect folders to the board."""
+"""Reading and changing the board."""
 
-import os
+import msgspec
 
-from hcom.board.actions import checked_line
-from hcom.board.folders import Location
-from hcom.daemon.wiring import Service
-from hcom.errors import HcomError
-from hcom.git.runner import TIMEOUT_S
-from hcom.ipc.caller import Caller
-
-
-def _identified(service: Service, caller: Caller) -> Location:
-    """The caller's place, once git has said which repository it is."""
-    board = service.board
-    place = board.places.locate(caller.origin.cwd)
-    board.follower.forget(place)
-    board.follower.settle(caller.waiter, board.follower.refresh(None, place), TIMEOUT_S)
-    return board.places.locate(caller.origin.cwd)
+from hcom.board.actions import BoardActions, Edits
+from hcom.board.merge import TODO
+from hcom.board.views import Detail, Overview, Row, Tally
+from hcom.operations.context import Access, Context
+from hcom.operations.dispatch import operation
 
 
-def connect(service: Service, caller: Caller, project: str | None) -> dict[str, object]:
-    name = None if project is None else checked_line(project, "the project's name")
-    place = _identified(service, caller)
-    problem = service.board.follower.problem(place)
-    by = service.agents.identify(caller, None).actor
-    linked, changed = service.board.places.connect(place, name, by)
-    service.board.follower.forget(place)
-    return {
-        "top": os.fsencode(place.top),
-        "home": os.fsencode(place.home),
-        "project": linked.name,
-        "changed": changed,
-        "off": place.off,
-        "problem": problem,
-    }
+class StatusLine(msgspec.Struct, frozen=True):
+    held: list[Row]
+    counts: Tally
+    next: list[Row]
 
 
-def disconnect(service: Service, caller: Caller, everything: bool) -> dict[str, object]:
-    places = service.board.places
-    place = None if everything else places.locate(caller.origin.cwd)
-    gone = places.disconnect(place)
-    if place and place.project and not gone:
-        raise HcomError(
-            f"this repository is in {place.project.name} because a folder above it is. "
-            "Disconnect that folder, or run `hcom off` here."
+def _actions(ctx: Context) -> BoardActions:
+    return BoardActions(ctx.hub.board, ctx.caller, ctx.me, ctx.directory)
+
+
+@operation(Access.ANYONE)
+def item(ctx: Context, what: str) -> Detail | None:
+    """None if `what` is no item's id, and so may be a list's name."""
+    actions = _actions(ctx)
+    return actions.show(what) if actions.is_item(what) else None
+
+
+@operation(Access.ANYONE)
+def overview(
+    ctx: Context, project: str | None, only: str | None, whole: bool = False, finished: bool = False
+) -> Overview:
+    """The lists, or `only` one. Unless `whole`, long ones are cut short."""
+    actions = _actions(ctx)
+    return actions.overview(actions.project(project), only, whole=whole, finished=finished)
+
+
+@operation(Access.ANYONE)
+def likely_project(ctx: Context) -> str | None:
+    """The one to look at from a folder that is not connected. None in a folder that is."""
+    board, place = ctx.hub.board, _actions(ctx).place
+    projects = board.ledger.projects()
+    likely = projects[0] if len(projects) == 1 else board.folders.owner(place)
+    return likely.name if likely and not place.project else None
+
+
+@operation(Access.ANYONE)
+def status_line(ctx: Context, session_id: str, folder: str) -> StatusLine | None:
+    """None in a folder that is not connected."""
+    board, sessions = ctx.hub.board, ctx.hub.sessions
+    place = board.folders.locate(folder or ctx.directory)
+    if not place.project:
+        return None
+    board.follower.refresh(place.project, place)
+    ours = (sessions.agent(each) for each in sessions.live() if each.session_id == session_id != "")
+    agent = next(ours, None) or ctx.inside
+    with ctx.hub.store.lock:
+        held = board.views.held_by(agent) if agent else []
+        return StatusLine(
+            held, board.views.tally(place.project), board.views.ready(place.project, 1)
         )
-    return {
-        "folders": list(map(os.fsencode, gone)),
-        "here": os.fsencode(place.top if place else ""),
-    }
 
 
-def switch(service: Service, caller: Caller, off: bool) -> bytes:
-    """Turn reporting off or on for the caller's repository or folder, and return its top."""
-    board = service.board
-    place = board.places.locate(caller.origin.cwd)
-    if not place.top:
-        raise HcomError("this folder no longer exists. Change to the project's folder.")
-    board.places.set_off(place, off)
-    if board.places.locate(place.top).off and not off:
-        raise HcomError("hcom is off in a folder above this one. Run `hcom on` there.")
-    board.follower.forget(place)
-    return os.fsencode(place.top)
+@operation(Access.IN_PERSON)
+def add(
+    ctx: Context,
+    title: str,
+    project: str | None,
+    list_name: str = TODO,
+    heading: str = "",
+    summary: str = "",
+) -> Detail:
+    return _actions(ctx).add(title, project, list_name, heading, summary)
+
+
+@operation(Access.IN_PERSON)
+def ask(
+    ctx: Context, question: str, project: str | None, about: str | None, summary: str
+) -> Detail:
+    return _actions(ctx).ask(question, project, about, summary)
+
+
+@operation(Access.IN_PERSON)
+def claim(ctx: Context, item_id: str, force: bool = False) -> Detail:
+    return _actions(ctx).claim(item_id, force=force)
+
+
+@operation(Access.IN_PERSON)
+def release(ctx: Context, item_id: str, note: str = "") -> Detail:
+    return _actions(ctx).release(item_id, note)
+
+
+@operation(Access.IN_PERSON)
+def tick(ctx: Context, item_id: str, note: str = "") -> Detail:
+    return _actions(ctx).tick(item_id, note)
+
+
+@operation(Access.IN_PERSON)
+def note(ctx: Context, item_id: str, words: str) -> Detail:
+    return _actions(ctx).note(item_id, words)
+
+
+@operation(Access.IN_PERSON)
+def answer(ctx: Context, item_id: str, words: str) -> Detail:
+    return _actions(ctx).answer(item_id, words)
+
+
+@operation(Access.IN_PERSON)
+def edit(ctx: Context, item_id: str, edits: Edits) -> Detail:
+    return _actions(ctx).set(item_id, edits)

@@ -1,94 +1,116 @@
-"""Calls for talking. `name` is a joined agent, or None for whoever the caller is."""
+"""Sending and reading mail."""
 
+import contextlib
 import math
-from typing import Annotated, Any
+import os
+from pathlib import Path
 
 import msgspec
 
-from hcom.agents.cards import Card
-from hcom.chat import mentions
-from hcom.chat.history import Filter, Line
-from hcom.chat.letters import MAX_ID, Letter
+from hcom.chat.letters import Letter
 from hcom.chat.sending import Outgoing, Receipts
-from hcom.daemon.wiring import Service
-from hcom.errors import HcomError
-from hcom.events.records import Intent
-from hcom.ipc.caller import Caller
+from hcom.config import Source, keys
+from hcom.errors import BadInput, NotAllowed
+from hcom.operations.context import Access, Context
+from hcom.operations.dispatch import Count, Seconds, operation
 
 # One transaction holds the store's lock for about a tenth of a second at this size.
 MAX_BATCH = 1000
-_Count = Annotated[int, msgspec.Meta(le=MAX_ID)]
 
 
-class _Note(msgspec.Struct, forbid_unknown_fields=True):
-    text: str
-    to: list[str] | None = None
-    intent: Intent | None = None
-    reply_to: int | None = None
-    thread: str | None = None
+class TakenMail(msgspec.Struct, frozen=True):
+    letters: list[Letter]
+    remaining: int = 0
+    # What the user wants an agent told with its mail.
+    hints: str = ""
+    # Why there are no letters, if it is that another reader holds them.
+    held_by_another: bool = False
+
+    def __bool__(self) -> bool:
+        return bool(self.letters)
+
+    @property
+    def event_ids(self) -> list[int]:
+        return [letter.event_id for letter in self.letters]
 
 
-def _checked(value: object, kind: Any) -> Any:
-    try:
-        return msgspec.convert(value, kind)
-    except msgspec.ValidationError as error:
-        raise HcomError(f"a bad argument: {error}.") from None
-
-
-def join(service: Service, caller: Caller, name: str | None, tag: str | None) -> str:
-    return service.agents.join_from_shell(caller, name, tag).name
-
-
-def leave(service: Service, caller: Caller, name: str) -> None:
-    for agent in service.agents.local():
-        if agent.name == name:
-            service.agents.stop(agent, "it left")
-
-
-def send(service: Service, caller: Caller, name: str | None, notes: object) -> list[Receipts]:
-    """Send all of `notes`, in order and with one wait for the disk, or none."""
-    batch: list[_Note] = _checked(notes, list[_Note])
+@operation(Access.ANYONE)
+def send(ctx: Context, batch: list[Outgoing], alias: str | None = None) -> list[Receipts]:
+    """Send all of `batch`, in order, or none. The human may sign with an `alias`."""
+    caller, chat = ctx.caller, ctx.hub.chat
     if len(batch) > MAX_BATCH:
-        raise HcomError(f"one call sends at most {MAX_BATCH} messages.")
-    chat, sent = service.chat, []
-    with service.store.transaction():
-        sender, book = service.agents.identify(caller, name), chat.address_book()
-        for number, note in enumerate(batch):
-            draft = mentions.compose(note.text, note.to)
-            outgoing = Outgoing(draft, note.intent, note.reply_to, note.thread)
-            sent.append(chat.send(caller, sender, outgoing, caller.derived_id(number), book))
-    return [chat.receipts(event_id) for event_id in sent]
+        raise BadInput(f"one call sends at most {MAX_BATCH} messages.")
+    if alias is not None:
+        if not ctx.me.is_human:
+            raise NotAllowed(f"you are {ctx.me.full_name}, and cannot speak as the human.")
+        signed = {keys.SENDER_NAME.variable: keys.SENDER_NAME.parse(alias)}
+        caller.settings = caller.settings.overlay(signed)
+    return [chat.receipts(event_id) for event_id in chat.send(caller, ctx.me, batch)]
 
 
-def receipts(service: Service, caller: Caller, event_id: int, wait: float = 0) -> Receipts:
-    """After waiting up to `wait` seconds for the message to be delivered."""
-    service.letters.stored(_checked(event_id, int))
-    if wait:
-        service.chat.wait_delivered(caller, event_id, _checked(wait, float))
-    return service.chat.receipts(event_id)
+@operation(Access.ANYONE)
+def sendable_path(ctx: Context, path: str) -> str:
+    """An agent's `send` may run unasked and outside its sandbox, so it stays in its folder."""
+    if not ctx.inside:
+        return path
+    folder, real = ctx.inside.directory, Path(os.path.realpath(os.path.join(ctx.directory, path)))
+    if not folder or not real.is_relative_to(os.path.realpath(folder)):
+        raise NotAllowed(f"an agent's --file must be under its own folder, {folder}.")
+    if real.is_relative_to(ctx.hub.home.resolve()):  # It may lie in that folder, and holds keys.
+        raise NotAllowed("an agent's --file cannot be one of hcom's own files.")
+    return str(real)
 
 
+@operation(Access.ANYONE)
+def receipts(ctx: Context, event_id: Count) -> Receipts:
+    return ctx.hub.chat.receipts(event_id)
+
+
+@operation(Access.ANYONE)
+def wait_delivered(ctx: Context, event_id: Count, seconds: Seconds) -> bool:
+    return ctx.hub.chat.wait_delivered(ctx.caller, event_id, seconds)
+
+
+@operation(Access.ANYONE)
+def wait_reply(ctx: Context, event_id: Count, seconds: Seconds) -> Letter | None:
+    """The reply stays unread until `confirm`."""
+    return ctx.hub.chat.wait_reply(ctx.caller, ctx.me, event_id, seconds)
+
+
+@operation(Access.ANYONE)
 def take(
-    service: Service, caller: Caller, name: str | None, timeout: float | None, limit: int
-) -> list[Letter]:
-    """Lease mail to this connection, until `confirm` or until the connection ends."""
-    agent = service.agents.identify(caller, name)
-    deadline = caller.deadline(math.inf if timeout is None else _checked(timeout, float))
-    with service.agents.listening(agent):
-        lease = service.mail.wait(agent, caller.waiter, deadline, max(1, _checked(limit, _Count)))
-    return lease.letters if lease else []
+    ctx: Context,
+    seconds: Seconds = math.inf,
+    limit: Count | None = None,
+    usual: Count | None = None,
+) -> TakenMail:
+    """Wait for mail, and lease it to this connection until `confirm`, `give_back` or its end.
+
+    With no `limit`, max_messages_per_delivery is one. While that is not set, `usual` replaces it.
+    """
+    agents, mail, me = ctx.hub.agents, ctx.hub.mail, ctx.me
+    settings, key = agents.settings(me, ctx.caller.settings), keys.MAX_MESSAGES_PER_DELIVERY
+    if limit is None:
+        limit = usual if usual and settings.source(key) is Source.DEFAULT else settings[key]
+    with contextlib.ExitStack() as listening:
+        listening.enter_context(agents.listening(me))
+        lease = mail.wait(me, ctx.caller.waiter, ctx.caller.deadline(seconds), max(1, limit))
+        if not lease:
+            return TakenMail([], held_by_another=mail.is_leased(me))
+        lease.duration.push(listening.pop_all())  # The reader does not wait for a status change.
+    remaining = agents.get(me.id).unread - len(lease.letters)
+    return TakenMail(lease.letters, remaining, "" if me.is_human else settings[keys.HINTS])
 
 
-def confirm(service: Service, caller: Caller, name: str | None, event_ids: list[int]) -> None:
+@operation(Access.ANYONE)
+def confirm(ctx: Context, event_ids: list[Count]) -> None:
+    """The caller has been given these messages."""
     try:
-        service.mail.mark_delivered(service.agents.identify(caller, name), event_ids)
+        ctx.hub.mail.mark_delivered(ctx.me, event_ids)
     finally:
-        service.mail.release_held_by(caller.waiter)
+        give_back(ctx)
 
 
-def agents(service: Service, caller: Caller, address: str | None = None) -> list[Card]:
-    return service.directory.cards(address)
-
-
-def events(service: Service, caller: Caller, wanted: object, last: int) -> list[Line]:
-    return service.history.recent(_checked(wanted, Filter), max(0, _checked(last, _Count)))
+@operation(Access.ANYONE)
+def give_back(ctx: Context) -> None:
+    ctx.hub.mail.release_held_by(ctx.caller.waiter)

@@ -1,34 +1,42 @@
-"""Calls about the daemon itself."""
+"""The daemon itself."""
 
 import os
 import time
 
+import msgspec
+
 from hcom import __version__
-from hcom.daemon.wiring import Service
-from hcom.ipc.caller import Caller
+from hcom.operations.context import Access, Context
+from hcom.operations.dispatch import operation
 
 
-def status(service: Service, caller: Caller) -> dict[str, object]:
-    return {
-        "pid": os.getpid(),
-        "version": __version__,
-        "uptime_seconds": int(time.time() - service.started),
-    }
+class DaemonStatus(msgspec.Struct, frozen=True):
+    pid: int
+    version: str
+    uptime_seconds: int
 
 
-def stop(service: Service, caller: Caller) -> int:
-    service.shutdown.request(final=True)
-    return os.getpid()
+@operation(Access.ANYONE)
+def status(ctx: Context) -> DaemonStatus:
+    return DaemonStatus(os.getpid(), __version__, int(time.time() - ctx.hub.started))
 
 
-def reload(service: Service, caller: Caller) -> bool:
-    """Act on config.toml now. The answer shows that a daemon has."""
-    service.uplink.apply()
-    return True
+@operation(Access.ANYONE)
+def stop(ctx: Context) -> DaemonStatus:
+    ctx.hub.shutdown.request(final=True)
+    return status(ctx)
 
 
-def restart_afresh(service: Service, caller: Caller) -> int | None:
+@operation(Access.ANYONE)
+def reload(ctx: Context) -> DaemonStatus:
+    """Act on config.toml now."""
+    ctx.hub.uplink.apply()
+    return status(ctx)
+
+
+@operation(Access.ANYONE)
+def restart_afresh(ctx: Context) -> int | None:
     """Archive the view and make way for a new daemon. Returns the archive's number."""
-    made = service.archives.clear()
-    service.shutdown.request(final=False)
+    made = ctx.hub.archives.clear()
+    ctx.hub.shutdown.request(final=False)
     return made.number if made else None

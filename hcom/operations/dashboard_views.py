@@ -10,7 +10,8 @@ from msgspec import Struct
 
 from hcom.agents.cards import Card
 from hcom.board import views
-from hcom.devices.group import RelayReport
+from hcom.chat.deliveries import DeliveryCounts
+from hcom.devices.report import RelayReport
 
 Tab = Literal["chat", "agents", "overview", "you", "map", "quiet", "changes", "branches", "devices"]
 
@@ -58,21 +59,6 @@ class Post(Struct, frozen=True, kw_only=True):
     intent: str | None = None
     thread: str | None = None
     reply_to: int | None = None
-
-
-class DeliveryCounts(Struct, frozen=True, array_like=True):
-    """How many of a message's recipients are in each state."""
-
-    queued: int = 0
-    arrived: int = 0
-    undeliverable: int = 0
-    delivered: int = 0
-    # Whether this device's human is a recipient, and has yet to see it.
-    unread: bool = False
-
-    @property
-    def settled(self) -> bool:
-        return not (self.queued or self.arrived or self.unread)
 
 
 class PostLog(Struct, frozen=True):

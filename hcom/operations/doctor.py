@@ -20,16 +20,15 @@ from typing import Literal
 import msgspec
 
 from hcom import store, text, tools
-from hcom.agents.cards import Card
 from hcom.config import ConfigFile, Settings, keys
 from hcom.devices import advice
-from hcom.devices.group import RelayReport
-from hcom.devices.replication import KEYS_FILE
 from hcom.devices.uplink import configured_broker
 from hcom.errors import HcomError
 from hcom.ipc.client import Client
+from hcom.operations import agents, daemon, relay
+from hcom.platform.home import KEYS_FILE
 from hcom.platform.installation import hcom_path
-from hcom.sessions.handover import UNWAKEABLE
+from hcom.sessions.records import UNWAKEABLE
 from hcom.tools.installing import InstallScope
 from hcom.tools.tool import Tool
 from relay import RelayError, parse_url
@@ -71,24 +70,24 @@ def examine(home: Path, client: Client) -> Iterator[Finding]:
     alarm = threading.Timer(DAEMON_PATIENCE_S, client.cancel)
     alarm.start()
     try:
-        found = client.call("daemon.status")
-        daemon = Finding("daemon", "ok", f"process {found['pid']}, hcom {found['version']}")
+        found = client.call(daemon.status)
+        health = Finding("daemon", "ok", f"process {found.pid}, hcom {found.version}")
         running = True
     except HcomError as error:
-        daemon = Finding("daemon", "fail", str(error), f"see {home / 'daemon.log'}")
+        health = Finding("daemon", "fail", str(error), f"see {home / 'daemon.log'}")
         if client.cancelled:
             fix = f"end the process that {home / 'daemon.log'} names last; no mail is lost"
-            daemon = Finding("daemon", "fail", "it does not answer", fix)
+            health = Finding("daemon", "fail", "it does not answer", fix)
     finally:
         alarm.cancel()
-    yield daemon
+    yield health
     yield from _store(home)
     yield from _executable()
     with ThreadPoolExecutor() as pool:
         for findings in pool.map(lambda tool: list(_tool(tool)), tools.every()):
             yield from findings
     if running and settings:
-        for card in msgspec.convert(client.call("chat.agents"), list[Card]):
+        for card in client.call(agents.cards):
             if card.local and (why := card.status_detail.partition(UNWAKEABLE)[2]):
                 yield Finding(card.name, "warn", "mail does not wake it", why)
         yield from _relay(home, settings, client)
@@ -183,7 +182,7 @@ def _tool(tool: Tool) -> Iterator[Finding]:
 def _relay(home: Path, settings: Settings, client: Client) -> Iterator[Finding]:
     from relay import probe
 
-    report = msgspec.convert(client.call("relay.status", patience=PATIENCE_S / 4), RelayReport)
+    report = client.call(relay.status, PATIENCE_S / 4)
     if not report.relay_id or not report.enabled:
         yield Finding("relay", "fail" if report.enabled else "ok", report.reason)
         return
@@ -202,7 +201,7 @@ def _relay(home: Path, settings: Settings, client: Client) -> Iterator[Finding]:
     if not report.connected:
         yield Finding("relay link", "fail", report.reason, "see `hcom relay status`")
         return
-    times = client.call("relay.round_trips", seconds=PATIENCE_S / 2)
+    times = client.call(relay.round_trips, PATIENCE_S / 2)
     for peer in report.devices:
         if peer.name in times:
             yield Finding(

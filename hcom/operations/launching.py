@@ -23,9 +23,9 @@ from hcom import platform, plugins, terminals, text, tools
 from hcom.config import Settings, keys
 from hcom.errors import HcomError
 from hcom.ipc.client import Client
+from hcom.operations import remote, sessions
 from hcom.platform import processes
 from hcom.platform.installation import hcom_path
-from hcom.sessions import records
 from hcom.sessions.records import SessionInfo
 from hcom.tools.launching import TOKEN, Asked, Invocation, Plan
 from hcom.tools.session import Environ, Session, SessionOrigin
@@ -173,15 +173,14 @@ class _Job:
         session.headless, session.args = not self.terminal, arguments.words
         same = earlier if earlier and not order.fork else None
         tag = earlier.tag if earlier else self.settings[keys.TAG]
-        reserved = self.client.call(
-            "sessions.reserve",
-            session=msgspec.to_builtins(session),
-            name=order.name or (same and same.name),
+        known = self.client.call(
+            sessions.reserve,
+            session,
+            name=order.name or (same.name if same else None),
             tag=tag if order.tag is None else order.tag,
             cwd=text.repaired(str(self.cwd)),
-            earlier=earlier and msgspec.to_builtins(earlier.session),
+            earlier=earlier.session if earlier else None,
         )
-        known = msgspec.convert(reserved, SessionInfo)
         plan = Plan(
             name=known.full_name,
             arguments=arguments,
@@ -197,15 +196,12 @@ class _Job:
         )
         try:
             command = self.tool.launching.command(plan)
-            self._amend(known, session_id=command.session_id)
+            self.client.call(sessions.amend, known.session.agent, session_id=command.session_id)
             self._run(known, command, plan.hcom)
         except BaseException:
-            self.client.call("sessions.end", agent=known.session.agent, reason="its launch failed")
+            self.client.call(sessions.end, known.session.agent, reason="its launch failed")
             raise
         return known
-
-    def _amend(self, known: SessionInfo, **changes: object) -> None:
-        self.client.call("sessions.amend", agent=known.session.agent, changes=changes)
 
     def _run(self, known: SessionInfo, command: Invocation, hcom: str) -> None:
         unset = identity_variables()
@@ -216,7 +212,7 @@ class _Job:
             _detach(what, self.environ, known.log, command.stdin)
         else:
             pane = self.terminal.open(what, Path(self.client.home, "scripts"), self.say)
-            self._amend(known, pane=msgspec.to_builtins(pane))
+            self.client.call(sessions.amend, known.session.agent, pane=msgspec.to_builtins(pane))
 
     def _environment(
         self, known: SessionInfo, command: Invocation, hcom: str, unset: Sequence[str]
@@ -241,8 +237,7 @@ class _Job:
 
     def _await(self, known: SessionInfo, deadline: float) -> SessionInfo:
         left = max(deadline - time.monotonic(), 0.0)
-        found = self.client.call("sessions.outcome", agent=known.session.agent, seconds=left)
-        return msgspec.convert(found, SessionInfo)
+        return self.client.call(sessions.outcome, known.session.agent, left)
 
     def outcome(
         self, known: SessionInfo, deadline: float, slow: Callable[[str], object]
@@ -277,13 +272,13 @@ def _as_resume(order: LaunchOrder, client: Client) -> LaunchOrder:
         session_id := tool.launching.resumed(tool.launching.syntax.parse(order.args))
     ):
         with contextlib.suppress(HcomError):  # It was never an agent's.
-            if records.named(client, session_id).session.session_id == session_id:
+            if client.call(sessions.named, session_id).session.session_id == session_id:
                 return msgspec.structs.replace(order, resume=session_id, cwd=order.cwd or ".")
     return order
 
 
 def _resumable(client: Client, order: LaunchOrder) -> SessionInfo:
-    earlier = records.named(client, order.resume)
+    earlier = client.call(sessions.named, order.resume)
     session, name = earlier.session, earlier.full_name
     if session.parent:
         raise HcomError(f"{name} is a subagent. Resume or fork its parent.")
@@ -327,13 +322,17 @@ def _close_pane(session: Session) -> None:
 
 
 def kill(client: Client, names: Sequence[str]) -> list[str]:
-    """End these agents of this device (or `tag:TAG`, or `all`), and close their panes."""
-    found = msgspec.convert(client.call("sessions.to_kill", names=list(names)), list[SessionInfo])
+    """End these agents (or `tag:TAG`, or `all`) on any device, and close their panes."""
+    return remote.end_each(client, "kill", names, lambda here: _kill_here(client, here))
+
+
+def _kill_here(client: Client, names: list[str]) -> list[str]:
+    found = client.call(sessions.to_kill, names)
     # An agent that kills itself goes last, or it would not get to the others.
     own = os.environ.get(TOKEN)
     for known in sorted(found, key=lambda each: each.session.token == own):
         session = known.session
-        client.call("sessions.end", agent=session.agent, reason="hcom kill")
+        client.call(sessions.end, session.agent, reason="hcom kill")
         _close_pane(session)
         if not _is_shared(session):
             processes.end(session.pid, session.born)

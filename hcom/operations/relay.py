@@ -1,20 +1,205 @@
-"""Calls about the group of devices."""
+"""Making, joining, looking after and leaving a group of devices."""
 
-from hcom.daemon.wiring import Service
-from hcom.devices.group import RelayReport
-from hcom.ipc.caller import Caller
+import dataclasses
+import time
+from pathlib import Path
+
+import msgspec
+
+from hcom import text
+from hcom.chat.mail import DELIVERIES
+from hcom.config import keys, relay_defaults
+from hcom.devices.registry import RELAY_STATE, device_name
+from hcom.devices.report import RelayReport
+from hcom.devices.uplink import configured_broker
+from hcom.errors import BadUsage, HcomError
+from hcom.operations.context import Access, Context
+from hcom.operations.dispatch import Seconds, operation
+from relay import DEFAULT_USERNAME, Broker, is_loopback, parse_url, read_ca
+
+# How long to wait to be able to say that the link is up, in a new group and in an old one.
+FIRST_LINK_S, LINK_S = 5.0, 3.0
+LEAVE_PATIENCE_S = 3.0
 
 
-def status(service: Service, caller: Caller, patience: float = 0) -> RelayReport:
+class BrokerOptions(msgspec.Struct, frozen=True):
+    """Each overrides the caller's HCOM_RELAY* variable."""
+
+    urls: tuple[str, ...] = ()
+    username: str | None = None
+    password: str | None = None
+    ca: str | None = None
+
+
+class Invitation(msgspec.Struct, frozen=True):
+    token: str
+    loopback_only: bool
+    public: bool
+
+
+class Removal(msgspec.Struct, frozen=True):
+    name: str
+    # The name and fingerprint of each member that it had admitted.
+    admitted: list[tuple[str, str]]
+    others_remain: bool
+
+    def render(self) -> str:
+        lines = [
+            f"Removed {self.name}. It cannot read what this device sends; open invites are void."
+        ]
+        if self.others_remain:
+            lines.append("Each other device is safe once it has heard: see `hcom relay status`.")
+        lines += [
+            f"It had admitted {name} ({fingerprint}), which stays. "
+            f"If you do not know it: hcom relay remove {name}"
+            for name, fingerprint in self.admitted
+        ]
+        return "\n".join(lines)
+
+
+@operation(Access.ANYONE)
+def status(ctx: Context, patience: Seconds = 0) -> RelayReport:
     """After giving a link that is still being made `patience` seconds."""
-    if patience and service.mesh.node.relay_id:
-        service.group.wait_connected(caller, caller.deadline(patience))
-    return service.group.report()
+    ctx.hub.uplink.follow_config()
+    if patience and ctx.hub.replication.node.relay_id:
+        ctx.hub.group.wait_connected(ctx.caller, time.monotonic() + patience)
+    return ctx.hub.group.report()
 
 
-def round_trips(service: Service, caller: Caller, seconds: float) -> dict[str, float]:
-    return service.group.round_trips(caller, seconds)
+@operation(Access.ANYONE)
+def create(
+    ctx: Context, options: BrokerOptions, device: str | None, public: bool, listen: str | None
+) -> RelayReport:
+    """On the broker of `options` or of the config, on a `public` one, or else on this device."""
+    group, settings = ctx.hub.group, ctx.caller.settings
+    group.refuse_if_member()
+    defaults = relay_defaults(ctx.caller.env)
+    relay_id, broker = defaults.get(keys.RELAY_ID, ""), configured_broker(settings, ctx.hub.home)
+    if broker.urls and _chosen_urls(ctx, options) not in (None, broker.urls):
+        broker = Broker(())  # What is saved for one broker is not offered to another.
+    broker = _with_options(ctx, broker, options)
+    if broker.urls and not (public or listen):
+        group.create(broker, device, relay_id)
+    elif any(msgspec.structs.astuple(options)):
+        raise BadUsage("--username, --password and --ca go with --broker.")
+    elif public:
+        from relay import PUBLIC_BROKERS, quickest
+
+        group.create(quickest(PUBLIC_BROKERS), device, relay_id)
+    else:
+        listen = listen or defaults.get(keys.RELAY_LISTEN) or settings[keys.RELAY_LISTEN]
+        group.create_embedded(listen, device, relay_id)
+    return status(ctx, FIRST_LINK_S)
 
 
-def leave(service: Service, caller: Caller) -> None:
-    service.group.leave()
+@operation(Access.ANYONE)
+def invite(ctx: Context, expires: Seconds, once: bool) -> Invitation:
+    token, broker = ctx.hub.group.invite(expires, once), ctx.hub.uplink.broker_for_others()
+    return Invitation(token, all(is_loopback(at.host) for at in broker.addresses()), broker.public)
+
+
+@operation(Access.ANYONE)
+def ask_to_join(ctx: Context, pasted: str, options: BrokerOptions, device: str | None) -> float:
+    """Returns the time until which the join can complete. `wait_admitted` follows."""
+    from relay import Token
+
+    ctx.hub.group.refuse_if_member()
+    token = Token.parse(pasted)
+    token.check(time.time())  # First, since an old token's broker is often gone too.
+    broker = _with_options(ctx, token.broker, options)
+    if pin := parse_url(token.broker.urls[0]).pin:  # By any address, it is the same broker.
+        addresses = map(parse_url, broker.urls)
+        urls = (dataclasses.replace(each, pin=each.pin or pin).url for each in addresses)
+        broker = dataclasses.replace(broker, urls=tuple(urls))
+    ctx.hub.group.ask_to_join(token, broker, device)
+    return token.deadline
+
+
+@operation(Access.ANYONE)
+def wait_admitted(ctx: Context, seconds: Seconds) -> bool:
+    return ctx.hub.group.wait_admitted(ctx.caller, seconds)
+
+
+def _chosen_urls(ctx: Context, options: BrokerOptions) -> tuple[str, ...] | None:
+    if options.urls:
+        return keys.RELAY.parse(list(options.urls))
+    return relay_defaults(ctx.caller.env).get(keys.RELAY)
+
+
+def _with_options(ctx: Context, base: Broker, options: BrokerOptions) -> Broker:
+    defaults = relay_defaults(ctx.caller.env)
+    password = options.password or defaults.get(keys.RELAY_TOKEN) or base.password
+    username = options.username or defaults.get(keys.RELAY_USERNAME) or base.username
+    ca = options.ca or defaults.get(keys.RELAY_CA)
+    return Broker(
+        _chosen_urls(ctx, options) or base.urls,
+        username or (DEFAULT_USERNAME if password else ""),
+        password,
+        read_ca(Path(ctx.directory, Path(ca).expanduser())) if ca else base.ca,
+    )
+
+
+@operation(Access.ANYONE)
+def switch(ctx: Context, on: bool) -> RelayReport:
+    ctx.hub.group.enable(on)
+    return status(ctx, LINK_S if on else 0)
+
+
+@operation(Access.ANYONE)
+def trust(ctx: Context, fingerprint: str) -> RelayReport:
+    ctx.hub.uplink.follow_config()
+    ctx.hub.group.require()
+    ctx.hub.replication.node.trust(fingerprint)
+    return status(ctx)
+
+
+@operation(Access.ANYONE)
+def remove(ctx: Context, device: str) -> Removal:
+    gone, admitted = ctx.hub.group.remove(device)
+    stayers = [(each.name, each.fingerprint) for each in admitted]
+    return Removal(gone.name, stayers, bool(status(ctx).devices))
+
+
+@operation(Access.ANYONE)
+def rename(ctx: Context, name: str) -> str | None:
+    ctx.hub.group.require()
+    ctx.hub.replication.node.rename(device_name(name))
+    return ctx.hub.replication.node.name
+
+
+@operation(Access.ANYONE)
+def round_trips(ctx: Context, seconds: Seconds) -> dict[str, float]:
+    return ctx.hub.group.round_trips(ctx.caller, seconds)
+
+
+@operation(Access.ANYONE)
+def leave(ctx: Context, force: bool) -> tuple[RelayReport, bool]:
+    """Returns the group as it was, and whether its other members should be told by hand."""
+    ctx.hub.group.require()
+    if not force:
+        _refuse_if_owing(ctx)
+    before, a_copy = status(ctx), ctx.hub.replication.node.status().cloned
+    ctx.hub.group.leave()
+    # A copy shares its name with the original, which must not be removed.
+    return before, bool(before.devices) and not before.connected and not a_copy
+
+
+def _refuse_if_owing(ctx: Context) -> None:
+    """Leaving drops this device's logs, and the broker may not hold all that is unsent."""
+    hub, node = ctx.hub, ctx.hub.replication.node
+
+    def owed() -> str:
+        if queued := hub.deliveries.queued_here():
+            return text.plural(queued, "queued message")
+        unshared = hub.group.unshared_events()
+        return text.plural(unshared, "event") if unshared else ""
+
+    if owed() and node.status().connected:
+        node.call_roll()
+        deadline = ctx.caller.deadline(LEAVE_PATIENCE_S)
+        hub.store.wait(ctx.caller.waiter, [RELAY_STATE, DELIVERIES], lambda: not owed(), deadline)
+    if what := owed():
+        raise HcomError(
+            f"other devices have yet to receive {what} from this one. Leave once they have "
+            "(see `hcom relay status`), or risk losing that with `hcom relay leave --force`."
+        )

@@ -1,4 +1,4 @@
-"""Sockets, locks, starting processes and limits, on Unix and on Windows.
+"""Sockets, locks, streams, starting processes and limits, on Unix and on Windows.
 
 The entry point loads this module on every run, so the rest is imported where it is used.
 """
@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     import subprocess
     from collections.abc import Mapping, Sequence
     from pathlib import Path
-    from typing import NoReturn
+    from typing import Any, NoReturn
 
 # sun_path holds 104 bytes on macOS and 108 on Linux, with the final NUL.
 MAX_SOCKET_PATH = 100
@@ -183,3 +183,33 @@ def become(argv: "Sequence[str]", env: "Mapping[str, str]") -> "NoReturn":
         for ignored_by_python in (signal.SIGPIPE, signal.SIGXFSZ):
             signal.signal(ignored_by_python, signal.SIG_DFL)
         os.execve(argv[0], list(argv), env)
+
+
+def write_whole(stream: "Any", data: bytes) -> None:
+    """Write all of `data` or raise, since mail counts as delivered once this returns.
+
+    One write can stop short: when the reader goes, or the parent left the stream non-blocking.
+    """
+    stream.flush()
+    raw, rest = getattr(stream.buffer, "raw", stream.buffer), memoryview(data)
+    while rest:
+        if (count := raw.write(rest)) is None:
+            _until_ready([], [raw])
+        else:
+            rest = rest[count:]
+
+
+def read_whole(raw: "Any", limit: int) -> bytes:
+    data = bytearray()
+    while len(data) < limit and (part := raw.read(limit - len(data))) != b"":
+        if part is None:
+            _until_ready([raw], [])
+        else:
+            data += part
+    return bytes(data)
+
+
+def _until_ready(to_read: "list[Any]", to_write: "list[Any]") -> None:
+    import select
+
+    select.select(to_read, to_write, [])

@@ -67,3 +67,18 @@ class Waiter:
     def close(self) -> None:
         for part in self._bell or ():
             part.close()
+
+
+class Shutdown:
+    """A request to stop the daemon. Safe to make from a signal handler."""
+
+    def __init__(self) -> None:
+        self.requested = False
+        # Whether waiting clients should give up, rather than start the next daemon.
+        self.final = False
+        self.bell, self._clapper = socket.socketpair()
+
+    def request(self, *, final: bool) -> None:
+        self.final |= final
+        self.requested = True
+        self._clapper.send(b"!")

@@ -2,126 +2,90 @@
 
 import os
 import time
-from collections.abc import Callable
+from dataclasses import dataclass
 
 from hcom import model_text, text, tools
-from hcom.agents.registry import Agent
-from hcom.chat import mentions
+from hcom.agents.table import Agent
 from hcom.chat.mail import Mail
 from hcom.chat.sending import Chat, Outgoing
 from hcom.config import keys
 from hcom.errors import HcomError
 from hcom.ipc.caller import Caller
-from hcom.sessions import prompts
-from hcom.sessions.handover import WAITING, Handover, Occasion
-from hcom.sessions.registry import Sessions, notify
+from hcom.sessions import prompts, recognition
+from hcom.sessions.board_reports import BoardReports
+from hcom.sessions.handover import Handover
+from hcom.sessions.handover_machine import Offer
+from hcom.sessions.recognition import Sighting
+from hcom.sessions.registry import Sessions
 from hcom.store import Store
+from hcom.store.signals import attempted
 from hcom.tools import echoes, shell
 from hcom.tools.events import HookEvent, HookKind, Reply
 from hcom.tools.session import Session, SessionOrigin
 from hcom.tools.tool import Tool
 
-_STATUS = {
-    HookKind.PROMPT: "thinking",
-    HookKind.RESPONDING: "responding",
-    HookKind.BEFORE_TOOL: "executing",
-    HookKind.BLOCKED: "blocked",
-    HookKind.UNBLOCKED: "executing",
-    HookKind.AFTER_TOOL: "thinking",
-    HookKind.TURN_END: WAITING,
-    HookKind.INTERRUPTED: WAITING,
-}
 
-
+@dataclass
 class Hooks:
-    def __init__(
-        self, store: Store, chat: Chat, mail: Mail, sessions: Sessions, handover: Handover
-    ) -> None:
-        self._store, self._chat, self._mail = store, chat, mail
-        self._sessions, self._handover = sessions, handover
-        # Given a folder and a list's name or an item's id.
-        self.show_board: Callable[[Caller, str, str], str] | None = None
+    _store: Store
+    _chat: Chat
+    _mail: Mail
+    _sessions: Sessions
+    _handover: Handover
+    _board: BoardReports
 
-    def answer(
-        self, caller: Caller, tool: Tool, happening: HookEvent, standing: bool = False
-    ) -> Reply | None:
+    def answer(self, caller: Caller, tool: Tool, event: HookEvent, standing: bool) -> Reply | None:
         """None asks the hook to `hold`."""
-        if happening.kind is HookKind.SHOW_BOARD and self.show_board:
-            return Reply(shown=self.show_board(caller, happening.cwd, happening.prompt))
-        if standing and self._has_own_hooks(caller, tool, happening):
+        seen = self._sessions.sight(caller, tool, event.session_id)
+        if standing and (known := recognition.of_hook(self._sessions.live(), seen)) and known.token:
+            return Reply()  # It was launched, with hooks of its own.
+        if not (session := self._bind(caller, seen, event)):
             return Reply()
-        session = self._sessions.bind(caller, tool, happening)
-        if not session:
-            return Reply()
-        kind = happening.kind
-        if kind is HookKind.BLOCKED and self._approves(session, happening.command):
+        kind = event.kind
+        if kind is HookKind.BLOCKED and self._approves(session, event.command):
             return Reply(approve=True)
-        if kind is HookKind.TURN_END and happening.takes_context:
-            self._pass_on(caller, session, happening, was_mail=False)
-            with self._store.lock:  # Or a doorbell could ring for mail that this hook can bring.
-                self.note(session, happening)
+        if kind is HookKind.TURN_END and event.takes_context:
+            self._pass_on(caller, session, event, was_mail=False)
+            # Take the mail in the step that makes the agent idle, or its courier would start a
+            # second turn for it.
+            with self._store.lock:
+                self._hear(session, event)
                 if caller.waiter.has_left():
                     return self._finish(session)
                 return self._turn_end(session, tool)
         with self._store.lock:
-            was_mail = self.note(session, happening)
+            was_mail = self._hear(session, event)
+            machine = self._handover.of(session).machine
         if kind is HookKind.END or (kind is HookKind.INTERRUPTED and session.parent):
             self._sessions.end(session, "its session ended")
             return Reply()
         if kind is HookKind.BEFORE_TOOL:
-            return self._before(session, happening)
-        self._pass_on(caller, session, happening, was_mail)
+            return self._before(session, event)
+        self._pass_on(caller, session, event, was_mail)
         # Mail given to a hook that has timed out would be confirmed by the next one, unseen.
-        takes_context = happening.takes_context and not caller.waiter.has_left()
+        takes_context = event.takes_context and not caller.waiter.has_left()
         if kind is HookKind.START and not takes_context:
             session.primed = False  # The next hook that takes context brings the primer.
-        if not takes_context or self._handover.desk(session).delegated:
+        if not takes_context or machine.is_delegating:
             return self._finish(session) if kind is HookKind.TURN_END else Reply()
         primer = self.primer(session) if kind is HookKind.START or not session.primed else ""
-        if kind is HookKind.PROMPT:
-            primer = "\n".join(filter(None, (primer, self._arming(session, tool))))
+        if kind is HookKind.PROMPT and machine.may_ask_for_courier:
+            primer = "\n".join(filter(None, (primer, tool.waking.arming(session))))
         if was_mail or kind is HookKind.START:
             return Reply(primer)
         with self._store.lock:
-            letters = self._handover.offer(
-                session, Occasion.MID_TURN, tool.events.context_limit - len(primer)
-            )
+            room = tool.events.context_limit - len(primer)
+            letters = self._handover.offer(session, Offer.MID_TURN, room)
         return Reply("\n".join(filter(None, (primer, letters))))
 
-    def _has_own_hooks(self, caller: Caller, tool: Tool, happening: HookEvent) -> bool:
-        host = tool.host(caller.env, caller.origin.pid)
-        with self._store.lock:
-            session = self._sessions.find(caller, tool, happening.session_id, host)
-        return bool(session and session.token)
+    def _bind(self, caller: Caller, seen: Sighting, event: HookEvent) -> Session | None:
+        return self._sessions.bind(caller, seen, event, self._board.takes_part)
 
-    def note(self, session: Session, happening: HookEvent) -> bool:
-        """Confirm mail and set the status. Returns whether this is a prompt made of mail."""
-        handover, kind = self._handover, happening.kind
-        desk = handover.desk(session)
-        desk.heard, was_mail = time.time(), False
-        if kind not in (HookKind.END, HookKind.TOOL_RAN):
-            prompt = happening.prompt if kind is HookKind.PROMPT else None
-            went_on = kind is not HookKind.INTERRUPTED and not happening.by_person
-            was_mail = handover.settle(session, prompt, went_on=went_on)
-        if kind is HookKind.START and desk.status == "inactive":
-            handover.set_status(session, WAITING)
-        elif kind is HookKind.START and session.parent:
-            handover.set_status(session, "thinking")
-        elif kind is HookKind.RESPONDING and desk.status != "thinking":
-            pass  # Such a hook can be late.
-        elif kind is HookKind.UNBLOCKED and desk.status != "blocked":
-            pass  # And so can this news.
-        elif kind in _STATUS:
-            handover.set_status(session, _STATUS[kind], text.one_line(happening.detail))
-        if happening.delegates:
-            desk.delegated = max(desk.delegated + (1 if kind is HookKind.BEFORE_TOOL else -1), 0)
-        elif kind in (HookKind.PROMPT, HookKind.TURN_END, HookKind.INTERRUPTED):
-            desk.delegated = 0
-        if happening.edits or (happening.by_person and not was_mail):
-            desk.brake.release()
-        if happening.running_subagents is not None:
+    def _hear(self, session: Session, event: HookEvent) -> bool:
+        was_mail = self._handover.hear(session, event)
+        if event.running_subagents is not None:
             for child in self._sessions.children(session.agent):
-                if child.subagent not in happening.running_subagents:
+                if child.subagent not in event.running_subagents:
                     self._sessions.end(child, "it was interrupted")
         return was_mail
 
@@ -136,20 +100,21 @@ class Hooks:
             sandboxed=tool.sandboxed,
             parent=parent.full_name if parent else "",
         )
-        parts = [ours, text.printable(settings[keys.NOTES]), *notify(sessions.briefers, agent)]
+        briefing = attempted(self._board.briefing, agent, parent, first=not session.primed)
+        parts = [ours, text.printable(settings[keys.NOTES]), briefing]
         parts.append(text.printable(tool.instructions(session, settings)))
         if not session.primed:
             session.primed = True
-            sessions.save(session)
+            sessions.table.save(session)
         return "\n".join(filter(None, parts))
 
-    def _before(self, session: Session, happening: HookEvent) -> Reply:
-        if happening.mcp_call and session.parent:
-            self._sessions.expect_call(happening.mcp_call, session)
-        command = happening.command
+    def _before(self, session: Session, event: HookEvent) -> Reply:
+        if event.mcp_call and session.parent:
+            self._sessions.expect_call(event.mcp_call, session)
+        command = event.command
         if "hcom" not in command:
             return Reply()
-        tagged = session.subagent and not happening.mcp_call
+        tagged = session.subagent and not event.mcp_call
         return Reply(
             approve=self._approves(session, command),
             command=shell.as_subagent(command, session.subagent) if tagged else "",
@@ -158,28 +123,27 @@ class Hooks:
     def _approves(self, session: Session, command: str) -> bool:
         return self._sessions.settings(session)[keys.AUTO_APPROVE] and shell.is_safe(command)
 
-    def _pass_on(
-        self, caller: Caller, session: Session, happening: HookEvent, was_mail: bool
-    ) -> None:
+    def _pass_on(self, caller: Caller, session: Session, event: HookEvent, was_mail: bool) -> None:
         """Tell the rest of hcom what the agent did."""
-        sessions, agent, kind = self._sessions, self._sessions.agent(session), happening.kind
-        cwd = happening.cwd or agent.directory
+        sessions, agent, kind = self._sessions, self._sessions.agent(session), event.kind
+        cwd = event.cwd or agent.directory
         if kind in (HookKind.TOOL_RAN, HookKind.AFTER_TOOL):
-            for number, words in enumerate(self._echoed(agent, happening)):
+            for number, words in enumerate(self._echoed(agent, event)):
                 self._send_echoed(caller, agent, words, number)
-            for path in happening.edits:
-                notify(sessions.on_edit, agent, os.path.normpath(os.path.join(cwd, path)))
-        if kind is HookKind.PROMPT and happening.by_person:
-            if not was_mail and model_text.DOORBELL not in happening.prompt:
-                notify(sessions.on_prompt, agent, happening.prompt)
+            for path in event.edits:
+                edited = os.path.normpath(os.path.join(cwd, path))
+                attempted(self._board.edited, agent, edited, sessions.parent_of(agent))
+        if kind is HookKind.PROMPT and event.by_person:
+            if not was_mail and model_text.DOORBELL not in event.prompt:
+                attempted(self._board.prompted, agent, event.prompt)
         elif kind in (HookKind.START, HookKind.AFTER_TOOL, HookKind.TURN_END):
             if kind is not HookKind.AFTER_TOOL:
                 sessions.moved(session, cwd)
-            notify(sessions.on_activity, agent, cwd)
+            attempted(self._board.stepped, agent, cwd)
 
-    def _echoed(self, agent: Agent, happening: HookEvent) -> list[str]:
+    def _echoed(self, agent: Agent, event: HookEvent) -> list[str]:
         found = []
-        for command, output in happening.outputs:
+        for command, output in event.outputs:
             if (printed := echoes.printed_messages(command, output)) is None:
                 why = "no plain echo of it was seen to run. If you meant it, run the echo alone."
                 self._not_sent(agent, why)
@@ -190,31 +154,22 @@ class Hooks:
         self._mail.notify(agent, f"Your {tools.SEND_MARK} message was not sent: {why}")
 
     def _send_echoed(self, caller: Caller, agent: Agent, words: str, number: int) -> None:
-        uid = caller.derived_id(number)
         try:
-            self._chat.send(caller, agent, Outgoing(mentions.scan(words)), uid)
+            self._chat.send(caller, agent, [Outgoing(words)], number)
         except HcomError as error:  # echo has told the agent nothing.
             self._not_sent(agent, error)
 
     def _turn_end(self, session: Session, tool: Tool) -> Reply | None:
-        with self._store.lock:
-            desk = self._handover.desk(session)
-            if desk.courier and desk.route and not desk.route.doorbell:
-                return Reply()
-            if letters := self._handover.offer(
-                session, Occasion.TURN_END, tool.events.context_limit
-            ):
-                self._handover.set_status(session, "thinking")
-                return Reply(letters)
-            if words := self._arming(session, tool):
-                desk.asked_to_arm = True
-                self._handover.set_status(session, "thinking")
-                return Reply(words)
+        machine = self._handover.of(session).machine
+        if machine.route and not machine.route.doorbell:
+            return Reply()
+        if letters := self._handover.offer(session, Offer.TURN_END, tool.events.context_limit):
+            return Reply(letters)
+        if machine.may_ask_for_courier and (words := tool.waking.arming(session)):
+            machine.asked_for_courier(time.monotonic())
+            self._handover.show(session)
+            return Reply(words)
         return None if self._patience(session) else self._finish(session)
-
-    def _arming(self, session: Session, tool: Tool) -> str:
-        desk = self._handover.desk(session)
-        return "" if desk.courier or desk.asked_to_arm else tool.waking.arming(session)
 
     def _patience(self, session: Session) -> float:
         """How long a finished turn waits for mail. Never where a person may be waiting to type."""
@@ -223,8 +178,8 @@ class Hooks:
             return 0 if session.origin is SessionOrigin.AUTO else settings[keys.SUBAGENT_TIMEOUT]
         return settings[keys.TIMEOUT] if session.headless else 0
 
-    def hold(self, caller: Caller, tool: Tool, happening: HookEvent) -> Reply:
-        session = self._sessions.bind(caller, tool, happening)
+    def hold(self, caller: Caller, tool: Tool, event: HookEvent) -> Reply:
+        session = self._bind(caller, self._sessions.sight(caller, tool, event.session_id), event)
         if not session:
             return Reply()
         letters = ""
@@ -233,11 +188,8 @@ class Hooks:
                 caller, session, self._patience(session), tool.events.context_limit
             )
         finally:
-            with self._store.lock:
-                if letters:
-                    self._handover.set_status(session, "thinking")
-                else:
-                    self._finish(session)
+            if not letters:
+                self._finish(session)
         return Reply(letters)
 
     def _finish(self, session: Session) -> Reply:

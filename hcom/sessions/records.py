@@ -1,9 +1,11 @@
-"""What the daemon tells the launcher about an agent."""
+"""What other processes are told of a session."""
 
 import msgspec
 
-from hcom.ipc.client import Client
 from hcom.tools.session import Session
+
+# In a status detail, this comes before the cause and its fix.
+UNWAKEABLE = "cannot be woken: "
 
 
 class SessionInfo(msgspec.Struct, frozen=True):
@@ -15,7 +17,3 @@ class SessionInfo(msgspec.Struct, frozen=True):
     # Holds what the tool wrote to standard error and, if it is headless, to standard output.
     log: str
     session: Session
-
-
-def named(client: Client, name: str) -> SessionInfo:
-    return msgspec.convert(client.call("sessions.named", name=name), SessionInfo)

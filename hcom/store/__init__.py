@@ -1,6 +1,6 @@
 """The SQLite store: one connection, one lock, and waking whoever waits for a commit.
 
-The lock also guards what the services keep in memory. Nobody sleeps or talks to a client while
+The lock also guards what the subjects keep in memory. Nobody sleeps or talks to a client while
 holding it.
 """
 
@@ -36,11 +36,22 @@ OLDEST_SQLITE = (3, 35)
 # The system's timed waits overflow past about 24 days.
 MAX_SLEEP_S = 86400.0
 
+_DISK_FAILURES = (
+    *(sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR, sqlite3.SQLITE_READONLY, sqlite3.SQLITE_CANTOPEN),
+    *(sqlite3.SQLITE_BUSY, sqlite3.SQLITE_PERM, sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB),
+)
+
 log = logging.getLogger(__name__)
 
 
 class StoreError(HcomError):
     """The disk refused. The transaction left no trace."""
+
+
+def is_disk_failure(error: BaseException) -> bool:
+    """Whether the disk or the file is at fault, and not the statement or its values."""
+    code = getattr(error, "sqlite_errorcode", 0) & 0xFF
+    return isinstance(error, StoreError) or code in _DISK_FAILURES
 
 
 def _check_sqlite() -> None:
@@ -99,6 +110,11 @@ class Store:
         except OSError:
             return False
 
+    @property
+    def change_count(self) -> int:
+        """Grows with every write."""
+        return self.db.total_changes
+
     def all(self, sql: str, *values: object) -> list[Any]:
         with self.lock:
             return self.db.execute(sql, values).fetchall()
@@ -134,10 +150,10 @@ class Store:
                 self.db.rollback()
                 self._news.clear()
                 self._finish(reversed(self._after_rollback))
-                if isinstance(error, sqlite3.OperationalError):
+                if isinstance(error, sqlite3.Error) and is_disk_failure(error):
                     raise StoreError(
                         f"cannot write to {self.path}: {error}. Nothing was saved or sent.\n"
-                        "Check the free space on that disk, then try again."
+                        "Check the free space on that disk, or run `hcom doctor`."
                     ) from error
                 raise
             self._finish(self._after_commit)

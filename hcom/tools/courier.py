@@ -14,6 +14,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from hcom.errors import HcomError
+from hcom.ipc import calls
 from hcom.ipc.client import Client
 from hcom.ipc.hook import note
 
@@ -45,17 +46,16 @@ def batches(
     that drops input past a rate is given `burst` batches at once, then one each `interval`.
     One that is slow to start a turn is given `patience` seconds to do so.
     """
-    route = {"limit": limit, "doorbell": doorbell, "burst": burst, "interval": interval}
-    route["patience"] = patience
-    asking = {"tool": tool, "session_id": session_id, "route": route}
+    route: dict[str, object] = {"limit": limit, "doorbell": doorbell, "burst": burst}
+    route |= {"interval": interval, "patience": patience}
     parent, attached, failures = os.getppid(), False, 0
     with Client(start=False) as client:
         while os.getppid() == parent and (attached or failures < MAX_FIRST_TRIES):
             try:
-                if not client.starts and not client.call("sessions.attach", **asking):
+                if not client.starts and not client.call(calls.ATTACH, tool, session_id, route):
                     return
                 attached = client.starts = True  # From here on it replaces a daemon that dies.
-                found = client.call("sessions.collect", **asking)
+                found = client.call(calls.COLLECT, tool, session_id, route)
             except HcomError as error:
                 if client.starts:
                     note(f"waking {tool}: {error}")
@@ -66,4 +66,4 @@ def batches(
                 continue
             if not found:
                 return
-            yield Batch(**found)
+            yield Batch(*found)

@@ -10,13 +10,14 @@ import sys
 
 from hcom import platform
 from hcom.errors import HcomError
+from hcom.ipc import calls
 from hcom.ipc.client import Client
 
 
 def main(argv: list[str]) -> None:
     try:
         with Client() as client:
-            log = client.call("sessions.started")
+            log = client.call(calls.STARTED)
         if not os.environ.pop("HCOM_KEEP_STDERR", ""):
             os.dup2(os.open(log, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600), 2)
         platform.become([shutil.which(argv[0]) or argv[0], *argv[1:]], os.environ)

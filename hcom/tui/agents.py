@@ -11,10 +11,11 @@ from rich.text import Text
 
 from hcom import text, tools
 from hcom.agents.cards import Card
-from hcom.agents.registry import SHELL
+from hcom.agents.table import SHELL
 from hcom.board.views import Row
 from hcom.config import ConfigFile
 from hcom.errors import HcomError
+from hcom.operations import agents, transcripts
 from hcom.operations.dashboard_views import Snapshot
 from hcom.tui import look
 from hcom.tui.composer import Prompt
@@ -88,7 +89,7 @@ def ask_launch(app: "Dashboard") -> None:
         if next((word for word in args if not word.isdecimal()), "") not in commands:
             raise HcomError(f"begin with one of {', '.join(commands)}.")
         if "--headless" in args or _opens_a_window(app, args):
-            app.perform(*args)
+            app.perform(f"hcom {shlex.join(args)}", lambda: app.link.command(*args))
         else:
             app.perform_outside(*args)
 
@@ -179,14 +180,24 @@ class AgentsPage(TabPage):
         actions = [
             Action("m", "message", lambda: self.app.write(f"@{card.address} ")),
             Action("t", "transcript", lambda: self._transcript(card)),
-            Action("x", verb, lambda: self.app.confirm(question, verb, card.address)),
+            Action("x", verb, lambda: self.app.confirm(question, lambda: self._end(card))),
         ]
         return [action for action in actions if (action.key, card.tool) != ("t", SHELL)]
 
+    async def _end(self, card: Card) -> str:
+        from hcom.operations.launching import kill
+
+        link, names = self.app.link, [card.address]
+        if card.tool == SHELL:
+            return f"Stopped {', '.join(await link.call(agents.stop, names))}."
+        return f"Killed {', '.join(await link.use(lambda client: kill(client, names)))}."
+
     async def _transcript(self, card: Card) -> None:
         async def fetch() -> None:
-            last = f"--last={TRANSCRIPT_ENTRIES}"
-            words = await self.app.link.command("transcript", card.address, last) or "Nothing yet."
+            entries = await self.app.link.use(
+                lambda client: transcripts.read(client, card.address, (), TRANSCRIPT_ENTRIES)
+            )
+            words = "\n".join(entry.render() for entry in entries) or "Nothing yet."
             self.app.read(Reader.of(f"Transcript of {card.address}", words, from_end=True))
 
         self.app.meanwhile(f"Reading the transcript of {card.address}", fetch())

@@ -7,21 +7,21 @@ import asyncio
 import contextlib
 import os
 import shlex
-from collections.abc import Awaitable, Callable, Coroutine, Sequence
+from collections.abc import Awaitable, Callable, Coroutine
 from functools import partial
 from pathlib import Path
 from typing import Any
 
-import msgspec
 from rich.text import Text
 from textual import events
 from textual.app import App, ComposeResult, SuspendNotSupported
 from textual.containers import Horizontal
 
 from hcom import text
-from hcom.chat.sending import Receipts
+from hcom.chat.sending import Outgoing
 from hcom.errors import HcomError
 from hcom.names import EVERYONE
+from hcom.operations import chat
 from hcom.operations.dashboard_views import Snapshot, View
 from hcom.tui import frame, look, saved, visibility
 from hcom.tui.agents import AgentsPage, ask_launch, census, roster
@@ -90,7 +90,7 @@ class Dashboard(App[None], inherit_bindings=False):
         # Why the screen is out of date, if it is.
         self.outage = ""
         # A question that waits for y, and the command that it is about.
-        self._question: tuple[str, Sequence[str]] | None = None
+        self._question: tuple[str, Callable[[], Awaitable[str]]] | None = None
         self._reporting: set[int] = set()
         self._loading_older = False
         self._loaded = asyncio.Event()
@@ -273,7 +273,7 @@ class Dashboard(App[None], inherit_bindings=False):
     async def _deliver(self, event_ids: set[int]) -> None:
         try:
             if self.is_headless or not await asyncio.to_thread(visibility.hidden_by_tmux):
-                await self.link.call("dashboard.seen", event_ids=sorted(event_ids))
+                await self.link.call(chat.confirm, sorted(event_ids))
         finally:  # What is still unread is tried again at the next drawing or key.
             self._reporting -= event_ids
 
@@ -304,7 +304,7 @@ class Dashboard(App[None], inherit_bindings=False):
         question, self._question, self.notice = self._question, None, Text()
         if question:
             if key == "y":
-                self.perform(*question[1])
+                self.perform("Working", question[1])
         elif (prompt := self.composer.prompt) and key == "enter":
             await self._attempt(self._submit(prompt))
         elif prompt and key in ("escape", "ctrl+c"):
@@ -374,8 +374,8 @@ class Dashboard(App[None], inherit_bindings=False):
         if not prompt.repeats:
             self.composer.close()
 
-    def confirm(self, question: str, *command: str) -> None:
-        self._question = question, command
+    def confirm(self, question: str, act: Callable[[], Awaitable[str]]) -> None:
+        self._question = question, act
 
     def say(self, words: str, style: str = look.GOOD) -> None:
         self.notice = look.plain(words, style)
@@ -403,16 +403,16 @@ class Dashboard(App[None], inherit_bindings=False):
 
         self.run_worker(finish())
 
-    def perform(self, *command: str) -> None:
-        """Run an hcom command, and show what it says."""
+    def perform(self, doing: str, act: Callable[[], Awaitable[str]]) -> None:
+        """Show what `act` says of its outcome."""
 
         async def work() -> None:
-            self.say(await self.link.command(*command))
+            self.say(await act())
 
-        self.meanwhile(f"hcom {shlex.join(command)}", work())
+        self.meanwhile(doing, work())
 
     def perform_outside(self, *command: str) -> None:
-        """Run one on the terminal's own screen, where a long line can be copied whole."""
+        """Run a command on the terminal's screen, where a long line can be copied whole."""
         try:
             with self.suspend(), contextlib.suppress(KeyboardInterrupt, EOFError):
                 try:
@@ -433,10 +433,9 @@ class Dashboard(App[None], inherit_bindings=False):
             start = f" {start}"
         self.composer.type_in(start)
 
-    async def send(self, words: str, **fields: object) -> None:
-        (answer,) = await self.link.call("chat.send", name=None, notes=[{"text": words, **fields}])
+    async def send(self, outgoing: Outgoing) -> None:
+        (receipts,) = await self.link.call(chat.send, [outgoing])
         self.page.leave()
-        receipts = msgspec.convert(answer, Receipts)
         if not receipts.recipients or any(one.note for one in receipts.recipients):
             self.say(receipts.render(), look.WARNING)
 

@@ -9,10 +9,12 @@ from rich.text import Text
 from hcom import text
 from hcom.board import render
 from hcom.board.merge import QUESTIONS, TODO, UNFINISHED
+from hcom.board.views import Detail, RecentChange, Row
 from hcom.board.views import Page as BoardList
-from hcom.board.views import RecentChange, Row
 from hcom.errors import HcomError
+from hcom.operations import board as operations
 from hcom.operations.dashboard_views import BoardView, Snapshot
+from hcom.operations.dispatch import Operation
 from hcom.tui import look
 from hcom.tui.composer import Prompt
 from hcom.tui.page import Action, Reader, TabPage, advice, heading, sections
@@ -64,27 +66,37 @@ def item_actions(app: "Dashboard", subject: object) -> list[Action]:
         return []
     item_id = subject.id
 
-    def write(verb: str, label: str) -> None:
+    def write(verb: str, label: str, change: Operation[[str, str], Detail], did: str) -> None:
         async def accept(words: str) -> None:
-            app.say(await app.link.command("board", verb, item_id, "-", stdin=words))
+            app.say(f"{did} {render.line(await app.link.call(change, item_id, words))}")
             app.read(None)
 
         app.ask(Prompt(f"{label} {item_id}", accept, verb))
 
-    def change(verb: str, question: str) -> None:
-        app.confirm(question, "board", verb, item_id)
+    def confirm(question: str, change: Operation[[str], Detail], did: str) -> None:
+        async def act() -> str:
+            return f"{did} {render.line(await app.link.call(change, item_id))}"
 
-    actions = [Action("n", "note", lambda: write("note", "Note on"))]
+        app.confirm(question, act)
+
+    actions = [Action("n", "note", lambda: write("note", "Note on", operations.note, "Noted on"))]
     if isinstance(subject, Row) and subject.awaits_answer:
-        actions.insert(0, Action("r", "answer", lambda: write("answer", "Answer")))
+        actions.insert(
+            0,
+            Action("r", "answer", lambda: write("answer", "Answer", operations.answer, "Answered")),
+        )
     elif isinstance(subject, Row) and subject.state in UNFINISHED:
-        actions.append(Action("d", "done", lambda: change("tick", f"Mark {item_id} as done?")))
+        done = f"Mark {item_id} as done?"
+        actions.append(Action("d", "done", lambda: confirm(done, operations.tick, "Ticked")))
         if holder := subject.claimed_by:
             question = f"Take {item_id} from {holder}, so that others can claim it?"
-            actions.append(Action("u", "release", lambda: change("release", question)))
+            actions.append(
+                Action("u", "release", lambda: confirm(question, operations.release, "Released"))
+            )
 
     async def read() -> None:
-        app.read(Reader.of(item_id, await app.link.command("show", item_id), actions))
+        if item := await app.link.call(operations.item, item_id):
+            app.read(Reader.of(item_id, render.detail(item), actions))
 
     return [Action("enter", "open", read), *actions]
 
@@ -118,10 +130,10 @@ class BoardPage(TabPage):
         place = TODO, ""
         if isinstance(beside, Row) and beside.list_name != QUESTIONS:
             place = beside.list_name, beside.heading
-        options = f"--project={board.project}", f"--list={place[0]}", f"--heading={place[1]}"
 
         async def accept(title: str) -> None:
-            self.app.say(await self.app.link.command("board", "add", *options, "-", stdin=title))
+            added = await self.app.link.call(operations.add, title, board.project, *place)
+            self.app.say(f"Added {render.line(added)}")
 
         self.app.ask(Prompt(f"Add to {' / '.join(filter(None, place))}", accept, "add", "a title"))
 

@@ -8,13 +8,14 @@ from dataclasses import dataclass
 from datetime import date
 from typing import TYPE_CHECKING
 
-import msgspec
 from rich.text import Text
 
 from hcom import text
-from hcom.chat.sending import Receipts
+from hcom.chat.deliveries import DeliveryCounts
+from hcom.chat.sending import Outgoing
 from hcom.names import EVERYONE
-from hcom.operations.dashboard_views import YOU, DeliveryCounts, Post, PostLog, Snapshot, View
+from hcom.operations import chat, dashboard, history
+from hcom.operations.dashboard_views import YOU, Post, PostLog, Snapshot, View
 from hcom.tui import look
 from hcom.tui.composer import Prompt
 from hcom.tui.page import Action, Reader, TabPage
@@ -116,9 +117,8 @@ class Conversation(TabPage):
 
     async def load_older(self) -> None:
         view, first = self.view, next(iter(self.posts))
-        answer = await self.app.link.call("dashboard.older", view=view, before=first)
+        log = await self.app.link.call(dashboard.older, view, first)
         if (view, first) == (self.view, next(iter(self.posts), None)):
-            log = msgspec.convert(answer, PostLog)
             self.has_older = not log.complete
             self._take(log, None)
 
@@ -162,17 +162,17 @@ class Conversation(TabPage):
 
     def _reply(self, post: Post) -> None:
         async def accept(words: str) -> None:
-            await self.app.send(words, reply_to=post.id)
+            await self.app.send(Outgoing(words, reply_to=post.id))
             self.app.go_home()
 
         self.app.ask(Prompt(f"Reply to {post.sender} (#{post.id})", accept))
 
     async def _open(self, post: Post) -> None:
         link = self.app.link
-        words = await link.call("dashboard.message", event_id=post.id)
+        words = await link.call(dashboard.message, post.id)
         if self.is_unread(post):
-            await link.call("dashboard.seen", event_ids=[post.id])
-        receipts = msgspec.convert(await link.call("chat.receipts", event_id=post.id), Receipts)
+            await link.call(chat.confirm, [post.id])
+        receipts = await link.call(chat.receipts, post.id)
         head = byline(post, self.snapshot.emoji if self.snapshot else "")
         when = look.faint(f"{look.local_time(post.ts):%Y-%m-%d %H:%M:%S}")
         states = [
@@ -258,7 +258,7 @@ class ChatPage(Conversation):
         thread = self.view.thread
 
         async def accept(words: str) -> None:
-            await self.app.send(words, thread=thread)
+            await self.app.send(Outgoing(words, thread=thread))
             if self.view.search:  # It would hide what was just sent.
                 self.narrow(search="")
             self.app.go_home()
@@ -271,6 +271,6 @@ class ChatPage(Conversation):
         async def accept(name: str) -> None:
             self.narrow(thread=text.one_line(name) or None)
 
-        known = [text.one_line(name) for name in await self.app.link.call("dashboard.threads")]
+        known = [text.one_line(name) for name in await self.app.link.call(history.threads)]
         hint = "a new or old one; empty for all"
         self.app.ask(Prompt("Thread", accept, "show", hint, choices=known, optional=True))

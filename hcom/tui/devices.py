@@ -5,7 +5,8 @@ from collections import Counter
 from rich.text import Text
 
 from hcom import text
-from hcom.devices.group import Peer, RelayReport
+from hcom.devices.report import Peer, RelayReport
+from hcom.operations import relay
 from hcom.operations.dashboard_views import Snapshot
 from hcom.tui import look
 from hcom.tui.page import BLANK, Action, Reader, TabPage, advice, glossary
@@ -90,9 +91,11 @@ class DevicesPage(TabPage):
             return [invite]
         peer = subject
         question = f"Remove {peer.name} for good? It can never rejoin with the keys that it has."
-        remove = Action(
-            "x", "remove", lambda: self.app.confirm(question, "relay", "remove", peer.fingerprint)
-        )
+
+        async def ban() -> str:
+            return (await self.app.link.call(relay.remove, peer.fingerprint)).render()
+
+        remove = Action("x", "remove", lambda: self.app.confirm(question, ban))
         facts = [
             ("link", "online" if peer.online else "offline"),
             ("last heard", f"{look.local_time(peer.last_seen):%c}" if peer.last_seen else "never"),

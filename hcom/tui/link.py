@@ -1,7 +1,7 @@
 """The dashboard's ways to the daemon. None of them blocks the screen.
 
-Updates are pushed: `snapshots` holds a call open until something changes. A change that has a
-command of its own is made by running that command, so both do and say the same.
+Updates are pushed: `snapshots` holds a call open until something changes. Only launching and
+inviting run a command, as they take a command line or the terminal's screen.
 """
 
 import asyncio
@@ -11,15 +11,16 @@ import threading
 from collections.abc import AsyncGenerator, Callable, Sequence
 from concurrent.futures import Future
 from contextlib import closing, suppress
+from functools import partial
 from pathlib import Path
-from typing import Any, TypeVar
-
-import msgspec
+from typing import Any, ParamSpec, TypeVar
 
 from hcom import ipc, platform
 from hcom.errors import HcomError
 from hcom.ipc.client import Client
+from hcom.operations import daemon, dashboard
 from hcom.operations.dashboard_views import Cursor, Snapshot, View
+from hcom.operations.dispatch import Operation
 
 # The least time from one snapshot to the next. It bounds the work that a flood of messages makes.
 PACE_S = 0.02
@@ -28,6 +29,7 @@ RECONNECT_S = 0.5
 
 
 T = TypeVar("T")
+P = ParamSpec("P")
 
 
 def _in_thread(work: Callable[[], T]) -> "asyncio.Future[T]":
@@ -51,12 +53,12 @@ class _Connection:
         # A socket is not closed under the thread that reads it.
         self._in_use = threading.Lock()
 
-    async def call(self, function: str, /, **arguments: object) -> Any:
-        def call() -> Any:
+    async def use(self, work: Callable[[Client], T]) -> T:
+        def run() -> T:
             with self._in_use:
-                return self._client.call(function, **msgspec.to_builtins(arguments))
+                return work(self._client)
 
-        return await _in_thread(call)
+        return await _in_thread(run)
 
     def close(self) -> None:
         self._client.cancel()
@@ -64,13 +66,20 @@ class _Connection:
             self._client.close()
 
 
+def _watch(view: View, cursor: Cursor, unsettled: list[int], client: Client) -> Snapshot:
+    return client.call(dashboard.watch, view, cursor, unsettled)
+
+
 class DaemonLink:
     def __init__(self, home: Path) -> None:
         self.home = home
 
-    async def call(self, function: str, /, **arguments: object) -> Any:
+    async def use(self, work: Callable[[Client], T]) -> T:
         with closing(_Connection(self.home)) as connection:
-            return await connection.call(function, **arguments)
+            return await connection.use(work)
+
+    async def call(self, call: Operation[P, T], /, *args: P.args, **kwargs: P.kwargs) -> T:
+        return await self.use(lambda client: client.call(call, *args, **kwargs))
 
     async def snapshots(
         self, view: View, unsettled: Callable[[], list[int]]
@@ -86,10 +95,8 @@ class DaemonLink:
             try:
                 with closing(_Connection(self.home, start=False)) as connection:
                     while True:
-                        answer = await connection.call(
-                            "dashboard.watch", view=view, cursor=cursor, unsettled=unsettled()
-                        )
-                        snapshot = msgspec.convert(answer, Snapshot)
+                        watch = partial(_watch, view, cursor, unsettled())
+                        snapshot = await connection.use(watch)
                         cursor, revived = snapshot.cursor, False
                         yield snapshot
                         await asyncio.sleep(PACE_S)
@@ -100,7 +107,7 @@ class DaemonLink:
             else:
                 revived = True
                 with suppress(HcomError):
-                    await self.call("daemon.status")
+                    await self.call(daemon.status)
 
     def run(self, args: Sequence[str], **options: Any) -> "subprocess.CompletedProcess[str]":
         env = {**os.environ, "HCOM_DIR": str(self.home)}
@@ -109,10 +116,10 @@ class DaemonLink:
         except (OSError, ValueError) as error:
             raise HcomError(f"cannot run `hcom {args[0]}`: {error}.") from None
 
-    async def command(self, *args: str, stdin: str = "") -> str:
+    async def command(self, *args: str) -> str:
         """The output of `hcom ARGS`. Raises HcomError with its words if it fails."""
         options = {"capture_output": True, "encoding": "utf-8", "errors": "replace"}
-        done = await _in_thread(lambda: self.run(args, input=stdin, **options))
+        done = await _in_thread(lambda: self.run(args, stdin=subprocess.DEVNULL, **options))
         if done.returncode:
             words = f"{done.stdout}\n{done.stderr.removeprefix('hcom: ')}".strip()
             raise HcomError(words or f"`hcom {args[0]}` failed.")

@@ -16,9 +16,11 @@ import tempfile
 import time
 from pathlib import Path
 
+import msgspec
 import psutil
 
 from hcom.ipc.client import Client
+from hcom.operations import sessions
 from tests.agents.model import Model
 from tests.devices import Device, until
 
@@ -134,7 +136,7 @@ class Machine(Device):
     def session(self, name):
         """An agent's `tools.base.Session`, as a dict."""
         with self.client() as client:
-            return client.call("sessions.named", name=name)["session"]
+            return msgspec.to_builtins(client.call(sessions.named, name).session)
 
     def client(self):
         return Client(str(self.dir), start=False)

@@ -6,10 +6,11 @@ import os
 import subprocess
 
 from hcom import ipc
-from hcom.board.actions import Desk
-from hcom.daemon.wiring import Service
+from hcom.board.actions import BoardActions
+from hcom.daemon.wiring import assemble
 from hcom.ipc.caller import Caller, Origin
-from hcom.operations import board as calls
+from hcom.operations import folders
+from hcom.operations.context import Context
 from hcom.platform.waiting import Waiter
 from tests.devices import until
 
@@ -17,51 +18,51 @@ _numbers = itertools.count()
 
 
 class Site:
-    """One device's service, with no daemon around it."""
+    """One device's hub, with no daemon around it."""
 
     def __init__(self, home):
         home.mkdir(parents=True)
         self.name = home.name
-        self.service = Service(home)
-        self.service.store.db.execute("PRAGMA synchronous = OFF")
-        self.board = self.service.board
+        self.hub = assemble(home)
+        self.hub.store.db.execute("PRAGMA synchronous = OFF")
+        self.board = self.hub.board
         self.log = []
-        self.service.events.mirror = lambda uid, body, encoded, *_: self.log.append(
-            (uid, body.kind, encoded)
+        self.hub.events.made.connect(
+            lambda uid, body, encoded, *_: self.log.append((uid, body.kind, encoded))
         )
         self._stack = contextlib.ExitStack()
 
     def caller(self, folder):
         waiter = self._stack.enter_context(contextlib.closing(Waiter()))
         origin = Origin(ipc.new_id(), str(folder), {}, os.getpid())
-        return Caller(origin, self.service.config, waiter, self._stack)
+        return Caller(origin, self.hub.config, waiter, self._stack)
 
     def connect(self, folder, project=None):
-        return calls.connect(self.service, self.caller(folder), project)["project"]
+        return folders.connect(Context(self.hub, self.caller(folder)), project).project
 
     def join(self, name, folder):
-        return self.service.agents.join_from_shell(self.caller(folder), name, None)
+        return self.hub.agents.join_from_shell(self.caller(folder), name, None)
 
     def desk(self, folder, agent=None):
-        agent = agent or self.service.agents.human()
-        return Desk(self.service, self.caller(folder), agent, str(folder))
+        agent = agent or self.hub.agents.human()
+        return BoardActions(self.board, self.caller(folder), agent, str(folder))
 
     def take(self, origin, events):
-        with self.service.store.transaction():
+        with self.hub.store.transaction():
             for event in events:
-                self.service.events.apply(origin, *event)
+                self.hub.events.apply(origin, *event)
 
     def hear(self, other):
         """Take in all that `other` has done, and who is there."""
-        devices = self.service.devices
+        devices = self.hub.devices
         devices.online |= {other.name}
-        devices.ask_link = lambda: ""
-        with self.service.store.transaction():
-            self.service.agents.set_presence(other.name, other.service.agents.presence())
+        self.hub.uplink.problem = lambda: ""
+        with self.hub.store.transaction():
+            self.hub.agents.table.set_presence(other.name, other.hub.agents.table.presence())
         self.take(other.name, list(other.log))
 
     def mail(self, agent):
-        return [letter.text for letter in self.service.mail.peek(agent, 100)]
+        return [letter.text for letter in self.hub.mail.peek(agent, 100)]
 
     def rest(self):
         """Wait until git has been asked everything."""
@@ -70,7 +71,7 @@ class Site:
     def close(self):
         self.rest()
         self._stack.close()
-        self.service.close()
+        self.hub.close()
 
 
 class Repo:

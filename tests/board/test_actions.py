@@ -3,7 +3,7 @@
 import pytest
 
 from hcom.board import briefing, ledger, render
-from hcom.board.actions import Desk, Edits
+from hcom.board.actions import BoardActions, Edits
 from hcom.errors import HcomError
 
 
@@ -67,14 +67,14 @@ def test_a_claim_is_quiet_once_its_agent_is_gone_and_can_be_taken_over(site, lap
     site.desk(repo, nova).claim(item)
     luna = laptop.join("luna", repo)
     exchange(site, laptop)
-    for attempt in (Desk.claim, Desk.tick, Desk.release):
+    for attempt in (BoardActions.claim, BoardActions.tick, BoardActions.release):
         with pytest.raises(HcomError, match="claimed by nova:desk"):
             attempt(laptop.desk(repo, luna), item)
-    laptop.service.devices.online = frozenset()
+    laptop.hub.devices.online = frozenset()
     assert laptop.desk(repo).show(item).quiet == "offline"
-    laptop.service.devices.ask_link = lambda: "the broker is down"
+    laptop.hub.uplink.problem = lambda: "the broker is down"
     assert laptop.desk(repo).show(item).quiet is None
-    site.service.agents.stop(nova)
+    site.hub.agents.stop(nova)
     laptop.hear(site)
     assert laptop.desk(repo).show(item).quiet == "stopped"
     assert laptop.desk(repo, luna).claim(item).claimed_by == "luna"
@@ -85,8 +85,8 @@ def test_a_restarted_agent_has_its_claim_and_its_branch_back(site, repo, nova, t
     site.desk(repo, nova).claim(item)
     repo.switch("-c", "feature")
     repo.commit()
-    site.service.agents.stop(nova)
-    site.service.agents.stop(site.join("nova", tmp_path))  # A namesake in another folder.
+    site.hub.agents.stop(nova)
+    site.hub.agents.stop(site.join("nova", tmp_path))  # A namesake in another folder.
     assert site.desk(repo).show(item).quiet == "stopped"
     again = site.join("nova", repo)
     assert [row.id for row in site.board.views.held_by(again)] == [item]
@@ -100,7 +100,7 @@ def test_a_new_session_inherits_a_claim_only_on_the_items_own_branch(site, repo,
     item = site.desk(repo).add("Long job").id
     repo.switch("-c", "feature")
     site.desk(repo, nova).claim(item)
-    site.service.agents.stop(nova)
+    site.hub.agents.stop(nova)
     for branch, name, holder in (("main", "luna", "nova"), ("feature", "vega", "vega")):
         repo.switch(branch)
         site.board.succeed(site.join(name, repo))
@@ -120,7 +120,7 @@ def test_a_question_reaches_the_human_and_its_answer_the_agent(site, laptop, rep
     item = site.desk(repo).add("Colours").id
     question = site.desk(repo, nova).ask("Red or blue?", None, item, "").id
     laptop.hear(site)
-    assert "nova:desk asks" in laptop.mail(laptop.service.agents.human())[0]
+    assert "nova:desk asks" in laptop.mail(laptop.hub.agents.human())[0]
     with pytest.raises(HcomError, match="only the human"):
         site.desk(repo, nova).answer(question, "Red")
     laptop.desk(repo).answer(question, "Blue")
@@ -133,7 +133,7 @@ def test_a_joiner_is_not_asked_what_has_been_answered(site, repo, nova, new_site
     site.desk(repo).answer(site.desk(repo, nova).ask("Why?", None, None, "").id, "Because")
     late = new_site("late")
     late.hear(site)
-    assert late.mail(late.service.agents.human()) == []
+    assert late.mail(late.hub.agents.human()) == []
 
 
 def test_a_request_that_is_tried_again_changes_things_once(site, repo):
@@ -161,10 +161,10 @@ def test_events_seen_again_under_a_new_fingerprint_change_nothing(site, laptop, 
     laptop.hear(site)
     before = laptop.desk(repo).show(item)
     laptop.take("rejoined", site.log)
-    with laptop.service.store.transaction():
-        laptop.service.agents.set_presence("desk", [])
-        laptop.service.agents.set_presence("rejoined", site.service.agents.presence())
-    laptop.service.devices.online = frozenset({"rejoined"})
+    with laptop.hub.store.transaction():
+        laptop.hub.agents.table.set_presence("desk", [])
+        laptop.hub.agents.table.set_presence("rejoined", site.hub.agents.table.presence())
+    laptop.hub.devices.online = frozenset({"rejoined"})
     assert laptop.desk(repo).show(item) == before
 
 

@@ -7,8 +7,8 @@ import pytest
 from tests.board.rig import Repo
 
 
-def edit(site, agent, folder, name="README.md"):
-    site.board.activity.edited(agent, f"{folder}/{name}")
+def edit(site, agent, folder, name="README.md", parent=None):
+    site.board.activity.edited(agent, f"{folder}/{name}", parent)
     site.rest()
 
 
@@ -51,11 +51,11 @@ def test_across_devices_only_the_same_repository_collides(site, repo, nova, new_
 
 def test_no_warning_of_an_agent_that_has_gone_or_for_one_that_opted_out(site, repo, nova):
     edit(site, nova, repo)
-    site.service.agents.stop(nova)
+    site.hub.agents.stop(nova)
     luna, vega = site.join("luna", repo), site.join("vega", repo)
     edit(site, luna, repo)
     assert site.mail(luna) == []
-    site.service.subscriptions.remove(vega, "collision")
+    site.hub.subscriptions.remove(vega, "collision")
     edit(site, vega, repo)
     assert (len(site.mail(luna)), site.mail(vega)) == (1, [])
 
@@ -76,7 +76,7 @@ def test_the_working_state_is_shared_but_no_content_or_credential(site, repo, no
 
 
 def test_nothing_is_reported_from_a_folder_that_is_off(site, repo, nova):
-    site.board.places.set_off(site.board.places.locate(str(repo)), True)
+    site.board.folders.set_off(site.board.folders.locate(str(repo)), True)
     logged = len(site.log)
     site.board.activity.stepped(nova, str(repo))
     edit(site, nova, repo)
@@ -100,11 +100,10 @@ def test_no_hook_waits_for_git(site, repo, nova, tmp_path, monkeypatch):
 
 def test_a_subagent_never_collides_with_its_parent_and_leaves_its_edits_to_it(site, repo, nova):
     child, luna = site.join("child", repo), site.join("luna", repo)
-    site.service.agents.parent_of = lambda agent: nova if agent.id == child.id else None
     for agent, name in ((nova, "a"), (child, "a"), (child, "b"), (nova, "b"), (child, "c")):
-        edit(site, agent, repo, name)
+        edit(site, agent, repo, name, nova if agent is child else None)
     assert site.mail(nova) == site.mail(child) == []
-    site.service.agents.stop(child)
+    site.hub.agents.stop(child)
     edit(site, luna, repo, "c")
     assert 'You and luna have both edited "c"' in site.mail(nova)[0]
 

@@ -8,11 +8,12 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
+from hcom.agents.table import AgentTable
 from hcom.board import merge
 from hcom.board.ledger import Ledger
 from hcom.board.records import Action, Change, ProjectLink, Work
-from hcom.events.log import EventLog
-from hcom.events.records import Actor
+from hcom.eventlog.log import EventLog
+from hcom.eventlog.records import Actor
 from hcom.store import Store
 
 # Few values, so that ids, clocks, marks and turns often coincide.
@@ -71,12 +72,14 @@ class Undo(Exception):
 
 
 def board_after(store, deliveries):
-    ledger = Ledger(store, events := EventLog(store))
+    ledger = Ledger(store, events := EventLog(store, AgentTable(store).id_for))
+    events.register(Change, ledger.on_change)
+    events.register(ProjectLink, ledger.on_link)
     with suppress(Undo), store.transaction():
         for origin, (number, body) in deliveries:
             events.apply(origin, uid(number), body.kind, msgspec.json.encode(body))
         uids = dict(store.all("SELECT id, uid FROM agents"))
-        items = ledger.select("1 ORDER BY key")
+        items = ledger._select("1 ORDER BY key")
         for item in items:
             item.author, item.claimant = uids[item.author], uids.get(item.claimant)
         groups = "project, list, heading, state"
@@ -115,7 +118,7 @@ def replayed(*steps):
     """Each step is (id, action, fields); clocks follow the order given."""
     base = {"ts": 0, "by": Actor("a", "a"), "item": ITEMS[0]}
     return merge.replay(
-        merge.Operation(name, clock + 1, Change(**base, clock=clock, action=action, **fields))
+        merge.Revision(name, clock + 1, Change(**base, clock=clock, action=action, **fields))
         for clock, (name, action, fields) in enumerate([("0", "add", {}), *steps])
     )
 

@@ -7,7 +7,7 @@ from tests.board.rig import Repo
 
 
 def project_of(site, folder):
-    project = site.board.places.locate(str(folder)).project
+    project = site.board.folders.locate(str(folder)).project
     return project and project.name
 
 
@@ -53,7 +53,7 @@ def test_a_home_folder_in_git_does_not_swallow_the_folders_in_it(site, tmp_path)
 
 
 def test_off_outlasts_disconnecting_and_covers_only_what_is_below(site, repo, tmp_path):
-    places, inner = site.board.places, tmp_path / "private" / "inner"
+    places, inner = site.board.folders, tmp_path / "private" / "inner"
     inner.mkdir(parents=True)
     for folder in (repo, inner.parent):
         places.set_off(places.locate(str(folder)), True)

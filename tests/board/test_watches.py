@@ -282,12 +282,12 @@ def test_merges_are_not_checked_while_off(site, repo, claim):
     repo.switch("-c", "feature")
     repo.commit()
     state.tick()
-    place = site.board.places.locate(str(repo))
-    site.board.places.set_off(place, True)
+    place = site.board.folders.locate(str(repo))
+    site.board.folders.set_off(place, True)
     repo.switch("main")
     fast_forward(repo)
     assert state() == "done"
-    site.board.places.set_off(place, False)
+    site.board.folders.set_off(place, False)
     assert state() == "merged"
 
 

@@ -20,7 +20,7 @@ class Config:
         self.file, self._capsys = ConfigFile(home), capsys
 
     def __call__(self, line="", code=0):
-        status = cli.run_here(["config", *shlex.split(line)], Stdio())
+        status = cli.run_here(["config", *shlex.split(line)], Stdio().perform)
         out, self.err = self._capsys.readouterr()
         assert status == code, out + self.err
         assert "unexpectedly" not in self.err

@@ -7,6 +7,7 @@ import sys
 import pytest
 
 from hcom.ipc.client import Client
+from hcom.operations import sessions
 from tests.devices import alive, until
 
 RECORDER = f"""#!{sys.executable}
@@ -77,7 +78,7 @@ def test_a_resumed_agent_keeps_its_name_tag_and_arguments_but_not_its_prompt(des
 def test_the_tool_s_own_resume_option_neither_renames_nor_doubles_an_agent(desk):
     desk("claude", "--as", "nova", "-p")
     with Client(str(desk.dir), start=False) as client:
-        session_id = client.call("sessions.named", name="nova")["session"]["session_id"]
+        session_id = client.call(sessions.named, "nova").session.session_id
     assert "still running" in desk.fails("claude", "-p", "--resume", session_id)
     desk("kill", "nova")
     assert desk("claude", "-p", "-r", session_id).startswith("nova: ready")

@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from tests.sessions import Played
+from tests.sessions.played import Played
 
 
 @pytest.fixture

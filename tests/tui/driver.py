@@ -7,7 +7,9 @@ import time
 
 from textual import events
 
+from hcom.chat.sending import Outgoing
 from hcom.ipc.client import Client
+from hcom.operations import chat
 from hcom.tui.app import Dashboard
 from tests.devices import PATIENCE_S
 
@@ -63,4 +65,5 @@ async def dashboard(device, tab=None, size=(80, 24)):
 def send_many(device, name, to, texts):
     with Client(str(device.dir)) as client:
         notes = [{"text": text, "to": [to]} for text in texts]
-        return [sent["event_id"] for sent in client.call("chat.send", name=name, notes=notes)]
+        client.acts_as = name
+        return [sent.event_id for sent in client.call(chat.send, [Outgoing(**n) for n in notes])]

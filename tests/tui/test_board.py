@@ -3,7 +3,7 @@ import os
 from contextlib import closing
 
 from hcom.board.ledger import new_key
-from hcom.daemon.wiring import Service
+from hcom.daemon.wiring import assemble
 from tests.board.rig import Repo
 from tests.tui.driver import dashboard, in_loop
 
@@ -100,8 +100,8 @@ async def test_edits_and_branches_are_shown_and_a_merge_made_by_hand_is_noticed(
 async def test_a_board_of_ten_thousand_items_is_cut_short_and_searched_whole(hcom):
     hcom("connect")
     hcom("daemon", "stop")
-    with closing(Service(hcom.dir)) as service, service.store.transaction():
-        ledger, human = service.board.ledger, service.agents.human().actor
+    with closing(assemble(hcom.dir)) as hub, hub.store.transaction():
+        ledger, human = hub.board.ledger, hub.agents.human().actor
         (project,) = ledger.projects()
         for number in range(10_000):
             ledger.record(human, "add", new_key(), project=project.key, title=f"Item {number}.")

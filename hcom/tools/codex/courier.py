@@ -13,6 +13,7 @@ import threading
 import psutil
 
 from hcom.errors import HcomError
+from hcom.ipc import calls
 from hcom.ipc.client import Client
 from hcom.ipc.hook import note
 from hcom.platform import processes
@@ -60,7 +61,7 @@ class ThreadFollower:
     def _report_answer(self) -> None:
         payload = json.dumps({"session_id": self.thread}).encode()
         with contextlib.suppress(HcomError), Client(start=False) as client:
-            client.call("sessions.hook", tool="codex", event=hooks.ANSWERED, payload=payload)
+            client.call(calls.HOOK, "codex", hooks.ANSWERED, payload, False)
 
     def wait_for_thread(self) -> None:
         with self._changed:

@@ -22,6 +22,7 @@ import psutil
 
 from hcom import platform
 from hcom.errors import HcomError
+from hcom.ipc import calls
 from hcom.ipc.client import Client
 from hcom.platform import processes
 from hcom.tools.codex import locating
@@ -73,7 +74,7 @@ def _new_socket(folder: Path) -> Path:
 
 def _report(obstacle: str) -> None:
     with contextlib.suppress(HcomError), Client() as client:  # Codex works without hcom.
-        client.call("sessions.stands", obstacle=obstacle)
+        client.call(calls.READINESS, obstacle)
 
 
 class _Supervisor:

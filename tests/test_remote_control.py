@@ -3,7 +3,7 @@ import time
 import msgspec
 import pytest
 
-from hcom.daemon.wiring import Service
+from hcom.daemon.wiring import assemble
 from hcom.devices import remote_control
 from hcom.devices.remote_control import ControlRequest, ControlStep
 from tests.devices import until
@@ -35,22 +35,22 @@ def test_another_device_is_refused_until_it_opts_in_locally(pair):
 
 @pytest.fixture
 def target(tmp_path, monkeypatch):
-    """A service that hears events from the member "peer", and records what it would run."""
+    """A hub that hears events from the member "peer", and records what it would run."""
     (tmp_path / "config.toml").write_text("[relay]\ncontrol = true\n")
-    service = Service(tmp_path)
-    service.devices.members, service.devices.own_fingerprint = frozenset({"peer"}), "me"
-    service.ran, service.said = [], []
-    service.events.mirror = lambda uid, body, *_: service.said.append(body)
-    monkeypatch.setattr(service.control, "_execute", lambda *args: service.ran.append(args[2]))
-    yield service
-    service.mesh.node.close()
-    service.store.close()
+    hub = assemble(tmp_path)
+    hub.devices.members, hub.devices.own_fingerprint = frozenset({"peer"}), "me"
+    hub.ran, hub.said = [], []
+    hub.events.made.connect(lambda uid, body, *_: hub.said.append(body))
+    monkeypatch.setattr(hub.remote_control, "_execute", lambda *args: hub.ran.append(args[2]))
+    yield hub
+    hub.replication.node.close()
+    hub.store.close()
 
 
-def hear(service, body, uid=b"1" * 16, origin="peer"):
-    with service.store.transaction():
-        service.events.apply(origin, uid, body.kind, msgspec.json.encode(body))
-    return service.said[-1] if service.said else None
+def hear(hub, body, uid=b"1" * 16, origin="peer"):
+    with hub.store.transaction():
+        hub.events.apply(origin, uid, body.kind, msgspec.json.encode(body))
+    return hub.said[-1] if hub.said else None
 
 
 def ask(*argv):

@@ -45,6 +45,4 @@ class Played:
 
     def client(self):
         """A connection as from a child of this session."""
-        client = Client(str(self.device.dir), start=False)
-        client._caller["env"] = self.shell
-        return client
+        return Client(str(self.device.dir), start=False, env=self.shell)

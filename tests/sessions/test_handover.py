@@ -5,9 +5,13 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from hcom import model_text
+from hcom.chat.sending import Outgoing
+from hcom.ipc import calls
+from hcom.operations import chat
 from hcom.sessions import loop_guard, prompts
+from hcom.tools.courier import Batch
 from tests.devices import until
-from tests.sessions import Played
+from tests.sessions.played import Played
 
 ROUTE = {"limit": 50_000, "doorbell": False, "burst": 0, "interval": 0.0}
 
@@ -18,7 +22,8 @@ def nova(hcom):
 
 
 def collect(client, **route):
-    return client.call("sessions.collect", tool="claude", session_id="", route=ROUTE | route)
+    found = client.call(calls.COLLECT, "claude", "", ROUTE | route)
+    return found and Batch(*found)._asdict()
 
 
 def test_mail_is_delivered_only_once_the_tool_has_gone_on(hcom, nova):
@@ -74,7 +79,7 @@ def test_an_ack_starts_no_turn_and_travels_with_the_next_mail(hcom, nova):
     hcom("send", "@nova thanks", "--intent", "ack")
     assert nova.fire("Stop") == {}
     with nova.client() as courier, ThreadPoolExecutor() as pool:
-        assert courier.call("sessions.attach", tool="claude", session_id="", route=ROUTE)
+        assert courier.call(calls.ATTACH, "claude", "", ROUTE)
         batch = pool.submit(collect, courier)
         hcom("send", "@nova more work")
         assert re.search("thanks.*more work", batch.result()["text"], re.DOTALL)
@@ -126,10 +131,11 @@ def test_two_agents_answering_without_end_are_slowed_until_the_human_speaks(hcom
     with nova.client() as client:
 
         def answer(name, to):
-            client.call("chat.send", name=name, notes=[{"text": "no, thank you", "to": [to]}])
+            client.acts_as = name
+            client.call(chat.send, [Outgoing("no, thank you", [to])])
 
         def hook():
-            return client.call("sessions.hook", tool="claude", event="Stop", payload=payload)
+            return client.call(calls.HOOK, "claude", "Stop", payload, False)
 
         for _ in range(loop_guard.FREE_ROUNDS + 1):
             answer("luna", "nova")
@@ -184,7 +190,7 @@ def test_an_agent_s_own_settings_take_effect_for_it_alone(hcom, nova):
     nova.run("config", "-i", "self", "subagent_timeout", "0")
     nova.fire("SubagentStart", agent_id="a1")
     assert len(hcom.agents()) == 3
-    stop = {"event": "SubagentStop", "payload": nova.payload(agent_id="a1").encode()}
+    stop = nova.payload(agent_id="a1").encode()
     with nova.client() as client:
-        assert not client.call("sessions.hook", tool="claude", **stop)["hold"]
+        assert not client.call(calls.HOOK, "claude", "SubagentStop", stop, False)["hold"]
     assert len(hcom.agents()) == 2

@@ -4,26 +4,21 @@ A kind of event is a `Body` class and a handler that updates the tables which qu
 `Act` is applied once, however often it comes; handlers of other bodies must bear repeats.
 """
 
-import logging
-import sqlite3
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from typing import Any, NamedTuple, Protocol, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import msgspec
 
 from hcom import ipc
-from hcom.devices.registry import HERE
-from hcom.errors import unexpected
-from hcom.events.records import Act, Body, EventRef
-from hcom.store import Store, StoreError
+from hcom.eventlog.records import HERE, Act, Body, EventRef
+from hcom.store import Store
+from hcom.store.signals import Signal, contained
 
 B = TypeVar("B", bound=Body)
 
 # Announced when the history grows.
 HISTORY = "history"
-
-log = logging.getLogger(__name__)
 
 
 class StoredEvent(NamedTuple):
@@ -35,12 +30,6 @@ class StoredEvent(NamedTuple):
     actor: int
 
 
-class Mirror(Protocol):
-    def __call__(
-        self, uid: bytes, body: Body, encoded: bytes, after: EventRef | None, urgent: bool
-    ) -> None: ...
-
-
 @dataclass(frozen=True)
 class _Kind:
     body_type: type[Body]
@@ -49,13 +38,15 @@ class _Kind:
 
 
 class EventLog:
-    def __init__(self, store: Store) -> None:
-        self._store = store
+    def __init__(self, store: Store, agent_id: Callable[[str, str, str], int]) -> None:
+        """`agent_id` finds or makes the row of whoever acts, by their device, uid and name."""
+        self._store, self._agent_id = store, agent_id
         self._kinds: dict[str, _Kind] = {}
-        # Hands this device's events to the relay, in the transaction that makes them.
-        self.mirror: Mirror | None = None
-        # Called with each new act, once its handler has run.
-        self.observers: list[Callable[[StoredEvent, Act], None]] = []
+        # An event of this device's is for the others: its uid, body, encoding, the event that it
+        # follows, and whether it is urgent.
+        self.made: Signal[[bytes, Body, bytes, EventRef | None, bool]] = Signal(essential=True)
+        # An act is new here, and its handler has run.
+        self.recorded: Signal[[StoredEvent, Act]] = Signal()
 
     def register(self, body_type: type[B], handler: Callable[[StoredEvent, B], None]) -> None:
         self._kinds[body_type.kind] = _Kind(body_type, msgspec.json.Decoder(body_type), handler)
@@ -82,6 +73,9 @@ class EventLog:
         row = self._store.one("SELECT id FROM events WHERE uid = ? AND origin = ?", uid, origin)
         return row[0] if row else None
 
+    def newest_id(self) -> int:
+        return int(self._store.one("SELECT max(id) FROM events")[0] or 0)
+
     def emit(
         self,
         body: Body,
@@ -101,8 +95,8 @@ class EventLog:
             # If a power cut took back an event that others hold, this device's log would fork.
             self._store.make_durable()
             # First, so that it precedes in the log whatever its handler emits.
-            if self.mirror and not private:
-                self.mirror(uid, body, encoded, after, urgent)
+            if not private:
+                self.made.send(uid, body, encoded, after, urgent)
             return self._apply(HERE, uid, body, encoded)
 
     def apply(self, origin: str, uid: bytes, kind: str, encoded: bytes) -> None:
@@ -114,13 +108,8 @@ class EventLog:
                 "INSERT OR IGNORE INTO unapplied VALUES (?, ?, ?, ?)", origin, uid, kind, encoded
             )
             return
-        try:
-            self._apply(origin, uid, body, encoded)
-        except Exception as error:
-            if type(error) in (StoreError, sqlite3.OperationalError, sqlite3.DatabaseError):
-                raise  # The disk or the file failed, and the relay will bring the event again.
-            # This one would fail again for ever, and hold up all that follows.
-            unexpected(log, error)
+        # Brought again, an event that breaks its handler would hold up all that follow it.
+        contained(self._apply, origin, uid, body, encoded)
 
     def apply_set_aside(self) -> None:
         """After an upgrade, take in the kinds of event that have become known."""
@@ -137,7 +126,7 @@ class EventLog:
         if not isinstance(body, Act):
             handler(StoredEvent(0, origin, uid, 0), body)
             return 0
-        actor = self.agent_id(origin, body.by.uid, body.by.name)
+        actor = self._agent_id(origin, body.by.uid, body.by.name)
         cursor = self._store.run(
             "INSERT OR IGNORE INTO events VALUES (NULL, ?, ?, ?, ?, ?, ?, ?)",
             *(
@@ -154,15 +143,6 @@ class EventLog:
             return 0
         entry = StoredEvent(cursor.lastrowid or 0, origin, uid, actor)
         handler(entry, body)
-        for observer in self.observers:
-            observer(entry, body)
+        self.recorded.send(entry, body)
         self._store.announce(HISTORY)
         return entry.id
-
-    def agent_id(self, device: str, uid: str, name: str) -> int:
-        """The row of an agent that an event names. Only presence can make it a live one."""
-        row = self._store.one("SELECT id FROM agents WHERE device = ? AND uid = ?", device, uid)
-        if row:
-            return int(row[0])
-        sql = "INSERT INTO agents (device, uid, name) VALUES (?, ?, ?)"
-        return self._store.run(sql, device, uid, name.lower()).lastrowid or 0

@@ -2,8 +2,9 @@ import uuid
 
 import pytest
 
+from hcom.operations import sessions
 from tests.devices import until
-from tests.sessions import Played
+from tests.sessions.played import Played
 
 
 @pytest.fixture
@@ -84,7 +85,7 @@ def test_a_nested_session_that_inherits_a_token_takes_nothing_over(hcom):
     env = {"PATH": f"{hcom.home}:{hcom.env['PATH']}"}
     hcom("claude", "--as", "nova", "--terminal", "print", env=env)
     with Played(hcom).client() as client:
-        token = {"HCOM_LAUNCH": client.call("sessions.named", name="nova")["session"]["token"]}
+        token = {"HCOM_LAUNCH": client.call(sessions.named, "nova").session.token}
     launched, nested = Played(hcom, token), Played(hcom, token)
     assert "You are nova" in launched.context("SessionStart", source="startup")
     hcom("send", "@nova private")

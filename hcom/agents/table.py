@@ -1,0 +1,163 @@
+"""The tables of agents, their own settings and people's aliases."""
+
+from collections.abc import Iterable, Sequence
+
+import msgspec
+
+from hcom import names, text
+from hcom.agents.records import Listing
+from hcom.devices.registry import AGENTS
+from hcom.eventlog.records import HERE, Actor
+from hcom.store import Store
+
+# The uids of each device's human, and of hcom itself.
+HUMAN, SYSTEM = "human", "hcom"
+HCOM = Actor(SYSTEM, names.SYSTEM)
+# The tool of an agent that joined from a plain shell or a script.
+SHELL = "shell"
+
+
+class Agent(msgspec.Struct, frozen=True):
+    """A row of the agents table."""
+
+    id: int
+    device: str
+    uid: str
+    name: str
+    tag: str
+    tool: str
+    status: str
+    detail: str
+    since: float
+    directory: str
+    branch: str
+    live: bool
+    unread: int
+
+    @property
+    def full_name(self) -> str:
+        return f"{self.tag}-{self.name}" if self.tag else self.name
+
+    @property
+    def is_human(self) -> bool:
+        return self.uid == HUMAN
+
+    @property
+    def actor(self) -> Actor:
+        return Actor(self.uid, self.full_name)
+
+
+_LISTED = Listing.__struct_fields__
+
+
+class AgentTable:
+    """Queries write `+device` so that SQLite walks the live agents, and not all there ever were."""
+
+    def __init__(self, store: Store) -> None:
+        self._store = store
+        with store.transaction(durable=False):
+            self._human_id = self.id_for(HERE, HUMAN, names.BIGBOSS)
+            store.run("UPDATE agents SET live = 1 WHERE id = ? AND NOT live", self._human_id)
+            # Nobody is listening to a daemon that has just started.
+            store.run(
+                "UPDATE agents SET status = 'idle'"
+                " WHERE live AND +device = '' AND tool = ? AND status = 'waiting'",
+                SHELL,
+            )
+
+    def _select(self, where: str, *values: object) -> list[Agent]:
+        sql = f"SELECT {', '.join(Agent.__struct_fields__)} FROM agents WHERE {where}"
+        return [Agent(*row) for row in self._store.all(sql, *values)]
+
+    def get(self, agent_id: int) -> Agent:
+        return self._select("id = ?", agent_id)[0]
+
+    def get_all(self, agent_ids: Iterable[int]) -> list[Agent]:
+        where = "id IN (SELECT value FROM json_each(?)) ORDER BY id"
+        return self._select(where, msgspec.json.encode(list(agent_ids)).decode())
+
+    def human(self) -> Agent:
+        return self.get(self._human_id)
+
+    def live(self) -> list[Agent]:
+        """Everyone who can be addressed, humans included."""
+        return self._select("live ORDER BY id")
+
+    def local(self) -> list[Agent]:
+        return self._select("live AND +device = '' AND uid != ? ORDER BY id", HUMAN)
+
+    def newest(self, most: int = -1) -> list[Agent]:
+        """Stopped ones too. By default, all that there ever were."""
+        return self._select("1 ORDER BY id DESC LIMIT ?", most)
+
+    def with_uid(self, uid: str) -> list[Agent]:
+        return self._select("uid = ?", uid)
+
+    def live_with_uid(self, uid: str) -> Agent | None:
+        return next(iter(self._select("live AND uid = ?", uid)), None)
+
+    def live_here(self, name: str) -> Agent | None:
+        """By its name or, failing that, by its tag and name."""
+        where = "live AND +device = '' AND ?1 IN (name, tag || '-' || name) ORDER BY name != ?1"
+        return next(iter(self._select(where, text.repaired(name))), None)
+
+    def naming_stamp(self) -> object:
+        """Changes whenever a name may have come to mean someone else."""
+        return self._store.one(
+            "SELECT (SELECT max(id) FROM agents), group_concat(tag || ' ' || name)"
+            " FROM agents WHERE live"
+        )
+
+    def find_id(self, device: str, uid: str) -> int:
+        row = self._store.one("SELECT id FROM agents WHERE device = ? AND uid = ?", device, uid)
+        return row[0] if row else 0
+
+    def id_for(self, device: str, uid: str, name: str) -> int:
+        """The row of an agent that an event names. Only presence can make it a live one."""
+        sql = "INSERT INTO agents (device, uid, name) VALUES (?, ?, ?)"
+        found = self.find_id(device, uid)
+        return found or self._store.run(sql, device, uid, name.lower()).lastrowid or 0
+
+    def update(self, agent_id: int, **fields: object) -> None:
+        columns = ", ".join(f"{column} = ?" for column in fields)
+        self._store.run(f"UPDATE agents SET {columns} WHERE id = ?", *fields.values(), agent_id)
+        self._store.announce(AGENTS)
+
+    def aliases(self) -> list[tuple[int, str]]:
+        """Every name under which a person has written, so that each can be answered."""
+        return self._store.all("SELECT agent, name FROM aliases")
+
+    def add_alias(self, human_id: int, name: str) -> None:
+        self._store.run("INSERT OR IGNORE INTO aliases VALUES (?, ?)", human_id, name.lower())
+
+    def overrides(self, agent: Agent) -> dict[str, str]:
+        """The settings given to this agent alone, by key name."""
+        sql = "SELECT key, value FROM agent_settings WHERE agent = ?"
+        return dict(self._store.all(sql, agent.id))
+
+    def save_override(self, agent: Agent, key: str, value: str | None) -> None:
+        if value is None:
+            self._store.run("DELETE FROM agent_settings WHERE agent = ? AND key = ?", agent.id, key)
+        else:
+            self._store.run("REPLACE INTO agent_settings VALUES (?, ?, ?)", agent.id, key, value)
+
+    def presence(self) -> list[Listing]:
+        sql = f"SELECT {', '.join(_LISTED)} FROM agents WHERE live AND +device = ''"
+        return [Listing(*row) for row in self._store.all(sql)]
+
+    def set_presence(self, device: str, listings: Sequence[Listing]) -> None:
+        """Replace what is known of another device's agents, inside a transaction."""
+        self._store.run("UPDATE agents SET live = 0 WHERE live AND +device = ?", device)
+        fields = ", ".join(_LISTED)
+        for listing in listings:
+            lowered = msgspec.structs.replace(
+                listing, name=listing.name.lower(), tag=listing.tag.lower()
+            )
+            self._store.run(
+                f"INSERT INTO agents (device, live, {fields}) VALUES (?, 1{', ?' * len(_LISTED)})"
+                f" ON CONFLICT DO UPDATE SET (live, {fields}) ="
+                f" (1, {', '.join(f'excluded.{field}' for field in _LISTED)})",
+                device,
+                *msgspec.structs.astuple(lowered),
+            )
+        self._store.announce(AGENTS)

@@ -1,0 +1,63 @@
+"""The parts of the board, and giving claims back to an agent that returns."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from hcom.agents.registry import Agents
+from hcom.agents.table import Agent
+from hcom.board.activity import Activity
+from hcom.board.claims import Claims
+from hcom.board.folders import Folders
+from hcom.board.git_follower import GitFollower
+from hcom.board.ledger import BOARD, Ledger
+from hcom.board.merge import Item
+from hcom.board.views import Views
+from hcom.board.work_tracker import WorkTracker
+from hcom.devices.registry import AGENTS, RELAY_STATE
+from hcom.store import Store
+
+# A claim also turns quiet or firm with no change to the board, so a reader waits on all of these.
+TOPICS = (BOARD, AGENTS, RELAY_STATE)
+
+
+@dataclass(frozen=True)
+class Board:
+    store: Store
+    agents: Agents
+    ledger: Ledger
+    claims: Claims
+    views: Views
+    folders: Folders
+    tracker: WorkTracker
+    follower: GitFollower
+    activity: Activity
+
+    def succeed(self, agent: Agent) -> None:
+        """A new session carries on where one of its tool stopped: same folder, same work branch."""
+        self._reclaim(
+            agent,
+            lambda item, old: (
+                (old.tool, old.directory) == (agent.tool, agent.directory)
+                and item.work is not None
+                and item.work.branch == agent.branch != ""
+            ),
+        )
+
+    def return_claims(self, agent: Agent) -> None:
+        """An agent that joins under its old name, in the same project, has its claims back."""
+
+        def is_theirs(item: Item, old: Agent) -> bool:
+            return old.name == agent.name and (
+                old.directory == agent.directory
+                or self.folders.locate(agent.directory).project == self.ledger.project(item.project)
+            )
+
+        self._reclaim(agent, is_theirs)
+
+    def _reclaim(self, agent: Agent, is_theirs: Callable[[Item, Agent], bool]) -> None:
+        with self.store.lock:
+            for item in self.ledger.held_by_stopped():
+                if is_theirs(item, self.agents.get(item.holder)):
+                    with self.store.transaction():
+                        item = self.ledger.record(agent.actor, "claim", item.key, turn=item.turn)
+                        self.tracker.resume(item)

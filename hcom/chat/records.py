@@ -1,0 +1,48 @@
+"""The bodies of the conversation's events."""
+
+from typing import Annotated, Literal
+
+from msgspec import Meta, Struct
+
+from hcom.eventlog.records import MAX_TEXT, Act, Body, EventRef, FullName, Name, Short
+
+MAX_RECIPIENTS = 5000
+
+Intent = Literal["request", "inform", "ack"]
+Silence = Literal["stopped", "went idle", "became inactive"]
+
+
+class Recipient(Struct, array_like=True, frozen=True):
+    device: Short
+    uid: Name
+    name: FullName
+
+
+class Message(Act, kw_only=True):
+    kind = "message"
+
+    text: Annotated[str, Meta(max_length=MAX_TEXT)]
+    to: Annotated[list[Recipient], Meta(max_length=MAX_RECIPIENTS)]
+    intent: Intent | None = None
+    reply_to: EventRef | None = None
+    broadcast: bool = False
+
+
+class Unanswered(Act, kw_only=True):
+    """The author's agent was handed a request, and gave no answer."""
+
+    kind = "unanswered"
+
+    request: EventRef
+    reason: Silence
+
+
+class Receipt(Body, kw_only=True):
+    """What became of some messages from one device to one of the author's agents."""
+
+    kind = "receipt"
+
+    agent: Name
+    state: Literal["arrived", "undeliverable", "delivered"]
+    device: Short = ""
+    messages: list[bytes]

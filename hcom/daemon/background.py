@@ -1,0 +1,72 @@
+"""The daemon's own work, on threads that no request waits for."""
+
+import contextlib
+import math
+import threading
+import time
+from collections.abc import Callable, Iterator
+
+from hcom.config import keys
+from hcom.operations.hub import CONFIG, Hub
+from hcom.platform.waiting import Cancelled, Waiter
+from hcom.sessions.watchdog import Watchdog
+from hcom.store.signals import attempted
+
+ROUNDS_S = 2.0
+EXPIRE_EVERY_S = 3600.0
+
+
+@contextlib.contextmanager
+def running(hub: Hub) -> Iterator[None]:
+    hub.events.apply_set_aside()
+    hub.sessions.start()
+    hub.replication.start()
+    hub.notice_config()
+    if not hub.replication.node.relay_id:  # In a group, no first command waits for a broker.
+        hub.uplink.apply()
+    watchdog = Watchdog(hub.store, hub.sessions, hub.handover)
+    waiters = [_on_a_thread(watchdog.run), _on_a_thread(lambda waiter: _make_rounds(hub, waiter))]
+    try:
+        yield
+    finally:
+        for waiter in waiters:
+            waiter.cancel()
+
+
+def _on_a_thread(work: Callable[[Waiter], None]) -> Waiter:
+    waiter = Waiter()
+
+    def run() -> None:
+        with contextlib.suppress(Cancelled):
+            work(waiter)
+
+    threading.Thread(target=run, daemon=True).start()
+    return waiter
+
+
+def _make_rounds(hub: Hub, waiter: Waiter) -> None:
+    """Follow a hand edit of the config, index for searches, and let go of what is too old."""
+    expired = -math.inf
+    while True:
+        attempted(hub.notice_config)
+        seen, due = hub.settings, time.monotonic() + ROUNDS_S
+        attempted(hub.uplink.follow_config)
+        if hub.store.wait(waiter, [CONFIG], lambda: hub.settings is not seen, due):  # noqa: B023
+            continue
+        attempted(index_if_quiet, hub)
+        if hub.replication.node.relay_id and time.monotonic() - expired > EXPIRE_EVERY_S:
+            expired = time.monotonic()
+            attempted(_expire, hub)
+
+
+def index_if_quiet(hub: Hub) -> None:
+    hub.history.index.tidy(hub.events.newest_id())
+
+
+def _expire(hub: Hub) -> None:
+    """Prune the relay's log, and give up on the mail that goes with it."""
+    days = hub.config.load()[keys.RETENTION_DAYS]
+    before = time.time() - days * 86400
+    with hub.store.transaction():
+        hub.replication.node.prune(before)
+        hub.mail.give_up_on_queued(before, f"its device was away for over {days} days")

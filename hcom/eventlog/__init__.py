@@ -1,0 +1,1 @@
+"""The history and the one way into it. Each subject has its own kinds of event."""

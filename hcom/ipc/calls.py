@@ -1,0 +1,55 @@
+"""What a typed call is, and the calls of the small processes that live inside coding tools.
+
+Other callers pass `Client.call` the operation itself. These processes cannot afford to import
+one, so their calls are declared here in built-in types, and `operations.sessions` serves them.
+mypy checks both ends against the declaration.
+"""
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any, Generic, ParamSpec, TypedDict, TypeVar
+
+    P = ParamSpec("P")
+    R = TypeVar("R")
+
+    class _Signature(Generic[P, R]): ...
+
+else:  # Importing `typing` would add half to the time that a hook takes.
+    P = R = None
+    TypedDict = dict
+
+    class _Signature:
+        def __class_getitem__(cls, _: object) -> type:
+            return cls
+
+
+class Call(_Signature[P, R]):
+    def __init__(self, name: str) -> None:
+        self.name = name
+
+    def encode(self, arguments: "Any") -> "Any":
+        return arguments
+
+    def decode(self, result: "Any") -> "R":
+        return result  # type: ignore[no-any-return]
+
+
+class HookAnswer(TypedDict):
+    output: str
+    # The agent has nothing else to do, so the hook should wait for mail with HOLD.
+    hold: bool
+
+
+# Given the tool, the hook's name, its payload, and whether it is a standing hook.
+HOOK: "Call[[str, str, bytes, bool], HookAnswer]" = Call("sessions.hook")
+HOLD: "Call[[str, str, bytes], str]" = Call("sessions.hold")
+# Given the tool, the session's id and the fields of a `Route`. The first says whether a courier is
+# wanted. The second gives the text, its senders and the session's id, or None at the end.
+ATTACH: "Call[[str, str, dict[str, object]], bool]" = Call("sessions.attach")
+COLLECT: "Call[[str, str, dict[str, object]], tuple[str, list[str], str] | None]" = Call(
+    "sessions.collect"
+)
+# From a launched process: it has begun, and gets the file for its errors.
+STARTED: "Call[[], str]" = Call("sessions.started")
+# From a launched process whose tool fires no hook before a prompt: why it is not ready, or ''.
+READINESS: "Call[[str], None]" = Call("sessions.readiness")

@@ -1,0 +1,68 @@
+"""Connecting the caller's folder to a project, and turning its reporting off and on."""
+
+import msgspec
+
+from hcom.board.actions import checked_line
+from hcom.errors import HcomError, NotFound
+from hcom.git.runner import TIMEOUT_S
+from hcom.operations.context import Access, Context
+from hcom.operations.dispatch import operation
+
+
+class Connected(msgspec.Struct, frozen=True):
+    top: str
+    # The main worktree.
+    home: str
+    project: str
+    changed: bool
+    off: bool
+    # Why merges cannot be followed, or ''.
+    problem: str
+
+
+@operation(Access.ANYONE)
+def project(ctx: Context) -> str | None:
+    linked = ctx.hub.board.folders.locate(ctx.directory).project
+    return linked.name if linked else None
+
+
+@operation(Access.ANYONE)
+def connect(ctx: Context, project: str | None) -> Connected:
+    name = None if project is None else checked_line(project, "the project's name")
+    folders, follower = ctx.hub.board.folders, ctx.hub.board.follower
+    # Git says which repository this is, which can change its project.
+    follower.forget(place := folders.locate(ctx.directory))
+    follower.settle(ctx.caller.waiter, follower.refresh(None, place), TIMEOUT_S)
+    place = folders.locate(ctx.directory)
+    problem = follower.problem(place)
+    linked, changed = folders.connect(place, name, ctx.me.actor)
+    follower.forget(place)
+    return Connected(place.top, place.home, linked.name, changed, place.off, problem)
+
+
+@operation(Access.ANYONE)
+def disconnect(ctx: Context, everything: bool) -> tuple[list[str], str]:
+    """Returns the folders that were unlinked, and the top of the caller's."""
+    folders = ctx.hub.board.folders
+    place = None if everything else folders.locate(ctx.directory)
+    gone = folders.disconnect(place)
+    if place and place.project and not gone:
+        raise HcomError(
+            f"this repository is in {place.project.name} because a folder above it is. "
+            "Disconnect that folder, or run `hcom off` here."
+        )
+    return gone, place.top if place else ""
+
+
+@operation(Access.ANYONE)
+def switch(ctx: Context, off: bool) -> str:
+    """Returns the top of the repository or folder."""
+    board = ctx.hub.board
+    place = board.folders.locate(ctx.directory)
+    if not place.top:
+        raise NotFound("this folder no longer exists. Change to the project's folder.")
+    board.folders.set_off(place, off)
+    if board.folders.locate(place.top).off and not off:
+        raise HcomError("hcom is off in a folder above this one. Run `hcom on` there.")
+    board.follower.forget(place)
+    return place.top

@@ -1,0 +1,96 @@
+"""Reading, archiving and subscribing to the history. None of it marks mail as read."""
+
+import math
+from typing import NamedTuple
+
+from hcom.chat.archives import Archive
+from hcom.chat.history import Filter, Line
+from hcom.chat.subscriptions import Subscription
+from hcom.operations.context import Access, Context
+from hcom.operations.dispatch import Count, Seconds, operation
+
+MAX_THREADS = 200
+
+
+class Span(NamedTuple):
+    """The events with after < id <= upto."""
+
+    after: Count
+    upto: Count
+
+
+@operation(Access.ANYONE)
+def span(
+    ctx: Context,
+    wanted: Filter,
+    last: Count | None,
+    after: Count | None = None,
+    upto: Count | None = None,
+) -> Span:
+    """Where the `last` matches lie. The bounds default to those of what is not archived."""
+    history = ctx.hub.history
+    query = history.compile(wanted)
+    after = history.floor() if after is None else after
+    upto = ctx.hub.events.newest_id() if upto is None else upto
+    return Span(after if last is None else history.start_of_last(query, last, after, upto), upto)
+
+
+@operation(Access.ANYONE)
+def page(ctx: Context, wanted: Filter, within: Span) -> list[Line]:
+    """The first matches, oldest first. It is empty only if there are none."""
+    history = ctx.hub.history
+    return next(history.between(history.compile(wanted), *within), [])
+
+
+@operation(Access.ANYONE)
+def next_page(
+    ctx: Context, wanted: Filter, after: Count, seconds: Seconds = math.inf
+) -> list[Line]:
+    """As `page`, but it waits for a match."""
+    deadline = ctx.caller.deadline(seconds)
+    return next(ctx.hub.history.follow(wanted, after, ctx.caller.waiter, deadline), [])
+
+
+@operation(Access.ANYONE)
+def recent(ctx: Context, wanted: Filter, last: Count) -> list[Line]:
+    return ctx.hub.history.recent(wanted, max(0, last))
+
+
+@operation(Access.ANYONE)
+def threads(ctx: Context) -> list[str]:
+    return ctx.hub.history.threads(MAX_THREADS)
+
+
+@operation(Access.ANYONE)
+def clear(ctx: Context) -> Archive | None:
+    return ctx.hub.archives.clear()
+
+
+@operation(Access.ANYONE)
+def archives(ctx: Context) -> list[Archive]:
+    return ctx.hub.archives.all()
+
+
+@operation(Access.ANYONE)
+def archive(ctx: Context, number: int) -> Archive:
+    return ctx.hub.archives.get(number)
+
+
+@operation(Access.ANYONE)
+def subscriptions(ctx: Context) -> list[Subscription]:
+    return ctx.hub.subscriptions.of(ctx.me)
+
+
+@operation(Access.ANYONE)
+def subscribe(ctx: Context, wanted: Filter, once: bool) -> Subscription:
+    return ctx.hub.subscriptions.add(ctx.me, wanted, once)
+
+
+@operation(Access.ANYONE)
+def subscribe_to_preset(ctx: Context, preset: str) -> None:
+    ctx.hub.subscriptions.add_presets(ctx.me, [preset])
+
+
+@operation(Access.ANYONE)
+def unsubscribe(ctx: Context, subscription_id: str) -> None:
+    ctx.hub.subscriptions.remove(ctx.me, subscription_id)

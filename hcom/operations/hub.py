@@ -1,0 +1,72 @@
+"""The subjects, as operations see them. Nothing below this layer, and no front end, uses it."""
+
+import time
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from hcom.agents.registry import Agents
+from hcom.board.parts import Board
+from hcom.chat.archives import Archives
+from hcom.chat.deliveries import Deliveries
+from hcom.chat.history import History
+from hcom.chat.letters import Letters
+from hcom.chat.mail import Mail
+from hcom.chat.sending import Chat
+from hcom.chat.subscriptions import Subscriptions
+from hcom.config import ConfigFile, Settings, keys
+from hcom.devices.group import Group
+from hcom.devices.registry import Devices
+from hcom.devices.remote_control import RemoteControl
+from hcom.devices.replication import Replication
+from hcom.devices.uplink import Uplink
+from hcom.eventlog.log import EventLog
+from hcom.platform.waiting import Shutdown
+from hcom.sessions.handover import Handover
+from hcom.sessions.hooks import Hooks
+from hcom.sessions.registry import Sessions
+from hcom.store import Store
+
+# Announced when config.toml has changed.
+CONFIG = "config"
+
+
+@dataclass
+class Hub:
+    home: Path
+    config: ConfigFile
+    store: Store
+    events: EventLog
+    devices: Devices
+    replication: Replication
+    uplink: Uplink
+    group: Group
+    remote_control: RemoteControl
+    agents: Agents
+    letters: Letters
+    deliveries: Deliveries
+    mail: Mail
+    chat: Chat
+    history: History
+    archives: Archives
+    subscriptions: Subscriptions
+    board: Board
+    sessions: Sessions
+    handover: Handover
+    hooks: Hooks
+    shutdown: Shutdown = field(default_factory=Shutdown)
+    started: float = field(default_factory=time.time)
+    # The config as it was last noticed.
+    settings: Settings | None = None
+
+    def notice_config(self) -> None:
+        """Costs a `stat` if it has not changed. What is slow is left to the background thread."""
+        if (settings := self.config.last_good()) is not self.settings:
+            self.settings = settings
+            self.agents.rename_human(settings[keys.SENDER_NAME])
+            self.store.announce(CONFIG)
+
+    def close(self) -> None:
+        self.history.index.close()
+        self.board.follower.close()
+        self.uplink.close()
+        self.store.close()

@@ -1,0 +1,56 @@
+"""Reading and searching transcripts, with the caller's rights."""
+
+import contextlib
+from collections.abc import Sequence
+
+import msgspec
+
+from hcom.errors import BadUsage, HcomError, NotFound
+from hcom.operations import remote, sessions
+from hcom.operations.dispatch import Operator
+from hcom.tools import transcripts
+from hcom.tools.transcripts import TranscriptEntry
+
+# A search reads this many of the newest sessions.
+MAX_SEARCHED = 500
+
+
+def read(
+    daemon: Operator, name: str, words: Sequence[str], last: int, agent: str | None = None
+) -> Sequence[TranscriptEntry]:
+    """Of an agent on any device, where `words` is a range; or a search, if `name` is "search"."""
+    ((device, (name,)),) = daemon.call(remote.by_device, [name]).items()
+    if device:
+        options = [f"--last={last}", "--json", *([] if agent is None else [f"--agent={agent}"])]
+        out, failure = daemon.call(remote.run, device, ["transcript", *options, "--", name, *words])
+        if failure:
+            raise HcomError(failure)
+        return msgspec.json.Decoder(TranscriptEntry).decode_lines(out)
+    if name == "search":
+        return _search(daemon, " ".join(words).split(), agent, last)
+    if len(words) > 1:
+        raise BadUsage("give one range, such as 3-9.")
+    known = daemon.call(sessions.named, name)
+    everything = transcripts.read(known.full_name, known.session)
+    return transcripts.select(everything, words[0] if words else None, last)
+
+
+def _search(
+    daemon: Operator, words: list[str], agent: str | None, most: int
+) -> list[TranscriptEntry]:
+    if not words:
+        raise BadUsage("say what to search for, as in: hcom transcript search timeout")
+    if agent is None:
+        chosen = daemon.call(sessions.recent, MAX_SEARCHED)
+    else:
+        chosen = [daemon.call(sessions.named, agent)]
+    found: list[TranscriptEntry] = []
+    for known in chosen:
+        with contextlib.suppress(HcomError):  # It has no transcript.
+            entries = transcripts.read(known.full_name, known.session)
+            found[:0] = transcripts.matching(entries, words)
+        if len(found) >= most:
+            break
+    if not found:
+        raise NotFound("no transcript has all of those words.")
+    return found[-most:]
