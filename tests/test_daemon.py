@@ -8,7 +8,7 @@ import subprocess
 import psutil
 import pytest
 
-from hcom import ipc
+from hcom import ipc, platform
 from hcom.errors import HcomError
 from hcom.ipc.calls import Call
 from hcom.ipc.client import Client, describe_process
@@ -81,6 +81,18 @@ def test_only_a_newer_installation_replaces_the_daemon(hcom):
     assert ask_as([0, 0, 1])[1]["pid"] == pid
     assert ask_as([99, 0, 0]) is None
     assert hcom.json("daemon", "start")["pid"] != pid
+
+
+def test_a_process_from_before_an_upgrade_finds_the_daemon_and_is_told_why_a_call_fails(hcom):
+    hcom("daemon", "start")
+    record = (hcom.dir / "daemon.addr").read_bytes()
+    channel = ipc.Channel(platform.connect(record[32:].decode()), record[:32])
+    caller = describe_process({}, []) | {"build": ([0, 1, 0], 0.0)}
+    try:
+        channel.send(("call", caller, "daemon.status", {}))
+        assert "upgraded after this program started" in channel.receive()[1]
+    finally:
+        channel.close()
 
 
 def test_the_daemon_keeps_nothing_of_its_starter_and_its_files_are_private(hcom):

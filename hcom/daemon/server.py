@@ -45,9 +45,13 @@ class Server:
     def _listen(self) -> None:
         self._socket, self._address = platform.listen(self._hub.home)
         self._selector.register(self._socket, selectors.EVENT_READ)
+        self._publish(ipc.VARIABLES_FILE, " ".join(WANTED_VARIABLES).encode())
+        self._publish(ipc.ADDRESS_FILE, self._secret + os.fsencode(self._address))
+
+    def _publish(self, name: str, content: bytes) -> None:
         draft = self._address_file.with_suffix(".new")
-        draft.write_bytes(self._secret + os.fsencode("\0".join([self._address, *WANTED_VARIABLES])))
-        draft.replace(self._address_file)
+        draft.write_bytes(content)
+        draft.replace(self._hub.home / name)
 
     def serve(self) -> None:
         """Until someone requests a shutdown."""
@@ -131,6 +135,8 @@ class Server:
 
                 McpSession(Context(self._hub, caller), channel, *rest).serve()
                 return False
+            if len(rest) == 2:  # A call as 0.1.0 made it, with no positional arguments.
+                raise HcomError("hcom was upgraded after this program started. Restart it.")
             channel.send(dispatch.answer(Context(self._hub, caller), *rest))
             return True
         except HcomError as error:

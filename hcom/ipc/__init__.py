@@ -25,9 +25,10 @@ if TYPE_CHECKING:
     import _socket
     from typing import Any
 
-# It holds the secret and the address; then, each after a NUL, the variables that the daemon asks
-# to be told beside HCOM_*. It learns no others.
+# The secret, then the address. Its format is fixed: processes from before an upgrade read it too.
 ADDRESS_FILE = "daemon.addr"
+# The variables that the daemon asks to be told beside HCOM_*. It learns no others.
+VARIABLES_FILE = "daemon.vars"
 # The daemon holds the first lock for as long as it lives, and a client the second to start one.
 LOCK_FILE, START_LOCK_FILE = "daemon.lock", "start.lock"
 LOG_FILE = "daemon.log"
@@ -44,7 +45,6 @@ class Channel:
     def __init__(self, sock: "_socket.socket", greeting: bytes = b"") -> None:
         self.sock = sock
         self._greeting = greeting
-        self.wanted_variables: list[str] = []
 
     def send(self, value: "Any") -> None:
         data = marshal.dumps(value, 4)
@@ -90,9 +90,15 @@ def connect(home: str) -> "Channel | None":
     try:
         with open(os.path.join(home, ADDRESS_FILE), "rb", buffering=0) as file:
             record = file.read()
-        address, *variables = os.fsdecode(record[SECRET_LENGTH:]).split("\0")
-        channel = Channel(platform.connect(address), record[:SECRET_LENGTH])
-        channel.wanted_variables = variables
-        return channel
+        secret, address = record[:SECRET_LENGTH], os.fsdecode(record[SECRET_LENGTH:])
+        return Channel(platform.connect(address), secret)
     except (FileNotFoundError, NotADirectoryError, ConnectionError):
         return None
+
+
+def wanted_variables(home: str) -> list[str]:
+    try:
+        with open(os.path.join(home, VARIABLES_FILE), "rb", buffering=0) as file:
+            return file.read().decode().split()
+    except FileNotFoundError:  # The daemon is older, and will make way.
+        return []

@@ -124,7 +124,7 @@ class Client:
             self._channel = reach(self.home) if may_start else ipc.connect(self.home)
             if not self._channel:
                 raise NotRunning("the daemon is not running. Start it with `hcom daemon start`.")
-            self._origin = describe_process(self._env, self._channel.wanted_variables)
+            self._origin = describe_process(self._env, ipc.wanted_variables(self.home))
         if self.cancelled or not self._channel:  # Looked at again: connecting takes time.
             self.close()
             raise HcomError("the call was cancelled.")

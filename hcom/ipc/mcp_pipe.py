@@ -66,8 +66,10 @@ class Pipe:
                 self._channel.send(frame)
 
     def _connect(self) -> None:
-        channel = self._channel = reach(ipc.home_dir())
-        self._send(("mcp", describe_process(os.environ, channel.wanted_variables), self._identity))
+        home = ipc.home_dir()
+        channel = self._channel = reach(home)
+        origin = describe_process(os.environ, ipc.wanted_variables(home))
+        self._send(("mcp", origin, self._identity))
         for frame in dict.fromkeys([*self._handshake, *self._unanswered.values()]):
             self._send(frame)
         threading.Thread(target=self._read, args=(channel,), daemon=True).start()

@@ -17,8 +17,8 @@ KEYS_FILE = "device.keys"
 OWN_FILES = (
     *("store.db*", KEYS_FILE, "relay-ca.pem", "hooks.json*", "board-files.json*"),
     *("config.toml*", "config.json*", "config.lock", "config-draft-*.toml", ".config.toml.*"),
-    *("daemon.log*", "daemon.lock", "daemon.addr", "daemon.sock", "start.lock", "hooks.log*"),
-    *("views.json", "views.lock", "panels.json", "panels.lock"),
+    *("daemon.log*", "daemon.lock", "daemon.addr", "daemon.vars", "daemon.sock", "start.lock"),
+    *("hooks.log*", "views.json", "views.lock", "panels.json", "panels.lock"),
     *("broker/password", "broker/server.crt", "broker/server.key"),
     *("logs/*.log", "scripts/hcom-launch-*", *(f"tools/{tool}" for tool in plugins.TOOLS)),
 )
