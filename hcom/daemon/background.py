@@ -22,7 +22,8 @@ def running(hub: Hub) -> Iterator[None]:
     hub.sessions.start()
     hub.replication.start()
     hub.notice_config()
-    if not hub.replication.node.relay_id:  # In a group, no first command waits for a broker.
+    # A group's link is left to the background, so that no first command waits for a broker.
+    if not hub.replication.node.relay_id:
         hub.uplink.apply()
     watchdog = Watchdog(hub.store, hub.sessions, hub.handover)
     waiters = [_on_a_thread(watchdog.run), _on_a_thread(lambda waiter: _make_rounds(hub, waiter))]
@@ -46,6 +47,7 @@ def _on_a_thread(work: Callable[[Waiter], None]) -> Waiter:
 
 def _make_rounds(hub: Hub, waiter: Waiter) -> None:
     """Follow a hand edit of the config, index for searches, and let go of what is too old."""
+    attempted(hub.uplink.apply)
     expired = -math.inf
     while True:
         attempted(hub.notice_config)

@@ -157,6 +157,7 @@ class Group:
         self._uplink.apply()
 
     def invite(self, expires: float, once: bool) -> str:
+        self._uplink.follow_config()
         self.require()
         return self._node.invite(self._uplink.broker_for_others(), expires=expires, once=once)
 

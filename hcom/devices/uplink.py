@@ -48,7 +48,7 @@ class Uplink:
         self.embedded: EmbeddedBroker | None = None
         self._linked_to: Broker | None = None
         self._obstacle = "The daemon is starting."
-        self._applied: Settings | None = None
+        self._applied = config.last_good()  # The daemon applies these as it starts.
         self._closed = False
 
     def problem(self) -> str:
@@ -73,18 +73,15 @@ class Uplink:
         return configured_broker(self._config.load(), self._home)
 
     def follow_config(self) -> None:
-        """`apply`, if the file has changed and nobody else is changing the link."""
-        if self._config.last_good() is not self._applied and self.lock.acquire(blocking=False):
-            try:
-                self.apply()
-            finally:
-                self.lock.release()
+        """Return once a change of the file has been applied, by this thread or another."""
+        if self._config.last_good() is not self._applied:
+            self.apply()
 
     def apply(self) -> None:
         with self.lock:
             if self._closed:
                 return
-            settings = self._applied = self._config.last_good()
+            settings = self._config.last_good()
             try:
                 self._follow_relay_id(settings)
                 self._link(self._wanted(settings))
@@ -94,6 +91,7 @@ class Uplink:
                 self._obstacle = advice.explain(error)
             if self.embedded and not self._hosts(settings, self.embedded):
                 self.host(None)
+            self._applied = settings
             self._store.announce(RELAY_STATE)
 
     def host(self, embedded: "EmbeddedBroker | None") -> None:
