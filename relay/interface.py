@@ -93,10 +93,11 @@ class GroupListener(Protocol):
 class Host(GroupListener, Protocol):
     """Its one re-entrant lock guards the database connection and all of the relay's state."""
 
+    @property
+    def lock(self) -> AbstractContextManager[object]: ...
+
     def transaction(self, *, durable: bool = True) -> AbstractContextManager[object]:
         """Hold the lock from BEGIN to COMMIT, or join the transaction that is open."""
-
-    def locked(self) -> AbstractContextManager[object]: ...
 
     def after_commit(self, action: Callable[[], None]) -> None:
         """Run this under the lock once the outermost transaction has committed."""

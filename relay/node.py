@@ -47,7 +47,7 @@ class Node:
         self._wake_at = math.inf
         self._wake = threading.Event()
         self._closed = False
-        with app.locked():
+        with app.lock:
             self._replica = Replica(Identity.load(keys_path), self._journal, app, self._world)
         self._clock = threading.Thread(target=self._run_timers, name="relay-clock", daemon=True)
         self._clock.start()
@@ -104,7 +104,7 @@ class Node:
         """Tell the group if the link is up, forget it, and make new keys. Needs the lock free."""
         with self._connecting:
             self._stop_link(leaving=True)
-            with self._app.locked():
+            with self._app.lock:
                 with self._app.transaction():
                     self._journal.wipe()
                 try:
@@ -118,7 +118,7 @@ class Node:
 
         with self._connecting:
             self._stop_link(leaving=False)
-            with self._app.locked():
+            with self._app.lock:
                 sync = self._replica.require()
                 sync.paused = False
                 topics = sync.state.topics
@@ -181,16 +181,16 @@ class Node:
 
     def acknowledged(self, event_id: bytes) -> set[str]:
         """The members known to hold this event of ours."""
-        with self._app.locked():
+        with self._app.lock:
             return self._replica.acknowledged(event_id)
 
     def members(self) -> list[Member]:
         """The other devices in the group."""
-        with self._app.locked():
+        with self._app.lock:
             return self._replica.members()
 
     def status(self) -> RelayStatus:
-        with self._app.locked():
+        with self._app.lock:
             return self._replica.status(self._trouble)
 
     @contextmanager
@@ -281,7 +281,7 @@ class Node:
 
     def _run_timers(self) -> None:
         while not self._closed:
-            with self._app.locked():
+            with self._app.lock:
                 self._wake.clear()
                 if self._resume_at <= time.monotonic():
                     self._resume_at = math.inf
@@ -301,18 +301,18 @@ class Node:
     def _stop_link(self, *, leaving: bool) -> None:
         if (connection := self._connection) is None:
             return
-        with self._app.locked():
+        with self._app.lock:
             connection.up = False
             self._attempt(lambda sync: sync.say_goodbye(leaving=leaving))
         patience = time.monotonic() + FAREWELL
         while time.monotonic() < patience:
-            with self._app.locked():
+            with self._app.lock:
                 due = self._replica.sync.state.outbox.next() if self._replica.sync else None
                 self._flush()
             if due is None:
                 break
             time.sleep(max(0, due - time.monotonic()))
-        with self._app.locked():
+        with self._app.lock:
             self._connection = None
             self._went_down(OFF)
         connection.link.stop()
@@ -334,20 +334,20 @@ class _LinkObserver:
 
     def link_up(self) -> None:
         node = self._node
-        with node._app.locked():
+        with node._app.lock:
             if node._connection is self:
                 self.up = True
                 node._attempt(node._link_up)
 
     def link_down(self, reason: RelayError) -> None:
-        with self._node._app.locked():
+        with self._node._app.lock:
             if self._node._connection is self:
                 self.up = False
                 self._node._went_down(reason)
 
     def link_received(self, messages: list[BrokerMessage]) -> None:
         node = self._node
-        with node._app.locked():
+        with node._app.lock:
             sync = node._replica.sync
             if node._connection is not self or sync is None:
                 return

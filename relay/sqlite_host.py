@@ -5,7 +5,7 @@ import sqlite3
 import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import contextmanager
 from pathlib import Path
 
 from relay.interface import Event, Notice
@@ -75,9 +75,6 @@ class SqliteHost:
                 self.changed()
                 for action in dict.fromkeys(actions):
                     action()
-
-    def locked(self) -> AbstractContextManager[object]:
-        return self.lock
 
     def after_commit(self, action: Callable[[], None]) -> None:
         self._after[True].append(action)

@@ -43,7 +43,7 @@ class Claims:
         if not (item.holder and devices.members) or self._agents.get(item.holder).device != HERE:
             return False
         awaited = devices.members if self._uplink.problem() else devices.online
-        return not awaited <= self._replication.acknowledged(bytes.fromhex(item.turn))
+        return not awaited <= self._replication.node.acknowledged(bytes.fromhex(item.turn))
 
     def hasten(self) -> bool:
         """Ask the members to acknowledge now, not in a second. False if none can be asked."""

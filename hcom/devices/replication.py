@@ -6,7 +6,6 @@ transactions, so an event is in the relay's log exactly when it is in the histor
 
 import logging
 from collections.abc import Sequence
-from contextlib import AbstractContextManager
 from pathlib import Path
 
 from hcom.devices import advice
@@ -24,8 +23,8 @@ log = logging.getLogger(__name__)
 class Replication:
     def __init__(self, home: Path, store: Store, events: EventLog, devices: Devices) -> None:
         self._store, self._events, self._devices = store, events, devices
-        self.transaction, self.after_commit = store.transaction, store.after_commit
-        self.after_rollback = store.after_rollback
+        self.lock, self.transaction = store.lock, store.transaction
+        self.after_commit, self.after_rollback = store.after_commit, store.after_rollback
         self._known_members: frozenset[str] | None = None
         # This device has entered a group, or has started in one.
         self.entered: Signal[[]] = Signal(essential=True)
@@ -54,10 +53,6 @@ class Replication:
             self.node.append(Event(uid, kind, encoded), permanent=True)
         self._store.after_commit(self.changed)
 
-    def acknowledged(self, uid: bytes) -> set[str]:
-        """The members known to hold one of this device's events."""
-        return self.node.acknowledged(uid)
-
     def mirror(
         self, uid: bytes, body: Body, encoded: bytes, after: EventRef | None, urgent: bool
     ) -> None:
@@ -69,9 +64,6 @@ class Replication:
         )
 
     # What the node calls.
-
-    def locked(self) -> AbstractContextManager[object]:
-        return self._store.lock
 
     def apply(self, author: str, events: Sequence[Event]) -> None:
         origin = HERE if author == self._devices.own_fingerprint else author
