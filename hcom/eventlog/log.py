@@ -5,7 +5,6 @@ A kind of event is a `Body` class and a handler that updates the tables which qu
 """
 
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
 from typing import Any, NamedTuple, TypeVar
 
 import msgspec
@@ -30,18 +29,12 @@ class StoredEvent(NamedTuple):
     actor: int
 
 
-@dataclass(frozen=True)
-class _Kind:
-    body_type: type[Body]
-    decoder: msgspec.json.Decoder[Any]
-    handler: Callable[[StoredEvent, Any], None]
-
-
 class EventLog:
     def __init__(self, store: Store, agent_id: Callable[[str, str, str], int]) -> None:
         """`agent_id` finds or makes the row of whoever acts, by their device, uid and name."""
         self._store, self._agent_id = store, agent_id
-        self._kinds: dict[str, _Kind] = {}
+        self._kinds: dict[str, msgspec.json.Decoder[Any]] = {}
+        self._handlers: dict[str, Callable[[StoredEvent, Any], None]] = {}
         # An event of this device's is for the others: its uid, body, encoding, the event that it
         # follows, and whether it is urgent.
         self.made: Signal[[bytes, Body, bytes, EventRef | None, bool]] = Signal(essential=True)
@@ -49,20 +42,21 @@ class EventLog:
         self.recorded: Signal[[StoredEvent, Act]] = Signal()
 
     def register(self, body_type: type[B], handler: Callable[[StoredEvent, B], None]) -> None:
-        self._kinds[body_type.kind] = _Kind(body_type, msgspec.json.Decoder(body_type), handler)
+        self._kinds[body_type.kind] = msgspec.json.Decoder(body_type)
+        self._handlers[body_type.kind] = handler
 
     def decode(self, kind: str, encoded: str | bytes) -> Any:
-        return self._kinds[kind].decoder.decode(encoded)
+        return self._kinds[kind].decode(encoded)
 
     def shown_kinds(self) -> list[str]:
-        return [name for name, kind in self._kinds.items() if issubclass(kind.body_type, Act)]
+        return [name for name, kind in self._kinds.items() if issubclass(kind.type, Act)]
 
     def own_permanent(self) -> Iterable[tuple[bytes, str, bytes]]:
         """The uid, kind and body of each event of this device's that joiners must get.
 
         They are read as they are used, so the caller holds the store's lock.
         """
-        kinds = [name for name, kind in self._kinds.items() if kind.body_type.permanent]
+        kinds = [name for name, kind in self._kinds.items() if kind.type.permanent]
         return self._store.db.execute(
             "SELECT uid, kind, CAST(body AS BLOB) FROM events"
             f" WHERE origin = '' AND kind IN ({', '.join('?' * len(kinds))}) ORDER BY id",
@@ -108,7 +102,7 @@ class EventLog:
                 "INSERT OR IGNORE INTO unapplied VALUES (?, ?, ?, ?)", origin, uid, kind, encoded
             )
             return
-        # Brought again, an event that breaks its handler would hold up all that follow it.
+        # If a handler's bug failed the write, the relay would bring this event again for ever.
         contained(self._apply, origin, uid, body, encoded)
 
     def apply_set_aside(self) -> None:
@@ -122,23 +116,14 @@ class EventLog:
                     self.apply(*row)
 
     def _apply(self, origin: str, uid: bytes, body: Body, encoded: bytes) -> int:
-        handler = self._kinds[body.kind].handler
+        handler = self._handlers[body.kind]
         if not isinstance(body, Act):
             handler(StoredEvent(0, origin, uid, 0), body)
             return 0
         actor = self._agent_id(origin, body.by.uid, body.by.name)
-        cursor = self._store.run(
-            "INSERT OR IGNORE INTO events VALUES (NULL, ?, ?, ?, ?, ?, ?, ?)",
-            *(
-                uid,
-                origin,
-                body.kind,
-                body.ts,
-                actor,
-                body.thread,
-                encoded.decode(errors="replace"),
-            ),
-        )
+        sql = "INSERT OR IGNORE INTO events VALUES (NULL, ?, ?, ?, ?, ?, ?, ?)"
+        stored = encoded.decode(errors="replace")
+        cursor = self._store.run(sql, uid, origin, body.kind, body.ts, actor, body.thread, stored)
         if not cursor.rowcount:
             return 0
         entry = StoredEvent(cursor.lastrowid or 0, origin, uid, actor)
