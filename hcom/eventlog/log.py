@@ -33,7 +33,7 @@ class EventLog:
     def __init__(self, store: Store, agent_id: Callable[[str, str, str], int]) -> None:
         """`agent_id` finds or makes the row of whoever acts, by their device, uid and name."""
         self._store, self._agent_id = store, agent_id
-        self._kinds: dict[str, msgspec.json.Decoder[Any]] = {}
+        self._kinds: dict[str, type[Body]] = {}
         self._handlers: dict[str, Callable[[StoredEvent, Any], None]] = {}
         # An event of this device's is for the others: its uid, body, encoding, the event that it
         # follows, and whether it is urgent.
@@ -42,21 +42,21 @@ class EventLog:
         self.recorded: Signal[[StoredEvent, Act]] = Signal()
 
     def register(self, body_type: type[B], handler: Callable[[StoredEvent, B], None]) -> None:
-        self._kinds[body_type.kind] = msgspec.json.Decoder(body_type)
+        self._kinds[body_type.kind] = body_type
         self._handlers[body_type.kind] = handler
 
     def decode(self, kind: str, encoded: str | bytes) -> Any:
-        return self._kinds[kind].decode(encoded)
+        return msgspec.json.decode(encoded, type=self._kinds[kind])
 
     def shown_kinds(self) -> list[str]:
-        return [name for name, kind in self._kinds.items() if issubclass(kind.type, Act)]
+        return [name for name, kind in self._kinds.items() if issubclass(kind, Act)]
 
     def own_permanent(self) -> Iterable[tuple[bytes, str, bytes]]:
         """The uid, kind and body of each event of this device's that joiners must get.
 
         They are read as they are used, so the caller holds the store's lock.
         """
-        kinds = [name for name, kind in self._kinds.items() if kind.type.permanent]
+        kinds = [name for name, kind in self._kinds.items() if kind.permanent]
         return self._store.db.execute(
             "SELECT uid, kind, CAST(body AS BLOB) FROM events"
             f" WHERE origin = '' AND kind IN ({', '.join('?' * len(kinds))}) ORDER BY id",
