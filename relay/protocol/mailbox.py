@@ -37,10 +37,11 @@ class Mailbox:
         # Which topics may hold something, even from an earlier run.
         self._used = state.journal.records("slots", set[int])
 
-    def forget(self, device: bytes) -> None:
+    def repark(self, device: bytes) -> None:
         """What is parked for this member can no longer be counted on."""
         self._slots.pop(device, None)
         self._earlier.pop(device, None)
+        self.schedule(device)
 
     def schedule(self, device: bytes, delay: float = PARK_DELAY) -> None:
         self._state.timers.within(delay, self.park, device)

@@ -264,8 +264,7 @@ class Sync:
         if acked != before:
             state.changed = True
             if any(acked.get(name, 0) < seq for name, seq in before.items()):
-                self.mailbox.forget(peer.device)
-                self.mailbox.schedule(peer.device)
+                self.mailbox.repark(peer.device)
             self.mailbox.acknowledged(peer)
             self.feed.acknowledged()
             self.liveness.expect(peer, progress=True)
@@ -287,8 +286,7 @@ class Sync:
                 self.repair.give_up(other.device, log.name)  # We have left that branch.
         if len(self.state.logs.own) > logs_before:
             for other in self.state.peers.values():
-                self.mailbox.forget(other.device)
-                self.mailbox.schedule(other.device)
+                self.mailbox.repark(other.device)
                 self.liveness.owe_acknowledgement(other, 0)  # That carries our new heads.
                 self.liveness.expect(other)
 
