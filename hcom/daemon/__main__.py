@@ -81,7 +81,7 @@ def main(home: Path, foreground: bool) -> int:
             signal.signal(number, lambda *_: hub.shutdown.request(final=False))
         gc.freeze()  # What start-up made lives for good, so collections need not walk it.
         log.info("hcom %s started as process %d", __version__, os.getpid())
-        stack.enter_context(background.running(hub))
+        background.start(hub, stack)
         _report_ready()
         server.serve()
         log.info("stopping")

@@ -4,7 +4,7 @@ import contextlib
 import math
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 
 from hcom.config import keys
 from hcom.operations.hub import CONFIG, Hub
@@ -16,8 +16,8 @@ ROUNDS_S = 2.0
 EXPIRE_EVERY_S = 3600.0
 
 
-@contextlib.contextmanager
-def running(hub: Hub) -> Iterator[None]:
+def start(hub: Hub, stack: contextlib.ExitStack) -> None:
+    """The threads run until `stack` unwinds."""
     hub.events.apply_set_aside()
     hub.sessions.start()
     hub.replication.start()
@@ -26,15 +26,11 @@ def running(hub: Hub) -> Iterator[None]:
     if not hub.replication.node.relay_id:
         hub.uplink.apply()
     watchdog = Watchdog(hub.store, hub.sessions, hub.handover)
-    waiters = [_on_a_thread(watchdog.run), _on_a_thread(lambda waiter: _make_rounds(hub, waiter))]
-    try:
-        yield
-    finally:
-        for waiter in waiters:
-            waiter.cancel()
+    _on_a_thread(stack, watchdog.run)
+    _on_a_thread(stack, lambda waiter: _make_rounds(hub, waiter))
 
 
-def _on_a_thread(work: Callable[[Waiter], None]) -> Waiter:
+def _on_a_thread(stack: contextlib.ExitStack, work: Callable[[Waiter], None]) -> None:
     waiter = Waiter()
 
     def run() -> None:
@@ -42,7 +38,7 @@ def _on_a_thread(work: Callable[[Waiter], None]) -> Waiter:
             work(waiter)
 
     threading.Thread(target=run, daemon=True).start()
-    return waiter
+    stack.callback(waiter.cancel)
 
 
 def _make_rounds(hub: Hub, waiter: Waiter) -> None:
