@@ -84,7 +84,7 @@ def run_in_daemon(argv: list[str]) -> int:
 
 def _take_subagent(argv: list[str]) -> None:
     """Move the flag that `tools.shell.as_subagent` added into the environment."""
-    for word in reversed(argv[1:3]):  # The first is ours, and so is the one that counts.
+    for word in reversed(argv[1:3]):  # If there are two, hcom added the first, so it wins.
         if word.startswith("--subagent="):
             os.environ["HCOM_SUBAGENT"] = word.partition("=")[2]
             argv.remove(word)

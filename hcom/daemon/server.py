@@ -65,7 +65,7 @@ class Server:
                 if knocked:
                     sock, _ = self._socket.accept()
                     threading.Thread(target=self._attend, args=(sock,), daemon=True).start()
-                if time.monotonic() >= due:  # Even if a status line never lets it rest.
+                if time.monotonic() >= due:  # Also when requests keep the select busy.
                     due = time.monotonic() + ROUNDS_S
                     self._make_rounds()
             except (OSError, RuntimeError, HcomError) as error:  # Out of descriptors, or of disk.
@@ -73,7 +73,7 @@ class Server:
                 time.sleep(0.1)
 
     def _make_rounds(self) -> None:
-        """Notice what others have done to our files, which no request would bring to light."""
+        """Stop if HCOM_DIR was deleted, and listen again if only the socket was."""
         if not self._hub.store.in_place():
             self._hub.shutdown.request(final=True)
             return

@@ -190,7 +190,7 @@ class Group:
         self._node.call_roll()
         caller.waiter.arm()
         while len(answers) < len(members := self._node.members()) and time.monotonic() < deadline:
-            caller.waiter.sleep(0.02)  # An answer that changes nothing wakes nobody.
+            caller.waiter.sleep(0.02)  # Polls, as a new `last_seen` is not announced.
             for member in members:
                 if member.last_seen and member.last_seen >= asked:
                     answers.setdefault(member.name, member.last_seen - asked)

@@ -16,6 +16,7 @@ import subprocess
 import threading
 import time
 from collections.abc import Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Literal, NamedTuple
 
@@ -73,22 +74,20 @@ class _Offer(NamedTuple):
         return max(time.monotonic() - self.monotonic, abs(time.time() - self.wall)) > OFFER_LASTS
 
 
+@dataclass(eq=False)
 class RemoteControl:
-    def __init__(
-        self,
-        home: Path,
-        config: ConfigFile,
-        store: Store,
-        events: EventLog,
-        devices: Devices,
-        uplink: Uplink,
-        group: Group,
-    ) -> None:
-        self._home, self._config, self._store, self._events = home, config, store, events
-        self._devices, self._uplink, self._group = devices, uplink, group
+    _home: Path
+    _config: ConfigFile
+    _store: Store
+    _events: EventLog
+    _devices: Devices
+    _uplink: Uplink
+    _group: Group
+
+    def __post_init__(self) -> None:
         self._offers: dict[tuple[str, bytes, bytes], _Offer] = {}
         self._heard: dict[tuple[str, bytes], ControlStep | None] = {}
-        # A command is about to run here for another device. It does not, unless this is recorded.
+        # A command is about to run here for another device. If recording that fails, it won't run.
         self.running: Signal[[str]] = Signal(essential=True)
 
     def run(self, caller: Caller, by: Actor, device: str, argv: Sequence[str]) -> ControlStep:
@@ -103,25 +102,20 @@ class RemoteControl:
         key = target, uid
         words = [text.repaired(word) for word in argv]
 
-        def next_step(
-            after: Body, seconds: float, own_uid: bytes | None = None
-        ) -> ControlStep | None:
+        def exchange(ours: Body, seconds: float) -> ControlStep | None:
             self._heard[key] = None
-            self._events.emit(after, uid=own_uid)
+            self._events.emit(ours, uid=uid if isinstance(ours, ControlRequest) else None)
             deadline = time.monotonic() + seconds
             return self._store.wait(caller.waiter, [key], lambda: self._heard[key], deadline)
 
         try:
-            step = next_step(
-                ControlRequest(ts=time.time(), by=by, device=target, argv=words),
-                OFFER_PATIENCE,
-                uid,
-            )
+            ask = ControlRequest(ts=time.time(), by=by, device=target, argv=words)
+            step = exchange(ask, OFFER_PATIENCE)
             if not step:
                 raise HcomError(f"{name} did not answer. Nothing ran there, and nothing will.")
             if step.stage == "offer":
                 go = ControlStep(device=target, ask=uid, stage="go", nonce=step.nonce)
-                step = next_step(go, OFFER_LASTS + RUN_LIMIT + OFFER_PATIENCE)
+                step = exchange(go, OFFER_LASTS + RUN_LIMIT + OFFER_PATIENCE)
             if not step:
                 raise HcomError(f"{name} fell silent. It may have run, but will not run later.")
             return step

@@ -89,7 +89,7 @@ class Uplink:
             except RelayError as error:
                 self._link(None)
                 self._obstacle = advice.explain(error)
-            if self.embedded and not self._hosts(settings, self.embedded):
+            if not self._hosts(settings, self.embedded):
                 self.host(None)
             self._applied = settings
             self._store.announce(RELAY_STATE)
@@ -140,9 +140,9 @@ class Uplink:
             raise RelayError(NO_GROUP)
         if not settings[keys.RELAY]:
             raise RelayError("No broker is set. Run `hcom config relay URL`.")
-        # It serves the other devices too, so it runs while this one's own link is off.
+        # The embedded broker serves the other devices too, so it runs while our own link is off.
         listen = settings[keys.RELAY_LISTEN]
-        if listen and not (self.embedded and self._hosts(settings, self.embedded)):
+        if listen and not self._hosts(settings, self.embedded):
             candidate = self.new_embedded(listen)
             if self._hosts(settings, candidate):
                 self._link(None)
@@ -154,9 +154,9 @@ class Uplink:
             return self.embedded.local
         return configured_broker(settings, self._home)
 
-    def _hosts(self, settings: Settings, embedded: "EmbeddedBroker") -> bool:
+    def _hosts(self, settings: Settings, embedded: "EmbeddedBroker | None") -> bool:
         """Whether the group meets on this broker: a group that has moved pins another, or none."""
-        if not self._node.relay_id or settings[keys.RELAY_LISTEN] != embedded.listen:
+        if not (embedded and self._node.relay_id) or settings[keys.RELAY_LISTEN] != embedded.listen:
             return False
         pins = {parse_url(url).pin for url in settings[keys.RELAY]}
         return parse_url(embedded.local.urls[0]).pin in pins

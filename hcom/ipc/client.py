@@ -62,7 +62,7 @@ class Client:
         self, home: str | None = None, *, start: bool = True, env: "Mapping[str, str] | None" = None
     ) -> None:
         self.home = home or ipc.home_dir()
-        # Whether it may start a daemon: at all, or else in place of one that has made way.
+        # Whether it may start a daemon; and if not, whether it may still replace an outdated one.
         self.starts, self.follows_upgrades = start, False
         # The joined agent to act as, if not whoever this process is.
         self.acts_as: str | None = None
@@ -125,7 +125,7 @@ class Client:
             if not self._channel:
                 raise NotRunning("the daemon is not running. Start it with `hcom daemon start`.")
             self._origin = describe_process(self._env, ipc.wanted_variables(self.home))
-        if self.cancelled or not self._channel:  # Looked at again: connecting takes time.
+        if self.cancelled or not self._channel:  # `cancel` may have come while it connected.
             self.close()
             raise HcomError("the call was cancelled.")
         if self._channel.sock.gettimeout() != self.patience:

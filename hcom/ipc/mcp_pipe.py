@@ -43,7 +43,7 @@ class Pipe:
                 raise HcomError(f"an MCP message is over the limit of {self.max_line} bytes.")
             if line.strip():
                 self.forward(line)
-        with self._lock:  # Answers that are on their way still count; waits do not.
+        with self._lock:  # Give answers a moment to come, but do not sit out a long wait.
             self._settled.wait_for(lambda: not self._unanswered, 2.0)
 
     def forward(self, line: bytes) -> None:

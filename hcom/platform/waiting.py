@@ -32,7 +32,7 @@ class Waiter:
 
     def wake(self) -> None:
         if self._bell:
-            with contextlib.suppress(OSError):  # Full, so it is ringing; or closed.
+            with contextlib.suppress(OSError):  # Closed, or full of wakes already.
                 self._bell[1].send(b"!")
 
     def cancel(self) -> None:
