@@ -7,6 +7,8 @@ from hcom.config import keys
 from hcom.daemon.wiring import assemble
 from relay import Token
 
+GROUP = "3f2b8c1e-7a54-4d09-9c6e-1b2a3c4d5e6f"
+
 
 @pytest.fixture
 def hub(tmp_path, monkeypatch):
@@ -15,7 +17,7 @@ def hub(tmp_path, monkeypatch):
         monkeypatch.setattr(made.replication.node, "connect", lambda broker: None)
         made.uplink.apply()
         made.config.update(
-            {keys.RELAY: "mqtt://127.0.0.1:1", keys.RELAY_ID: "by-hand", keys.RELAY_ENABLED: True}
+            {keys.RELAY: "mqtt://127.0.0.1:1", keys.RELAY_ID: GROUP, keys.RELAY_ENABLED: True}
         )
         yield made
 
@@ -37,8 +39,8 @@ def test_a_request_waits_for_an_edit_that_the_background_is_applying(hub, monkey
     seen = node.relay_id
     may_end.set()
     background.join()
-    assert seen == "by-hand"
+    assert seen == GROUP
 
 
 def test_an_invite_follows_a_hand_edit_at_once(hub):
-    assert Token.parse(hub.group.invite(60, once=False)).relay_id == "by-hand"
+    assert Token.parse(hub.group.invite(60, once=False)).relay_id == GROUP
