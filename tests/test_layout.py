@@ -10,7 +10,7 @@ from pathlib import Path
 import hcom
 import relay
 from hcom.ipc import calls
-from hcom.operations import sessions
+from hcom.operations import hooks
 
 ROOT = Path(__file__).parents[1]
 
@@ -21,6 +21,12 @@ def test_the_entry_point_stays_light():
     parts = "entry", "errors", "commands", "ipc", "ipc.client", "platform"
     ours = {"hcom", *(f"hcom.{part}" for part in parts)}
     assert set(loaded) <= ours | {"_socket"}
+
+
+def test_launching_and_reading_a_setting_load_no_store():
+    code = "import sys, hcom.cli.config, hcom.cli.launch; print(*sys.modules)"
+    loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
+    assert {"hcom.store", "hcom.board", "hcom.chat", "hcom.devices"}.isdisjoint(loaded)
 
 
 def test_relay_never_imports_hcom():
@@ -73,4 +79,4 @@ def test_each_declared_call_is_served_under_its_name():
     declared = [each for each in vars(calls).values() if isinstance(each, calls.Call)]
     assert declared
     for call in declared:
-        assert getattr(sessions, call.name.removeprefix("sessions.")).name == call.name
+        assert getattr(hooks, call.name.removeprefix("hooks.")).name == call.name

@@ -11,20 +11,15 @@ from typing import Any
 import click
 
 from hcom import __version__, commands, ipc, plugins, text
-from hcom import tools as tools
 from hcom.cli.parsing import ShowHelp
 from hcom.cli.request import Request, Step
 from hcom.commands import SHORT_FORMS
 from hcom.config import ConfigFile
-from hcom.devices import advice as advice
-from hcom.errors import HcomError as HcomError
-from hcom.errors import unexpected as unexpected
 from hcom.ipc.caller import WANTED_VARIABLES, Caller, Origin
 from hcom.ipc.client import describe_process
 from hcom.operations.context import Context
 from hcom.operations.dispatch import explain
 from hcom.platform.waiting import Cancelled, Waiter
-from relay import RelayError as RelayError
 
 # Each coding tool has a command of its name, which follows `open`.
 SECTIONS = {

@@ -1,7 +1,7 @@
 """What a typed call is, and the calls of the small processes that live inside coding tools.
 
 Other callers pass `Client.call` the operation itself. These processes cannot afford to import
-one, so their calls are declared here in built-in types, and `operations.sessions` serves them.
+one, so their calls are declared here in built-in types, and `operations.hooks` serves them.
 mypy checks both ends against the declaration.
 """
 
@@ -41,15 +41,15 @@ class HookAnswer(TypedDict):
 
 
 # Given the tool, the hook's name, its payload, and whether it is a standing hook.
-HOOK: "Call[[str, str, bytes, bool], HookAnswer]" = Call("sessions.hook")
-HOLD: "Call[[str, str, bytes], str]" = Call("sessions.hold")
+HOOK: "Call[[str, str, bytes, bool], HookAnswer]" = Call("hooks.hook")
+HOLD: "Call[[str, str, bytes], str]" = Call("hooks.hold")
 # Given the tool, the session's id and the fields of a `Route`. The first says whether a courier is
 # wanted. The second gives the text, its senders and the session's id, or None at the end.
-ATTACH: "Call[[str, str, dict[str, object]], bool]" = Call("sessions.attach")
+ATTACH: "Call[[str, str, dict[str, object]], bool]" = Call("hooks.attach")
 COLLECT: "Call[[str, str, dict[str, object]], tuple[str, list[str], str] | None]" = Call(
-    "sessions.collect"
+    "hooks.collect"
 )
 # From a launched process: it has begun, and gets the file for its errors.
-STARTED: "Call[[], str]" = Call("sessions.started")
+STARTED: "Call[[], str]" = Call("hooks.started")
 # From a launched process whose tool fires no hook before a prompt: why it is not ready, or ''.
-READINESS: "Call[[str], None]" = Call("sessions.readiness")
+READINESS: "Call[[str], None]" = Call("hooks.readiness")

@@ -1,5 +1,7 @@
 """Who is calling, and whether they may. Both are decided here and nowhere else."""
 
+from __future__ import annotations
+
 import contextlib
 import threading
 from collections.abc import Callable, Mapping, Sequence
@@ -8,12 +10,12 @@ from functools import cached_property
 from typing import TYPE_CHECKING
 
 from hcom import tools
-from hcom.agents.table import SHELL, Agent
 from hcom.errors import HcomError, NotAllowed
 from hcom.ipc.caller import Caller
 from hcom.platform.waiting import Waiter
 
 if TYPE_CHECKING:  # A client imports operations for their types alone.
+    from hcom.agents.table import Agent
     from hcom.operations.hub import Hub
 
 
@@ -28,7 +30,7 @@ class Context:
     """What an operation is given. Finding the caller may look at processes, so an operation reads
     `me` before it takes the store's lock."""
 
-    def __init__(self, hub: "Hub", caller: Caller) -> None:
+    def __init__(self, hub: Hub, caller: Caller) -> None:
         self.hub, self.caller = hub, caller
 
     @cached_property
@@ -39,6 +41,8 @@ class Context:
     @cached_property
     def me(self) -> Agent:
         """Whom the request speaks for: the agent it names, the one it is inside, or the human."""
+        from hcom.agents.table import SHELL
+
         inside = self.inside
         if self.caller.name is None:
             return inside or self.hub.agents.human()
@@ -133,7 +137,7 @@ class McpIdentity:
 
 
 class _McpContext(Context):
-    def __init__(self, hub: "Hub", caller: Caller, find: Callable[[], Agent]) -> None:
+    def __init__(self, hub: Hub, caller: Caller, find: Callable[[], Agent]) -> None:
         super().__init__(hub, caller)
         self._find = find
 

@@ -1,119 +1,26 @@
-"""What hooks, couriers and the launcher ask about coding tools' sessions."""
+"""What the launcher and the reader of transcripts ask about coding tools' sessions.
+
+Every launch imports this module, so it loads no subject until an operation runs.
+"""
 
 import contextlib
 import os
 import time
-from dataclasses import replace
+from typing import TYPE_CHECKING
 
 import msgspec
 
-from hcom import model_text, platform, text, tools
-from hcom.agents.table import Agent
-from hcom.board import briefing
-from hcom.board.actions import BoardActions
+from hcom import platform
 from hcom.config import keys
-from hcom.errors import BadInput, HcomError, NotFound
-from hcom.ipc import calls
-from hcom.ipc.caller import LAUNCH_TOKEN
+from hcom.errors import HcomError, NotFound
 from hcom.operations.context import Access, Context
-from hcom.operations.dispatch import Count, Seconds, operation, serves
-from hcom.sessions import recognition
-from hcom.sessions.handover_machine import Route
+from hcom.operations.dispatch import Count, Seconds, operation
+from hcom.platform import processes
 from hcom.sessions.records import SessionInfo
-from hcom.sessions.table import SESSIONS
-from hcom.tools.events import HookEvent, HookKind, Reply
 from hcom.tools.session import Session, SessionOrigin
-from hcom.tools.tool import Tool
 
-# A courier starts beside the hook that binds its session, and may be the first to arrive.
-BIND_WAIT_S = 1.0
-
-
-@serves(calls.HOOK)
-def hook(ctx: Context, tool: str, name: str, payload: bytes, standing: bool, /) -> calls.HookAnswer:
-    adapter = tools.get(tool)
-    if not (event := _parse(adapter, name, payload)):
-        return {"output": "", "hold": False}
-    if event.kind is HookKind.SHOW_BOARD:
-        reply: Reply | None = Reply(shown=_board_for_the_user(ctx, event.cwd, event.prompt))
-    else:
-        reply = ctx.hub.hooks.answer(ctx.caller, adapter, event, standing)
-    return {"output": _render(adapter, event, reply) if reply else "", "hold": not reply}
-
-
-@serves(calls.HOLD)
-def hold(ctx: Context, tool: str, name: str, payload: bytes, /) -> str:
-    adapter = tools.get(tool)
-    event = _parse(adapter, name, payload)
-    return _render(adapter, event, ctx.hub.hooks.hold(ctx.caller, adapter, event)) if event else ""
-
-
-def _parse(tool: Tool, name: str, payload: bytes) -> HookEvent | None:
-    try:
-        return tool.events.parse(name, payload)
-    except (ValueError, RecursionError) as error:
-        raise BadInput(f"the payload is not understood: {error}") from None
-
-
-def _render(tool: Tool, event: HookEvent, reply: Reply) -> str:
-    return tool.events.render(event, replace(reply, context=model_text.defused(reply.context)))
-
-
-def _board_for_the_user(ctx: Context, directory: str, what: str) -> str:
-    actions = BoardActions(
-        ctx.hub.board, ctx.caller, ctx.hub.agents.human(), directory, waits=False
-    )
-    try:
-        if what and actions.is_item(what):
-            return briefing.of_item(actions.show(what))
-        return briefing.of_board(actions.overview(actions.project(), what or None))
-    except HcomError as error:
-        return f"hcom: {text.printable(str(error))}"
-
-
-@serves(calls.ATTACH)
-def attach(ctx: Context, tool: str, session_id: str, route: dict[str, object], /) -> bool:
-    return bool(_attached(ctx, tool, session_id, route))
-
-
-@serves(calls.COLLECT)
-def collect(
-    ctx: Context, tool: str, session_id: str, route: dict[str, object], /
-) -> tuple[str, list[str], str] | None:
-    session = _attached(ctx, tool, session_id, route)
-    return ctx.hub.handover.collect(ctx.caller, session) if session else None
-
-
-def _attached(ctx: Context, tool: str, session_id: str, route: dict[str, object]) -> Session | None:
-    """The session whose courier the caller now is."""
-    hub, caller = ctx.hub, ctx.caller
-    seen = hub.sessions.sight(caller, tools.get(tool), session_id)
-
-    def is_ours(session: Session) -> bool:
-        """/clear changes the id under a courier, and not every courier is the host's child."""
-        launched = seen.token == session.token != "" and caller.origin.pid == session.pid
-        return launched or hub.handover.of(session).courier is caller.waiter
-
-    def find() -> Session | None:
-        live = hub.sessions.live()
-        return recognition.of_hook(live, seen) or next(filter(is_ours, live), None)
-
-    session = hub.store.wait(caller.waiter, [SESSIONS], find, caller.deadline(BIND_WAIT_S))
-    wanted = msgspec.convert(route, Route)
-    return session if session and hub.handover.attach(caller, session, wanted) else None
-
-
-@serves(calls.STARTED)
-def started(ctx: Context, /) -> str:
-    return str(ctx.hub.sessions.log_of(ctx.hub.sessions.started(ctx.caller)))
-
-
-@serves(calls.READINESS)
-def readiness(ctx: Context, obstacle: str, /) -> None:
-    with ctx.hub.store.lock:
-        for session in ctx.hub.sessions.live():
-            if session.token and session.token == ctx.caller.env.get(LAUNCH_TOKEN):
-                ctx.hub.handover.report_readiness(session, obstacle)
+if TYPE_CHECKING:
+    from hcom.agents.table import Agent
 
 
 def _info(ctx: Context, session: Session) -> SessionInfo:
@@ -164,6 +71,8 @@ def amend(
 @operation(Access.ANYONE)
 def outcome(ctx: Context, agent_id: int, seconds: Seconds) -> SessionInfo:
     """The launched agent, once it is ready or has ended, or else after `seconds`."""
+    from hcom.sessions.table import SESSIONS
+
     session = _session(ctx, agent_id)
     ctx.hub.store.wait(
         ctx.caller.waiter,
@@ -210,9 +119,7 @@ def to_kill(ctx: Context, names: list[str]) -> list[SessionInfo]:
     return found
 
 
-def _running(ctx: Context, name: str) -> list[Agent]:
-    from hcom.platform import processes
-
+def _running(ctx: Context, name: str) -> "list[Agent]":
     try:
         return ctx.hub.agents.chosen([name])
     except HcomError:  # One that has left the conversation may still be running.
