@@ -110,7 +110,9 @@ def run(request: Request, argv: list[str]) -> int:
         request.err(error.format_message())
         code = 2
     except click.UsageError as error:
-        code = _bad_usage(request, error.format_message(), error.ctx)
+        path = error.ctx.command_path if error.ctx else "hcom"
+        request.err(f"hcom: {text.printable(error.format_message())}\nSee `{path} --help`.")
+        code = 2
     except click.ClickException as error:
         request.err(f"hcom: {text.printable(str(error))}")
     except (Cancelled, ConnectionError):
@@ -119,11 +121,6 @@ def run(request: Request, argv: list[str]) -> int:
         request.err(f"hcom: {text.printable(explain(error))}")
     request.finish(code)
     return code
-
-
-def _bad_usage(request: Request, why: str, ctx: click.Context | None) -> int:
-    request.err(f"hcom: {text.printable(why)}\nSee `{ctx.command_path if ctx else 'hcom'} --help`.")
-    return 2
 
 
 def run_for(ctx: Context, channel: ipc.Channel, argv: list[str], resumed: Any) -> None:

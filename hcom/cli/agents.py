@@ -13,7 +13,6 @@ from hcom.operations import agents
 @parsing.command()
 @click.option("--as", "name", metavar="NAME", help="The name to take; by default one is made up.")
 @click.option("--tag", help="Answer to @TAG as well.")
-@parsing.json_option
 def start(request: Request, name: str | None, tag: str | None) -> None:
     """Join the conversation from any shell, script or tool.
 
@@ -43,7 +42,6 @@ def start(request: Request, name: str | None, tag: str | None) -> None:
 @parsing.command()
 @click.argument("names", nargs=-1, metavar="[NAME]...")
 @parsing.name_option
-@parsing.json_option
 def stop(request: Request, names: tuple[str, ...]) -> None:
     """Take agents out of the conversation.
 
@@ -61,7 +59,6 @@ def stop(request: Request, names: tuple[str, ...]) -> None:
 @click.argument("address", required=False, metavar="[NAME]")
 @parsing.name_option
 @click.option("--names", is_flag=True, help="Print only their addresses.")
-@parsing.json_option
 def list_agents(request: Request, address: str | None, names: bool) -> None:
     """List the agents on all devices.
 

@@ -10,7 +10,6 @@ from hcom.operations import history
 
 
 @parsing.command()
-@parsing.json_option
 def clear(request: Request) -> None:
     """Archive the conversation and start a fresh view.
 
@@ -31,7 +30,6 @@ def clear(request: Request) -> None:
 @click.argument("number", type=int, required=False, metavar="[N]")
 @click.option("--last", type=parsing.COUNT, metavar="N", help="Only the last events.")
 @filter_options
-@parsing.json_option
 def archive(
     request: Request, number: int | None, last: int | None, **filters: tuple[str, ...]
 ) -> None:

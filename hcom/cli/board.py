@@ -28,7 +28,6 @@ note_option = click.option("--note", default="", metavar="TEXT", help="Add a not
 @project_option
 @click.option("--all", "everything", is_flag=True, help="Every item, finished ones too.")
 @parsing.name_option
-@parsing.json_option
 def show(request: Request, what: str | None, project: str | None, everything: bool) -> None:
     """Show the board: its lists, one list, or one item with its notes.
 
@@ -49,7 +48,7 @@ def show(request: Request, what: str | None, project: str | None, everything: bo
     request.report(shown, lambda: render.overview(shown, colour))
 
 
-@click.group(cls=parsing.CommandGroup)
+@click.group(cls=parsing.CommandGroup, json=False)
 def board() -> None:
     """Change the board: add, claim, note, tick, ask and answer.
 
@@ -63,9 +62,8 @@ def board() -> None:
 
 
 def _action(name: str) -> Callable[[Callable[..., Any]], parsing.BaseCommand]:
-    return lambda function: parsing.subcommand(board, name)(
-        parsing.json_option(parsing.name_option(function))
-    )
+    register = parsing.subcommand(board, name=name, json=False)  # Here --json comes first.
+    return lambda function: register(parsing.json_option(parsing.name_option(function)))
 
 
 def _text(request: Request, *words: str) -> str:

@@ -65,7 +65,7 @@ def complete() -> None:
     print(_completer(os.environ[VARIABLE].partition("_")[0]).complete())
 
 
-@parsing.command()
+@parsing.command(json=False)
 @click.argument("shell", type=click.Choice(["bash", "zsh", "fish"]))
 def completion(request: Request, shell: str) -> None:
     """Print a script that completes commands, agents and keys.

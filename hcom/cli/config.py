@@ -16,13 +16,13 @@ from hcom import ipc, text
 from hcom.cli import parsing
 from hcom.cli.request import Request
 from hcom.config import ConfigError, ConfigFile, Key, Settings, Source, keys, kinds
+from hcom.errors import BadUsage
 from hcom.operations import daemon
 from relay import Broker, parse_url, read_ca
 
 if TYPE_CHECKING:  # Reading a setting loads no operation.
     from hcom.operations.agents import OwnSettings
 
-_LITERAL = "hcom.config.literal"
 # A listing stays one line a key. `hcom config KEY` has the whole value.
 _LISTED_WIDTH = 44
 
@@ -40,10 +40,10 @@ class _Command(parsing.BaseCommand):
         options: list[str] = []
         words: list[str] = []
         remaining = iter(args)
-        ctx.meta[_LITERAL] = False
+        ctx.params["literal"] = False
         for word in remaining:
             if word == "--":
-                ctx.meta[_LITERAL] = True
+                ctx.params["literal"] = True
                 words += remaining
             elif word in takes_value or (word.startswith("-") and not words):
                 options.append(word)
@@ -71,7 +71,7 @@ def _complete_value(ctx: click.Context, _: click.Parameter, typed: str) -> list[
     return [choice for choice in choices if choice.lower().startswith(typed.lower())]
 
 
-@click.command(cls=_Command)
+@parsing.command(cls=_Command)
 @click.argument("name", metavar="[KEY]", required=False, shell_complete=_complete_key)
 @click.argument("words", metavar="[VALUE]", nargs=-1, shell_complete=_complete_value)
 @click.option("-i", "--instance", "agent", metavar="AGENT", help="For one agent, or `self`.")
@@ -81,14 +81,13 @@ def _complete_value(ctx: click.Context, _: click.Parameter, typed: str) -> list[
 @click.option("--edit", is_flag=True, help="Open config.toml in $EDITOR, and check it on saving.")
 @click.option("--reset", is_flag=True, help="Back up, then restore defaults. Stays in the group.")
 @click.option("--setup", is_flag=True, help="With `terminal kitty`: allow tabs and splits.")
-@parsing.json_option
-@click.pass_context
 def config(
-    ctx: click.Context,
+    request: Request,
     /,
     name: str | None,
     words: tuple[str, ...],
     agent: str | None,
+    literal: bool,
     **flags: bool,
 ) -> None:
     """Show or change settings.
@@ -103,12 +102,10 @@ def config(
       hcom config terminal --info
       hcom config -i luna hints "You own the API"
     """
-    request: Request = ctx.obj
-    literal = ctx.meta[_LITERAL]
     if words in (("info",), ("?",)) and not literal:
         flags["info"], words = True, ()
     key = None if name is None else keys.find(name)
-    action = _action(ctx, flags, key, words, agent)
+    action = _action(flags, key, words, agent)
     file = ConfigFile(request.home)
     if action == "edit":
         _edit(request, file)
@@ -117,7 +114,7 @@ def config(
     elif action == "info":
         _explain(request, file, key)
     elif key and (words or action == "unset"):
-        value = None if action == "unset" else _value(ctx, key, words)
+        value = None if action == "unset" else _value(request, key, words, literal)
         if agent is None:
             _set(request, file, key, value, set_up=action == "setup")
         else:
@@ -127,45 +124,47 @@ def config(
 
 
 def _action(
-    ctx: click.Context,
-    flags: dict[str, bool],
-    key: Key[Any] | None,
-    words: tuple[str, ...],
-    agent: str | None,
+    flags: dict[str, bool], key: Key[Any] | None, words: tuple[str, ...], agent: str | None
 ) -> str | None:
     """The one flag that was given, if it fits the arguments."""
     given = [flag for flag, on in flags.items() if on]
     if len(given) > 1:
-        ctx.fail(f"--{given[0]} and --{given[1]} cannot go together.")
+        raise BadUsage(f"--{given[0]} and --{given[1]} cannot go together.")
     action = given[0] if given else None
     if action in ("edit", "reset") and (key or agent is not None):
-        ctx.fail(f"--{action} is for the whole file. For one key, use `hcom config KEY --unset`.")
+        raise BadUsage(
+            f"--{action} is for the whole file. For one key, use `hcom config KEY --unset`."
+        )
     if action in ("unset", "reveal") and not key:
-        ctx.fail(f"--{action} needs a KEY.")
+        raise BadUsage(f"--{action} needs a KEY.")
     if action in ("unset", "reveal", "info") and words:
-        ctx.fail(f"--{action} takes no VALUE. If it is part of the value, put quotes round it all.")
+        raise BadUsage(
+            f"--{action} takes no VALUE. If it is part of the value, put quotes round it all."
+        )
     if action == "setup" and not (key is keys.TERMINAL and "".join(words).startswith("kitty")):
-        ctx.fail("only kitty needs setting up: hcom config terminal kitty --setup")
+        raise BadUsage("only kitty needs setting up: hcom config terminal kitty --setup")
     if agent is not None and key and not key.per_agent:
         allowed = ", ".join(each.name for each in keys.ALL if each.per_agent)
         raise ConfigError(f"{key.name} is the same for all agents. -i works with {allowed}.")
     return action
 
 
-def _value(ctx: click.Context, key: Key[Any], words: tuple[str, ...]) -> str | None:
+def _value(request: Request, key: Key[Any], words: tuple[str, ...], literal: bool) -> str | None:
     """What the user means to store, or None to unset the key."""
     if len(words) > 1:
         if key.kind not in (kinds.ARGUMENTS, kinds.VARIABLES):
-            ctx.fail(f"{key.name} takes one value. Put quotes round one that has spaces.")
+            raise BadUsage(f"{key.name} takes one value. Put quotes round one that has spaces.")
         return shlex.join(words)
     (word,) = words
-    if ctx.meta[_LITERAL]:
+    if literal:
         return word
     if word == "-":
-        data = ctx.obj.read("-", 4 * kinds.MAX_TEXT_LENGTH + 1)
-        return str(data.decode("utf-8-sig", "surrogateescape").rstrip("\r\n"))
+        data = request.read("-", 4 * kinds.MAX_TEXT_LENGTH + 1)
+        return data.decode("utf-8-sig", "surrogateescape").rstrip("\r\n")
     if word.startswith("--") and " " not in word and key.kind is not kinds.ARGUMENTS:
-        ctx.fail("there is no such option. To store a value that begins with --, put -- before it.")
+        raise BadUsage(
+            "there is no such option. To store a value that begins with --, put -- before it."
+        )
     # For free text, `default` is a word like any other.
     is_text = key.kind is kinds.TEXT or key is keys.TERMINAL
     return None if word == "default" and not is_text else word

@@ -36,7 +36,6 @@ def report_steps(
 @parsing.command()
 @click.option("--project", metavar="NAME", help="By default the repository's, or a new one.")
 @click.option("--share", is_flag=True, help="Also write .mcp.json, for those who clone this.")
-@parsing.json_option
 def connect(request: Request, project: str | None, share: bool) -> int:
     """Link this folder to a project, and set up the coding tools.
 
@@ -75,7 +74,6 @@ def connect(request: Request, project: str | None, share: bool) -> int:
 
 @parsing.command()
 @click.option("--all", "everything", is_flag=True, help="Every folder, and the tools' setup too.")
-@parsing.json_option
 def disconnect(request: Request, everything: bool) -> int:
     """Unlink this folder from its project. The board itself stays.
 
@@ -104,7 +102,6 @@ def _switch(request: Request, is_off: bool, words: str) -> None:
 
 
 @parsing.command()
-@parsing.json_option
 def off(request: Request) -> None:
     """Stop reporting from this folder.
 
@@ -118,7 +115,6 @@ def off(request: Request) -> None:
 
 
 @parsing.command()
-@parsing.json_option
 def on(request: Request) -> None:
     """Report from this folder again, after `hcom off`.
 

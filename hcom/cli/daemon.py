@@ -9,9 +9,10 @@ from hcom.cli.request import Request
 from hcom.errors import HcomError
 from hcom.ipc import LOCK_FILE, START_LOCK_FILE
 from hcom.operations import daemon as operations
+from hcom.platform.autostart import unit_for
 
 
-@click.group(cls=parsing.CommandGroup)
+@click.group(cls=parsing.CommandGroup, json=False)
 def daemon() -> None:
     """Start, stop or look at the background process.
 
@@ -34,7 +35,6 @@ def _report(request: Request, found: operations.DaemonStatus | None) -> None:
 
 
 @parsing.subcommand(daemon)
-@parsing.json_option
 def start(request: Request) -> None:
     """Start it, unless it is running.
 
@@ -45,7 +45,6 @@ def start(request: Request) -> None:
 
 
 @parsing.subcommand(daemon)
-@parsing.json_option
 def stop(request: Request) -> None:
     """Stop it. Commands that are waiting exit 1, and no mail is lost.
 
@@ -72,7 +71,6 @@ def running(request: Request) -> operations.DaemonStatus | None:
 
 
 @parsing.subcommand(daemon)
-@parsing.json_option
 def status(request: Request) -> None:
     """Say whether it is running, without starting it.
 
@@ -82,15 +80,13 @@ def status(request: Request) -> None:
     _report(request, running(request))
 
 
-@parsing.subcommand(daemon)
+@parsing.subcommand(daemon, json=False)
 def install(request: Request) -> None:
     """Keep it running across reboots, with systemd or launchd.
 
     \b
       hcom daemon install
     """
-    from hcom.platform.autostart import unit_for
-
     unit = unit_for(request.home)
     was_running = running(request)
     stop_daemon(request)  # The service manager must be the one to start it.
@@ -103,14 +99,12 @@ def install(request: Request) -> None:
     request.out("The daemon is running, and starts by itself. Undo: hcom daemon uninstall")
 
 
-@parsing.subcommand(daemon)
+@parsing.subcommand(daemon, json=False)
 def uninstall(request: Request) -> None:
     """Undo `daemon install`.
 
     \b
       hcom daemon uninstall
     """
-    from hcom.platform.autostart import unit_for
-
     unit = unit_for(request.home)
     request.out(f"Removed {unit.path}." if unit.remove() else "It was not installed.")

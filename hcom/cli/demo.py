@@ -100,7 +100,7 @@ def _until_listed(device: _Device, address: str) -> None:
         time.sleep(0.02)
 
 
-@parsing.command()
+@parsing.command(json=False)
 def demo(request: Request) -> None:
     """Watch two throwaway devices talk, all on this machine.
 

@@ -1,8 +1,7 @@
 """`hcom events`."""
 
 import math
-from collections.abc import Callable, Iterator
-from typing import Any
+from collections.abc import Iterator
 
 import click
 import msgspec
@@ -26,12 +25,12 @@ _FILTERS = (
     ("--file", "files", "PATH", "Edits of a path that ends so; * is a wildcard."),
     ("--search", "words", "WORDS", "Messages with all of these words, in any case."),
 )
-
-
-def filter_options(function: Callable[..., Any]) -> Callable[..., Any]:
-    for flag, field, metavar, words in reversed(_FILTERS):
-        function = click.option(flag, field, multiple=True, metavar=metavar, help=words)(function)
-    return function
+filter_options = parsing.options(
+    *(
+        click.option(flag, field, multiple=True, metavar=metavar, help=words)
+        for flag, field, metavar, words in _FILTERS
+    )
+)
 
 
 def filter_from(options: dict[str, tuple[str, ...]]) -> Filter:
@@ -48,7 +47,6 @@ def filter_from(options: dict[str, tuple[str, ...]]) -> Filter:
 @filter_options
 @parsing.wait_option("--wait", default=60, help="Print the next match, or exit 1")
 @click.option("--follow", is_flag=True, help="Keep printing matches as they happen.")
-@parsing.json_option
 @click.pass_context
 def events(
     ctx: click.Context,
@@ -118,7 +116,6 @@ def print_span(request: Request, wanted: Filter, span: history.Span) -> None:
 @filter_options
 @click.option("--once", is_flag=True, help="End after the first match.")
 @parsing.name_option
-@parsing.json_option
 def sub(request: Request, preset: str | None, once: bool, **filters: tuple[str, ...]) -> None:
     """Get a message whenever a matching event happens, on any device.
 
@@ -151,7 +148,6 @@ def _shown(subscription: Subscription) -> dict[str, object]:
 @parsing.subcommand(events)
 @click.argument("subscription_id", metavar="ID")
 @parsing.name_option
-@parsing.json_option
 def unsub(request: Request, subscription_id: str) -> None:
     """End a subscription.
 

@@ -15,7 +15,6 @@ _COLOURS = {"ok": "green", "warn": "yellow", "fail": "red"}
 
 
 @parsing.command()
-@parsing.json_option
 def status(request: Request) -> None:
     """Sum up this installation: agents, mail and the relay.
 
@@ -46,7 +45,6 @@ def status(request: Request) -> None:
 
 
 @parsing.command()
-@parsing.json_option
 def doctor(request: Request) -> None:
     """Check everything, and name the fix for each failure.
 

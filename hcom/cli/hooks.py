@@ -37,7 +37,6 @@ def _report(request: Request, verb: str, changed: Sequence[Path], after: str = "
 
 
 @click.group(cls=parsing.CommandGroup, invoke_without_command=True)
-@parsing.json_option
 @click.pass_context
 def hooks(ctx: click.Context) -> None:
     """Let sessions that hcom did not launch join.
@@ -55,7 +54,6 @@ def hooks(ctx: click.Context) -> None:
 @parsing.subcommand(hooks)
 @_tool_names
 @_project_option
-@parsing.json_option
 def add(request: Request, names: tuple[str, ...], project: bool) -> None:
     """Add hcom's hooks beside your own, for these tools or all that are installed.
 
@@ -83,7 +81,6 @@ def add(request: Request, names: tuple[str, ...], project: bool) -> None:
 @parsing.subcommand(hooks)
 @_tool_names
 @_project_option
-@parsing.json_option
 def remove(request: Request, names: tuple[str, ...], project: bool) -> None:
     """Take hcom's hooks out again, and leave yours.
 
@@ -108,7 +105,6 @@ def states(chosen: Sequence[Tool]) -> list[dict[str, str]]:
 
 @parsing.subcommand(hooks)
 @_tool_names
-@parsing.json_option
 def status(request: Request, names: tuple[str, ...]) -> None:
     """Show where the hooks are installed, outdated or absent.
 
@@ -122,7 +118,6 @@ def status(request: Request, names: tuple[str, ...]) -> None:
 
 @parsing.command()
 @click.option("--all", "everywhere", is_flag=True, help="From every folder, and your own settings.")
-@parsing.json_option
 def cleanup(request: Request, everywhere: bool) -> None:
     """Remove hcom's hooks from this folder, or from everywhere.
 

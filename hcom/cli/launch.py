@@ -2,7 +2,7 @@
 
 import os
 import shlex
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import click
@@ -17,8 +17,7 @@ from hcom.operations import launching, remote
 from hcom.operations.launching import LaunchOrder, LaunchOutcome
 from hcom.terminals.presets import SYNONYMS
 
-_DEVICE = "hcom.device"
-_OPTIONS = (
+_launch_options = parsing.options(
     click.option("--tag", "--prefix", "tag", metavar="TAG", help="Answer to @TAG as well."),
     click.option(
         "--as", "name", metavar="NAME", help="The name to take; by default one is made up."
@@ -30,8 +29,6 @@ _OPTIONS = (
     click.option(
         "--device",
         metavar="NAME",
-        expose_value=False,
-        callback=lambda ctx, _, device: ctx.meta.update({_DEVICE: device}),
         help="Run it on a device that allows it; headless unless --terminal is given.",
     ),
     click.option("--headless", is_flag=True, help="No terminal: it stays alive for mail."),
@@ -43,14 +40,7 @@ _OPTIONS = (
         metavar="SEC",
         help=f"How long to wait for it to be ready (default {launching.READY_WAIT_S:g} s).",
     ),
-    parsing.json_option,
 )
-
-
-def _launch_options(function: Callable[..., Any]) -> Callable[..., Any]:
-    for option in reversed(_OPTIONS):
-        function = option(function)
-    return function
 
 
 class _PassingOn(parsing.BaseCommand):
@@ -65,18 +55,14 @@ class _PassingOn(parsing.BaseCommand):
         return rest
 
 
-def _passing_on(name: str, **kwargs: Any) -> Callable[[Callable[..., Any]], click.Command]:
-    return lambda function: click.command(name, _PassingOn, **kwargs)(click.pass_obj(function))
-
-
 _tool_arguments = click.argument(
     "args", nargs=-1, type=click.UNPROCESSED, metavar="[TOOL'S ARGS]..."
 )
 
 
-def _launch(request: Request, order: LaunchOrder) -> None:
-    device = click.get_current_context().meta[_DEVICE]
-    argv = _without_device(request.argv)
+def _launch(request: Request, device: str | None, **fields: Any) -> None:
+    """`fields` are those of a `LaunchOrder`."""
+    order, argv = LaunchOrder(**fields), _without_device(request.argv)
     if ":" in order.resume:
         ((its, (name,)),) = request.call(remote.by_device, [order.resume]).items()
         argv[argv.index(order.resume)] = name
@@ -147,7 +133,7 @@ def open_agents(request: Request, words: tuple[str, ...], claude_args: str, **op
     roles = [word for word in words if not word.isdecimal()]
     count = sum(_count(word) for word in words if word.isdecimal()) if words else 1
     prompt = request.caller.settings[keys.INITIAL_PROMPT]
-    _launch(request, LaunchOrder(count=count, roles=roles, args=args, prompt=prompt, **options))
+    _launch(request, count=count, roles=roles, args=args, prompt=prompt, **options)
 
 
 def _count(word: str) -> int:
@@ -166,13 +152,13 @@ def _tool_command(name: str) -> click.Command:
       hcom {name} --headless 'Review each change that you are told of'
     """
 
-    @_passing_on(name, help=words)
+    @parsing.command(name, _PassingOn, help=words)
     @click.option("--count", default="1", hidden=True)
     @_launch_options
     @_tool_arguments
     def command(request: Request, count: str, **options: Any) -> None:
         number = _count(count) if count.isdecimal() else 0
-        _launch(request, LaunchOrder(tool=name, count=number, **options))
+        _launch(request, tool=name, count=number, **options)
 
     return command
 
@@ -184,7 +170,7 @@ def __getattr__(name: str) -> click.Command:
     return _tool_command(name)
 
 
-@_passing_on("resume")
+@parsing.command(cls=_PassingOn)
 @click.argument("agent", metavar="NAME")
 @_launch_options
 @_tool_arguments
@@ -198,10 +184,10 @@ def resume(request: Request, agent: str, **options: Any) -> None:
       hcom resume nova
       hcom resume nova --terminal tmux --model opus
     """
-    _launch(request, LaunchOrder(resume=agent, **options))
+    _launch(request, resume=agent, **options)
 
 
-@_passing_on("fork")
+@parsing.command(cls=_PassingOn)
 @click.argument("agent", metavar="NAME")
 @_launch_options
 @_tool_arguments
@@ -211,12 +197,11 @@ def fork(request: Request, agent: str, **options: Any) -> None:
     \b
       hcom fork nova --as nova-tests 'Now write the tests'
     """
-    _launch(request, LaunchOrder(resume=agent, fork=True, **options))
+    _launch(request, resume=agent, fork=True, **options)
 
 
 @parsing.command()
 @click.argument("names", nargs=-1, required=True, metavar="NAME...")
-@parsing.json_option
 def kill(request: Request, names: tuple[str, ...]) -> None:
     """End agents' processes, and close their panes.
 

@@ -18,7 +18,6 @@ DEFAULT_LIMIT = 1000
 @parsing.name_option
 @click.option("--timeout", type=parsing.SECONDS, metavar="SEC", help="The same as SEC.")
 @click.option("--limit", type=click.IntRange(1, 100_000), help="Take at most this many messages.")
-@parsing.json_option
 def listen(
     request: Request, seconds: float | None, timeout: float | None, limit: int | None
 ) -> None:

@@ -7,7 +7,7 @@ from hcom.cli.request import Request
 from hcom.ipc.mcp_pipe import Pipe
 
 
-@parsing.command()
+@parsing.command(json=False)
 @click.option("--as", "--name", "name", metavar="NAME", help="Join, or speak, as this agent.")
 def mcp(request: Request, name: str | None) -> None:
     """Serve hcom's tools to an MCP client, on stdin and stdout.

@@ -29,7 +29,6 @@ _PANE_VARIABLES = (
 
 @parsing.command()
 @click.argument("what", required=False, metavar="[off|TAB]")
-@parsing.json_option
 def panel(request: Request, what: str | None) -> None:
     """Open the dashboard beside this terminal pane.
 

@@ -3,6 +3,7 @@
 import math
 import re
 from collections.abc import Callable
+from functools import reduce
 from typing import Any, TypeVar
 
 import click
@@ -30,21 +31,14 @@ def _show_help(ctx: click.Context, _: click.Parameter, asked: bool) -> None:
 
 
 class BaseCommand(click.Command):
-    """Its callback gets the `Request` first, and may return an exit code."""
+    """Its callback may return an exit code."""
 
-    def __init__(self, *args: Any, **kwargs: Any) -> None:
+    def __init__(self, *args: Any, json: bool = True, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
         self.add_help_option = False
-        self.params.append(
-            click.Option(
-                ["-h", "--help"],
-                is_flag=True,
-                is_eager=True,
-                expose_value=False,
-                callback=_show_help,
-                help="Show this help.",
-            )
-        )
+        if json:
+            json_option(self)
+        click.help_option("-h", "--help", callback=_show_help, help="Show this help.")(self)
         self._waits = {
             name: param.flag_value
             for param in self.params
@@ -68,7 +62,7 @@ class BaseCommand(click.Command):
 
 
 class CommandGroup(BaseCommand, click.Group):
-    command_class = BaseCommand
+    """Its own callback, which runs before a subcommand's, is not given the `Request`."""
 
 
 class WaitOption(click.Option):
@@ -101,19 +95,24 @@ SECONDS, EVENT_ID = Seconds(), EventId()
 COUNT = click.IntRange(0, MAX_COUNT)
 
 
-def command(name: str | None = None, **kwargs: Any) -> Callable[[Callable[..., Any]], BaseCommand]:
-    return lambda function: click.command(name, BaseCommand, **kwargs)(click.pass_obj(function))
-
-
-def subcommand(
-    group: CommandGroup, name: str | None = None, **kwargs: Any
+def command(
+    name: str | None = None, cls: type[BaseCommand] = BaseCommand, **kwargs: Any
 ) -> Callable[[Callable[..., Any]], BaseCommand]:
+    """Its function gets the `Request` first. Unless `json` is False, it takes `--json`."""
+    return lambda function: click.command(name, cls, **kwargs)(click.pass_obj(function))
+
+
+def subcommand(group: CommandGroup, **kwargs: Any) -> Callable[[Callable[..., Any]], BaseCommand]:
     def register(function: Callable[..., Any]) -> BaseCommand:
-        made = command(name, **kwargs)(function)
-        group.add_command(made)
+        group.add_command(made := command(**kwargs)(function))
         return made
 
     return register
+
+
+def options(*decorators: Callable[[Any], Any]) -> Callable[[F], F]:
+    """Several as one, which the help lists in this order."""
+    return lambda function: reduce(lambda made, add: add(made), reversed(decorators), function)
 
 
 def wait_option(*names: str, default: int, help: str) -> Callable[[F], F]:
@@ -133,21 +132,20 @@ def _note_json(ctx: click.Context, _: click.Parameter, asked: bool) -> None:
         ctx.obj.as_json = True
 
 
-def json_option(function: F) -> F:
-    """`--json`, which `Request.report` obeys."""
-    return click.option(
-        "--json", is_flag=True, expose_value=False, callback=_note_json, help="Print JSON."
-    )(function)
-
-
 def _note_name(ctx: click.Context, _: click.Parameter, name: str | None) -> None:
     if isinstance(ctx.obj, Request):
         ctx.obj.caller.name = name
 
 
-def name_option(function: F) -> F:
-    """`--name`, which decides whom the command's operations are called as."""
-    words = "Act as this joined agent."
-    return click.option(
-        "--name", metavar="AGENT", expose_value=False, callback=_note_name, help=words
-    )(function)
+# `Request.report` obeys it.
+json_option = click.option(
+    "--json", is_flag=True, expose_value=False, callback=_note_json, help="Print JSON."
+)
+# It decides whom the command's operations are called as.
+name_option = click.option(
+    "--name",
+    metavar="AGENT",
+    expose_value=False,
+    callback=_note_name,
+    help="Act as this joined agent.",
+)

@@ -11,7 +11,6 @@ from hcom.operations import relay as operations
 
 
 @click.group(cls=parsing.CommandGroup, invoke_without_command=True)
-@parsing.json_option
 @click.pass_context
 def relay(ctx: click.Context) -> None:
     """Link computers into one encrypted conversation.
@@ -21,18 +20,13 @@ def relay(ctx: click.Context) -> None:
       server$  hcom relay join TOKEN
     """
     if not ctx.invoked_subcommand:
-        _show(ctx.obj)
+        ctx.invoke(status)
 
 
 for _command in relay_setup.COMMANDS:
     relay.add_command(_command)
 relay.add_command(relay_setup.join, "connect")
 relay.add_command(relay_setup.invite, "token")
-
-
-def _show(request: Request) -> None:
-    report = request.call(operations.status)
-    request.report(report, lambda: describe(report))
 
 
 def describe(report: RelayReport) -> str:
@@ -72,18 +66,17 @@ def _row(peer: Peer) -> tuple[str, ...]:
 
 
 @parsing.subcommand(relay)
-@parsing.json_option
 def status(request: Request) -> None:
     """Show the link, and each device's last contact and backlog.
 
     \b
       hcom relay status --json
     """
-    _show(request)
+    report = request.call(operations.status)
+    request.report(report, lambda: describe(report))
 
 
 @parsing.subcommand(relay)
-@parsing.json_option
 def on(request: Request) -> None:
     """Resume the link, and catch up.
 
@@ -96,7 +89,6 @@ def on(request: Request) -> None:
 
 
 @parsing.subcommand(relay)
-@parsing.json_option
 def off(request: Request) -> None:
     """Pause the link, after parking unsent mail on the broker.
 
@@ -110,7 +102,6 @@ def off(request: Request) -> None:
 
 @parsing.subcommand(relay)
 @click.argument("fingerprint", nargs=-1, required=True, metavar="FINGERPRINT")
-@parsing.json_option
 def trust(request: Request, fingerprint: tuple[str, ...]) -> None:
     """Pair without a token: each device trusts the other's fingerprint.
 
@@ -127,7 +118,6 @@ def trust(request: Request, fingerprint: tuple[str, ...]) -> None:
 
 @parsing.subcommand(relay)
 @click.argument("device")
-@parsing.json_option
 def remove(request: Request, device: str) -> None:
     """Ban a lost or retired device for good.
 
@@ -141,7 +131,6 @@ def remove(request: Request, device: str) -> None:
 
 @parsing.subcommand(relay)
 @click.argument("name")
-@parsing.json_option
 def rename(request: Request, name: str) -> None:
     """Change the name that follows the colon in this device's addresses.
 
@@ -154,7 +143,6 @@ def rename(request: Request, name: str) -> None:
 
 @parsing.subcommand(relay)
 @click.option("--force", is_flag=True, help="Even if others have yet to receive what it sent.")
-@parsing.json_option
 def leave(request: Request, force: bool) -> None:
     """Take this device out of its group. Its history stays.
 

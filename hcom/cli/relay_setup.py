@@ -2,7 +2,6 @@
 
 import shlex
 import time
-from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -13,25 +12,19 @@ from hcom.cli import parsing
 from hcom.cli.request import Request
 from hcom.errors import HcomError
 from hcom.operations import relay
-from relay import (
-    MAX_CREDENTIAL,
-    MAX_TOKEN,
-)
+from relay import MAX_CREDENTIAL, MAX_TOKEN
 
 DEFAULT_INVITE_S = 3600.0
 MAX_INVITE_S = 365 * 86400
 
 
-def _broker_options(function: Callable[..., Any]) -> Callable[..., Any]:
-    for option in (
-        click.option("--device", metavar="NAME", help="This device's name; default: its host's."),
-        click.option("--ca", metavar="FILE", help="Trust this authority for the broker."),
-        click.option("--password", help="The broker's password; - reads standard input."),
-        click.option("--username", help="The broker's user name (default hcom)."),
-        click.option("--broker", "urls", multiple=True, metavar="URL", help="A broker's address."),
-    ):
-        function = option(function)
-    return function
+_broker_options = parsing.options(
+    click.option("--broker", "urls", multiple=True, metavar="URL", help="A broker's address."),
+    click.option("--username", help="The broker's user name (default hcom)."),
+    click.option("--password", help="The broker's password; - reads standard input."),
+    click.option("--ca", metavar="FILE", help="Trust this authority for the broker."),
+    click.option("--device", metavar="NAME", help="This device's name; default: its host's."),
+)
 
 
 def _options(request: Request, given: dict[str, Any]) -> relay.BrokerOptions:
@@ -45,7 +38,6 @@ def _options(request: Request, given: dict[str, Any]) -> relay.BrokerOptions:
 @_broker_options
 @click.option("--public", is_flag=True, help="Use the quickest of the public brokers.")
 @click.option("--listen", metavar="HOST:PORT", help="Where the embedded broker listens.")
-@parsing.json_option
 def new(
     request: Request, /, public: bool, listen: str | None, device: str | None, **given: Any
 ) -> None:
@@ -97,7 +89,6 @@ def _print_invite(request: Request, heading: str, expires: float, once: bool) ->
 @parsing.command()
 @click.option("--once", is_flag=True, help="Good for one device only.")
 @click.option("--expires", type=parsing.SECONDS, default="1h", metavar="TIME", help="Default 1h.")
-@parsing.json_option
 def invite(request: Request, once: bool, expires: float) -> None:
     """Print a new token for another device. Also spelt `token`.
 
@@ -113,7 +104,6 @@ def invite(request: Request, once: bool, expires: float) -> None:
 @click.argument("words", nargs=-1, required=True, metavar="TOKEN")
 @_broker_options
 @click.option("--timeout", type=parsing.SECONDS, default="20", metavar="SEC", help="Default 20.")
-@parsing.json_option
 def join(
     request: Request, /, words: tuple[str, ...], timeout: float, device: str | None, **given: Any
 ) -> None:
@@ -144,7 +134,6 @@ def join(
 @click.argument("directory", metavar="DIR")
 @click.option("--host", "hosts", multiple=True, help="How devices reach the broker's machine.")
 @click.option("--port", type=int, default=8883, help="Default 8883.")
-@parsing.json_option
 def broker_config(request: Request, directory: str, hosts: tuple[str, ...], port: int) -> None:
     """Write the files for a Mosquitto with TLS, a password and an ACL.
 

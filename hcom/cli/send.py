@@ -13,7 +13,6 @@ from hcom.errors import HcomError
 from hcom.names import BIGBOSS
 from hcom.operations import chat
 
-_VERBATIM = "hcom.verbatim"
 _AS_TEXT = "To send it as text, put -- before the message."
 
 
@@ -22,7 +21,7 @@ class _SendCommand(parsing.BaseCommand):
         # click drops the `--`, and here it matters which side of it a word was on.
         if "--" in args:
             split = args.index("--")
-            args, ctx.meta[_VERBATIM] = args[:split], args[split + 1 :]
+            args, ctx.params["verbatim"] = args[:split], args[split + 1 :]
         # An option in unquoted text, as in `use grep -q here`, would be cut out of it silently.
         given = list(args)
         if {"-h", "--help"} & set(given) and any(word[:1] not in "-@" for word in given):
@@ -43,7 +42,7 @@ def _side_by_side(words: tuple[str, ...], args: list[str]) -> bool:
     return "\0".join(["", *text, ""]) in "\0".join(["", *args, ""])
 
 
-@click.command(cls=_SendCommand)
+@parsing.command(cls=_SendCommand)
 @click.argument("words", nargs=-1, metavar="[@TO]... [--] TEXT...")
 @parsing.name_option
 @click.option("--from", "label", metavar="NAME", help="As the human, under this name.")
@@ -57,10 +56,8 @@ def _side_by_side(words: tuple[str, ...], args: list[str]) -> bool:
 @parsing.wait_option("--wait", default=60, help="Wait until it is delivered")
 @parsing.wait_option("--wait-reply", default=600, help="Wait for the answer, and print it")
 @click.option("-q", "--quiet", is_flag=True, help="Print no receipts.")
-@parsing.json_option
-@click.pass_context
 def send(
-    ctx: click.Context,
+    request: Request,
     words: tuple[str, ...],
     label: str | None,
     bigboss: bool,
@@ -71,7 +68,8 @@ def send(
     wait: float | None,
     wait_reply: float | None,
     quiet: bool,
-) -> int:
+    verbatim: list[str] | None = None,
+) -> None:
     """Send a message to agents, tags or everyone.
 
     Address @nova, @nova:laptop, a tag such as @dev, @all, or the human, @bigboss. With no mention
@@ -83,10 +81,9 @@ def send(
       hcom send --reply-to 7 --name nova -- 'use @dataclass here'
       git diff | hcom send @nova --intent request --wait-reply
     """
-    request: Request = ctx.obj
     if file is not None and file != "-":
         file = request.call(chat.sendable_path, file)
-    to, body, scanned = _compose(request, words, ctx.meta.get(_VERBATIM), file)
+    to, body, scanned = _compose(request, words, verbatim, file)
     outgoing = Outgoing(body, to, intent, reply_to, thread, scanned)
     (states,) = request.call(chat.send, [outgoing], BIGBOSS if bigboss and label is None else label)
     event_id = states.event_id
@@ -115,7 +112,6 @@ def send(
             f" It is not lost: see `hcom receipts {event_id}`." if states.may_yet_arrive else ""
         )
         raise HcomError(f"#{event_id} {failure}.{next_step}")
-    return 0
 
 
 def _compose(
@@ -153,7 +149,6 @@ def _read_text(request: Request, path: str) -> str:
 @parsing.command()
 @click.argument("event_id", type=parsing.EVENT_ID, metavar="ID")
 @parsing.wait_option("--wait", default=60, help="Wait until it is delivered, or exit 1")
-@parsing.json_option
 def receipts(request: Request, event_id: int, wait: float | None) -> None:
     """Show how far a message has got with each recipient.
 

@@ -17,7 +17,6 @@ MAX_SESSION_BYTES = 1024 * 1024
 @parsing.command()
 @click.argument("switch", required=False, type=click.Choice(["on", "off"]), metavar="[on|off]")
 @click.option("--below", is_flag=True, help="Keep your own status line, with hcom's under it.")
-@parsing.json_option
 def statusline(request: Request, switch: str | None, below: bool) -> int:
     """Show the board under Claude Code's prompt.
 

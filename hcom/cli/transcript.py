@@ -19,7 +19,6 @@ from hcom.tools import transcripts
     help=f"How many entries or matches (default {transcripts.DEFAULT_LAST}).",
 )
 @click.option("--agent", metavar="NAME", help="Search only this agent's.")
-@parsing.json_option
 def transcript(
     request: Request, name: str, rest: tuple[str, ...], last: int, agent: str | None
 ) -> None:

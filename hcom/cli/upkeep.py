@@ -21,7 +21,7 @@ from hcom.terminals import kitty
 from hcom.tools import connecting
 
 
-@parsing.command()
+@parsing.command(json=False)
 @click.argument("everything", required=False, type=click.Choice(["all"]), metavar="[all]")
 def reset(request: Request, everything: str | None) -> None:
     """Archive the conversation and restart the daemon.
@@ -42,7 +42,7 @@ def reset(request: Request, everything: str | None) -> None:
     request.out(f"{archived}estarted the daemon.")
 
 
-@parsing.command()
+@parsing.command(json=False)
 @click.option("--check", is_flag=True, help="Only say where it would install from.")
 @click.option("--finish", is_flag=True, hidden=True)
 def update(request: Request, check: bool, finish: bool) -> None:
@@ -94,7 +94,7 @@ def _take_out_of_other_tools(request: Request) -> None:
         request.out(text.printable(f"Removed hcom from {path}."))
 
 
-@parsing.command()
+@parsing.command(json=False)
 @click.option("--purge", is_flag=True, help="Also leave the group and delete all of hcom's data.")
 def uninstall(request: Request, purge: bool) -> None:
     """Take out everything that hcom added to other tools, and stop it.

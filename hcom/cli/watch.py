@@ -22,7 +22,6 @@ _MESSAGES = Filter(types=[Message.kind])
 @click.option("--last", type=parsing.COUNT, metavar="N", help="Only the last N of it.")
 @click.option("--status", is_flag=True, help="Print the agents.")
 @parsing.wait_option("--wait", default=60, help="Print the next messages, or exit 1")
-@parsing.json_option
 def watch(
     request: Request,
     tab: str | None,
