@@ -109,15 +109,19 @@ def _cards(ctx: Context, chosen: list[Agent] | None) -> list[Card]:
     for agent in chosen or (each for each in everyone if not each.is_human):
         parent, online = hub.sessions.parent_of(agent), hub.devices.is_online(agent.device)
         card = Card(
-            hub.agents.label_of(agent),
-            book.address_of(agent),
-            hub.devices.name(agent.device),
-            agent.device == HERE,
-            agent.status if online else Status.OFFLINE.value,
-            agent.detail if online else "",
-            max(0, int(time.time() - agent.since)),
-            *(agent.tool, agent.tag, agent.directory, agent.branch, agent.unread),
-            parent.full_name if parent else "",
+            name=hub.agents.label_of(agent),
+            address=book.address_of(agent),
+            device=hub.devices.name(agent.device),
+            local=agent.device == HERE,
+            status=agent.status if online else Status.OFFLINE.value,
+            status_detail=agent.detail if online else "",
+            status_age_seconds=max(0, int(time.time() - agent.since)),
+            tool=agent.tool,
+            tag=agent.tag,
+            directory=agent.directory,
+            branch=agent.branch,
+            unread_count=agent.unread,
+            parent=parent.full_name if parent else "",
         )
         made.append(card)
     return sorted(made, key=lambda card: (not card.local, card.device, card.name))

@@ -13,7 +13,6 @@ import subprocess
 import threading
 import time
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
@@ -27,10 +26,9 @@ from hcom.operations import remote, sessions
 from hcom.platform import processes
 from hcom.platform.installation import hcom_path
 from hcom.sessions.records import SessionInfo
-from hcom.tools.launching import TOKEN, Asked, Invocation, Plan
+from hcom.tools.launching import TOKEN, Invocation, Plan
 from hcom.tools.session import Environ, Session, SessionOrigin
 from hcom.tools.shell import SUBAGENT_VARIABLE
-from hcom.tools.tool import Tool
 
 # More windows than this are a slip of the finger.
 MAX_AT_ONCE = 50
@@ -90,7 +88,7 @@ def launch(
     In the terminal `here` this never returns, and in `print` it gives the commands to `say`.
     `slow` is given the name of an agent that is keeping the launch waiting.
     """
-    job = _Job.prepare(_as_resume(order, client), settings, environ, client, say)
+    job = _Job(_as_resume(order, client), settings, environ, client, say)
     if order.count < 0 or not 0 < order.count + len(order.roles) <= MAX_AT_ONCE:
         raise HcomError(f"launch from 1 to {MAX_AT_ONCE} agents at once.")
     variants: list[list[str]] = [[]] * order.count
@@ -114,28 +112,17 @@ def launch(
     ]
 
 
-@dataclass(frozen=True)
 class _Job:
-    order: LaunchOrder
-    settings: Settings
-    environ: Environ
-    client: Client
-    say: Callable[[str], object]
-    tool: Tool
-    asked: Asked
-    cwd: Path
-    earlier: SessionInfo | None
-    terminal: terminals.Terminal | None  # None is headless.
+    """An order that has been checked, with the tool, folder and terminal that it comes to."""
 
-    @classmethod
-    def prepare(
-        cls,
+    def __init__(
+        self,
         order: LaunchOrder,
         settings: Settings,
         environ: Environ,
         client: Client,
         say: Callable[[str], object],
-    ) -> "_Job":
+    ) -> None:
         earlier = _resumable(client, order) if order.resume else None
         tool = tools.get(earlier.session.tool if earlier else order.tool)
         if earlier:
@@ -155,9 +142,10 @@ class _Job:
         path = settings[keys.ENV_OVERRIDES].get("PATH", environ.get("PATH"))
         if not shutil.which(tool.name, path=path) and not (terminal and terminal.name == "print"):
             raise HcomError(f"{tool.title} is not on PATH. Install it: {tool.install_hint}")
-        return cls(
-            order, settings, environ, client, say, tool, asked, cwd.resolve(), earlier, terminal
-        )
+        self.order, self.settings, self.environ = order, settings, environ
+        self.client, self.say = client, say
+        self.tool, self.asked, self.earlier = tool, asked, earlier
+        self.cwd, self.terminal = cwd.resolve(), terminal  # No terminal means headless.
 
     @property
     def mode(self) -> str:

@@ -11,6 +11,7 @@ from rich.text import Text
 
 from hcom import text, tools
 from hcom.agents.cards import Card
+from hcom.agents.records import Status
 from hcom.agents.table import SHELL
 from hcom.board.views import Row
 from hcom.config import ConfigFile
@@ -44,8 +45,8 @@ TRANSCRIPT_ENTRIES = 100
 
 def census(cards: Sequence[Card]) -> tuple[Text, Text]:
     """How many agents need a person, and how many there are."""
-    blocked = sum(card.status == "blocked" for card in cards)
-    alarm = look.icon("blocked") + f" {blocked} blocked" if blocked else Text()
+    blocked = sum(card.status == Status.BLOCKED for card in cards)
+    alarm = look.icon(Status.BLOCKED) + f" {blocked} blocked" if blocked else Text()
     return alarm, look.faint(text.plural(len(cards), "agent") if cards else "")
 
 
@@ -53,7 +54,7 @@ def roster(cards: Sequence[Card], width: int, height: int) -> list[Text]:
     """A line for each agent, under its device's name. Those that need a person come first."""
     lines: list[Text] = []
     devices = list(dict.fromkeys(card.device for card in cards))
-    shown = sorted(cards, key=lambda card: card.status != "blocked")
+    shown = sorted(cards, key=lambda card: card.status != Status.BLOCKED)
     if len(cards) + 2 * len(devices) - 1 > height:
         shown = shown[: max(0, height - 2 * len(devices))]
     for device in devices:
@@ -61,7 +62,7 @@ def roster(cards: Sequence[Card], width: int, height: int) -> list[Text]:
         for card in shown:
             if card.device == device:
                 status = look.plain(
-                    card.status, look.WARNING if card.status == "blocked" else look.FAINT
+                    card.status, look.WARNING if card.status == Status.BLOCKED else look.FAINT
                 )
                 lines.append(look.spread(_named(card), status, width))
     if hidden := len(cards) - len(shown):
@@ -144,8 +145,10 @@ class AgentsPage(TabPage):
         return blocks
 
     def _cells(self, card: Card, item: Row | None) -> list[Text]:
-        status = look.plain(card.status, f"bold {look.WARNING}" if card.status == "blocked" else "")
-        if card.status != "offline":
+        status = look.plain(
+            card.status, f"bold {look.WARNING}" if card.status == Status.BLOCKED else ""
+        )
+        if card.status != Status.OFFLINE:
             status += Text(" ") + look.faint(self._age(card))
         return [
             _named(card),

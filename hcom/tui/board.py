@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 from rich.text import Text
 
 from hcom import text
+from hcom.agents.records import Status
 from hcom.board import render
 from hcom.board.merge import QUESTIONS, TODO, UNFINISHED
 from hcom.board.views import Detail, RecentChange, Row
@@ -185,7 +186,7 @@ class OverviewPage(BoardPage):
         tally = board.tally
         blocked = []
         for card in snapshot.agents:
-            if card.status == "blocked" and self.matches(card.name, card.status_detail):
+            if card.status == Status.BLOCKED and self.matches(card.name, card.status_detail):
                 facts = look.icon(card.status), look.name(card.name), look.faint(card.status_detail)
                 blocked.append(Block([look.fitted(look.joined(facts, " "), width)]))
         parts = [

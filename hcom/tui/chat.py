@@ -6,7 +6,6 @@ is opened.
 
 from dataclasses import dataclass
 from datetime import date
-from typing import TYPE_CHECKING
 
 from rich.text import Text
 
@@ -15,14 +14,11 @@ from hcom.chat.deliveries import DeliveryCounts
 from hcom.chat.sending import Outgoing
 from hcom.names import EVERYONE
 from hcom.operations import chat, dashboard, history
-from hcom.operations.dashboard_views import YOU, Post, PostLog, Snapshot, View
+from hcom.operations.dashboard_views import YOU, Post, PostLog, Snapshot
 from hcom.tui import look
 from hcom.tui.composer import Prompt
 from hcom.tui.page import Action, Reader, TabPage
 from hcom.tui.sheet import Block
-
-if TYPE_CHECKING:
-    from hcom.tui.app import Dashboard
 
 # Lines of one message that the log shows.
 FOLD = 12
@@ -83,18 +79,14 @@ def byline(post: Post, emoji: str) -> Text:
 class Conversation(TabPage):
     search_hint = "words, @name or from:name"
 
-    def __init__(self, app: "Dashboard", view: View | None = None) -> None:
-        super().__init__(app, view)
+    def reset(self) -> None:
+        super().reset()
         self.posts: dict[int, Post] = {}
         self.marks: dict[int, DeliveryCounts] = {}
         self.has_older = False
         # Mail stays marked as new until the person moves on, though it is delivered at once.
         self.fresh: set[int] = set()
         self._drawn: dict[int, tuple[object, Block]] = {}
-
-    def reset(self) -> None:
-        super().reset()
-        self.posts, self.marks, self.has_older = {}, {}, False
 
     def leave(self) -> None:
         self.fresh.clear()
@@ -214,10 +206,7 @@ def _draw(
 
 class ChatPage(Conversation):
     tab, title = "chat", "Chat"
-
-    def __init__(self, app: "Dashboard", view: View | None = None) -> None:
-        super().__init__(app, view)
-        self.place.from_end = True
+    from_end = True
 
     def blocks(self, snapshot: Snapshot, width: int) -> list[Block]:
         blocks: list[Block] = []

@@ -81,14 +81,14 @@ def rule(left: Text, right: Text, width: int) -> Text:
     return Text.assemble(("─", look.FAINT), left, (middle, look.FAINT), right, ("─", look.FAINT))
 
 
-def keys_line(keys: Sequence[tuple[str, str]], width: int, kept: int = 1) -> Text:
-    """As many of `keys` as fit, with the last `kept` always among them."""
+def keys_line(keys: Sequence[tuple[str, str]], width: int) -> Text:
+    """As many of `keys` as fit, with the last always among them."""
     parts = [
         Text.assemble((_KEY_NAMES.get(key, key), f"bold {look.ACCENT}"), f" {label}")
         for key, label in keys
     ]
-    while len(parts) > kept and sum(part.cell_len + look.GAP for part in parts) > width:
-        del parts[-kept - 1]
+    while len(parts) > 1 and sum(part.cell_len + look.GAP for part in parts) > width:
+        del parts[-2]
     return Text(" ") + Text(" " * look.GAP).join(parts)
 
 

@@ -11,7 +11,6 @@ import threading
 from collections.abc import AsyncGenerator, Callable, Sequence
 from concurrent.futures import Future
 from contextlib import closing, suppress
-from functools import partial
 from pathlib import Path
 from typing import Any, ParamSpec, TypeVar
 
@@ -60,14 +59,13 @@ class _Connection:
 
         return await _in_thread(run)
 
+    async def call(self, call: Operation[P, T], /, *args: P.args, **kwargs: P.kwargs) -> T:
+        return await self.use(lambda client: client.call(call, *args, **kwargs))
+
     def close(self) -> None:
         self._client.cancel()
         with self._in_use:
             self._client.close()
-
-
-def _watch(view: View, cursor: Cursor, unsettled: list[int], client: Client) -> Snapshot:
-    return client.call(dashboard.watch, view, cursor, unsettled)
 
 
 class DaemonLink:
@@ -95,8 +93,7 @@ class DaemonLink:
             try:
                 with closing(_Connection(self.home, start=False)) as connection:
                     while True:
-                        watch = partial(_watch, view, cursor, unsettled())
-                        snapshot = await connection.use(watch)
+                        snapshot = await connection.call(dashboard.watch, view, cursor, unsettled())
                         cursor, revived = snapshot.cursor, False
                         yield snapshot
                         await asyncio.sleep(PACE_S)

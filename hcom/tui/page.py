@@ -31,17 +31,18 @@ class TabPage:
     # Its name on the tab bar; a saved view has its own.
     title: str
     search_hint = "words to look for"
+    # Whether it opens at its end, as a chat does.
+    from_end = False
 
     def __init__(self, app: "Dashboard", view: View | None = None) -> None:
         self.app = app
         self.view = self.home_view = view or View(self.tab)
-        self.place = ScrollPlace()
-        self.snapshot: Snapshot | None = None
+        self.reset()
 
     def reset(self) -> None:
         """Forget what was heard: the view is another one now."""
-        self.snapshot = None
-        self.place = ScrollPlace(self.place.from_end)
+        self.snapshot: Snapshot | None = None
+        self.place = ScrollPlace(self.from_end)
 
     def hear(self, snapshot: Snapshot) -> None:
         self.snapshot = snapshot
