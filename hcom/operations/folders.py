@@ -2,9 +2,7 @@
 
 import msgspec
 
-from hcom.board.actions import checked_line
 from hcom.errors import HcomError, NotFound
-from hcom.git.runner import TIMEOUT_S
 from hcom.operations.context import Access, Context
 from hcom.operations.dispatch import operation
 
@@ -28,6 +26,10 @@ def project(ctx: Context) -> str | None:
 
 @operation(Access.ANYONE)
 def connect(ctx: Context, project: str | None) -> Connected:
+    # Imported here, so that the commands which call this module do not load the board.
+    from hcom.board.actions import checked_line
+    from hcom.git.runner import TIMEOUT_S
+
     name = None if project is None else checked_line(project, "the project's name")
     folders, follower = ctx.hub.board.folders, ctx.hub.board.follower
     # Git says which repository this is, which can change its project.

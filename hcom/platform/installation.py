@@ -4,7 +4,6 @@ The name hcom on the public package index is another program's, so a reinstall a
 source that the installer recorded (PEP 610), and refuses when there is none.
 """
 
-import importlib.metadata
 import importlib.util
 import json
 import os
@@ -13,13 +12,16 @@ import sys
 import sysconfig
 from pathlib import Path
 from urllib.parse import urlsplit
-from urllib.request import url2pathname
 
 from hcom.errors import HcomError
 
 
 def source() -> list[str]:
     """The arguments of `pip install` that name it."""
+    # These two take 15 ms to import, and every launch loads this module.
+    import importlib.metadata
+    from urllib.request import url2pathname
+
     try:
         record = importlib.metadata.distribution("hcom").read_text("direct_url.json")
     except importlib.metadata.PackageNotFoundError:
