@@ -65,3 +65,9 @@ def test_an_argument_of_the_wrong_type_is_the_callers_mistake_and_not_a_bug():
     for call in (lambda: api.listen("1"), lambda: api.receipts("1"), lambda: api.events(10**30)):
         with pytest.raises(api.HcomError, match="bad argument"):
             call()
+
+
+@pytest.mark.parametrize("event_id", [2**70, -(2**70)])
+def test_a_number_beyond_the_store_is_a_bad_argument(event_id):
+    with pytest.raises(api.HcomError, match="a bad argument"):
+        api.receipts(event_id)

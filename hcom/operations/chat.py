@@ -98,7 +98,8 @@ def take(
         if not lease:
             return TakenMail([], held_by_another=mail.is_leased(me))
         lease.duration.push(listening.pop_all())  # The reader does not wait for a status change.
-    remaining = agents.get(me.id).unread - len(lease.letters)
+    # The dashboard may have marked these letters as read meanwhile.
+    remaining = max(0, agents.get(me.id).unread - len(lease.letters))
     return TakenMail(lease.letters, remaining, "" if me.is_human else settings[keys.HINTS])
 
 

@@ -21,7 +21,7 @@ R = TypeVar("R")
 Seconds = Annotated[float, msgspec.Meta(ge=-sys.float_info.max)]
 # Any number that SQLite can count to.
 MAX_COUNT = 2**62
-Count = Annotated[int, msgspec.Meta(le=MAX_COUNT)]
+Count = Annotated[int, msgspec.Meta(ge=-MAX_COUNT, le=MAX_COUNT)]
 
 log = logging.getLogger(__name__)
 
