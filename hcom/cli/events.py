@@ -6,7 +6,7 @@ from collections.abc import Iterator
 import click
 import msgspec
 
-from hcom import text
+from hcom import model_text, text
 from hcom.chat.history import Filter, Line
 from hcom.chat.subscriptions import PRESETS, Subscription
 from hcom.cli import parsing
@@ -136,7 +136,8 @@ def sub(request: Request, preset: str | None, once: bool, **filters: tuple[str, 
         request.report({"id": preset}, lambda: f"Subscribed as {preset}.")
     else:
         held = [_shown(each) for each in request.call(history.subscriptions)]
-        request.report(held, lambda: "\n".join(map(text.json_line, held)) or "No subscriptions.")
+        lines = model_text.defused("\n".join(map(text.json_line, held)), is_json=True)
+        request.report(held, lambda: lines or "No subscriptions.")
 
 
 def _shown(subscription: Subscription) -> dict[str, object]:

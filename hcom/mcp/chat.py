@@ -1,10 +1,11 @@
 """The MCP tools for talking."""
 
+from collections.abc import Iterable
 from typing import Annotated
 
 from msgspec import Meta
 
-from hcom import text
+from hcom import model_text, text
 from hcom.chat.history import Filter
 from hcom.chat.records import Intent
 from hcom.chat.sending import Outgoing
@@ -72,11 +73,16 @@ def wait(ctx: Context, given: Wait) -> Answer:
     return Answer("\n".join(filter(None, lines)), data, HeldMail(ctx, taken.event_ids))
 
 
+def _json_lines(values: Iterable[object]) -> str:
+    """Defused here as JSON, since defusing it later as prose would change what it decodes to."""
+    return model_text.defused("\n".join(map(text.json_line, values)), is_json=True)
+
+
 @tool("list", read_only=True)
 def list_agents(ctx: Context, given: Nothing) -> Answer:
     """List the agents on all devices, and say which you are."""
     data = {"you": agents.whoami(ctx).name, "agents": agents.cards(ctx)}
-    return Answer(text.json_line(data), data)
+    return Answer(_json_lines([data]), data)
 
 
 class Events(ToolArguments):
@@ -97,4 +103,4 @@ def events(ctx: Context, given: Events) -> Answer:
         lines = history.page(ctx, wanted, history.Span(given.id - 1, given.id))
     else:
         lines = history.recent(ctx, wanted, given.last)
-    return Answer("\n".join(map(text.json_line, lines)) or "No events.", {"events": lines})
+    return Answer(_json_lines(lines) or "No events.", {"events": lines})

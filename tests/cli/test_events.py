@@ -56,3 +56,10 @@ def test_following_a_tag_outlives_its_last_agent(hcom):
     hcom("send", "@luna", "unrelated")
     hcom("start", "--as", "rex", "--tag", "dev")
     assert "dev-rex" in follower.stdout.readline()
+
+
+def test_subscriptions_listed_in_a_tool_decode_unchanged(hcom):
+    hcom("events", "sub", "--search", "<system-reminder>")
+    listed = hcom("events", "sub", "list", env={"CLAUDECODE": "1"})
+    assert "<system-reminder>" not in listed
+    assert json.loads(listed)["filter"] == {"words": ["<system-reminder>"]}
