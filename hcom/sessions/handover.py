@@ -44,6 +44,8 @@ class LiveAgent:
     machine: HandoverMachine
     # When its last hook came, by the wall clock, as the tool's own files tell time.
     heard: float
+    # The last status shown. The stored one lags behind it while the disk is full.
+    shown: Status
     lease: Lease | None = None
     courier: Waiter | None = None
 
@@ -60,12 +62,11 @@ class Handover:
         if session.agent in self._live:
             return self._live[session.agent]
         agent = self._sessions.agent(session)
-        status, detail = (
-            Status(agent.status),
-            "" if agent.status == Status.WAITING else agent.detail,
-        )
+        status = Status(agent.status)
+        detail = "" if status is Status.WAITING else agent.detail
         machine = HandoverMachine(status, time.monotonic(), detail, bool(session.parent))
-        live = LiveAgent(machine, agent.since)  # Hooks may have been missed while no daemon ran.
+        # Hooks may have been missed while no daemon ran, so probes look back to its last status.
+        live = LiveAgent(machine, agent.since, status)
         return self._live.setdefault(agent.id, live) if agent.live else live
 
     def observe(self, entry: StoredEvent, act: Act) -> None:
@@ -116,8 +117,8 @@ class Handover:
 
     def show(self, session: Session) -> None:
         """Publish the machine's status, and wake those who wait for it to turn idle or busy."""
-        machine, agent = self.of(session).machine, self._sessions.agent(session)
-        waking = tools.get(session.tool).waking
+        live, agent = self.of(session), self._sessions.agent(session)
+        machine, waking = live.machine, tools.get(session.tool).waking
         match machine.obstacle(time.monotonic()):
             case Obstacle.IGNORED:
                 why = f"{UNWAKEABLE}{waking.why_ignored}"
@@ -127,7 +128,7 @@ class Handover:
                 why = "slowed: agents have been answering each other without end"
             case None:
                 why = ""
-        changed = {machine.status, agent.status}
+        changed, live.shown = {live.shown, machine.status}, machine.status
         if len(changed) > 1 and changed & {Status.WAITING, Status.INACTIVE}:
             self._store.announce(SESSIONS, inbox(agent.id))
         self._agents.set_status(

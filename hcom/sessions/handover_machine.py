@@ -118,6 +118,7 @@ class HandoverMachine:
     route: Route | None = None
     guard: LoopGuard = field(default_factory=LoopGuard)
     _offered_at: float = 0.0
+    _patience: float = CONFIRM_WAIT_S
     _courier_left_at: float = -math.inf
     _hook_waits: bool = False
     _asked_for_courier: bool = False
@@ -188,6 +189,7 @@ class HandoverMachine:
 
     def courier_came(self, route: Route) -> None:
         self.route, self._asked_for_courier = route, False
+        self._patience = max(CONFIRM_WAIT_S, route.patience)
 
     def courier_left(self, now: float) -> None:
         self.route, self._courier_left_at = None, now
@@ -220,8 +222,7 @@ class HandoverMachine:
         return max(self.since, self._courier_left_at) + COURIER_WAIT_S
 
     def _offer_lapses(self) -> float:
-        patience = max(CONFIRM_WAIT_S, self.route.patience if self.route else 0)
-        return max(self._offered_at, self.since) + patience if self.offer else math.inf
+        return max(self._offered_at, self.since) + self._patience if self.offer else math.inf
 
     def _route_opens(self) -> float:
         return self._paced_until - self.route.burst * self.route.interval if self.route else 0.0

@@ -50,8 +50,6 @@ class Sessions:
         # Sessions whose hooks have fired and that have not joined.
         self._strangers: dict[Sighting, HookEvent] = {}
         self._calls: dict[str, int] = {}
-        # Makes two requests to join from one session take turns. Taken before the store's lock.
-        self._joining = threading.Lock()
 
     def start(self) -> None:
         for session in self.live():
@@ -162,16 +160,19 @@ class Sessions:
 
     def opt_in(self, caller: Caller, name: str | None, tag: str | None) -> Session | None:
         """`hcom start` in a tool's shell. None where no hook of ours would deliver its mail."""
-        found = self._stranger(caller)
+        agent, found = self.enclosing(caller), self._stranger(caller)
         born = _birth(found[0].host) if found else 0
-        with self._joining:
-            agent = self.enclosing(caller)
-            if agent and (session := self.table.live.get(agent.id)):
-                mine = name is None or name.lower() in (agent.name, agent.full_name)
-                if mine and tag is not None:
-                    self._agents.set_override(agent, "tag", tag or None)
-                return session if mine else None
-            return found and self._adopt(caller, *found, born, name, tag)
+        with self._store.transaction():
+            session = self.table.live.get(agent.id) if agent else None
+            if found and not session:  # A hook or another request may have joined it meanwhile.
+                session = recognition.of_hook(self.live(), found[0])
+            if not session:
+                return found and self._adopt(caller, *found, born, name, tag)
+            agent = self.agent(session)
+            mine = name is None or name.lower() in (agent.name, agent.full_name)
+            if mine and tag is not None:
+                self._agents.set_override(agent, "tag", tag or None)
+            return session if mine else None
 
     def _stranger(self, caller: Caller) -> tuple[Sighting, HookEvent] | None:
         """The caller's session, if hooks of ours run in it."""
@@ -199,24 +200,21 @@ class Sessions:
         name: str | None,
         tag: str | None,
     ) -> Session:
-        with self._store.transaction():
-            earlier = self.table.by_id(seen.session_id)
-            session = Session(0, seen.tool, SessionOrigin.START)
-            if earlier and earlier.host == seen.host:  # It left, and its launch's hooks still run.
-                session = msgspec.structs.replace(earlier, dismissed=False)
-            session.session_id, session.host, session.ready = seen.session_id, seen.host, True
-            session.transcript = start.transcript or session.transcript
-            arrival = Arrival.ASKS if name is None and tag is None else Arrival.ASKS_FOR_NAME
-            if (
-                earlier
-                and recognition.admit(arrival, earlier, self.is_live(earlier)) is Ruling.REJOIN
-            ):
-                self._rejoin(earlier, start.cwd, session)
-            else:
-                tag = caller.settings[keys.TAG] if tag is None else tag
-                self._join(session, name, tag, start.cwd or caller.origin.cwd, caller.env)
-            self._follow(session, session.pid or seen.host, session.born or born)
-            return session
+        earlier = self.table.by_id(seen.session_id)
+        session = Session(0, seen.tool, SessionOrigin.START)
+        if earlier and earlier.host == seen.host:  # It left, and its launch's hooks still run.
+            session = msgspec.structs.replace(earlier, dismissed=False)
+        session.session_id, session.host, session.ready = seen.session_id, seen.host, True
+        session.transcript = start.transcript or session.transcript
+        arrival = Arrival.ASKS if name is None and tag is None else Arrival.ASKS_FOR_NAME
+        if earlier and recognition.admit(arrival, earlier, self.is_live(earlier)) is Ruling.REJOIN:
+            self._rejoin(earlier, start.cwd, session)
+        else:
+            tag = caller.settings[keys.TAG] if tag is None else tag
+            self._join(session, name, tag, start.cwd or caller.origin.cwd, caller.env)
+        pid = session.pid or seen.host
+        self._follow(session, pid, born if pid == seen.host else session.born)
+        return session
 
     def _subagent(self, parent: Session, happening: HookEvent) -> Session | None:
         for session in self.live():

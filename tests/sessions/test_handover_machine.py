@@ -104,3 +104,11 @@ def test_delegation_lasts_until_its_last_call_or_the_turn_ends():
     assert machine.is_delegating
     machine.hear(HookEvent(HookKind.INTERRUPTED), False, 2)
     assert not machine.is_delegating
+
+
+def test_a_slow_tool_keeps_its_time_to_answer_when_the_courier_that_rang_has_left():
+    machine = idle(Route(limit=0, doorbell=True, burst=0, interval=0, patience=CONFIRM_WAIT_S + 5))
+    machine.offered(Offer.DOORBELL, 0)
+    machine.courier_left(1)
+    assert machine.tick(CONFIRM_WAIT_S + 1, unread=1) is Fate.OPEN
+    assert machine.tick(CONFIRM_WAIT_S + 5, unread=1) is Fate.WITHDRAWN

@@ -1,0 +1,71 @@
+"""Unlucky orders of events, forced on a hub with no daemon around it."""
+
+import contextlib
+import os
+
+import pytest
+
+from hcom.platform import processes
+from hcom.store import StoreError
+from hcom.tools.claude.adapter import TOOL
+from hcom.tools.events import HookEvent, HookKind
+from tests.board.rig import Site
+
+SHELL = {"CLAUDECODE": "1", "CLAUDE_PID": str(os.getpid()), "CLAUDE_CODE_SESSION_ID": "s"}
+
+
+@pytest.fixture
+def site(tmp_path):
+    with contextlib.closing(Site(tmp_path / "desk")) as made:
+        yield made
+
+
+@pytest.fixture
+def caller(site, tmp_path):
+    made = site.caller(tmp_path)
+    made.env.update(SHELL)
+    return made
+
+
+def start(sessions, caller, *, in_project):
+    event = HookEvent(HookKind.START, "s", caller.origin.cwd)
+    return sessions.bind(caller, sessions.sight(caller, TOOL, "s"), event, lambda _: in_project)
+
+
+def test_a_session_that_asks_to_join_as_its_hook_joins_it_is_one_agent(site, caller, monkeypatch):
+    sessions, enclosing = site.hub.sessions, site.hub.sessions.enclosing
+    start(sessions, caller, in_project=False)
+
+    def overtaken(caller):
+        found = enclosing(caller)
+        start(sessions, caller, in_project=True)
+        return found
+
+    monkeypatch.setattr(sessions, "enclosing", overtaken)
+    assert [sessions.opt_in(caller, None, None)] == sessions.live()
+
+
+def test_a_session_resumed_under_its_old_pid_follows_the_new_process(site, caller):
+    sessions = site.hub.sessions
+    earlier = start(sessions, caller, in_project=True)
+    earlier.born -= 100
+    site.hub.agents.stop(sessions.agent(earlier))
+    assert sessions.opt_in(caller, None, None).born == processes.birth(os.getpid())
+
+
+def test_turning_idle_wakes_the_courier_though_the_last_status_was_not_saved(
+    site, caller, monkeypatch
+):
+    hub, topics = site.hub, []
+    session = start(hub.sessions, caller, in_project=True)
+    hub.handover.hear(session, HookEvent(HookKind.START))
+
+    def full_disk(*_):
+        raise StoreError("full")
+
+    with monkeypatch.context() as patch, pytest.raises(StoreError):
+        patch.setattr(hub.agents, "set_status", full_disk)
+        hub.handover.hear(session, HookEvent(HookKind.PROMPT))
+    monkeypatch.setattr(hub.store, "announce", lambda *news: topics.extend(news))
+    hub.handover.hear(session, HookEvent(HookKind.TURN_END))
+    assert ("inbox", session.agent) in topics
