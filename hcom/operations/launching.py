@@ -21,12 +21,13 @@ import msgspec
 from hcom import platform, plugins, terminals, text, tools
 from hcom.config import Settings, keys
 from hcom.errors import HcomError
+from hcom.ipc.caller import LAUNCH_TOKEN
 from hcom.ipc.client import Client
 from hcom.operations import remote, sessions
 from hcom.platform import processes
 from hcom.platform.installation import hcom_path
 from hcom.sessions.records import SessionInfo
-from hcom.tools.launching import TOKEN, Invocation, Plan
+from hcom.tools.launching import Asked, Invocation, Plan
 from hcom.tools.session import Environ, Session, SessionOrigin
 from hcom.tools.shell import SUBAGENT_VARIABLE
 
@@ -72,7 +73,7 @@ class LaunchOutcome(msgspec.Struct, frozen=True, omit_defaults=True):
 def identity_variables() -> list[str]:
     """Those by which a process is known to be inside an agent."""
     of_tools = (name for tool in tools.every() for name in tool.session_variables)
-    return [TOKEN, SUBAGENT_VARIABLE, *of_tools]
+    return [LAUNCH_TOKEN, SUBAGENT_VARIABLE, *of_tools]
 
 
 def launch(
@@ -130,7 +131,7 @@ class _Job:
         for key in keys.ALL:  # A bad variable is refused now, and not by the agent's hooks.
             settings[key]
         weaker = tool.launching.syntax.parse(
-            earlier.session.args if earlier else settings[tool.launching.args_key]
+            earlier.session.args if earlier else settings[keys.TOOL_ARGS[tool.name]]
         )
         asked = tool.launching.understand(tool.launching.syntax.parse(order.args).over(weaker))
         cwd = Path(order.cwd or (earlier.directory if earlier else ".")).expanduser().absolute()
@@ -213,7 +214,7 @@ class _Job:
             if not _OF_THE_TERMINAL.fullmatch(name) and name not in (*unset, *keys.SECRET_VARIABLES)
         }
         env |= {**known.session.env, **self.settings[keys.ENV_OVERRIDES], **command.env}
-        env |= {TOKEN: known.session.token, "HCOM_DIR": self.client.home}
+        env |= {LAUNCH_TOKEN: known.session.token, "HCOM_DIR": self.client.home}
         path = env.get("PATH") or self.environ.get("PATH", os.defpath)
         if not shutil.which("hcom", path=path):  # The primer tells the agent to run it.
             env["PATH"] = f"{path}{os.pathsep}{os.path.dirname(hcom)}"
@@ -317,7 +318,7 @@ def kill(client: Client, names: Sequence[str]) -> list[str]:
 def _kill_here(client: Client, names: list[str]) -> list[str]:
     found = client.call(sessions.to_kill, names)
     # An agent that kills itself goes last, or it would not get to the others.
-    own = os.environ.get(TOKEN)
+    own = os.environ.get(LAUNCH_TOKEN)
     for known in sorted(found, key=lambda each: each.session.token == own):
         session = known.session
         client.call(sessions.end, session.agent, reason="hcom kill")

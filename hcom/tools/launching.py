@@ -5,13 +5,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from hcom.config import Key, Settings, keys
+from hcom.config import Settings, keys
 from hcom.errors import HcomError
 from hcom.tools.arguments import Arguments, Syntax
 from hcom.tools.session import Environ, Session
 
-# The variable that ties a launched process to the agent reserved for it.
-TOKEN = "HCOM_LAUNCH"
 NO_TURN = "that agent had no turn, so there is nothing to carry on from."
 
 
@@ -59,7 +57,6 @@ class Asked:
 
 
 class Launching(ABC):
-    args_key: Key[tuple[str, ...]]
     syntax: Syntax
 
     @abstractmethod

@@ -8,7 +8,6 @@ import uuid
 from pathlib import Path
 
 from hcom import text
-from hcom.config import keys
 from hcom.errors import HcomError
 from hcom.platform.files import write_atomic
 from hcom.tools.arguments import Arguments, Syntax
@@ -37,7 +36,6 @@ _FLAGS = """
 
 
 class ClaudeLaunching(Launching):
-    args_key = keys.TOOL_ARGS["claude"]
     syntax = Syntax(
         flags=frozenset(_FLAGS.split()),
         lists=(*_LISTS, "--tools"),

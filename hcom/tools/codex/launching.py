@@ -79,7 +79,6 @@ class CodexLaunch(msgspec.Struct, frozen=True):
 
 
 class CodexLaunching(Launching):
-    args_key = keys.TOOL_ARGS["codex"]
     syntax = SYNTAX
 
     def understand(self, arguments: Arguments) -> Asked:

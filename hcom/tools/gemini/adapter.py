@@ -44,7 +44,6 @@ def _folder_of(session: Session) -> Path:
 
 
 class GeminiLaunching(Launching):
-    args_key = keys.TOOL_ARGS["gemini"]
     syntax = Syntax(
         flags=frozenset(_FLAGS.split()),
         repeatable=frozenset(_REPEATABLE.split()),

@@ -10,7 +10,6 @@ from typing import Any
 
 import msgspec
 
-from hcom.config import keys
 from hcom.errors import HcomError
 from hcom.platform.files import write_atomic
 from hcom.tools.arguments import Arguments
@@ -88,7 +87,6 @@ def _config_with(plugin: Path, plan: Plan) -> str:
 
 
 class OpenCodeLaunching(Launching):
-    args_key = keys.TOOL_ARGS["opencode"]
     syntax = options.SYNTAX
 
     def understand(self, arguments: Arguments) -> Asked:
