@@ -7,6 +7,7 @@ by their own device.
 
 import os
 import time
+from dataclasses import dataclass, field
 from functools import partial
 from pathlib import PurePath
 
@@ -36,23 +37,18 @@ COLLISION_WINDOW_S = 86400
 EDITS_KEPT_S = 7 * 86400
 
 
+@dataclass
 class Activity:
-    def __init__(
-        self,
-        store: Store,
-        events: EventLog,
-        agents: Agents,
-        mail: Mail,
-        subscriptions: Subscriptions,
-        folders: Folders,
-        tracker: WorkTracker,
-        follower: GitFollower,
-    ) -> None:
-        self._store, self._events, self._agents, self._mail = store, events, agents, mail
-        self._folders, self._tracker, self._follower = folders, tracker, follower
-        self._subscriptions = subscriptions
-        self._directories: dict[int, str] = {}
-        self._prompts: dict[int, str] = {}
+    _store: Store
+    _events: EventLog
+    _agents: Agents
+    _mail: Mail
+    _subscriptions: Subscriptions
+    _folders: Folders
+    _tracker: WorkTracker
+    _follower: GitFollower
+    _directories: dict[int, str] = field(default_factory=dict)
+    _prompts: dict[int, str] = field(default_factory=dict)
 
     def directory(self, agent: Agent) -> str:
         """Where the agent last was."""
@@ -62,7 +58,7 @@ class Activity:
         place = self._folders.locate(directory)
         moved = self._directories.get(agent.id) != directory
         self._directories[agent.id] = directory
-        if place.project and not place.off:
+        if place.followed:
             if moved:
                 self._tracker.follow(agent, place)
             self._follower.later(place, agent.id, lambda: self._report(agent))
@@ -70,7 +66,7 @@ class Activity:
     def prompted(self, agent: Agent, prompt: str) -> None:
         """Keep the start of a prompt for the next report, if it is given in a connected folder."""
         place = self._folders.locate(self.directory(agent))
-        if place.project and not place.off:
+        if place.followed:
             first = next(iter(prompt.strip().splitlines()), "")
             self._prompts[agent.id] = text.repaired(first[:MAX_PROMPT])
             self.stepped(agent, self.directory(agent))
@@ -91,12 +87,12 @@ class Activity:
 
     def _report(self, agent: Agent) -> None:
         place = self._folders.locate(self.directory(agent))
-        if not place.project or place.off:
+        if not place.followed:
             return
         git = Git(place.top) if place.checkout else None
         now = Workplace(
             agent=agent.uid,
-            project=place.project.key,
+            project=place.followed.key,
             folder=text.repaired(place.top),
             repository=place.address,
             branch=_branch(place),

@@ -7,7 +7,7 @@ Which project a repository belongs to is the whole group's, and lives in the log
 import hashlib
 import os
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from hcom import text
@@ -32,6 +32,11 @@ class Location:
     project: Project | None = None
     # Hooks report nothing from here, and git is not followed.
     off: bool = False
+
+    @property
+    def followed(self) -> Project | None:
+        """Its project, unless hcom is off here."""
+        return None if self.off else self.project
 
     @property
     def home(self) -> str:
@@ -63,11 +68,11 @@ class Folders:
         folders = lineage(directory)
         connected = [each.marks.split() for each in self._select("connected")]
         nearest: Location | None = None
-        off = False
+        off, user_home = False, os.path.realpath(os.path.expanduser("~"))
         for folder in folders:
             checkout = checkout_at(folder)
             # A home folder kept in git does not make one repository of everything under it.
-            if checkout and folder != folders[0] and folder == os.path.realpath(_user_home()):
+            if checkout and folder != folders[0] and folder == user_home:
                 checkout = None
             known = self._folder(checkout.home if checkout else folder)
             off |= bool(known and known.off)
@@ -79,9 +84,9 @@ class Folders:
             if (known and known.connected) or kin:
                 inherited = (mark for each in kin for mark in each)
                 project = self._ledger.owner([*marks, *sorted(inherited, reverse=True)])
-                return Location(nearest.top, nearest.checkout, nearest.marks, project, off)
+                return replace(nearest, project=project, off=off)
         if nearest:
-            return Location(nearest.top, nearest.checkout, nearest.marks, None, off)
+            return replace(nearest, off=off)
         top = folders[0] if folders else ""
         return Location(top, None, self._marks(top, None, ""), None, off)
 
@@ -210,7 +215,3 @@ def _remote_path(checkout: Checkout) -> str:
         name = os.path.basename(source).removesuffix(".git").lower()
         return name if source.endswith(".git") or os.path.isfile(f"{source}/HEAD") else ""
     return public_address(checkout.remote()).partition("/")[2].removeprefix("~/")
-
-
-def _user_home() -> str:
-    return os.path.expanduser("~")

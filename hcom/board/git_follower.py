@@ -11,6 +11,7 @@ import threading
 import time
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
+from operator import attrgetter
 
 from hcom.agents.table import HCOM
 from hcom.board.folders import Folders, Location
@@ -29,6 +30,7 @@ SETTLE_S = 2.0
 # so that a busy agent in a huge checkout costs a bounded share of a core.
 REST_FACTOR = 5
 _LOOKED = "looked"
+_progress = attrgetter("work", "state", "turn")
 
 log = logging.getLogger(__name__)
 
@@ -118,11 +120,7 @@ class GitFollower:
 
     def on_change(self, operation: Revision, before: Item | None, after: Item) -> None:
         """New work may have landed here already, and a watch acts on its item's new state."""
-        if before and (before.work, before.state, before.turn) == (
-            after.work,
-            after.state,
-            after.turn,
-        ):
+        if before and _progress(before) == _progress(after):
             return
         ours = threading.current_thread().name == "git"
         if not ours and (after.awaits_merge or self._tracker.of(after)):
@@ -181,8 +179,8 @@ class GitFollower:
                 clone.root, clone.default_tips = repository.root(), repository.default_tips
             self._folders.learn_root(place, clone.root, HCOM)
             place = self._folders.locate(clone.top)
-            if place.project and not place.off:
-                self._tracker.look(place, place.project, repository)
+            if place.followed:
+                self._tracker.look(place, place.followed, repository)
         except GitError as error:
             clone.problem = str(error)
             raise

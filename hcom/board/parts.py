@@ -1,4 +1,4 @@
-"""The parts of the board, and giving claims back to an agent that returns."""
+"""The parts of the board, and what it does for an agent that joins."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from hcom.agents.registry import Agents
 from hcom.agents.table import Agent
 from hcom.board.activity import Activity
+from hcom.board.briefing import at_start, for_subagent
 from hcom.board.claims import Claims
 from hcom.board.folders import Folders
 from hcom.board.git_follower import GitFollower
@@ -31,6 +32,16 @@ class Board:
     tracker: WorkTracker
     follower: GitFollower
     activity: Activity
+
+    def briefing(self, agent: Agent, parent: Agent | None, *, first: bool) -> str:
+        """What a session is told as it starts. The first time, it may inherit claims."""
+        if not (project := self.folders.locate(agent.directory).followed):
+            return ""
+        if parent:
+            return for_subagent(self.views, project, parent)
+        if first:
+            self.succeed(agent)
+        return at_start(self.views, project, agent)
 
     def succeed(self, agent: Agent) -> None:
         """A new session carries on where one of its tool stopped: same folder, same work branch."""

@@ -33,7 +33,6 @@ from hcom.devices.replication import Replication
 from hcom.devices.uplink import Uplink
 from hcom.eventlog.log import EventLog
 from hcom.operations.hub import Hub
-from hcom.sessions.board_reports import BoardReports
 from hcom.sessions.handover import Handover
 from hcom.sessions.hooks import Hooks
 from hcom.sessions.registry import Sessions
@@ -72,7 +71,7 @@ def assemble(home: Path) -> Hub:
 
     sessions = Sessions(home, config, store, agents)
     handover = Handover(store, agents, mail, sessions)
-    hooks = Hooks(store, chat, mail, sessions, handover, BoardReports(board, config))
+    hooks = Hooks(store, chat, mail, sessions, handover, board, config)
 
     events.register(Life, lambda entry, body: None)
     events.register(Message, mail.on_message)

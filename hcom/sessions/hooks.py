@@ -6,13 +6,13 @@ from dataclasses import dataclass
 
 from hcom import model_text, text, tools
 from hcom.agents.table import Agent
+from hcom.board.parts import Board
 from hcom.chat.mail import Mail
 from hcom.chat.sending import Chat, Outgoing
-from hcom.config import keys
+from hcom.config import ConfigFile, keys
 from hcom.errors import HcomError
 from hcom.ipc.caller import Caller
 from hcom.sessions import prompts, recognition
-from hcom.sessions.board_reports import BoardReports
 from hcom.sessions.handover import Handover
 from hcom.sessions.handover_machine import Offer
 from hcom.sessions.recognition import Sighting
@@ -32,7 +32,8 @@ class Hooks:
     _mail: Mail
     _sessions: Sessions
     _handover: Handover
-    _board: BoardReports
+    _board: Board
+    _config: ConfigFile
 
     def answer(self, caller: Caller, tool: Tool, event: HookEvent, standing: bool) -> Reply | None:
         """None asks the hook to `hold`."""
@@ -79,7 +80,8 @@ class Hooks:
         return Reply("\n".join(filter(None, (primer, letters))))
 
     def _bind(self, caller: Caller, seen: Sighting, event: HookEvent) -> Session | None:
-        return self._sessions.bind(caller, seen, event, self._board.takes_part)
+        locate = self._board.folders.locate
+        return self._sessions.bind(caller, seen, event, lambda cwd: locate(cwd).followed)
 
     def _hear(self, session: Session, event: HookEvent) -> bool:
         was_mail = self._handover.hear(session, event)
@@ -126,38 +128,38 @@ class Hooks:
     def _pass_on(self, caller: Caller, session: Session, event: HookEvent, was_mail: bool) -> None:
         """Tell the rest of hcom what the agent did."""
         sessions, agent, kind = self._sessions, self._sessions.agent(session), event.kind
-        cwd = event.cwd or agent.directory
+        cwd, activity = event.cwd or agent.directory, self._board.activity
+        shares_prompts = self._config.last_good()[keys.PROMPTS]
         if kind in (HookKind.TOOL_RAN, HookKind.AFTER_TOOL):
-            for number, words in enumerate(self._echoed(agent, event)):
-                self._send_echoed(caller, agent, words, number)
+            self._send_echoed(caller, agent, event)
             for path in event.edits:
                 edited = os.path.normpath(os.path.join(cwd, path))
-                attempted(self._board.edited, agent, edited, sessions.parent_of(agent))
+                attempted(activity.edited, agent, edited, sessions.parent_of(agent))
         if kind is HookKind.PROMPT and event.by_person:
-            if not was_mail and model_text.DOORBELL not in event.prompt:
-                attempted(self._board.prompted, agent, event.prompt)
+            if shares_prompts and not was_mail and model_text.DOORBELL not in event.prompt:
+                attempted(activity.prompted, agent, event.prompt)
         elif kind in (HookKind.START, HookKind.AFTER_TOOL, HookKind.TURN_END):
             if kind is not HookKind.AFTER_TOOL:
                 sessions.moved(session, cwd)
-            attempted(self._board.stepped, agent, cwd)
+            if not shares_prompts:
+                activity.forget_prompt(agent)
+            attempted(activity.stepped, agent, cwd)
 
-    def _echoed(self, agent: Agent, event: HookEvent) -> list[str]:
+    def _send_echoed(self, caller: Caller, agent: Agent, event: HookEvent) -> None:
+        def not_sent(why: object) -> None:
+            self._mail.notify(agent, f"Your {tools.SEND_MARK} message was not sent: {why}")
+
         found = []
         for command, output in event.outputs:
             if (printed := echoes.printed_messages(command, output)) is None:
                 why = "no plain echo of it was seen to run. If you meant it, run the echo alone."
-                self._not_sent(agent, why)
+                not_sent(why)
             found += printed or []
-        return found
-
-    def _not_sent(self, agent: Agent, why: object) -> None:
-        self._mail.notify(agent, f"Your {tools.SEND_MARK} message was not sent: {why}")
-
-    def _send_echoed(self, caller: Caller, agent: Agent, words: str, number: int) -> None:
-        try:
-            self._chat.send(caller, agent, [Outgoing(words)], number)
-        except HcomError as error:  # echo has told the agent nothing.
-            self._not_sent(agent, error)
+        for number, words in enumerate(found):
+            try:
+                self._chat.send(caller, agent, [Outgoing(words)], number)
+            except HcomError as error:  # The echo itself succeeded, so only this tells the agent.
+                not_sent(error)
 
     def _turn_end(self, session: Session, tool: Tool) -> Reply | None:
         machine = self._handover.of(session).machine
