@@ -153,7 +153,7 @@ class Folders:
             self._save(place, off=off)
 
     def _is_clone(self, marks: Sequence[str], connected: Sequence[str]) -> bool:
-        """One with no remote must not draw all that share its first commit into its project."""
+        """A shared first commit is not enough, since projects from one template have that too."""
         return bool(set(marks).intersection(connected)) or (
             one_repository(marks, connected)
             and self._ledger.owner(marks) == self._ledger.owner(connected)

@@ -136,7 +136,7 @@ class History:
         return Query(" AND ".join(conditions) or "1", tuple(values), sieve_for(words))
 
     def of_kinds(self, wanted: Filter, kinds: Sequence[str]) -> Query:
-        """For kinds so common that walking back by id, which the + asks for, beats their index."""
+        """For common kinds. The + makes SQLite walk back by id, which beats the kinds' index."""
         query, marks = self.compile(wanted), ", ".join("?" * len(kinds))
         return Query(f"+kind IN ({marks}) AND {query.where}", (*kinds, *query.values), query.sieve)
 

@@ -176,7 +176,7 @@ class Chat:
         present = [agent for agent in others if agent.live]
         if others and not present:
             raise HcomError(f"everyone else in {what} has stopped. Name a recipient, or @all.")
-        if parent and not others:  # Only to a broadcast may more go to everyone.
+        if parent and not others:  # Adding to a note to oneself must not broadcast it.
             return None if self._letters.stored(parent.id)[1].broadcast else [sender]
         return present or None
 

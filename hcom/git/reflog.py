@@ -57,7 +57,8 @@ def made_since(entries: Sequence[str], bookmark: str, current: str) -> list[Made
             (unnamed if rebasing is None else rebasing).append(one)
         elif switch := _SWITCH.match(message):
             detached = _COMMIT.fullmatch(switch[1])
-            if not (detached and old == new):  # Else a branch was made to keep them.
+            # Commits on a detached HEAD belong to a branch that is then made at that commit.
+            if not (detached and old == new):
                 made, unnamed = made + named(unnamed, "" if detached else switch[1]), []
             rebasing = None
         elif rename := _RENAME.match(message):

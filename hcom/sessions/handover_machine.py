@@ -183,7 +183,7 @@ class HandoverMachine:
             self._paced_until = max(self._paced_until, now) + self.route.interval
 
     def asked_for_courier(self, now: float) -> None:
-        """Its turn is prolonged so that it starts one. It is asked once, until one has come."""
+        """The model is asked to start a courier, and is not asked again until one has come."""
         self._asked_for_courier = True
         self.become(Status.THINKING, now)
 

@@ -32,7 +32,7 @@ from hcom.tools.tool import Tool
 
 T = TypeVar("T")
 
-# Of subagents' MCP calls, and of sessions that have not joined but may run `hcom start`.
+# How many subagents' MCP calls are kept, and how many sessions that may yet run `hcom start`.
 MAX_REMEMBERED = 200
 
 
@@ -105,7 +105,7 @@ class Sessions:
             session = self.table.by_token(caller.env.get(LAUNCH_TOKEN, ""))
             if not session or session.dismissed or session.pid not in (0, pid):
                 raise HcomError("this launch is over. Launch the agent again.")
-            if not self.is_live(session):  # A printed command may be run long after.
+            if not self.is_live(session):  # A printed launch may be run after it expired.
                 session = self._rejoin(session, caller.origin.cwd)
             self._follow(session, pid, born)
             return session
@@ -185,7 +185,7 @@ class Sessions:
                         seen.session_id == ours.session_id or by_process
                     ):
                         return seen, start
-            # It may have begun while no daemon ran to see its hooks.
+            # Hooks in the user's settings run in it too, though no daemon may have seen one yet.
             installed = InstallRecord(self._home).entries().values()
             if ours.host and any(e.tool == tool.name and e.project is None for e in installed):
                 return ours, HookEvent(HookKind.START, ours.session_id, caller.origin.cwd)
@@ -202,7 +202,7 @@ class Sessions:
     ) -> Session:
         earlier = self.table.by_id(seen.session_id)
         session = Session(0, seen.tool, SessionOrigin.START)
-        if earlier and earlier.host == seen.host:  # It left, and its launch's hooks still run.
+        if earlier and earlier.host == seen.host:  # The same process rejoins: keep its launch.
             session = msgspec.structs.replace(earlier, dismissed=False)
         session.session_id, session.host, session.ready = seen.session_id, seen.host, True
         session.transcript = start.transcript or session.transcript
@@ -216,18 +216,16 @@ class Sessions:
         self._follow(session, pid, born if pid == seen.host else session.born)
         return session
 
-    def _subagent(self, parent: Session, happening: HookEvent) -> Session | None:
+    def _subagent(self, parent: Session, event: HookEvent) -> Session | None:
         for session in self.live():
-            if (session.parent, session.subagent) == (parent.agent, happening.subagent):
+            if (session.parent, session.subagent) == (parent.agent, event.subagent):
                 return session
-        if happening.kind is not HookKind.START:
+        if event.kind is not HookKind.START:
             return None
-        session = Session(
-            0, parent.tool, parent.origin, ready=True, transcript=happening.transcript
-        )
-        session.parent, session.subagent = parent.agent, happening.subagent
+        session = Session(0, parent.tool, parent.origin, ready=True, transcript=event.transcript)
+        session.parent, session.subagent = parent.agent, event.subagent
         with self._store.transaction():
-            return self._join(session, None, "", happening.cwd, parent.env)
+            return self._join(session, None, "", event.cwd, parent.env)
 
     def _join(
         self, session: Session, name: str | None, tag: str, cwd: str, env: dict[str, str]
@@ -281,7 +279,8 @@ class Sessions:
                 self._agents.stop(self.agent(session), reason)
 
     def on_stop(self, agent: Agent) -> None:
-        if session := self.table.drop_live(agent.id):  # Not through `end`: it was told to leave.
+        # `end` drops its session first, so one that is still live was told to leave.
+        if session := self.table.drop_live(agent.id):
             session.dismissed = True
             self.table.save(session)
         for child in self.children(agent.id):

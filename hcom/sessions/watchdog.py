@@ -42,7 +42,7 @@ class Watchdog:
             nonlocal due
             found = [attempted(self._tend, session) for session in self._sessions.live()]
             soonest = min((each or time.monotonic() + RETRY_S for each in found), default=math.inf)
-            # A later time can wait for the deadline that is already set.
+            # End the wait only when something is due, or its deadline must be brought forward.
             sooner, due = soonest < due or due <= time.monotonic(), soonest
             return sooner
 

@@ -43,7 +43,7 @@ class Tool:
     install_hint: str
     # What a session puts in its children's environment. A launched agent must not inherit it.
     session_variables: Sequence[str] = ()
-    # Of those, and named in its manifest: one that its shell always has, and the session's id.
+    # Two of its manifest's variables: one that its shell always has, and one with the session's id.
     shell_mark: str
     session_variable: str = ""
     # The variable in which it gives its hooks its pid, if it does.
