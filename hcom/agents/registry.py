@@ -41,12 +41,8 @@ class Agents:
     ) -> None:
         self._store, self._events, self._devices, self._presence = store, events, devices, presence
         self.table = table
-        self.get, self.human, self.live, self.local = (
-            table.get,
-            table.human,
-            table.live,
-            table.local,
-        )
+        self.get, self.human = table.get, table.human
+        self.live, self.local = table.live, table.local
         # These are about this device's agents. One that joins comes with its settings.
         self.joined: Signal[[Agent, Settings]] = Signal()
         self.stopped: Signal[[Agent]] = Signal()

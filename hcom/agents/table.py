@@ -1,6 +1,6 @@
 """The tables of agents, their own settings and people's aliases."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 
 import msgspec
 
@@ -71,10 +71,6 @@ class AgentTable:
 
     def get(self, agent_id: int) -> Agent:
         return self._select("id = ?", agent_id)[0]
-
-    def get_all(self, agent_ids: Iterable[int]) -> list[Agent]:
-        where = "id IN (SELECT value FROM json_each(?)) ORDER BY id"
-        return self._select(where, msgspec.json.encode(list(agent_ids)).decode())
 
     def human(self) -> Agent:
         return self.get(self._human_id)

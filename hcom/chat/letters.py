@@ -86,5 +86,5 @@ class Letters:
                 self._store.run(sql, message.thread, agent_id)
 
     def thread_members(self, thread: str) -> list[Agent]:
-        rows = self._store.all("SELECT agent FROM thread_members WHERE thread = ?", thread)
-        return self._agents.table.get_all(agent_id for (agent_id,) in rows)
+        sql = "SELECT agent FROM thread_members WHERE thread = ? ORDER BY agent"
+        return [self._agents.get(agent_id) for (agent_id,) in self._store.all(sql, thread)]

@@ -9,7 +9,8 @@ import contextlib
 import time
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
-from typing import Any, Self
+from dataclasses import dataclass, field
+from typing import Any
 
 from hcom import text
 from hcom.agents.registry import Agents
@@ -37,15 +38,16 @@ def inbox(agent_id: int) -> tuple[str, int]:
     return "inbox", agent_id
 
 
+@dataclass(eq=False)
 class Lease:
-    """Mail that one reader holds. Leaving a `with` block returns what was not confirmed."""
+    """Mail that one reader holds. Releasing it returns what was not confirmed."""
 
-    def __init__(self, mail: "Mail", agent: Agent, letters: list[Letter]) -> None:
-        self.agent, self.letters = agent, letters
-        self.holder: Waiter | None = None
-        # What lasts for as long as the lease does.
-        self.duration = contextlib.ExitStack()
-        self._mail = mail
+    _mail: "Mail"
+    agent: Agent
+    letters: list[Letter]
+    holder: Waiter | None = None
+    # What lasts for as long as the lease does.
+    duration: contextlib.ExitStack = field(default_factory=contextlib.ExitStack)
 
     def confirm(self) -> None:
         self._mail.mark_delivered(self.agent, [letter.event_id for letter in self.letters])
@@ -53,12 +55,6 @@ class Lease:
 
     def release(self) -> None:
         self._mail.release(self)
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self.release()
 
 
 class Mail:
@@ -74,10 +70,7 @@ class Mail:
     def take(self, agent: Agent, limit: int) -> Lease | None:
         """Lease the oldest waiting mail, if nobody else holds any."""
         with self._store.lock:
-            if agent.id in self._leases:
-                return None
-            letters = self.peek(agent, limit)
-            if not letters:
+            if self.is_leased(agent) or not (letters := self.peek(agent, limit)):
                 return None
             lease = self._leases[agent.id] = Lease(self, agent, letters)
             return lease

@@ -98,9 +98,11 @@ class Handover:
     def _carry_out(self, live: LiveAgent, fate: Fate) -> None:
         if fate is not Fate.OPEN and (lease := live.lease):
             live.lease = None
-            with lease:
+            try:
                 if fate is Fate.DELIVERED:
                     lease.confirm()
+            finally:
+                lease.release()
 
     def report_readiness(self, session: Session, obstacle: str = "") -> None:
         """For tools that fire no hook before their first prompt."""
@@ -209,9 +211,8 @@ class Handover:
 
         def check() -> tuple[str, list[str], str] | None:
             live, unread = self.of(session), self._sessions.agent(session).unread
-            if not (route := live.machine.route) or not live.machine.may_wake(
-                time.monotonic(), unread
-            ):
+            route = live.machine.route
+            if not (route and live.machine.may_wake(time.monotonic(), unread)):
                 return None
             how = Offer.DOORBELL if route.doorbell else Offer.CARRIED
             if not (words := self.offer(session, how, route.limit)):

@@ -125,9 +125,8 @@ class Sessions:
                 start = HookEvent(HookKind.START, event.session_id, event.cwd, transcript)
                 _remember(self._strangers, seen._replace(token=""), start)
         if not session and event.kind is HookKind.START and not event.subagent:
-            arrival = (
-                Arrival.STARTS_IN_PROJECT if attempted(in_project, event.cwd) else Arrival.STARTS
-            )
+            wanted = attempted(in_project, event.cwd)
+            arrival = Arrival.STARTS_IN_PROJECT if wanted else Arrival.STARTS
             session = self._welcome(caller, seen, event.cwd, arrival)
         if not session:
             return None
@@ -181,9 +180,8 @@ class Sessions:
             with self._store.lock:
                 for seen, start in reversed(self._strangers.items()):
                     by_process = not ours.session_id and seen.host == ours.host
-                    if seen.tool == tool.name and (
-                        seen.session_id == ours.session_id or by_process
-                    ):
+                    by_id = seen.session_id == ours.session_id
+                    if seen.tool == tool.name and (by_id or by_process):
                         return seen, start
             # Hooks in the user's settings run in it too, though no daemon may have seen one yet.
             installed = InstallRecord(self._home).entries().values()
@@ -217,8 +215,8 @@ class Sessions:
         return session
 
     def _subagent(self, parent: Session, event: HookEvent) -> Session | None:
-        for session in self.live():
-            if (session.parent, session.subagent) == (parent.agent, event.subagent):
+        for session in self.children(parent.agent):
+            if session.subagent == event.subagent:
                 return session
         if event.kind is not HookKind.START:
             return None

@@ -114,7 +114,7 @@ def _window(preset: Preset, environ: Environ) -> Window:
         environ = {name: environ[name] for name in environ if name not in _MULTIPLEXER_VARIABLES}
     if bundle := _bundle(preset, environ):
         environ = {**environ, "PATH": f"{environ.get('PATH', os.defpath)}:{bundle}/Contents/MacOS"}
-    return Window(preset.name, environ, way)
+    return Window(preset.name, environ, way, note=way.note)
 
 
 def _way(preset: Preset, environ: Environ) -> Way | None:

@@ -15,7 +15,7 @@ import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import IO, NoReturn
 
@@ -37,15 +37,9 @@ Say = Callable[[str], object]
 @dataclass(frozen=True)
 class Terminal(ABC):
     name: str
-    environ: Mapping[str, str]
-
-    def __repr__(self) -> str:
-        return f"Terminal({self.name})"
-
-    @property
-    def note(self) -> str:
-        """A line for the user, once, after a launch. Usually empty."""
-        return ""
+    environ: Mapping[str, str] = field(repr=False)  # It may hold secrets.
+    # A line for the user, once, after a launch. Usually empty.
+    note: str = field(default="", kw_only=True)
 
     def open(self, launch: Launch, scripts_dir: Path, say: Say = print) -> Pane:
         """Start the program. "print" gives its command to `say`, and "here" never returns."""
@@ -78,13 +72,9 @@ class Printed(Terminal):
         return Pane(self.name, 0, str(script.path))
 
 
-@dataclass(frozen=True, repr=False)
+@dataclass(frozen=True)
 class Window(Terminal):
     way: Way
-
-    @property
-    def note(self) -> str:
-        return self.way.note
 
     def _open(self, launch: Launch, scripts_dir: Path, say: Say) -> Pane:
         script = Script(launch, scripts_dir, in_window=True)

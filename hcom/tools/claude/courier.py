@@ -20,8 +20,7 @@ WAKE = 2
 def courier() -> int:
     """For as long as the agent lives."""
     if os.environ.get(SOCKET):
-        route = batches("claude", limit=SOCKET_LIMIT, burst=BURST, interval=INTERVAL_S)
-        for batch in route:
+        for batch in batches("claude", limit=SOCKET_LIMIT, burst=BURST, interval=INTERVAL_S):
             try:
                 _post(batch)
             except OSError as error:
