@@ -36,7 +36,7 @@ def beside(settings: Settings, environ: Environ) -> Terminal:
     presets = catalogue(settings)
     current = _current(presets, environ)
     if current and current.split:
-        return _window(presets[current.split.lower()], environ)
+        return _window(presets[current.split], environ)
     takes_over = _find(settings, settings[keys.TERMINAL]) == "here"
     return choose(settings, environ, "default" if takes_over else None)
 
@@ -58,7 +58,6 @@ def catalogue(settings: Settings) -> dict[str, Preset]:
             (Way(own.open, own.close),),
             own.binary,
             inside=ours.inside if ours else "",
-            split=ours.split if ours else "",
             graphical=False,
         )
     return presets

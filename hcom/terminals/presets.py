@@ -29,8 +29,13 @@ class Preset:
     binary: str = ""
     app: str = ""  # The macOS bundle, whose program is often not on PATH.
     inside: str = ""  # `NAME` or `NAME=VALUE`, set in the shells that this terminal runs.
-    split: str = ""  # The preset that opens beside the current pane.
     graphical: bool = True
+
+    @property
+    def split(self) -> str:
+        """The preset that opens beside the current pane, in lower case, if hcom has one."""
+        name = f"{self.name.lower()}-split"
+        return name if any(each.name.lower() == name for each in PRESETS) else ""
 
     @property
     def managed(self) -> bool:
@@ -39,6 +44,10 @@ class Preset:
 
 def _plain(name: str, arguments: str, inside: str = "") -> Preset:
     return Preset(name, "A window", (Way(f"{name} {arguments}"),), name, inside=inside)
+
+
+def _multiplexer(name: str, summary: str, *ways: Way, inside: str = "") -> Preset:
+    return Preset(name, summary, ways, name.removesuffix("-split"), inside=inside, graphical=False)
 
 
 def _tmux(command: str, needs: str = "TMUX", note: str = "") -> Way:
@@ -102,45 +111,29 @@ _ITERM_SPLIT = _apple_script(
 _ZELLIJ = "zellij run --close-on-exit --name {title}"
 
 PRESETS = (
-    Preset(
+    _multiplexer(
         "tmux",
         "A window; from outside tmux, in the background session hcom",
-        (_TMUX_WINDOW, _TMUX_DETACHED),
-        "tmux",
+        _TMUX_WINDOW,
+        _TMUX_DETACHED,
         inside="TMUX",
-        split="tmux-split",
-        graphical=False,
     ),
-    Preset("tmux-split", "A split", (_TMUX_SPLIT, _TMUX_DETACHED), "tmux", graphical=False),
-    Preset(
-        "zellij",
-        "A pane",
-        (Way(f"{_ZELLIJ} -- {{cmd}}", needs="ZELLIJ"),),
-        "zellij",
-        inside="ZELLIJ",
-        split="zellij-split",
-        graphical=False,
-    ),
-    Preset(
+    _multiplexer("tmux-split", "A split", _TMUX_SPLIT, _TMUX_DETACHED),
+    _multiplexer("zellij", "A pane", Way(f"{_ZELLIJ} -- {{cmd}}", needs="ZELLIJ"), inside="ZELLIJ"),
+    _multiplexer(
         "zellij-split",
         "A pane on the right",
-        (Way(f"{_ZELLIJ} --direction right -- {{cmd}}", needs="ZELLIJ"),),
-        "zellij",
-        graphical=False,
+        Way(f"{_ZELLIJ} --direction right -- {{cmd}}", needs="ZELLIJ"),
     ),
-    Preset(
+    _multiplexer(
         "screen",
         "A window; from outside screen, a background session",
-        (
-            Way("screen -X screen -t {title} {cmd}", needs="STY"),
-            Way(
-                "screen -dmS hcom-{title} {cmd}",
-                note="It runs in the background. See it with `screen -r`.",
-            ),
+        Way("screen -X screen -t {title} {cmd}", needs="STY"),
+        Way(
+            "screen -dmS hcom-{title} {cmd}",
+            note="It runs in the background. See it with `screen -r`.",
         ),
-        "screen",
         inside="STY",
-        graphical=False,
     ),
     Preset(
         "kitty",
@@ -149,7 +142,6 @@ PRESETS = (
         "kitty",
         "kitty",
         inside="KITTY_WINDOW_ID",
-        split="kitty-split",
     ),
     Preset("kitty-window", "A window", (_kitty("--type os-window"), _KITTY_NEW), "kitty", "kitty"),
     Preset("kitty-tab", "A tab", (_KITTY_TAB, _KITTY_NEW_INSTEAD), "kitty", "kitty"),
@@ -161,7 +153,6 @@ PRESETS = (
         "wezterm",
         "WezTerm",
         inside="WEZTERM_PANE",
-        split="wezterm-split",
     ),
     *(
         Preset(f"wezterm-{kind}", f"A {kind}", (_wezterm(how), _WEZTERM_NEW), "wezterm", "WezTerm")
@@ -184,7 +175,6 @@ PRESETS = (
         (_ITERM_WINDOW,),
         app="iTerm",
         inside="TERM_PROGRAM=iTerm.app",
-        split="iTerm-split",
     ),
     Preset("iTerm-split", "A split (macOS)", (_ITERM_SPLIT, _ITERM_WINDOW), app="iTerm"),
     Preset(
@@ -209,7 +199,6 @@ PRESETS = (
         _windows_terminal("new-tab"),
         "wt.exe",
         inside="WT_SESSION",
-        split="wt-split",
         graphical=False,
     ),
     Preset(
