@@ -124,9 +124,8 @@ class GitFollower:
             return
         ours = threading.current_thread().name == "git"
         if not ours and (after.awaits_merge or self._tracker.of(after)):
-            if not self._changed:
-                self._store.after_commit(self._look_again)
-                self._store.after_rollback(self._changed.clear)
+            self._store.after_commit(self._look_again)
+            self._store.after_rollback(self._changed.clear)
             self._changed.add(after.project)
 
     def _look_again(self) -> None:
