@@ -27,7 +27,7 @@ from hcom.operations import remote, sessions
 from hcom.platform import processes
 from hcom.platform.installation import hcom_path
 from hcom.sessions.records import SessionInfo
-from hcom.tools.launching import Asked, Invocation, Plan
+from hcom.tools.launching import Invocation, Plan
 from hcom.tools.session import Environ, Session, SessionOrigin
 from hcom.tools.shell import SUBAGENT_VARIABLE
 
