@@ -18,6 +18,7 @@ from pathlib import Path
 
 import psutil
 
+from hcom.agents.records import Placement
 from hcom.board import briefing
 from hcom.config import Settings
 from hcom.daemon.wiring import assemble
@@ -51,7 +52,7 @@ def fill(home: Path, folder: str, count: int) -> str:
             if number % 10 == 0:
                 ledger.record(human, "note", key, text="A note. " * 20)
             if number < AGENTS:
-                agent = hub.agents.join(None, Settings(), tool="shell", directory=folder)
+                agent = hub.agents.join(None, Settings(), tool="shell", where=Placement(folder))
                 ledger.record(agent.actor, "claim", key)
             elif number % 3 == 0:
                 ledger.record(human, "set", key, state="done")

@@ -16,6 +16,7 @@ import psutil
 import hcom
 from bench import lab as kit
 from bench.across import texts
+from hcom.agents.records import Placement
 from hcom.chat.records import Message, Recipient
 from hcom.config import Settings
 from hcom.daemon.wiring import assemble
@@ -29,7 +30,7 @@ def fill(home, events, unread):
     home.mkdir()
     sample = texts(5000)
     with closing(assemble(home)) as hub:
-        join = partial(hub.agents.join, settings=Settings(), tool="shell", directory="")
+        join = partial(hub.agents.join, settings=Settings(), tool="shell", where=Placement(""))
         agents, hoarder = [join(f"old{number}") for number in range(20)], join("hoarder")
         for start in range(0, events, 5000):
             to = hoarder if start >= events - unread else random.choice(agents)

@@ -43,7 +43,7 @@ def _addresses(to: To) -> list[str] | None:
 class Participant:
     """Speaks and listens as one joined agent; with no name, as whoever this process is.
 
-    Leaving a `with` block stops the agent.
+    Leaving a `with` block stops the agent, and so does dying in it.
     """
 
     name: str | None = None
@@ -92,9 +92,10 @@ class Participant:
         return taken.letters
 
     def leave(self) -> None:
-        _daemon().call(agents.leave, self.name)
+        _daemon(self.name).call(agents.leave)
 
     def __enter__(self) -> Self:
+        _daemon(self.name).call(agents.end_with_caller)
         return self
 
     def __exit__(self, *_: object) -> None:

@@ -9,6 +9,8 @@ from hcom.errors import BadInput
 MAX_NAME = 64
 NAME_PATTERN = r"[A-Za-z0-9_][A-Za-z0-9_-]*"
 EVERYONE = "all"
+# The sender's own room, unless an agent or a tag is called so.
+ROOM = "here"
 # The human answers to this, whatever `sender_name` says.
 BIGBOSS = "bigboss"
 # hcom's own notices come from this name.

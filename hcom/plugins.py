@@ -22,6 +22,11 @@ def identifying_variables() -> list[str]:
     return [name for tool in TOOLS for name in part(tool).IDENTIFYING_VARIABLES]
 
 
+def ambient_variables() -> list[str]:
+    """Of those, the ones that an editor also sets in the person's own terminal."""
+    return [name for tool in TOOLS for name in getattr(part(tool), "AMBIENT_VARIABLES", ())]
+
+
 def sandbox_marks() -> list[str]:
     """The variables that show a process to be in a tool's sandbox."""
     return [name for tool in TOOLS for name in getattr(part(tool), "SANDBOX_MARKS", ())]

@@ -32,7 +32,7 @@ def one_line(text: str) -> str:
 
 def quoted(text: str) -> str:
     """`text` with every line after its first marked as a continuation."""
-    return printable(text).replace("\n", "\n  | ")
+    return printable(text.replace("\r\n", "\n").removesuffix("\n")).replace("\n", "\n  | ")
 
 
 def repaired(text: str) -> str:

@@ -164,7 +164,7 @@ def test_mail_that_comes_as_its_wait_is_cancelled_is_sent_or_returned(turns):
         session._lines.put_nowait(None)
         await sdk
 
-    session = Waiting(None, SimpleNamespace(send=send), (None, False))
+    session = Waiting(None, SimpleNamespace(send=send), None)
     waiting, mail = asyncio.Event(), session._loop.create_future()
     with contextlib.closing(session._loop) as loop:
         loop.run_until_complete(client())

@@ -1,6 +1,6 @@
 """What other devices hear of this one's agents: their lives as events, the rest as presence."""
 
-from enum import StrEnum, auto
+from enum import IntEnum, StrEnum, auto
 
 from msgspec import Struct
 
@@ -18,6 +18,24 @@ class Status(StrEnum):
     BLOCKED = auto()
     INACTIVE = auto()  # Starting, or ended.
     OFFLINE = auto()  # Shown for the agents of a device that is away, and never stored.
+
+
+class Exposure(IntEnum):
+    """How much of where an agent works the other devices may see."""
+
+    NOTHING = 0
+    FOLDER = 1
+    BRANCH = 2
+
+
+class Placement(Struct, frozen=True):
+    directory: str
+    branch: str = ""
+    # Its project's key, or '' for the room of those in no project.
+    room: str = ""
+    exposure: Exposure = Exposure.FOLDER
+    # Its repository, for telling apart those that are not connected; or ''.
+    repository: str = ""
 
 
 class Life(Act, kw_only=True):
@@ -39,3 +57,4 @@ class Listing(Struct, array_like=True, frozen=True):
     since: Time = 0
     directory: PathText = ""
     branch: Short = ""
+    room: Short = ""

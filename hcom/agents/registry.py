@@ -12,15 +12,13 @@ from collections.abc import Iterator, Sequence
 
 from hcom import names, text
 from hcom.agents.presence import MAX_LOCAL_AGENTS, Presence
-from hcom.agents.records import Life, Status
+from hcom.agents.records import Life, Placement, Status
 from hcom.agents.table import SHELL, Agent, AgentTable
 from hcom.config import Settings, keys
 from hcom.devices.registry import Devices
 from hcom.errors import HcomError, NotAllowed, NotFound
 from hcom.eventlog.log import EventLog
 from hcom.eventlog.records import HERE, MAX_SHORT, Actor
-from hcom.git.checkout import branch_of
-from hcom.ipc.caller import Caller
 from hcom.store import Store, StoreError
 from hcom.store.signals import Signal
 
@@ -103,7 +101,7 @@ class Agents:
         settings: Settings,
         *,
         tool: str,
-        directory: str,
+        where: Placement,
         tag: str = "",
         status: Status = Status.IDLE,
     ) -> Agent:
@@ -119,17 +117,14 @@ class Agents:
             if name is None:
                 recent = self.table.newest(NAMES_KEPT)
                 name = names.invent({word for a in everyone + recent for word in (a.name, a.tag)})
-            name = names.checked(name)
-            if any(name in (agent.name, agent.full_name) for agent in here):
-                raise HcomError(f"the name {name!r} is taken on this device. Choose another.")
+            name = self._free(name)
             agent_id = self.table.id_for(HERE, os.urandom(8).hex(), name)
             self._update(
                 agent_id,
                 live=True,
                 tag=tag and names.checked(tag, "a tag"),
                 tool=tool,
-                directory=text.repaired(directory),
-                branch=branch_of(directory),
+                **_columns(where),
                 status=status,
                 since=int(time.time()),
             )
@@ -138,21 +133,20 @@ class Agents:
             self.joined.send(agent, settings)
             return agent
 
-    def join_from_shell(self, caller: Caller, name: str | None, tag: str | None) -> Agent:
-        """Join, or find the shell agent that has already joined under `name`."""
-        directory = caller.origin.cwd
+    def relabel(self, agent: Agent, name: str | None, tag: str | None) -> None:
+        """For an agent that joins again. Its mail, claims and subscriptions stay its own."""
         with self._store.transaction():
-            name = None if name is None else names.checked(name)
-            same = [a for a in self.local() if name in (a.name, a.full_name) and a.tool == SHELL]
-            if not same:
-                tag = caller.settings[keys.TAG] if tag is None else tag
-                return self.join(name, caller.settings, tool=SHELL, directory=directory, tag=tag)
-            self._update(
-                same[0].id, directory=text.repaired(directory), branch=branch_of(directory)
-            )
+            if name is not None and names.checked(name) not in (agent.name, agent.full_name):
+                self._update(agent.id, name=self._free(name), tag=agent.tag)
+                self.record(self.get(agent.id), "renamed", f"it was {agent.full_name}")
             if tag is not None:
-                self.set_override(same[0], "tag", tag or None)
-            return self.get(same[0].id)
+                self.set_override(agent, "tag", tag or None)
+
+    def _free(self, name: str) -> str:
+        name = names.checked(name)
+        if self.table.live_here(name):
+            raise NotAllowed(f"the name {name!r} is taken on this device. Choose another.")
+        return name
 
     @contextlib.contextmanager
     def listening(self, agent: Agent) -> Iterator[None]:
@@ -205,16 +199,16 @@ class Agents:
                     self.record(now, "blocked")
                 self.status_changed.send(now, status)
 
-    def set_branch(self, agent: Agent, branch: str) -> None:
-        if branch != agent.branch:
+    def place(self, agent: Agent, where: Placement) -> None:
+        if changed := {k: v for k, v in _columns(where).items() if getattr(agent, k) != v}:
             with self._store.transaction(durable=False):
-                self._update(agent.id, branch=branch)
+                self._update(agent.id, **changed)
 
     def _update(self, agent_id: int, **fields: object) -> None:
         self.table.update(agent_id, **fields)
-        if fields.get("tag") is not None:
+        if "tag" in fields:
             self._refuse_clash(self.get(agent_id))
-        self._presence.changed(urgent=not fields.keys().isdisjoint({"live", "name", "tag"}))
+        self._presence.changed(urgent=not fields.keys().isdisjoint({"live", "name", "tag", "room"}))
 
     def _refuse_clash(self, agent: Agent) -> None:
         """The agent z with the tag y is printed y-z, which must not be another's address."""
@@ -237,3 +231,13 @@ class Agents:
             self._store.announce(SETTINGS)
             if key == "tag":
                 self._update(agent.id, tag=names.checked(value, "a tag") if value else "")
+
+
+def _columns(where: Placement) -> dict[str, object]:
+    directory = text.repaired(where.directory)
+    return {
+        "directory": directory,
+        "branch": where.branch,
+        "room": where.room,
+        "exposure": where.exposure,
+    }

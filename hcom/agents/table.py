@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import msgspec
 
 from hcom import names, text
-from hcom.agents.records import Listing
+from hcom.agents.records import Exposure, Listing
 from hcom.devices.registry import AGENTS
 from hcom.eventlog.records import HERE, Actor
 from hcom.store import Store
@@ -33,6 +33,8 @@ class Agent(msgspec.Struct, frozen=True):
     branch: str
     live: bool
     unread: int
+    room: str
+    exposure: int
 
     @property
     def full_name(self) -> str:
@@ -97,10 +99,15 @@ class AgentTable:
         where = "live AND +device = '' AND ?1 IN (name, tag || '-' || name) ORDER BY name != ?1"
         return next(iter(self._select(where, text.repaired(name))), None)
 
+    def past_selves(self, agent: Agent) -> list[int]:
+        """The ids that an agent has had, since each resuming makes a new one."""
+        sql = "SELECT id FROM agents WHERE +device = '' AND (name, tool, directory) = (?, ?, ?)"
+        return [row[0] for row in self._store.all(sql, agent.name, agent.tool, agent.directory)]
+
     def naming_stamp(self) -> object:
-        """Changes whenever a name may have come to mean someone else."""
+        """Changes whenever a name may have come to mean someone else, or someone changes rooms."""
         return self._store.one(
-            "SELECT (SELECT max(id) FROM agents), group_concat(tag || ' ' || name)"
+            "SELECT (SELECT max(id) FROM agents), group_concat(tag || ' ' || name || room)"
             " FROM agents WHERE live"
         )
 
@@ -138,8 +145,16 @@ class AgentTable:
             self._store.run("REPLACE INTO agent_settings VALUES (?, ?, ?)", agent.id, key, value)
 
     def presence(self) -> list[Listing]:
-        sql = f"SELECT {', '.join(_LISTED)} FROM agents WHERE live AND +device = ''"
-        return [Listing(*row) for row in self._store.all(sql)]
+        return [
+            Listing(
+                *(agent.uid, agent.name, agent.tag, agent.tool),
+                *(agent.status, agent.detail, agent.since),
+                directory=agent.directory if agent.exposure >= Exposure.FOLDER else "",
+                branch=agent.branch if agent.exposure >= Exposure.BRANCH else "",
+                room=agent.room,
+            )
+            for agent in self._select("live AND +device = ''")
+        ]
 
     def set_presence(self, device: str, listings: Sequence[Listing]) -> None:
         """Replace what is known of another device's agents, inside a transaction."""

@@ -12,6 +12,7 @@ from hcom.board.folders import Folders
 from hcom.board.git_follower import GitFollower
 from hcom.board.ledger import BOARD, Ledger
 from hcom.board.merge import Item
+from hcom.board.rooms import ProjectRooms
 from hcom.board.views import Views
 from hcom.board.work_tracker import WorkTracker
 from hcom.devices.registry import AGENTS, RELAY_STATE
@@ -32,6 +33,7 @@ class Board:
     tracker: WorkTracker
     follower: GitFollower
     activity: Activity
+    rooms: ProjectRooms
 
     def briefing(self, agent: Agent, parent: Agent | None, *, first: bool) -> str:
         """What a session is told as it starts. The first time, it may inherit claims."""

@@ -11,9 +11,9 @@ from hcom import text
 from hcom.agents.table import Agent
 from hcom.chat.mentions import Draft
 from hcom.devices.registry import Devices
-from hcom.errors import HcomError, NotFound
+from hcom.errors import BadInput, HcomError, NotFound
 from hcom.eventlog.records import HERE
-from hcom.names import BIGBOSS, EVERYONE
+from hcom.names import BIGBOSS, EVERYONE, ROOM
 
 # Longer words are not near any name, and comparing them is slow.
 MAX_SHOWN = 80
@@ -46,10 +46,18 @@ class AddressBook:
             if agent_id in self._humans:
                 self._human_names[name][agent_id] = self._humans[agent_id]
 
-    def everyone(self, sender: Agent) -> list[Agent]:
-        """Who hears a broadcast: the other agents or, when there are none, the other humans."""
-        agents = [agent for agent in self._agents if agent.id != sender.id]
-        return agents or [human for human in self._humans.values() if human.id != sender.id]
+    def others(self, sender: Agent) -> list[Agent]:
+        return [agent for agent in self._agents if agent.id != sender.id]
+
+    def other_humans(self, sender: Agent) -> list[Agent]:
+        """Who hears a broadcast that no agent does."""
+        return [human for human in self._humans.values() if human.id != sender.id]
+
+    def names(self) -> list[str]:
+        return [*self._by_name, *self._groups, *self._human_names]
+
+    def means_the_room(self, address: str) -> bool:
+        return address.lower().removesuffix(":") == ROOM and not self.candidates(ROOM)
 
     def recipients(self, draft: Draft, sender: Agent) -> list[Agent] | None:
         """Those whom the draft names, or None if it names nobody."""
@@ -72,10 +80,14 @@ class AddressBook:
 
     def lookup(self, address: str, sender: Agent) -> list[Agent]:
         """One agent, a tag's other agents, everyone, or the human on each device."""
-        name, _, device = address.lower().partition(":")
-        if name == EVERYONE:
-            return self._on(device, self.everyone(sender))
+        name, colon, device = address.lower().partition(":")
         named, tagged, humans = self._meanings(name, device)
+        if colon and not device and (name == EVERYONE or (tagged and not named)):
+            raise BadInput(
+                f"@{name}: names no device. Is a variable empty? For all devices, drop the colon."
+            )
+        if name == EVERYONE:
+            return self._on(device, self.others(sender) or self.other_humans(sender))
         person = not device and self._is_a_persons(name)
         if len(named) > 1 or (bool(named) + bool(tagged) + person > 1 and not device):
             choices = [f"@{self.qualified(agent)}" for agent in named]
@@ -113,7 +125,7 @@ class AddressBook:
         return self.qualified(agent) if shared or agent.device != HERE else name
 
     def _unknown(self, address: str, sender: Agent) -> HcomError:
-        shown = text.one_line(address[:MAX_SHOWN])
+        shown = text.one_line(address[:MAX_SHOWN].removesuffix(":"))
         name = address.lower().partition(":")[0].removesuffix("-")
         if name == EVERYONE or sender in self._groups.get(name, ()):
             return NotFound(f"there is nobody else in @{shown}. See `hcom list`.")

@@ -12,6 +12,7 @@ from hcom.agents.registry import Agents
 from hcom.chat.addressing import AddressBook
 from hcom.chat.letters import Letters
 from hcom.chat.records import Intent, Message
+from hcom.chat.rooms import ALL_ROOMS, Rooms
 from hcom.chat.search import SearchIndex, sieve_for
 from hcom.devices.registry import Devices
 from hcom.errors import BadInput, NotFound
@@ -26,6 +27,13 @@ MAX_FILTER_VALUES = 100
 # Characters of one value. SQLite refuses a pattern that is far longer.
 MAX_FILTER_VALUE = 4096
 MAX_SUMMARY = 300
+# Its own doings and mail, its room's history, and the comings and goings that `hcom list` shows.
+_READABLE = (
+    "(actor IN (SELECT value FROM json_each(?)) OR EXISTS (SELECT 1 FROM deliveries"
+    " WHERE event = events.id AND agent IN (SELECT value FROM json_each(?)))"
+    " OR room IN (SELECT value FROM json_each(?))"
+    " OR kind IN ('life', 'unanswered') AND json_extract(body, '$.by[0]') != 'human')"
+)
 
 
 class Filter(msgspec.Struct, frozen=True, omit_defaults=True):
@@ -40,6 +48,12 @@ class Filter(msgspec.Struct, frozen=True, omit_defaults=True):
     actions: Sequence[str] = ()
     words: Sequence[str] = ()
     files: Sequence[str] = ()
+    # The agent that it is for, if it is to match only what that one may read.
+    reader: int = 0
+
+    @property
+    def values(self) -> list[str]:
+        return [value for field in msgspec.structs.astuple(self)[:-1] for value in field]
 
     @classmethod
     def of(
@@ -77,10 +91,16 @@ class Query(msgspec.Struct, frozen=True):
 
 class History:
     def __init__(
-        self, store: Store, events: EventLog, devices: Devices, agents: Agents, letters: Letters
+        self,
+        store: Store,
+        events: EventLog,
+        devices: Devices,
+        agents: Agents,
+        letters: Letters,
+        rooms: Rooms,
     ) -> None:
         self._store, self._events, self._devices = store, events, devices
-        self._agents, self._letters = agents, letters
+        self._agents, self._letters, self._rooms = agents, letters, rooms
         self.index = SearchIndex(store)
         # SQLite's own functions ignore case in ASCII only.
         store.db.create_function(
@@ -101,9 +121,9 @@ class History:
                 conditions.append(sql.replace("()", f"({', '.join('?' * len(choices))})"))
                 values.extend([*choices] * sql.count("()"))
 
-        if sum(map(len, msgspec.structs.astuple(wanted))) > MAX_FILTER_VALUES:
+        if len(wanted.values) > MAX_FILTER_VALUES:
             raise BadInput(f"a filter takes at most {MAX_FILTER_VALUES} values.")
-        if any(len(v) > MAX_FILTER_VALUE for each in msgspec.structs.astuple(wanted) for v in each):
+        if any(len(v) > MAX_FILTER_VALUE for v in wanted.values):
             raise BadInput(f"a filter's value is at most {MAX_FILTER_VALUE} characters.")
         for kind in set(wanted.types) - set(self._events.shown_kinds()):
             raise NotFound(
@@ -121,6 +141,11 @@ class History:
             "(actor IN () OR EXISTS (SELECT 1 FROM deliveries WHERE event = id AND agent IN ()))",
             self._ever_called(wanted.agents, strict),
         )
+        if wanted.reader:
+            reader = self._agents.get(wanted.reader)
+            selves = text.json_line([reader.id, *self._agents.table.past_selves(reader)])
+            conditions.append(_READABLE)
+            values += selves, selves, text.json_line([ALL_ROOMS, *self._rooms.keys_of(reader.room)])
         if wanted.files:
             edited = "json_extract(body, '$.folder') || '/' || json_extract(body, '$.path') GLOB ?"
             conditions.append(f"kind = 'edit' AND ({' OR '.join([edited] * len(wanted.files))})")

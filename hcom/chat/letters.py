@@ -88,3 +88,7 @@ class Letters:
     def thread_members(self, thread: str) -> list[Agent]:
         sql = "SELECT agent FROM thread_members WHERE thread = ? ORDER BY agent"
         return [self._agents.get(agent_id) for (agent_id,) in self._store.all(sql, thread)]
+
+    def recent_threads(self) -> set[str]:
+        sql = "SELECT thread FROM (SELECT thread FROM events ORDER BY id DESC LIMIT 1000)"
+        return {thread for (thread,) in self._store.all(f"{sql} WHERE thread IS NOT NULL")}

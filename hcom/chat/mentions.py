@@ -14,6 +14,7 @@ _ADDRESS = rf"{NAME_PATTERN}(?::\w(?:[\w.-]*[\w-])?)?"
 _LEADING = re.compile(r"\s*@(\S*?)(?:[,:;.!?]*(?=\s|\Z)|,|(?=['\u2019]s\b))")
 # Not an e-mail address, a URL's user or path, or a scoped package.
 _LATER = re.compile(rf"(?<![\w@/=%+-])(?<!\w[.\"])@((?>{_ADDRESS}))(?![\w@/])")
+_DECORATION = re.compile(r"\x1b(?:\[[0-9;:?]{0,64}[A-Za-z]|\(B)|[\u200b-\u200f\u2060\ufeff]")
 _BACKTICKS = re.compile(r"`+")
 _BARE_AT = "a bare @ names nobody. Is a variable empty? To send it as text, put -- before it."
 
@@ -38,8 +39,8 @@ def split_recipients(words: Sequence[str]) -> tuple[list[str], list[str]]:
             raise BadInput(_BARE_AT)
     addresses: list[str] = []
     for index, word in enumerate(words):
-        leading, end = _leading(word)
-        if word[end:].strip():
+        leading, end = _leading(plain := undecorated(word))
+        if plain[end:].strip():
             return addresses, list(words[index:])
         addresses += leading
     return addresses, []
@@ -50,9 +51,19 @@ def scan(text: str, to: Sequence[str] = ()) -> Draft:
 
     Once `to` names someone, the text may be a diff or a program that starts with an @.
     """
-    leading, end = ([], 0) if to else _leading(text)
-    later = _LATER.findall(_outside_code(text[end:])) if "@" in text else []
-    return Draft(text, (*to, *leading), tuple(dict.fromkeys(later)))
+    plain = undecorated(text)
+    leading, end = ([], 0) if to else _leading(plain)
+    return Draft(text, (*to, *leading), anywhere(plain[end:]))
+
+
+def anywhere(text: str) -> tuple[str, ...]:
+    """What may be mentions, outside code."""
+    return tuple(dict.fromkeys(_LATER.findall(_outside_code(text)))) if "@" in text else ()
+
+
+def undecorated(text: str) -> str:
+    """`text` as it looks on a screen: without colour codes or invisible marks."""
+    return _DECORATION.sub("", text).replace("\uff20", "@")
 
 
 def compose(text: str, to: Sequence[str] | None) -> Draft:
@@ -71,7 +82,9 @@ def _leading(text: str) -> tuple[list[str], int]:
     while match := _LEADING.match(text, end):
         if not match[1]:
             raise BadInput(_BARE_AT)
-        addresses.append(match[1])
+        # A colon may be all that an empty variable has left of a device.
+        dangling = ":" not in match[1] and text.startswith(":", match.end(1))
+        addresses.append(match[1] + ":" * dangling)
         end = match.end()
     return addresses, end
 

@@ -26,6 +26,10 @@ class Message(Act, kw_only=True):
     intent: Intent | None = None
     reply_to: EventRef | None = None
     broadcast: bool = False
+    # Whose history it is in, as `chat.rooms` describes.
+    room: Short | None = None
+    # How many agents a broadcast passed over for being in other rooms.
+    left_out: Annotated[int, Meta(ge=0, le=MAX_RECIPIENTS * 100)] = 0
 
 
 class Unanswered(Act, kw_only=True):

@@ -20,13 +20,16 @@ from hcom.chat.letters import Letter, Letters
 from hcom.chat.mail import DELIVERIES, inbox
 from hcom.chat.mentions import Draft
 from hcom.chat.records import Intent, Message, Recipient
+from hcom.chat.rooms import ALL_ROOMS, Rooms
+from hcom.chat.slips import refuse_if_misaddressed
 from hcom.config import keys
 from hcom.devices.registry import AGENTS, Devices
 from hcom.devices.uplink import Uplink
-from hcom.errors import BadInput, HcomError
+from hcom.errors import BadInput, HcomError, NotFound
 from hcom.eventlog.log import EventLog, StoredEvent
 from hcom.eventlog.records import HERE, MAX_SHORT, Actor, EventRef
 from hcom.ipc.caller import Caller
+from hcom.names import EVERYONE, ROOM
 from hcom.store import Store
 
 _AT_REST = (Status.WAITING, Status.INACTIVE)
@@ -55,9 +58,11 @@ class Delivery(msgspec.Struct, frozen=True, omit_defaults=True):
     note: str = ""
 
 
-class Receipts(msgspec.Struct, frozen=True):
+class Receipts(msgspec.Struct, frozen=True, omit_defaults=True):
     event_id: int
     recipients: list[Delivery]
+    # Agents in other rooms, whom a message that named nobody did not go to.
+    left_out: int = 0
 
     @property
     def delivered(self) -> bool:
@@ -68,13 +73,20 @@ class Receipts(msgspec.Struct, frozen=True):
         return any(DeliveryState[one.state] <= DeliveryState.arrived for one in self.recipients)
 
     def render(self) -> str:
+        outside = (
+            f"{text.plural(self.left_out, 'agent')} in other rooms left out; @all reaches them"
+        )
+        outside = f" ({outside})" if self.left_out else ""
         if not self.recipients:
-            return f"#{self.event_id} is in the history, but nobody else has joined to hear it."
+            nobody = "is in your room" if outside else "has joined"
+            return (
+                f"#{self.event_id} is in the history, but nobody else {nobody} to hear it.{outside}"
+            )
         each = (
             f"{one.name}: {one.state}" + (f" ({text.one_line(one.note)})" if one.note else "")
             for one in self.recipients
         )
-        return f"#{self.event_id} {', '.join(each)}"
+        return f"#{self.event_id} {', '.join(each)}{outside}"
 
 
 def too_large(limit: int) -> HcomError:
@@ -93,17 +105,19 @@ class Chat:
     _agents: Agents
     _letters: Letters
     _deliveries: Deliveries
+    _rooms: Rooms
 
     def address_book(self) -> AddressBook:
         with self._store.lock:
             return AddressBook(self._agents.live(), self._agents.table.aliases(), self._devices)
 
     def send(
-        self, caller: Caller, sender: Agent, batch: Sequence[Outgoing], first: int = 0
+        self, caller: Caller, sender: Agent, room: str, batch: Sequence[Outgoing], first: int = 0
     ) -> list[int]:
         """Accept all of `batch` for good, or none, and return the ids.
 
-        A request that sends several batches numbers their messages on from `first`.
+        One that names nobody goes to `room`. A request that sends several batches
+        numbers their messages on from `first`.
         """
         if conflict := caller.settings.relay_conflict(caller.env):
             raise HcomError(conflict)
@@ -119,7 +133,7 @@ class Chat:
         with self._store.transaction():
             book, by = self.address_book(), self._agents.signature(sender, caller.settings)
             return [
-                self._accept(caller.derived_id(number), sender, by, outgoing, draft, book)
+                self._accept(caller.derived_id(number), sender, room, by, outgoing, draft, book)
                 for number, (outgoing, draft) in enumerate(zip(batch, drafts, strict=True), first)
             ]
 
@@ -127,6 +141,7 @@ class Chat:
         self,
         uid: bytes,
         sender: Agent,
+        room: str,
         by: Actor,
         outgoing: Outgoing,
         draft: Draft,
@@ -139,23 +154,39 @@ class Chat:
             parent, parent_body = self._letters.stored(outgoing.reply_to)
             parent_ref = EventRef(parent.origin, parent.uid)
             thread = thread or parent_body.thread
-        recipients = book.recipients(draft, sender)
-        if recipients is None:
+        named = tuple(each for each in draft.required if not book.means_the_room(each))
+        to_room = named != draft.required
+        recipients = book.recipients(
+            Draft(draft.text, named, () if to_room else draft.optional), sender
+        )
+        if recipients is None and not to_room:
             recipients = self._implied(sender, parent, thread)
         if recipients is None and outgoing.intent == "ack":
             raise HcomError("an ack answers someone. Add --reply-to ID or @NAME.")
+        if recipients is None and not to_room:
+            refuse_if_misaddressed(draft.text, book, sender)
+        broadcast, left_out, filed = recipients is None, 0, None
+        if recipients is None or to_room:
+            others = book.others(sender)
+            in_room = self._rooms.occupants(room, others)
+            recipients = list(dict.fromkeys([*(recipients or ()), *in_room]))
+            left_out, filed = len(set(others) - set(recipients)), room
+            recipients = recipients or book.other_humans(sender)
+        elif EVERYONE in map(str.lower, (*draft.required, *draft.optional)):
+            filed = ALL_ROOMS
+        else:
+            filed = self._rooms.shared_by(sender, recipients)
         message = Message(
             ts=round(time.time(), 3),
             by=by,
             thread=thread,
             text=outgoing.text,
-            to=[
-                Recipient(agent.device, agent.uid, agent.full_name)
-                for agent in recipients or book.everyone(sender)
-            ],
+            to=[Recipient(agent.device, agent.uid, agent.full_name) for agent in recipients],
             intent=outgoing.intent,
             reply_to=parent_ref,
-            broadcast=recipients is None,
+            broadcast=broadcast,
+            room=filed,
+            left_out=left_out,
         )
         foreign = parent is not None and parent.origin != HERE
         return self._events.emit(message, uid=uid, after=parent_ref if foreign else None)
@@ -178,7 +209,13 @@ class Chat:
             raise HcomError(f"everyone else in {what} has stopped. Name a recipient, or @all.")
         if parent and not others:  # Adding to a note to oneself must not broadcast it.
             return None if self._letters.stored(parent.id)[1].broadcast else [sender]
-        return present or None
+        if not present:
+            near = text.suggestion(thread or "", self._letters.recent_threads() - {thread})
+            raise NotFound(
+                f"nobody else is in {what}, so nothing was sent.{near}\n"
+                f"To begin a thread, name its first recipients: @NAME, @{ROOM} or @{EVERYONE}."
+            )
+        return present
 
     def _author(self, parent: StoredEvent) -> Agent:
         author = self._agents.get(parent.actor)
@@ -194,14 +231,14 @@ class Chat:
 
     def receipts(self, event_id: int) -> Receipts:
         deliveries = self._deliveries.of(event_id)
-        if not deliveries:
-            self._letters.stored(event_id)  # Refuses what is no message.
+        left_out = self._letters.stored(event_id)[1].left_out  # Refuses what is no message.
         return Receipts(
             event_id,
             [
                 Delivery(self._agents.label_of(agent), state.name, self._note(agent, state))
                 for agent, state in deliveries
             ],
+            left_out,
         )
 
     def _note(self, agent: Agent, state: DeliveryState) -> str:

@@ -16,8 +16,9 @@ from hcom.operations import agents
 def start(request: Request, name: str | None, tag: str | None) -> None:
     """Join the conversation from any shell, script or tool.
 
-    The agent stays addressable between commands, until `hcom stop`. Joining twice is harmless. In
-    a coding tool that has hcom's hooks (`hcom hooks add`), mail then comes by itself.
+    The agent stays addressable between commands, until `hcom stop`. Joining twice is harmless.
+    A coding tool's session is one agent until it ends, and --as renames it. If the tool has hcom's
+    hooks (`hcom hooks add`), mail then comes by itself.
 
     \b
       hcom start --as nova
@@ -90,6 +91,8 @@ def listing(request: Request, cards: list[Card], me: agents.Whoami) -> str:
         for card in cards
     ]
     table = text.table(rows) if cards else "No agents yet. Join with `hcom start --as NAME`."
+    if not me.name:
+        return f"{table}\nYou have not joined: run `hcom start`."
     if not me.is_human:
         return f"{table}\nYou are {me.name}."
     emoji = request.caller.settings[keys.SENDER_EMOJI]

@@ -36,7 +36,7 @@ filter_options = parsing.options(
 def filter_from(options: dict[str, tuple[str, ...]]) -> Filter:
     if any(not value.strip() for values in options.values() for value in values):
         raise click.UsageError("a filter is empty. Is a variable unset?")
-    return Filter(**options | {"words": " ".join(options["words"]).split()})
+    return Filter(reader=0, **options | {"words": " ".join(options["words"]).split()})
 
 
 @click.group(cls=parsing.CommandGroup, invoke_without_command=True)
@@ -142,7 +142,7 @@ def sub(request: Request, preset: str | None, once: bool, **filters: tuple[str, 
 
 def _shown(subscription: Subscription) -> dict[str, object]:
     filters = msgspec.to_builtins(subscription.filter) or {}
-    wanted = {field: values for field, values in filters.items() if values}
+    wanted = {field: values for field, values in filters.items() if values and field != "reader"}
     return {"id": subscription.id, "filter": wanted, "once": subscription.once}
 
 

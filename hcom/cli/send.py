@@ -1,5 +1,7 @@
 """`hcom send` and `hcom receipts`."""
 
+import re
+
 import click
 import msgspec
 
@@ -13,6 +15,7 @@ from hcom.errors import HcomError
 from hcom.names import BIGBOSS
 from hcom.operations import chat
 
+_BARE_NAME = re.compile(r"[\w:.-]+")
 _AS_TEXT = "To send it as text, put -- before the message."
 
 
@@ -72,9 +75,9 @@ def send(
 ) -> None:
     """Send a message to agents, tags or everyone.
 
-    Address @nova, @nova:laptop, a tag such as @dev, @all, or the human, @bigboss. With no mention
-    it goes to every agent. Text after -- is never searched for mentions. With no text, standard
-    input is read.
+    Address @nova, @nova:laptop, a tag such as @dev, @all, or the human, @bigboss. With no mention,
+    or with @here, it goes to your project's room. Text after -- adds no recipient. With no text,
+    standard input is read.
 
     \b
       hcom send '@nova tests are green' --wait
@@ -84,6 +87,8 @@ def send(
     if file is not None and file != "-":
         file = request.call(chat.sendable_path, file)
     to, body, scanned = _compose(request, words, verbatim, file)
+    if scanned is None:  # A file or a pipe adds no recipient to those named.
+        scanned = not to and reply_to is None and thread is None
     outgoing = Outgoing(body, to, intent, reply_to, thread, scanned)
     (states,) = request.call(chat.send, [outgoing], BIGBOSS if bigboss and label is None else label)
     event_id = states.event_id
@@ -116,8 +121,8 @@ def send(
 
 def _compose(
     request: Request, words: tuple[str, ...], verbatim: list[str] | None, file: str | None
-) -> tuple[list[str], str, bool]:
-    """The recipients, the text, and whether its mentions count too."""
+) -> tuple[list[str], str, bool | None]:
+    """The recipients, the text, and whether its mentions count too; None for text that was read."""
     to, rest = mentions.split_recipients(words)
     if rest and verbatim is not None:
         raise click.UsageError(f"only @recipients go before --, and {rest[0]!r} is not one.")
@@ -125,25 +130,29 @@ def _compose(
         raise click.UsageError("give the text as arguments or with --file, not both.")
     if verbatim:
         return to, " ".join(verbatim), False
+    if not to and len(rest) > 1 and _BARE_NAME.fullmatch(rest[0]) and " " in rest[1]:
+        raise click.UsageError(f"a recipient needs its @, as in: hcom send @{rest[0]} 'TEXT'")
     if rest:
         return to, " ".join(rest), True
     if file is None and request.origin.stdin_is_terminal:
         raise click.UsageError("there is no text. Try: hcom send '@nova hello'")
     body = _read_text(request, "-" if file is None else file)
-    return to, body, verbatim is None
+    return to, body, None if verbatim is None else False
 
 
 def _read_text(request: Request, path: str) -> str:
     limit = request.caller.settings[keys.MAX_MESSAGE_SIZE]
-    most = 2 * limit + 8  # A BOM and CRLF line ends do not count towards the limit.
+    most = limit + 8  # A BOM and a single line's end do not count towards the limit.
     data = request.read(path, most)
     if len(data) == most:
         raise too_large(limit)
     try:
-        return data.decode("utf-8-sig").replace("\r\n", "\n").rstrip("\n")
+        body = data.decode("utf-8-sig")
     except UnicodeDecodeError:
         source = "standard input" if path == "-" else path
         raise HcomError(f"{source} is not UTF-8 text, and nothing was sent.") from None
+    line = body.removesuffix("\n")
+    return body if "\n" in line or line == body else line.removesuffix("\r")
 
 
 @parsing.command()

@@ -19,8 +19,9 @@ EXPIRE_EVERY_S = 3600.0
 def start(hub: Hub, stack: contextlib.ExitStack) -> None:
     """The threads run until `stack` unwinds."""
     hub.events.apply_set_aside()
-    hub.sessions.start()
     hub.replication.start()
+    hub.sessions.start()
+    hub.ties.start()
     hub.notice_config()
     # A group's link is left to the background, so that no first command waits for a broker.
     if not hub.replication.node.relay_id:
@@ -44,6 +45,7 @@ def _on_a_thread(stack: contextlib.ExitStack, work: Callable[[Waiter], None]) ->
 def _make_rounds(hub: Hub, waiter: Waiter) -> None:
     """Follow a hand edit of the config, index for searches, and let go of what is too old."""
     attempted(hub.uplink.apply)
+    attempted(hub.board.rooms.place_all_again)
     expired = -math.inf
     while True:
         attempted(hub.notice_config)

@@ -14,6 +14,7 @@ from hcom.board.ledger import Ledger
 from hcom.board.notices import BoardNotices
 from hcom.board.parts import Board
 from hcom.board.records import Change, Edit, ProjectLink, Workplace
+from hcom.board.rooms import ProjectRooms
 from hcom.board.views import Views
 from hcom.board.work_tracker import WorkTracker
 from hcom.chat.archives import Archives
@@ -23,6 +24,7 @@ from hcom.chat.letters import Letters
 from hcom.chat.mail import Mail
 from hcom.chat.open_requests import OpenRequests
 from hcom.chat.records import Message, Receipt, Unanswered
+from hcom.chat.rooms import Rooms
 from hcom.chat.sending import Chat
 from hcom.chat.subscriptions import Subscriptions
 from hcom.config import ConfigFile
@@ -36,11 +38,12 @@ from hcom.operations.hub import Hub
 from hcom.sessions.handover import Handover
 from hcom.sessions.hooks import Hooks
 from hcom.sessions.registry import Sessions
+from hcom.sessions.ties import Ties
 from hcom.store import Store
 
 
 def assemble(home: Path) -> Hub:
-    """Open the store, and start nothing. Each subject is given only those below it."""
+    """Open the store, and start nothing."""
     config, store = ConfigFile(home), Store(home)
     table = AgentTable(store)
     events = EventLog(store, table.id_for)
@@ -54,22 +57,30 @@ def assemble(home: Path) -> Hub:
     presence = Presence(store, table, replication.node)
     agents = Agents(store, table, events, devices, presence)
 
+    ledger = Ledger(store, events)
+    folders = Folders(store, ledger)
+    projects = ProjectRooms(events, agents, ledger, folders)
+
+    rooms = Rooms(projects.keys_of)
     letters, deliveries = Letters(store, events, devices, agents), Deliveries(store, table)
     mail = Mail(store, events, devices, agents, letters)
-    chat = Chat(store, events, devices, uplink, agents, letters, deliveries)
-    history = History(store, events, devices, agents, letters)
+    chat = Chat(store, events, devices, uplink, agents, letters, deliveries, rooms)
+    history = History(store, events, devices, agents, letters, rooms)
     requests = OpenRequests(store, events, devices, agents, mail)
     subscriptions = Subscriptions(store, agents, history, mail)
 
-    ledger, claims = Ledger(store, events), Claims(agents, devices, replication, uplink)
-    views, folders = Views(store, agents, devices, ledger, claims), Folders(store, ledger)
+    claims = Claims(agents, devices, replication, uplink)
+    views = Views(store, agents, devices, ledger, claims)
     tracker = WorkTracker(store, agents, ledger)
     follower = GitFollower(store, ledger, folders, tracker)
     activity = Activity(store, events, agents, mail, subscriptions, folders, tracker, follower)
     notices = BoardNotices(store, agents, mail, ledger, views)
-    board = Board(store, agents, ledger, claims, views, folders, tracker, follower, activity)
+    board = Board(
+        store, agents, ledger, claims, views, folders, tracker, follower, activity, projects
+    )
 
-    sessions = Sessions(home, config, store, agents)
+    sessions = Sessions(home, config, store, agents, projects)
+    ties = Ties(store, agents)
     handover = Handover(store, agents, mail, sessions)
     hooks = Hooks(store, chat, mail, sessions, handover, board, config)
 
@@ -85,7 +96,9 @@ def assemble(home: Path) -> Hub:
     events.register(Workplace, activity.on_workplace)
 
     events.made.connect(replication.mirror)
-    events.recorded.connect(requests.observe, subscriptions.observe, handover.observe)
+    events.recorded.connect(
+        projects.file, requests.observe, subscriptions.observe, handover.observe
+    )
     replication.entered.connect(presence.send)
     replication.presence_heard.connect(presence.hear)
     replication.departed.connect(presence.forget, mail.give_up_on_devices)
@@ -94,12 +107,12 @@ def assemble(home: Path) -> Hub:
     agents.joined.connect(subscriptions.on_join, lambda agent, _: board.return_claims(agent))
     agents.status_changed.connect(requests.on_status)
     agents.stopped.connect(mail.bounce, requests.on_stop, subscriptions.on_stop, activity.on_stop)
-    agents.stopped.connect(sessions.on_stop, handover.on_stop)
+    agents.stopped.connect(sessions.on_stop, ties.on_stop, handover.on_stop)
     ledger.changed.connect(tracker.on_change, follower.on_change, notices.on_change)
 
     archives = Archives(store, events, history)
     return Hub(
         *(home, config, store, events, devices, replication, uplink, group, remote_control, agents),
         *(letters, deliveries, mail, chat, history, archives, subscriptions, board),
-        *(sessions, handover, hooks),
+        *(sessions, ties, handover, hooks),
     )

@@ -44,11 +44,15 @@ MAX_OPEN = 32
 log = logging.getLogger(__name__)
 
 
+Argv = Annotated[tuple[Annotated[str, Meta(max_length=64 * 1024)], ...], Meta(max_length=256)]
+
+
 class ControlRequest(Act, kw_only=True):
     kind = "control"
 
     device: Short
-    argv: Annotated[list[Annotated[str, Meta(max_length=64 * 1024)]], Meta(max_length=256)]
+    # Only the command's name. Its arguments, such as a prompt, follow once it is allowed.
+    argv: Argv
 
 
 class ControlStep(Body, kw_only=True):
@@ -58,13 +62,14 @@ class ControlStep(Body, kw_only=True):
     ask: bytes
     stage: Literal["offer", "go", "done"]
     nonce: bytes = b""
+    arguments: Argv = ()
     code: int = 0
     out: Annotated[str, Meta(max_length=MAX_TEXT)] = ""
     err: Annotated[str, Meta(max_length=MAX_TEXT)] = ""
 
 
 class _Offer(NamedTuple):
-    argv: list[str]
+    argv: Sequence[str]
     # The first clock stands still while the machine sleeps, and the second can be set back.
     monotonic: float
     wall: float
@@ -100,7 +105,7 @@ class RemoteControl:
         if self._events.find(HERE, uid):
             raise HcomError(f"the daemon restarted in mid-request. Check on {name} if it ran.")
         key = target, uid
-        words = [text.repaired(word) for word in argv]
+        words = tuple(map(text.repaired, argv))
 
         def exchange(ours: Body, seconds: float) -> ControlStep | None:
             self._heard[key] = None
@@ -109,12 +114,14 @@ class RemoteControl:
             return self._store.wait(caller.waiter, [key], lambda: self._heard[key], deadline)
 
         try:
-            ask = ControlRequest(ts=time.time(), by=by, device=target, argv=words)
+            ask = ControlRequest(ts=time.time(), by=by, device=target, argv=words[:1])
             step = exchange(ask, OFFER_PATIENCE)
             if not step:
                 raise HcomError(f"{name} did not answer. Nothing ran there, and nothing will.")
             if step.stage == "offer":
-                go = ControlStep(device=target, ask=uid, stage="go", nonce=step.nonce)
+                go = ControlStep(
+                    device=target, ask=uid, stage="go", nonce=step.nonce, arguments=words[1:]
+                )
                 step = exchange(go, OFFER_LASTS + RUN_LIMIT + OFFER_PATIENCE)
             if not step:
                 raise HcomError(f"{name} fell silent. It may have run, but will not run later.")
@@ -139,7 +146,7 @@ class RemoteControl:
                 ControlStep(device=entry.origin, ask=entry.uid, stage="offer", nonce=nonce)
             )
 
-    def _refusal(self, argv: list[str]) -> str:
+    def _refusal(self, argv: Sequence[str]) -> str:
         try:
             allowed = self._config.load()[keys.RELAY_CONTROL]
         except HcomError:
@@ -166,7 +173,9 @@ class RemoteControl:
         if not offer or offer.lapsed or self._refusal(offer.argv):
             self._answer(*key, 1, "", "hcom: the request came too late, and did not run.\n")
             return
-        worker = threading.Thread(target=self._execute, args=(*key, offer.argv), daemon=True)
+        worker = threading.Thread(
+            target=self._execute, args=(*key, [*offer.argv, *step.arguments]), daemon=True
+        )
         self._store.after_commit(worker.start)
 
     def _execute(self, asker: str, ask: bytes, argv: list[str]) -> None:

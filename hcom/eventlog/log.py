@@ -67,6 +67,9 @@ class EventLog:
         row = self._store.one("SELECT id FROM events WHERE uid = ? AND origin = ?", uid, origin)
         return row[0] if row else None
 
+    def set_room(self, event_id: int, room: str) -> None:
+        self._store.run("UPDATE events SET room = ? WHERE id = ?", room, event_id)
+
     def newest_id(self) -> int:
         return int(self._store.one("SELECT max(id) FROM events")[0] or 0)
 
@@ -121,7 +124,7 @@ class EventLog:
             handler(StoredEvent(0, origin, uid, 0), body)
             return 0
         actor = self._agent_id(origin, body.by.uid, body.by.name)
-        sql = "INSERT OR IGNORE INTO events VALUES (NULL, ?, ?, ?, ?, ?, ?, ?)"
+        sql = "INSERT OR IGNORE INTO events VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, NULL)"
         stored = encoded.decode(errors="replace")
         cursor = self._store.run(sql, uid, origin, body.kind, body.ts, actor, body.thread, stored)
         if not cursor.rowcount:

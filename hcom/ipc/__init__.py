@@ -8,7 +8,7 @@ A client sends one of these; `origin` holds the fields of `caller.Origin`:
 
     ("run", origin, argv, resume)         run a command
     ("call", origin, name, args, kwargs)  call an operation
-    ("mcp", origin, identity)             begin a session as `hcom.mcp` describes
+    ("mcp", origin, name)                 begin a session as `hcom.mcp` describes
 
 The daemon answers a call with ("ok", value) or ("error", text, class), and a run with lists of the
 steps that `hcom.entry.Stdio` carries out. A daemon older than the client answers None and exits.

@@ -14,6 +14,7 @@ from hcom.platform.waiting import Waiter
 # The variable that ties a launched process to the agent reserved for it.
 LAUNCH_TOKEN = "HCOM_LAUNCH"
 _MARKS_OF_A_TOOL = frozenset({LAUNCH_TOKEN, *plugins.identifying_variables()})
+_AMBIENT = frozenset(plugins.ambient_variables())
 # Beside HCOM_*, all that the daemon learns of a client's environment.
 WANTED_VARIABLES = ["NO_COLOR", "TERM", *plugins.identifying_variables()]
 
@@ -57,9 +58,17 @@ class Caller:
         return self._config.load().overlay(self.env)
 
     @property
+    def marks_of_a_tool(self) -> list[str]:
+        return sorted(_MARKS_OF_A_TOOL.intersection(self.env))
+
+    @cached_property
     def is_in_a_tool(self) -> bool:
         """Whether a coding tool ran it, joined or not, so that a model may read its output."""
-        return not _MARKS_OF_A_TOOL.isdisjoint(self.env)
+        marks, origin = _MARKS_OF_A_TOOL.intersection(self.env), self.origin
+        at_terminal = (
+            origin.stdin_is_terminal or origin.stdout_is_terminal or origin.stderr_is_terminal
+        )
+        return bool(marks - _AMBIENT if at_terminal else marks)
 
     def again(self, request_id: bytes, waiter: Waiter, env: dict[str, str]) -> "Caller":
         """The same client, with more `env`, making another request beside its open ones."""

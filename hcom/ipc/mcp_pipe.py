@@ -26,7 +26,7 @@ class Pipe:
     max_line = MAX_LINE
 
     def __init__(self, name: str | None) -> None:
-        self._identity: tuple[str | None, bool] = name, False
+        self._name = name
         self._lock = threading.Lock()  # Guards the fields below, and sending.
         self._channel: ipc.Channel | None = None
         self._handshake: list[Frame] = []
@@ -69,7 +69,7 @@ class Pipe:
         home = ipc.home_dir()
         channel = self._channel = reach(home)
         origin = describe_process(os.environ, ipc.wanted_variables(home))
-        self._send(("mcp", origin, self._identity))
+        self._send(("mcp", origin, self._name))
         for frame in dict.fromkeys([*self._handshake, *self._unanswered.values()]):
             self._send(frame)
         threading.Thread(target=self._read, args=(channel,), daemon=True).start()
@@ -86,8 +86,6 @@ class Pipe:
             while not refusal and (frame := channel.receive()):
                 if frame[0] == "line":
                     self._answer(*frame[1:])
-                elif frame[0] == "identity":
-                    self._identity = frame[1:]
                 else:
                     refusal = frame[1]
         with self._lock:

@@ -23,7 +23,7 @@ class Send(ToolArguments):
         list[str] | None,
         Meta(
             description="Names, tags, name:device, bigboss (the human) or all. "
-            "If left out, the @mentions in the text; with none, every agent."
+            "If left out, the @mentions in the text; with none, your project's agents."
         ),
     ] = None
     intent: Annotated[

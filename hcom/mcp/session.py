@@ -26,8 +26,9 @@ from hcom import __version__, ipc, model_text, text
 from hcom.errors import HcomError, unexpected
 from hcom.ipc import jsonrpc
 from hcom.mcp import table
-from hcom.operations.context import Context, McpIdentity
+from hcom.operations.context import Context
 from hcom.operations.dispatch import explain
+from hcom.operations.joining import McpIdentity
 from hcom.platform.waiting import Cancelled, Waiter
 
 INSTRUCTIONS = (
@@ -42,12 +43,9 @@ for _module in table.MODULES:
 
 
 class McpSession:
-    def __init__(self, ctx: Context, channel: ipc.Channel, identity: Any) -> None:
+    def __init__(self, ctx: Context, channel: ipc.Channel, name: str | None) -> None:
         self._ctx, self._channel = ctx, channel
-        name, passing = identity
-        self._identity = McpIdentity(
-            ctx, name, passing, lambda made: self._send(("identity", made, True))
-        )
+        self._identity = McpIdentity(ctx, name)
         self._sending = threading.Lock()
         self._loop = asyncio.new_event_loop()
         self._lines: asyncio.Queue[tuple[bytes, bytes] | None] = asyncio.Queue()

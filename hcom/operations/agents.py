@@ -11,7 +11,7 @@ from hcom.agents.table import Agent
 from hcom.chat.addressing import AddressBook
 from hcom.errors import BadUsage, NotFound
 from hcom.eventlog.records import HERE
-from hcom.operations import remote
+from hcom.operations import joining, remote
 from hcom.operations.context import Access, Context
 from hcom.operations.dispatch import Direct, operation
 
@@ -25,6 +25,7 @@ class Joined(msgspec.Struct, frozen=True):
 
 
 class Whoami(msgspec.Struct, frozen=True):
+    # '' for a tool's session that has not joined.
     name: str
     is_human: bool
     unread: int
@@ -40,33 +41,42 @@ class OwnSettings(msgspec.Struct, frozen=True):
 def start(ctx: Context, name: str | None, tag: str | None, *, apart: bool = False) -> Joined:
     """Join. In a tool's shell it is that session which joins, unless the agent is to be `apart`."""
     hub = ctx.hub
-    session = None if apart else hub.sessions.opt_in(ctx.caller, name, tag)
+    hookless = apart or (ctx.inside is not None and hub.ties.of(ctx.inside) is not None)
+    session = None if hookless else hub.sessions.opt_in(ctx.caller, name, tag)
     if session:
         agent = hub.sessions.agent(session)
     else:
-        agent = hub.agents.join_from_shell(ctx.caller, name, tag)
+        agent = joining.join(
+            ctx, joining.Joiner.SCRIPT if apart else joining.Joiner.SHELL, name, tag
+        )
+    hub.board.return_claims(agent)  # It may have taken its old name again.
     return Joined(agent.name, _cards(ctx, [agent])[0], hub.hooks.primer(session) if session else "")
 
 
 @operation(Access.ANYONE)
-def leave(ctx: Context, name: str | None) -> None:
+def leave(ctx: Context) -> None:
     """For a script's own agent. Leaving twice is harmless."""
-    for agent in ctx.hub.agents.local():
-        if agent.name == name:
-            ctx.hub.agents.stop(agent, "it left")
+    if ctx.caller.name and ctx.hub.agents.table.live_here(ctx.caller.name):
+        ctx.check(Access.IN_PERSON)
+        ctx.hub.agents.stop(ctx.me, "it left")
+
+
+@operation(Access.IN_PERSON)
+def end_with_caller(ctx: Context) -> None:
+    joining.end_with_caller(ctx)
 
 
 @operation(Access.ANYONE)
 def stop(ctx: Context, names: list[str]) -> list[str]:
     """Stop these agents, on any device, or with no names the caller. Returns their addresses."""
-    agents, me = ctx.hub.agents, ctx.me
+    agents = ctx.hub.agents
 
     def here(names: list[str]) -> list[str]:
+        chosen = agents.chosen(names) if names else [ctx.me]
+        if any(agent.is_human for agent in chosen):
+            raise BadUsage("name an agent to stop, as in: hcom stop nova")
+        ctx.check_may_stop(chosen)
         with ctx.hub.store.transaction():
-            chosen = agents.chosen(names) if names else [me]
-            if any(agent.is_human for agent in chosen):
-                raise BadUsage("name an agent to stop, as in: hcom stop nova")
-            ctx.check_may_stop(chosen)
             for agent in chosen:
                 agents.stop(agent, "hcom stop")
         return [agent.full_name for agent in chosen]
@@ -76,7 +86,8 @@ def stop(ctx: Context, names: list[str]) -> list[str]:
 
 @operation(Access.ANYONE)
 def whoami(ctx: Context) -> Whoami:
-    return Whoami(ctx.me.full_name, ctx.me.is_human, ctx.me.unread)
+    me = ctx.known
+    return Whoami(me.full_name, me.is_human, me.unread) if me else Whoami("", False, 0)
 
 
 @operation(Access.ANYONE)
@@ -88,7 +99,7 @@ def humans_unread(ctx: Context) -> int:
 def cards(ctx: Context, address: str | None = None) -> list[Card]:
     """Live agents, this device's first: all of them, or those that `address` could mean."""
     if address == "self":
-        if ctx.me.is_human:
+        if not ctx.known or ctx.known.is_human:
             raise NotFound("`self` is not an agent here. Add --name AGENT, or see `hcom list`.")
         return _cards(ctx, [ctx.me])
     if address is None:

@@ -16,7 +16,8 @@ class StatusLine(msgspec.Struct, frozen=True):
 
 
 def _actions(ctx: Context) -> BoardActions:
-    return BoardActions(ctx.hub.board, ctx.caller, ctx.me, ctx.directory)
+    agent = ctx.known or ctx.hub.agents.human()  # One that has not joined gets only to look.
+    return BoardActions(ctx.hub.board, ctx.caller, agent, ctx.directory)
 
 
 @operation(Access.ANYONE)

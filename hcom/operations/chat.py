@@ -34,7 +34,7 @@ class TakenMail(msgspec.Struct, frozen=True):
         return [letter.event_id for letter in self.letters]
 
 
-@operation(Access.ANYONE)
+@operation(Access.IN_PERSON)
 def send(ctx: Context, batch: list[Outgoing], alias: str | None = None) -> list[Receipts]:
     """Send all of `batch`, in order, or none. The human may sign with an `alias`."""
     caller, chat = ctx.caller, ctx.hub.chat
@@ -45,15 +45,18 @@ def send(ctx: Context, batch: list[Outgoing], alias: str | None = None) -> list[
             raise NotAllowed(f"you are {ctx.me.full_name}, and cannot speak as the human.")
         signed = {keys.SENDER_NAME.variable: keys.SENDER_NAME.parse(alias)}
         caller.settings = caller.settings.overlay(signed)
-    return [chat.receipts(event_id) for event_id in chat.send(caller, ctx.me, batch)]
+    return [chat.receipts(event_id) for event_id in chat.send(caller, ctx.me, ctx.room, batch)]
 
 
-@operation(Access.ANYONE)
+@operation(Access.IN_PERSON)
 def sendable_path(ctx: Context, path: str) -> str:
     """An agent's `send` may run unasked and outside its sandbox, so it stays in its folder."""
-    if not ctx.inside:
+    if not ctx.reader:
         return path
-    folder, real = ctx.inside.directory, Path(os.path.realpath(os.path.join(ctx.directory, path)))
+    folder, real = (
+        (ctx.inside or ctx.reader).directory,
+        Path(os.path.realpath(os.path.join(ctx.directory, path))),
+    )
     if not folder or not real.is_relative_to(os.path.realpath(folder)):
         raise NotAllowed(f"an agent's --file must be under its own folder, {folder}.")
     if real.is_relative_to(ctx.hub.home.resolve()):  # It may lie in that folder, and holds keys.
@@ -71,13 +74,13 @@ def wait_delivered(ctx: Context, event_id: Count, seconds: Seconds) -> bool:
     return ctx.hub.chat.wait_delivered(ctx.caller, event_id, seconds)
 
 
-@operation(Access.ANYONE)
+@operation(Access.IN_PERSON)
 def wait_reply(ctx: Context, event_id: Count, seconds: Seconds) -> Letter | None:
     """The reply stays unread until `confirm`."""
     return ctx.hub.chat.wait_reply(ctx.caller, ctx.me, event_id, seconds)
 
 
-@operation(Access.ANYONE)
+@operation(Access.IN_PERSON)
 def take(
     ctx: Context,
     seconds: Seconds = math.inf,
@@ -103,7 +106,7 @@ def take(
     return TakenMail(lease.letters, remaining, "" if me.is_human else settings[keys.HINTS])
 
 
-@operation(Access.ANYONE)
+@operation(Access.IN_PERSON)
 def confirm(ctx: Context, event_ids: list[Count]) -> None:
     """The caller has been given these messages."""
     try:

@@ -2,150 +2,138 @@
 
 from __future__ import annotations
 
-import contextlib
-import threading
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Sequence
 from enum import Enum, auto
 from functools import cached_property
 from typing import TYPE_CHECKING
 
-from hcom import tools
-from hcom.errors import HcomError, NotAllowed
+from hcom.errors import NotAllowed
 from hcom.ipc.caller import Caller
-from hcom.platform.waiting import Waiter
 
 if TYPE_CHECKING:  # A client imports operations for their types alone.
     from hcom.agents.table import Agent
+    from hcom.eventlog.records import Actor
     from hcom.operations.hub import Hub
+    from hcom.sessions.recognition import Sighting
 
 
 class Access(Enum):
     ANYONE = auto()
-    # Only under one's own name: never as another agent, or as the human from a tool's shell.
+    # Speaking, or taking mail: never for an agent that is some other live session or client.
     IN_PERSON = auto()
     HUMAN = auto()
 
 
 class Context:
-    """What an operation is given. Finding the caller may look at processes, so an operation reads
-    `me` before it takes the store's lock."""
+    """What an operation is given.
+
+    Finding the caller may look at processes, so an operation reads `me` before it takes the store's
+    lock. A caller inside a coding tool is never the human, whether or not it has joined.
+    """
 
     def __init__(self, hub: Hub, caller: Caller) -> None:
         self.hub, self.caller = hub, caller
 
     @cached_property
-    def inside(self) -> Agent | None:
-        """The agent whose shell, hook or tool made this request."""
-        return self.hub.sessions.enclosing(self.caller)
+    def sightings(self) -> list[Sighting]:
+        """The tools' sessions that the caller is inside."""
+        return self.hub.sessions.sightings(self.caller)
 
     @cached_property
+    def inside(self) -> Agent | None:
+        """The agent whose shell, hook or tool made this request."""
+        hooked = self.hub.sessions.enclosing(self.caller)
+        if not self.caller.is_in_a_tool or (hooked and hooked.live):
+            return hooked
+        for agent_id, tie in self.hub.ties.speakers():
+            if tie.is_from(self.sightings) and (not tie.pid or tie.process_lives):
+                return self.hub.agents.get(agent_id)
+        return hooked
+
+    @cached_property
+    def known(self) -> Agent | None:
+        """As `me`, but None for a tool's session that has not joined."""
+        if self.caller.name is None:
+            return self.inside or (None if self.caller.is_in_a_tool else self.hub.agents.human())
+        named = self.hub.agents.named_here(self.caller.name)
+        if self.caller.is_in_a_tool and not self.owns(named):
+            who = f"you are {self.inside.full_name}, and" if self.inside else "a tool's session"
+            advice = "Leave out --name." if self.inside else "Join with `hcom start`."
+            raise NotAllowed(f"{who} cannot act as {named.full_name}. {advice}")
+        return named
+
+    @property
     def me(self) -> Agent:
         """Whom the request speaks for: the agent it names, the one it is inside, or the human."""
-        from hcom.agents.table import SHELL
-
-        inside = self.inside
-        if self.caller.name is None:
-            return inside or self.hub.agents.human()
-        named = self.hub.agents.named_here(self.caller.name)
-        parent = self.hub.sessions.parent_of(named) or named
-        if inside and named.tool != SHELL and inside.id not in (named.id, parent.id):
+        if not self.known:
             raise NotAllowed(
-                f"you are {inside.full_name}, and cannot act as {named.full_name}. "
-                "Leave out --name."
+                "this is a coding tool's shell, where hcom never acts as the human. "
+                "Join with `hcom start`.\nIf this terminal is yours and only inherited the tool's "
+                f"variables: unset {' '.join(self.caller.marks_of_a_tool)}"
             )
-        return named
+        return self.known
+
+    @property
+    def actor(self) -> Actor:
+        """For what anyone may do, joined or not."""
+        from hcom.agents.table import HCOM
+
+        return self.known.actor if self.known else HCOM
+
+    @property
+    def reader(self) -> Agent | None:
+        """The agent to whose mail and room reading is confined. None for the human."""
+        return self.me if self.caller.is_in_a_tool else None
 
     @property
     def directory(self) -> str:
         return self.caller.origin.cwd
 
+    @property
+    def room(self) -> str:
+        from hcom.chat.rooms import ALL_ROOMS
+
+        if not self.me.is_human:
+            return self.me.room
+        project = self.hub.board.folders.locate(self.directory).project
+        return project.key if project else ALL_ROOMS
+
+    def owns(self, agent: Agent) -> bool:
+        """Whether it is the agent that the caller is inside, its subagent, or its script's."""
+        parent, tie = self.hub.sessions.parent_of(agent) or agent, self.hub.ties.of(agent)
+        if self.inside and self.inside.id in (agent.id, parent.id):
+            return True
+        return tie is not None and not tie.speaks and tie.is_from(self.sightings)
+
+    def is_taken(self, agent: Agent) -> bool:
+        """Whether it is a live session or client, for which nobody else may stand in."""
+        tie = self.hub.ties.of(agent)
+        hooked = agent.id in self.hub.sessions.table.live
+        return hooked or (tie is not None and tie.speaks and tie.ends_with_process)
+
+    def may_read(self, other: Agent) -> bool:
+        """Another's transcript: within one project or, outside any, one folder."""
+        if not (reader := self.reader) or self.owns(other):
+            return True
+        if reader.room:
+            return other.room in self.hub.board.rooms.keys_of(reader.room)
+        return (other.room, other.directory) == (reader.room, reader.directory)
+
     def check(self, access: Access) -> None:
-        if access is Access.ANYONE:
-            return
-        inside = self.inside
-        if access is Access.HUMAN and inside:
+        if access is Access.HUMAN and self.caller.is_in_a_tool:
+            whose = self.inside.full_name if self.inside else "a coding tool"
             raise NotAllowed(
-                f"the dashboard acts as the human, and this is {inside.full_name}'s shell. "
+                f"the dashboard acts as the human, and this is {whose}'s shell. "
                 "Open it beside the agent with `hcom panel`, or read with `hcom watch --logs`."
             )
-        if inside and self.me.id != inside.id:
+        if access is Access.IN_PERSON and self.is_taken(self.me) and not self.owns(self.me):
+            name = self.me.full_name
             raise NotAllowed(
-                f"this is {inside.full_name}'s shell, so a change here is made as "
-                f"{inside.full_name}. Leave out --name."
-            )
-        if access is Access.IN_PERSON and self.me.is_human and self.caller.is_in_a_tool:
-            raise NotAllowed(
-                "this is an agent's shell, and an agent never changes the board as the human. "
-                "Join with `hcom start`, then pass that name as --name."
+                f"{name} is a live session, and only it can speak or read as {name}. "
+                f"Write to @{name}, or look with `hcom events --agent {name}`."
             )
 
     def check_may_stop(self, chosen: Sequence[Agent]) -> None:
         parent = self.inside and self.hub.sessions.parent_of(self.inside)
         if parent and parent.id in (agent.id for agent in chosen):
             raise NotAllowed(f"a subagent cannot end its parent, {parent.full_name}.")
-
-
-class McpIdentity:
-    """Whom an MCP client speaks as. It is never the human: a client that is nobody yet joins."""
-
-    def __init__(
-        self, connection: Context, name: str | None, passing: bool, joined: Callable[[str], None]
-    ) -> None:
-        """A `passing` agent was made up for this client, and ends with it. `joined` is told."""
-        self._connection, self._name, self._passing = connection, name, passing
-        self._joined = joined
-        self._joining = threading.Lock()
-
-    def begin(self) -> None:
-        if self._name and not self._passing:
-            self._agent(self._connection.caller)
-
-    def end(self) -> None:
-        hub = self._connection.hub
-        if self._name and self._passing and not hub.shutdown.requested:
-            with contextlib.suppress(HcomError):  # Someone has stopped it already.
-                hub.agents.stop(hub.agents.named_here(self._name), "its MCP client closed")
-
-    def context(self, request_id: bytes, waiter: Waiter, meta: Mapping[str, object]) -> Context:
-        """For one call of a tool. Its `meta` may say which session or subagent makes it."""
-        hub = self._connection.hub
-        hub.notice_config()
-        named = {
-            tool.session_variable: str(meta[tool.mcp_session_key])
-            for tool in tools.every()
-            if tool.mcp_session_key and tool.mcp_session_key in meta
-        }
-        caller = self._connection.caller.again(request_id, waiter, named)
-        return _McpContext(hub, caller, lambda: hub.sessions.maker_of(meta) or self._agent(caller))
-
-    def _agent(self, caller: Caller) -> Agent:
-        hub = self._connection.hub
-        with self._joining:
-            if self._name:
-                known = [agent for agent in hub.agents.local() if agent.name == self._name]
-                return known[0] if known else hub.agents.join_from_shell(caller, self._name, None)
-            if agent := hub.sessions.enclosing(caller):
-                return agent
-            # Only a call that names its tool's session has more variables than the connection.
-            names_session = caller.env != self._connection.caller.env
-            if names_session and (session := hub.sessions.opt_in(caller, None, None)):
-                return hub.sessions.agent(session)
-            agent = hub.agents.join_from_shell(caller, None, None)
-            self._name, self._passing = agent.name, True
-            self._joined(agent.name)
-            return agent
-
-
-class _McpContext(Context):
-    def __init__(self, hub: Hub, caller: Caller, find: Callable[[], Agent]) -> None:
-        super().__init__(hub, caller)
-        self._find = find
-
-    @cached_property
-    def inside(self) -> Agent:
-        return self._find()
-
-    @property
-    def directory(self) -> str:
-        """The client's process stays where it began, while its agent moves about."""
-        return self.hub.board.activity.directory(self.me)

@@ -37,8 +37,9 @@ def connect(ctx: Context, project: str | None) -> Connected:
     follower.settle(ctx.caller.waiter, follower.refresh(None, place), TIMEOUT_S)
     place = folders.locate(ctx.directory)
     problem = follower.problem(place)
-    linked, changed = folders.connect(place, name, ctx.me.actor)
+    linked, changed = folders.connect(place, name, ctx.actor)
     follower.forget(place)
+    ctx.hub.board.rooms.place_all_again()
     return Connected(place.top, place.home, linked.name, changed, place.off, problem)
 
 
@@ -48,6 +49,7 @@ def disconnect(ctx: Context, everything: bool) -> tuple[list[str], str]:
     folders = ctx.hub.board.folders
     place = None if everything else folders.locate(ctx.directory)
     gone = folders.disconnect(place)
+    ctx.hub.board.rooms.place_all_again()
     if place and place.project and not gone:
         raise HcomError(
             f"this repository is in {place.project.name} because a folder above it is. "
@@ -64,6 +66,7 @@ def switch(ctx: Context, off: bool) -> str:
     if not place.top:
         raise NotFound("this folder no longer exists. Change to the project's folder.")
     board.folders.set_off(place, off)
+    board.rooms.place_all_again()
     if board.folders.locate(place.top).off and not off:
         raise HcomError("hcom is off in a folder above this one. Run `hcom on` there.")
     board.follower.forget(place)

@@ -3,6 +3,8 @@
 import math
 from typing import NamedTuple
 
+import msgspec
+
 from hcom.chat.archives import Archive
 from hcom.chat.history import Filter, Line
 from hcom.chat.subscriptions import Subscription
@@ -19,6 +21,10 @@ class Span(NamedTuple):
     upto: Count
 
 
+def _readable(ctx: Context, wanted: Filter) -> Filter:
+    return msgspec.structs.replace(wanted, reader=ctx.reader.id if ctx.reader else 0)
+
+
 @operation(Access.ANYONE)
 def span(
     ctx: Context,
@@ -29,7 +35,7 @@ def span(
 ) -> Span:
     """Where the `last` matches lie. The bounds default to those of what is not archived."""
     history = ctx.hub.history
-    query = history.compile(wanted)
+    query = history.compile(_readable(ctx, wanted))
     after = history.floor() if after is None else after
     upto = ctx.hub.events.newest_id() if upto is None else upto
     return Span(after if last is None else history.start_of_last(query, last, after, upto), upto)
@@ -39,7 +45,7 @@ def span(
 def page(ctx: Context, wanted: Filter, within: Span) -> list[Line]:
     """The first matches, oldest first. It is empty only if there are none."""
     history = ctx.hub.history
-    return next(history.between(history.compile(wanted), *within), [])
+    return next(history.between(history.compile(_readable(ctx, wanted)), *within), [])
 
 
 @operation(Access.ANYONE)
@@ -48,12 +54,14 @@ def next_page(
 ) -> list[Line]:
     """As `page`, but it waits for a match."""
     deadline = ctx.caller.deadline(seconds)
-    return next(ctx.hub.history.follow(wanted, after, ctx.caller.waiter, deadline), [])
+    return next(
+        ctx.hub.history.follow(_readable(ctx, wanted), after, ctx.caller.waiter, deadline), []
+    )
 
 
 @operation(Access.ANYONE)
 def recent(ctx: Context, wanted: Filter, last: Count) -> list[Line]:
-    return ctx.hub.history.recent(wanted, max(0, last))
+    return ctx.hub.history.recent(_readable(ctx, wanted), max(0, last))
 
 
 @operation(Access.ANYONE)
@@ -83,7 +91,7 @@ def subscriptions(ctx: Context) -> list[Subscription]:
 
 @operation(Access.ANYONE)
 def subscribe(ctx: Context, wanted: Filter, once: bool) -> Subscription:
-    return ctx.hub.subscriptions.add(ctx.me, wanted, once)
+    return ctx.hub.subscriptions.add(ctx.me, _readable(ctx, wanted), once)
 
 
 @operation(Access.ANYONE)

@@ -24,6 +24,7 @@ from hcom.platform.waiting import Shutdown
 from hcom.sessions.handover import Handover
 from hcom.sessions.hooks import Hooks
 from hcom.sessions.registry import Sessions
+from hcom.sessions.ties import Ties
 from hcom.store import Store
 
 # Announced when config.toml has changed.
@@ -51,6 +52,7 @@ class Hub:
     subscriptions: Subscriptions
     board: Board
     sessions: Sessions
+    ties: Ties
     handover: Handover
     hooks: Hooks
     shutdown: Shutdown = field(default_factory=Shutdown)

@@ -12,7 +12,7 @@ import msgspec
 
 from hcom import platform
 from hcom.config import keys
-from hcom.errors import HcomError, NotFound
+from hcom.errors import HcomError, NotAllowed, NotFound
 from hcom.operations.context import Access, Context
 from hcom.operations.dispatch import Count, Seconds, operation
 from hcom.platform import processes
@@ -41,9 +41,9 @@ def reserve(
     ctx: Context, session: Session, name: str | None, tag: str, cwd: str, earlier: Session | None
 ) -> SessionInfo:
     """Make the agent that a launch will become, and its log. Logs past their time are deleted."""
-    sessions = ctx.hub.sessions
+    sessions, where = ctx.hub.sessions, ctx.hub.board.rooms.placement(cwd)
     with ctx.hub.store.transaction():
-        made = sessions.reserve(session, name, tag, cwd)
+        made = sessions.reserve(session, name, tag, where)
         if earlier:
             sessions.inherit(made, earlier)
     log = sessions.log_of(made)
@@ -98,7 +98,18 @@ def named(ctx: Context, name: str) -> SessionInfo:
 
 @operation(Access.ANYONE)
 def recent(ctx: Context, most: Count) -> list[SessionInfo]:
-    return [_info(ctx, session) for session in ctx.hub.sessions.table.recent(most)]
+    """Those whose transcripts the caller may read."""
+    found = ctx.hub.sessions.table.recent(most)
+    return [_info(ctx, each) for each in found if ctx.may_read(ctx.hub.sessions.agent(each))]
+
+
+@operation(Access.ANYONE)
+def readable(ctx: Context, name: str) -> SessionInfo:
+    """As `named`, for reading its transcript, which holds its mail."""
+    found = named(ctx, name)
+    if not ctx.may_read(ctx.hub.sessions.agent(found.session)):
+        raise NotAllowed(f"{found.full_name} works elsewhere. Ask it, or the human, instead.")
+    return found
 
 
 @operation(Access.ANYONE)

@@ -30,7 +30,7 @@ def read(
         return _search(daemon, " ".join(words).split(), agent, last)
     if len(words) > 1:
         raise BadUsage("give one range, such as 3-9.")
-    known = daemon.call(sessions.named, name)
+    known = daemon.call(sessions.readable, name)
     everything = transcripts.read(known.full_name, known.session)
     return transcripts.select(everything, words[0] if words else None, last)
 
@@ -43,7 +43,7 @@ def _search(
     if agent is None:
         chosen = daemon.call(sessions.recent, MAX_SEARCHED)
     else:
-        chosen = [daemon.call(sessions.named, agent)]
+        chosen = [daemon.call(sessions.readable, agent)]
     found: list[TranscriptEntry] = []
     for known in chosen:
         with contextlib.suppress(HcomError):  # It has no transcript.

@@ -85,3 +85,12 @@ def end(pid: int, born: float, grace: float = GRACE_S) -> None:
             with contextlib.suppress(psutil.NoSuchProcess):
                 if each.pid != os.getpid():
                     each.kill()
+
+
+def nearest_named(pid: int, name: str) -> int:
+    """The closest ancestor that is the program `name`, or a script of that name; or 0."""
+    with contextlib.suppress(psutil.Error):
+        for process in psutil.Process(pid).parents():
+            if any(os.path.basename(word).startswith(name) for word in process.cmdline()[:3]):
+                return process.pid
+    return 0

@@ -157,7 +157,7 @@ class Hooks:
             found += printed or []
         for number, words in enumerate(found):
             try:
-                self._chat.send(caller, agent, [Outgoing(words)], number)
+                self._chat.send(caller, agent, agent.room, [Outgoing(words)], number)
             except HcomError as error:  # The echo itself succeeded, so only this tells the agent.
                 not_sent(error)
 

@@ -26,7 +26,8 @@ def primer(name: str, human: str, *, mcp: bool, parent: str = "", sandboxed: boo
 [hcom] {who} in hcom, a conversation between coding agents and their human, {human}, across \
 terminals and computers. Others see only what you send, not your replies here.
 - Send {sending} `echo "HCOM_SEND:@NAME text"` also sends.
-- Address @name, @name:device, a @tag, @{human} or @all. `--reply-to ID` answers message #ID.
+- Address @name, @name:device, a @tag, @{human}, @here (your project) or @all.
+- `--reply-to ID` answers message #ID.
 - Intents: request wants an answer, inform needs none, ack wakes nobody.
 - `hcom list` shows who is here, `hcom events` the history, and `hcom --help` the rest.
 - Mail comes by itself, between tool calls or when you are idle. Do not poll or sleep for it: \

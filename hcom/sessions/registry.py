@@ -12,12 +12,12 @@ from typing import Any, TypeVar
 import msgspec
 
 from hcom import tools
-from hcom.agents.records import Status
+from hcom.agents.records import Placement, Status
 from hcom.agents.registry import Agents
 from hcom.agents.table import Agent
+from hcom.board.rooms import ProjectRooms
 from hcom.config import ConfigFile, Settings, keys
 from hcom.errors import HcomError, NotFound
-from hcom.git.checkout import branch_of
 from hcom.ipc.caller import LAUNCH_TOKEN, Caller
 from hcom.sessions import recognition
 from hcom.sessions.recognition import Arrival, Ruling, Sighting
@@ -44,16 +44,23 @@ def _remember(newest: dict[Any, T], key: object, value: T) -> None:
 
 
 class Sessions:
-    def __init__(self, home: Path, config: ConfigFile, store: Store, agents: Agents) -> None:
+    def __init__(
+        self, home: Path, config: ConfigFile, store: Store, agents: Agents, rooms: ProjectRooms
+    ) -> None:
         self._home, self._config, self._store, self._agents = home, config, store, agents
+        self._rooms = rooms
         self.table = SessionTable(store)
         # Sessions whose hooks have fired and that have not joined.
         self._strangers: dict[Sighting, HookEvent] = {}
         self._calls: dict[str, int] = {}
 
     def start(self) -> None:
+        """Those that ended while no daemon ran are stopped before anyone can write to them."""
         for session in self.live():
-            self._watch(session)
+            if session.pid and not _runs(session):
+                attempted(self.end, session, "its process ended")
+            else:
+                self._watch(session)
 
     def live(self) -> list[Session]:
         with self._store.lock:
@@ -91,28 +98,41 @@ class Sessions:
 
     # Coming and going
 
-    def reserve(self, session: Session, name: str | None, tag: str, cwd: str) -> Session:
+    def reserve(self, session: Session, name: str | None, tag: str, where: Placement) -> Session:
         """Make the agent that a launch will become. Mail for it waits until it is ready."""
         with self._store.transaction():
             known = self.table.by_token(session.token)
-            return known or self._join(session, name, tag, cwd, session.env)
+            return known or self._join(session, name, tag, where, session.env)
 
     def started(self, caller: Caller) -> Session:
         """A launched process reports in."""
         pid = caller.origin.pid
-        born = _birth(pid)
+        born, where = _birth(pid), self._rooms.placement(caller.origin.cwd)
         with self._store.transaction():
             session = self.table.by_token(caller.env.get(LAUNCH_TOKEN, ""))
             if not session or session.dismissed or session.pid not in (0, pid):
                 raise HcomError("this launch is over. Launch the agent again.")
             if not self.is_live(session):  # A printed launch may be run after it expired.
-                session = self._rejoin(session, caller.origin.cwd)
+                session = self._rejoin(session, where)
             self._follow(session, pid, born)
             return session
 
     def sight(self, caller: Caller, tool: Tool, session_id: str) -> Sighting:
         host = tool.host(caller.env, caller.origin.pid)
         return Sighting(tool.name, session_id, host, caller.env.get(LAUNCH_TOKEN, ""))
+
+    def sightings(self, caller: Caller) -> list[Sighting]:
+        """One for each tool whose shell the caller is in, with the tool's own process."""
+        found = []
+        for tool in _tools_around(caller):
+            from hcom.platform import processes
+
+            seen = self.sight(caller, tool, caller.env.get(tool.session_variable, ""))
+            # A script or `timeout` may stand between the tool and the command.
+            told = tool.host_variable in caller.env
+            host = 0 if told else processes.nearest_named(caller.origin.pid, tool.name)
+            found.append(Sighting(tool.name, seen.session_id, host or seen.host))
+        return found
 
     def bind(
         self, caller: Caller, seen: Sighting, event: HookEvent, in_project: Callable[[str], object]
@@ -130,16 +150,18 @@ class Sessions:
             session = self._welcome(caller, seen, event.cwd, arrival)
         if not session:
             return None
+        begins = event.subagent and event.kind is HookKind.START
+        where = self._rooms.placement(event.cwd) if begins else None
         with self._store.lock:
             if recognition.learn(session, event, seen.host):
                 self.table.save(session)
-            return self._subagent(session, event) if event.subagent else session
+            return self._subagent(session, event, where) if event.subagent else session
 
     def _welcome(
         self, caller: Caller, seen: Sighting, cwd: str, arrival: Arrival
     ) -> Session | None:
         """For a session that nobody launched, as it starts."""
-        born = _birth(seen.host)
+        born, where = _birth(seen.host), self._rooms.placement(cwd or caller.origin.cwd)
         with self._store.transaction():
             if raced := recognition.of_hook(self.live(), seen):
                 return raced
@@ -150,10 +172,10 @@ class Sessions:
             session = Session(0, seen.tool, SessionOrigin.AUTO, host=seen.host)
             if earlier and ruling is Ruling.REJOIN:
                 session.origin, session.args = SessionOrigin.START, earlier.args
-                self._rejoin(earlier, cwd, session)
+                self._rejoin(earlier, where, session)
             else:
                 tag = self._config.last_good().overlay(caller.env)[keys.TAG]
-                self._join(session, None, tag, cwd, caller.env)
+                self._join(session, None, tag, where, caller.env)
             self._follow(session, seen.host, born)
             return session
 
@@ -161,17 +183,15 @@ class Sessions:
         """`hcom start` in a tool's shell. None where no hook of ours would deliver its mail."""
         agent, found = self.enclosing(caller), self._stranger(caller)
         born = _birth(found[0].host) if found else 0
+        where = self._rooms.placement((found and found[1].cwd) or caller.origin.cwd)
         with self._store.transaction():
             session = self.table.live.get(agent.id) if agent else None
             if found and not session:  # A hook or another request may have joined it meanwhile.
                 session = recognition.of_hook(self.live(), found[0])
             if not session:
-                return found and self._adopt(caller, *found, born, name, tag)
-            agent = self.agent(session)
-            mine = name is None or name.lower() in (agent.name, agent.full_name)
-            if mine and tag is not None:
-                self._agents.set_override(agent, "tag", tag or None)
-            return session if mine else None
+                return found and self._adopt(caller, *found, born, where, name, tag)
+            self._agents.relabel(self.agent(session), name, tag)
+            return session
 
     def _stranger(self, caller: Caller) -> tuple[Sighting, HookEvent] | None:
         """The caller's session, if hooks of ours run in it."""
@@ -195,6 +215,7 @@ class Sessions:
         seen: Sighting,
         start: HookEvent,
         born: float,
+        where: Placement,
         name: str | None,
         tag: str | None,
     ) -> Session:
@@ -206,32 +227,35 @@ class Sessions:
         session.transcript = start.transcript or session.transcript
         arrival = Arrival.ASKS if name is None and tag is None else Arrival.ASKS_FOR_NAME
         if earlier and recognition.admit(arrival, earlier, self.is_live(earlier)) is Ruling.REJOIN:
-            self._rejoin(earlier, start.cwd, session)
+            self._rejoin(earlier, where, session)
         else:
             tag = caller.settings[keys.TAG] if tag is None else tag
-            self._join(session, name, tag, start.cwd or caller.origin.cwd, caller.env)
+            self._join(session, name, tag, where, caller.env)
         pid = session.pid or seen.host
         self._follow(session, pid, born if pid == seen.host else session.born)
         return session
 
-    def _subagent(self, parent: Session, event: HookEvent) -> Session | None:
+    def _subagent(
+        self, parent: Session, event: HookEvent, where: Placement | None
+    ) -> Session | None:
+        """It joins if it has a place to begin in."""
         for session in self.children(parent.agent):
             if session.subagent == event.subagent:
                 return session
-        if event.kind is not HookKind.START:
+        if not where:
             return None
         session = Session(0, parent.tool, parent.origin, ready=True, transcript=event.transcript)
         session.parent, session.subagent = parent.agent, event.subagent
         with self._store.transaction():
-            return self._join(session, None, "", event.cwd, parent.env)
+            return self._join(session, None, "", where, parent.env)
 
     def _join(
-        self, session: Session, name: str | None, tag: str, cwd: str, env: dict[str, str]
+        self, session: Session, name: str | None, tag: str, where: Placement, env: dict[str, str]
     ) -> Session:
         settings = self._config.last_good().overlay(env)
         status = Status.THINKING if session.ready else Status.INACTIVE
         agent = self._agents.join(
-            name, settings, tool=session.tool, directory=cwd, tag=tag, status=status
+            name, settings, tool=session.tool, where=where, tag=tag, status=status
         )
         if not session.ready:
             self._agents.set_status(agent, status, "starting")
@@ -241,11 +265,13 @@ class Sessions:
         self.table.add_live(session)
         return session
 
-    def _rejoin(self, earlier: Session, cwd: str, session: Session | None = None) -> Session:
+    def _rejoin(
+        self, earlier: Session, where: Placement, session: Session | None = None
+    ) -> Session:
         old = self.agent(earlier)
         taken = any(old.name in (each.name, each.full_name) for each in self._agents.local())
         session = session or msgspec.structs.replace(earlier)
-        self._join(session, None if taken else old.name, old.tag, cwd or old.directory, earlier.env)
+        self._join(session, None if taken else old.name, old.tag, where, earlier.env)
         self.inherit(session, earlier)
         return session
 
@@ -289,9 +315,9 @@ class Sessions:
         return [each for each in self.live() if each.parent == agent_id]
 
     def moved(self, session: Session, cwd: str) -> None:
-        """Keep its branch current. Its folder stays the one that it started in."""
+        """Keep its branch and room current. Its folder stays the one that it started in."""
         agent = self.agent(session)
-        self._agents.set_branch(agent, branch_of(cwd or agent.directory))
+        self._agents.place(agent, self._rooms.placement(agent.directory, cwd))
 
     # Who is calling
 
@@ -329,6 +355,12 @@ class Sessions:
 def _tools_around(caller: Caller) -> list[Tool]:
     marked = tools.every() if caller.is_in_a_tool else []
     return [tool for tool in marked if tool.shell_mark in caller.env]
+
+
+def _runs(session: Session) -> bool:
+    from hcom.platform import processes
+
+    return bool(processes.find(session.pid, session.born))
 
 
 def _birth(pid: int) -> float:

@@ -216,11 +216,24 @@ CREATE INDEX sessions_by_id ON sessions (session_id);
 CREATE INDEX sessions_by_subagent ON sessions (subagent);
 """
 
+# A room is a project's key, '' for no project, or '*' for all. An event in none is private.
+_ROOMS = """
+ALTER TABLE agents ADD COLUMN room TEXT NOT NULL DEFAULT '';
+-- An `agents.records.Exposure`.
+ALTER TABLE agents ADD COLUMN exposure INTEGER NOT NULL DEFAULT 0;
+ALTER TABLE events ADD COLUMN room TEXT;
+UPDATE events SET room = (SELECT project FROM board_items WHERE key = json_extract(body, '$.item'))
+WHERE kind = 'board';
+UPDATE events SET room = json_extract(body, '$.project') WHERE kind IN ('edit', 'project');
+CREATE TABLE ties (agent INTEGER PRIMARY KEY, record TEXT NOT NULL);
+"""
+
 STEPS = [
     _CONVERSATION,
     _RELAY,
     _BOARD,
     _SESSIONS,
+    _ROOMS,
 ]
 
 

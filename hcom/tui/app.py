@@ -368,9 +368,12 @@ class Dashboard(App[None], inherit_bindings=False):
 
     async def _submit(self, prompt: Prompt) -> None:
         words = self.composer.text.rstrip()
-        if words or prompt.optional:
+        # The next message is for the same people, and not for the whole room.
+        kept = self.composer.recipients() if prompt.repeats else ""
+        if words != kept.rstrip() or prompt.optional:
             await prompt.accept(words)
             self.composer.load_text("")
+            self.composer.insert(kept)
         if not prompt.repeats:
             self.composer.close()
 
@@ -429,6 +432,8 @@ class Dashboard(App[None], inherit_bindings=False):
         if chat is not self.page or self.reader:
             self.show(chat)
         chat.write()
+        if start and self.composer.text.strip() == self.composer.recipients().strip():
+            self.composer.load_text("")
         if self.composer.text[-1:].strip() and start:
             start = f" {start}"
         self.composer.type_in(start)

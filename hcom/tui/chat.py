@@ -253,7 +253,7 @@ class ChatPage(Conversation):
             self.app.go_home()
 
         label = f"Message in #{thread}" if thread else "Message"
-        hint = f"to {'the thread' if thread else 'everyone'}, unless you @mention someone"
+        hint = f"to {'the thread' if thread else 'the room'}, unless you @mention someone"
         self.app.ask(Prompt(label, accept, placeholder=hint, repeats=True))
 
     async def _ask_thread(self) -> None:

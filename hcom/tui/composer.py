@@ -13,6 +13,8 @@ from textual.binding import Binding
 from textual.widgets import TextArea
 
 from hcom import text
+from hcom.chat import mentions
+from hcom.errors import HcomError
 
 _MENTION_SO_FAR = re.compile(r"(?<![\w@])@[\w:-]*\Z")
 _NEWLINE_KEYS = ("ctrl+j", "shift+enter", "alt+enter")
@@ -66,6 +68,17 @@ class Composer(TextArea):
             self._drafts[self.prompt.label] = self.text
         self.load_text("")  # First: a read-only cursor would stay where it was.
         self.prompt, self.read_only, self._round = None, True, None
+
+    def recipients(self) -> str:
+        """Those whom the text mentions, as the start of another; or ''."""
+        known = {address.lower() for address in self.addresses}
+        try:
+            draft = mentions.scan(self.text)
+        except HcomError:  # Sending it says what is wrong.
+            return ""
+        later = (each for each in draft.optional if each.lower() in known)
+        named = dict.fromkeys(each.removesuffix(":") for each in (*draft.required, *later))
+        return "".join(f"@{each} " for each in named)
 
     def completions(self) -> tuple[list[str], int]:
         """What Tab can put at the cursor, and the place among them of the one that it has put."""

@@ -44,7 +44,7 @@ def test_a_woken_agent_keeps_its_draft_and_its_users_rules(rig, model):
     desk.sees("nova", "gemini-2.5-pro")
 
     desk.join("luna")
-    model.on("again", ARM, Run('hcom listen 20 --name "${WHO:-luna}"'))
+    model.on("again", ARM, Run('hcom events --after-id 0 --action "${WHAT:-stopped}" --wait 20'))
     desk("send", "@nova again", "--wait")
     desk.reaches("nova", "blocked")
     desk("send", "@nova meanwhile")
@@ -52,7 +52,7 @@ def test_a_woken_agent_keeps_its_draft_and_its_users_rules(rig, model):
     assert desk.status("nova") == "blocked"
     desk.press("nova", "Enter")
     desk.reaches("nova", "executing")
-    desk("send", "@luna go on")
+    desk("stop", "luna")
     assert "functionResponse" in model.hears("meanwhile").body["contents"][-1]["parts"][0]
     desk.reaches("nova", "waiting")
 

@@ -9,7 +9,7 @@ from hcom import ipc
 from hcom.board.actions import BoardActions
 from hcom.daemon.wiring import assemble
 from hcom.ipc.caller import Caller, Origin
-from hcom.operations import folders
+from hcom.operations import folders, joining
 from hcom.operations.context import Context
 from hcom.platform.waiting import Waiter
 from tests.devices import until
@@ -41,7 +41,7 @@ class Site:
         return folders.connect(Context(self.hub, self.caller(folder)), project).project
 
     def join(self, name, folder):
-        return self.hub.agents.join_from_shell(self.caller(folder), name, None)
+        return joining.join(Context(self.hub, self.caller(folder)), joining.Joiner.SHELL, name)
 
     def desk(self, folder, agent=None):
         agent = agent or self.hub.agents.human()

@@ -34,7 +34,7 @@ def test_an_item_from_adding_to_ticking(hcom):
     assert "over the limit" in hcom.fails("board", "note", item, "-", input="é" * 50_000)
     assert "Reopen it" in hcom.fails("board", "claim", item)
     assert "hcom connect" in hcom.fails("board", "add", "Lost", cwd="/")
-    assert "never changes the board as the human" in hcom.fails(
+    assert "cannot act as bigboss" in hcom.fails(
         "board", "add", "Sly", "--name", "bigboss", env={"CLAUDECODE": "1"}
     )
 

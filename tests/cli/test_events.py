@@ -1,5 +1,7 @@
 import json
 
+from tests.sessions.played import Played
+
 
 def texts(device, *args):
     return [line["data"]["text"] for line in device.lines("events", "--type", "message", *args)]
@@ -59,7 +61,10 @@ def test_following_a_tag_outlives_its_last_agent(hcom):
 
 
 def test_subscriptions_listed_in_a_tool_decode_unchanged(hcom):
-    hcom("events", "sub", "--search", "<system-reminder>")
-    listed = hcom("events", "sub", "list", env={"CLAUDECODE": "1"})
+    nova = Played(hcom).join("nova")
+    nova.run("events", "sub", "--search", "<system-reminder>")
+    (listed,) = [
+        each for each in nova.run("events", "sub", "list").stdout.splitlines() if "sub-" in each
+    ]
     assert "<system-reminder>" not in listed
     assert json.loads(listed)["filter"] == {"words": ["<system-reminder>"]}

@@ -35,7 +35,7 @@ def test_addresses(team):
         (["this is @nova", "--name", "nova"], ["dev-luna", "dev-rex"]),
         (["thanks, @nova! and @nobody"], ["nova"]),
         (["write to bob@example.com about `@nova`"], everyone),
-        (["--", "@nova", "@dataclass"], everyone),
+        (["--", "@dataclass", "@property"], everyone),
         (["@nova", "--", "@luna"], ["nova"]),
         (["@bigboss done", "--name", "nova"], ["bigboss"]),
     ]:
@@ -88,7 +88,22 @@ def test_a_file_saved_on_windows_reads_as_a_clean_one(hcom):
     hcom.join("nova", "luna")
     (hcom.home / "note.txt").write_bytes(b"\xef\xbb\xbf@nova one\r\ntwo\r\n")
     assert recipients(hcom, "--file", "note.txt") == ["nova"]
-    assert hcom.texts("nova") == ["@nova one\ntwo"]
+    assert hcom("listen", "--name", "nova").endswith(": @nova one\n  | two\n")
+
+
+@pytest.mark.parametrize(
+    ("piped", "arrives"),
+    [
+        ("-a\r\n+b \n\n", None),
+        ("\n one\ntwo", None),
+        ("one\r\n", "one"),
+        ("\ufeffa\nb\n", "a\nb\n"),
+    ],
+)
+def test_several_lines_arrive_byte_for_byte_and_one_loses_its_end(hcom, piped, arrives):
+    hcom.join("nova")
+    hcom("send", "@nova", input=piped)
+    assert hcom.texts("nova") == [arrives or piped]
 
 
 def test_a_reply_goes_to_the_author_in_the_same_thread(team):

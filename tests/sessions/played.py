@@ -11,9 +11,32 @@ import uuid
 from hcom.ipc.client import Client
 
 
+class McpClient:
+    """`hcom mcp`, past its handshake. Calling it calls a tool, and gives the JSON-RPC answer."""
+
+    def __init__(self, device, *args, **options):
+        self.process = device.spawn("mcp", *args, stdin=subprocess.PIPE, bufsize=1, **options)
+        about = {"capabilities": {}, "clientInfo": {"name": "test", "version": "1"}}
+        self.greeting = self._ask("initialize", protocolVersion="2025-06-18", **about)
+        self._say(method="notifications/initialized")
+
+    def _say(self, **message):
+        self.process.stdin.write(json.dumps({"jsonrpc": "2.0", **message}) + "\n")
+
+    def _ask(self, method, **params):
+        self._say(id=str(uuid.uuid4()), method=method, params=params)
+        return json.loads(self.process.stdout.readline())
+
+    def __call__(self, tool, **arguments):
+        return self._ask("tools/call", name=tool, arguments=arguments)
+
+    def name(self):
+        return self("list")["result"]["structuredContent"]["you"]
+
+
 class Played:
-    def __init__(self, device, env=None, session_id=None):
-        self.device = device
+    def __init__(self, device, env=None, session_id=None, cwd=None):
+        self.device, self.cwd = device, cwd or device.home
         self.process = subprocess.Popen(["cat"], stdin=subprocess.PIPE)
         device._children.append(self.process)
         self.env = {"CLAUDECODE": "1", "CLAUDE_PID": str(self.process.pid), **(env or {})}
@@ -24,7 +47,7 @@ class Played:
         return self.env | {"CLAUDE_CODE_SESSION_ID": self.session_id}
 
     def payload(self, **fields):
-        return json.dumps({"session_id": self.session_id, "cwd": str(self.device.home), **fields})
+        return json.dumps({"session_id": self.session_id, "cwd": str(self.cwd), **fields})
 
     def fire(self, event, **fields):
         """The hook's answer."""
@@ -36,7 +59,11 @@ class Played:
 
     def run(self, *args, **options):
         """hcom, in this session's shell."""
-        return self.device.run(*args, env=self.shell | options.pop("env", {}), **options)
+        options = {"cwd": self.cwd} | options | {"env": self.shell | options.get("env", {})}
+        return self.device.run(*args, **options)
+
+    def mcp(self, *args):
+        return McpClient(self.device, *args, env=self.shell, cwd=self.cwd)
 
     def join(self, name):
         self.fire("SessionStart", source="startup")

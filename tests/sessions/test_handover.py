@@ -7,6 +7,7 @@ import pytest
 from hcom import model_text
 from hcom.chat.sending import Outgoing
 from hcom.ipc import calls
+from hcom.ipc.client import Client
 from hcom.operations import chat
 from hcom.sessions import loop_guard, prompts
 from hcom.tools.courier import Batch
@@ -128,11 +129,11 @@ def test_long_mail_is_split_between_hooks_and_never_cut_silently(hcom, nova):
 def test_two_agents_answering_without_end_are_slowed_until_the_human_speaks(hcom, nova):
     hcom.join("luna")
     payload = nova.payload().encode()
-    with nova.client() as client:
+    with nova.client() as client, Client(str(hcom.dir)) as outside:
+        outside.acts_as = "luna"
 
         def answer(name, to):
-            client.acts_as = name
-            client.call(chat.send, [Outgoing("no, thank you", [to])])
+            (outside if name else client).call(chat.send, [Outgoing("no, thank you", [to])])
 
         def hook():
             return client.call(calls.HOOK, "claude", "Stop", payload, False)

@@ -30,12 +30,11 @@ def test_joining_twice_is_harmless(hcom, nova):
 def test_an_agent_cannot_act_as_the_human_or_as_another_session(hcom, nova):
     Played(hcom).join("luna")
     hcom.join("script")
-    for name in ("bigboss", "luna"):
+    for name in ("bigboss", "luna", "script"):
         assert "you are nova" in nova.run("send", "--name", name, "@all hi", code=1).stderr
         assert "you are nova" in nova.run("listen", "0", "--name", name, code=1).stderr
-    nova.run("send", "--name", "script", "@bigboss one")
     nova.run("send", "@bigboss two")
-    assert [each["from"] for each in hcom.mail()] == ["script", "nova"]
+    assert [each["from"] for each in hcom.mail()] == ["nova"]
 
 
 def test_an_agent_sends_files_only_from_its_own_folder(hcom, nova, tmp_path):

@@ -107,3 +107,13 @@ async def test_threads_search_and_a_saved_view_narrow_the_chat(hcom):
         assert hcom.mail("luna")[-1]["thread"] == "auth"
         screen.press("escape", "D")
         await screen.sees("lunch", without=["*Login"])
+
+
+@in_loop
+async def test_the_composer_keeps_its_recipient(hcom):
+    hcom.join("nova", "luna")
+    async with dashboard(hcom) as screen:
+        screen.press(*"@nova one", "enter", "enter", *"two", "enter")
+        await screen.sees("@nova two")
+        await screen.until(lambda: hcom.agents()["nova"]["unread_count"] == 2)
+    assert (hcom.texts("nova"), hcom.texts("luna", wait=0)) == (["@nova one", "@nova two"], [])

@@ -7,6 +7,7 @@ socket, by a child of that session, which is the only sender that every permissi
 TITLE = "Claude Code"
 ARGS_EXAMPLE = "--model opus"
 IDENTIFYING_VARIABLES = ("CLAUDECODE", "CLAUDE_CODE_SESSION_ID", "CLAUDE_PID")
+AMBIENT_VARIABLES = ("CLAUDECODE",)
 SANDBOX_MARKS = ("SANDBOX_RUNTIME",)
 IS_DEFAULT = True
 HAS_STATUS_LINE = True

@@ -1,0 +1,57 @@
+"""The board's projects as the conversation's rooms."""
+
+from dataclasses import dataclass
+
+from hcom.agents.records import Exposure, Placement
+from hcom.agents.registry import Agents
+from hcom.board.folders import Folders
+from hcom.board.ledger import Ledger
+from hcom.board.records import Change, Edit, ProjectLink
+from hcom.chat.records import Message
+from hcom.chat.rooms import NO_PROJECT
+from hcom.eventlog.log import EventLog, StoredEvent
+from hcom.eventlog.records import Act
+from hcom.git.checkout import branch_of
+
+
+@dataclass(frozen=True)
+class ProjectRooms:
+    _events: EventLog
+    _agents: Agents
+    _ledger: Ledger
+    _folders: Folders
+
+    def keys_of(self, room: str) -> list[str]:
+        project = self._ledger.project(room)
+        return self._ledger.keys_of(project) if project else [room]
+
+    def placement(self, directory: str, working_in: str = "") -> Placement:
+        """This may run git, so it is not for under the store's lock.
+
+        An agent's room is that of the folder that it began in, and its branch that of where it is.
+        """
+        home = self._folders.locate(directory)
+        now = home if working_in in ("", directory) else self._folders.locate(working_in)
+        exposure = Exposure.BRANCH if now.followed else Exposure.FOLDER
+        return Placement(
+            directory,
+            branch_of(working_in or directory),
+            home.project.key if home.project else NO_PROJECT,
+            Exposure.NOTHING if home.off else exposure,
+            home.home if home.checkout else "",
+        )
+
+    def place_all_again(self) -> None:
+        """After a folder has been connected, disconnected, or turned off or on."""
+        for agent in self._agents.local():
+            self._agents.place(agent, self.placement(agent.directory))
+
+    def file(self, entry: StoredEvent, act: Act) -> None:
+        """Put a new event in its room's history."""
+        room = act.room if isinstance(act, Message) else None
+        if isinstance(act, Edit | ProjectLink):
+            room = act.project
+        elif isinstance(act, Change):
+            room = item.project if (item := self._ledger.item(act.item)) else None
+        if room is not None:
+            self._events.set_room(entry.id, room)

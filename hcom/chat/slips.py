@@ -1,0 +1,31 @@
+"""Telling a message that was meant for someone from one that is meant for the whole room."""
+
+import re
+
+from hcom import text
+from hcom.agents.table import Agent
+from hcom.chat import mentions
+from hcom.chat.addressing import MAX_SHOWN, AddressBook
+from hcom.errors import BadInput
+from hcom.names import EVERYONE, ROOM
+
+_FIRST_WORD = re.compile(r"\s*(@?)([\w-]+(?::[\w.-]*[\w-])?)(?![\w-]|['\u2019]\w)")
+
+
+def refuse_if_misaddressed(words: str, book: AddressBook, sender: Agent) -> None:
+    """For a message that names nobody, and so is about to go to a whole room."""
+
+    def is_another(address: str) -> bool:
+        return any(each.id != sender.id for each in book.candidates(address))
+
+    words = mentions.undecorated(words)
+    meant = [each for each in mentions.anywhere(words) if each == EVERYONE or is_another(each)]
+    if first := _FIRST_WORD.match(words[: 2 * MAX_SHOWN]):
+        misspelt = first[1] and text.suggestion(first[2], book.names())
+        if misspelt or is_another(first[2]):
+            meant.insert(0, first[2])
+    if meant:
+        raise BadInput(
+            f"this looks meant for {meant[0]}, but names no recipient, so nothing was sent.\n"
+            f"Put @{meant[0]} first (before any --), or @{ROOM} for everyone in your room."
+        )

@@ -1,0 +1,135 @@
+"""Who hears a message that names nobody, and who may read what."""
+
+import json
+
+import pytest
+
+from tests.board.rig import Repo
+from tests.devices import until
+from tests.sessions.played import Played
+
+
+def connected(device, name):
+    repo = Repo.new(device.home / name)
+    device("connect", cwd=repo)
+    return repo
+
+
+def heard_by(device, *args, **options):
+    return sorted(each["name"] for each in device.json("send", *args, **options)["recipients"])
+
+
+@pytest.fixture
+def shop(hcom):
+    """With nova and rex, tagged dev, in it. luna is in another project, and solo in none."""
+    shop, blog = connected(hcom, "shop"), connected(hcom, "blog")
+    hcom("start", "--as", "nova", cwd=shop), hcom("start", "--as", "rex", "--tag", "dev", cwd=shop)
+    hcom("start", "--as", "luna", cwd=blog), hcom("start", "--as", "solo")
+    return shop
+
+
+def test_a_message_with_no_mention_stays_in_its_room(hcom, shop):
+    sent = hcom.json("send", "--name", "nova", "revert it")
+    assert ([each["name"] for each in sent["recipients"]], sent["left_out"]) == (["dev-rex"], 2)
+    assert "2 agents in other rooms" in hcom("receipts", sent["event_id"])
+    assert heard_by(hcom, "revert it", cwd=shop) == ["dev-rex", "nova"]
+    assert heard_by(hcom, "revert it") == ["dev-rex", "luna", "nova", "solo"]
+    assert heard_by(hcom, "--name", "solo", "anyone?") == ["bigboss"]
+    assert heard_by(hcom, "--name", "nova", "@all hi") == ["dev-rex", "luna", "solo"]
+    assert heard_by(hcom, "--name", "nova", "@here @luna hi") == ["dev-rex", "luna"]
+    assert heard_by(hcom, "--name", "nova", "@here", "luna is done") == ["dev-rex"]
+
+
+def test_rooms_follow_connecting_and_disconnecting(hcom, shop):
+    hcom("disconnect", cwd=shop)
+    assert heard_by(hcom, "--name", "solo", "hi") == ["dev-rex", "nova"]
+    hcom("connect", "--project", "blog", cwd=shop)
+    assert heard_by(hcom, "--name", "luna", "hi") == ["dev-rex", "nova"]
+
+
+def test_a_slip_never_broadcasts(hcom, shop):
+    for slip in (
+        ("nova", "revert it"),
+        ("nvoa", "revert it"),
+        ("nova", "revert", "it"),
+        ("Nova: revert it",),
+        ("--", "@nova revert it"),
+        ("--", "@nvoa revert it"),
+        ("--", "revert it, @nova"),
+        ("--thread", "typo", "revert it"),
+        ("@dev:", "revert it"),
+        ("@all: revert it",),
+    ):
+        assert hcom.run("send", *slip, code=None).returncode, slip
+    assert hcom.lines("events", "--type", "message") == []
+    for decorated in ("\x1b[32m@nova go\x1b[0m\n", "\u200b@nova go", "\uff20nova go", "@nova: go"):
+        assert heard_by(hcom, input=decorated) == ["nova"]
+    assert heard_by(hcom, "@nova", input=" @all\n+@luna\n") == ["nova"]
+    assert heard_by(hcom, "--", "@dataclass is fine", cwd=shop) == ["dev-rex", "nova"]
+
+
+def test_an_agent_reads_its_own_mail_and_its_rooms_history(hcom, shop):
+    reader = Played(hcom, cwd=shop).join("reader")
+    reader.run("events", "sub", "--search", "word")
+    for sender, to, readable in (
+        ("nova", "@here", True),
+        ("nova", "@rex", True),
+        ("luna", "@all", True),
+        ("luna", "@reader", True),
+        ("luna", "@here", False),
+        ("luna", "@nova", False),
+        ("nova", "@bigboss", False),
+        ("bigboss", "@nova", False),
+    ):
+        hcom("send", "--name", sender, to, f"word {'open' if readable else 'private'}")
+    hcom("board", "add", "open item", cwd=shop)
+    hcom("board", "add", "private item", "--project", "blog")
+    assert reader.run("events", "--from", "nova", "--from", "luna").stdout.count("word open") == 4
+    assert "open item" in reader.run("events", "--type", "board").stdout
+    everything = [json.dumps(reader.mcp()("events", last=200)), reader.context()]
+    everything += [
+        reader.run(*each).stdout for each in (["events", "--last=99"], ["watch", "--logs"])
+    ]
+    hcom("clear")
+    everything.append(reader.run("archive", "1").stdout)
+    assert [each for each in everything if "private" in each or "open" not in each] == []
+
+
+def test_an_agent_reads_transcripts_only_in_its_room(hcom, shop, tmp_path):
+    (said := tmp_path / "said.jsonl").write_text('{"type":"user","message":{"content":"secret"}}\n')
+    author = Played(hcom, cwd=shop)
+    author.fire("SessionStart", transcript_path=str(said))
+    author.run("start", "--as", "author")
+    assert "secret" in Played(hcom, cwd=shop).join("mate").run("transcript", "author").stdout
+    outsider = Played(hcom).join("outsider")
+    assert "elsewhere" in outsider.run("transcript", "author", code=1).stderr
+    outsider.run("transcript", "search", "secret", code=1)
+
+
+def test_rooms_and_privacy_hold_across_devices(pair):
+    laptop, desktop = pair
+    shop, diary = connected(laptop, "shop"), Repo.new(laptop.home / "diary", "secret-branch")
+    plans = connected(laptop, "plans")
+    for name, folder in (("nova", shop), ("rex", diary), ("ivy", plans)):
+        laptop("start", "--as", name, cwd=folder)
+    laptop("off", cwd=plans)
+    clone = shop.clone(desktop.home / "shop")
+    desktop("connect", "--project", "shop", cwd=clone), desktop("start", "--as", "luna", cwd=clone)
+
+    def seen():
+        return {
+            name: (card["directory"], card["branch"]) for name, card in desktop.agents().items()
+        }
+
+    until(lambda: seen().get("ivy:laptop") == ("", ""))
+    assert (seen()["nova:laptop"], seen()["rex:laptop"]) == ((str(shop), "main"), (str(diary), ""))
+    assert laptop.agents()["rex"]["branch"] == "secret-branch"
+    until(lambda: heard_by(desktop, "--name", "luna", "hi") == ["nova:laptop"])
+
+
+def test_a_refused_remote_launch_leaves_no_prompt_anywhere(pair):
+    laptop, _ = pair
+    assert "relay_control" in laptop.fails("claude", "--device", "desktop", "MADEUP-888")
+    for device in pair:
+        assert '"claude"' in device("events", "--type", "control")
+        assert all(b"MADEUP" not in each.read_bytes() for each in device.dir.glob("store.db*"))
