@@ -43,8 +43,7 @@ def test_a_woken_agent_keeps_its_draft_and_its_users_rules(rig, model):
     desk.sees("nova", "half a thought")
     desk.sees("nova", "gemini-2.5-pro")
 
-    desk.join("luna")
-    model.on("again", ARM, Run('hcom events --after-id 0 --action "${WHAT:-stopped}" --wait 20'))
+    model.on("again", ARM, Run('until test -e "$HOME/go"; do sleep 0.1; done'))
     desk("send", "@nova again", "--wait")
     desk.reaches("nova", "blocked")
     desk("send", "@nova meanwhile")
@@ -52,7 +51,7 @@ def test_a_woken_agent_keeps_its_draft_and_its_users_rules(rig, model):
     assert desk.status("nova") == "blocked"
     desk.press("nova", "Enter")
     desk.reaches("nova", "executing")
-    desk("stop", "luna")
+    (desk.home / "go").touch()
     assert "functionResponse" in model.hears("meanwhile").body["contents"][-1]["parts"][0]
     desk.reaches("nova", "waiting")
 
