@@ -40,6 +40,8 @@ class Stdio:
                 answer = True
             elif step == "read":
                 answer = self._read(*value)
+            elif step == "line":
+                answer = sys.stdin.buffer.readline()
             elif step == "exit":
                 self.exit_code = value
         return answer

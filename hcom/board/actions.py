@@ -16,8 +16,9 @@ from hcom.board.merge import LATER, QUESTIONS, TODO, UNFINISHED, Item
 from hcom.board.parts import TOPICS, Board
 from hcom.board.records import MAX_LABEL, MAX_NOTE, MAX_TITLE, Action
 from hcom.board.views import EVERYTHING, Detail, Overview
-from hcom.errors import BadInput, HcomError, NotFound
+from hcom.errors import BadInput, HcomError, NotAllowed, NotFound
 from hcom.git.checkout import MAX_BRANCH
+from hcom.git.reflog import NEXT_LOOK
 from hcom.ipc.caller import Caller
 
 # How long a claim waits to hear from the online members before it is reported as provisional.
@@ -76,9 +77,12 @@ class BoardActions:
         self._board, self._caller, self.agent, self._waits = board, caller, agent, waits
         self._store, self._ledger = board.store, board.ledger
         self.place = board.folders.locate(directory)
-        if not self.place.project and agent.directory:
-            theirs = board.folders.locate(agent.directory)
-            self.place = theirs if theirs.project else self.place
+        theirs = board.folders.locate(agent.directory)
+        if theirs.project and not self.place.project:
+            self.place = theirs
+        # An agent's project is the one that it joined in, whichever folder it has changed to.
+        self._own = theirs.project or self.place.project
+        self._bookmark = NEXT_LOOK
 
     def project(self, name: str | None = None) -> Project:
         """The project that is named, or else this folder's."""
@@ -140,10 +144,12 @@ class BoardActions:
     ) -> Detail:
         with self._store.transaction():
             subject = None if about is None else self._ledger.find(about)
+            key = subject.project if subject else self.project(project).key
+            self._require_own(key)
             item = self._ledger.recorded(self._caller.origin.request_id) or self._record(
                 "add",
                 self._ledger.free_key(),
-                project=subject.project if subject else self.project(project).key,
+                project=key,
                 title=checked_line(title, "the title", MAX_TITLE),
                 summary=checked_text(summary, "the summary", required=False) or None,
                 list_name=_list_name(list_name),
@@ -166,6 +172,7 @@ class BoardActions:
                 self._require_free(item, "Pick another, or ask them to release it.")
             self._watch(self._record("claim", item.key, turn=item.turn))
 
+        self._prepare_watch()
         key = self._change(item_id, change)
 
         def decided() -> bool:
@@ -226,6 +233,8 @@ class BoardActions:
 
         if edits == Edits():
             raise HcomError("nothing to change. Give a title, summary, list, heading or state.")
+        if edits.state == "done" or edits.branch is not None:
+            self._prepare_watch()
         return self.show(self._change(item_id, change))
 
     def _fields(self, item: Item, edits: Edits) -> dict[str, Any]:
@@ -264,8 +273,14 @@ class BoardActions:
     def _did_it_unclaimed(self, item: Item) -> bool:
         return not (self.agent.is_human or item.is_question or item.claimant or item.work)
 
+    def _prepare_watch(self) -> None:
+        """Settle whose the commits so far are, and note where they end. Needs the lock free."""
+        if self.place.checkout and self.place.followed:
+            self.catch_up(self.place.project)
+            self._bookmark = self.place.checkout.bookmark()
+
     def _watch(self, item: Item, branch: str | None = None) -> None:
-        self._board.tracker.start(item, self.agent, self.place, branch)
+        self._board.tracker.start(item, self.agent, self.place, self._bookmark, branch)
         self._board.follower.forget(self.place)
 
     def _change(self, item_id: str, change: Callable[[Item], object]) -> str:
@@ -274,6 +289,8 @@ class BoardActions:
             if done := self._ledger.recorded(self._caller.origin.request_id):
                 return done.key
             item = self._ledger.find(item_id)
+            if item.holder != self.agent.id:
+                self._require_own(item.project)
             change(item)
             return item.key
 
@@ -287,6 +304,17 @@ class BoardActions:
 
     def _id(self, item: Item) -> str:
         return self._ledger.id_of(item.key)
+
+    def _require_own(self, key: str) -> None:
+        project = self._ledger.project(key)
+        if self.agent.is_human or (project and project == self._own):
+            return
+        theirs = text.one_line(project.name) if project else "another project"
+        own = text.one_line(self._own.name) if self._own else "no project"
+        raise NotAllowed(
+            f"{self.agent.full_name} works in {own}, and cannot change the board of {theirs}. "
+            "Ask the human or an agent there, or join from a folder that is connected to it."
+        )
 
     def _require_unfinished(self, item: Item) -> None:
         if item.state not in UNFINISHED:

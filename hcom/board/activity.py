@@ -1,8 +1,7 @@
 """What agents' hooks report: where they work and which paths they edit, never what is in them.
 
-Each entry point returns at once, and leaves what needs git to the follower. Nothing is reported
-from a folder that is off. Two live agents that edit one path of one repository are each told once,
-by their own device.
+Each entry point returns at once, and leaves what needs git to the follower. The group hears of a
+place only if it is connected, on and shared. Of an edit anywhere else it gets only hashes.
 """
 
 import os
@@ -16,25 +15,20 @@ import msgspec
 from hcom import text
 from hcom.agents.registry import Agents
 from hcom.agents.table import Agent
+from hcom.board.audience import Audience
+from hcom.board.collisions import Collisions
 from hcom.board.folders import Folders, Location
 from hcom.board.git_follower import GitFollower
-from hcom.board.ledger import BOARD
+from hcom.board.ledger import BOARD, Ledger
 from hcom.board.records import MAX_PROMPT, Edit, Workplace
-from hcom.board.repository_marks import one_repository
 from hcom.board.work_tracker import WorkTracker
-from hcom.chat.mail import Mail
-from hcom.chat.subscriptions import Subscriptions
 from hcom.eventlog.log import EventLog, StoredEvent
 from hcom.eventlog.records import HERE
-from hcom.git.checkout import MAX_BRANCH
+from hcom.git.checkout import MAX_BRANCH, Checkout
 from hcom.git.runner import Git
 from hcom.store import Store
 
 MAX_PATH = 4096
-# Edits further apart than this are no collision, however long both agents live.
-COLLISION_WINDOW_S = 86400
-# How long the board lists an edited path.
-EDITS_KEPT_S = 7 * 86400
 
 
 @dataclass
@@ -42,13 +36,16 @@ class Activity:
     _store: Store
     _events: EventLog
     _agents: Agents
-    _mail: Mail
-    _subscriptions: Subscriptions
+    _ledger: Ledger
+    _audience: Audience
+    _collisions: Collisions
     _folders: Folders
     _tracker: WorkTracker
     _follower: GitFollower
     _directories: dict[int, str] = field(default_factory=dict)
     _prompts: dict[int, str] = field(default_factory=dict)
+    # Each agent's last report, and the group that got it.
+    _reports: dict[int, tuple[Workplace, str]] = field(default_factory=dict)
 
     def directory(self, agent: Agent) -> str:
         """Where the agent last was."""
@@ -79,17 +76,17 @@ class Activity:
             return
         path = os.path.realpath(path)
         place = self._folders.locate(os.path.dirname(path))
-        if not (place.off or self._folders.locate(self.directory(agent)).off):
-            for each in filter(None, (agent, parent)):
-                self._tracker.follow(each, place)
-            record = partial(self._record_edit, agent, parent, path)
-            self._follower.later(place, (agent.id, path), record)
+        off = place.off or self._folders.locate(self.directory(agent)).off
+        for each in () if off else filter(None, (agent, parent)):
+            self._tracker.follow(each, place)
+        record = partial(self._record_edit, agent, parent, path, off)
+        self._follower.later(place, (agent.id, path), record)
 
     def _report(self, agent: Agent) -> None:
         place = self._folders.locate(self.directory(agent))
         if not place.followed:
             return
-        git = Git(place.top) if place.checkout else None
+        git = Git(place.top) if place.checkout and not _is_bare(place.checkout) else None
         now = Workplace(
             agent=agent.uid,
             project=place.followed.key,
@@ -101,12 +98,15 @@ class Activity:
             prompt=self._prompts.get(agent.id, ""),
         )
         with self._store.lock:
-            last = self._store.one("SELECT body FROM workplaces WHERE agent = ?", agent.id)
-            if self._agents.get(agent.id).live and last != (msgspec.json.encode(now),):
-                self._events.emit(now, urgent=False)
+            private = self._ledger.is_withheld(now.project)
+            report = now, "" if private else self._audience.group
+            if self._agents.get(agent.id).live and self._reports.get(agent.id) != report:
+                self._events.emit(now, urgent=False, private=private)
+                self._reports[agent.id] = report
 
-    def _record_edit(self, agent: Agent, parent: Agent | None, path: str) -> None:
+    def _record_edit(self, agent: Agent, parent: Agent | None, path: str, off: bool) -> None:
         place = self._folders.locate(os.path.dirname(path))
+        off |= place.off
         edit = Edit(
             ts=round(time.time(), 3),
             by=agent.actor,
@@ -114,11 +114,17 @@ class Activity:
             folder=text.repaired(place.top),
             path=text.repaired(PurePath(path).relative_to(place.top).as_posix()),
             repository=place.marks,
-            project=place.project.key if place.project else None,
+            project=place.project.key if place.project and not off else None,
             branch=_branch(place),
         )
-        # A file in no repository or project, such as one in ~/.ssh, is nobody else's business.
-        self._events.emit(edit, private=not (place.checkout or place.project))
+        with self._store.transaction():
+            private = not edit.project or self._ledger.is_withheld(edit.project)
+            if off:  # Not even this device's history keeps it.
+                self._collisions.compare(HERE, agent.id, edit)
+            else:
+                self._events.emit(edit, private=private)
+            if private:
+                self._collisions.send_hashes(edit)
 
     def on_workplace(self, entry: StoredEvent, workplace: Workplace) -> None:
         agent_id = self._agents.table.id_for(entry.origin, workplace.agent, workplace.agent)
@@ -126,49 +132,14 @@ class Activity:
         self._store.run(sql, agent_id, msgspec.json.encode(workplace))
         self._store.announce(BOARD)
 
-    def on_edit(self, entry: StoredEvent, edit: Edit) -> None:
-        parent = edit.parent and self._agents.table.id_for(
-            entry.origin, edit.parent.uid, edit.parent.name
-        )
-        # A subagent that has finished leaves its edits to its parent, and never collides with it.
-        for other_id, marks, branch, folder in self._store.all(
-            "SELECT iif(own.live, agent, parent) AS other, marks, edits.branch, folder FROM edits"
-            " JOIN agents own ON own.id = agent JOIN agents ON agents.id = other AND agents.live"
-            " WHERE path = ?1 AND other NOT IN (?2, ?3) AND parent != ?2 AND abs(ts - ?4) < ?5",
-            *(edit.path, entry.actor, parent or 0, edit.ts, COLLISION_WINDOW_S),
-        ):
-            shared = one_repository(marks.split(), edit.repository)
-            pair = sorted((entry.actor, other_id))
-            sql = "INSERT OR IGNORE INTO collisions VALUES (?, ?, ?)"
-            if shared and self._store.run(sql, *pair, edit.path).rowcount:
-                editor, other = self._agents.get(entry.actor), self._agents.get(other_id)
-                same = (editor.device, edit.folder) == (other.device, folder)
-                self._warn(editor, other, edit.path, "" if same else branch or folder)
-                self._warn(other, editor, edit.path, "" if same else edit.branch or edit.folder)
-        self._store.run(
-            "REPLACE INTO edits VALUES (?, ?, ?, ?, ?, ?, ?, ?)",
-            *(edit.path, entry.actor, edit.folder, " ".join(edit.repository)),
-            *(edit.project, edit.branch, edit.ts, parent or 0),
-        )
-        self._store.run("DELETE FROM edits WHERE ts < ?", time.time() - EDITS_KEPT_S)
-        self._store.announce(BOARD)
-
-    def _warn(self, agent: Agent, other: Agent, path: str, elsewhere: str) -> None:
-        if agent.device == HERE and agent.live and self._subscriptions.wants(agent, "collision"):
-            name = self._agents.label_of(other)
-            where = (
-                f"another checkout ({text.json_line(elsewhere)})" if elsewhere else "your folder"
-            )
-            self._mail.notify(
-                agent,
-                f"You and {name} have both edited {text.json_line(path)}; {name} did so in "
-                f"{where}. Agree with @{name} who changes what.",
-            )
-
     def on_stop(self, agent: Agent) -> None:
         self._directories.pop(agent.id, None)
         self.forget_prompt(agent)
-        self._store.run("DELETE FROM collisions WHERE ? IN (one, other)", agent.id)
+        self._reports.pop(agent.id, None)
+
+
+def _is_bare(checkout: Checkout) -> bool:
+    return checkout.git_dir == checkout.common_dir and checkout.configuration().bare
 
 
 def _branch(place: Location) -> str:

@@ -4,6 +4,9 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from hcom.agents.registry import Agents
+from hcom.agents.table import Agent
+from hcom.board.audience import Audience
+from hcom.board.ledger import Ledger
 from hcom.board.merge import Item
 from hcom.devices.registry import Devices
 from hcom.devices.uplink import Uplink
@@ -13,12 +16,20 @@ if TYPE_CHECKING:
     from hcom.devices.replication import Replication
 
 
+def inherits(ledger: Ledger, later: Agent, earlier: Agent, item: Item) -> bool:
+    """Whether an agent is where it can carry on with an item for one that has stopped."""
+    if later.room:
+        return ledger.project(later.room) == ledger.project(item.project)
+    return later.directory == earlier.directory
+
+
 @dataclass
 class Claims:
     _agents: Agents
     _devices: Devices
     _replication: "Replication"
     _uplink: Uplink
+    _audience: Audience
 
     def why_quiet(self, item: Item) -> str:
         """Why the item's holder is taken to be gone, or ''. Anyone may take over a quiet claim."""
@@ -41,6 +52,8 @@ class Claims:
         """Whether a claim made here could still meet a rival from a member that is online."""
         devices = self._devices
         if not (item.holder and devices.members) or self._agents.get(item.holder).device != HERE:
+            return False
+        if not self._audience.has_change(item.key, item.turn):
             return False
         awaited = devices.members if self._uplink.problem() else devices.online
         return not awaited <= self._replication.node.acknowledged(bytes.fromhex(item.turn))

@@ -1,4 +1,4 @@
-"""Which repository and project a folder is in. Nothing here runs git.
+"""Which repository and project a folder is in.
 
 Connecting is this device's own choice, and covers all its worktrees and clones of a repository.
 Which project a repository belongs to is the whole group's, and lives in the log.
@@ -6,7 +6,7 @@ Which project a repository belongs to is the whole group's, and lives in the log
 
 import hashlib
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
@@ -14,11 +14,16 @@ from hcom import text
 from hcom.board import merge
 from hcom.board.ledger import BOARD, Ledger, Project, new_key
 from hcom.board.records import MAX_LABEL
-from hcom.board.repository_marks import PATH, URL, one_repository, root_mark
+from hcom.board.repository_marks import PATH, URL, one_repository, respelt, root_mark, url_mark
 from hcom.errors import HcomError
-from hcom.eventlog.records import MAX_SHORT, Actor
-from hcom.git.checkout import Checkout, checkout_at, lineage, public_address
+from hcom.eventlog.records import Actor
+from hcom.git.checkout import Checkout, checkout_at, lineage
+from hcom.git.configuration import Configuration
+from hcom.git.remotes import literal_address, public_address
 from hcom.store import Store
+
+# How a checkout's config is come by. None if it is not known.
+_Reader = Callable[[Checkout], Configuration | None]
 
 
 @dataclass(frozen=True)
@@ -45,7 +50,8 @@ class Location:
     @property
     def address(self) -> str:
         """The remote, with no credentials."""
-        return next((mark.removeprefix(URL) for mark in self.marks if mark.startswith(URL)), "")
+        urls = (respelt(mark) for mark in self.marks if mark.startswith(URL))
+        return next(urls, "").removeprefix(URL)
 
 
 class _Folder(NamedTuple):
@@ -64,7 +70,18 @@ class Folders:
         self._salt: bytes = store.one("SELECT salt FROM board_salt")[0]
 
     def locate(self, directory: str) -> Location:
-        """A repository inside a connected folder is in that project, unless it has its own."""
+        """A repository inside a connected folder is in that project, unless it has its own.
+
+        This runs git for a checkout that is new or whose config has changed, so it needs the
+        store's lock free.
+        """
+        return self._locate(directory, Checkout.configuration)
+
+    def recall(self, directory: str) -> Location:
+        """As `locate`, by what git last said. For those who hold the store's lock."""
+        return self._locate(directory, Checkout.last_configuration)
+
+    def _locate(self, directory: str, read: _Reader) -> Location:
         folders = lineage(directory)
         connected = [each.marks.split() for each in self._select("connected")]
         nearest: Location | None = None
@@ -74,11 +91,11 @@ class Folders:
             # A home folder kept in git does not make one repository of everything under it.
             if checkout and folder != folders[0] and folder == user_home:
                 checkout = None
-            known = self._folder(checkout.home if checkout else folder)
+            known = self._folder(folder, checkout)
             off |= bool(known and known.off)
             if not (checkout or (known and known.connected)):
                 continue
-            marks = self._marks(folder, checkout, known.root if known else "")
+            marks = self._marks(folder, checkout, known or _Folder(b""), read)
             nearest = nearest or Location(folder, checkout, marks)
             kin = [each for each in connected if self._is_clone(marks, each)]
             if (known and known.connected) or kin:
@@ -88,7 +105,7 @@ class Folders:
         if nearest:
             return replace(nearest, off=off)
         top = folders[0] if folders else ""
-        return Location(top, None, self._marks(top, None, ""), None, off)
+        return Location(top, None, (self._path_mark(top),), None, off)
 
     def connected_to(self, project: Project) -> list[str]:
         return [
@@ -104,15 +121,16 @@ class Folders:
 
     def learn_root(self, place: Location, root: str, by: Actor) -> None:
         """Note a clone's first commit. Marks that a connected one has gained join its project."""
-        known = self._folder(place.home) or _Folder(b"")
-        marks = self._marks(place.top, place.checkout, root)
-        if (known.root, known.marks) == (root, " ".join(marks)):
-            return
+        known = self._folder(place.top, place.checkout) or _Folder(b"")
+        marks = self._marks(
+            place.top, place.checkout, known._replace(root=root), Checkout.configuration
+        )
         with self._store.transaction():
-            self._save(place, root=root, marks=" ".join(marks))
+            if (known.root, known.marks) != (root, " ".join(marks)):
+                self._save(place, root=root, marks=" ".join(marks))
             new = tuple(mark for mark in marks if not self._ledger.is_linked(mark))
-            if known.connected and place.project and new:
-                self._ledger.link(by, place.project.key, repository=new)
+            if known.connected and place.followed and new:
+                self._ledger.link(by, place.followed.key, repository=new)
 
     def connect(self, place: Location, name: str | None, by: Actor) -> tuple[Project, bool]:
         """Returns the project, and whether anything changed."""
@@ -121,11 +139,20 @@ class Folders:
         with self._store.transaction():
             current = place.project or self.owner(place)
             project = current if name is None else self._ledger.project_named(name)
-            known = self._folder(place.home)
+            known = self._folder(place.top, place.checkout)
             if project and project == place.project and known and known.connected:
                 return project, False
             if project:
-                self._ledger.link(by, project.key, repository=place.marks)
+                # Unless it is being moved, it takes no other project's remote or first commit.
+                marks = tuple(
+                    mark
+                    for mark in place.marks
+                    if project != current
+                    or mark.startswith(PATH)
+                    or not self._ledger.is_linked(mark)
+                    or self._ledger.owner([mark]) == project
+                )
+                self._ledger.link(by, project.key, repository=marks)
             else:
                 project = self._found(place, name, by, moving=current is not None)
             self._save(place, connected=True, marks=" ".join(place.marks))
@@ -163,7 +190,7 @@ class Folders:
         # A repository that moves must not make one project of its old and its new.
         founded_on = () if moving else tuple(m for m in place.marks if not m.startswith(PATH))
         if name is None:
-            folder = os.path.basename(place.home).removesuffix(".git")
+            folder = place.checkout.name if place.checkout else os.path.basename(place.top)
             name = text.one_line(text.repaired(folder))[:MAX_LABEL].strip() or "project"
         else:
             founded_on += (merge.name_mark(name),)
@@ -173,45 +200,78 @@ class Folders:
         assert project
         return project
 
-    def _marks(self, top: str, checkout: Checkout | None, root: str) -> tuple[str, ...]:
+    def _marks(
+        self, top: str, checkout: Checkout | None, known: _Folder, read: _Reader
+    ) -> tuple[str, ...]:
         if not checkout:
             return (self._path_mark(top),)
-        address, source = public_address(checkout.remote()), checkout.source()
-        marks = (
-            address and (URL + address)[:MAX_SHORT],
-            root and root_mark(root, _remote_path(checkout)),
-            self._path_mark(checkout.home),
-            source and self._path_mark(source),
-        )
-        return tuple(filter(None, marks))
+        if (configured := read(checkout)) is None:
+            return tuple(known.marks.split()) or (self._path_mark(checkout.home),)
+        addresses, literal = _addresses(configured), literal_address(configured.written)
+        marks = [url_mark(address) for address in addresses]
+        earlier = [url_mark(literal)] if literal else []
+        if known.root:
+            marks.append(root_mark(known.root, _remote_path(checkout, read)))
+            earlier += [root_mark(known.root, _path_of(literal))] if literal else []
+        paths = checkout.home, checkout.clone, checkout.source(configured.url)
+        marks += [self._path_mark(path) for path in paths if path]
+        # A project that 0.1.0 linked by a remote's spelling keeps the clones that spell it so.
+        linked = [mark for mark in earlier if mark not in marks and self._ledger.is_linked(mark)]
+        return tuple(dict.fromkeys(sorted([*linked, *marks], key=lambda m: not m.startswith(URL))))
 
     def _path_mark(self, path: str) -> str:
         """Never equal to that of the same path on another device."""
         return PATH + hashlib.blake2s(os.fsencode(path), digest_size=12, key=self._salt).hexdigest()
 
-    def _folder(self, home: str) -> _Folder | None:
-        return next(iter(self._select("home = ?", os.fsencode(home))), None)
+    def _folder(self, top: str, checkout: Checkout | None) -> _Folder | None:
+        where = "home IN (?, ?) ORDER BY off DESC, connected DESC"
+        return next(iter(self._select(where, *_homes(top, checkout))), None)
 
     def _select(self, where: str, *values: object) -> list[_Folder]:
         sql = f"SELECT top, root, marks, connected, off FROM board_folders WHERE {where}"
         return [_Folder(*row) for row in self._store.all(sql, *values)]
 
     def _save(self, place: Location, **fields: object) -> None:
-        home = os.fsencode(place.home)
-        # A linked worktree may soon be removed; the main one stays.
-        top = home if checkout_at(place.home) else os.fsencode(place.top)
-        self._store.run("INSERT OR IGNORE INTO board_folders (home, top) VALUES (?, ?)", home, top)
+        homes = _homes(place.top, place.checkout)
+        if not self._folder(place.top, place.checkout):
+            # A linked worktree may soon be removed; the main one stays.
+            top = os.fsencode(place.home if checkout_at(place.home) else place.top)
+            self._store.run("INSERT INTO board_folders (home, top) VALUES (?, ?)", homes[0], top)
         columns = ", ".join(f"{name} = ?" for name in fields)
         self._store.run(
-            f"UPDATE board_folders SET {columns} WHERE home = ?", *fields.values(), home
+            f"UPDATE board_folders SET {columns} WHERE home IN (?, ?)", *fields.values(), *homes
         )
         self._store.announce(BOARD)
 
 
-def _remote_path(checkout: Checkout) -> str:
+def _homes(top: str, checkout: Checkout | None) -> tuple[bytes, ...]:
+    """What a folder's row is found by: what all its worktrees share, or what 0.1.0 went by."""
+    return tuple(map(os.fsencode, (checkout.clone, checkout.home) if checkout else (top, top)))
+
+
+def _addresses(configured: Configuration) -> list[str]:
+    """`insteadOf` may expand a shorthand, or send a real address to this user's own mirror."""
+    written = public_address(configured.written)
+    real = written if "." in written.partition("/")[0] else ""
+    return list(dict.fromkeys(filter(None, (real, public_address(configured.url)))))
+
+
+def _path_of(address: str) -> str:
+    return address.partition("/")[2].removeprefix("~/")
+
+
+def _remote_path(checkout: Checkout, read: _Reader) -> str:
     """Its remote without the host. A clone of a working copy has that copy's remote."""
-    checkout = (checkout.source() and checkout_at(checkout.source())) or checkout
-    if source := checkout.source():
-        name = os.path.basename(source).removesuffix(".git").lower()
-        return name if source.endswith(".git") or os.path.isfile(f"{source}/HEAD") else ""
-    return public_address(checkout.remote()).partition("/")[2].removeprefix("~/")
+    for _ in range(2):
+        configured = read(checkout) or Configuration()
+        if addresses := _addresses(configured):
+            return _path_of(addresses[0])
+        if not (source := checkout.source(configured.url)):
+            break
+        copied = checkout_at(source)
+        if source.endswith(".git") or (copied and copied.git_dir == source):
+            return os.path.basename(source).removesuffix(".git").lower()
+        if not copied:
+            break
+        checkout = copied
+    return ""

@@ -72,7 +72,7 @@ class GitFollower:
         """Look now at those of a project's checkouts that have moved. Returns their clones."""
         tops = {checkout.top for checkout in self._tracker.checkouts(project)}
         tops.update(self._folders.connected_to(project) if project else ())
-        others = map(self._folders.locate, tops - {place.top for place in also})
+        others = map(self._folders.recall, tops - {place.top for place in also})
         homes = []
         for place in (*also, *(each for each in others if each.project == project)):
             if place.checkout and (not place.off or not project):

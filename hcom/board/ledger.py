@@ -14,11 +14,12 @@ import msgspec
 
 from hcom import text
 from hcom.board import merge
+from hcom.board.audience import Audience
 from hcom.board.merge import Item, Revision
 from hcom.board.records import KEY_ALPHABET, KEY_LENGTH, MAX_CLOCK, Action, Change, ProjectLink
 from hcom.errors import HcomError, NotFound
 from hcom.eventlog.log import EventLog, StoredEvent
-from hcom.eventlog.records import Actor
+from hcom.eventlog.records import HERE, Actor
 from hcom.store import Store
 from hcom.store.signals import Signal
 
@@ -48,8 +49,8 @@ def next_clock(seen: int | None) -> int:
 
 
 class Ledger:
-    def __init__(self, store: Store, events: EventLog) -> None:
-        self._store, self._events = store, events
+    def __init__(self, store: Store, events: EventLog, audience: Audience) -> None:
+        self._store, self._events, self._audience = store, events, audience
         self._catalogue: merge.Catalogue | None = None
         self._last_clock = 0
         # An operation, and its item before and after.
@@ -71,6 +72,20 @@ class Ledger:
         """Every key under which events may name the project."""
         return [key for key, first in self._known().keys.items() if first == project.key]
 
+    def is_shared(self, project: Project) -> bool:
+        """Whether the project may cross the relay, in the group that this device is now in.
+
+        One that stayed behind is not shared by becoming one with a project of the group's.
+        """
+        with self._store.lock:
+            keys = self.keys_of(project)
+            return bool(keys) and all(map(self._audience.has_project, keys))
+
+    def is_withheld(self, key: str | None) -> bool:
+        """Whether there is a group, from which events about this project must be kept."""
+        project = self.project(key)
+        return bool(self._audience.group and not (project and self.is_shared(project)))
+
     def owner(self, marks: Iterable[str]) -> Project | None:
         """The project of the first of a repository's marks that has one."""
         return self.project(next(filter(None, map(self._known().owner, marks)), None))
@@ -81,7 +96,7 @@ class Ledger:
     def link(self, by: Actor, project: str, **fields: Any) -> None:
         (seen,) = self._store.one("SELECT max(clock) FROM board_links")
         link = ProjectLink(ts=time.time(), by=by, project=project, clock=next_clock(seen), **fields)
-        self._events.emit(link)
+        self._events.emit(link, private=self.is_withheld(project))
 
     def item(self, key: str) -> Item | None:
         row = self._store.one("SELECT item FROM board_items WHERE key = ?", key)
@@ -96,6 +111,11 @@ class Ledger:
         if project:
             return self._select("unmerged AND project = ?", project.key)
         return self._select("unmerged")
+
+    def on_branch(self, branch: str) -> list[Item]:
+        """The items, in any state, whose work is on a branch of this name."""
+        # Inside a title or a summary these quotes would be escaped.
+        return self._select("instr(item, ?)", b'"branch":' + msgspec.json.encode(branch))
 
     def held_by_stopped(self) -> list[Item]:
         """The items whose holder was on this device."""
@@ -154,7 +174,9 @@ class Ledger:
                 self._last_clock = clock
             now = round(time.time(), 3)
             change = Change(ts=now, by=by, action=action, item=key, clock=clock, **fields)
-            self._events.emit(change, uid=uid)
+            if seen is None and not self.is_withheld(change.project):
+                self._audience.add_item(key)
+            self._events.emit(change, uid=uid, private=not self._audience.follows(key))
             item = self.item(key)
             assert item
             return item
@@ -173,6 +195,8 @@ class Ledger:
 
     def on_link(self, entry: StoredEvent, link: ProjectLink) -> None:
         before = self._known().keys
+        if entry.origin != HERE and link.project not in before:
+            self._audience.add_project(link.project)
         sql = "INSERT OR IGNORE INTO board_links VALUES (?, ?, ?)"
         self._store.run(sql, entry.uid.hex(), link.clock, msgspec.json.encode(link))
         self._forget_projects()
@@ -195,6 +219,8 @@ class Ledger:
         ).rowcount:
             return
         before = self.item(change.item)
+        if entry.origin != HERE and not before:
+            self._audience.add_item(change.item)
         after = before if change.action == "note" else self._replayed(change.item)
         if after:
             self._save(after)

@@ -12,8 +12,8 @@ from typing import NamedTuple
 
 import msgspec
 
-from hcom.board.records import Change, ProjectLink, State, Work
-from hcom.board.repository_marks import one_repository, roots
+from hcom.board.records import Change, ProjectLink, Standing, State, Work
+from hcom.board.repository_marks import one_repository, respelt, roots
 
 TODO, QUESTIONS, LATER = "todo", "questions", "Later"
 UNFINISHED = ("open", "claimed")
@@ -69,7 +69,8 @@ def replay(operations: Iterable[Revision]) -> Item | None:
     for operation in sorted(operations, key=lambda each: (each.change.clock, each.id)):
         change = operation.change
         if item is None and change.action == "add":
-            item = Item(change.item, operation.actor, change.ts, change.clock, change.about)
+            created = change.standing.created if change.standing else change.ts
+            item = Item(change.item, operation.actor, created, change.clock, change.about)
         if item:
             _apply(item, operation)
     return item
@@ -83,7 +84,9 @@ def _apply(item: Item, operation: Revision) -> None:
             for name in _FIELDS:
                 if (value := getattr(change, name)) is not None:
                     setattr(item, name, value)
-            if change.state == "open":
+            if change.standing:
+                _stand(item, change.standing)
+            elif change.state == "open":
                 if item.state not in UNFINISHED:
                     item.state, item.turn, item.claimant = "open", operation.id, 0
                     item.work, item.answer = None, ""
@@ -100,6 +103,15 @@ def _apply(item: Item, operation: Revision) -> None:
             item.work = change.work
         case "merged" if item.awaits_merge and item.work == change.work:
             item.state = "merged"
+
+
+def _stand(item: Item, standing: Standing) -> None:
+    """A copy names no holder, so it leaves an item claimed only where that claim is known."""
+    if item.turn != standing.turn:
+        item.turn, item.claimant = standing.turn, 0
+    unheld = standing.state == "claimed" and not item.claimant
+    item.state = "open" if unheld else standing.state
+    item.work, item.answer = standing.work, standing.answer
 
 
 @dataclass(frozen=True)
@@ -137,6 +149,8 @@ def catalogue(links: Iterable[ProjectLink]) -> Catalogue:
     for link in ordered:
         if key := result.keys.get(link.project):
             result.owners.update(dict.fromkeys(link.repository, key))
+    for mark, key in list(result.owners.items()):  # 0.1.0 linked a remote as it was spelt.
+        result.owners.setdefault(respelt(mark), key)
     return result
 
 

@@ -8,6 +8,8 @@ import time
 
 from hcom import text
 from hcom.agents.registry import Agents
+from hcom.agents.table import Agent
+from hcom.board.claims import inherits
 from hcom.board.ledger import Ledger
 from hcom.board.merge import Item, Revision
 from hcom.board.render import clipped
@@ -92,7 +94,11 @@ class BoardNotices:
         agent = self._agents.get(agent_id) if agent_id else None
         if not agent or agent.device != HERE:
             return
-        # An agent that was restarted has its old name.
-        now = self._agents.table.live_here(agent.name)
+        now = agent if agent.live else self._successor(agent, operation.change.item)
         if now and operation.actor != now.id:
             self._mail.notify(now, words)
+
+    def _successor(self, agent: Agent, key: str) -> Agent | None:
+        """An agent that was restarted has its old name, and is in the same project."""
+        later, item = self._agents.table.live_here(agent.name), self._ledger.item(key)
+        return later if later and item and inherits(self._ledger, later, agent, item) else None

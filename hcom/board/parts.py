@@ -7,12 +7,13 @@ from hcom.agents.registry import Agents
 from hcom.agents.table import Agent
 from hcom.board.activity import Activity
 from hcom.board.briefing import at_start, for_subagent
-from hcom.board.claims import Claims
+from hcom.board.claims import Claims, inherits
 from hcom.board.folders import Folders
 from hcom.board.git_follower import GitFollower
 from hcom.board.ledger import BOARD, Ledger
 from hcom.board.merge import Item
 from hcom.board.rooms import ProjectRooms
+from hcom.board.sharing import Sharing
 from hcom.board.views import Views
 from hcom.board.work_tracker import WorkTracker
 from hcom.devices.registry import AGENTS, RELAY_STATE
@@ -34,6 +35,7 @@ class Board:
     follower: GitFollower
     activity: Activity
     rooms: ProjectRooms
+    sharing: Sharing
 
     def briefing(self, agent: Agent, parent: Agent | None, *, first: bool) -> str:
         """What a session is told as it starts. The first time, it may inherit claims."""
@@ -58,19 +60,13 @@ class Board:
 
     def return_claims(self, agent: Agent) -> None:
         """An agent that joins under its old name, in the same project, has its claims back."""
-
-        def is_theirs(item: Item, old: Agent) -> bool:
-            return old.name == agent.name and (
-                old.directory == agent.directory
-                or self.folders.locate(agent.directory).project == self.ledger.project(item.project)
-            )
-
-        self._reclaim(agent, is_theirs)
+        self._reclaim(agent, lambda item, old: old.name == agent.name)
 
     def _reclaim(self, agent: Agent, is_theirs: Callable[[Item, Agent], bool]) -> None:
         with self.store.lock:
             for item in self.ledger.held_by_stopped():
-                if is_theirs(item, self.agents.get(item.holder)):
+                old = self.agents.get(item.holder)
+                if is_theirs(item, old) and inherits(self.ledger, agent, old, item):
                     with self.store.transaction():
                         item = self.ledger.record(agent.actor, "claim", item.key, turn=item.turn)
                         self.tracker.resume(item)

@@ -4,7 +4,7 @@ from typing import Annotated, Literal
 
 from msgspec import Meta, Struct, field
 
-from hcom.eventlog.records import Act, Actor, Body, Name, PathText, Short
+from hcom.eventlog.records import Act, Actor, Body, Name, PathText, Short, Time
 
 MAX_LABEL = 60
 MAX_TITLE = 300
@@ -45,6 +45,16 @@ class Work(Struct, frozen=True, omit_defaults=True):
     context: Literal[0, 1] = 0
 
 
+class Standing(Struct, frozen=True, omit_defaults=True):
+    """What an item's history has come to, for a group that is not given that history."""
+
+    created: Time
+    state: State
+    turn: Short = ""
+    answer: Annotated[str, Meta(max_length=MAX_NOTE)] = ""
+    work: Work | None = None
+
+
 class Change(Act, kw_only=True):
     """One operation on one item. A field that is None is left as it was."""
 
@@ -69,6 +79,8 @@ class Change(Act, kw_only=True):
     # The item's turn as the author saw it: see `merge.Item.turn`.
     turn: Short = ""
     work: Work | None = None
+    # Set on the `add` that copies an item into a group.
+    standing: Standing | None = None
 
 
 class ProjectLink(Act, kw_only=True):
@@ -97,6 +109,17 @@ class Edit(Act, kw_only=True):
     project: Key | None = None
     branch: Short = ""
     # Set if the agent is a subagent.
+    parent: Actor | None = None
+
+
+class HashedEdit(Body, kw_only=True):
+    """An agent changed a file that the group is not told of: see `repository_marks.hashed`."""
+
+    kind = "hashed-edit"
+
+    ts: Time
+    by: Actor
+    hashes: Annotated[dict[Short, Short], Meta(max_length=MAX_MARKS)]
     parent: Actor | None = None
 
 

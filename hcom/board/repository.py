@@ -9,7 +9,7 @@ from typing import Literal
 
 from hcom import text
 from hcom.board.records import MAX_PATCHES, Work
-from hcom.git import reflog
+from hcom.git import reflog, squashes
 from hcom.git.checkout import MAX_BRANCH, Checkout, checkout_at
 from hcom.git.runner import Git, GitError
 
@@ -35,6 +35,7 @@ class Repository:
         self._patches: dict[int, dict[str, str]] = {0: {}, 1: {}}
         self._since: dict[str, list[str]] = {}
         self._heads: dict[str, tuple[str, str]] = {}
+        self._reflogs: dict[str, list[reflog.Entry]] = {}
         listing = self._git.run(
             "for-each-ref", "--format=%(objectname) %(refname) %(symref)", _LOCAL, _REMOTE
         )
@@ -48,12 +49,19 @@ class Repository:
     @cached_property
     def default(self) -> str:
         """The name of the default branch."""
-        source = self._checkout.source()
+        configured = self._checkout.configuration()
+        source = self._checkout.source(configured.url)
+        copied = checkout_at(source) if source else None
         # In a clone of a working copy, origin/HEAD is whatever that copy happened to be on.
-        told = "" if source and checkout_at(source) else self._remote_head
+        told = "" if copied and not copied.configuration().bare else self._remote_head
         main = checkout_at(self._checkout.home) or self._checkout
-        names = (told, *_USUAL_DEFAULTS, self._remote_head, reflog.first_branch(main.reflog()))
-        return next((name for name in names if self.tips(name)), "") or self.head(main)[0]
+        # A bare clone has no origin/HEAD, and keeps the remote's default as its own HEAD.
+        own = self.head(main)[0] if configured.bare else ""
+        names = (told, own, *_USUAL_DEFAULTS, self._remote_head)
+        if found := next((name for name in names if self.tips(name)), ""):
+            return found
+        first = reflog.first_branch(self.reflog(main))
+        return first if self.tips(first) else self.head(main)[0]
 
     @cached_property
     def default_tips(self) -> tuple[str, ...]:
@@ -79,13 +87,33 @@ class Repository:
             self._heads[checkout.top] = branch, "" if branch else git.commit("HEAD")
         return self._heads[checkout.top]
 
+    def reflog(self, checkout: Checkout) -> list[reflog.Entry]:
+        """That of a worktree's HEAD."""
+        if checkout.top not in self._reflogs:
+            self._reflogs[checkout.top] = reflog.read(Git(checkout.top))
+        return self._reflogs[checkout.top]
+
+    def changes_anything(self, first: str, last: str) -> bool:
+        """Whether a run of commits is neither empty nor undone by its own end."""
+        before = self._git.commit(f"{first}^")
+        return not before or bool(self._differing(before, last))
+
+    def carries(self, tip: str, commit: str) -> bool:
+        """Whether a branch still has a commit, or the copy of it that a rebase made."""
+        if self._contains(tip, commit):
+            return True
+        listing = "log", "--format=%at %ae %s", f"-{MAX_SEARCHED_COMMITS}"
+        others = (f"^{each}" for each in self.default_tips)
+        own = self._git.run(*listing, tip, *others, "--").split("\n")
+        return self._git.maybe(*listing, "-1", commit, "--") in own
+
     def is_ahead(self, commit: str) -> bool:
         """Whether it brings anything but merges to the default branch."""
         return bool(commit and self._beyond_default(commit, 1))
 
     def began_on(self, branch: str, commit: str) -> bool:
         """Whether `commit` is this branch's own, and not one that it took from another."""
-        if branch and reflog.has_commits(self._checkout.reflog(branch)):
+        if branch and reflog.has_commits(reflog.read(self._git, _LOCAL + branch)):
             return True
         holders = self._git.run(
             "for-each-ref", "--format=%(refname)", f"--contains={commit}", _LOCAL, _REMOTE
@@ -100,10 +128,9 @@ class Repository:
             return Work(marks, name, tip=tip)
         context: Literal[0, 1] = 1 if self._git.lines_changed(base, tip) <= SMALL_CHANGE else 0
         whole = self._git.patch_ids([f"{tip} {base}"], context).get(tip, "")
-        # Commits that undo each other are not work that could be found elsewhere.
-        each = (
-            self._git.patch_ids(commits, context) if whole and len(commits) <= MAX_PATCHES else {}
-        )
+        if not whole:  # Commits that undo each other are no work.
+            return Work(marks, name)
+        each = self._git.patch_ids(commits, context) if len(commits) <= MAX_PATCHES else {}
         return Work(marks, name, base, tip, whole, tuple(each.values()), context)
 
     def has_landed(self, work: Work) -> bool:
@@ -117,11 +144,15 @@ class Repository:
         found = self._patches_since(work.base, work.context)
         if work.whole in found or (work.patches and found.issuperset(work.patches)):
             return True
+        if squashes.is_named(self._git, work.tip, self._after(work.base)):
+            return True
         try:
             changed = self._differing(work.base, work.tip)
         except GitError:  # This clone does not have the commits.
             return False
-        return any(changed.isdisjoint(self._differing(work.tip, at)) for at in self.default_tips)
+        if any(changed.isdisjoint(self._differing(work.tip, at)) for at in self.default_tips):
+            return True
+        return squashes.is_resolved(self._git, work.base, work.tip, changed, self._after(work.base))
 
     def tips(self, branch: str) -> tuple[str, ...]:
         """Where a branch is: here, and then on the remotes."""
@@ -139,10 +170,14 @@ class Repository:
         others = (f"^{tip}" for tip in self.default_tips)
         return self._git.run("rev-list", "--no-merges", f"-{limit}", commit, *others, "--").split()
 
+    def _after(self, base: str) -> tuple[str, ...]:
+        """What makes git list the default branch's commits since `base`."""
+        return f"-{MAX_SEARCHED_COMMITS}", *self.default_tips, f"^{base}"
+
     def _patches_since(self, base: str, context: int) -> set[str]:
         """The patch ids of the default branch after `base`. Empty if this clone lacks that."""
         if base not in self._since:
-            span = f"-{MAX_SEARCHED_COMMITS}", *self.default_tips, f"^{base}", "--"
+            span = *self._after(base), "--"
             self._since[base] = self._git.maybe("rev-list", "--no-merges", *span).split()
         commits, patches = self._since[base], self._patches[context]
         if new := [commit for commit in commits if commit not in patches]:

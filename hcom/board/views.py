@@ -151,6 +151,8 @@ class _Group(NamedTuple):
 
 
 def verb(change: Change) -> str:
+    if change.standing:
+        return "shared"
     if change.action == "add":
         return "asked" if change.list_name == QUESTIONS else "added"
     if change.action == "set":

@@ -3,13 +3,16 @@
 A claim starts a watch on the claimant's checkout. The item's branch is the last one, other than
 the default, that got a commit there since; until one does, it is the branch that is checked out.
 It is settled when the item is finished or released, or when its holder moves on to another item.
-Commits from before the claim count only if they are the branch's own, no other item's, and not
-merged already. Work is recorded in the log, so any device with the repository can see it land.
+
+Commits count at once only if they can be nothing but the item's: made during the claim, on one
+branch that had none before and is no other item's, with no other item held in that checkout. In
+any doubt only the branch is recorded, until a tick says that the work is done. Work is recorded
+in the log, so any device with the repository can see it land.
 """
 
 import logging
 import os
-from collections.abc import Iterable
+from functools import partial
 from typing import NamedTuple
 
 from hcom.agents.registry import Agents
@@ -22,7 +25,7 @@ from hcom.board.repository import Repository
 from hcom.board.repository_marks import one_repository
 from hcom.git import reflog
 from hcom.git.checkout import Checkout, checkout_at
-from hcom.git.runner import GitError
+from hcom.git.runner import Git, GitError
 from hcom.store import Store
 
 log = logging.getLogger(__name__)
@@ -42,6 +45,21 @@ class Watch(NamedTuple):
     branch: bytes | None = None
     has_commits: bool = False
     settled: bool = False
+    # Someone has said that this branch is the item's, which leaves no doubt.
+    named: bool = False
+
+
+class _Sight(NamedTuple):
+    """What a watched checkout shows of an item's work."""
+
+    branch: str | None
+    # The last commit made on that branch during the watch, and the first there that is no copy.
+    made: str = ""
+    first_new: str = ""
+    # A detached HEAD.
+    head: str = ""
+    # The commits could be for something else: the branch had some before, or another got some too.
+    mixed: bool = False
 
 
 class WorkTracker:
@@ -50,15 +68,22 @@ class WorkTracker:
         # What each item was last judged on, by clone. The same facts need no second look.
         self._judged: dict[tuple[str, str, str], int] = {}
 
-    def start(self, item: Item, agent: Agent, place: Location, branch: str | None = None) -> None:
-        """Watch `place` for the item's work, on `branch` if it is given. Needs a transaction."""
+    def start(
+        self, item: Item, agent: Agent, place: Location, bookmark: str, branch: str | None = None
+    ) -> None:
+        """Watch `place` from its `bookmark` on, on `branch` if given. Needs a transaction."""
         if not place.checkout or place.off or place.project != self._ledger.project(item.project):
             return
-        top = os.fsencode(place.top)
+        top, named = os.fsencode(place.top), branch is not None
         self._store.run(
             "UPDATE board_watches SET settled = 1 WHERE agent = ? AND top = ? AND has_commits",
             *(agent.id, top),
         )
+        # What is committed here from now on is not for an item that was finished with no commits.
+        for watch in self._select("top = ? AND settled AND NOT has_commits AND NOT named", top):
+            other = self._ledger.item(watch.item)
+            if other and not (other.work and other.work.tip):
+                self._store.run("DELETE FROM board_watches WHERE item = ?", watch.item)
         self._save(
             Watch(
                 item.key,
@@ -66,9 +91,10 @@ class WorkTracker:
                 agent.id,
                 os.fsencode(place.home),
                 top,
-                os.fsencode(place.checkout.reflog()[-1]),
+                os.fsencode(bookmark),
                 None if branch is None else os.fsencode(branch),
-                settled=branch is not None,
+                settled=named,
+                named=named,
             )
         )
 
@@ -82,11 +108,14 @@ class WorkTracker:
 
     def follow(self, agent: Agent, place: Location) -> None:
         """An agent works in another checkout. Items with no commits yet go there with it."""
+        if not (place.checkout and place.followed):
+            return
         where = "agent = ? AND top != ? AND NOT has_commits AND NOT settled"
         for watch in self._select(where, agent.id, os.fsencode(place.top)):
+            bookmark = place.checkout.bookmark()
             with self._store.transaction(durable=False):
                 if (item := self._ledger.item(watch.item)) and item.holder == agent.id:
-                    self.start(item, agent, place)
+                    self.start(item, agent, place, bookmark)
 
     def checkouts(self, project: Project | None) -> list[Checkout]:
         """Those that are watched for a project's items, and still exist."""
@@ -121,99 +150,145 @@ class WorkTracker:
         # The watch is kept: a claim that has lost can win after all, when more events arrive.
         if not item or item.turn != watch.turn:
             return
-        branch, made, head = self._whereabouts(watch, repository)
-        memo = place.home, item.key, "work"
+        checkout = checkout_at(os.fsdecode(watch.top))
+        sight = self._sight(watch, checkout, place, repository)
+        branch, memo = sight.branch, (place.home, item.key, "work")
+        doubted = self._is_doubted(item, watch, sight, place)
         tips = repository.tips(branch) if branch else ()
-        facts = hash((watch, item.state, branch, made, head, tips, repository.default_tips))
+        facts = hash((watch, item.state, sight, doubted, tips, repository.default_tips))
         if self._judged.get(memo) == facts:
             return
-        work = item.work
+        work, bookmark = item.work, watch.bookmark
         if branch is not None and repository.default_tips:
-            tip = repository.tip(branch) if branch else made or head
-            work = self._work(item, place, repository, branch, tip, made)
+            work = self._work(item, watch, sight, place, repository, doubted=doubted)
+        if checkout and os.fsdecode(bookmark) == reflog.NEXT_LOOK:
+            bookmark = os.fsencode(reflog.bookmark(repository.reflog(checkout)))
         with self._store.transaction():
             if self._ledger.item(item.key) != item or self.of(item) != watch:
                 return  # It changed while git ran, and that change asks for another look.
             if work != item.work:
                 by = self._agents.get(watch.agent).actor
                 self._ledger.record(by, "work", item.key, turn=item.turn, work=work)
-            if not item.holder and not watch.settled and not (work and _will_last(item, work)):
+            if not item.holder and not watch.named and not (work and _will_last(item, work)):
                 self._store.run("DELETE FROM board_watches WHERE item = ?", item.key)
                 return
             seen = watch._replace(
                 branch=None if branch is None else os.fsencode(branch),
-                has_commits=watch.has_commits or bool(made),
+                bookmark=bookmark,
+                has_commits=watch.has_commits or bool(sight.first_new),
                 settled=watch.settled or not item.holder,
             )
             if seen != watch:
                 self._save(seen)
         self._judged[memo] = facts
 
-    def _whereabouts(self, watch: Watch, repository: Repository) -> tuple[str | None, str, str]:
-        """The item's branch, the last commit made there during the watch, and a detached HEAD."""
+    def _sight(
+        self, watch: Watch, checkout: Checkout | None, place: Location, repository: Repository
+    ) -> _Sight:
         branch = None if watch.branch is None else os.fsdecode(watch.branch)
-        checkout = checkout_at(os.fsdecode(watch.top))
         if not checkout:
-            return branch, "", ""
-        current, head = repository.head(checkout)
-        commits = reflog.made_since(checkout.reflog(), os.fsdecode(watch.bookmark), current)
+            return _Sight(branch)
+        (current, head), entries = repository.head(checkout), repository.reflog(checkout)
+        start = reflog.position(entries, os.fsdecode(watch.bookmark))
+        commits = reflog.made_since(entries, start, current)
         commits = [each for each in commits if each.branch != repository.default]
+        # The last new commit on each branch, the latest first.
+        worked: dict[str, str] = {}
+        for each in reversed(commits):
+            if each.is_new:
+                worked.setdefault(each.branch, each.commit)
         if not watch.settled:
-            if new := [each for each in commits if each.is_new]:
-                branch = new[-1].branch
+            if worked:
+                branch = _likeliest(worked, current, place, repository)
             elif not watch.has_commits and current not in ("", repository.default):
                 branch = current
             elif branch is None and head and repository.is_ahead(head):
                 branch = ""
-        made = [each.commit for each in commits if each.branch == branch]
-        return branch, made[-1] if made else "", "" if watch.settled else head
+        made = [each for each in commits if each.branch == branch]
+        ever = [each for each in reflog.made_since(entries, 0, current) if each.branch == branch]
+        return _Sight(
+            branch,
+            made[-1].commit if made else "",
+            next((each.commit for each in made if each.is_new), ""),
+            "" if watch.settled else head,
+            len(worked) > 1 or (branch != "" and len(ever) > len(made)),
+        )
 
-    def _work(
-        self, item: Item, place: Location, repository: Repository, branch: str, tip: str, made: str
-    ) -> Work | None:
-        """What to record, given the branch's `tip` and the last commit `made` there."""
-        empty = repository.describe(place.marks, branch, "")
-        nothing = empty if branch else None
-        known = item.work if item.work and item.work.branch == empty.branch else None
-        if known and known.tip == tip == made:
-            return known
-        if not repository.is_ahead(tip):
-            # The branch is merged, reset or gone: what was made on it is what counts.
-            if made and not (known and known.tip == made):
-                return repository.describe(place.marks, branch, made)
-            return known or nothing
-        if not made and item.holder and self._is_anothers(item, tip):
-            return nothing
-        if known and known.tip == tip:
-            return known
-        work = repository.describe(place.marks, branch, tip)
-        if made or (known and known.tip):
-            return work
-        own = repository.began_on(branch, tip) and not repository.has_landed(work)
-        return work if own else nothing
+    def _is_doubted(self, item: Item, watch: Watch, sight: _Sight, place: Location) -> bool:
+        """Whether the commits on its branch must wait for a tick to count as the item's."""
+        if watch.named or item.state == "done":
+            return False
+        if sight.mixed or not sight.first_new or self._is_anothers(item, sight.branch, place):
+            return True
+        rivals = self._select("top = ? AND item != ? AND NOT settled", watch.top, item.key)
+        others = (self._ledger.item(rival.item) for rival in rivals if not watch.settled)
+        return any(other and other.holder for other in others)
 
-    def _is_anothers(self, item: Item, tip: str) -> bool:
-        already_ours = item.work and item.work.tip == tip
+    def _is_anothers(self, item: Item, branch: str | None, place: Location) -> bool:
         return any(
-            other.work and other.work.tip == tip and not (other.holder and already_ours)
-            for other in self._ledger.unmerged()
+            other.work and other.work.tip and one_repository(other.work.repository, place.marks)
+            for other in (self._ledger.on_branch(branch) if branch else ())
             if other.key != item.key
         )
+
+    def _work(
+        self,
+        item: Item,
+        watch: Watch,
+        sight: _Sight,
+        place: Location,
+        repository: Repository,
+        *,
+        doubted: bool,
+    ) -> Work | None:
+        """What to record. Once a branch has the item's own work, it is followed without doubt."""
+        branch, made = sight.branch or "", sight.made
+        describe = partial(repository.describe, place.marks, branch)
+        empty = describe("")
+        nothing = empty if branch else None
+        known = item.work if item.work and item.work.branch == empty.branch else None
+        known = known if known and known.tip else None
+        if doubted and not known:
+            return nothing
+        if sight.first_new and not repository.changes_anything(sight.first_new, made):
+            return nothing
+        if not (known or sight.first_new):  # A rebase of earlier commits is no new work.
+            made = ""
+        tip = repository.tip(branch) if branch else made or sight.head
+        if known and known.tip == tip and made in ("", tip):
+            return known
+        if own := made or (known.tip if known else ""):
+            # Of a branch that is merged, gone or reset to other work, what was made on it counts.
+            last = tip if repository.is_ahead(tip) and repository.carries(tip, own) else own
+            if known and known.tip == last:
+                return known
+            return describe(last) if last == tip or made else known
+        # It has no commit since the claim. Earlier ones count if a tick can mean nothing else.
+        if not (repository.is_ahead(tip) and repository.began_on(branch, tip)):
+            return nothing
+        if not watch.named and (
+            watch.settled
+            or self._is_anothers(item, branch, place)
+            or any(each.work and each.work.tip == tip for each in self._ledger.unmerged())
+            or not _is_clean(os.fsdecode(watch.top))
+        ):
+            return nothing
+        work = describe(tip)
+        return nothing if repository.has_landed(work) else work
 
     def on_change(self, operation: Revision, before: Item | None, after: Item) -> None:
         if watch := self.of(after):
             if after.state in ("merged", "dropped"):
                 self._store.run("DELETE FROM board_watches WHERE item = ?", after.key)
-            elif before and before.holder == watch.agent and after.state == "done":
-                self._restart(self._select("agent = ? AND top = ?", watch.agent, watch.top), watch)
+            if before and before.holder and after.state in ("done", "dropped"):
+                self._restart_others(watch)
 
-    def _restart(self, watches: Iterable[Watch], finished: Watch) -> None:
+    def _restart_others(self, finished: Watch) -> None:
         """The commits so far were for the item that is finished, not for others held with it."""
-        checkout = checkout_at(os.fsdecode(finished.top))
-        for watch in watches:
-            if checkout and watch != finished and not watch.settled:
-                bookmark = os.fsencode(checkout.reflog()[-1])
-                self._save(watch._replace(bookmark=bookmark, has_commits=False))
+        for watch in self._select("top = ? AND NOT settled", finished.top):
+            item = self._ledger.item(watch.item)
+            if item and item.holder and not (item.work and item.work.tip):
+                self._save(watch._replace(bookmark=reflog.NEXT_LOOK.encode(), has_commits=False))
 
     def _select(self, where: str, *values: object) -> list[Watch]:
         rows = self._store.all(f"SELECT * FROM board_watches WHERE {where}", *values)
@@ -226,6 +301,25 @@ class WorkTracker:
             f" ON CONFLICT (item) DO UPDATE SET ({columns}) = ({marks})",
             *watch,
         )
+
+
+def _likeliest(
+    worked: dict[str, str], current: str, place: Location, repository: Repository
+) -> str:
+    """Of the branches that got commits, the one checked out, else the last that has not landed.
+
+    A quick fix that was merged along the way is then not taken for the item's work.
+    """
+    if current in worked:
+        return current
+    for branch, commit in worked.items() if len(worked) > 1 else ():
+        if not repository.has_landed(repository.describe(place.marks, branch, commit)):
+            return branch
+    return next(iter(worked))
+
+
+def _is_clean(top: str) -> bool:
+    return bool(checkout_at(top)) and not Git(top).has_changes()
 
 
 def _will_last(item: Item, work: Work) -> bool:

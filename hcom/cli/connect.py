@@ -41,6 +41,7 @@ def connect(request: Request, project: str | None, share: bool) -> int:
 
     All worktrees, branches and clones of a repository are one project, and agents that start in
     one join by themselves. Nothing is written into the folder. Running it again changes nothing.
+    In a group, it shares the project with the other devices.
 
     \b
       hcom connect
@@ -55,6 +56,8 @@ def connect(request: Request, project: str | None, share: bool) -> int:
     steps += connecting.share(request.home, top) if share else ()
     state = "linked to" if link.changed else "already linked to"
     lines = [f"✓ {_shown(top)}: {state} the project {text.one_line(link.project)}"]
+    if link.newly_shared:
+        lines.append(f"✓ {text.one_line(link.project)}: shared with this device's group")
     lines += [step_line(step, "added") for step in steps]
     lines.append("")
     if link.problem:
@@ -106,7 +109,8 @@ def off(request: Request) -> None:
     """Stop reporting from this folder.
 
     The board no longer hears where agents work here or what they edit, merges are not checked,
-    and agents that start here do not join by themselves. Those that have joined keep their tools.
+    and agents that start here do not join by themselves. Those that have joined keep their tools,
+    and their same-file warnings.
 
     \b
       hcom off

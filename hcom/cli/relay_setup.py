@@ -11,7 +11,7 @@ from hcom import text
 from hcom.cli import parsing
 from hcom.cli.request import Request
 from hcom.errors import HcomError
-from hcom.operations import relay
+from hcom.operations import folders, relay
 from relay import MAX_CREDENTIAL, MAX_TOKEN
 
 DEFAULT_INVITE_S = 3600.0
@@ -32,6 +32,22 @@ def _options(request: Request, given: dict[str, Any]) -> relay.BrokerOptions:
         line = request.read("-", MAX_CREDENTIAL + 3)
         given["password"] = line.decode("utf-8-sig", "replace").rstrip("\r\n")
     return relay.BrokerOptions(**given)
+
+
+def _offer_projects(request: Request) -> None:
+    """A group gets no project unasked. Say which stay behind, after asking at a terminal."""
+    behind = []
+    for name in request.call(folders.unshared):
+        if request.agrees(f"Share the board of {text.one_line(name)} with this group?"):
+            request.call(folders.share, name)
+        else:
+            behind.append(text.one_line(name))
+    if behind:
+        say = request.err if request.as_json else request.out
+        say(
+            f"Not shared with this group: {', '.join(behind)}. "
+            "To share a project, run `hcom connect` in its folder."
+        )
 
 
 @parsing.command()
@@ -57,6 +73,7 @@ def new(
     report = request.call(relay.create, _options(request, given), device, public, listen)
     heading = f"Made a group on {report.broker}. This device is {report.device}.\n"
     _print_invite(request, heading, DEFAULT_INVITE_S, once=False)
+    _offer_projects(request)
 
 
 def _print_invite(request: Request, heading: str, expires: float, once: bool) -> None:
@@ -121,6 +138,7 @@ def join(
     deadline = request.call(relay.ask_to_join, pasted, _options(request, given), device)
     doing = "Waiting for the inviting device"
     if not request.patiently(doing, lambda part: request.call(relay.wait_admitted, part), timeout):
+        _offer_projects(request)
         raise HcomError(
             "the inviting device has not answered. The join completes by itself if it comes online "
             f"before {text.local_time(deadline)}.\nSee `hcom relay status`."
@@ -128,6 +146,7 @@ def join(
     report = request.call(relay.status)
     others = ", ".join(peer.name for peer in report.devices)
     request.report(report, lambda: f"Joined as {report.device}, with {others}. Try `hcom list`.")
+    _offer_projects(request)
 
 
 @parsing.command("broker-config")

@@ -117,6 +117,14 @@ class Request:
             raise HcomError(f"cannot read {'standard input' if path == '-' else path}: {data}.")
         return data
 
+    def agrees(self, question: str) -> bool:
+        """Ask a person at a terminal. For anyone else, and for any answer but yes, it is no."""
+        if self.as_json or self.caller.is_in_a_tool or not self.interactive:
+            return False
+        self._steps.append(("out", f"{question} [y/N] "))
+        answer: bytes = self._send(("line", None), True)
+        return answer.strip().lower() in (b"y", b"yes")
+
     def patiently(self, doing: str, wait: Callable[[float], R], seconds: float) -> R:
         """`wait(seconds)`, telling a person what for if it does not return something soon.
 

@@ -7,14 +7,17 @@ from hcom.agents.records import Life
 from hcom.agents.registry import Agents
 from hcom.agents.table import AgentTable
 from hcom.board.activity import Activity
+from hcom.board.audience import Audience
 from hcom.board.claims import Claims
+from hcom.board.collisions import Collisions
 from hcom.board.folders import Folders
 from hcom.board.git_follower import GitFollower
 from hcom.board.ledger import Ledger
 from hcom.board.notices import BoardNotices
 from hcom.board.parts import Board
-from hcom.board.records import Change, Edit, ProjectLink, Workplace
+from hcom.board.records import Change, Edit, HashedEdit, ProjectLink, Workplace
 from hcom.board.rooms import ProjectRooms
+from hcom.board.sharing import Sharing
 from hcom.board.views import Views
 from hcom.board.work_tracker import WorkTracker
 from hcom.chat.archives import Archives
@@ -57,7 +60,8 @@ def assemble(home: Path) -> Hub:
     presence = Presence(store, table, replication.node)
     agents = Agents(store, table, events, devices, presence)
 
-    ledger = Ledger(store, events)
+    audience = Audience(store, lambda: replication.node.relay_id)
+    ledger = Ledger(store, events, audience)
     folders = Folders(store, ledger)
     projects = ProjectRooms(events, agents, ledger, folders)
 
@@ -69,14 +73,28 @@ def assemble(home: Path) -> Hub:
     requests = OpenRequests(store, events, devices, agents, mail)
     subscriptions = Subscriptions(store, agents, history, mail)
 
-    claims = Claims(agents, devices, replication, uplink)
+    claims = Claims(agents, devices, replication, uplink, audience)
     views = Views(store, agents, devices, ledger, claims)
     tracker = WorkTracker(store, agents, ledger)
     follower = GitFollower(store, ledger, folders, tracker)
-    activity = Activity(store, events, agents, mail, subscriptions, folders, tracker, follower)
+    collisions = Collisions(store, events, agents, mail, subscriptions, audience)
+    activity = Activity(
+        store, events, agents, ledger, audience, collisions, folders, tracker, follower
+    )
     notices = BoardNotices(store, agents, mail, ledger, views)
+    sharing = Sharing(store, events, agents, ledger, audience, tracker)
     board = Board(
-        store, agents, ledger, claims, views, folders, tracker, follower, activity, projects
+        store,
+        agents,
+        ledger,
+        claims,
+        views,
+        folders,
+        tracker,
+        follower,
+        activity,
+        projects,
+        sharing,
     )
 
     sessions = Sessions(home, config, store, agents, projects)
@@ -92,14 +110,17 @@ def assemble(home: Path) -> Hub:
     events.register(ControlStep, remote_control.on_step)
     events.register(Change, ledger.on_change)
     events.register(ProjectLink, ledger.on_link)
-    events.register(Edit, activity.on_edit)
+    events.register(Edit, collisions.on_edit)
+    events.register(HashedEdit, collisions.on_hashed_edit)
     events.register(Workplace, activity.on_workplace)
 
     events.made.connect(replication.mirror)
     events.recorded.connect(
         projects.file, requests.observe, subscriptions.observe, handover.observe
     )
-    replication.entered.connect(presence.send)
+    replication.began.connect(sharing.on_new_log)
+    replication.entered.connect(presence.send, sharing.carry_on)
+    sharing.widened.connect(presence.send)
     replication.presence_heard.connect(presence.hear)
     replication.departed.connect(presence.forget, mail.give_up_on_devices)
     replication.noticed.connect(mail.notify_human)
@@ -107,7 +128,7 @@ def assemble(home: Path) -> Hub:
     agents.joined.connect(subscriptions.on_join, lambda agent, _: board.return_claims(agent))
     agents.status_changed.connect(requests.on_status)
     agents.stopped.connect(mail.bounce, requests.on_stop, subscriptions.on_stop, activity.on_stop)
-    agents.stopped.connect(sessions.on_stop, ties.on_stop, handover.on_stop)
+    agents.stopped.connect(collisions.on_stop, sessions.on_stop, ties.on_stop, handover.on_stop)
     ledger.changed.connect(tracker.on_change, follower.on_change, notices.on_change)
 
     archives = Archives(store, events, history)

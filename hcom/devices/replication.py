@@ -26,6 +26,8 @@ class Replication:
         self.lock, self.transaction = store.lock, store.transaction
         self.after_commit, self.after_rollback = store.after_commit, store.after_rollback
         self._known_members: frozenset[str] | None = None
+        # This device has entered a group, with a new log.
+        self.began: Signal[[]] = Signal(essential=True)
         # This device has entered a group, or has started in one.
         self.entered: Signal[[]] = Signal(essential=True)
         # A member's fingerprint, and its presence.
@@ -47,10 +49,9 @@ class Replication:
                 self.entered.send()
 
     def introduce(self) -> None:
-        """In the transaction that enters a group: bring along who is here, and the board."""
+        """In the transaction that enters a group. Its log is empty, and the subjects fill it."""
+        self.began.send()
         self.entered.send()
-        for uid, kind, encoded in self._events.own_permanent():
-            self.node.append(Event(uid, kind, encoded), permanent=True)
         self._store.after_commit(self.changed)
 
     def mirror(

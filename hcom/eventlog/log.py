@@ -4,7 +4,7 @@ A kind of event is a `Body` class and a handler that updates the tables which qu
 `Act` is applied once, however often it comes; handlers of other bodies must bear repeats.
 """
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from typing import Any, NamedTuple, TypeVar
 
 import msgspec
@@ -50,18 +50,6 @@ class EventLog:
 
     def shown_kinds(self) -> list[str]:
         return [name for name, kind in self._kinds.items() if issubclass(kind, Act)]
-
-    def own_permanent(self) -> Iterable[tuple[bytes, str, bytes]]:
-        """The uid, kind and body of each event of this device's that joiners must get.
-
-        They are read as they are used, so the caller holds the store's lock.
-        """
-        kinds = [name for name, kind in self._kinds.items() if kind.permanent]
-        return self._store.db.execute(
-            "SELECT uid, kind, CAST(body AS BLOB) FROM events"
-            f" WHERE origin = '' AND kind IN ({', '.join('?' * len(kinds))}) ORDER BY id",
-            kinds,
-        )
 
     def find(self, origin: str, uid: bytes) -> int | None:
         row = self._store.one("SELECT id FROM events WHERE uid = ? AND origin = ?", uid, origin)

@@ -1,6 +1,7 @@
-"""What a git checkout's own files say about it, so that nobody has to wait for git.
+"""Finding the checkout that a folder is in, and what git says of it.
 
-Nothing here raises: a file that is missing, damaged or not a regular file says nothing.
+Finding one runs no git. Its branch, config and reflog may, unless they are unchanged since git was
+last asked, so they are never read under the store's lock. Nothing here raises.
 """
 
 import contextlib
@@ -9,15 +10,29 @@ import re
 from dataclasses import dataclass
 
 from hcom import text
+from hcom.git import configuration, reflog
+from hcom.git.answers import Answers, stamps
+from hcom.git.configuration import Configuration
+from hcom.git.runner import Git
 
-# The end of a reflog that is read: some thousands of entries. Other files are far smaller.
-MAX_READ = 1024 * 1024
+# Bytes of a file that names a folder or a branch.
+MAX_READ = 8192
 # Characters of a branch's name that are reported.
 MAX_BRANCH = 200
 
-_REMOTE = re.compile(r'^\s*\[remote "([^"\n]*)"\][^[]*?^\s*url\s*=\s*"?(.*?)"?\s*$', re.M | re.I)
-_SCHEME = re.compile(r"[a-z][a-z0-9+.-]*://", re.I)
-_ADDRESS = re.compile(r"([\w.-]+)(?::\d+(?=/))?[:/]/*([\w./~%+-]+?)(?:\.git)?/*(?:[?#].*)?")
+# In a reftable repository, the file HEAD names the branch `.invalid`.
+_PLAIN_HEAD = re.compile(r"ref: refs/heads/([^.].*)|([0-9a-f]{8})[0-9a-f]{32,56}")
+# What a bare repository is called when the folder around it holds its worktrees.
+_NAMELESS = (".bare", "bare", ".repo")
+
+
+def _ask_branch(git: Git) -> tuple[str, tuple[()]]:
+    return git.run("branch", "--show-current") or git.commit("HEAD")[:8], ()
+
+
+_branches = Answers(_ask_branch, "")
+_configurations = Answers(configuration.read, Configuration(), lasting=True)
+_bookmarks = Answers(lambda git: (reflog.bookmark(reflog.read(git)), ()), reflog.NEXT_LOOK)
 
 
 @dataclass(frozen=True)
@@ -29,37 +44,51 @@ class Checkout:
 
     @property
     def home(self) -> str:
-        """The same for all worktrees of a clone: the main one, or the bare repository."""
-        if self.git_dir == self.common_dir:
-            return self.top
+        """The main worktree if it is known from here, or else the repository's own folder."""
+        return self.top if self.git_dir == self.common_dir else self.clone
+
+    @property
+    def clone(self) -> str:
+        """The same for all worktrees of a clone, wherever its git folder is kept."""
         return _without_dot_git(self.common_dir)
+
+    @property
+    def name(self) -> str:
+        around, name = os.path.split(self.home)
+        outer = checkout_at(around)
+        if name in _NAMELESS or (outer and outer.common_dir == self.common_dir):
+            name = os.path.basename(around)
+        return name.removesuffix(".git")
 
     def branch(self) -> str:
         """The branch, or the short commit when HEAD is detached."""
-        head = _read(self.git_dir, "HEAD")
-        name = head.removeprefix("ref: refs/heads/")
-        if name == ".invalid":  # The refs are in a reftable, which only git reads.
-            return ""
-        return (name if name != head else head[:8])[:MAX_BRANCH]
+        # Spares the hook after each switch a process, where the file says it outright.
+        if plain := _PLAIN_HEAD.fullmatch(_read(self.git_dir, "HEAD")):
+            return (plain[1] or plain[2])[:MAX_BRANCH]
+        return _branches.get(self.top, self._head_files())[:MAX_BRANCH]
 
-    def remote(self) -> str:
-        """The URL of `origin`, or else of the first remote. It may hold credentials."""
-        urls = dict(_REMOTE.findall(_read(self.common_dir, "config")))
-        return str(urls.get("origin") or next(iter(urls.values()), ""))
+    def bookmark(self) -> str:
+        """Where the reflog of HEAD now ends."""
+        return _bookmarks.get(self.top, self._head_files())
 
-    def source(self) -> str:
-        """The `home` of the repository on this machine that this one was cloned from, or ''."""
-        url = self.remote()
+    def configuration(self) -> Configuration:
+        own = os.path.join(self.common_dir, "config"), os.path.join(self.git_dir, "config.worktree")
+        return _configurations.get(self.top, (*own, *configuration.personal_files()))
+
+    def last_configuration(self) -> Configuration | None:
+        """Never runs git, and so may be out of date."""
+        return _configurations.last(self.top)
+
+    def source(self, url: str) -> str:
+        """The `home` of the repository on this machine that a remote's URL names, or ''."""
         path = url.removeprefix("file://")
         if not url or "\0" in path or (":" in path.partition("/")[0] and not os.path.isabs(path)):
             return ""
         return _without_dot_git(os.path.realpath(os.path.join(self.home, path)))
 
-    def reflog(self, branch: str | None = None) -> list[str]:
-        """The entries for HEAD or for a branch, oldest first."""
-        if branch is None:
-            return _read(self.git_dir, "logs", "HEAD").split("\n")
-        return _read(self.common_dir, "logs", "refs", "heads", branch).split("\n")
+    def _head_files(self) -> list[str]:
+        names = "HEAD", "logs/HEAD", "reftable/tables.list"
+        return [os.path.join(self.git_dir, name) for name in names]
 
     def stamp(self) -> int:
         """Changes whenever HEAD or a branch does, as git replaces the files that hold them."""
@@ -75,11 +104,7 @@ class Checkout:
                     facts.append(entry.inode())
                     if entry.is_dir(follow_symlinks=False):
                         folders.append(entry.path)
-        for path in files:
-            with contextlib.suppress(OSError):
-                found = os.stat(path)
-                facts += found.st_ino, found.st_mtime_ns, found.st_size
-        return hash(tuple(facts))
+        return hash((*facts, *stamps(files).values()))
 
 
 def lineage(directory: str) -> list[str]:
@@ -93,11 +118,12 @@ def lineage(directory: str) -> list[str]:
 
 
 def checkout_at(top: str) -> Checkout | None:
+    """The worktree or the bare repository whose top this is."""
     git_dir = os.path.join(top, ".git")
     if pointer := _read(git_dir).removeprefix("gitdir:").strip():  # A worktree or a submodule.
         git_dir = os.path.realpath(os.path.join(top, pointer))
     if not _read(git_dir, "HEAD"):
-        return None
+        return Checkout(top, top, top) if _is_bare(top) else None
     common_dir = os.path.normpath(os.path.join(git_dir, _read(git_dir, "commondir")))
     return Checkout(top, git_dir, common_dir)
 
@@ -108,22 +134,12 @@ def branch_of(directory: str) -> str:
     return text.repaired(checkout.branch()) if checkout else ""
 
 
-def public_address(url: str) -> str:
-    """`host/path`, the same for every way to reach a remote, or '' for a local or odd one.
-
-    The user, the password and the query, any of which can be a credential, are left out.
-    """
-    scheme = _SCHEME.match(url)
-    rest = url[scheme.end() :] if scheme else url
-    if url.startswith("file:") or os.path.isabs(url):
-        return ""
-    if not scheme and ":" not in rest.partition("/")[0]:
-        return ""
-    user, _, rest = rest.rpartition("@")
-    match = _ADDRESS.fullmatch(rest)
-    if not match or ("?" in user and "=" in user):  # That @ was in the query.
-        return ""
-    return f"{match[1]}/{match[2]}".lower()
+def _is_bare(folder: str) -> bool:
+    return (
+        os.path.basename(folder) != ".git"
+        and all(os.path.isdir(os.path.join(folder, each)) for each in ("objects", "refs"))
+        and bool(_read(folder, "HEAD"))
+    )
 
 
 def _without_dot_git(path: str) -> str:
@@ -136,7 +152,6 @@ def _read(*parts: str) -> str:
         return ""
     try:
         with open(path, "rb") as file:
-            file.seek(max(0, os.fstat(file.fileno()).st_size - MAX_READ))
             return os.fsdecode(file.read(MAX_READ)).replace("\0", "").strip()
     except OSError:
         return ""

@@ -5,8 +5,15 @@ and say nothing of a branch that has been deleted.
 """
 
 import re
+from collections import Counter
 from collections.abc import Sequence
 from typing import NamedTuple
+
+from hcom.git.runner import Git
+
+MAX_ENTRIES = 5000
+# In place of a bookmark that could not be read: wherever the reflog ends when it is next read.
+NEXT_LOOK = "?"
 
 _NEW = re.compile(r"(commit( \((initial|amend)\))?|am|revert): ")
 _COPIED = re.compile(
@@ -18,6 +25,14 @@ _RENAME = re.compile(r"Branch: renamed refs/heads/(\S+) to refs/heads/(\S+)")
 _COMMIT = re.compile(r"[0-9a-f]{40,64}")
 
 
+class Entry(NamedTuple):
+    commit: str
+    second: str
+    # How many entries before it are the same in every other way.
+    repeat: int
+    message: str
+
+
 class Made(NamedTuple):
     # '' on a detached HEAD.
     branch: str
@@ -26,21 +41,50 @@ class Made(NamedTuple):
     is_new: bool
 
 
-def has_commits(entries: Sequence[str]) -> bool:
-    return any(_NEW.match(entry.partition("\t")[2]) for entry in entries)
+def read(git: Git, ref: str = "HEAD") -> list[Entry]:
+    """Oldest first. Empty for a ref that has no commit or no reflog."""
+    options = "--walk-reflogs", "--date=unix", "--format=%H %gd %gs", "--ignore-missing"
+    listing = git.run("log", *options, f"-{MAX_ENTRIES}", ref, "--")
+    entries, seen = [], Counter[str]()
+    for line in filter(None, reversed(listing.split("\n"))):
+        commit, selector, message = line.split(" ", 2)
+        entries.append(Entry(commit, selector.rpartition("{")[2].rstrip("}"), seen[line], message))
+        seen[line] += 1
+    return entries
 
 
-def first_branch(entries: Sequence[str]) -> str:
+def bookmark(entries: Sequence[Entry]) -> str:
+    """Names the last of `entries`, in a way that outlasts the expiry of older ones."""
+    return "{} {} {}\t{}".format(*entries[-1]) if entries else ""
+
+
+def position(entries: Sequence[Entry], mark: str) -> int:
+    """How many entries there are up to a bookmark. All, if it has expired."""
+    if not mark:
+        return 0
+    head, _, message = mark.partition("\t")
+    match head.split():
+        case [commit, second, repeat]:
+            wanted = Entry(commit, second, int(repeat), message)
+        case [_, commit, *_, second, _]:  # hcom 0.1.0 kept a whole line of git's file.
+            wanted = Entry(commit, second, 0, message)
+        case _:
+            return len(entries)
+    return entries.index(wanted) + 1 if wanted in entries else len(entries)
+
+
+def has_commits(entries: Sequence[Entry]) -> bool:
+    return any(_NEW.match(entry.message) for entry in entries)
+
+
+def first_branch(entries: Sequence[Entry]) -> str:
     """The branch that the checkout started on, if it has ever left it."""
-    switches = (_SWITCH.match(entry.partition("\t")[2]) for entry in entries)
+    switches = (_SWITCH.match(entry.message) for entry in entries)
     return next((match[1] for match in switches if match), "")
 
 
-def made_since(entries: Sequence[str], bookmark: str, current: str) -> list[Made]:
-    """The commits after the entry `bookmark`, oldest first. HEAD is now on the branch `current`."""
-    if bookmark and bookmark not in entries:  # It has expired, so what came after is not known.
-        return []
-    start = len(entries) - entries[::-1].index(bookmark) if bookmark in entries else 0
+def made_since(entries: Sequence[Entry], start: int, current: str) -> list[Made]:
+    """The commits from the entry `start` on, oldest first. HEAD is now on the branch `current`."""
     made: list[Made] = []
     # An entry does not name its branch: that is learnt when HEAD next leaves it.
     unnamed: list[Made] = []
@@ -49,10 +93,9 @@ def made_since(entries: Sequence[str], bookmark: str, current: str) -> list[Made
     def named(commits: list[Made], branch: str) -> list[Made]:
         return [each._replace(branch=branch) for each in commits]
 
-    for entry in entries[start:]:
-        commits, _, message = entry.partition("\t")
-        old, new, *_ = *commits.split(), "", ""
-        if (_NEW.match(message) or _COPIED.match(message)) and _COMMIT.fullmatch(new):
+    for index, (new, _, _, message) in enumerate(entries[start:], start):
+        old = entries[index - 1].commit if index else ""
+        if _NEW.match(message) or _COPIED.match(message):
             one = Made("", new, bool(_NEW.match(message)))
             (unnamed if rebasing is None else rebasing).append(one)
         elif switch := _SWITCH.match(message):

@@ -16,6 +16,7 @@ TIMEOUT_S = 60.0
 _SETTINGS = {"core.fsmonitor": "false", "core.hooksPath": os.devnull, "log.showSignature": "false"}
 _VARIABLES = {
     "GIT_ALLOW_PROTOCOL": "",
+    "GIT_LITERAL_PATHSPECS": "1",
     "GIT_NO_LAZY_FETCH": "1",
     "GIT_OPTIONAL_LOCKS": "0",
     "GIT_TERMINAL_PROMPT": "0",
@@ -30,8 +31,8 @@ class GitError(Exception):
 
 
 class Git:
-    def __init__(self, folder: str) -> None:
-        self._folder = folder
+    def __init__(self, folder: str, timeout: float = TIMEOUT_S) -> None:
+        self.folder, self._timeout = folder, timeout
         self._settings = dict(_SETTINGS)
 
     def run(self, *args: str) -> str:
@@ -59,6 +60,11 @@ class Git:
         summary = self.run("diff-tree", "-r", "--shortstat", *_NO_DRIVERS, base, tip)
         return sum(int(part.split()[0]) for part in summary.split(",")[1:])
 
+    def patch(self, old: str, new: str, paths: Sequence[str]) -> str:
+        """With no lines of context."""
+        options = "-p", "-U0", "--full-index", "--no-renames", *_NO_DRIVERS
+        return self.run("diff-tree", *options, old, new, "--", *paths)
+
     def patch_ids(self, commits: Sequence[str], context: int) -> dict[str, str]:
         """Commit -> patch id, for those that change something.
 
@@ -85,7 +91,7 @@ class Git:
             env |= {f"GIT_CONFIG_KEY_{index}": name, f"GIT_CONFIG_VALUE_{index}": value}
         try:
             return subprocess.Popen(
-                ["git", "-C", self._folder, *args],
+                ["git", "-C", self.folder, *args],
                 env=env,
                 stdin=stdin,
                 stdout=subprocess.PIPE,
@@ -96,10 +102,10 @@ class Git:
 
     def _output(self, process: "subprocess.Popen[bytes]") -> str:
         try:
-            output, _ = process.communicate(timeout=TIMEOUT_S)
+            output, _ = process.communicate(timeout=self._timeout)
         except subprocess.TimeoutExpired:
             process.kill()
-            raise GitError(f"git took over {TIMEOUT_S:g} s") from None
+            raise GitError(f"git took over {self._timeout:g} s") from None
         if process.returncode:
             raise GitError(f"git exited with {process.returncode}")
         return os.fsdecode(output).rstrip("\n")

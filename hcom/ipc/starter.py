@@ -7,10 +7,10 @@ from hcom.errors import HcomError
 from hcom.ipc import READY, START_LOCK_FILE
 from hcom.platform.home import make_home
 
-# The daemon outlives its starter and serves everyone, so it inherits only what Python, TLS and
+# The daemon outlives its starter and serves everyone, so it inherits only what Python, TLS, git and
 # finding programs need.
 _INHERITED = (
-    *("HOME", "USERPROFILE", "SYSTEMROOT", "LOCALAPPDATA", "XDG_RUNTIME_DIR"),
+    *("HOME", "USERPROFILE", "SYSTEMROOT", "LOCALAPPDATA", "XDG_RUNTIME_DIR", "XDG_CONFIG_HOME"),
     *("PATH", "PYTHONPATH", "LANG", "LC_ALL", "TZ", "SSL_CERT_FILE", "SSL_CERT_DIR"),
 )
 _FROM_A_SANDBOX = (

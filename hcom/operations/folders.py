@@ -16,6 +16,8 @@ class Connected(msgspec.Struct, frozen=True):
     off: bool
     # Why merges cannot be followed, or ''.
     problem: str
+    # The group did not have the project from this device before.
+    newly_shared: bool
 
 
 @operation(Access.ANYONE)
@@ -37,10 +39,29 @@ def connect(ctx: Context, project: str | None) -> Connected:
     follower.settle(ctx.caller.waiter, follower.refresh(None, place), TIMEOUT_S)
     place = folders.locate(ctx.directory)
     problem = follower.problem(place)
-    linked, changed = folders.connect(place, name, ctx.actor)
+    by = ctx.actor
+    with ctx.hub.store.transaction():
+        linked, changed = folders.connect(place, name, by)
+        shared = ctx.hub.board.sharing.share(linked)
     follower.forget(place)
     ctx.hub.board.rooms.place_all_again()
-    return Connected(place.top, place.home, linked.name, changed, place.off, problem)
+    return Connected(place.top, place.home, linked.name, changed, place.off, problem, shared)
+
+
+@operation(Access.ANYONE)
+def unshared(ctx: Context) -> list[str]:
+    """The projects that this device keeps from its group."""
+    ledger = ctx.hub.board.ledger
+    return [each.name for each in ledger.projects() if ledger.is_withheld(each.key)]
+
+
+@operation(Access.ANYONE)
+def share(ctx: Context, project: str) -> None:
+    ctx.hub.group.require()
+    if not (found := ctx.hub.board.ledger.project_named(project)):
+        raise NotFound(f"there is no project {project!r}. Run `hcom connect` in its folder.")
+    ctx.hub.board.sharing.share(found)
+    ctx.hub.board.rooms.place_all_again()
 
 
 @operation(Access.ANYONE)

@@ -70,5 +70,6 @@ class Hub:
     def close(self) -> None:
         self.history.index.close()
         self.board.follower.close()
+        self.board.sharing.close()
         self.uplink.close()
         self.store.close()

@@ -228,12 +228,44 @@ UPDATE events SET room = json_extract(body, '$.project') WHERE kind IN ('edit', 
 CREATE TABLE ties (agent INTEGER PRIMARY KEY, record TEXT NOT NULL);
 """
 
+# `relay_id` is a group's. Nothing in these tables leaves this device.
+_SHARING = """
+CREATE TABLE shared_projects (
+    relay_id TEXT NOT NULL, project TEXT NOT NULL, PRIMARY KEY (relay_id, project)
+) WITHOUT ROWID;
+-- The group gets an item's changes after the `seq` in `since`. Those from `owed` on, and up to
+-- `owed_until`, have yet to be put in the relay's log.
+CREATE TABLE shared_items (
+    relay_id TEXT NOT NULL, item TEXT NOT NULL, since INTEGER NOT NULL,
+    owed INTEGER, owed_until INTEGER,
+    PRIMARY KEY (relay_id, item)
+) WITHOUT ROWID;
+CREATE INDEX shared_items_owed ON shared_items (relay_id) WHERE owed IS NOT NULL;
+-- Until now a group got everything. '' stands for the group that the device is in, if any.
+INSERT INTO shared_projects
+    SELECT DISTINCT '', json_extract(CAST(body AS TEXT), '$.project') FROM board_links;
+INSERT INTO shared_items SELECT DISTINCT '', item, 0, NULL, NULL FROM board_changes;
+
+-- Each agent's last edit under each hash. Only this device's own have a `path`.
+CREATE TABLE hashed_edits (
+    hash TEXT NOT NULL, agent INTEGER NOT NULL, remote TEXT NOT NULL, path TEXT,
+    ts REAL NOT NULL, parent INTEGER NOT NULL,
+    PRIMARY KEY (hash, agent, remote)
+) WITHOUT ROWID;
+CREATE INDEX hashed_edits_by_time ON hashed_edits (ts);
+
+ALTER TABLE board_watches ADD COLUMN named INTEGER NOT NULL DEFAULT 0;
+UPDATE board_watches SET named = 1 WHERE settled AND NOT has_commits
+    AND item IN (SELECT key FROM board_items WHERE holder > 0);
+"""
+
 STEPS = [
     _CONVERSATION,
     _RELAY,
     _BOARD,
     _SESSIONS,
     _ROOMS,
+    _SHARING,
 ]
 
 

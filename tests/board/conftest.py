@@ -1,11 +1,26 @@
 import pytest
 
+from hcom.git.runner import Git
 from tests.board.rig import Repo, Site
 
 
 @pytest.fixture
-def new_site(tmp_path, caplog):
-    made = []
+def git_runs():
+    """The arguments of each git that a site has started."""
+    return []
+
+
+@pytest.fixture
+def new_site(tmp_path, caplog, monkeypatch, git_runs):
+    made, under_the_lock, start = [], [], Git._start
+
+    def watched(git, args, stdin):
+        git_runs.append(args)
+        if any(site.hub.store.lock._is_owned() for site in made):
+            under_the_lock.append(args)
+        return start(git, args, stdin)
+
+    monkeypatch.setattr(Git, "_start", watched)
 
     def make(name):
         made.append(Site(tmp_path / "devices" / name))
@@ -14,6 +29,7 @@ def new_site(tmp_path, caplog):
     yield make
     for site in made:
         site.close()
+    assert not under_the_lock
     assert not [each for each in caplog.get_records("call") if each.levelname == "ERROR"]
 
 

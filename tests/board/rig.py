@@ -4,6 +4,7 @@ import contextlib
 import itertools
 import os
 import subprocess
+import uuid
 
 from hcom import ipc
 from hcom.board.actions import BoardActions
@@ -61,12 +62,25 @@ class Site:
             self.hub.agents.table.set_presence(other.name, other.hub.agents.table.presence())
         self.take(other.name, list(other.log))
 
+    def enter(self, group):
+        """Leave its group, if it has one, and be alone in another."""
+        self.rest()
+        replication = self.hub.replication
+        if replication.node.relay_id:
+            replication.node.leave()
+        self.log.clear()
+        with self.hub.store.transaction():
+            replication.node.adopt(str(uuid.uuid5(uuid.NAMESPACE_DNS, group)), self.name)
+            replication.introduce()
+        self.rest()
+
     def mail(self, agent):
         return [letter.text for letter in self.hub.mail.peek(agent, 100)]
 
     def rest(self):
-        """Wait until git has been asked everything."""
-        until(lambda: not self.board.follower._running, "the follower to rest")
+        """Wait until git has been asked everything, and the group has been sent everything."""
+        workers = self.board.follower, self.board.sharing
+        until(lambda: not any(each._running for each in workers), "the board to rest")
 
     def close(self):
         self.rest()
@@ -84,10 +98,10 @@ class Repo:
     __str__ = __fspath__
 
     @classmethod
-    def new(cls, path, default="main", empty=False):
+    def new(cls, path, default="main", empty=False, options=()):
         path.mkdir(parents=True, exist_ok=True)
         repo = cls(path)
-        repo.git("init", "-q", "--template=", "-b", default)
+        repo.git("init", "-q", "--template=", "-b", default, *options)
         if not empty:
             repo.commit("README.md")
         return repo
@@ -98,7 +112,7 @@ class Repo:
             for role in ("AUTHOR", "COMMITTER")
             for part in ("NAME", "EMAIL")
         }
-        env = {"PATH": os.defpath, "GIT_CONFIG_NOSYSTEM": "1", "GIT_EDITOR": "true", **who}
+        env = {"PATH": os.environ["PATH"], "GIT_CONFIG_NOSYSTEM": "1", "GIT_EDITOR": "true", **who}
         done = subprocess.run(
             ["git", *map(str, args)], cwd=self.path, env=env, capture_output=True, text=True
         )

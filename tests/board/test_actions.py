@@ -5,6 +5,7 @@ import pytest
 from hcom.board import briefing, ledger, render
 from hcom.board.actions import BoardActions, Edits
 from hcom.errors import HcomError
+from tests.board.rig import Repo
 
 
 @pytest.fixture
@@ -94,6 +95,41 @@ def test_a_restarted_agent_has_its_claim_and_its_branch_back(site, repo, nova, t
     repo.switch("main")
     repo.squash("feature")
     assert site.desk(repo).show(item).state == "merged"
+
+
+def test_an_agent_changes_only_its_own_projects_board(site, repo, nova, tmp_path):
+    site.connect(blog := Repo.new(tmp_path / "blog"))
+    item = site.desk(blog).add("Write a post").id
+    for folder in (repo, blog, tmp_path):
+        for attempt in (
+            lambda desk: desk.claim(item),
+            lambda desk: desk.tick(item),
+            lambda desk: desk.note(item, "mine"),
+            lambda desk: desk.set(item, Edits(state="dropped")),
+            lambda desk: desk.add("More", "blog"),
+            lambda desk: desk.ask("Why?", None, item, ""),
+        ):
+            with pytest.raises(HcomError, match="nova works in pebble"):
+                attempt(site.desk(folder, nova))
+    with pytest.raises(HcomError, match="no project"):
+        site.desk(tmp_path, site.join("luna", tmp_path)).claim(item)
+    assert site.desk(repo, nova).show(item).state == "open"
+    assert site.desk(repo).tick(item).state == "done"
+
+
+@pytest.mark.parametrize("where", ["same project", "other project", "moved folder"])
+def test_a_later_namesake_inherits_only_in_the_same_project(site, repo, nova, tmp_path, where):
+    item = site.desk(repo).add("Long job").id
+    site.desk(repo, nova).claim(item)
+    question = site.desk(repo, nova).ask("Drop the table?", None, None, "").id
+    site.hub.agents.stop(nova)
+    folder = Repo.new(tmp_path / "blog") if where == "other project" else repo
+    site.connect(folder, None if where == "same project" else "blog")
+    later = site.join("nova", folder)
+    site.desk(repo).answer(question, "Yes")
+    site.desk(repo).note(item, "Hurry")
+    inherited = len(site.mail(later)), len(site.board.views.held_by(later))
+    assert inherited == ((2, 1) if where == "same project" else (0, 0))
 
 
 def test_a_new_session_inherits_a_claim_only_on_the_items_own_branch(site, repo, nova):

@@ -80,7 +80,50 @@ def test_nothing_is_reported_from_a_folder_that_is_off(site, repo, nova):
     logged = len(site.log)
     site.board.activity.stepped(nova, str(repo))
     edit(site, nova, repo)
-    assert site.log[logged:] == []
+    assert [kind for _, kind, _ in site.log[logged:]] == ["hashed-edit"]
+    assert site.board.views.edited(site.desk(repo).project(), 10) == []
+
+
+@pytest.mark.parametrize("why", ["off", "not connected", "not shared"])
+@pytest.mark.parametrize("peer", ["connected", "not connected", "shallow"])
+def test_hashes_stand_for_a_private_edit_and_still_warn_both(new_site, repo, tmp_path, why, peer):
+    desk, laptop = new_site("desk"), new_site("laptop")
+    repo.commit()
+    clone = repo.clone(tmp_path / "clone", *["--depth=1"] * (peer == "shallow"))
+    template = repo.clone(tmp_path / "template")
+    repo.git("remote", "add", "origin", "git@forge.example:ann/diary.git")
+    clone.git("remote", "set-url", "origin", "https://forge.example/ann/diary")
+    template.git("remote", "set-url", "origin", "https://forge.example/ann/blog")
+    repo.switch("-c", "surprise")
+    if why == "not shared":
+        desk.connect(repo)
+    for each in (desk, laptop):
+        each.enter("home")
+    if why == "off":
+        desk.connect(repo)
+        desk.board.folders.set_off(desk.board.folders.locate(str(repo)), True)
+        desk.log.clear()
+    if peer == "connected":
+        laptop.connect(clone)
+    nova, luna, vega = (
+        desk.join("nova", repo),
+        laptop.join("luna", clone),
+        laptop.join("vega", template),
+    )
+    desk.board.activity.stepped(nova, str(repo))
+    edit(desk, nova, repo, "journal.md")
+    edit(laptop, vega, template, "journal.md")
+    edit(laptop, luna, clone, "other.md")
+    laptop.hear(desk)
+    edit(laptop, luna, clone, "journal.md")
+    desk.hear(laptop)
+    (to_nova,), (to_luna,) = desk.mail(nova), laptop.mail(luna)
+    assert 'You and luna:laptop have both edited "journal.md"' in to_nova
+    assert 'You and nova:desk have both edited "journal.md"' in to_luna
+    assert laptop.mail(vega) == []
+    root = repo.git("rev-list", "--max-parents=0", "HEAD")
+    for secret in ("journal", "pebble", "diary", "forge", "surprise", root):
+        assert secret not in repr(desk.log)
 
 
 def test_no_hook_waits_for_git(site, repo, nova, tmp_path, monkeypatch):

@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 
 from hcom.agents.table import AgentTable
 from hcom.board import merge
+from hcom.board.audience import Audience
 from hcom.board.ledger import Ledger
 from hcom.board.records import Action, Change, ProjectLink, Work
 from hcom.eventlog.log import EventLog
@@ -72,7 +73,8 @@ class Undo(Exception):
 
 
 def board_after(store, deliveries):
-    ledger = Ledger(store, events := EventLog(store, AgentTable(store).id_for))
+    events = EventLog(store, AgentTable(store).id_for)
+    ledger = Ledger(store, events, Audience(store, lambda: None))
     events.register(Change, ledger.on_change)
     events.register(ProjectLink, ledger.on_link)
     with suppress(Undo), store.transaction():

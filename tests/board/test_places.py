@@ -2,7 +2,7 @@
 
 import pytest
 
-from hcom.git.checkout import public_address
+from hcom.git.remotes import public_address
 from tests.board.rig import Repo
 
 

@@ -97,10 +97,153 @@ def test_commits_inherited_from_another_branch_are_not_its_own(repo, claim):
     assert state() == "claimed"
 
 
-def test_commits_made_before_the_claim_count(repo, claim):
+@pytest.mark.parametrize(
+    ("then", "outcome"),
+    [("nothing", "claimed"), ("release", "open"), ("rebase", "claimed"), ("tick", "merged")],
+)
+def test_commits_made_before_the_claim_count_only_after_a_tick(
+    site, repo, nova, claim, then, outcome
+):
     repo.switch("-c", "feature")
     repo.commit()
     state = claim()
+    if then == "rebase":
+        repo.git("rebase", "--force-rebase", "main")
+    elif then != "nothing":
+        getattr(site.desk(repo, nova), then)(state.id)
+    repo.switch("main")
+    fast_forward(repo)
+    assert state() == outcome
+
+
+def test_earlier_commits_are_not_the_work_that_was_ticked_uncommitted(repo, claim):
+    repo.switch("-c", "feature")
+    repo.commit()
+    state = claim()
+    (repo.path / "README.md").write_text("the real work")
+    state.tick()
+    repo.switch("main")
+    fast_forward(repo)
+    assert state() == "done"
+
+
+def test_a_commit_on_another_items_branch_waits_for_a_tick(repo, claim):
+    repo.switch("-c", "feature")
+    first = claim()
+    repo.commit()
+    first.tick()
+    second = claim()
+    repo.commit()
+    repo.switch("main")
+    fast_forward(repo)
+    assert (first(), second()) == ("merged", "claimed")
+    assert second.tick().state == "merged"
+
+
+def test_so_does_one_on_that_branch_in_another_clone(repo, claim, tmp_path):
+    repo.switch("-c", "feature")
+    first = claim()
+    repo.commit()
+    first.tick()
+    clone = repo.clone(tmp_path / "clone")
+    second = claim(clone)
+    clone.commit()
+    repo.switch("main")
+    repo.git("pull", "--ff-only", clone, "feature")
+    assert (first(), second()) == ("merged", "claimed")
+
+
+def test_of_two_items_held_at_once_only_the_ticked_one_is_merged(repo, claim):
+    first, second = claim(), claim()
+    repo.switch("-c", "feature")
+    repo.commit()
+    repo.switch("main")
+    fast_forward(repo)
+    assert (first(), second()) == ("claimed", "claimed")
+    second.tick()
+    assert (first(), second()) == ("claimed", "merged")
+
+
+def test_an_item_finished_with_no_commits_does_not_take_the_next_ones(repo, claim):
+    repo.switch("-c", "feature")
+    first = claim()
+    first.tick()
+    second = claim()
+    repo.commit()
+    repo.switch("main")
+    fast_forward(repo)
+    assert (first(), second()) == ("done", "merged")
+
+
+def test_a_quick_fix_along_the_way_is_not_the_items_work(repo, claim):
+    state = claim()
+    repo.switch("-c", "feature")
+    repo.commit()
+    repo.switch("-c", "hotfix", "main")
+    repo.commit()
+    repo.switch("main")
+    repo.git("merge", "hotfix")
+    assert state() == "claimed"
+    assert state.tick().state == "done"
+    repo.squash("feature")
+    assert state() == "merged"
+
+
+@pytest.mark.parametrize("seen", [True, False], ids=["seen first", "unseen"])
+@pytest.mark.parametrize("how", ["empty", "undone", "reset"])
+def test_a_branch_that_brings_none_of_the_work_is_not_its_merge(repo, claim, how, seen):
+    repo.switch("-c", "other")
+    repo.commit()
+    repo.switch("-c", "feature", "main")
+    state = claim()
+    if how == "empty":
+        repo.git("commit", "--allow-empty", "-m", "Start")
+    else:
+        repo.commit()
+    assert not seen or state() == "claimed"
+    if how != "empty":
+        repo.git(*(("revert", "HEAD") if how == "undone" else ("reset", "--hard", "other")))
+    repo.switch("main")
+    fast_forward(repo)
+    assert state() == "claimed"
+
+
+@pytest.mark.parametrize(
+    ("landed", "outcome"),
+    [
+        ({"first": "both", "last": "new one\nnew two"}, "merged"),
+        ({"first": "both", "message": None}, "merged"),
+        ({"last": "new one\nnew two"}, "done"),
+        ({"first": "both"}, "done"),
+    ],
+    ids=["by its content", "by git's message", "only the easy part", "only a rival's edit"],
+)
+def test_a_squash_whose_conflict_was_resolved_by_hand(repo, claim, landed, outcome):
+    def source(first, last="end"):
+        return f"{first}\nb\nc\nd\n{last}\n"
+
+    repo.commit("app.py", source("a"))
+    state = claim()
+    repo.switch("-c", "feature")
+    repo.commit("app.py", source("ours", "new one\nnew two"))
+    state.tick()
+    repo.switch("main")
+    repo.commit("app.py", source("theirs"))
+    repo.git("merge", "--squash", "feature", check=False)
+    resolved = source(landed.get("first", "theirs"), landed.get("last", "end"))
+    (repo.path / "app.py").write_text(resolved)
+    repo.git("commit", "-a", *(["--no-edit"] if "message" in landed else ["-m", "My own words"]))
+    repo.git("branch", "-D", "feature")
+    assert state() == outcome
+
+
+def test_a_watch_that_the_first_release_began_carries_on(site, repo, claim):
+    state = claim()
+    line = (repo.path / ".git/logs/HEAD").read_bytes().splitlines()[-1]
+    with site.hub.store.transaction():
+        site.hub.store.run("UPDATE board_watches SET bookmark = ?", line)
+    repo.switch("-c", "feature")
+    repo.commit()
     repo.switch("main")
     fast_forward(repo)
     assert state() == "merged"

@@ -1,3 +1,5 @@
+import os
+
 import pytest
 
 from tests import groups
@@ -50,10 +52,35 @@ def test_of_simultaneous_claims_exactly_one_wins(hcom):
     assert all(f"claimed by {winner}" in racer.stderr.read() for racer in racers.values())
 
 
-def test_a_board_made_alone_is_shared_and_a_partition_has_one_winner(hcom, new_device):
+def test_a_terminal_is_asked_which_projects_a_new_group_gets(hcom):
+    hcom("connect", "--project", "Diary", cwd=Repo.new(hcom.home / "diary"))
+    ours, theirs = os.openpty()
+    listen = groups.broker_options(hcom, None)
+    with open(ours, "r+b", 0) as keyboard, open(theirs, "r+b", 0) as terminal:
+        keyboard.write(b"y\n\n")
+        process = hcom.spawn("relay", "new", *listen, stdin=terminal, stdout=terminal)
+        assert process.wait() == 0
+        screen = b""
+        while b"in its folder" not in screen:
+            screen += keyboard.read(4096)
+    assert b"Share the board of Pebble with this group?" in screen
+    assert b"Not shared with this group: Diary." in screen
+    assert "shared with" not in hcom("connect")
+
+
+def test_a_board_made_alone_is_shared_on_connecting_and_a_partition_has_one_winner(
+    hcom, new_device
+):
     calm, contested = (hcom.json("board", "add", title)["id"] for title in ("Calm", "Contested"))
     laptop = new_device()
-    groups.form({"desk": hcom, "laptop": laptop})
+    token = laptop.json("relay", "new", "--device", "laptop", *groups.broker_options(laptop, None))
+    joined = hcom("relay", "join", token["token"], "--device", "desk")
+    assert "Not shared with this group: Pebble." in joined
+    groups.settle(hcom, laptop)
+    assert "Pebble" not in laptop("events")
+    assert "shared with this device's group" in hcom("connect")
+    until(lambda: "Pebble" in laptop("events"), "the project to arrive")
+    laptop("connect", "--project", "Pebble")
     until(lambda: contested in laptop("show", code=None), "the board to arrive")
     hcom.join("nova")
     laptop.join("luna")

@@ -35,9 +35,12 @@ def test_a_released_store_keys_and_config(version, new_device, tmp_path):
         assert (unread["text"], unread["reply_to"]) == ("unread", old["id"])
         (added, _) = desktop.lines("events", "--type", "board")
         shown = desktop("show", "B-" + added["data"]["item"][:4])
+        project = desktop.json("show", "B-" + added["data"]["item"][:4])["project"]
         assert "Count streaks" in shown
         assert "Mind time zones" in shown
 
         laptop("relay", "on")
         assert desktop.texts("nova") == ["unsent"]
+        laptop("board", "add", "Still shared", "--project", project)
         groups.settle(laptop, desktop)
+        assert "Still shared" in desktop("show", "--project", project)
