@@ -168,7 +168,10 @@ class GitFollower:
     def _look(self, clone: _Clone) -> None:
         try:
             place = self._folders.locate(clone.top)
-            checkouts = filter(None, {place.checkout, *self._tracker.checkouts(place.project)})
+            watched = set(self._tracker.checkouts(place.project))
+            # One worktree can lie in a folder that is off while the others do not.
+            off = {each for each in watched if self._folders.locate(each.top).off}
+            checkouts = filter(None, {place.checkout, *(watched - off)})
             stamps = {each.top: each.stamp() for each in checkouts if each.home == place.home}
             if not place.checkout or stamps.items() <= clone.stamps.items():
                 return
@@ -179,7 +182,7 @@ class GitFollower:
             self._folders.learn_root(place, clone.root, HCOM)
             place = self._folders.locate(clone.top)
             if place.followed:
-                self._tracker.look(place, place.followed, repository)
+                self._tracker.look(place, place.followed, repository, {each.top for each in off})
         except GitError as error:
             clone.problem = str(error)
             raise

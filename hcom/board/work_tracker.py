@@ -12,6 +12,7 @@ in the log, so any device with the repository can see it land.
 
 import logging
 import os
+from collections.abc import Container
 from functools import partial
 from typing import NamedTuple
 
@@ -123,9 +124,13 @@ class WorkTracker:
         rows = self._store.all(f"{sql} WHERE project = ?", project and project.key)
         return [checkout for row in rows if (checkout := checkout_at(os.fsdecode(row[0])))]
 
-    def look(self, place: Location, project: Project, repository: Repository) -> None:
-        """Record new work in a clone, and then the merges that it shows. Runs git."""
+    def look(
+        self, place: Location, project: Project, repository: Repository, unseen: Container[str]
+    ) -> None:
+        """Record new work in a clone, but for its `unseen` worktrees, and then its merges."""
         for watch in self._select("home = ? ORDER BY rowid", os.fsencode(place.home)):
+            if os.fsdecode(watch.top) in unseen:
+                continue
             try:
                 self._track(watch, place, repository)
             except GitError as error:
@@ -149,6 +154,8 @@ class WorkTracker:
         item = self._ledger.item(watch.item)
         # The watch is kept: a claim that has lost can win after all, when more events arrive.
         if not item or item.turn != watch.turn:
+            return
+        if self._ledger.project(item.project) != place.project:  # The repository has moved.
             return
         checkout = checkout_at(os.fsdecode(watch.top))
         sight = self._sight(watch, checkout, place, repository)

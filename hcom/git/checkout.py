@@ -56,7 +56,8 @@ class Checkout:
     def name(self) -> str:
         around, name = os.path.split(self.home)
         outer = checkout_at(around)
-        if name in _NAMELESS or (outer and outer.common_dir == self.common_dir):
+        points_here = outer and outer.common_dir == self.common_dir
+        if self.home == self.common_dir and (points_here or name in _NAMELESS):
             name = os.path.basename(around)
         return name.removesuffix(".git")
 

@@ -38,7 +38,8 @@ def read(git: Git) -> tuple[Configuration, set[str]]:
         if name.startswith(("include.", "includeif.")):  # It may be empty or missing as yet.
             files.add(os.path.join(os.path.dirname(file), os.path.expanduser(value)))
             if name.startswith("includeif.onbranch:"):
-                files.add(git.run("rev-parse", "--absolute-git-dir"))
+                own = git.run("rev-parse", "--absolute-git-dir")
+                files |= {os.path.join(own, each) for each in ("HEAD", "reftable/tables.list")}
         elif name.startswith("remote.") and name.endswith(".url"):
             urls.setdefault(name.removeprefix("remote.").removesuffix(".url"), value)
         elif name == "core.bare":

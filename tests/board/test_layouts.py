@@ -86,6 +86,11 @@ def test_includes_and_rewrites_are_followed_as_they_change(site, repo, tmp_path)
     (tmp_path / "remotes.inc").write_text('[remote "origin"]\nurl = https://github.com/ann/blog\n')
     (tmp_path / ".gitconfig").write_text('[url "/mirror/"]\n\tinsteadOf = https://github.com/\n')
     assert address() == "github.com/ann/blog"
+    repo.git("config", "--unset", "include.path")
+    repo.git("config", "includeIf.onbranch:work.path", "../../remotes.inc")
+    assert address() == ""
+    repo.switch("-c", "work")
+    assert address() == "github.com/ann/blog"
 
 
 def carry_out_an_item(site, checkout, merging):

@@ -434,6 +434,16 @@ def test_merges_are_not_checked_while_off(site, repo, claim):
     assert state() == "merged"
 
 
+def test_a_worktree_in_a_folder_that_is_off_is_not_followed(site, repo, claim, tmp_path):
+    tree = repo.worktree(tmp_path / "private" / "tree", "feature")
+    state = claim(tree)
+    site.board.folders.set_off(site.board.folders.locate(str(tmp_path / "private")), True)
+    tree.switch("-c", "surprise")
+    tree.commit()
+    assert state() == "claimed"
+    assert "surprise" not in repr(site.log)
+
+
 def test_the_same_small_edit_at_another_place_is_not_its_merge(repo, claim):
     def source(*cached):
         return "".join(f"{'@cache' * (f in cached)}\ndef {f}():\n    pass\n\n" for f in "abc")
