@@ -85,6 +85,7 @@ class Folders:
         folders = lineage(directory)
         connected = [each.marks.split() for each in self._select("connected")]
         nearest: Location | None = None
+        is_placed = False
         off, user_home = False, os.path.realpath(os.path.expanduser("~"))
         for folder in folders:
             checkout = checkout_at(folder)
@@ -93,7 +94,8 @@ class Folders:
                 checkout = None
             known = self._folder(folder, checkout)
             off |= bool(known and known.off)
-            if not (checkout or (known and known.connected)):
+            # Once the project is known, the folders above can still turn hcom off.
+            if is_placed or not (checkout or (known and known.connected)):
                 continue
             marks = self._marks(folder, checkout, known or _Folder(b""), read)
             nearest = nearest or Location(folder, checkout, marks)
@@ -101,7 +103,7 @@ class Folders:
             if (known and known.connected) or kin:
                 inherited = (mark for each in kin for mark in each)
                 project = self._ledger.owner([*marks, *sorted(inherited, reverse=True)])
-                return replace(nearest, project=project, off=off)
+                nearest, is_placed = replace(nearest, project=project), True
         if nearest:
             return replace(nearest, off=off)
         top = folders[0] if folders else ""

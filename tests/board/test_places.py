@@ -60,6 +60,7 @@ def test_off_outlasts_disconnecting_and_covers_only_what_is_below(site, repo, tm
     places.disconnect(None)
     assert [places.locate(str(each)).off for each in (repo, inner, tmp_path)] == [True, True, False]
     assert site.connect(inner) == "inner"
+    assert places.locate(str(inner)).off
 
 
 @pytest.mark.parametrize(
