@@ -1,6 +1,7 @@
 """Telling the other devices who is here, and hearing who is there. The newest report wins."""
 
 import logging
+from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 import msgspec
@@ -21,7 +22,11 @@ log = logging.getLogger(__name__)
 
 
 class Presence:
-    def __init__(self, store: Store, table: AgentTable, node: "Node") -> None:
+    def __init__(
+        self, store: Store, table: AgentTable, node: "Node", is_withheld: Callable[[str], bool]
+    ) -> None:
+        """`is_withheld` says of a room that its project is not shared with the group."""
+        self._is_withheld = is_withheld
         self._store, self._table, self._node = store, table, node
         # None unless the open transaction owes a report; then, whether that is urgent.
         self._owed: bool | None = None
@@ -37,7 +42,11 @@ class Presence:
 
     def send(self) -> None:
         urgent, self._owed = self._owed is not False, None
-        self._node.set_presence(msgspec.json.encode(self._table.presence()), urgent=urgent)
+        listings = [
+            msgspec.structs.replace(each, branch="") if self._is_withheld(each.room) else each
+            for each in self._table.presence()
+        ]
+        self._node.set_presence(msgspec.json.encode(listings), urgent=urgent)
 
     def hear(self, device: str, state: bytes) -> None:
         try:

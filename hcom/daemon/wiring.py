@@ -57,11 +57,11 @@ def assemble(home: Path) -> Hub:
     group = Group(home, config, store, replication, uplink)
     remote_control = RemoteControl(home, config, store, events, devices, uplink, group)
 
-    presence = Presence(store, table, replication.node)
-    agents = Agents(store, table, events, devices, presence)
-
     audience = Audience(store, lambda: replication.node.relay_id)
     ledger = Ledger(store, events, audience)
+    presence = Presence(store, table, replication.node, ledger.is_withheld)
+    agents = Agents(store, table, events, devices, presence)
+
     folders = Folders(store, ledger)
     projects = ProjectRooms(events, agents, ledger, folders)
 

@@ -4,6 +4,7 @@ import json
 
 import pytest
 
+from tests import groups
 from tests.board.rig import Repo
 from tests.devices import until
 from tests.sessions.played import Played
@@ -133,3 +134,13 @@ def test_a_refused_remote_launch_leaves_no_prompt_anywhere(pair):
     for device in pair:
         assert '"claude"' in device("events", "--type", "control")
         assert all(b"MADEUP" not in each.read_bytes() for each in device.dir.glob("store.db*"))
+
+
+def test_a_project_that_stays_behind_shows_no_branch_until_it_is_shared(new_device):
+    laptop, desktop = new_device("laptop"), new_device("desktop")
+    shop = connected(laptop, "shop")
+    laptop("start", "--as", "nova", cwd=shop)
+    groups.form({"desktop": desktop, "laptop": laptop})
+    assert until(lambda: desktop.agents().get("nova:laptop"))["branch"] == ""
+    laptop("connect", cwd=shop)
+    until(lambda: desktop.agents()["nova:laptop"]["branch"] == "main")
