@@ -214,8 +214,7 @@ class Handover:
             route = live.machine.route
             if not (route and live.machine.may_wake(time.monotonic(), unread)):
                 return None
-            how = Offer.DOORBELL if route.doorbell else Offer.CARRIED
-            if not (words := self.offer(session, how, route.limit)):
+            if not (words := self.offer(session, live.machine.way_to_wake, route.limit)):
                 return None
             self._store.announce(SESSIONS)
             senders = (letter.sender for letter in (live.lease.letters if live.lease else ()))

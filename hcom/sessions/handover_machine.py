@@ -5,6 +5,9 @@ one through its courier. What the tool does next settles the offer, by `FATES`: 
 delivered, or it goes back to wait for the next chance. An idle agent that ignores an offer is not
 tried again until it has new mail or a prompt. Its status follows its hooks, by `STATUSES`.
 
+Text that a courier gave to a tool cannot be taken back: behind an open menu it waits in the tool's
+queue. So after a silence the courier carries no more mail, and only rings, until a prompt comes.
+
 Times are the caller's, on the monotonic clock.
 """
 
@@ -125,6 +128,7 @@ class HandoverMachine:
     _delegations: int = 0
     # Its unread count when it ignored an offer.
     _ignored_at: int = 0
+    _may_be_queued: bool = False
     # When the route's allowance will be whole again.
     _paced_until: float = 0.0
 
@@ -141,10 +145,15 @@ class HandoverMachine:
     def may_ask_for_courier(self) -> bool:
         return not (self.route or self._asked_for_courier)
 
+    @property
+    def way_to_wake(self) -> Offer:
+        rings = self._may_be_queued or (self.route and self.route.doorbell)
+        return Offer.DOORBELL if rings else Offer.CARRIED
+
     def hear(self, event: HookEvent, carries_mail: bool, now: float) -> Fate:
         kind = event.kind
         if kind is HookKind.PROMPT:
-            self._ignored_at = 0
+            self._ignored_at, self._may_be_queued = 0, False
         statuses = _SUBAGENT_STATUSES if self.is_subagent else STATUSES
         if kind in statuses and statuses[kind][1] in (None, self.status):
             self.become(statuses[kind][0], now, text.one_line(event.detail))
@@ -161,6 +170,7 @@ class HandoverMachine:
         if not (self.is_idle and now >= self._offer_lapses()):
             return Fate.OPEN
         self._ignored_at = unread
+        self._may_be_queued |= self.offer is Offer.CARRIED
         return self._settle(Sign.SILENCE)
 
     def _settle(self, sign: Sign | None) -> Fate:

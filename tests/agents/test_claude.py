@@ -213,6 +213,28 @@ def test_open_starts_named_agents_and_names_survive_clear_and_compaction(desk, m
     assert before == {path: path.read_bytes() for path in desk.home.glob("**/.claude/settings*")}
 
 
+def test_mail_behind_a_menu_comes_once_and_ctrl_z_is_recoverable(desk, model):
+    desk("claude", "--as", "nova")
+    desk.submit("nova", "/model")
+    desk.sees("nova", "Select model")
+    desk("send", "@nova apple-note")
+    until(lambda: "cannot be woken" in desk.agents()["nova"]["status_detail"])
+    desk("send", "@nova birch-note")
+    desk.press("nova", "Escape")
+    model.hears("birch-note")
+    desk.reaches("nova", "waiting")
+
+    desk.press("nova", "C-z")
+    desk.sees("nova", "Press Enter to go on")
+    desk("send", "@nova cedar-note")
+    desk.press("nova", "Enter")
+    model.hears("cedar-note")
+    desk.reaches("nova", "waiting")
+    desk.submit("nova", "that is all")
+    heard = model.hears("that is all").everything
+    assert [heard.count(f"{tree}-note") for tree in ("apple", "birch", "cedar")] == [1, 1, 1]
+
+
 def test_a_failed_launch_says_why_and_leaves_nothing(desk):
     failed = desk.run("claude", "--no-such-option", code=1)
     assert "unknown option '--no-such-option'" in failed.stdout
@@ -228,14 +250,17 @@ def test_the_trust_question_is_left_to_the_user_and_mail_waits_for_the_answer(de
     desk("send", "@nova write it down")
     assert desk.status("nova") == "inactive"
 
+    def selected():
+        return re.findall(r"❯ (Yes|No)", desk.screen("nova"))  # noqa: RUF001
+
     def answered():
-        # The dialog ignores keys at first, and a second Down would select "No" again.
-        before = desk.screen("nova")
-        on_yes = re.search(r"❯ Yes", before)  # noqa: RUF001
-        desk.press("nova", "Enter" if on_yes else "Down")
-        with contextlib.suppress(AssertionError):
-            until(lambda: desk.screen("nova") != before, timeout=2)
-        return "trust this folder" not in desk.screen("nova")
+        # The dialog ignores keys that come early or in a rush, so they are repeated. Under load
+        # several may be on their way: End selects Yes however often it arrives, and Down does not.
+        if before := selected():
+            desk.press("nova", "Enter" if before == ["Yes"] else "End")
+            with contextlib.suppress(AssertionError):
+                until(lambda: selected() != before, timeout=2)
+        return desk.status("nova") != "inactive"
 
     until(answered, "the question to be answered")
     model.hears("write it down")

@@ -112,3 +112,14 @@ def test_a_slow_tool_keeps_its_time_to_answer_when_the_courier_that_rang_has_lef
     machine.courier_left(1)
     assert machine.tick(CONFIRM_WAIT_S + 1, unread=1) is Fate.OPEN
     assert machine.tick(CONFIRM_WAIT_S + 5, unread=1) is Fate.WITHDRAWN
+
+
+def test_mail_that_may_be_in_the_tools_queue_is_not_carried_there_again():
+    machine = idle()
+    machine.offered(machine.way_to_wake, 0)
+    for lapse in (1, 2):
+        machine.tick(lapse * CONFIRM_WAIT_S, unread=lapse)
+        assert machine.way_to_wake is Offer.DOORBELL
+        machine.offered(Offer.DOORBELL, lapse * CONFIRM_WAIT_S)
+    machine.hear(HookEvent(HookKind.PROMPT), True, 100)
+    assert machine.way_to_wake is Offer.CARRIED
