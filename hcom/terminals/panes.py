@@ -68,6 +68,7 @@ def close(pane: Pane) -> bool:
 def _end(process: psutil.Process) -> None:
     with suppress(psutil.Error):
         process.terminate()
+        process.resume()  # After Ctrl-Z it would not act on that.
         # Its parent may be slow to collect it, so a zombie counts as ended.
         for _ in range(int(CLOSE_WAIT_S / 0.01)):
             if process.status() == psutil.STATUS_ZOMBIE:

@@ -45,6 +45,19 @@ _PLACEHOLDER = re.compile(r"(?<![$#])\{(script|cmd|cwd|title)\}")
 # The script sets the variables, so {env} vanishes, with whatever joined it to the command.
 _ENV = re.compile(r"(\bexport\s+)?(?<![$#])\{env\}\s*(&&|&|;)?\s*")
 _HOLD = "Press Enter to close."
+# It calls itself, because bash leaves a loop when a job in it is suspended.
+_CONTINUE = """\
+go_on() {
+  [ "$status" -gt 128 ] || return
+  case $(kill -l "$status" 2>/dev/null) in *STOP | *TSTP | *TTIN | *TTOU) ;; *) return ;; esac
+  printf '\\nhcom: suspended. Press Enter to go on. '
+  read -r _
+  fg >/dev/null
+  status=$?
+  go_on
+}
+go_on
+"""
 
 
 class TerminalError(HcomError):
@@ -176,10 +189,13 @@ def shell_source(launch: Launch, path: Path, report: Path | None) -> str:
             f"command -p rm -f {quote(str(path))}",
             f"[ -t 1 ] && printf '\\033]2;%s\\007' {quote(text.one_line(launch.title))}",
             "trap : INT  # Ctrl-C is for the program.",
+            "# With no job control, a program that suspends itself could never be continued.",
+            "[ -t 0 ] && set -m",
             "(",
             *program,
             ")",
             "status=$?",
+            *_CONTINUE.splitlines(),
             "# Above 127 it was told to stop, which is no failure.",
             'if [ "$status" -gt 0 ] && [ "$status" -lt 128 ]; then',
             f"  printf '\\nhcom: %s ended with status %s. {_HOLD}' {name} \"$status\"",

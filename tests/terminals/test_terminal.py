@@ -6,7 +6,8 @@ from dataclasses import replace
 import pytest
 
 from hcom.terminals import Launch, TerminalError, choose, close, script, terminal
-from tests.devices import alive
+from tests.devices import Device, alive, until
+from tests.tmux import Tmux
 
 # Each stand-in runs its argument the way the real program does.
 STAND_INS = {
@@ -114,6 +115,18 @@ def test_a_printed_script_that_nobody_ran_is_swept_away(desk):
     printer.open(desk.launch(), desk.scripts)
     assert not old.exists()
     assert len(list(desk.scripts.iterdir())) == 2
+
+
+@pytest.mark.parametrize("shell", ["sh", "bash"])
+def test_a_suspended_program_goes_on_each_time(desk, shell):
+    made = script.Script(Launch(["sed", "s/^/heard /"]), desk.scripts, in_window=True)
+    with Tmux(Device(desk.root), shell, made.path) as pane:
+        for turn in (1, 2, 3):
+            pane.enter(f"line {turn}")
+            pane.sees(f"heard line {turn}")
+            pane.press("C-z")
+            until(lambda: pane.screen().count("Press Enter to go on") == turn)  # noqa: B023
+            pane.enter("fg")
 
 
 def test_here_becomes_the_program(desk):
