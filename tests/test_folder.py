@@ -7,7 +7,7 @@ from hcom.cli import panel
 from hcom.devices import group, uplink
 from hcom.ipc import hook
 from hcom.platform import home
-from hcom.tools import connecting, installing
+from hcom.tools import connecting, install_record
 from hcom.tui import saved
 
 
@@ -39,6 +39,12 @@ def test_git_takes_only_the_users_files_from_an_hcom_dir_that_was_in_use(hcom, i
 
 
 def test_files_that_only_some_commands_make_are_known_to_be_ours():
-    names = [hook.LOG_FILE, connecting.LEDGER, installing.LEDGER, panel.FILE_NAME, saved.FILE_NAME]
+    names = [
+        hook.LOG_FILE,
+        connecting.LEDGER,
+        install_record.LEDGER,
+        panel.FILE_NAME,
+        saved.FILE_NAME,
+    ]
     names += [group.CA_FILE, *(f"{uplink.BROKER_FOLDER}/{each}" for each in uplink.BROKER_FILES)]
     assert [name for name in names if not any(map(PurePath(name).match, home.OWN_FILES))] == []

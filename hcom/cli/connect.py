@@ -21,6 +21,8 @@ def _shown(path: str) -> str:
 def step_line(step: "SetupStep", did: str) -> str:
     if step.outcome == "failed":
         return f"✗ {text.one_line(step.what)}"
+    if step.outcome == "saved":
+        return f"✓ {_shown(step.path)}: {step.what}"
     return (
         f"✓ {_shown(step.path)}: {did if step.outcome == 'changed' else 'already has'} {step.what}"
     )

@@ -23,10 +23,10 @@ def daemon() -> None:
     """
 
 
-def _report(request: Request, found: operations.DaemonStatus | None) -> None:
+def _report(request: Request, found: operations.DaemonStatus | None, **more: object) -> None:
     data = {"running": bool(found), "pid": None, "hcom_dir": text.repaired(str(request.home))}
     if request.as_json:
-        request.out_json(data | msgspec.to_builtins(found or {}))
+        request.out_json(data | more | msgspec.to_builtins(found or {}))
     elif found:
         uptime = text.duration(found.uptime_seconds)
         request.out(f"Running: process {found.pid}, hcom {found.version}, up {uptime}.")
@@ -51,19 +51,24 @@ def stop(request: Request) -> None:
     \b
       hcom daemon stop
     """
-    stop_daemon(request)
-    _report(request, None)
+    stopped = stop_daemon(request)
+    if stopped and not request.as_json:
+        request.out("Stopped. Any command starts it again.")
+    else:
+        _report(request, None, stopped=stopped)
 
 
-def stop_daemon(request: Request) -> None:
-    """Return once the daemon, if there is one, has let go of everything."""
-    if not (request.call_if_running(operations.stop) or (request.home / LOCK_FILE).exists()):
-        return
+def stop_daemon(request: Request) -> bool:
+    """Return once the daemon, if there is one, has let go of everything. False if none ran."""
+    stopped = bool(request.call_if_running(operations.stop))
+    if not (stopped or (request.home / LOCK_FILE).exists()):
+        return False
     # Holding the start lock keeps a successor from taking the daemon's lock before we do.
     with platform.locked(request.home / START_LOCK_FILE):
         if not running(request):
             with platform.locked(request.home / LOCK_FILE):
                 pass
+    return stopped
 
 
 def running(request: Request) -> operations.DaemonStatus | None:

@@ -10,20 +10,23 @@ from hcom.cli.request import Request
 from hcom.errors import HcomError
 from hcom.operations import agents, folders
 from hcom.operations.relay import status as relay_status
+from hcom.tools import connecting
 
 _COLOURS = {"ok": "green", "warn": "yellow", "fail": "red"}
 
 
 @parsing.command()
 def status(request: Request) -> None:
-    """Sum up this installation: agents, mail and the relay.
+    """Sum up this installation: agents, mail, the relay and what is set up.
 
     \b
       hcom status --json
     """
     cards, unread = request.call(agents.cards), request.call(agents.humans_unread)
     relay, states = request.call(relay_status), Counter(card.status for card in cards)
-    project = request.call(folders.project)
+    project, off = request.call(folders.project), request.call(folders.is_off)
+    set_up = connecting.summary()
+    of_tools = [f"{tool}: {', '.join(parts) or 'not set up'}" for tool, parts in set_up.items()]
     online = sum(peer.online for peer in relay.devices)
     link = f"connected; {online} of {text.plural(len(relay.devices), 'other device')} online"
     lines = [
@@ -32,6 +35,8 @@ def status(request: Request) -> None:
         f"Mail:    {text.plural(unread, 'message')} for you",
         f"Relay:   {link if relay.connected else relay.reason}",
         f"Project: {project or 'none for this folder. Link one with `hcom connect`.'}",
+        *(["Folder:  off, so nothing is reported from here. Undo: hcom on"] if off else []),
+        f"Set up:  {'; '.join(of_tools) or 'nothing, and no coding tool is on PATH'}",
     ]
     data = {
         "version": __version__,
@@ -39,6 +44,8 @@ def status(request: Request) -> None:
         "agents": dict(states),
         "unread_count": unread,
         "project": project,
+        "off": off,
+        "set_up": set_up,
         "relay": relay,
     }
     request.report(data, lambda: "\n".join(map(text.printable, lines)))

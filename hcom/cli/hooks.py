@@ -12,6 +12,7 @@ from hcom.cli import parsing
 from hcom.cli.request import Request
 from hcom.errors import HcomError
 from hcom.tools import connecting
+from hcom.tools.connecting import SetupStep
 from hcom.tools.tool import Tool
 
 _tool_names = click.argument(
@@ -30,10 +31,26 @@ def _chosen(names: Sequence[str]) -> list[Tool]:
     )
 
 
-def _report(request: Request, verb: str, changed: Sequence[Path], after: str = "") -> None:
-    lines = [text.printable(f"{verb} {path}") for path in changed] or ["Nothing to change."]
-    paths = [text.repaired(str(path)) for path in changed]
-    request.report({"changed": paths}, lambda: "\n".join(filter(None, [*lines, after])))
+def _folder(project: bool, chosen: Sequence[Tool]) -> Path | None:
+    if project and not all(connecting.hook_patches(tool, Path.cwd()) for tool in chosen):
+        raise HcomError(
+            "this folder holds your own settings, so it is no project. Change to a project's "
+            "folder, or leave out --project."
+        )
+    return Path.cwd() if project else None
+
+
+def _report(request: Request, verb: str, steps: Sequence[SetupStep], after: str = "") -> None:
+    """Say what changed, and then raise if anything could not."""
+    paths = [step.path for step in steps if step.outcome == "changed"]
+    failures = [step.what for step in steps if step.outcome == "failed"]
+    lines = [f"{verb} {path}" for path in paths]
+    lines += [f"Kept {step.what} as {step.path}" for step in steps if step.outcome == "saved"]
+    if lines or not failures:
+        said = "\n".join(filter(None, [*(lines or ["Nothing to change."]), after]))
+        request.report({"changed": paths}, lambda: text.printable(said))
+    if failures:
+        raise HcomError("\n".join(failures))
 
 
 @click.group(cls=parsing.CommandGroup, invoke_without_command=True)
@@ -60,12 +77,12 @@ def add(request: Request, names: tuple[str, ...], project: bool) -> None:
     \b
       hcom hooks add claude
     """
-    folder, changed = Path.cwd() if project else None, []
     chosen = [tool for tool in _chosen(names) if names or shutil.which(tool.name)]
     if not chosen:
         raise HcomError(f"none of {', '.join(tools.ADAPTERS)} is on PATH. Name the tool.")
-    for tool in chosen:
-        changed += connecting.add_hooks(request.home, tool, folder)
+    folder = _folder(project, chosen)
+    done = {tool: list(connecting.add_hooks(request.home, tool, folder)) for tool in chosen}
+    chosen = [tool for tool in chosen if all(step.outcome != "failed" for step in done[tool])]
     after = ["In a new session, tell the agent to run `hcom start`."]
     after += [
         f"`hcom {tool.name}` works now." for tool in chosen if tool.installing.needed_to_launch
@@ -75,7 +92,9 @@ def add(request: Request, names: tuple[str, ...], project: bool) -> None:
         for tool in chosen
         if (fix := tool.waking.fix(os.environ))
     ]
-    _report(request, "Added to", changed, "\n".join(after))
+    _report(
+        request, "Added to", [step for each in done.values() for step in each], "\n".join(after)
+    )
 
 
 @parsing.subcommand(hooks)
@@ -87,7 +106,7 @@ def remove(request: Request, names: tuple[str, ...], project: bool) -> None:
     \b
       hcom hooks remove claude
     """
-    folder = Path.cwd() if project else None
+    folder = _folder(project, _chosen(names))
     _report(request, "Removed from", connecting.remove_hooks(request.home, _chosen(names), folder))
 
 
@@ -97,7 +116,11 @@ def states(chosen: Sequence[Tool]) -> list[dict[str, str]]:
     for tool in chosen:
         for scope, folder in (("user", None), ("project", Path.cwd())):
             for patch in connecting.hook_patches(tool, folder):
-                state, path = patch.state(), text.repaired(str(patch.path))
+                path = text.repaired(str(patch.path))
+                try:
+                    state: str = patch.state()
+                except HcomError:
+                    state = "unreadable"
                 if scope == "user" or state != "absent":
                     rows.append({"tool": tool.name, "scope": scope, "state": state, "path": path})
     return rows
@@ -106,7 +129,7 @@ def states(chosen: Sequence[Tool]) -> list[dict[str, str]]:
 @parsing.subcommand(hooks)
 @_tool_names
 def status(request: Request, names: tuple[str, ...]) -> None:
-    """Show where the hooks are installed, outdated or absent.
+    """Show where the hooks are installed, outdated, absent or unreadable.
 
     \b
       hcom hooks status claude

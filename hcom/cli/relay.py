@@ -142,7 +142,7 @@ def rename(request: Request, name: str) -> None:
 
 
 @parsing.subcommand(relay)
-@click.option("--force", is_flag=True, help="Even if others have yet to receive what it sent.")
+@click.option("--force", is_flag=True, help="Even if mail is unsent, or others use its broker.")
 def leave(request: Request, force: bool) -> None:
     """Take this device out of its group. Its history stays.
 

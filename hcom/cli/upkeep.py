@@ -80,35 +80,54 @@ def _tell(request: Request, steps: Sequence[connecting.SetupStep], words: str) -
     for step in steps:
         if step.outcome == "changed":
             request.out(text.printable(words.format(step.what, step.path)))
+        elif step.outcome == "saved":
+            request.out(text.printable(f"Kept {step.what} as {step.path}."))
     if failures := dict.fromkeys(step.what for step in steps if step.outcome == "failed"):
         raise HcomError("\n".join([*failures, "Then run this again."]))
 
 
 def _take_out_of_other_tools(request: Request) -> None:
     """A failure ends the command, so the record of what to undo is never deleted too soon."""
-    _tell(request, connecting.undo_everything(request.home), "Removed {} from {}.")
-    changed = connecting.remove_everywhere(request.home)
-    if kitty.undo_set_up(os.environ):
-        changed.append(kitty.config_path(os.environ))
-    for path in changed:
-        request.out(text.printable(f"Removed hcom from {path}."))
+    steps = connecting.undo_everything(request.home) + connecting.remove_everywhere(request.home)
+    kitty_conf = text.repaired(str(kitty.config_path(os.environ)))
+    try:
+        if kitty.undo_set_up(os.environ):
+            steps.append(connecting.SetupStep("changed", kitty_conf, "hcom's lines"))
+    except (HcomError, OSError) as error:
+        steps.append(connecting.SetupStep("failed", kitty_conf, str(error)))
+    _tell(request, steps, "Removed {} from {}.")
+
+
+def _refuse_if_needed(request: Request) -> None:
+    try:
+        reason = request.call(relay.why_stay)
+    except HcomError as error:
+        reason = f"cannot tell whether any mail is unsent: {error}"
+    if reason:
+        raise HcomError(f"{reason}\nNothing was removed. To purge all the same, add --force.")
 
 
 @parsing.command(json=False)
 @click.option("--purge", is_flag=True, help="Also leave the group and delete all of hcom's data.")
-def uninstall(request: Request, purge: bool) -> None:
+@click.option("--force", is_flag=True, help="Purge even if the group still needs this device.")
+def uninstall(request: Request, purge: bool, force: bool) -> None:
     """Take out everything that hcom added to other tools, and stop it.
 
-    The history, settings and keys stay, unless you add --purge.
+    The history, settings and keys stay, unless you add --purge. That is refused while mail is
+    unsent, or other devices depend on the broker here.
 
     \b
       hcom uninstall
     """
+    if force and not purge:
+        raise click.UsageError("--force goes with --purge.")
+    has_data = (request.home / store.FILE_NAME).exists()
+    if purge and has_data and not force:
+        _refuse_if_needed(request)
     _take_out_of_other_tools(request)
     with contextlib.suppress(HcomError):  # This system has no service manager that we know.
         if (unit := unit_for(request.home)).remove():
             request.out(f"Removed {unit.path}.")
-    has_data = (request.home / store.FILE_NAME).exists()
     if purge and has_data:
         with contextlib.suppress(HcomError):  # It is in no group, or beyond repair.
             request.call(relay.status, relay.LINK_S)

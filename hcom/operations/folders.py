@@ -27,6 +27,11 @@ def project(ctx: Context) -> str | None:
 
 
 @operation(Access.ANYONE)
+def is_off(ctx: Context) -> bool:
+    return ctx.hub.board.folders.locate(ctx.directory).off
+
+
+@operation(Access.ANYONE)
 def connect(ctx: Context, project: str | None) -> Connected:
     # Imported here, so that the commands which call this module do not load the board.
     from hcom.board.actions import checked_line

@@ -27,7 +27,9 @@ from hcom.operations import remote, sessions
 from hcom.platform import processes
 from hcom.platform.installation import hcom_path
 from hcom.sessions.records import SessionInfo
+from hcom.terminals import variables
 from hcom.tools.launching import Invocation, Plan
+from hcom.tools.runner import OWN_VARIABLES
 from hcom.tools.session import Environ, Session, SessionOrigin
 from hcom.tools.shell import SUBAGENT_VARIABLE
 
@@ -36,11 +38,6 @@ MAX_AT_ONCE = 50
 READY_WAIT_S = 30.0
 # A tool that takes longer than this to start is probably asking its user something.
 SLOW_S = 4.0
-# A new window sets these for itself.
-_OF_THE_TERMINAL = re.compile(
-    r"(TERM|COLORTERM|TMUX|KITTY|WEZTERM|ZELLIJ|ITERM|ALACRITTY|GHOSTTY|KONSOLE|VTE|WT|LC_TERMINAL"
-    r"|GNOME_TERMINAL)(_\w+)?|TERMINFO|TERMCAP|STY|WINDOW|WINDOWID|COLUMNS|LINES|PWD|OLDPWD|SHLVL|_"
-)
 
 
 class LaunchOrder(msgspec.Struct, frozen=True, kw_only=True):
@@ -146,6 +143,8 @@ class _Job:
         self.order, self.settings, self.environ = order, settings, environ
         self.client, self.say = client, say
         self.tool, self.asked, self.earlier = tool, asked, earlier
+        profiles = tool.launching.profiles
+        self.profile = profiles.of(earlier.session, environ) if earlier and profiles else {}
         self.cwd, self.terminal = cwd.resolve(), terminal  # No terminal means headless.
 
     @property
@@ -160,6 +159,11 @@ class _Job:
             0, self.tool.name, SessionOrigin.LAUNCH, secrets.token_hex(16), env=inherited
         )
         session.headless, session.args = not self.terminal, arguments.words
+        session.profile = self.profile
+        # A printed command gets the profile of whichever shell it is pasted into.
+        if (profiles := self.tool.launching.profiles) and self.mode != "print":
+            given = {**self.environ, **self.settings[keys.ENV_OVERRIDES], **self.profile}
+            session.profile = profiles.chosen_by(given)
         same = earlier if earlier and not order.fork else None
         tag = earlier.tag if earlier else self.settings[keys.TAG]
         known = self.client.call(
@@ -182,6 +186,7 @@ class _Job:
             files=Path(self.client.home, "tools", self.tool.name),
             earlier=earlier.session if earlier else None,
             fork=order.fork,
+            profile=self.profile,
         )
         try:
             command = self.tool.launching.command(plan)
@@ -193,7 +198,7 @@ class _Job:
         return known
 
     def _run(self, known: SessionInfo, command: Invocation, hcom: str) -> None:
-        unset = identity_variables()
+        unset = [*identity_variables(), *self.profile]
         env = self._environment(known, command, hcom, unset)
         argv = platform.python_module("hcom.tools.runner", *command.argv)
         what = terminals.Launch(argv, env, unset, self.cwd, known.full_name)
@@ -211,9 +216,12 @@ class _Job:
             name: value
             for name, value in self.environ.items()
             if self.mode != "print" and re.fullmatch(r"[A-Za-z_]\w*", name, re.ASCII)
-            if not _OF_THE_TERMINAL.fullmatch(name) and name not in (*unset, *keys.SECRET_VARIABLES)
+            if not variables.OF_THE_TERMINAL.fullmatch(name)
+            and name not in (*unset, *keys.SECRET_VARIABLES)
         }
         env |= {**known.session.env, **self.settings[keys.ENV_OVERRIDES], **command.env}
+        env = {name: value for name, value in env.items() if name not in self.profile}
+        env |= {name: value for name, value in self.profile.items() if value}
         env |= {LAUNCH_TOKEN: known.session.token, "HCOM_DIR": self.client.home}
         path = env.get("PATH") or self.environ.get("PATH", os.defpath)
         if not shutil.which("hcom", path=path):  # The primer tells the agent to run it.
@@ -222,6 +230,8 @@ class _Job:
             env[variable] = known.full_name
         if self.mode in ("here", "print"):
             env["HCOM_KEEP_STDERR"] = "1"
+        elif self.terminal:
+            env[OWN_VARIABLES] = variables.kept_in_a_window(env)
         return env
 
     def _await(self, known: SessionInfo, deadline: float) -> SessionInfo:

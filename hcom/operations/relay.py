@@ -176,15 +176,35 @@ def round_trips(ctx: Context, seconds: Seconds) -> dict[str, float]:
 def leave(ctx: Context, force: bool) -> tuple[RelayReport, bool]:
     """Returns the group as it was, and whether its other members should be told by hand."""
     ctx.hub.group.require()
-    if not force:
-        _refuse_if_owing(ctx)
+    if not force and (reason := why_stay(ctx)):
+        raise HcomError(f"{reason}\nTo leave all the same: hcom relay leave --force")
     before, a_copy = status(ctx), ctx.hub.replication.node.status().cloned
     ctx.hub.group.leave()
     # A copy shares its name with the original, which must not be removed.
     return before, bool(before.devices) and not before.connected and not a_copy
 
 
-def _refuse_if_owing(ctx: Context) -> None:
+@operation(Access.ANYONE)
+def why_stay(ctx: Context) -> str:
+    """What the group would lose if this device left now, or ''."""
+    if not ctx.hub.replication.node.relay_id:
+        return ""
+    report, reasons = status(ctx, LINK_S), []
+    if unsent := _unsent(ctx):
+        reasons.append(
+            f"other devices have yet to receive {unsent} from this one. Wait until they have: "
+            "see `hcom relay status`."
+        )
+    if report.hosts_broker and report.devices:
+        reasons.append(
+            f"this device hosts the broker of {', '.join(each.name for each in report.devices)}. "
+            "First move the group to another with `hcom config relay URL` on each device, or let "
+            "the others leave."
+        )
+    return "\nAlso, ".join(reasons)
+
+
+def _unsent(ctx: Context) -> str:
     """Leaving drops this device's logs, and the broker may not hold all that is unsent."""
     hub, node = ctx.hub, ctx.hub.replication.node
 
@@ -198,8 +218,4 @@ def _refuse_if_owing(ctx: Context) -> None:
         node.call_roll()
         deadline = ctx.caller.deadline(LEAVE_PATIENCE_S)
         hub.store.wait(ctx.caller.waiter, [RELAY_STATE, DELIVERIES], lambda: not owed(), deadline)
-    if what := owed():
-        raise HcomError(
-            f"other devices have yet to receive {what} from this one. Leave once they have "
-            "(see `hcom relay status`), or risk losing that with `hcom relay leave --force`."
-        )
+    return owed()

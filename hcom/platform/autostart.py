@@ -17,7 +17,7 @@ import platformdirs
 
 from hcom import platform
 from hcom.errors import HcomError
-from hcom.platform.files import write_atomic
+from hcom.platform.files import check_writable, write_atomic
 
 Commands = tuple[tuple[str, ...], ...]
 
@@ -31,11 +31,19 @@ class Unit:
 
     def install(self) -> str:
         """Write and start it. Returns what is left for the user to run, if anything is."""
+        if self.path.exists() and not self._is_ours():
+            raise HcomError(f"{self.path} is not hcom's, and is left as it is. Rename it first.")
+        check_writable(self.path)
         write_atomic(self.path, self.content, 0o644)
         return _run(self.enable)
 
+    def _is_ours(self) -> bool:
+        """By how hcom quotes its module in a unit, or in a property list."""
+        content = self.path.read_bytes()
+        return b'"hcom.daemon"' in content or b"<string>hcom.daemon</string>" in content
+
     def remove(self) -> bool:
-        if not self.path.exists():
+        if not (self.path.exists() and self._is_ours()):
             return False
         _run(self.disable)
         self.path.unlink()

@@ -4,6 +4,7 @@ A reader sees the old content or the new, never a part, even after a power cut. 
 stays a link: what it points to is replaced, so a file kept in a dotfiles repository stays there.
 """
 
+import errno
 import os
 import re
 import stat
@@ -11,6 +12,8 @@ import sys
 import tempfile
 from collections.abc import Iterable
 from pathlib import Path
+
+from hcom.errors import HcomError
 
 PRIVATE = 0o600
 
@@ -36,6 +39,41 @@ def write_atomic(path: Path, data: bytes, mode: int | None = PRIVATE) -> None:
         os.unlink(draft)
         raise
     _sync_folder(target.parent)
+
+
+def check_writable(path: Path) -> None:
+    """A file that is marked read-only is not replaced, even where its folder would allow that."""
+    target = Path(os.path.realpath(path))
+    nearest = next(each for each in (target, *target.parents) if os.path.exists(each))
+    if not (os.access(nearest, os.W_OK) and nearest.stat().st_mode & 0o222):
+        cause = "it is" if nearest == path else f"{nearest} is"
+        raise HcomError(
+            f"cannot change {path}: {cause} read-only. Make it writable, or make the change "
+            "where that file is generated."
+        )
+
+
+def write_theirs(path: Path, data: bytes) -> None:
+    """Change a file of the user's, keeping its mode, its owner and every link to it."""
+    check_writable(path)
+    found = path.stat() if path.exists() else None
+    foreign = found and sys.platform != "win32" and found.st_uid != os.geteuid()
+    if not (found and (found.st_nlink > 1 or foreign)):
+        try:
+            return write_atomic(path, data, mode=None)
+        except OSError as error:  # Its folder may be read-only, or the file a mount of its own.
+            if not found or error.errno not in (errno.EACCES, errno.EROFS, errno.EBUSY):
+                raise
+    with open(path, "r+b") as file:
+        file.write(data)
+        file.truncate()
+        os.fsync(file.fileno())
+    return None
+
+
+def is_linked(path: Path) -> bool:
+    """Whether the file has another name, under which deleting this one would leave it."""
+    return path.is_symlink() or (path.exists() and path.stat().st_nlink > 1)
 
 
 def read_or_empty(path: Path) -> str:

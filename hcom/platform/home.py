@@ -13,12 +13,15 @@ from hcom import platform, plugins
 from hcom.platform.files import block, read_or_empty, without_block, write_atomic
 
 KEYS_FILE = "device.keys"
+# Leads to the executable, for hooks that name no path.
+PROGRAM_LINK = "tools/hcom"
 # Every file that hcom makes there. These patterns mean the same to `glob` and to git.
 OWN_FILES = (
     *("store.db*", KEYS_FILE, "relay-ca.pem", "hooks.json*", "board-files.json*"),
     *("config.toml*", "config.json*", "config.lock", "config-draft-*.toml", ".config.toml.*"),
     *("daemon.log*", "daemon.lock", "daemon.addr", "daemon.vars", "daemon.sock", "start.lock"),
     *("hooks.log*", "views.json", "views.lock", "panels.json", "panels.lock"),
+    PROGRAM_LINK,
     *("broker/password", "broker/server.crt", "broker/server.key"),
     *("logs/*.log", "scripts/hcom-launch-*", *(f"tools/{tool}" for tool in plugins.TOOLS)),
 )

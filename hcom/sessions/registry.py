@@ -25,7 +25,7 @@ from hcom.sessions.table import SESSIONS, SessionTable
 from hcom.store import Store
 from hcom.store.signals import attempted
 from hcom.tools.events import HookEvent, HookKind
-from hcom.tools.installing import InstallRecord
+from hcom.tools.install_record import InstallRecord
 from hcom.tools.session import Session, SessionOrigin
 from hcom.tools.shell import SUBAGENT_VARIABLE
 from hcom.tools.tool import Tool

@@ -9,10 +9,12 @@ import re
 from collections.abc import Mapping
 from pathlib import Path
 
-from hcom.platform.files import block, read_or_empty, without_block, write_atomic
+from hcom.platform.files import block, is_linked, read_or_empty, write_theirs
 from hcom.terminals.script import TerminalError
 
 _BEGIN, _END = "# Added by hcom, for tabs and splits", "# End of hcom's lines"
+_BLOCK = re.compile(rf"(?:\r?\n|\A){_BEGIN}\r?\n(.*?){_END}(?:\r?\n|\Z)", re.DOTALL)
+_OUR_LINE = re.compile(r"^(allow_remote_control socket-only|listen_on \S*hcom-kitty)\r?\n", re.M)
 _OPEN_TO_SOCKETS = ("y", "yes", "true", "socket", "socket-only")
 
 
@@ -40,7 +42,7 @@ def set_up(environ: Mapping[str, str]) -> list[str]:
         folder = "${XDG_RUNTIME_DIR}/" if environ.get("XDG_RUNTIME_DIR") else ""
         added.append(f"listen_on unix:{folder}hcom-kitty")
     if added:
-        write_atomic(path, os.fsencode(old + block(_BEGIN, added, _END)), mode=None)
+        write_theirs(path, os.fsencode(old + block(_BEGIN, added, _END)))
     return added
 
 
@@ -48,7 +50,15 @@ def undo_set_up(environ: Mapping[str, str]) -> bool:
     """Take out exactly what `set_up` added. False if there was nothing."""
     path = config_path(environ)
     old = read_or_empty(path)
-    new = without_block(old, _BEGIN, _END)
-    if new != old:
-        write_atomic(path, os.fsencode(new), mode=None)
+
+    def theirs(found: re.Match[str]) -> str:
+        """The line break before the block is ours too, unless the user has written after it."""
+        inside = _OUR_LINE.sub("", found[1])
+        return f"\n{inside}" if inside or found.end() < len(old) else ""
+
+    new = _BLOCK.sub(theirs, old)
+    if old and not new and not is_linked(path):
+        path.unlink()
+    elif new != old:
+        write_theirs(path, os.fsencode(new))
     return new != old

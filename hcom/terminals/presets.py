@@ -19,6 +19,7 @@ class Way:
     needs: str = ""  # A variable that must be set.
     platform: str = ""  # As sys.platform gives it; empty for any.
     note: str = ""  # Shown after a launch: where the program runs, or how to get a tab or split.
+    starts_server: bool = False  # One that later windows will share.
 
 
 @dataclass(frozen=True)
@@ -51,7 +52,7 @@ def _multiplexer(name: str, summary: str, *ways: Way, inside: str = "") -> Prese
 
 
 def _tmux(command: str, needs: str = "TMUX", note: str = "") -> Way:
-    return Way(command, "tmux kill-pane -t {id}", needs, note=note)
+    return Way(command, "tmux kill-pane -t {id}", needs, note=note, starts_server=not needs)
 
 
 def _kitty(options: str) -> Way:

@@ -20,6 +20,7 @@ from pathlib import Path
 from typing import IO, NoReturn
 
 from hcom import platform, text
+from hcom.terminals import variables
 from hcom.terminals.panes import Pane
 from hcom.terminals.presets import Way
 from hcom.terminals.script import Launch, Script, StartReport, TerminalError
@@ -78,6 +79,7 @@ class Window(Terminal):
 
     def _open(self, launch: Launch, scripts_dir: Path, say: Say) -> Pane:
         script = Script(launch, scripts_dir, in_window=True)
+        env = launch.inherited(self.environ)
         try:
             # Files, not pipes: the terminal outlives us and must never block on its output.
             with tempfile.TemporaryFile("a+b") as out, tempfile.TemporaryFile("a+b") as err:
@@ -86,7 +88,7 @@ class Window(Terminal):
                     script.expand(self.way.open),
                     shell=True,
                     cwd=launch.folder,
-                    env=launch.inherited(self.environ),
+                    env=variables.for_a_server(env) if self.way.starts_server else env,
                     stdin=subprocess.DEVNULL,
                     stdout=out,
                     stderr=err,

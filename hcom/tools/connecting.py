@@ -1,12 +1,13 @@
 """Setting up the coding tools for `hcom connect` and `hcom hooks`, and undoing that.
 
-It needs no daemon, and doing it again changes nothing. Where the result is a list of steps, a file
-that cannot be understood is reported, is left as it is, and stops no other step.
+It needs no daemon, and doing it again changes nothing. A file that cannot be understood or
+written is reported as a failed step, is left as it is, and stops no other tool's steps.
 """
 
 import os
 import shutil
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Literal
@@ -15,18 +16,20 @@ import msgspec
 
 from hcom import plugins, text, tools
 from hcom.errors import HcomError
-from hcom.platform.files import write_atomic
 from hcom.platform.installation import hcom_path
-from hcom.tools.installing import InstalledFile, InstallRecord, InstallScope, Patch, PatchState
+from hcom.tools import own_command
+from hcom.tools.install_record import InstalledFile, InstallRecord, is_blank, put_back
+from hcom.tools.installing import InstallScope, Patch, PatchState
 from hcom.tools.tool import Tool
 
 # The record of everything but hooks. It is separate, as both may record a change to the same file.
 LEDGER = "board-files.json"
+_HOOKS = "the hooks"
 _COMMAND, _LINE, _TOOLS = "the /hcom command", "the status line", "hcom's tools"
 
 
 class SetupStep(msgspec.Struct, frozen=True):
-    outcome: Literal["changed", "unchanged", "failed"]
+    outcome: Literal["changed", "unchanged", "failed", "saved"]
     path: str
     # What the file got or lost, or why that failed.
     what: str
@@ -37,31 +40,69 @@ def installed_tools() -> list[Tool]:
 
 
 def hook_patches(tool: Tool, project: Path | None) -> Sequence[Patch]:
-    return tool.installing.patches(_scope(tool, project))
+    """A folder has none if its files are the user's own settings, as in the home folder."""
+    patches = tool.installing.patches(_scope(tool, project))
+    if project is None:
+        return patches
+    users = {os.path.realpath(each.path) for each in hook_patches(tool, None)}
+    is_users = any(os.path.realpath(each.path) in users for each in patches)
+    return () if is_users or project.resolve() == Path.home().resolve() else patches
 
 
-def add_hooks(home: Path, tool: Tool, project: Path | None) -> list[Path]:
-    scope = _scope(tool, project)
-    return InstallRecord(home).add(tool.name, project, scope.environ, hook_patches(tool, project))
+def summary() -> dict[str, list[str]]:
+    """What is set up, here and now, in each tool that is installed or has anything of hcom's."""
+    found = {}
+    for tool in tools.every("installing"):
+        part, scope = tool.installing, _scope(tool)
+        groups = {
+            "hooks": hook_patches(tool, None),
+            "hooks in this folder": hook_patches(tool, Path.cwd()),
+            "/hcom": part.slash_command(scope),
+            "status line": part.status_line(scope),
+        }
+        parts = [said for name, each in groups.items() if (said := _described(name, each))]
+        if parts or shutil.which(tool.name):
+            found[tool.name] = parts
+    return found
 
 
-def remove_hooks(home: Path, chosen: Sequence[Tool], project: Path | None) -> list[Path]:
-    patches = [patch for tool in chosen for patch in hook_patches(tool, project)]
-    return InstallRecord(home).remove(patches)
+def _described(name: str, patches: Sequence[Patch]) -> str:
+    try:
+        states = {patch.state() for patch in patches}
+    except HcomError:
+        return f"{name} (unreadable)"
+    if states <= {PatchState.ABSENT}:
+        return ""
+    return name if states == {PatchState.INSTALLED} else f"{name} (outdated)"
 
 
-def remove_everywhere(home: Path) -> list[Path]:
+def add_hooks(home: Path, tool: Tool, project: Path | None) -> Iterator[SetupStep]:
+    own_command.link(home, hcom_path())
+    add = partial(InstallRecord(home).add, tool.name, project, _scope(tool).environ)
+    return _steps(hook_patches(tool, project), f"hcom for {tool.title}", add)
+
+
+def remove_hooks(home: Path, chosen: Sequence[Tool], project: Path | None) -> list[SetupStep]:
+    return _remove(home, [patch for tool in chosen for patch in hook_patches(tool, project)])
+
+
+def remove_everywhere(home: Path) -> list[SetupStep]:
     """The hooks in the user's settings, this folder, and every file that they were added to."""
-    record, known = InstallRecord(home), tools.every("installing")
+    known = tools.every("installing")
     groups = [hook_patches(tool, folder) for tool in known for folder in (None, Path.cwd())]
-    groups += map(_recorded_hooks, record.entries().values())
-    return record.remove(list({patch.path: patch for each in groups for patch in each}.values()))
+    groups += map(_recorded_hooks, InstallRecord(home).entries().values())
+    return _remove(home, list({patch.path: patch for each in groups for patch in each}.values()))
+
+
+def _remove(home: Path, patches: Sequence[Patch]) -> list[SetupStep]:
+    remove = InstallRecord(home).remove
+    return [step for patch in reversed(patches) for step in _steps([patch], _HOOKS, remove)]
 
 
 def set_up(home: Path, tool: Tool, folder: str) -> Iterator[SetupStep]:
     """`folder` is the repository's main worktree."""
-    scope, what = _scope(tool), f"hcom for {tool.title}"
-    yield from _steps(hook_patches(tool, None), what, lambda _: add_hooks(home, tool, None))
+    scope = _scope(tool)
+    yield from add_hooks(home, tool, None)
     yield from _add(home, tool, scope, tool.installing.slash_command(scope), _COMMAND)
     yield from _steps(
         tool.installing.folder_tools(scope, [folder]), f"{_TOOLS} for this folder", _rewrite
@@ -77,6 +118,7 @@ def share(home: Path, folder: str) -> Iterator[SetupStep]:
 def status_line_on(home: Path, *, below: bool) -> Iterator[SetupStep]:
     tool = tools.get(plugins.status_line_tool())
     scope = _scope(tool)
+    own_command.link(home, scope.hcom)
     return _add(home, tool, scope, tool.installing.status_line(scope, below=below), _LINE)
 
 
@@ -91,7 +133,7 @@ def undo_folders(home: Path, folders: list[str] | None) -> Iterator[SetupStep]:
     """Take out what was added for these folders, or with None for any."""
     for tool, scope in _known_scopes(home):
         patches = [
-            each for each in tool.installing.folder_tools(scope, folders) if each.path.exists()
+            each for each in tool.installing.folder_tools(scope, folders) if each.may_hold_ours()
         ]
         yield from _steps(patches, _TOOLS, partial(_rewrite, remove=True))
     # Only where this device wrote the shared file: a teammate's came with the clone.
@@ -119,12 +161,14 @@ def refresh(home: Path) -> list[SetupStep]:
     """Bring up to date what is installed, and add nothing that is not."""
     steps: list[SetupStep] = []
     record, scopes = InstallRecord(home, LEDGER), _known_scopes(home)
+    if home.exists():
+        own_command.link(home, hcom_path())
     # The status line shares a file with the hooks. It is taken out while they are rewritten, so
     # that both can still be undone byte for byte.
     lines = [line for tool, scope in scopes for line in tool.installing.status_line(scope)]
     taken_out = {line.path: line.read() for line in record.untouched(lines)}
 
-    def put_back(tool: Tool, scope: InstallScope, lines: Sequence[Patch]) -> list[Path]:
+    def restore(tool: Tool, scope: InstallScope, lines: Sequence[Patch]) -> list[Path]:
         due = [each for each in lines if each.path in taken_out or _is_outdated(each)]
         changed = record.add(tool.name, None, scope.environ, due)
         return [
@@ -134,19 +178,28 @@ def refresh(home: Path) -> list[SetupStep]:
         ]
 
     try:
-        record.remove([line for line in lines if line.path in taken_out])
+        out = [line for line in lines if line.path in taken_out]
+        steps += [step for step in _steps(out, _LINE, record.remove) if step.outcome == "failed"]
         steps += _refresh_hooks(InstallRecord(home))
     finally:
         for tool, scope in scopes:
             line = tool.installing.status_line(scope, below=True)
-            steps += _steps(line, _LINE, partial(put_back, tool, scope))
+            steps += _steps(line, _LINE, partial(restore, tool, scope))
     for tool, scope in scopes:
         commands = record.untouched(tool.installing.slash_command(scope))
         if stale := [each for each in commands if each.state() is not PatchState.INSTALLED]:
-            record.remove(stale)
-            steps += _add(home, tool, scope, stale, _COMMAND)
-        steps += _steps(tool.installing.folder_tools(scope, None), _TOOLS, _rewrite)
+            steps += _steps(stale, _COMMAND, partial(_write_anew, record, tool, scope))
+        servers = [at for at in tool.installing.folder_tools(scope, None) if at.may_hold_ours()]
+        steps += _steps(servers, _TOOLS, _rewrite)
     return [step for step in dict.fromkeys(steps) if step.outcome != "unchanged"]
+
+
+def _write_anew(
+    record: InstallRecord, tool: Tool, scope: InstallScope, patches: Sequence[Patch]
+) -> list[Path]:
+    (patch,) = patches
+    anew = replace(patch, add=lambda _: patch.add(None))
+    return record.add(tool.name, None, scope.environ, [anew])
 
 
 def _refresh_hooks(record: InstallRecord) -> Iterator[SetupStep]:
@@ -156,7 +209,7 @@ def _refresh_hooks(record: InstallRecord) -> Iterator[SetupStep]:
     for path, entry in record.entries().items():
         if entry.tool in tools.ADAPTERS:
             patches = [each for each in _recorded_hooks(entry) if str(each.path) == path]
-            yield from _steps(patches, "the hooks", partial(renew, entry))
+            yield from _steps(patches, _HOOKS, partial(renew, entry))
 
 
 def _is_outdated(patch: Patch) -> bool:
@@ -198,14 +251,9 @@ def _rewrite(patches: Sequence[Patch], *, remove: bool = False) -> list[Path]:
     with patch.explained():
         now = patch.read() or b""
         after = (patch.remove if remove else patch.add)(now) or b""
-    if after == now:
-        return []
-    if now.strip():  # Keep its ending, as the tool may write no last newline.
-        after = after.rstrip() + now[len(now.rstrip()) :]
-    if after.strip() == b"{}" and not patch.path.is_symlink():  # It held only our entry.
-        patch.path.unlink()
-    else:
-        write_atomic(patch.path, after, mode=None)
+        if after == now:
+            return []
+        put_back(patch, None if is_blank(after) else after)  # Blank if it held only our entry.
     return [patch.path]
 
 
@@ -220,3 +268,5 @@ def _steps(
     for patch in patches:
         path = text.repaired(str(patch.path))
         yield SetupStep("changed" if patch.path in changed else "unchanged", path, what)
+    for copy in set(changed) - {patch.path for patch in patches}:
+        yield SetupStep("saved", text.repaired(str(copy)), "your edited copy of hcom's file")

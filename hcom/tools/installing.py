@@ -1,13 +1,10 @@
-"""Putting hooks into a tool's own files for good, and taking exactly those out again.
+"""Changes to a tool's own files, each of which knows how to take exactly itself out again.
 
-A record in HCOM_DIR remembers each file as it was. One that nobody has changed since gets its old
-bytes back; from any other, only our part is removed. A file that cannot be parsed is never written.
+Only what is provably hcom's is changed or removed. A file that cannot be parsed is never written.
+`install_record` carries the changes out.
 """
 
 import contextlib
-import copy
-import json
-import os
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -16,15 +13,10 @@ from enum import StrEnum, auto
 from pathlib import Path
 from typing import Any
 
-import msgspec
-
-from hcom import platform
 from hcom.errors import HcomError
-from hcom.platform.files import write_atomic
-from hcom.platform.home import make_home
+from hcom.tools import jsonc, own_command
 from hcom.tools.session import Environ
 
-LEDGER = "hooks.json"
 # Timeouts for hooks, in seconds. The daemon ends a hook that waits, so the first need only be long.
 UNTIL_ENDED = 2_000_000
 QUICK_S = 10
@@ -45,6 +37,8 @@ class Patch:
     path: Path
     add: Callable[[Content], bytes]
     remove: Callable[[bytes], Content]
+    # The folder that holds it, if that is hcom's own and goes once it is empty.
+    own_folder: Path | None = None
 
     def read(self) -> Content:
         try:
@@ -52,9 +46,16 @@ class Patch:
         except (FileNotFoundError, NotADirectoryError):
             return None
 
+    def may_hold_ours(self) -> bool:
+        """A file that never names hcom need not be understood to be left alone."""
+        try:
+            return b"hcom" in (self.read() or b"")
+        except OSError:
+            return False
+
     def state(self) -> PatchState:
         with self.explained():
-            now = self.read()
+            now = self.read() if self.may_hold_ours() else None
             if now is None or self.remove(now) == now:
                 return PatchState.ABSENT
             return PatchState.INSTALLED if self.add(now) == now else PatchState.OUTDATED
@@ -67,6 +68,8 @@ class Patch:
             raise HcomError(
                 f"cannot understand {self.path}: {error}. It is left as it is; correct it first."
             ) from None
+        except OSError as error:
+            raise HcomError(f"cannot use {self.path}: {error.strerror}.") from None
 
 
 @dataclass(frozen=True)
@@ -112,153 +115,92 @@ class Installing(ABC):
         return ()
 
 
-def own_file(path: Path, content: str) -> Patch:
-    """A file that is wholly hcom's."""
-    return Patch(path, lambda _: content.encode(), lambda _: None)
+def not_ours(path: Path) -> HcomError:
+    return HcomError(f"{path} is not hcom's, and is left as it is. hcom needs its name: rename it.")
 
 
-def _json_like(source: str, document: object) -> bytes:
-    """`document` with the indentation and line ends of `source`."""
-    indent = re.search(r"^[ \t]+", source, re.MULTILINE)
-    written = json.dumps(document, indent=indent[0] if indent else 2, ensure_ascii=False) + "\n"
-    written = written.replace("\n", "\r\n") if "\r\n" in source else written
-    return written.encode("utf-8", "backslashreplace")  # JSON can hold half a surrogate pair.
+def own_file(path: Path, content: str, is_ours: Callable[[bytes], bool]) -> Patch:
+    """A file that is wholly hcom's. Another of that name is the user's, and stays."""
+
+    def add(old: Content) -> bytes:
+        if old and not is_ours(old):
+            raise not_ours(path)
+        # Git may have given it other line ends on its way from another computer.
+        return old if old and old.replace(b"\r\n", b"\n") == content.encode() else content.encode()
+
+    return Patch(path, add, lambda now: None if is_ours(now) else now)
 
 
-def json_file(path: Path, add: Callable[[Any], object], remove: Callable[[Any], object]) -> Patch:
-    """A change to a JSON file. Both functions edit the document in place."""
+Edit = Callable[[Any], object]
 
-    def change(old: Content, edit: Callable[[Any], object]) -> bytes:
-        source = (old or b"").decode("utf-8-sig")
-        before, document = (json.loads(source.strip() or "{}") for _ in range(2))
+
+def json_file(path: Path, add: Edit, remove: Edit, *, comments: bool = False) -> Patch:
+    """A change to a JSON file. Both functions edit the document in place.
+
+    Without `comments` the tool would ignore a file that has some, so nothing is added to one.
+    """
+
+    def change(old: Content, edit: Edit, comments: bool) -> bytes:
+        source = (old or b"").decode("utf-8", "surrogateescape")
+        if "\0" in source:
+            raise ValueError("it is not saved as UTF-8")
+        before, document = (jsonc.loads(source, comments=comments) for _ in range(2))
         try:
             edit(document)
         except (AttributeError, TypeError, KeyError):
             raise ValueError("it is not laid out as the tool documents") from None
-        return (old or b"") if document == before else _json_like(source, document)
+        if document == before:
+            return old or b""
+        return jsonc.edited(source, document).encode("utf-8", "surrogateescape")
 
-    return Patch(path, lambda old: change(old, add), lambda old: change(old, remove))
+    return Patch(
+        path, lambda old: change(old, add, comments), lambda old: change(old, remove, True)
+    )
 
 
-def json_hooks(path: Path, tool: str, ours: Mapping[str, list[Any]]) -> Patch:
+def json_hooks(
+    path: Path, tool: str, ours: Mapping[str, list[Any]], *, comments: bool = False
+) -> Patch:
     """Groups of handlers under `hooks.EVENT` in a JSON file, beside the user's own."""
-    mark = re.compile(rf"""hcom(\.exe)?['"]? hook {tool} """)
+    mark = re.compile(rf"hook {tool} \w+( --standing)?")
 
     def is_ours(handler: dict[str, Any]) -> bool:
-        words = [handler.get("command", ""), *handler.get("args", ())]
-        return bool(mark.search(" ".join(map(str, words))))
+        words = own_command.arguments(handler.get("command"), handler.get("args"))
+        return bool(mark.fullmatch(" ".join(words)))
+
+    def merged(groups: list[Any], due: list[Any]) -> list[Any]:
+        """Ours keep their places, since Codex trusts each hook by its position."""
+        result, due = [], list(due)
+        for group in groups:
+            handlers = group.get("hooks", ()) if isinstance(group, dict) else ()
+            theirs = [each for each in handlers if not is_ours(each)]
+            if len(theirs) == len(handlers):
+                result.append(group)
+            elif theirs:
+                result.append(group | {"hooks": theirs})
+            elif due:
+                result.append(due.pop(0))
+        return result + due
 
     def replace_ours(document: dict[str, Any], added: Mapping[str, list[Any]]) -> None:
-        hooks = copy.deepcopy(document.get("hooks", {}))
-        found: dict[str, list[Any]] = {}
-        for event, groups in list(hooks.items()):
-            if not isinstance(groups, list):  # A setting about hooks.
-                continue
-            for group in [each for each in groups if isinstance(each, dict)]:
-                if any(map(is_ours, group.get("hooks", ()))):
-                    found[event] = [*found.get(event, ()), dict(group)]
-                    group["hooks"] = [each for each in group["hooks"] if not is_ours(each)]
-                    if not group["hooks"]:
-                        groups.remove(group)
-            if event in found and not groups:
-                del hooks[event]
-        if found != added:
-            for event, groups in added.items():
-                hooks.setdefault(event, []).extend(groups)
+        old = document.get("hooks", {})
+        hooks = dict(old.items())
+        for event in [*old, *(each for each in added if each not in old)]:
+            groups = old.get(event, [])
+            if isinstance(groups, list):
+                hooks[event] = merged(groups, added.get(event, []))
+                if groups and not hooks[event]:
+                    del hooks[event]
+            elif event in added:  # Any other is a setting about hooks.
+                raise TypeError(event)
+        if hooks:
             document["hooks"] = hooks
-            if not hooks:
-                del document["hooks"]
+        elif old:
+            del document["hooks"]
 
-    return json_file(path, lambda old: replace_ours(old, ours), lambda old: replace_ours(old, {}))
-
-
-class InstalledFile(msgspec.Struct):
-    tool: str
-    project: str | None
-    # The variables that decided where the file is.
-    environ: dict[str, str]
-    before: bytes | None
-    after: bytes
-    # The folders that were made for it, innermost first.
-    folders: list[str]
-
-    @property
-    def folder(self) -> Path | None:
-        return Path(self.project) if self.project else None
-
-
-class InstallRecord:
-    def __init__(self, home: Path, name: str = LEDGER) -> None:
-        self._home, self._name = home, name
-
-    def entries(self) -> dict[str, InstalledFile]:
-        try:
-            return msgspec.json.decode(
-                (self._home / self._name).read_bytes(), type=dict[str, InstalledFile]
-            )
-        except (FileNotFoundError, msgspec.DecodeError):  # Removal works without it.
-            return {}
-
-    def untouched(self, patches: Sequence[Patch]) -> list[Patch]:
-        """Those whose files are still exactly as hcom wrote them."""
-        written = {Path(path): entry.after for path, entry in self.entries().items()}
-        readable = (each for each in patches if os.access(each.path, os.R_OK))
-        return [each for each in readable if written.get(each.path) == each.read()]
-
-    @contextlib.contextmanager
-    def _editing(self) -> Iterator[dict[str, InstalledFile]]:
-        make_home(self._home)
-        with platform.locked(self._home / f"{self._name}.lock"):
-            entries = self.entries()
-            try:
-                yield entries
-            finally:
-                write_atomic(self._home / self._name, msgspec.json.encode(entries))
-
-    def add(
-        self, tool: str, project: Path | None, environ: Environ, patches: Sequence[Patch]
-    ) -> list[Path]:
-        """Returns the files that changed."""
-        changed = []
-        with self._editing() as entries:
-            for patch in patches:  # All are understood before any is written.
-                patch.state()
-            for patch in patches:
-                with patch.explained():
-                    now, known = patch.read(), entries.get(str(patch.path))
-                    after, before = patch.add(now), _without(patch, now, known)
-                if after != now:
-                    folders = [str(each) for each in patch.path.parents if not each.exists()]
-                    write_atomic(patch.path, after, mode=None)
-                    folders = known.folders if known else folders
-                    where = str(project) if project else None
-                    entries[str(patch.path)] = InstalledFile(
-                        tool, where, dict(environ), before, after, folders
-                    )
-                    changed.append(patch.path)
-        return changed
-
-    def remove(self, patches: Sequence[Patch]) -> list[Path]:
-        """Returns the files that changed."""
-        changed = []
-        with self._editing() as entries:
-            for patch in reversed(patches):
-                with patch.explained():
-                    now, known = patch.read(), entries.get(str(patch.path))
-                    before = _without(patch, now, known)
-                if before != now:
-                    if before is None:
-                        patch.path.unlink()
-                    else:
-                        write_atomic(patch.path, before, mode=None)
-                    changed.append(patch.path)
-                for folder in entries.pop(str(patch.path)).folders if known else ():
-                    with contextlib.suppress(OSError):  # It has come to hold something else.
-                        os.rmdir(folder)
-        return changed
-
-
-def _without(patch: Patch, now: Content, known: InstalledFile | None) -> Content:
-    if known and known.after == now:
-        return known.before
-    return None if now is None else patch.remove(now)
+    return json_file(
+        path,
+        lambda old: replace_ours(old, ours),
+        lambda old: replace_ours(old, {}),
+        comments=comments,
+    )

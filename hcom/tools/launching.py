@@ -8,6 +8,7 @@ from pathlib import Path
 from hcom.config import Settings, keys
 from hcom.errors import HcomError
 from hcom.tools.arguments import Arguments, Syntax
+from hcom.tools.profiles import Profiles
 from hcom.tools.session import Environ, Session
 
 NO_TURN = "that agent had no turn, so there is nothing to carry on from."
@@ -30,11 +31,14 @@ class Plan:
     # The session to carry on, or with `fork` to copy.
     earlier: Session | None = None
     fork: bool = False
+    # That session's profile variables, with '' for unset.
+    profile: Environ = field(default_factory=dict)
 
     @property
     def agent_environ(self) -> Environ:
         """The variables that the agent will have of the user's."""
-        return {**self.environ, **self.settings[keys.ENV_OVERRIDES]}
+        given = {**self.environ, **self.settings[keys.ENV_OVERRIDES], **self.profile}
+        return {name: value for name, value in given.items() if value or name not in self.profile}
 
 
 @dataclass(frozen=True)
@@ -58,6 +62,7 @@ class Asked:
 
 class Launching(ABC):
     syntax: Syntax
+    profiles: Profiles | None = None
 
     @abstractmethod
     def understand(self, arguments: Arguments) -> Asked:

@@ -1,10 +1,12 @@
 """`python -m hcom.tools.runner PROGRAM...`: what runs first in a launched agent's process.
 
 It tells the daemon its pid and becomes the tool, so the agent is watched before any hook has fired,
-and what the tool says as it fails is kept for the launcher.
+and what the tool says as it fails is kept for the launcher. A window inherits from its terminal,
+which another launch may have started, so all variables but this launch's and the window's go.
 """
 
 import os
+import re
 import shutil
 import sys
 
@@ -13,8 +15,15 @@ from hcom.errors import HcomError
 from hcom.ipc import calls
 from hcom.ipc.client import Client
 
+# Holds a pattern for the names of the variables to keep.
+OWN_VARIABLES = "HCOM_OWN_VARIABLES"
+
 
 def main(argv: list[str]) -> None:
+    if own := os.environ.pop(OWN_VARIABLES, ""):
+        for name in list(os.environ):
+            if name.isidentifier() and not re.fullmatch(own, name):
+                del os.environ[name]
     try:
         with Client() as client:
             log = client.call(calls.STARTED)

@@ -40,4 +40,6 @@ class Session(msgspec.Struct, omit_defaults=True):
     headless: bool = False
     args: list[str] = []
     env: dict[str, str] = {}
+    # The values of its tool's profile variables, with '' for unset. Empty if they are unknown.
+    profile: dict[str, str] = {}
     pane: dict[str, object] | None = None

@@ -185,7 +185,7 @@ def test_update_refreshes_what_an_older_copy_installed(hcom, monkeypatch):
     def stale():
         return {path.name for path, data in files(hcom).items() if data and b"/older/" in data}
 
-    assert stale() >= {"settings.json", "hcom.md", ".claude.json", "config.toml", "hcom.js"}
+    assert stale() == {"hcom.md", ".claude.json"}
     hcom("update", "--finish")
     assert stale() == set()
     assert "hcom statusline" in hcom.settings.read_text()

@@ -21,6 +21,7 @@ def test_reset_keeps_the_group_and_unsent_mail(pair):
     laptop("relay", "off")
     desktop("config", "tag", "dev")
     desktop("send", "@nova", "unsent")
+    assert "1 queued message" in desktop.fails("uninstall", "--purge")
     pid = desktop.daemon_pid()
     assert "hcom archive 1" in desktop("reset", "all")
     assert desktop.daemon_pid() not in (None, pid)
@@ -105,13 +106,15 @@ def test_the_command_reference_is_current():
     assert page.read_text() == reference.page() + "\n"
 
 
-def test_purge_deletes_only_what_hcom_wrote(pair):
+def test_purge_strands_no_group_unless_forced_and_deletes_only_what_hcom_wrote(pair):
     laptop, _ = pair
     theirs = {"config.env", "daemon.py", "tools/build.sh", "broker/config/mosquitto.conf"}
     for name in theirs:
         (laptop.dir / name).parent.mkdir(parents=True, exist_ok=True)
         (laptop.dir / name).write_text("the user's")
+    assert "hosts the broker of desktop" in laptop.fails("relay", "leave")
+    assert "hosts the broker of desktop" in laptop.fails("uninstall", "--purge")
     laptop("config", "--reset")
-    laptop("uninstall", "--purge")
+    laptop("uninstall", "--purge", "--force")
     left = (path for path in laptop.dir.rglob("*") if not path.is_dir())
     assert {path.relative_to(laptop.dir).as_posix() for path in left} == theirs

@@ -9,7 +9,8 @@ from hcom import tools
 from hcom.config import ConfigFile
 from hcom.tools import shell
 from hcom.tools.gemini import policy
-from hcom.tools.installing import InstallRecord, InstallScope
+from hcom.tools.install_record import InstallRecord
+from hcom.tools.installing import InstallScope
 from hcom.tools.launching import Plan
 
 GEMINI = tools.get("gemini")

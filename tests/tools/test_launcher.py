@@ -3,11 +3,15 @@
 import json
 import subprocess
 import sys
+import tempfile
 
 import pytest
 
+from hcom import tools
 from hcom.ipc.client import Client
 from hcom.operations import sessions
+from hcom.tools.session import Session, SessionOrigin
+from tests.brokers import program
 from tests.devices import alive, until
 
 RECORDER = f"""#!{sys.executable}
@@ -73,6 +77,53 @@ def test_a_resumed_agent_keeps_its_name_tag_and_arguments_but_not_its_prompt(des
     assert desk("resume", "qa-nova").startswith(f"{session['name']}: ready")
     args = launches(desk)[1]["args"]
     assert ("--resume" in args, "--print" in args, args[-2:]) == (True, True, ["--model", "haiku"])
+
+
+@pytest.mark.parametrize("profile", [{"CLAUDE_CONFIG_DIR": "/work"}, {}])
+def test_resume_and_fork_keep_the_profile_whatever_the_shell_has(desk, profile):
+    desk("claude", "--as", "nova", "-p", env=profile)
+    desk("kill", "nova")
+    desk("resume", "nova", env={"CLAUDE_CONFIG_DIR": "/other"})
+    desk("fork", "nova")
+    used = [each["env"].get("CLAUDE_CONFIG_DIR") for each in launches(desk)]
+    assert used == [profile.get("CLAUDE_CONFIG_DIR")] * 3
+
+
+@pytest.mark.parametrize(
+    ("tool", "transcript", "folder"),
+    [
+        ("claude", "/projects/work/projects/-a/1.jsonl", "/projects/work"),
+        ("claude", "/home/ann/.claude/projects/-a/1.jsonl", ""),
+        ("codex", "/work/sessions/2026/01/02/1.jsonl", "/work"),
+        ("gemini", "/work/.gemini/tmp/a/chats/1.jsonl", "/work"),
+        ("gemini", "/home/ann/.gemini/tmp/opencode/chats/1.jsonl", ""),
+        ("opencode", "/work/opencode/opencode.db", "/work"),
+    ],
+)
+def test_the_profile_of_a_session_that_nobody_launched_is_its_transcripts(tool, transcript, folder):
+    profiles = tools.get(tool).launching.profiles
+    session = Session(1, tool, SessionOrigin.START, transcript=transcript)
+    shell = {"HOME": "/home/ann", profiles.variable: "/other"}
+    assert profiles.of(session, shell) == {profiles.variable: folder}
+
+
+def test_a_window_has_its_own_shells_variables_and_no_other_launchs(desk):
+    def tmux(*args):
+        return subprocess.check_output([program("tmux"), *args], env=desk.env, text=True)
+
+    with tempfile.TemporaryDirectory(dir="/tmp") as sockets:  # They need a short path.
+        desk.env |= {"TMUX_TMPDIR": sockets, "HCOM_TERMINAL": "tmux"}
+        desk("claude", env={"API_KEY": "first"})
+        try:
+            assert "API_KEY" not in tmux("show-environment", "-g")
+            tmux("set-environment", "-g", "OF_THE_SERVER", "1")
+            desk("claude", env={"OWN": "second"})
+        finally:
+            tmux("kill-server")
+    names = {"API_KEY", "OWN", "OF_THE_SERVER", "TMUX_PANE", "HCOM_OWN_VARIABLES"}
+    first, second = (each["env"].keys() & names for each in launches(desk))
+    assert (first, second) == ({"API_KEY", "TMUX_PANE"}, {"OWN", "TMUX_PANE"})
+    until(lambda: desk.agents() == {})
 
 
 def test_the_tool_s_own_resume_option_neither_renames_nor_doubles_an_agent(desk):

@@ -1,9 +1,9 @@
-import json
-
 import pytest
 
 from hcom import tools
-from hcom.tools.installing import InstallRecord, InstallScope
+from hcom.tools import jsonc
+from hcom.tools.install_record import InstallRecord
+from hcom.tools.installing import InstallScope
 
 PLAIN, COMMENTED = '{"theme": "mine", "plugin": ["theirs"]}', '// Mine\n{"theme": "mine"}'
 
@@ -12,7 +12,7 @@ PLAIN, COMMENTED = '{"theme": "mine", "plugin": ["theirs"]}', '// Mine\n{"theme"
     ("name", "content", "written", "plugins"),
     [
         ("tui.json", COMMENTED, "tui.jsonc", []),
-        ("tui.jsonc", COMMENTED, "tui.json", []),
+        ("tui.jsonc", COMMENTED, "tui.jsonc", []),
         ("tui.jsonc", PLAIN, "tui.jsonc", ["theirs"]),
     ],
 )
@@ -22,7 +22,7 @@ def test_adding_hooks_keeps_the_users_terminal_settings(tmp_path, name, content,
     (folder / name).write_text(content)
     ledger, place = InstallRecord(tmp_path / "hcom"), InstallScope(None, environ, "hcom")
     ledger.add("opencode", None, environ, tools.get("opencode").installing.patches(place))
-    *theirs, ours = json.loads((folder / written).read_text())["plugin"]
+    *theirs, ours = jsonc.loads((folder / written).read_text())["plugin"]
     assert theirs == plugins and (folder / ours).exists()
     ledger.remove(tools.get("opencode").installing.patches(place))
     assert {each.name: each.read_text() for each in folder.iterdir()} == {name: content}

@@ -14,6 +14,7 @@ from hcom.tools.arguments import Arguments, Syntax
 from hcom.tools.claude import hooks, transcript
 from hcom.tools.claude.installing import ClaudeInstalling, config_dir
 from hcom.tools.launching import NO_TURN, Asked, Invocation, Launching, Plan
+from hcom.tools.profiles import Profiles
 from hcom.tools.session import Environ, Session
 from hcom.tools.tool import Tool, Waking
 from hcom.tools.transcripts import Turn, json_lines
@@ -36,6 +37,7 @@ _FLAGS = """
 
 
 class ClaudeLaunching(Launching):
+    profiles = Profiles("CLAUDE_CONFIG_DIR", ".claude", "projects")
     syntax = Syntax(
         flags=frozenset(_FLAGS.split()),
         lists=(*_LISTS, "--tools"),

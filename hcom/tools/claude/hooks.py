@@ -10,7 +10,7 @@ from typing import Any
 import msgspec
 
 from hcom.errors import HcomError
-from hcom.tools import shell
+from hcom.tools import own_command, shell
 from hcom.tools.claude import transcript
 from hcom.tools.events import HookEvent, HookEvents, HookKind, HookPayload, Reply, StatusLineInput
 from hcom.tools.installing import QUICK_S, UNTIL_ENDED
@@ -56,8 +56,11 @@ def table(hcom: str, *, standing: bool = False, resident: bool = False) -> dict[
     """The `hooks` of a plugin or, with `standing`, of a settings file."""
 
     def process(event: str, timeout: int, more: Mapping[str, object]) -> dict[str, object]:
-        args = ["hook", "claude", event, *(["--standing"] if standing else [])]
-        return {"type": "command", "command": hcom, "args": args, "timeout": timeout, **more}
+        words = ["hook", "claude", event]
+        command, *args = (
+            own_command.argv(hcom, *words, "--standing") if standing else [hcom, *words]
+        )
+        return {"type": "command", "command": command, "args": args, "timeout": timeout, **more}
 
     def handler(event: str) -> dict[str, object]:
         if not (resident and event in _FOR_THE_RESIDENT):

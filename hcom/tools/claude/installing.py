@@ -3,14 +3,13 @@
 Each is a `Patch`, so it can be taken out exactly. What the user has put under the same name stays.
 """
 
-import os
-import re
 import shlex
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
 from hcom.errors import HcomError
+from hcom.tools import own_command
 from hcom.tools.claude import hooks
 from hcom.tools.installing import Content, Installing, InstallScope, Patch, json_file, json_hooks
 from hcom.tools.session import Environ
@@ -26,7 +25,7 @@ disable-model-invocation: true
 ---
 Run `hcom show $ARGUMENTS`, and show me what it prints, unchanged.
 """
-_OUR_LINE = re.compile(r"""(?:'[^']*|\S*)hcom(?:\.exe)?'? statusline""")
+_SHARED_SERVER = {"command": "hcom", "args": ["mcp"]}
 # The user's command is kept whole inside ours, so that it can be restored with no other record.
 _BEFORE = 'input=$(cat); own=$(printf %s "$input" | eval '
 _AFTER = '); [ -z "$own" ] || printf \'%s\\n\' "$own"; printf %s "$input" | '
@@ -57,8 +56,13 @@ class ClaudeInstalling(Installing):
         return [Patch(config_dir(place.environ) / "commands" / "hcom.md", add, remove)]
 
     def shared_tools(self, folder: str) -> Sequence[Patch]:
-        path = Path(folder, ".mcp.json")
-        return [json_file(path, lambda document: _add_server(document, "hcom"), _remove_server)]
+        def add(document: JsonObject) -> None:
+            document.setdefault("mcpServers", {}).setdefault("hcom", _SHARED_SERVER)
+
+        def remove(document: JsonObject) -> None:
+            _remove_server(document, lambda server: server == _SHARED_SERVER)
+
+        return [json_file(Path(folder, ".mcp.json"), add, remove)]
 
     def folder_tools(self, place: InstallScope, folders: list[str] | None) -> Sequence[Patch]:
         def add(document: JsonObject) -> None:
@@ -72,7 +76,7 @@ class ClaudeInstalling(Installing):
         def remove(document: JsonObject) -> None:
             projects = document.get("projects", {})
             for folder in list(projects) if folders is None else folders:
-                if _remove_server(projects.get(folder, {})) and not projects[folder]:
+                if _remove_server(projects.get(folder, {}), _is_ours) and not projects[folder]:
                     del projects[folder]
                     if not projects:
                         del document["projects"]
@@ -81,18 +85,22 @@ class ClaudeInstalling(Installing):
         return [json_file(Path(home, ".claude.json"), add, remove)]
 
     def status_line(self, place: InstallScope, *, below: bool = False) -> Sequence[Patch]:
-        ours = f"{shlex.quote(place.hcom)} statusline"
+        ours = shlex.join(own_command.argv(place.hcom, "statusline"))
 
         def remove(settings: JsonObject) -> None:
             command = (settings.get("statusLine") or {}).get("command", "")
-            if _OUR_LINE.fullmatch(command):
+            if own_command.arguments(command) == ["statusline"]:
                 del settings["statusLine"]
-            elif command.startswith(_BEFORE) and _AFTER in command:
+            elif _is_wrapped(command):
                 (own,) = shlex.split(command.removeprefix(_BEFORE).rpartition(_AFTER)[0])
                 settings["statusLine"]["command"] = own
 
         def add(settings: JsonObject) -> None:
-            was_below = (settings.get("statusLine") or {}).get("command", "").startswith(_BEFORE)
+            line = settings.get("statusLine") or {}
+            if own_command.arguments(line.get("command")) == ["statusline"]:
+                line["command"] = ours  # What else is there is the user's choice.
+                return
+            was_below = _is_wrapped(line.get("command", ""))
             remove(settings)
             if not (own := settings.get("statusLine")):
                 settings["statusLine"] = {"type": "command", "command": ours}
@@ -107,9 +115,15 @@ class ClaudeInstalling(Installing):
         return [json_file(config_dir(place.environ) / "settings.json", add, remove)]
 
 
+def _is_wrapped(command: str) -> bool:
+    last = command.rpartition(_AFTER)[2]
+    return command.startswith(_BEFORE) and own_command.arguments(last) == ["statusline"]
+
+
 def _is_ours(server: JsonObject) -> bool:
-    program = os.path.basename(server.get("command", "")).removesuffix(".exe")
-    return program == "hcom" and server.get("args") == ["mcp"]
+    """One that the user added with `claude mcp add` has more fields."""
+    bare = server.keys() == {"command", "args"}
+    return bare and own_command.arguments(server["command"], server["args"]) == ["mcp"]
 
 
 def _add_server(owner: JsonObject, hcom: str) -> None:
@@ -120,9 +134,9 @@ def _add_server(owner: JsonObject, hcom: str) -> None:
         server["command"] = hcom
 
 
-def _remove_server(owner: JsonObject) -> bool:
+def _remove_server(owner: JsonObject, is_ours: Callable[[JsonObject], bool]) -> bool:
     servers = owner.get("mcpServers", {})
-    if not _is_ours(servers.get("hcom", {})):
+    if not is_ours(servers.get("hcom", {})):
         return False
     del servers["hcom"]
     # We add the table last. One that stands earlier was there already, empty.

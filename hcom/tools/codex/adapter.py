@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from hcom.config import Settings
+from hcom.tools import own_command
 from hcom.tools.codex import SANDBOX_MARKS, hooks, locating, transcript
 from hcom.tools.codex.launching import SYNTAX, CodexLaunching, mcp_server, setting
 from hcom.tools.installing import Installing, InstallScope, Patch, json_hooks
@@ -26,9 +27,10 @@ class CodexInstalling(Installing):
         from hcom.tools.codex.mcp_entry import mcp_patch
 
         folder = place.project / ".codex" if place.project else locating.home(place.environ)
+        command, *args = own_command.argv(place.hcom, "mcp")
         return [
             json_hooks(folder / "hooks.json", "codex", hooks.table(place.hcom, standing=True)),
-            mcp_patch(folder / "config.toml", mcp_server(place.hcom)),
+            mcp_patch(folder / "config.toml", mcp_server(command) | {"args": args}),
         ]
 
 

@@ -8,7 +8,7 @@ import shlex
 from collections.abc import Mapping
 from typing import Any
 
-from hcom.tools import shell
+from hcom.tools import own_command, shell
 from hcom.tools.codex import transcript
 from hcom.tools.events import HookEvent, HookEvents, HookKind, HookPayload, Reply
 from hcom.tools.installing import QUICK_S, UNTIL_ENDED
@@ -44,7 +44,8 @@ def table(hcom: str, *, standing: bool) -> dict[str, list[Any]]:
     """The `hooks` of a launch, or with `standing` of hooks.json."""
 
     def handler(event: str, timeout: int) -> dict[str, object]:
-        words = [hcom, "hook", "codex", event, *(["--standing"] if standing else [])]
+        words = ["hook", "codex", event]
+        words = own_command.argv(hcom, *words, "--standing") if standing else [hcom, *words]
         return {"type": "command", "command": shlex.join(words), "timeout": timeout}
 
     hooks: dict[str, list[Any]] = {}

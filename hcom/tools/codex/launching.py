@@ -14,6 +14,7 @@ from hcom.errors import HcomError
 from hcom.tools.arguments import Arguments, Syntax
 from hcom.tools.codex import hooks
 from hcom.tools.launching import NO_TURN, Asked, Invocation, Launching, Plan
+from hcom.tools.profiles import Profiles
 
 UNTRUSTED = "Codex runs hcom's hooks only once you have reviewed and trusted them"
 
@@ -79,6 +80,7 @@ class CodexLaunch(msgspec.Struct, frozen=True):
 
 
 class CodexLaunching(Launching):
+    profiles = Profiles("CODEX_HOME", ".codex", "sessions", ["CODEX_SQLITE_HOME"])
     syntax = SYNTAX
 
     def understand(self, arguments: Arguments) -> Asked:

@@ -2,21 +2,32 @@
 
 import contextlib
 import hashlib
-import json
 import os
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import psutil
 
 from hcom.config import keys
 from hcom.errors import HcomError
 from hcom.platform.files import write_atomic
+from hcom.tools import own_command
 from hcom.tools.arguments import Arguments, Syntax
 from hcom.tools.gemini import hooks, policy, settings, transcript
 from hcom.tools.gemini.courier import COMMAND
-from hcom.tools.installing import Installing, InstallScope, Patch, PatchState, json_hooks, own_file
+from hcom.tools.installing import (
+    Installing,
+    InstallScope,
+    Patch,
+    PatchState,
+    json_file,
+    json_hooks,
+    not_ours,
+)
 from hcom.tools.launching import NO_TURN, Asked, Invocation, Launching, Plan
+from hcom.tools.profiles import Profiles
 from hcom.tools.session import Environ, Session
 from hcom.tools.tool import Tool, Waking
 from hcom.tools.transcripts import Turn
@@ -44,6 +55,7 @@ def _folder_of(session: Session) -> Path:
 
 
 class GeminiLaunching(Launching):
+    profiles = Profiles("GEMINI_CLI_HOME", "", ".gemini")
     syntax = Syntax(
         flags=frozenset(_FLAGS.split()),
         repeatable=frozenset(_REPEATABLE.split()),
@@ -135,12 +147,39 @@ class GeminiInstalling(Installing):
         """The hooks' file is last: a launch checks that one."""
         table = hooks.table(place.hcom)
         if place.project:  # A project cannot have extensions.
-            return [json_hooks(place.project / ".gemini" / "settings.json", "gemini", table)]
+            path = place.project / ".gemini" / "settings.json"
+            return [json_hooks(path, "gemini", table, comments=True)]
         folder = settings.folder(place.environ) / "extensions" / "hcom"
-        server = {"command": place.hcom, "args": ["mcp"]}
-        manifest = {"name": "hcom", "version": "1.0.0", "mcpServers": {"hcom": server}}
-        files = {"gemini-extension.json": manifest, "hooks/hooks.json": {"hooks": table}}
-        return [own_file(folder / at, json.dumps(each, indent=2)) for at, each in files.items()]
+        command, *args = own_command.argv(place.hcom, "mcp")
+        patches = [
+            _manifest(folder / "gemini-extension.json", {"command": command, "args": args}),
+            json_hooks(folder / "hooks" / "hooks.json", "gemini", table),
+        ]
+        return [replace(each, own_folder=folder) for each in patches]
+
+
+def _manifest(path: Path, server: dict[str, Any]) -> Patch:
+    """The extension is hcom's if it has hcom's server. What the user has added to it stays."""
+    heading = {"name": "hcom", "version": "1.0.0"}
+
+    def is_ours(manifest: dict[str, Any]) -> bool:
+        found = manifest.get("mcpServers", {}).get("hcom", {})
+        return own_command.arguments(found.get("command"), found.get("args")) == ["mcp"]
+
+    def add(manifest: dict[str, Any]) -> None:
+        if not manifest:
+            manifest.update(heading, mcpServers={"hcom": {}})
+        elif not is_ours(manifest):
+            raise not_ours(path.parent)
+        manifest["mcpServers"]["hcom"].update(server)
+
+    def remove(manifest: dict[str, Any]) -> None:
+        if is_ours(manifest):
+            del manifest["mcpServers"]["hcom"]
+            if manifest == heading | {"mcpServers": {}}:
+                manifest.clear()
+
+    return json_file(path, add, remove)
 
 
 class Gemini(Tool):

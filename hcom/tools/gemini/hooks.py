@@ -7,6 +7,7 @@ from typing import Any
 import msgspec
 
 from hcom.platform import processes
+from hcom.tools import own_command
 from hcom.tools.events import HookEvent, HookEvents, HookKind, HookPayload, Reply
 from hcom.tools.gemini import resuming, transcript
 from hcom.tools.session import Session
@@ -32,7 +33,7 @@ _NOT_A_PERSON = ("[hcom]", "[#", "User steering update:", "System: ")
 
 def table(hcom: str) -> dict[str, list[Any]]:
     def group(event: str) -> dict[str, Any]:
-        command = f"{shlex.quote(hcom)} hook gemini {event}"
+        command = shlex.join(own_command.argv(hcom, "hook", "gemini", event))
         timeout = UNTIL_ENDED_MS if event == "AfterAgent" else QUICK_MS
         handler = {"name": "hcom", "type": "command", "command": command, "timeout": timeout}
         # The automatic PreCompress fires before every request, whether or not it compresses.

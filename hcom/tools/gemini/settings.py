@@ -1,10 +1,10 @@
 """What hcom needs to know of the user's Gemini CLI settings. It never changes them."""
 
 import json
-import re
 import sys
 from pathlib import Path
 
+from hcom.tools import jsonc
 from hcom.tools.session import Environ
 
 # A background command's end starts a turn only under both.
@@ -12,7 +12,6 @@ WAKE_SETTINGS = {
     "tools.shell.backgroundCompletionBehavior": "inject",
     "experimental.modelSteering": True,
 }
-_STRING_OR_COMMENT = re.compile(r'("(?:[^"\\]|\\.)*+")|//[^\n]*|/\*.*?\*/', re.DOTALL)
 _SYSTEM = {"darwin": "/Library/Application Support/GeminiCli", "win32": "C:/ProgramData/gemini-cli"}
 
 
@@ -23,8 +22,7 @@ def folder(environ: Environ) -> Path:
 def _value(path: Path, name: str) -> object:
     """None if it is not set, or the file is one that Gemini CLI cannot read either."""
     try:
-        source = _STRING_OR_COMMENT.sub(lambda found: found[1] or "", path.read_text("utf-8-sig"))
-        value = json.loads(source)
+        value = jsonc.loads(path.read_text("utf-8", "replace"))
         for part in name.split("."):
             value = value[part]
     except (OSError, ValueError, LookupError, TypeError, RecursionError):

@@ -1,9 +1,11 @@
 """OpenCode as a `Tool`: how it is launched, woken and set up."""
 
+import contextlib
 import json
 import os
 import secrets
 import socket
+import sys
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -16,6 +18,7 @@ from hcom.tools.arguments import Arguments
 from hcom.tools.installing import Installing, InstallScope, Patch, json_file, own_file
 from hcom.tools.launching import Asked, Invocation, Launching, Plan
 from hcom.tools.opencode import hooks, options, transcript
+from hcom.tools.profiles import Profiles
 from hcom.tools.session import Environ, Session
 from hcom.tools.tool import Tool, Waking
 from hcom.tools.transcripts import Turn
@@ -38,7 +41,11 @@ def _source(name: str) -> str:
 
 
 def _plugin(hcom: str) -> str:
-    return _source("plugin.js").replace('const HCOM = "hcom"', f"const HCOM = {json.dumps(hcom)}")
+    return _source("plugin.js").replace("const HCOM = find()", f"const HCOM = {json.dumps(hcom)}")
+
+
+def _is_our_plugin(content: bytes) -> bool:
+    return b"// hcom's plugin for OpenCode" in content and b"hcom hooks remove opencode" in content
 
 
 def _has_own_tui_config(environ: Environ) -> bool:
@@ -56,8 +63,8 @@ def _tui_config(plan: Plan) -> dict[str, str]:
 
 
 def _tui_patch(folder: Path) -> Patch:
-    """OpenCode reads both files. One with comments cannot be rewritten, and a new tui.json would
-    stop OpenCode from moving the user's theme and keys there from opencode.json."""
+    """OpenCode reads both files. A new tui.json would stop it from moving the user's theme and
+    keys there from opencode.json, so that one is used only where 0.1.0 chose it."""
 
     def add(config: Any) -> None:
         if _TUI_PLUGIN not in config.setdefault("plugin", []):
@@ -66,13 +73,14 @@ def _tui_patch(folder: Path) -> Patch:
     def remove(config: Any) -> None:
         if _TUI_PLUGIN in config.get("plugin", ()):
             config["plugin"].remove(_TUI_PLUGIN)
+            if not config["plugin"]:
+                del config["plugin"]
 
-    patch = json_file(folder / "tui.jsonc", add, remove)
-    try:
-        patch.state()
-    except HcomError:
-        return json_file(folder / "tui.json", add, remove)
-    return patch
+    older = json_file(folder / "tui.json", add, remove, comments=True)
+    with contextlib.suppress(OSError):
+        if f'"{_TUI_PLUGIN}"'.encode() in (older.read() or b""):
+            return older
+    return json_file(folder / "tui.jsonc", add, remove, comments=True)
 
 
 def _config_with(plugin: Path, plan: Plan) -> str:
@@ -87,6 +95,12 @@ def _config_with(plugin: Path, plan: Plan) -> str:
 
 
 class OpenCodeLaunching(Launching):
+    profiles = Profiles(
+        "XDG_DATA_HOME",
+        ".local/share",
+        "opencode",
+        ["XDG_CONFIG_HOME", "OPENCODE_CONFIG", "OPENCODE_CONFIG_DIR", "OPENCODE_DB"],
+    )
     syntax = options.SYNTAX
 
     def understand(self, arguments: Arguments) -> Asked:
@@ -144,10 +158,11 @@ class OpenCodeInstalling(Installing):
         folder = Path(place.environ.get("XDG_CONFIG_HOME") or Path(home, ".config"), "opencode")
         if place.project:
             folder = place.project / ".opencode"
+        plugin = _plugin(place.hcom) if sys.platform == "win32" else _source("plugin.js")
         return [
             _tui_patch(folder),
-            own_file(folder / _TUI_PLUGIN, _source("tui.js")),
-            own_file(folder / "plugins" / "hcom.js", _plugin(place.hcom)),
+            own_file(folder / _TUI_PLUGIN, _source("tui.js"), _is_our_plugin),
+            own_file(folder / "plugins" / "hcom.js", plugin, _is_our_plugin),
         ]
 
 

@@ -5,13 +5,21 @@
 
 import { spawn } from "node:child_process"
 import { randomBytes } from "node:crypto"
+import { existsSync } from "node:fs"
 import { homedir } from "node:os"
-import { join, resolve } from "node:path"
+import { delimiter, join, resolve } from "node:path"
 import { createInterface } from "node:readline"
 import { setTimeout as sleep } from "node:timers/promises"
 import { isMainThread } from "node:worker_threads"
 
-const HCOM = "hcom"
+// Computers may share this file, so it looks for hcom as own_command.py does. There may be none.
+function find() {
+  const linked = join(process.env.HCOM_DIR || join(homedir(), ".hcom"), "tools")
+  const folders = [linked, ...(process.env.PATH || "").split(delimiter).filter(Boolean)]
+  return folders.map((folder) => join(folder, "hcom")).find((path) => existsSync(path))
+}
+
+const HCOM = find()
 const HOOK_TIMEOUT_MS = 10_000
 const COPY_TIMEOUT_MS = 10_000
 const SCREEN_TIMEOUT_MS = 3_000
@@ -31,6 +39,7 @@ function database() {
 }
 
 function hook(event, payload) {
+  if (!HCOM) return Promise.resolve({})
   return new Promise((done) => {
     const options = { stdio: ["pipe", "pipe", "ignore"], timeout: HOOK_TIMEOUT_MS }
     const child = spawn(HCOM, ["hook", "opencode", event], options)
@@ -97,7 +106,7 @@ export const Hcom = async ({ client, directory }) => {
   }
 
   function listen() {
-    if (courier || blind || wanted.oneShot) return
+    if (!HCOM || courier || blind || wanted.oneShot) return
     courier = spawn(HCOM, ["hook", "opencode", "courier"], { stdio: ["ignore", "pipe", "ignore"] })
     courier.on("error", () => {}).on("close", () => (courier = null))
     createInterface(courier.stdout).on("line", (line) => wake(JSON.parse(line)).catch(report))
