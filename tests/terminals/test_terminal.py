@@ -119,7 +119,8 @@ def test_a_printed_script_that_nobody_ran_is_swept_away(desk):
 
 @pytest.mark.parametrize("shell", ["sh", "bash"])
 def test_a_suspended_program_goes_on_each_time(desk, shell):
-    made = script.Script(Launch(["sed", "s/^/heard /"]), desk.scripts, in_window=True)
+    launch = Launch(["sed", "s/^/heard /"], {"KEY": "hunter3"})
+    made = script.Script(launch, desk.scripts, in_window=True)
     with Tmux(Device(desk.root), shell, made.path) as pane:
         for turn in (1, 2, 3):
             pane.enter(f"line {turn}")
@@ -127,6 +128,7 @@ def test_a_suspended_program_goes_on_each_time(desk, shell):
             pane.press("C-z")
             until(lambda: pane.screen().count("Press Enter to go on") == turn)  # noqa: B023
             pane.enter("fg")
+        assert "hunter3" not in pane.screen("%0", "-J", "-S", "-")
 
 
 def test_here_becomes_the_program(desk):
