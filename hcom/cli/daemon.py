@@ -1,5 +1,7 @@
 """`hcom daemon`."""
 
+import time
+
 import click
 import msgspec
 
@@ -7,9 +9,10 @@ from hcom import platform, text
 from hcom.cli import parsing
 from hcom.cli.request import Request
 from hcom.errors import HcomError
-from hcom.ipc import LOCK_FILE, START_LOCK_FILE
+from hcom.ipc import LOCK_FILE, START_LOCK_FILE, daemon_lock
 from hcom.operations import daemon as operations
 from hcom.platform.autostart import unit_for
+from hcom.store import FILE_NAME
 
 
 @click.group(cls=parsing.CommandGroup, json=False)
@@ -60,15 +63,18 @@ def stop(request: Request) -> None:
 
 def stop_daemon(request: Request) -> bool:
     """Return once the daemon, if there is one, has let go of everything. False if none ran."""
-    stopped = bool(request.call_if_running(operations.stop))
-    if not (stopped or (request.home / LOCK_FILE).exists()):
+    told = request.call_if_running(operations.stop)
+    if not (told or any((request.home / name).exists() for name in (LOCK_FILE, FILE_NAME))):
         return False
     # Holding the start lock keeps a successor from taking the daemon's lock before we do.
     with platform.locked(request.home / START_LOCK_FILE):
-        if not running(request):
-            with platform.locked(request.home / LOCK_FILE):
-                pass
-    return stopped
+        while daemon_lock.is_held(request.home):
+            if not told:  # Its address may have been deleted, and will be published again.
+                told = request.call_if_running(operations.stop)
+            elif running(request):  # A successor got in first.
+                break
+            time.sleep(daemon_lock.RETRY_S)
+    return bool(told)
 
 
 def running(request: Request) -> operations.DaemonStatus | None:

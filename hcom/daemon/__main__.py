@@ -10,13 +10,13 @@ import sys
 import time
 from pathlib import Path
 
-from hcom import __version__, platform
+from hcom import __version__, ipc, platform
 from hcom.daemon import background
 from hcom.daemon.server import Server
 from hcom.daemon.wiring import assemble
 from hcom.devices import advice
 from hcom.errors import HcomError
-from hcom.ipc import LOCK_FILE, LOG_FILE, READY
+from hcom.ipc import LOG_FILE, READY, daemon_lock
 from hcom.platform.home import make_home
 from relay import RelayError
 
@@ -29,14 +29,18 @@ SWITCH_INTERVAL_S = 0.001
 log = logging.getLogger("hcom.daemon")
 
 
-def _take_lock(stack: contextlib.ExitStack, home: Path) -> None:
+def _take_lock(stack: contextlib.ExitStack, home: Path, foreground: bool) -> None:
     deadline = time.monotonic() + PREDECESSOR_WAIT_S
     while time.monotonic() < deadline:
         try:
-            return stack.enter_context(platform.locked(home / LOCK_FILE, wait=False))
+            return stack.enter_context(daemon_lock.held(home))
         except BlockingIOError:
-            time.sleep(0.01)
-    raise HcomError(f"another daemon holds {home / LOCK_FILE}. End that process, then try again.")
+            # One whose address was deleted soon publishes it again, and our starter can use that.
+            if not foreground and (channel := ipc.connect(str(home))):
+                channel.close()
+                break
+            time.sleep(daemon_lock.RETRY_S)
+    raise HcomError(f"another daemon holds {home}. End that process, then try again.")
 
 
 def _start_logging(home: Path) -> None:
@@ -70,7 +74,7 @@ def main(home: Path, foreground: bool) -> int:
     with contextlib.ExitStack() as stack:
         try:
             make_home(home)
-            _take_lock(stack, home)
+            _take_lock(stack, home, foreground)
             _start_logging(home)
             hub = stack.enter_context(contextlib.closing(assemble(home)))
             server = stack.enter_context(contextlib.closing(Server(hub)))

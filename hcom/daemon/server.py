@@ -78,7 +78,8 @@ class Server:
             self._hub.shutdown.request(final=True)
             return
         # A runtime folder is emptied when its user logs out.
-        if not (self._address_file.exists() and platform.is_listening(self._address)):
+        published = self._address_file.exists() and (self._hub.home / ipc.VARIABLES_FILE).exists()
+        if not (published and platform.is_listening(self._address)):
             self._selector.unregister(self._socket)
             self._socket.close()
             self._listen()

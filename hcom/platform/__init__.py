@@ -27,11 +27,12 @@ class locked:
     With `wait=False`, entering raises BlockingIOError when another process holds it.
     """
 
-    def __init__(self, path: "Path | str", *, wait: bool = True) -> None:
+    def __init__(self, path: "Path | str", *, wait: bool = True, folder: bool = False) -> None:
         self._path, self._wait = path, wait
+        self._flags = os.O_RDONLY if folder else os.O_RDWR | os.O_CREAT
 
     def __enter__(self) -> None:
-        self._fd = os.open(self._path, os.O_RDWR | os.O_CREAT, 0o600)
+        self._fd = os.open(self._path, self._flags, 0o600)
         try:
             self._acquire()
         except BaseException:
