@@ -9,15 +9,23 @@ import re
 # Starts a turn without carrying any mail, which the turn's first hook then brings.
 DOORBELL = "[hcom] You have mail."
 
+# A regular expression keeps every other thread waiting, so it is given about this much at a time.
+_SLICE = 32 * 1024
 _CONFIRMS = re.compile(r"^\[hcom mail((?: #\d{1,18})+)\]", re.MULTILINE)
 _TAG = re.compile(
-    r"<(?=\s*/?\s*(?:cross-session|system-|task-notification|hook_|user_input|function_))", re.I
+    r"<(?=\s*+/?\s*+(?:cross-session|system-|task-notification|hook_|user_input|function_))", re.I
 )
 
 
 def defused(words: str, *, is_json: bool = False) -> str:
     """`words`, fit to stand in a prompt or in a tool's result. JSON still decodes to the same."""
-    return _TAG.sub(r"\\u003c" if is_json else "&lt;", words)
+    parts, start = [], 0
+    while start < len(words):
+        # A cut just before a < parts no tag.
+        end = cut if (cut := words.find("<", start + _SLICE)) >= 0 else len(words)
+        parts.append(_TAG.sub(r"\\u003c" if is_json else "&lt;", words[start:end]))
+        start = end
+    return "".join(parts)
 
 
 def confirmed(prompt: str) -> list[int]:

@@ -14,6 +14,8 @@ import msgspec
 
 # Control characters, line separators, and the marks that reorder what follows them.
 _UNSAFE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
+# A regular expression keeps every other thread waiting, so it is given this much at a time.
+SLICE = 32 * 1024
 _UNITS = (("d", 86400), ("h", 3600), ("m", 60))
 
 
@@ -23,7 +25,9 @@ def _escape(match: re.Match[str]) -> str:
 
 def printable(text: str) -> str:
     """`text` with everything but newlines and tabs made visible."""
-    return _UNSAFE.sub(_escape, text)
+    if len(text) <= SLICE:
+        return _UNSAFE.sub(_escape, text)
+    return "".join([printable(text[at : at + SLICE]) for at in range(0, len(text), SLICE)])
 
 
 def one_line(text: str) -> str:

@@ -7,13 +7,23 @@ from dataclasses import dataclass
 from hcom.errors import BadInput
 from hcom.names import NAME_PATTERN
 
+# Far longer than any tag, name and device together.
+MAX_ADDRESS = 512
+# Different addresses in one message. Each is looked up under the store's lock.
+MAX_ADDRESSES = 5000
+
 # A device's name may hold dots, but one at its end is the sentence's.
 _ADDRESS = rf"{NAME_PATTERN}(?::\w(?:[\w.-]*[\w-])?)?"
 # A mention at the start runs to a space or to punctuation that ends a word, so that a mistyped
 # one is refused whole and is never read as a shorter one.
-_LEADING = re.compile(r"\s*@(\S*?)(?:[,:;.!?]*(?=\s|\Z)|,|(?=['\u2019]s\b))")
-# Not an e-mail address, a URL's user or path, or a scoped package.
-_LATER = re.compile(rf"(?<![\w@/=%+-])(?<!\w[.\"])@((?>{_ADDRESS}))(?![\w@/])")
+# Punctuation is tried only from the start of its run, or a long run would take quadratic time.
+_LEADING = re.compile(
+    rf"\s*+@(\S{{0,{MAX_ADDRESS}}}?)"
+    r"(?:(?<![,:;.!?])[,:;.!?]*+(?=\s|\Z)|,|(?=['\u2019]s\b))"
+)
+_AT = re.compile(r"\s*+@")
+# Not an e-mail address, a URL's user or path, or a scoped package. The @ comes first for speed.
+_LATER = re.compile(rf"@(?<![\w@/=%+-]@)(?<!\w[.\"]@)((?>{_ADDRESS}))(?![\w@/])")
 _DECORATION = re.compile(r"\x1b(?:\[[0-9;:?]{0,64}[A-Za-z]|\(B)|[\u200b-\u200f\u2060\ufeff]")
 _BACKTICKS = re.compile(r"`+")
 _BARE_AT = "a bare @ names nobody. Is a variable empty? To send it as text, put -- before it."
@@ -28,6 +38,13 @@ class Draft:
     required: tuple[str, ...] = ()
     # Each of these counts if it is someone.
     optional: tuple[str, ...] = ()
+
+    def __post_init__(self) -> None:
+        if len(self.required) + len(self.optional) > MAX_ADDRESSES:
+            raise BadInput(
+                f"a message has at most {MAX_ADDRESSES} @mentions, and nothing was sent. "
+                "To send them as text, put -- before the message."
+            )
 
 
 def split_recipients(words: Sequence[str]) -> tuple[list[str], list[str]]:
@@ -58,7 +75,8 @@ def scan(text: str, to: Sequence[str] = ()) -> Draft:
 
 def anywhere(text: str) -> tuple[str, ...]:
     """What may be mentions, outside code."""
-    return tuple(dict.fromkeys(_LATER.findall(_outside_code(text)))) if "@" in text else ()
+    found = _LATER.finditer(_outside_code(text)) if "@" in text else ()
+    return tuple({match[1]: None for match in found})
 
 
 def undecorated(text: str) -> str:
@@ -86,19 +104,23 @@ def _leading(text: str) -> tuple[list[str], int]:
         dangling = ":" not in match[1] and text.startswith(":", match.end(1))
         addresses.append(match[1] + ":" * dangling)
         end = match.end()
+    if _AT.match(text, end):
+        raise BadInput(
+            f"a name after @ is at most {MAX_ADDRESS} characters, and nothing was sent. "
+            "To send it as text, put -- before the message."
+        )
     return addresses, end
 
 
 def _outside_code(text: str) -> str:
     """`text` without its Markdown code spans and fences, in linear time."""
-    runs = list(_BACKTICKS.finditer(text))
-    last_of_length = {len(run[0]): run for run in runs}
+    last_of_length = {len(run[0]): run.start() for run in _BACKTICKS.finditer(text)}
     pieces, start, open_length = [], 0, 0
-    for run in runs:
+    for run in _BACKTICKS.finditer(text):
         length = len(run[0])
         if length == open_length:
             start, open_length = run.end(), 0
-        elif not open_length and (last_of_length[length] is not run or length >= 3):
+        elif not open_length and (last_of_length[length] != run.start() or length >= 3):
             pieces.append(text[start : run.start()])  # A fence left open runs to the end.
             open_length = length
     return " ".join(pieces if open_length else [*pieces, text[start:]])

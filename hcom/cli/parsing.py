@@ -14,7 +14,7 @@ from hcom.operations.dispatch import MAX_COUNT
 
 F = TypeVar("F", bound=Callable[..., Any])
 
-_SPAN = re.compile(r"(\d+\.?\d*|\.\d+)([smhd]?)")
+_SPAN = re.compile(r"(\d++\.?\d*+|\.\d++)([smhd]?)")
 _UNIT_SECONDS = {"": 1, "s": 1, "m": 60, "h": 3600, "d": 86400}
 
 

@@ -60,5 +60,7 @@ def printed_messages(command: str, output: str) -> list[str] | None:
 def _was_printed(words: str, output: str) -> bool:
     literal, *rest = _EXPANDS.split(words, 1)
     # A refusal may quote the command, where a quote or a space comes before the mark.
-    line = rf"(?<![\"' ]){SEND_MARK}\s*{re.escape(literal.rstrip())}{'' if rest else ' *$'}"
+    start = rf"{SEND_MARK}(?<![\"' ]{SEND_MARK})"
+    said = rf"\s*+{re.escape(literal.strip())}" if literal.strip() else ""
+    line = start + said + ("" if rest else " *+$")
     return bool(re.search(line, output, re.MULTILINE))

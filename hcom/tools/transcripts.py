@@ -16,7 +16,7 @@ DEFAULT_LAST = 20
 # Of a tool call's arguments.
 MAX_CALL_SHOWN = 300
 
-_MAIL = re.compile(r"^\[#\d.*?(?=^\[hcom mail #)", re.MULTILINE | re.DOTALL)
+_MAIL_BEGINS = re.compile(r"^\[#\d", re.MULTILINE)
 _MAIN_ARGUMENTS = ("command", "cmd", "file_path", "filePath", "pattern", "url", "description")
 
 
@@ -99,8 +99,21 @@ def is_after(timestamp: str, since: float) -> bool:
 
 def mail_in(words: str) -> str:
     """The messages in a prompt or a hook's context, without their frame; or ''."""
-    found = _MAIL.search(words) if "[hcom mail #" in words else None
-    return found[0].replace("\n  | ", "\n").strip() if found else ""
+    found = _MAIL_BEGINS.search(words) if "[hcom mail #" in words else None
+    if not found or (end := words.find("\n[hcom mail #", found.start())) < 0:
+        return ""
+    return words[found.start() : end].replace("\n  | ", "\n").strip()
+
+
+def split_tagged(words: str, tag: str) -> tuple[str, list[str]]:
+    """What is outside each <tag>...</tag>, and what is inside, in linear time."""
+    outside, inside = [], []
+    *closed, tail = words.split(f"</{tag}>")
+    for part in closed:
+        before, opened, content = part.partition(f"<{tag}>")
+        outside.append(before if opened else f"{part}</{tag}>")
+        inside += [content] if opened else []
+    return "".join([*outside, tail]), inside
 
 
 def tool_call(name: str, given: object, ts: str = "") -> Turn:

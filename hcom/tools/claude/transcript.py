@@ -1,13 +1,11 @@
 """Claude Code's transcripts: JSON lines, of many types, most of which are not conversation."""
 
 import json
-import re
 from collections.abc import Iterator
 from typing import Any
 
-from hcom.tools.transcripts import Turn, is_after, last_lines, mail_in, tool_call
+from hcom.tools.transcripts import Turn, is_after, last_lines, mail_in, split_tagged, tool_call
 
-_REMINDER = re.compile(r"<system-reminder>.*?</system-reminder>", re.DOTALL)
 _ESC = "[Request interrupted by user"
 _TAIL_BYTES = 16 * 1024
 _MACHINERY = ("<task-notification>", "<local-command-", "<command-name>")
@@ -47,5 +45,5 @@ def turns_in(row: dict[str, Any]) -> Iterator[Turn]:
 def _said(words: str, ts: str, *, meta: bool) -> Turn:
     if mail := mail_in(words):
         return Turn("peer", mail, ts)
-    words = _REMINDER.sub("", words).strip()
+    words = split_tagged(words, "system-reminder")[0].strip()
     return Turn("user", "" if meta or words.startswith(_MACHINERY) else words, ts)

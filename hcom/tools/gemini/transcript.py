@@ -2,15 +2,22 @@
 
 import html
 import json
-import re
 from collections.abc import Iterator
 from typing import Any
 
-from hcom.tools.transcripts import Turn, is_after, json_lines, last_lines, mail_in, tool_call
+from hcom.tools.transcripts import (
+    Turn,
+    is_after,
+    json_lines,
+    last_lines,
+    mail_in,
+    split_tagged,
+    tool_call,
+)
 
 # Enough of the file's end to hold a notice and the bookkeeping after it.
 TAIL_BYTES = 8192
-_CONTEXT = re.compile(r"<hook_context>(.*?)</hook_context>", re.DOTALL)
+_CONTEXT = "hook_context"
 _MACHINERY = ("<session_context>", "[hcom]")
 _WOKEN = "[Background command completed"
 
@@ -32,7 +39,7 @@ def _turns(message: dict[str, Any]) -> Iterator[Turn]:
             case "gemini", {"text": str(words)} if not part.get("thought"):
                 yield Turn("assistant", words.strip(), ts)
             case "user", {"text": str(words)}:
-                yield from _said(_CONTEXT.sub("", words).strip(), ts)
+                yield from _said(split_tagged(words, _CONTEXT)[0].strip(), ts)
                 yield from _context(words, ts)
             case "user", {"functionResponse": {"response": {"output": str(words)}}}:
                 yield from _context(words, ts)
@@ -48,7 +55,7 @@ def _said(words: str, ts: str) -> Iterator[Turn]:
 
 
 def _context(words: str, ts: str) -> Iterator[Turn]:
-    for context in _CONTEXT.findall(words):
+    for context in split_tagged(words, _CONTEXT)[1]:
         yield Turn("peer", mail_in(html.unescape(context)), ts)
 
 
