@@ -6,19 +6,20 @@ connection, so one may wait in `listen` while others send.
 
 import math
 import os
+import sys
 import threading
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from itertools import islice
-from typing import Self
+from typing import Any, Self
 
 from hcom import ipc
 from hcom.agents.cards import Card
 from hcom.chat.history import Filter, Line
 from hcom.chat.letters import Letter
 from hcom.chat.records import Intent
-from hcom.chat.sending import Outgoing, Receipts
-from hcom.errors import HcomError
+from hcom.chat.sending import Outgoing, Receipts, too_large
+from hcom.errors import BadInput, HcomError
+from hcom.eventlog.records import MAX_TEXT
 from hcom.ipc.client import Client
 from hcom.operations import agents, chat, history
 
@@ -27,6 +28,7 @@ _local = threading.local()
 
 
 def _daemon(acts_as: str | None = None) -> Client:
+    _expect("name", acts_as, str | None, "a string")
     key = os.getpid(), ipc.home_dir()  # A forked child must not share its parent's connection.
     if getattr(_local, "key", None) != key:
         _local.key, _local.client = key, Client()
@@ -35,8 +37,44 @@ def _daemon(acts_as: str | None = None) -> Client:
     return client
 
 
+def _expect(name: str, value: object, kind: Any, wanted: str) -> None:
+    """For what is used here. The daemon checks the arguments that are only passed on."""
+    if not isinstance(value, kind):
+        raise BadInput(f"a bad argument, {name}: expected {wanted}, got {type(value).__name__}.")
+
+
 def _addresses(to: To) -> list[str] | None:
+    _expect("to", to, Iterable | None, "a name or a list of names")
     return None if to is None else [to] if isinstance(to, str) else list(to)
+
+
+def _text(text: str) -> str:
+    """One that no setting allows is refused here, before it fills the daemon's memory."""
+    _expect("text", text, str, "a string")
+    if len(text) > MAX_TEXT:
+        raise too_large(MAX_TEXT)
+    return text
+
+
+def _check_wait(wait: float) -> None:
+    _expect("wait", wait, int | float, "seconds")
+    if isinstance(wait, bool) or not (wait == math.inf or abs(wait) <= sys.float_info.max):
+        raise BadInput(f"a bad argument, wait: expected seconds, got {wait}.")
+
+
+def _runs(texts: Iterable[str]) -> Iterator[list[str]]:
+    """As many at a time as one call takes."""
+    run, size = list[str](), 0
+    for text in map(_text, texts):
+        if size + len(text) > chat.MAX_BATCH_CHARACTERS:
+            yield run
+            run, size = [], 0
+        run.append(text)
+        size += len(text)
+        if len(run) == chat.MAX_BATCH:
+            yield run
+            run, size = [], 0
+    yield run
 
 
 @dataclass(frozen=True)
@@ -62,7 +100,8 @@ class Participant:
 
         With `wait`, return once it is delivered or that many seconds have passed.
         """
-        outgoing = Outgoing(text, _addresses(to), intent, reply_to, thread)
+        _check_wait(wait)  # Afterwards, an error would hide that the message was sent.
+        outgoing = Outgoing(_text(text), _addresses(to), intent, reply_to, thread)
         (sent,) = _daemon(self.name).call(chat.send, [outgoing])
         return receipts(sent.event_id, wait=wait) if wait else sent
 
@@ -74,13 +113,22 @@ class Participant:
         intent: Intent | None = None,
         thread: str | None = None,
     ) -> list[Receipts]:
-        """Send many in order, far faster. Each run of 1,000 is sent whole or not at all."""
+        """Send many in order, far faster. It stops at a failure, which says how many went."""
         if isinstance(texts, str):  # It would go as one message for each character.
             raise HcomError("send_many takes a list of texts. For one, use send.")
-        addresses, sent = _addresses(to), []
-        remaining = (Outgoing(text, addresses, intent, thread=thread) for text in texts)
-        while batch := list(islice(remaining, chat.MAX_BATCH)):
-            sent += _daemon(self.name).call(chat.send, batch)
+        _expect("texts", texts, Iterable, "a list of texts")
+        addresses, sent = _addresses(to), list[Receipts]()
+        try:
+            for run in _runs(texts):
+                batch = [Outgoing(text, addresses, intent, thread=thread) for text in run]
+                while batch:  # If only some went, sending the rest raises the reason.
+                    accepted = _daemon(self.name).call(chat.send, batch)
+                    sent += accepted
+                    del batch[: len(accepted)]
+        except HcomError as error:
+            if not sent:
+                raise
+            raise type(error)(f"the first {len(sent)} were sent. Of the rest: {error}") from None
         return sent
 
     def listen(self, timeout: float | None = None, *, limit: int = 1000) -> list[Letter]:
@@ -112,6 +160,7 @@ send, send_many, listen = _me.send, _me.send_many, _me.listen
 
 
 def receipts(event_id: int, *, wait: float = 0) -> Receipts:
+    _check_wait(wait)
     if wait:
         _daemon().call(chat.wait_delivered, event_id, wait)
     return _daemon().call(chat.receipts, event_id)
@@ -132,4 +181,12 @@ def events(
     search: str = "",
 ) -> list[Line]:
     """The last matches in the history, oldest first."""
-    return _daemon().call(history.recent, Filter.of(type, agent, sender, thread, search), last)
+    _expect("last", last, int, "a number")
+    _expect("search", search, str, "a string")
+    daemon, wanted = _daemon(), Filter.of(type, agent, sender, thread, search)
+    span, lines = daemon.call(history.span, wanted, max(0, last)), list[Line]()
+    for page in history.pages(daemon, wanted, span):
+        lines += page
+        if len(lines) >= last:
+            break
+    return lines

@@ -4,6 +4,7 @@ An archive is only a range of event ids. Nothing moves and nothing is deleted, s
 mail, replies to old messages and the relay's logs are as they were, and no other device is told.
 """
 
+import threading
 import time
 
 import msgspec
@@ -27,6 +28,7 @@ class Archive(msgspec.Struct, frozen=True):
 class Archives:
     def __init__(self, store: Store, events: EventLog, history: History) -> None:
         self._store, self._events, self._history = store, events, history
+        self._clearing = threading.Lock()  # Taken before the store's lock.
 
     def all(self) -> list[Archive]:
         rows = self._store.all("SELECT * FROM archives ORDER BY number")
@@ -40,14 +42,14 @@ class Archives:
 
     def clear(self) -> Archive | None:
         """Archive what is in view, if there is anything."""
-        with self._store.transaction():
+        with self._clearing:
             span = self._history.floor(), self._events.newest_id()
-            if span[0] == span[1]:
+            if span[0] >= span[1]:
                 return None
-            self._store.run(
-                "INSERT INTO archives SELECT NULL, ?, ?2, ?3, count(*) FROM events"
-                " WHERE kind = 'message' AND id > ?2 AND id <= ?3",
-                *(time.time(), *span),
-            )
-            self._store.announce(HISTORY)
+            sql = "SELECT count(*) FROM events WHERE kind = 'message' AND id > ? AND id <= ?"
+            ((count,),) = self._store.scanned(sql, *span)
+            with self._store.transaction():
+                sql = "INSERT INTO archives VALUES (NULL, ?, ?, ?, ?)"
+                self._store.run(sql, time.time(), *span, count)
+                self._store.announce(HISTORY)
             return self.all()[-1]

@@ -50,7 +50,7 @@ class Deliveries:
         return self._store.one(sql, agent.id)[0] or None
 
     def unread_but_for_notices(self, agent: Agent) -> int:
-        (count,) = self._store.one(
+        ((count,),) = self._store.scanned(
             "SELECT count(*) FROM deliveries JOIN events ON events.id = event"
             " JOIN agents ON agents.id = actor WHERE agent = ? AND state < 2 AND agents.uid != ?",
             *(agent.id, SYSTEM),
@@ -59,7 +59,7 @@ class Deliveries:
 
     def queued_here(self) -> int:
         """How many of this device's messages have yet to reach some recipient's device."""
-        (count,) = self._store.one(
+        ((count,),) = self._store.scanned(
             "SELECT count(DISTINCT event) FROM deliveries INDEXED BY deliveries_unread"
             " JOIN events ON id = event WHERE state < 2 AND state = 0 AND origin = ''"
         )

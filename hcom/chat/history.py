@@ -3,7 +3,8 @@
 import math
 import os
 from collections.abc import Iterator, Sequence
-from typing import Any, get_args
+from itertools import chain
+from typing import Any, NamedTuple, get_args
 
 import msgspec
 
@@ -13,16 +14,21 @@ from hcom.chat.addressing import AddressBook
 from hcom.chat.letters import Letters
 from hcom.chat.records import Intent, Message
 from hcom.chat.rooms import ALL_ROOMS, Rooms
-from hcom.chat.search import SearchIndex, sieve_for
+from hcom.chat.search import MAX_SIFTED, SearchIndex, sieve_for
 from hcom.devices.registry import Devices
 from hcom.errors import BadInput, NotFound
 from hcom.eventlog.log import HISTORY, EventLog, StoredEvent
 from hcom.platform.waiting import Waiter
 from hcom.store import Store
 
-# A search lets go of the lock after this many events, so that it holds up no sender.
+# One query covers this many events. SQLite cannot reuse its write-ahead log while one runs.
 SCAN_WINDOW = 20_000
-PAGE = 200
+# A page ends at this many events, or with the one that takes it past this many characters.
+PAGE, PAGE_CHARACTERS = 200, 512 * 1024
+# Of all the texts that `recent` gives.
+RECENT_CHARACTERS = 1024 * 1024
+# LIKE takes time in proportion to its pattern, and more of a word would hardly rule out more.
+MAX_LIKE = 16
 MAX_FILTER_VALUES = 100
 # Characters of one value. SQLite refuses a pattern that is far longer.
 MAX_FILTER_VALUE = 4096
@@ -89,6 +95,14 @@ class Query(msgspec.Struct, frozen=True):
     sieve: str = ""
 
 
+class _Stretch(NamedTuple):
+    """The events that one query looks at: after < id <= upto, and among `ids` if there are any."""
+
+    after: int
+    upto: int
+    ids: Sequence[int] = ()
+
+
 class History:
     def __init__(
         self,
@@ -102,10 +116,6 @@ class History:
         self._store, self._events, self._devices = store, events, devices
         self._agents, self._letters, self._rooms = agents, letters, rooms
         self.index = SearchIndex(store)
-        # SQLite's own functions ignore case in ASCII only.
-        store.db.create_function(
-            "fold", 1, lambda text: (text or "").casefold(), deterministic=True
-        )
 
     def floor(self) -> int:
         """Events up to this id are archived, and the view starts after it."""
@@ -155,7 +165,7 @@ class History:
             # LIKE rules out ASCII text without the cost of calling Python.
             if word.isascii() and word.isalnum():
                 conditions.append("(body LIKE ? OR length(body) < length(CAST(body AS BLOB)))")
-                values.append(f"%{word}%")
+                values.append(f"%{word[:MAX_LIKE]}%")
             conditions.append("instr(fold(json_extract(body, '$.text')), ?)")
             values.append(word)
         return Query(" AND ".join(conditions) or "1", tuple(values), sieve_for(words))
@@ -176,7 +186,7 @@ class History:
 
     def threads(self, most: int) -> list[str]:
         """Those of the current conversation, the latest first."""
-        rows = self._store.all(
+        rows = self._store.scanned(
             "SELECT thread FROM events INDEXED BY events_by_thread WHERE thread IS NOT NULL"
             " GROUP BY thread HAVING max(id) > ? ORDER BY max(id) DESC LIMIT ?",
             *(self.floor(), most),
@@ -198,59 +208,87 @@ class History:
             ids += [agent.id for agent in found]
         return ids or [0]
 
-    def matches(self, query: Query, event_id: int) -> bool:
-        sql = f"SELECT 1 FROM events WHERE id = ? AND {query.where}"
-        return bool(self._store.one(sql, event_id, *query.values))
+    def matching(self, query: Query, event_ids: Sequence[int]) -> list[tuple[int, int]]:
+        """Those of these events, in order, that match: the id of each, and its actor."""
+        span = _Stretch(event_ids[0] - 1, event_ids[-1], event_ids)
+        sql, values = _select(query, span, "", columns="id, actor")
+        return self._store.all(sql, *values)
 
     def summary(self, event_id: int) -> str:
         """One short line about an event. Whatever a peer wrote in it is quoted."""
         ((line,),) = self.between(Query("1", ()), event_id - 1, event_id)
-        facts = {"text": line.data["text"]} if line.type == Message.kind else line.data
+        is_message = line.type == Message.kind
+        facts = {"text": line.data["text"][:MAX_SUMMARY]} if is_message else line.data
         shown = text.json_line(facts)
         if len(shown) > MAX_SUMMARY:
             shown = f"{shown[:MAX_SUMMARY]}... (more: hcom events --after-id {line.id - 1})"
         return f"#{line.id} {line.type} {line.instance} {shown}"
 
     def recent(self, wanted: Filter, count: int) -> list[Line]:
+        """For one answer of bounded size: a text past its share of that is cut, and marked so."""
         pages = self.last(self.compile(wanted), count, self.floor(), self._events.newest_id())
-        return [line for page in pages for line in page]
+        share = RECENT_CHARACTERS // max(1, count)
+        return [_clipped(line, share) for page in pages for line in page]
 
     def last(self, query: Query, count: int, after: int, upto: int) -> Iterator[list[Line]]:
         """Pages of the last `count` matches with `after` < id <= `upto`, oldest first."""
         return self.between(query, self.start_of_last(query, count, after, upto), upto)
 
     def start_of_last(self, query: Query, count: int, after: int, upto: int) -> int:
-        start, indexed = upto, self._indexed(query)
-        while count and start > after:
-            floor = max(after, start - SCAN_WINDOW, indexed if start > indexed else 0)
-            ids = self._scan("id", query, floor, start, indexed, f"DESC LIMIT {count:d}")
-            count -= len(ids)
-            start = floor if count else ids[-1][0] - 1
-        return start
-
-    def _indexed(self, query: Query) -> int:
-        return self.index.reach() if query.sieve else 0
-
-    def _scan(
-        self, columns: str, query: Query, after: int, upto: int, indexed: int, order: str
-    ) -> list[Any]:
-        values: tuple[object, ...] = after, upto
-        span = "id > ? AND id <= ?"
-        if upto <= indexed:
-            span = "id IN (SELECT rowid FROM trigrams(?) WHERE rowid > ? AND rowid <= ?)"
-            values = query.sieve, *values
-        sql = f"SELECT {columns} FROM events WHERE {span} AND {query.where} ORDER BY id {order}"
-        return self._store.all(sql, *values, *query.values)
+        if not count or upto <= after:
+            return upto
+        for stretch in self._stretches(query, after, upto, backwards=True):
+            sql, values = _select(query, stretch, f"DESC LIMIT {count:d}")
+            ((found, first),) = self._store.scanned(
+                f"SELECT count(*), min(id) FROM ({sql})", *values
+            )
+            if not (count := count - found):
+                return int(first - 1)
+        return after
 
     def between(self, query: Query, after: int, upto: int) -> Iterator[list[Line]]:
-        indexed = self._indexed(query)
+        for stretch in self._stretches(query, after, upto, backwards=False):
+            full = True
+            while full:
+                page, full = self._page(query, stretch)
+                if page:
+                    stretch = stretch._replace(after=page[-1].id)
+                    yield page
+
+    def _page(self, query: Query, stretch: _Stretch) -> tuple[list[Line], bool]:
+        """The first matches, and whether there may be more."""
+        # The bodies are fetched one by one, or SQLite might hold them all in order to sort them.
+        sql, values = _select(query, stretch, f"LIMIT {PAGE}")
+        fetch = "SELECT id, origin, uid, actor, kind, body FROM events WHERE id = ?"
+        page, size = [], 0
+        with self._store.scan(sql, *values) as ids:
+            for (event_id,) in ids:
+                if row := self._store.one(fetch, event_id):
+                    page.append(self._line(StoredEvent(*row[:4]), *row[4:]))
+                    if (size := size + len(row[5])) > PAGE_CHARACTERS:
+                        return page, True
+        return page, len(page) == PAGE
+
+    def _stretches(
+        self, query: Query, after: int, upto: int, *, backwards: bool
+    ) -> Iterator[_Stretch]:
+        """A span in parts, less what the index rules out."""
+        indexed = max(after, min(upto, self.index.reach())) if query.sieve else after
+        sifted = self._sifted(query.sieve, after, indexed, backwards)
+        tail = _windows(indexed, upto, backwards)
+        return chain(tail, sifted) if backwards else chain(sifted, tail)
+
+    def _sifted(self, sieve: str, after: int, upto: int, backwards: bool) -> Iterator[_Stretch]:
         while after < upto:
-            ceiling = min(upto, after + SCAN_WINDOW, indexed if after < indexed else upto)
-            columns = "id, origin, uid, actor, kind, body"
-            rows = self._scan(columns, query, after, ceiling, indexed, f"LIMIT {PAGE}")
-            after = rows[-1][0] if len(rows) == PAGE else ceiling
-            if rows:
-                yield [self._line(StoredEvent(*row[:4]), *row[4:]) for row in rows]
+            ids = self.index.sift(sieve, after, upto, backwards=backwards)
+            if ids is None:
+                yield from _windows(after, upto, backwards)
+                return
+            if ids:
+                yield _Stretch(min(ids) - 1, max(ids), ids)
+            if len(ids) < MAX_SIFTED:
+                return
+            after, upto = (after, ids[-1] - 1) if backwards else (ids[-1], upto)
 
     def follow(
         self, wanted: Filter, after: int, waiter: Waiter, deadline: float = math.inf
@@ -283,6 +321,30 @@ class History:
             self._devices.name(entry.origin),
             data,
         )
+
+
+def _windows(after: int, upto: int, backwards: bool) -> Iterator[_Stretch]:
+    starts = range(after, upto, SCAN_WINDOW)
+    for start in reversed(starts) if backwards else starts:
+        yield _Stretch(start, min(upto, start + SCAN_WINDOW))
+
+
+def _select(
+    query: Query, stretch: _Stretch, order: str, columns: str = "id"
+) -> tuple[str, list[object]]:
+    """The SQL for the matches, and its values."""
+    span, values = "id > ? AND id <= ?", list[object](stretch[:2])
+    if stretch.ids:
+        span += " AND id IN (SELECT value FROM json_each(?))"
+        values.append(text.json_line(stretch.ids))
+    sql = f"SELECT {columns} FROM events WHERE {span} AND {query.where} ORDER BY id {order}"
+    return sql, [*values, *query.values]
+
+
+def _clipped(line: Line, most: int) -> Line:
+    if len(line.data.get("text", "")) > most:
+        line.data.update(text=line.data["text"][:most], clipped=True)
+    return line
 
 
 def _path_pattern(path: str) -> str:

@@ -8,7 +8,7 @@ leaves it waiting. An agent has one lease at a time, so that its mail stays in o
 import contextlib
 import time
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -27,8 +27,11 @@ from hcom.store import Store
 
 # Keeps a receipt well inside one frame.
 MAX_RECEIPT_MESSAGES = 1000
-# A lease stops growing at this much text, so that a large backlog is not held in memory.
-MAX_LEASE_CHARACTERS = 4 * 1024 * 1024
+# A lease stops growing at this many letters or characters, so that a large backlog is neither held
+# in memory nor read under the lock. A recipient counts as a name of this length.
+MAX_LEASE_LETTERS, MAX_LEASE_CHARACTERS, RECIPIENT_CHARACTERS = 2000, 1024 * 1024, 50
+# Deliveries that one transaction ends. `end_leftovers` sees to the rest.
+MAX_ENDED = 2000
 # Announced when any delivery changes state.
 DELIVERIES = "deliveries"
 
@@ -66,6 +69,8 @@ class Mail:
         self._leases: dict[int, Lease] = {}
         # Receipts that the open transaction owes: (agent's uid, sender's device, state) -> uids.
         self._owed: dict[tuple[str, str, DeliveryState], list[bytes]] = {}
+        # The arguments of each `_give_up` that had more to end.
+        self._leftovers: set[tuple[Any, ...]] = set()
 
     def take(self, agent: Agent, limit: int) -> Lease | None:
         """Lease the oldest waiting mail, if nobody else holds any."""
@@ -81,9 +86,9 @@ class Mail:
     def peek(self, agent: Agent, limit: int) -> list[Letter]:
         letters, size = [], 0
         sql = "SELECT event FROM deliveries WHERE agent = ? AND state < 2 ORDER BY event LIMIT ?"
-        for (event_id,) in self._store.all(sql, agent.id, limit):
-            letters.append(self._letters.get(event_id))
-            size += len(letters[-1].text)
+        for (event_id,) in self._store.all(sql, agent.id, min(limit, MAX_LEASE_LETTERS)):
+            letters.append(letter := self._letters.get(event_id))
+            size += len(letter.text) + RECIPIENT_CHARACTERS * len(letter.to)
             if size > MAX_LEASE_CHARACTERS:
                 break
         return letters
@@ -113,7 +118,13 @@ class Mail:
             for lease in [each for each in self._leases.values() if each.holder is waiter]:
                 self.release(lease)
 
-    def mark_delivered(self, agent: Agent, event_ids: Iterable[int]) -> None:
+    def mark_delivered(self, agent: Agent, event_ids: Sequence[int]) -> None:
+        for start in range(0, len(event_ids), MAX_ENDED):
+            if start:
+                self._store.rest()
+            self._mark_delivered(agent, event_ids[start : start + MAX_ENDED])
+
+    def _mark_delivered(self, agent: Agent, event_ids: Sequence[int]) -> None:
         with self._store.transaction():
             for event_id in event_ids:
                 row = self._store.one(
@@ -152,14 +163,32 @@ class Mail:
             rows = self._store.all(
                 "SELECT agent, event FROM deliveries INDEXED BY deliveries_unread"
                 " JOIN agents ON agents.id = agent JOIN events ON events.id = event"
-                f" WHERE state < 2 AND device != '' AND {where}",
+                f" WHERE state < 2 AND device != '' AND {where} LIMIT {MAX_ENDED}",
                 *values,
             )
+            if len(rows) == MAX_ENDED:
+                self._leftovers.add((why, where, *values))
             by_agent = defaultdict(list)
             for agent_id, event_id in rows:
                 by_agent[agent_id].append(event_id)
             for agent_id, event_ids in by_agent.items():
                 self._raise(agent_id, event_ids, DeliveryState.undeliverable, why)
+
+    def end_leftovers(self) -> bool:
+        """Go on ending deliveries that were too many at once. Returns whether there were any."""
+        with self._store.lock:
+            if self._leftovers:
+                self._give_up(*self._leftovers.pop())
+                return True
+            # By the index of unread mail, so that an agent counts only if `bounce` finds some.
+            stopped = self._store.one(
+                "SELECT id FROM agents WHERE device = '' AND NOT live AND unread > 0"
+                " AND EXISTS (SELECT 1 FROM deliveries WHERE agent = id AND state < 2)"
+            )
+            if stopped:
+                with self._store.transaction():
+                    self.bounce(self._agents.get(stopped[0]))
+            return bool(stopped)
 
     def on_message(self, entry: StoredEvent, message: Message) -> None:
         involved = {entry.actor}
@@ -224,8 +253,8 @@ class Mail:
         """An agent has stopped, so its unread mail is undeliverable."""
         for origin, uid in self._store.all(
             "SELECT origin, uid FROM deliveries JOIN events ON id = event"
-            " WHERE agent = ? AND state < 2 ORDER BY event",
-            agent.id,
+            " WHERE agent = ? AND state < 2 ORDER BY event LIMIT ?",
+            *(agent.id, MAX_ENDED),
         ):
             self._owe(agent.uid, origin, DeliveryState.undeliverable, uid)
         self._store.announce(inbox(agent.id))

@@ -21,7 +21,7 @@ from hcom.chat.mail import DELIVERIES, inbox
 from hcom.chat.mentions import Draft
 from hcom.chat.records import Intent, Message, Recipient
 from hcom.chat.rooms import ALL_ROOMS, Rooms
-from hcom.chat.slips import refuse_if_misaddressed
+from hcom.chat.slips import slip_in
 from hcom.config import keys
 from hcom.devices.registry import AGENTS, Devices
 from hcom.devices.uplink import Uplink
@@ -114,8 +114,9 @@ class Chat:
     def send(
         self, caller: Caller, sender: Agent, room: str, batch: Sequence[Outgoing], first: int = 0
     ) -> list[int]:
-        """Accept all of `batch` for good, or none, and return the ids.
+        """Check all of `batch`, then accept it for good, and return the ids.
 
+        A long one is stored in steps. If a later step fails, the ids of those before are returned.
         One that names nobody goes to `room`. A request that sends several batches
         numbers their messages on from `first`.
         """
@@ -130,12 +131,27 @@ class Chat:
         for outgoing in batch:
             _check(outgoing, limit)
         drafts = [outgoing.draft() for outgoing in batch]
-        with self._store.transaction():
-            book, by = self.address_book(), self._agents.signature(sender, caller.settings)
-            return [
-                self._accept(caller.derived_id(number), sender, room, by, outgoing, draft, book)
-                for number, (outgoing, draft) in enumerate(zip(batch, drafts, strict=True), first)
-            ]
+        book = self.address_book()
+        # A request that is tried again must finish what it began, whoever has left since.
+        if len(batch) > 1 and not self._events.find(HERE, caller.derived_id(first)):
+            for draft in {(each.required, each.optional): each for each in drafts}.values():
+                _named(draft, sender, book)
+        # Found here, since reading a long text takes too long for the lock.
+        slips = [None if each.required else slip_in(each.text, book, sender) for each in drafts]
+        by = self._agents.signature(sender, caller.settings)
+
+        def accept(at: int) -> int:
+            uid = caller.derived_id(first + at)
+            return self._accept(uid, sender, room, by, batch[at], drafts[at], slips[at], book)
+
+        ids: list[int] = []
+        try:
+            for step in self._store.in_steps(range(len(batch)), accept):
+                ids += step
+        except HcomError:
+            if not ids:
+                raise
+        return ids
 
     def _accept(
         self,
@@ -145,6 +161,7 @@ class Chat:
         by: Actor,
         outgoing: Outgoing,
         draft: Draft,
+        slip: BadInput | None,
         book: AddressBook,
     ) -> int:
         if sent := self._events.find(HERE, uid):
@@ -154,17 +171,13 @@ class Chat:
             parent, parent_body = self._letters.stored(outgoing.reply_to)
             parent_ref = EventRef(parent.origin, parent.uid)
             thread = thread or parent_body.thread
-        named = tuple(each for each in draft.required if not book.means_the_room(each))
-        to_room = named != draft.required
-        recipients = book.recipients(
-            Draft(draft.text, named, () if to_room else draft.optional), sender
-        )
+        recipients, to_room = _named(draft, sender, book)
         if recipients is None and not to_room:
             recipients = self._implied(sender, parent, thread)
         if recipients is None and outgoing.intent == "ack":
             raise HcomError("an ack answers someone. Add --reply-to ID or @NAME.")
-        if recipients is None and not to_room:
-            refuse_if_misaddressed(draft.text, book, sender)
+        if slip and recipients is None and not to_room:
+            raise slip
         broadcast, left_out, filed = recipients is None, 0, None
         if recipients is None or to_room:
             others = book.others(sender)
@@ -292,6 +305,14 @@ class Chat:
         topics = [inbox(sender.id), DELIVERIES, AGENTS]
         found = self._store.wait(caller.waiter, topics, check, caller.deadline(seconds))
         return found if isinstance(found, Letter) else None
+
+
+def _named(draft: Draft, sender: Agent, book: AddressBook) -> tuple[list[Agent] | None, bool]:
+    """Those whom the draft names, and whether it also names the sender's room."""
+    named = tuple(each for each in draft.required if not book.means_the_room(each))
+    to_room = named != draft.required
+    rest = Draft(draft.text, named) if to_room else draft
+    return book.recipients(rest, sender), to_room
 
 
 def _check(outgoing: Outgoing, limit: int) -> None:

@@ -12,8 +12,8 @@ from hcom.names import EVERYONE, ROOM
 _FIRST_WORD = re.compile(r"\s*(@?)([\w-]+(?::[\w.-]*[\w-])?)(?![\w-]|['\u2019]\w)")
 
 
-def refuse_if_misaddressed(words: str, book: AddressBook, sender: Agent) -> None:
-    """For a message that names nobody, and so is about to go to a whole room."""
+def slip_in(words: str, book: AddressBook, sender: Agent) -> BadInput | None:
+    """Why a message that names nobody must not go to a whole room, if it must not."""
 
     def is_another(address: str) -> bool:
         return any(each.id != sender.id for each in book.candidates(address))
@@ -25,7 +25,8 @@ def refuse_if_misaddressed(words: str, book: AddressBook, sender: Agent) -> None
         if misspelt or is_another(first[2]):
             meant.insert(0, first[2])
     if meant:
-        raise BadInput(
+        return BadInput(
             f"this looks meant for {meant[0]}, but names no recipient, so nothing was sent.\n"
             f"Put @{meant[0]} first (before any --), or @{ROOM} for everyone in your room."
         )
+    return None

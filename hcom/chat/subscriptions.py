@@ -7,6 +7,8 @@ goes in one notice, so that catching up does not bury it.
 import os
 from collections import defaultdict
 from collections.abc import Iterable
+from functools import cache
+from typing import NamedTuple
 
 import msgspec
 
@@ -39,13 +41,22 @@ class Subscription(msgspec.Struct, frozen=True):
     once: bool
 
 
+class _Condition(NamedTuple):
+    """A filter, with its words apart: SQL would decode and fold a text anew for each of them."""
+
+    query: Query
+    words: tuple[str, ...]
+
+
 class Subscriptions:
     def __init__(self, store: Store, agents: Agents, history: History, mail: Mail) -> None:
         self._store, self._agents, self._history, self._mail = store, agents, history, mail
         # Filters name agents, so they are compiled again when one comes or gets a new name.
-        self._compiled: dict[Query, list[Subscription]] | None = None
+        self._compiled: dict[_Condition, list[Subscription]] | None = None
         self._names: object = None
-        self._hits: defaultdict[int, list[tuple[str, int]]] = defaultdict(list)
+        # The events of the open transaction that have a condition's words. The rest of it is
+        # checked at the end, in one query for them all.
+        self._candidates: defaultdict[_Condition, list[int]] = defaultdict(list)
 
     def on_join(self, agent: Agent, settings: Settings) -> None:
         self.add_presets(agent, settings[keys.AUTO_SUBSCRIBE])
@@ -92,20 +103,33 @@ class Subscriptions:
     def observe(self, entry: StoredEvent, act: Act) -> None:
         if (entry.origin, act.by.uid) == (HERE, SYSTEM):
             return
-        for query, subscribers in self._queries().items():
-            if not contained(self._history.matches, query, entry.id):
-                continue
-            for each in subscribers:
-                if each.agent == entry.actor:
+        folded = None
+        for condition in self._queries():
+            if condition.words:
+                folded = folded or getattr(act, "text", "").casefold()
+                if not all(word in folded for word in condition.words):
                     continue
-                if not self._hits:
-                    self._store.before_commit(lambda: contained(self._tell))
-                    self._store.after_rollback(self._hits.clear)
-                self._hits[each.agent].append((each.id, entry.id))
-                if each.once:
-                    self._delete("agent = ? AND id = ?", each.agent, each.id)
+            if not self._candidates:
+                self._store.before_commit(lambda: contained(self._tell))
+                self._store.after_rollback(self._candidates.clear)
+            self._candidates[condition].append(entry.id)
 
-    def _queries(self) -> dict[Query, list[Subscription]]:
+    def _hits(self) -> dict[int, list[tuple[int, str]]]:
+        """For each subscriber, the events to tell of, each with its subscription."""
+        candidates, hits = dict(self._candidates), defaultdict[int, list[tuple[int, str]]](list)
+        self._candidates.clear()
+        for condition, subscribers in self._queries().items():
+            ids = candidates.get(condition)
+            matches = contained(self._history.matching, condition.query, ids) if ids else None
+            for each in subscribers if matches else ():
+                found = [(hit, each.id) for hit, actor in matches or () if actor != each.agent]
+                if found:
+                    hits[each.agent] += found[:1] if each.once else found
+                if found and each.once:
+                    self._delete("agent = ? AND id = ?", each.agent, each.id)
+        return hits
+
+    def _queries(self) -> dict[_Condition, list[Subscription]]:
         if self._compiled == {}:
             return {}
         names = self._agents.table.naming_stamp()
@@ -113,15 +137,17 @@ class Subscriptions:
             self._compiled, self._names = {}, names
             for each in self._select("filter != 'null'"):
                 assert each.filter
-                if query := contained(self._history.compile, each.filter, strict=False):
-                    self._compiled.setdefault(query, []).append(each)
+                words = tuple(word.casefold() for word in each.filter.words)
+                rest = msgspec.structs.replace(each.filter, words=())
+                if query := contained(self._history.compile, rest, strict=False):
+                    self._compiled.setdefault(_Condition(query, words), []).append(each)
         return self._compiled
 
     def _tell(self) -> None:
-        hits = dict(self._hits)
-        self._hits.clear()
-        for agent_id, found in hits.items():
-            lines = [f"{name}: {self._history.summary(hit)}" for name, hit in found[:MAX_LINES]]
+        summary = cache(self._history.summary)
+        for agent_id, found in self._hits().items():
+            found.sort()
+            lines = [f"{name}: {summary(hit)}" for hit, name in found[:MAX_LINES]]
             if more := len(found[MAX_LINES:]):
                 lines.append(f"{text.plural(more, 'more event')}: see `hcom events`.")
             if (agent := self._agents.get(agent_id)).live:

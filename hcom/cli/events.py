@@ -1,13 +1,12 @@
 """`hcom events`."""
 
 import math
-from collections.abc import Iterator
 
 import click
 import msgspec
 
 from hcom import model_text, text
-from hcom.chat.history import Filter, Line
+from hcom.chat.history import Filter
 from hcom.chat.subscriptions import PRESETS, Subscription
 from hcom.cli import parsing
 from hcom.cli.request import Request
@@ -99,14 +98,8 @@ def events(
         raise HcomError(f"nothing matched within {wait:g} s.")
 
 
-def pages(request: Request, wanted: Filter, span: history.Span) -> Iterator[list[Line]]:
-    while span.after < span.upto and (page := request.call(history.page, wanted, span)):
-        yield page
-        span = span._replace(after=page[-1].id)
-
-
 def print_span(request: Request, wanted: Filter, span: history.Span) -> None:
-    for page in pages(request, wanted, span):
+    for page in history.pages(request, wanted, span):
         request.out_json(*page)
         request.flush(resume=page[-1].id)
 

@@ -8,7 +8,6 @@ from hcom.chat.letters import Letter
 from hcom.chat.records import Message
 from hcom.cli import parsing
 from hcom.cli.agents import listing
-from hcom.cli.events import pages
 from hcom.cli.request import Request
 from hcom.errors import HcomError
 from hcom.operations import agents, history
@@ -84,7 +83,7 @@ def _messages(request: Request, last: int | None, wait: float | None) -> None:
     span = history.Span(*(request.resumed or request.call(history.span, _MESSAGES, last)))
     if span.after > span.upto:  # The awaited messages were printed before the daemon died.
         return
-    for page in pages(request, _MESSAGES, span):
+    for page in history.pages(request, _MESSAGES, span):
         _print(request, page, span.upto)
     if wait is None:
         return

@@ -54,6 +54,8 @@ def _make_rounds(hub: Hub, waiter: Waiter) -> None:
         if hub.store.wait(waiter, [CONFIG], lambda: hub.settings is not seen, due):  # noqa: B023
             continue
         attempted(index_if_quiet, hub)
+        while not hub.shutdown.requested and attempted(hub.mail.end_leftovers):
+            hub.store.rest()
         if hub.replication.node.relay_id and time.monotonic() - expired > EXPIRE_EVERY_S:
             expired = time.monotonic()
             attempted(_expire, hub)

@@ -14,7 +14,6 @@ from hcom.operations import agents, chat, history
 from hcom.operations.context import Context
 
 MAX_WAIT_S = 3600
-MAX_EVENTS = 200
 
 
 class Send(ToolArguments):
@@ -86,13 +85,13 @@ def list_agents(ctx: Context, given: Nothing) -> Answer:
 
 
 class Events(ToolArguments):
-    last: Annotated[int, Meta(ge=1, le=MAX_EVENTS)] = 20
+    last: Annotated[int, Meta(ge=1, le=history.MAX_RECENT)] = 20
     type: Annotated[str | None, Meta(description="Such as message or life.")] = None
     agent: Annotated[str | None, Meta(description="By or to this agent.")] = None
     sender: str | None = None
     thread: str | None = None
     search: Annotated[str, Meta(description="Words that must all occur.")] = ""
-    id: Annotated[int, Meta(ge=0, le=2**62, description="Only this event.")] = 0
+    id: Annotated[int, Meta(ge=0, le=2**62, description="Only this event, never clipped.")] = 0
 
 
 @tool("events", read_only=True)

@@ -14,8 +14,8 @@ from hcom.errors import BadInput, NotAllowed
 from hcom.operations.context import Access, Context
 from hcom.operations.dispatch import Count, Seconds, operation
 
-# One transaction holds the store's lock for about a tenth of a second at this size.
-MAX_BATCH = 1000
+# Of one call, which the daemon holds in memory.
+MAX_BATCH, MAX_BATCH_CHARACTERS = 1000, 4 * 1024 * 1024
 
 
 class TakenMail(msgspec.Struct, frozen=True):
@@ -36,7 +36,10 @@ class TakenMail(msgspec.Struct, frozen=True):
 
 @operation(Access.IN_PERSON)
 def send(ctx: Context, batch: list[Outgoing], alias: str | None = None) -> list[Receipts]:
-    """Send all of `batch`, in order, or none. The human may sign with an `alias`."""
+    """Send `batch` in order, or none if one is unfit. The human may sign with an `alias`.
+
+    There are fewer receipts than messages only if something failed midway, such as the disk.
+    """
     caller, chat = ctx.caller, ctx.hub.chat
     if len(batch) > MAX_BATCH:
         raise BadInput(f"one call sends at most {MAX_BATCH} messages.")

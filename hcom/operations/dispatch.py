@@ -43,7 +43,7 @@ class Operation(Call[P, R]):
     def encode(self, arguments: Any) -> Any:
         try:
             return msgspec.to_builtins(arguments, builtin_types=(bytes,))
-        except TypeError as error:
+        except (TypeError, ValueError, RecursionError) as error:
             raise BadInput(f"a bad argument: {error}.") from None
 
     def decode(self, result: Any) -> R:
@@ -115,4 +115,7 @@ def explain(error: Exception) -> str:
         from hcom.devices import advice
 
         return advice.explain(error)
+    if isinstance(error, UnicodeEncodeError) and error.encoding == "utf-8":
+        # Undecodable bytes travel as lone surrogates, which the store and JSON both refuse.
+        return "an argument is not UTF-8 text. Convert it, and try again."
     return str(error) if isinstance(error, HcomError | OSError) else unexpected(log, error)

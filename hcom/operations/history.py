@@ -1,7 +1,8 @@
 """Reading, archiving and subscribing to the history. None of it marks mail as read."""
 
 import math
-from typing import NamedTuple
+from collections.abc import Iterator
+from typing import Annotated, NamedTuple
 
 import msgspec
 
@@ -9,9 +10,10 @@ from hcom.chat.archives import Archive
 from hcom.chat.history import Filter, Line
 from hcom.chat.subscriptions import Subscription
 from hcom.operations.context import Access, Context
-from hcom.operations.dispatch import Count, Seconds, operation
+from hcom.operations.dispatch import Count, Operator, Seconds, operation
 
 MAX_THREADS = 200
+MAX_RECENT = 200
 
 
 class Span(NamedTuple):
@@ -37,7 +39,8 @@ def span(
     history = ctx.hub.history
     query = history.compile(_readable(ctx, wanted))
     after = history.floor() if after is None else after
-    upto = ctx.hub.events.newest_id() if upto is None else upto
+    newest = ctx.hub.events.newest_id()
+    upto = newest if upto is None else min(upto, newest)
     return Span(after if last is None else history.start_of_last(query, last, after, upto), upto)
 
 
@@ -46,6 +49,13 @@ def page(ctx: Context, wanted: Filter, within: Span) -> list[Line]:
     """The first matches, oldest first. It is empty only if there are none."""
     history = ctx.hub.history
     return next(history.between(history.compile(_readable(ctx, wanted)), *within), [])
+
+
+def pages(operator: Operator, wanted: Filter, within: Span) -> Iterator[list[Line]]:
+    """All matches, asked for a page at a time, so that the daemon never holds more."""
+    while within.after < within.upto and (found := operator.call(page, wanted, within)):
+        yield found
+        within = within._replace(after=found[-1].id)
 
 
 @operation(Access.ANYONE)
@@ -60,8 +70,11 @@ def next_page(
 
 
 @operation(Access.ANYONE)
-def recent(ctx: Context, wanted: Filter, last: Count) -> list[Line]:
-    return ctx.hub.history.recent(_readable(ctx, wanted), max(0, last))
+def recent(
+    ctx: Context, wanted: Filter, last: Annotated[int, msgspec.Meta(ge=0, le=MAX_RECENT)]
+) -> list[Line]:
+    """In one answer, so long texts are cut. `pages` gives them whole."""
+    return ctx.hub.history.recent(_readable(ctx, wanted), last)
 
 
 @operation(Access.ANYONE)

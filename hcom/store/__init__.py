@@ -1,7 +1,8 @@
-"""The SQLite store: one connection, one lock, and waking whoever waits for a commit.
+"""The SQLite store: one writer, one lock, and waking whoever waits for a commit.
 
 The lock also guards what the subjects keep in memory. Nobody sleeps or talks to a client while
-holding it.
+holding it. Work that grows with its input does not hold it throughout: a read uses `scan`, and a
+write `in_steps`.
 """
 
 import contextlib
@@ -19,8 +20,10 @@ from typing import Any, TypeVar
 from hcom.errors import HcomError
 from hcom.platform.waiting import Waiter
 from hcom.store.migrations import STEPS, migrate
+from hcom.store.readers import Readers, add_functions
 
 T = TypeVar("T")
+R = TypeVar("R")
 Action = Callable[[], object]
 
 FILE_NAME = "store.db"
@@ -35,6 +38,9 @@ MAX_IDLE_WAL_BYTES = 8 * 1024 * 1024
 OLDEST_SQLITE = (3, 35)
 # The system's timed waits overflow past about 24 days.
 MAX_SLEEP_S = 86400.0
+# Long work commits after the first time, and leaves the lock free for the second. Python's locks
+# are not fair: without a rest, the thread that has just let go would take it again.
+STEP_S, REST_S = 0.02, 0.002
 
 _DISK_FAILURES = (
     *(sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR, sqlite3.SQLITE_READONLY, sqlite3.SQLITE_CANTOPEN),
@@ -76,6 +82,7 @@ class Store:
         self.path = home / FILE_NAME
         self.lock = threading.RLock()
         self._open = False
+        self._writer = 0  # The thread that has the open transaction.
         self._durable = True
         self._before_commit: list[Action] = []
         # Ordered sets: a transaction of 10,000 events asks for the same action 10,000 times.
@@ -98,10 +105,18 @@ class Store:
             self.db.execute("PRAGMA fullfsync = ON")  # On macOS, fsync alone reaches only a cache.
             self.db.execute(f"PRAGMA cache_size = -{CACHE_KIB}")
             self.db.execute(f"PRAGMA journal_size_limit = {MAX_IDLE_WAL_BYTES}")
+            add_functions(self.db)
             migrate(self.db)
         except sqlite3.DatabaseError as error:
             raise StoreError(f"cannot open {self.path}: {error}. It is left as it is.") from error
         self._identity = self.path.stat()
+        self._readers, self._wal = Readers(self.path), self._wal_inode()
+
+    def _wal_inode(self) -> int | None:
+        try:
+            return os.stat(f"{self.path.resolve()}-wal").st_ino
+        except OSError:
+            return None
 
     def in_place(self) -> bool:
         """Whether the file that is open is still the one in HCOM_DIR."""
@@ -124,6 +139,53 @@ class Store:
         with self.lock:
             return self.db.execute(sql, values).fetchone()
 
+    @contextlib.contextmanager
+    def scan(self, sql: str, *values: object) -> Iterator[sqlite3.Cursor]:
+        """The rows of a query that may take long, read without the lock.
+
+        It sees what is committed and, inside a transaction, what that has written.
+        """
+        db = None if self._writer == threading.get_ident() else self._reader()
+        if not db:
+            with self.lock, contextlib.closing(self.db.execute(sql, values)) as rows:
+                yield rows
+            return
+        try:
+            with contextlib.closing(db.execute(sql, values)) as rows:
+                yield rows
+        finally:
+            self._readers.give_back(db)
+
+    def _reader(self) -> sqlite3.Connection | None:
+        """None once the files are deleted or replaced: only the writer has them open then."""
+        if db := self._readers.idle():
+            return db
+        return self._readers.open() if self.in_place() and self._wal_inode() == self._wal else None
+
+    def scanned(self, sql: str, *values: object) -> list[Any]:
+        """As `all`, by `scan`."""
+        with self.scan(sql, *values) as rows:
+            return rows.fetchall()
+
+    def in_steps(self, items: Sequence[T], write: Callable[[T], R]) -> Iterator[list[R]]:
+        """Write each item, in short transactions. Gives the results of each as it commits."""
+        done = 0
+        while done < len(items):
+            if done:
+                self.rest()
+            results: list[R] = []
+            with self.transaction():
+                deadline = time.monotonic() + STEP_S
+                while done < len(items) and (not results or time.monotonic() < deadline):
+                    results.append(write(items[done]))
+                    done += 1
+            yield results
+
+    def rest(self) -> None:
+        """Let those who wait for the lock have it, between two steps of long work."""
+        if self._writer != threading.get_ident():
+            time.sleep(REST_S)
+
     def run(self, sql: str, *values: object) -> sqlite3.Cursor:
         assert self._open, "writes belong in a transaction"
         return self.db.execute(sql, values)
@@ -141,7 +203,7 @@ class Store:
             self._set_durable(durable)
             try:
                 self.db.execute("BEGIN IMMEDIATE")
-                self._open = True
+                self._open, self._writer = True, threading.get_ident()
                 yield
                 while self._before_commit:
                     self._before_commit.pop(0)()
@@ -174,7 +236,7 @@ class Store:
             self._durable = durable
 
     def _finish(self, actions: Iterable[Action]) -> None:
-        self._open = False
+        self._open, self._writer = False, 0
         self._before_commit, self._after_commit, self._after_rollback = [], {}, {}
         news, self._news = self._news, set()
         self.announce(*news)
@@ -233,5 +295,6 @@ class Store:
                         del self._waiters[topic]
 
     def close(self) -> None:
+        self._readers.close()  # First, since only the writer can fold the log into the file.
         with self.lock:
             self.db.close()

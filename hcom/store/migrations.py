@@ -259,6 +259,9 @@ UPDATE board_watches SET named = 1 WHERE settled AND NOT has_commits
     AND item IN (SELECT key FROM board_items WHERE holder > 0);
 """
 
+# The search index has a file of its own.
+_NO_TRIGRAMS = "DROP TABLE trigrams"
+
 STEPS = [
     _CONVERSATION,
     _RELAY,
@@ -266,6 +269,7 @@ STEPS = [
     _SESSIONS,
     _ROOMS,
     _SHARING,
+    _NO_TRIGRAMS,
 ]
 
 
