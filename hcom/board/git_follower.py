@@ -59,7 +59,9 @@ class GitFollower:
         self._clones: dict[str, _Clone] = {}
         self._bell = threading.Event()
         self._running = self._closed = False
+        # The projects that a transaction has changed: while it is open, and once it is committed.
         self._changed: set[str] = set()
+        self._to_refresh: set[str] = set()
 
     def later(self, place: Location, key: object, errand: Callable[[], None]) -> None:
         """Look at a clone soon, and then run `errand` on the same thread."""
@@ -113,6 +115,9 @@ class GitFollower:
 
     def _want(self, clone: _Clone, due: float) -> None:
         clone.due = min(clone.due, due)
+        self._ring()
+
+    def _ring(self) -> None:
         self._bell.set()
         if not self._running:
             self._running = True
@@ -129,18 +134,24 @@ class GitFollower:
             self._changed.add(after.project)
 
     def _look_again(self) -> None:
-        projects = set(map(self._ledger.project, self._changed))
+        """Under the lock, so finding the checkouts and their stamps is left to the thread."""
+        self._to_refresh |= self._changed
         self._changed.clear()
         for clone in self._clones.values():
             clone.stamps = {}
-        for project in filter(None, projects):
-            self.refresh(project)
+        self._ring()
 
     def _work(self) -> None:
         while not self._closed:
             with self._store.lock:
-                clone = min(self._clones.values(), key=lambda each: each.due)
-                if clone.due == math.inf:
+                keys, self._to_refresh = self._to_refresh, set()
+            for key in keys:
+                self._attempt(self._refresh_project, key)
+            with self._store.lock:
+                if self._to_refresh:
+                    continue
+                clone = min(self._clones.values(), key=lambda each: each.due, default=None)
+                if not clone or clone.due == math.inf:
                     self._running = False
                     return
                 self._bell.clear()
@@ -155,6 +166,10 @@ class GitFollower:
             for errand in errands.values():
                 self._attempt(errand)
             clone.rested = time.monotonic() + REST_FACTOR * (time.monotonic() - began)
+
+    def _refresh_project(self, key: str) -> None:
+        if project := self._ledger.project(key):
+            self.refresh(project)
 
     def _attempt(self, step: Callable[..., None], *args: object) -> None:
         try:

@@ -8,7 +8,7 @@ longer ones, and never means the wrong item.
 import secrets
 import time
 from collections.abc import Iterable
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, get_args
 
 import msgspec
 
@@ -21,7 +21,7 @@ from hcom.errors import HcomError, NotFound
 from hcom.eventlog.log import EventLog, StoredEvent
 from hcom.eventlog.records import HERE, Actor
 from hcom.store import Store
-from hcom.store.signals import Signal
+from hcom.store.signals import Signal, contained
 
 # Announced on every change to anything that the board shows.
 BOARD = "board"
@@ -29,6 +29,9 @@ ID_PREFIX = "B-"
 SHORTEST_ID = 4
 # Past this many tries the short ids are nearly used up, and a longer one will do.
 KEY_TRIES = 20
+# An item with more changes is replayed once in a transaction, however many of them come late.
+SHORT_HISTORY = 24
+_REPLAYED = ", ".join(f"'{action}'" for action in get_args(Action) if action != "note")
 
 decode_item = msgspec.json.Decoder(Item).decode
 decode_change = msgspec.json.Decoder(Change).decode
@@ -53,6 +56,8 @@ class Ledger:
         self._store, self._events, self._audience = store, events, audience
         self._catalogue: merge.Catalogue | None = None
         self._last_clock = 0
+        # The items that the open transaction has yet to replay, and the change to name as cause.
+        self._stale: dict[str, Revision] = {}
         # An operation, and its item before and after.
         self.changed: Signal[[Revision, Item | None, Item]] = Signal()
 
@@ -221,23 +226,54 @@ class Ledger:
         before = self.item(change.item)
         if entry.origin != HERE and not before:
             self._audience.add_item(change.item)
-        after = before if change.action == "note" else self._replayed(change.item)
-        if after:
-            self._save(after)
+        if after := self._with(before, operation):
+            self._save(after, change if before else None)
             if not before:
                 self._shorten_ids(after.key)
             self.changed.send(operation, before, after)
             self._store.announce(BOARD)
+
+    def _with(self, item: Item | None, operation: Revision) -> Item | None:
+        """The item, given one more operation. It is replayed only for one that comes late."""
+        change = operation.change
+        if not item:
+            return self._replayed(change.item) if change.action == "add" else None
+        if change.action == "note":
+            return item
+        others = f"SELECT 1 FROM board_changes WHERE item = ? AND action IN ({_REPLAYED})"
+        later = f"{others} AND clock >= ? AND id != ?"
+        if not self._store.one(later, item.key, change.clock, operation.id):
+            return merge.followed_by(item, operation)
+        if not self._store.one(f"{others} LIMIT 1 OFFSET {SHORT_HISTORY}", item.key):
+            return self._replayed(item.key)
+        if item.key not in self._stale:
+            self._store.before_commit(lambda: contained(self._replay_stale, item.key))
+            self._store.after_rollback(self._stale.clear)
+        if item.key not in self._stale or change.action != "set" or change.state:
+            self._stale[item.key] = operation
+        return item
+
+    def _replay_stale(self, key: str) -> None:
+        cause, before, after = self._stale.pop(key), self.item(key), self._replayed(key)
+        if after and after != before:
+            self._save(after)
+            # Listeners have had its note already.
+            bare = cause._replace(change=msgspec.structs.replace(cause.change, text=""))
+            self.changed.send(bare, before, after)
 
     def _replayed(self, key: str) -> Item | None:
         sql = "SELECT id, actor, body FROM board_changes WHERE item = ? AND action != 'note'"
         rows = self._store.all(sql, key)
         return merge.replay(Revision(row[0], row[1], decode_change(row[2])) for row in rows)
 
-    def _save(self, item: Item) -> None:
-        changed, notes = self._store.one(
-            "SELECT max(ts), sum(noted) FROM board_changes WHERE item = ?", item.key
-        )
+    def _save(self, item: Item, since_saved: Change | None = None) -> None:
+        """Knowing the one change `since_saved` spares counting them all."""
+        if since_saved:
+            sql = "SELECT max(changed, ?), notes + ? FROM board_items WHERE key = ?"
+            changed, notes = self._store.one(sql, since_saved.ts, bool(since_saved.text), item.key)
+        else:
+            sql = "SELECT max(ts), sum(noted) FROM board_changes WHERE item = ?"
+            changed, notes = self._store.one(sql, item.key)
         columns = {
             "project": self._known().keys.get(item.project, item.project),
             "list": item.list_name,

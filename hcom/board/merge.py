@@ -76,6 +76,13 @@ def replay(operations: Iterable[Revision]) -> Item | None:
     return item
 
 
+def followed_by(item: Item, operation: Revision) -> Item:
+    """What `replay` gives with one more operation, which comes after all of the item's."""
+    item = msgspec.structs.replace(item)
+    _apply(item, operation)
+    return item
+
+
 def _apply(item: Item, operation: Revision) -> None:
     change = operation.change
     current = change.turn == item.turn

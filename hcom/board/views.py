@@ -197,19 +197,18 @@ class Views:
         finished: bool = False,
     ) -> list[Page]:
         """The lists, or `only` one, with up to `limit` items each."""
-        with self._store.lock:
-            by_list = defaultdict(list)
-            for group in self._groups(project):
-                by_list[group.list_name].append(group)
-            if only is not None:
-                only = only.strip().lower()
-                if only not in (*by_list, TODO, QUESTIONS):
-                    near = text.suggestion(only, by_list) or " `hcom show` has them all."
-                    raise NotFound(f"{project.name} has no list or item {only!r}.{near}")
-            return [
-                self._page(project, name, by_list[name], limit, later, finished)
-                for name in (by_list if only is None else [only])
-            ]
+        by_list = defaultdict(list)
+        for group in self._groups(project):
+            by_list[group.list_name].append(group)
+        if only is not None:
+            only = only.strip().lower()
+            if only not in (*by_list, TODO, QUESTIONS):
+                near = text.suggestion(only, by_list) or " `hcom show` has them all."
+                raise NotFound(f"{project.name} has no list or item {only!r}.{near}")
+        return [
+            self._page(project, name, by_list[name], limit, later, finished)
+            for name in (by_list if only is None else [only])
+        ]
 
     def has_list(self, name: str) -> bool:
         sql = "SELECT 1 FROM board_counts WHERE list = ? AND size"
@@ -241,19 +240,16 @@ class Views:
 
     def search(self, project: Project, words: Sequence[str], limit: int) -> list[Row]:
         """The items with all of `words`, latest first. Alone among these, it reads every item."""
-        sql = "SELECT key, id FROM board_items WHERE project = ? ORDER BY changed DESC"
-        wanted, found = [word.casefold() for word in words], list[Row]()
-        with self._store.lock:  # One item at a time is in memory, and only the keys are sorted.
-            for key, item_id in self._store.all(sql, project.key):
-                item = self._ledger.item(key)
-                assert item
+        sql = "SELECT key, id, item, changed FROM board_items WHERE project = ?"
+        wanted, found = {word.casefold() for word in words}, []
+        with self._store.scan(sql, project.key) as rows:  # One item at a time is in memory.
+            for key, item_id, encoded, changed in rows:
+                item = decode_item(encoded)
                 fields = item_id, item.title, item.summary, item.list_name, item.heading, item.state
                 whole = " ".join(fields).casefold()
                 if all(word in whole for word in wanted):
-                    found.append(self.row(key))
-                if len(found) == limit:
-                    break
-        return found
+                    found.append((changed, key))
+        return [self.row(key) for _, key in sorted(found, reverse=True)[:limit]]
 
     def held_by(self, agent: Agent) -> list[Row]:
         return self._rows("holder > 0 AND holder = ? ORDER BY changed DESC", agent.id)
@@ -262,27 +258,25 @@ class Views:
         return self._rows("key = ?", key)[0]
 
     def detail(self, item_id: str) -> Detail:
-        with self._store.lock:
-            item = self._ledger.find(item_id)
-            project = self._ledger.project(item.project)
-            sql = (
-                "SELECT actor, body FROM board_changes WHERE item = ? AND noted ORDER BY clock, id"
-            )
-            notes = [(row[0], decode_change(row[1])) for row in self._store.all(sql, item.key)]
-            return Detail(
-                **msgspec.structs.asdict(self.row(item.key)),
-                project=project.name if project else "",
-                summary=item.summary,
-                added_by=self.who(item.author),
-                added=text.timestamp(item.created),
-                commit=item.work.tip or None if item.work else None,
-                about=item.about and self._ledger.id_of(item.about),
-                questions=self._rows("about = ? ORDER BY rank", item.key),
-                notes=[
-                    Note(self.who(by), text.timestamp(one.ts), one.text, one.action == "answer")
-                    for by, one in notes
-                ],
-            )
+        item = self._ledger.find(item_id)
+        project = self._ledger.project(item.project)
+        sql = "SELECT actor, body FROM board_changes WHERE item = ? AND noted ORDER BY clock, id"
+        with self._store.scan(sql, item.key) as rows:
+            notes = [(row[0], decode_change(row[1])) for row in rows]
+        return Detail(
+            **msgspec.structs.asdict(self.row(item.key)),
+            project=project.name if project else "",
+            summary=item.summary,
+            added_by=self.who(item.author),
+            added=text.timestamp(item.created),
+            commit=item.work.tip or None if item.work else None,
+            about=item.about and self._ledger.id_of(item.about),
+            questions=self._rows("about = ? ORDER BY rank", item.key),
+            notes=[
+                Note(self.who(by), text.timestamp(one.ts), one.text, one.action == "answer")
+                for by, one in notes
+            ],
+        )
 
     def recent(self, project: Project, limit: int) -> list[RecentChange]:
         """The last changes, newest first."""
@@ -328,13 +322,13 @@ class Views:
     def branches(self, project: Project) -> list[Branch]:
         """Those with work that is not merged, or with an agent on them."""
         branches: dict[str, Branch] = {}
-        with self._store.lock:
-            for row in self._rows("unmerged AND project = ? ORDER BY changed DESC", project.key):
-                name = row.branch or ""
-                branches.setdefault(name, Branch(name, [], [])).items.append(row)
-            for worker in self.workers(project):
-                name = worker.branch
-                branches.setdefault(name, Branch(name, [], [])).agents.append(worker.name)
+        for row in self._rows("unmerged AND project = ? ORDER BY changed DESC", project.key):
+            name = row.branch or ""
+            branches.setdefault(name, Branch(name, [], [])).items.append(row)
+        for worker in self.workers(project):
+            name = worker.branch
+            branches.setdefault(name, Branch(name, [], [])).agents.append(worker.name)
+
         return [branch for branch in branches.values() if branch.name]
 
     def edited(self, project: Project, limit: int) -> list[EditedPath]:
@@ -415,8 +409,8 @@ class Views:
 
     def _rows(self, where: str, *values: object) -> list[Row]:
         sql = f"SELECT item, id, notes, changed FROM board_items WHERE {where}"
-        with self._store.lock:
-            return [self._row(decode_item(r[0]), *r[1:]) for r in self._store.all(sql, *values)]
+        with self._store.scan(sql, *values) as rows:
+            return [self._row(decode_item(row[0]), *row[1:]) for row in rows]
 
     def _row(self, item: Item, item_id: str, notes: int, changed: float) -> Row:
         return Row(
