@@ -12,6 +12,7 @@ import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -21,6 +22,7 @@ from relay.interface import Event, Host, Member, RelayStatus
 from relay.packets import BrokerMessage
 from relay.protocol import Identity, Journal, Replica, Sync, Token, World
 from relay.protocol.identity import parse_fingerprint, printable
+from relay.protocol.sync import Inbound
 
 if TYPE_CHECKING:
     from relay.transport import BrokerLink
@@ -28,6 +30,9 @@ if TYPE_CHECKING:
 
 RECOVERY = 1.0  # Seconds of rest after a failed transaction, so that a full disk does not spin.
 FAREWELL = 5.0  # Most seconds spent sending the last frames, which a public broker slows.
+# Catching up commits after this many bytes of entries, and then leaves the application's lock free
+# for this many seconds: the lock is not fair, and would come straight back to the link's thread.
+STEP_BYTES, REST = 32 * 1024, 0.001
 OFF = RelayError("The relay is off.")
 CONNECTING = RelayError("Connecting to the broker.")
 
@@ -351,6 +356,23 @@ class _LinkObserver:
             sync = node._replica.sync
             if node._connection is not self or sync is None:
                 return
-            if inbound := sync.open(messages):
-                durable = any(item.matters for item in inbound)
-                node._attempt(lambda sync: sync.receive(inbound), durable=durable)
+            steps = _in_steps(sync.open(messages))
+        for inbound, size in steps:
+            with node._app.lock:
+                if node._connection is self:
+                    durable = any(item.matters for item in inbound)
+                    node._attempt(partial(Sync.receive, inbound=inbound), durable=durable)
+            if size >= STEP_BYTES:
+                time.sleep(REST)
+
+
+def _in_steps(inbound: list[Inbound]) -> list[tuple[list[Inbound], int]]:
+    """What each transaction takes in, and the size of its entries."""
+    steps, step, size = [], [], 0
+    for item in inbound:
+        step.append(item)
+        size += sum(run.size for run in item.frame.runs) if item.frame else 0
+        if size >= STEP_BYTES:
+            steps.append((step, size))
+            step, size = [], 0
+    return [*steps, (step, size)] if step else steps
