@@ -6,7 +6,15 @@ It takes about half an hour, and needs `mosquitto`, `tmux` and `claude` on PATH.
 import subprocess
 import sys
 
-RUNS = (["local"], ["across"], ["board"], ["dashboard"], ["agents", "hooks"], ["agents", "wake"])
+RUNS = (
+    ["local"],
+    ["stalls"],
+    ["across"],
+    ["board"],
+    ["dashboard"],
+    ["agents", "hooks"],
+    ["agents", "wake"],
+)
 
 failed = False
 for module, *arguments in RUNS:

@@ -25,7 +25,7 @@ from tests.devices import HCOM
 RUNS = 60
 
 
-def fill(home, events, unread):
+def fill(home, events, unread, indexed=True):
     """A history among 20 agents, a tenth of it in threads. The last `unread` wait for `hoarder`."""
     home.mkdir()
     sample = texts(5000)
@@ -49,7 +49,7 @@ def fill(home, events, unread):
                 ]
                 if to is not hoarder:
                     hub.mail.mark_delivered(to, ids)
-        while hub.history.index.extend(5000):  # As a daemon does when it is idle.
+        while indexed and hub.history.index.extend():  # As a daemon does when it is idle.
             pass
 
 
