@@ -19,7 +19,7 @@ from hcom.chat.history import Filter
 from hcom.chat.sending import Outgoing
 from hcom.cli.parsing import _SPAN
 from hcom.errors import BadInput
-from hcom.git.checkout import public_address
+from hcom.git.remotes import public_address
 from hcom.tools import echoes, transcripts
 from tests.board.rig import Site
 from tests.devices import PATIENCE_S, alive, until

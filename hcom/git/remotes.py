@@ -9,7 +9,9 @@ import os
 import re
 
 _SCHEME = re.compile(r"[a-z][a-z0-9+.-]*://", re.I)
-_ADDRESS = re.compile(r"([\w.-]+)(?::\d+(?=/))?[:/]/*([\w./~%+-]+?)(?:\.git)?/*(?:[?#].*)?")
+_ADDRESS = re.compile(
+    r"([\w.-]+)(?::\d+(?=/))?[:/]/*+([\w./~%+-]{1,2000}?)(?:\.git)?/*+(?:[?#].*)?"
+)
 _SCP = re.compile(r"((?:[^/:]*@)?[\w.-]+):(?!//)(.*)")
 _CODECOMMIT_HELPER = re.compile(r"codecommit::([\w-]+)://(?:.*@)?(.*)")
 _AZURE = r"dev.azure.com/\1/\2/_git/\3"
