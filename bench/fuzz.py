@@ -53,7 +53,7 @@ class Target:
 
     def token(self, data: bytes) -> None:
         packed = zlib.compress(data)
-        self.text(b"hcom1_" + base64.urlsafe_b64encode(packed + digest("token", packed)[:4]))
+        self.text(b"hcom2_" + base64.urlsafe_b64encode(packed + digest("token", packed)[:4]))
 
     def payload(self, data: bytes) -> None:
         self.receiver.receive((self.topic, data, False))

@@ -33,6 +33,10 @@ class Remedy(Enum):
     REMOVE_IF_STOLEN = "If {subject} is the one that was stolen, remove it."
     REMOVE_ELSEWHERE = "This device is out, but {subject} may still be in: ask another member."
     REJOIN_IF_HELD = "On the one that you hold, leave the group and join again."
+    AWAIT_MEMBER = "It then recovers by itself. If no other is left, leave the group."
+    UPDATE_THERE = "Mail to and from it waits until {subject} is updated."
+    UPDATE_HERE = "Mail to and from it waits until this device is updated."
+    UPDATE_INVITER = "Update the device that made it, and make a new one there."
 
     def after(self, cause: str, subject: str) -> str:
         return f"{cause} {self.value.format(subject=subject)}"
@@ -198,6 +202,10 @@ class NotAToken(BadToken):
 
 class NewerToken(BadToken):
     """The token is in a later format than this version reads."""
+
+
+class OlderToken(BadToken):
+    """The token is in an earlier format than this version reads."""
 
 
 class ExpiredToken(BadToken):

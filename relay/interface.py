@@ -13,8 +13,10 @@ import msgspec
 from relay.errors import JoinRefused, RelayError, Remedy
 
 NoticeKind = Literal[
-    "joined", "removed", "left", "renamed", "cloned", "conflict", "refused", "restored"
+    "joined", "removed", "left", "renamed", "cloned", "conflict", "refused", "restored", "outdated"
 ]
+# Which of two devices must be updated before they can talk.
+Outdated = Literal["here", "there"]
 
 
 class Event(msgspec.Struct, frozen=True, gc=False):
@@ -45,6 +47,7 @@ class Member:
     online: bool
     last_seen: float | None
     admitted_by: str | None  # None for the group's founder.
+    outdated: Outdated | None
 
 
 @dataclass(frozen=True)
@@ -73,6 +76,12 @@ class RelayStatus:
     @property
     def reason(self) -> str:
         return str(self.trouble or "")
+
+
+@dataclass(frozen=True)
+class Pruned:
+    own_events: list[bytes]  # The ids of those that this device can now send to nobody.
+    more: bool  # Whether another batch may find more.
 
 
 class GroupListener(Protocol):

@@ -10,7 +10,7 @@ import math
 import sqlite3
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
@@ -18,7 +18,7 @@ from typing import TYPE_CHECKING
 
 from relay.address import Broker
 from relay.errors import RelayError
-from relay.interface import Event, Host, Member, RelayStatus
+from relay.interface import Event, Host, Member, Pruned, RelayStatus
 from relay.packets import BrokerMessage
 from relay.protocol import Identity, Journal, Replica, Sync, Token, World
 from relay.protocol.identity import parse_fingerprint, printable
@@ -33,6 +33,8 @@ FAREWELL = 5.0  # Most seconds spent sending the last frames, which a public bro
 # Catching up commits after this many bytes of entries, and then leaves the application's lock free
 # for this many seconds: the lock is not fair, and would come straight back to the link's thread.
 STEP_BYTES, REST = 32 * 1024, 0.001
+PRUNE_TIME = 0.01  # Seconds after which a batch of pruning starts on no further page.
+PRUNE_EVENTS = 256  # Or this many own events, each of which the application may act on.
 OFF = RelayError("The relay is off.")
 CONNECTING = RelayError("Connecting to the broker.")
 
@@ -71,6 +73,20 @@ class Node:
         """Empty in no group. It can differ from the name asked for, if that was taken."""
         return self._replica.group.name if self._replica.group else ""
 
+    @property
+    def lost(self) -> bool:
+        """From `reclaim` until a member has answered."""
+        return bool(self._replica.group and self._replica.group.lost)
+
+    @property
+    def recovering(self) -> bool:
+        """Whether events that this device wrote before a restore may be on their way back."""
+        return bool(self._replica.sync and self._replica.sync.recovery.active)
+
+    def elapsed(self) -> float:
+        """Seconds by a stopwatch that is kept in the database, and that no wrong clock moves."""
+        return self._replica.stopwatch.read()
+
     def create(self, name: str) -> str:
         with self._entering():
             return self._replica.create(name)
@@ -80,14 +96,30 @@ class Node:
         with self._entering():
             self._replica.adopt(relay_id, name)
 
+    def reclaim(self, relay_id: str, name: str) -> None:
+        """Go back to a group with the keys of a member and an empty database."""
+        with self._entering():
+            self._replica.reclaim(relay_id, name)
+
+    def suspect_restore(self) -> None:
+        """Void the open tokens, and be `recovering` until members have had time to answer."""
+        with self._change():
+            if sync := self._replica.sync:
+                sync.doubt()
+
     def join(self, token: Token, name: str) -> None:
-        """Ask to be admitted, once connected and until the token's deadline. See `status`."""
+        """Ask to be admitted, once connected and for as long as the token lasts. See `status`."""
         with self._entering():
             self._replica.join(token, name)
 
-    def invite(self, broker: Broker, *, expires: float = 3600, once: bool = False) -> str:
+    def invite(self, broker: Broker, *, expires: float = 3600, uses: int = 1) -> str:
         with self._change():
-            return self._replica.invite(broker, expires, once)
+            return self._replica.invite(broker, expires, uses)
+
+    def revoke_invites(self) -> int:
+        """Void the tokens that this device made. Returns how many were open."""
+        with self._change():
+            return self._replica.require().membership.admission.void_invites("revoked")
 
     def trust(self, fingerprint: str) -> None:
         """Pair with a device, once it has trusted this one too."""
@@ -95,11 +127,19 @@ class Node:
         with self._change():
             self._replica.require().membership.trust(device)
 
-    def remove(self, fingerprint: str) -> None:
-        """Ban a device. Members with `admitted_by` equal to it stay."""
-        device = parse_fingerprint(fingerprint)
+    def admitted_through(self, fingerprint: str) -> list[Member]:
+        """The members that a device admitted, at first hand or any other."""
+        with self._app.lock:
+            roster = self._replica.require().state.roster
+            members = {member.fingerprint: member for member in self._replica.members()}
+            chain = map(printable, roster.admitted_through(parse_fingerprint(fingerprint)))
+            return [members[each] for each in chain if each in members]
+
+    def remove(self, fingerprint: str, others: Sequence[str] = ()) -> None:
+        """Ban devices. Those `admitted_through` them stay, unless they are among the `others`."""
+        device, *more = map(parse_fingerprint, (fingerprint, *others))
         with self._change():
-            self._replica.require().membership.remove(device)
+            self._replica.require().membership.remove(device, more)
 
     def rename(self, name: str) -> None:
         with self._change():
@@ -172,11 +212,17 @@ class Node:
             self._app.after_commit(self._keep_presence)
             self._app.after_rollback(self._undo_presence)
 
-    def prune(self, before: float) -> None:
-        """Drop the entries, other than permanent ones, that were stored before this Unix time."""
-        with self._change():
-            if sync := self._replica.sync:
-                sync.state.logs.prune(before)
+    def prune(self, age: float) -> Pruned:
+        """Drop one brief batch of what is not permanent and has been held for `age` seconds."""
+        own: list[bytes] = []
+        with self._change(durable=False):
+            self._replica.stopwatch.save()
+            sync, until = self._replica.sync, time.monotonic() + PRUNE_TIME
+            while sync and (page := sync.state.logs.prune(age)) is not None:
+                own += page
+                if time.monotonic() > until or len(own) >= PRUNE_EVENTS:
+                    return Pruned(own, more=True)
+        return Pruned(own, more=False)
 
     def call_roll(self) -> None:
         """Ask every member to answer, which moves its `last_seen`."""

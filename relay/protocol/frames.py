@@ -80,7 +80,7 @@ class Run(Record):
     previous: Short
     entries: list[bytes]
     signature: Short
-    floor: bool = False  # From the author only: what came before is gone.
+    floor: bool = False  # The sender holds nothing that came before.
 
     @property
     def last(self) -> int:

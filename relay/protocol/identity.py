@@ -30,6 +30,7 @@ Keys = Annotated[bytes, msgspec.Meta(min_length=KEYS_SIZE, max_length=KEYS_SIZE)
 
 
 def labelled(purpose: str, data: bytes = b"") -> bytes:
+    # Fingerprints and stored signatures depend on this, so it does not follow the wire's version.
     return b"hcom/1 " + purpose.encode() + b"\0" + data
 
 

@@ -5,10 +5,9 @@ a device that we trust it. All are retained, so the two devices need not be onli
 """
 
 import hmac
-import math
 from collections.abc import Callable
 
-from relay.errors import JoinRefused, Remedy, RosterFull, TooManyInvites
+from relay.errors import BadToken, JoinRefused, Remedy, RosterFull, TooManyInvites
 from relay.protocol import tokens
 from relay.protocol.frames import Frame, Petition, Verdict
 from relay.protocol.identity import KEYS_SIZE, device_of, verify
@@ -24,8 +23,10 @@ MAX_RETRY = 300.0
 
 REFUSALS = {
     "expired": "The token expired before the inviting device accepted it.",
-    "used": "The token was for one device and has been used.",
+    "used": "The token has been used by as many devices as it was for.",
     "void": "The token was cancelled when a device was removed from the group.",
+    "revoked": "The token was revoked on the inviting device.",
+    "restored": "The token was cancelled when the inviting device was restored from a backup.",
     "unknown": "The inviting device does not know this token.",
     "banned": "This device was removed from the group.",
     "full": f"The group is full ({MAX_MEMBERS} devices).",
@@ -48,29 +49,40 @@ class Admission:
         self._retry = RETRY
         self._repeat()
 
-    def invite(self, expires: float, once: bool) -> Invite:
-        state, now = self._state, self._state.world.wall()
-        invites = state.group.invites
+    def invite(self, expires: float, uses: int) -> Invite:
+        state, invites = self._state, self._state.group.invites
+        if not 1 <= uses < MAX_MEMBERS:
+            raise BadToken(f"A token is for 1 to {MAX_MEMBERS - 1} devices.")
         if len(invites) >= MAX_INVITES:
-            spent = next((old for old in invites if old.refusal or old.deadline < now), None)
+            spent = next((old for old in invites if self._refusal(old)), None)
             if spent is None:
                 raise TooManyInvites(
-                    f"This device has {MAX_INVITES} open invites. Use one, or let some expire."
+                    f"This device has {MAX_INVITES} open invites. Use one, or revoke them."
                 )
             invites.remove(spent)
-        deadline = math.ceil(min(now + expires, tokens.MAX_DEADLINE))
-        invites.append(Invite(state.world.random.randbytes(16), deadline, once))
+        invite = Invite(state.world.random.randbytes(16), uses)
+        invite.begin(state.world, expires)
+        invites.append(invite)
         state.save()
-        return invites[-1]
+        return invite
 
-    def void_invites(self) -> None:
-        for invite in self._state.group.invites:
-            invite.refusal = invite.refusal or "void"
+    def void_invites(self, refusal: str) -> int:
+        """Returns how many were open."""
+        invites = self._state.group.invites
+        count = sum(not self._refusal(invite) for invite in invites)
+        for invite in invites:
+            invite.refusal = self._refusal(invite) or refusal
+        self._state.save()
+        return count
+
+    def _refusal(self, invite: Invite) -> str:
+        return invite.refusal or ("expired" if invite.left(self._state.world) < 0 else "")
 
     def apply(self, token: tokens.Token) -> None:
         state = self._state
         proof = tokens.proof(token.secret, token.relay_id, token.inviter, state.me.device)
-        state.group.joining = PendingJoin(token.inviter_keys, proof, token.deadline)
+        state.group.joining = PendingJoin(token.inviter_keys, proof)
+        state.group.joining.begin(state.world, token.lasts)
         state.save()
         self.start_asking()
 
@@ -191,11 +203,12 @@ class Admission:
         state, joiner = self._state, device_of(keys)
         if joiner in state.roster.banned:
             return "banned"
-        if invite.refusal or state.world.wall() > invite.deadline:
-            return invite.refusal or "expired"
+        if refusal := self._refusal(invite):
+            return refusal
         if refusal := self._sign(Admit(keys, state.roster.free_name(name, joiner))):
             return refusal
-        if invite.once:
+        invite.uses -= 1
+        if not invite.uses:
             invite.refusal = "used"
         self._roster_changed()
         return ""
@@ -213,7 +226,7 @@ class Admission:
         state, joining = self._state, self._state.group.joining
         waits = [self._retry] if state.group.trusted and state.up else []
         if joining and not joining.refusal:
-            left = joining.deadline - state.world.wall()
+            left = joining.left(state.world)
             if left < 0:
                 self._fail(joining, "expired")  # A verdict given in time is still honoured.
             else:

@@ -19,7 +19,7 @@ CREATE TABLE relay_records (
 CREATE TABLE relay_entries (
     position INTEGER PRIMARY KEY,   -- the log's local number << 40 | the entry's number
     id BLOB,                        -- of the event that this entry completes
-    stored REAL NOT NULL,           -- Unix time, used only for pruning
+    stored REAL NOT NULL,           -- by the stopwatch, used only for pruning
     hash BLOB NOT NULL,
     signature BLOB,                 -- the author's, where a received run ended
     data BLOB NOT NULL
@@ -29,6 +29,8 @@ CREATE INDEX relay_entries_id ON relay_entries (id) WHERE id IS NOT NULL;
 
 T = TypeVar("T")
 _SPAN = MAX_SEQ + 1
+# The first release stored Unix times. Its entries count as stored when the stopwatch started.
+_UNIX_TIMES = 1e9
 
 
 class EntryRow(NamedTuple):
@@ -58,7 +60,7 @@ class Journal:
         self._db.execute("DELETE FROM relay_records WHERE kind = ? AND key = ?", (kind, key))
 
     def wipe(self) -> None:
-        self._db.execute("DELETE FROM relay_records")
+        self._db.execute("DELETE FROM relay_records WHERE kind != 'stopwatch'")
         self._db.execute("DELETE FROM relay_entries")
 
     def add(self, log: int, after: int, rows: Iterable[EntryRow], now: float) -> None:
@@ -82,6 +84,10 @@ class Journal:
         query = "SELECT count(id) FROM relay_entries WHERE position > ? AND position <= ?"
         return int(self._db.execute(query, _span(log, after, last)).fetchone()[0])
 
+    def event_ids(self, log: int, after: int, last: int) -> list[bytes]:
+        query = "SELECT id FROM relay_entries WHERE position > ? AND position <= ? AND id NOT NULL"
+        return [event_id for (event_id,) in self._db.execute(query, _span(log, after, last))]
+
     def find(self, event_id: bytes) -> list[tuple[int, int]]:
         """Each (log, seq) at which this event is held."""
         rows = self._db.execute("SELECT position FROM relay_entries WHERE id = ?", (event_id,))
@@ -91,8 +97,8 @@ class Journal:
         """How far the entries that were all stored before `time` reach."""
         row = self._db.execute(
             "SELECT position FROM relay_entries WHERE position > ? AND position <= ?"
-            " AND stored >= ? ORDER BY position LIMIT 1",
-            (*_span(log, after, last), time),
+            " AND iif(stored < ?, stored, 0) >= ? ORDER BY position LIMIT 1",
+            (*_span(log, after, last), _UNIX_TIMES, time),
         ).fetchone()
         return int(row[0]) % _SPAN - 1 if row else last
 

@@ -15,6 +15,7 @@ from msgspec import Struct, field
 from relay.errors import EventTooLarge
 from relay.interface import Event
 from relay.protocol import frames
+from relay.protocol.elapsed import Stopwatch
 from relay.protocol.frames import (
     PART_SIZE,
     Entry,
@@ -32,6 +33,7 @@ from relay.protocol.world import World
 
 MAX_LOGS = 256  # For each author. It has two, and more only after a restore from backup.
 MAX_COUNTS = 512  # Backlogs whose size is remembered.
+PRUNE_PAGE = 64  # Entries dropped at once: at most about 1.4 MiB.
 RUN_OVERHEAD = 160  # Bytes in a frame beside a run's entries.
 
 
@@ -108,8 +110,10 @@ def pieces(event: Event, after: Position | None) -> list[Entry]:
 
 
 class Logs:
-    def __init__(self, me: Identity, relay_id: str, journal: Journal, world: World) -> None:
-        self._me, self._journal, self._world = me, journal, world
+    def __init__(
+        self, me: Identity, relay_id: str, journal: Journal, world: World, stopwatch: Stopwatch
+    ) -> None:
+        self._me, self._journal, self._world, self._stopwatch = me, journal, world, stopwatch
         self._scope = relay_id.encode() + b"\0"
         self.reload()
 
@@ -183,8 +187,8 @@ class Logs:
             entries.append(row.data)
             if ours or row.signature:
                 count, end, signature = len(entries), row.hash, row.signature or b""
-        floor = ours and 0 < after == log.floor
-        if not count and not (floor and after == log.head):
+        floor = 0 < after == log.floor
+        if not count and not (ours and floor and after == log.head):
             return None
         if ours:
             signature = self._me.sign("log", self._checkpoint(log.name, after + count, end))
@@ -196,7 +200,7 @@ class Logs:
         if start is None or (holds < start.after and not start.first):
             return None
         after = max(holds, start.after)
-        if after < log.floor and log.author != self._me.device:
+        if after < log.floor and log.author not in (self._me.device, reader):
             return None
         return max(after, log.floor)
 
@@ -225,7 +229,7 @@ class Logs:
         if run.size > frames.MAX_RUN or run.last > frames.MAX_SEQ:
             return RunOutcome.INVALID, []
         jump = run.after > head
-        if jump and not ((run.floor and from_author) or self._opens_for_us(run)):
+        if jump and not (self.starts_anew(run, from_author) or self._opens_for_us(run)):
             return RunOutcome.EARLY, []
         hashes = [run.previous, *chain(run.previous, run.entries)]
         if not verify(keys, "log", self._checkpoint(run.log, run.last, hashes[-1]), run.signature):
@@ -246,15 +250,30 @@ class Logs:
         self._extend(log, entries, data, hashes[known + 1 :], run.signature)
         return RunOutcome.STORED, entries
 
-    def prune(self, before: float) -> None:
+    def starts_anew(self, run: Run, from_author: bool) -> bool:
+        """Whether to believe that what came before is gone. Of our own log, any holder may say."""
+        return run.floor and (from_author or author_of(run.log) == self._me.device)
+
+    def prune(self, age: float) -> list[bytes] | None:
+        """Drop one page of the entries that have been held for `age` seconds.
+
+        Returns the ids of our own events in it, or None if there was nothing to drop.
+        """
+        before = self._stopwatch.read() - age
         for log in self.held.values():
-            if not log.permanent:
-                floor = self._journal.stored_before(log.number, log.floor, log.applied, before)
-                if floor > log.floor:
-                    log.floor_hash = self.hash_at(log, floor) or b""
-                    self._journal.delete(log.number, log.floor, floor)
-                    log.floor = floor
-                    self.save(log)
+            if log.permanent:
+                continue
+            last = min(log.applied, log.floor + PRUNE_PAGE)
+            floor = self._journal.stored_before(log.number, log.floor, last, before)
+            if floor > log.floor:
+                span = log.number, log.floor, floor
+                ours = self._journal.event_ids(*span) if log.author == self._me.device else []
+                log.floor_hash = self.hash_at(log, floor) or b""
+                self._journal.delete(*span)
+                log.floor = floor
+                self.save(log)
+                return ours
+        return None
 
     def truncate(self, log: ChainedLog, head: int) -> None:
         log.hash = self.hash_at(log, head) or b""
@@ -295,6 +314,6 @@ class Logs:
                     log.readers.setdefault(device, ReaderStart(seq, device in entry.new))
         if rows:
             rows[-1] = rows[-1]._replace(signature=signature)
-            self._journal.add(log.number, log.head, rows, self._world.wall())
+            self._journal.add(log.number, log.head, rows, self._stopwatch.read())
             log.head, log.hash = log.head + len(rows), hashes[-1]
         self.save(log)

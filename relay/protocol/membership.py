@@ -1,7 +1,10 @@
 """Acting on the roster: storing it, telling the user and the group, and dropping members."""
 
+from collections.abc import Sequence
+
 from relay.errors import BadName, CannotTrust, NotAMember, Remedy
-from relay.protocol.frames import Frame, Signed
+from relay.protocol.contests import Contests
+from relay.protocol.frames import Frame
 from relay.protocol.identity import printable
 from relay.protocol.joining import Admission
 from relay.protocol.liveness import Liveness
@@ -11,8 +14,8 @@ from relay.protocol.roster import Fact, check_name
 from relay.protocol.state import GroupState, PeerRecord, PeerState
 
 LAST_WORDS = 60.0  # Connected seconds for which mail parked by a device that left is still taken.
-CONTEST_TIME = 600.0  # Seconds after hearing of a removal in which it may be contested.
 REMOVED = "This device was removed from its group."
+LOST = "This device has lost its store, and is cut off until another member is online."
 
 
 class Membership:
@@ -21,12 +24,15 @@ class Membership:
     ) -> None:
         self._state, self._liveness, self._mailbox, self._repair = state, liveness, mailbox, repair
         self.admission = Admission(state, self.changed)
+        self.contests = Contests(state, self.changed)
         self._parting = state.journal.records("parting", type(None))  # They have just left.
         self._remember()
 
     def require(self) -> None:
         if self._state.group.joining:
             raise NotAMember("This device has not been admitted yet.", Remedy.SEE_STATUS)
+        if self._state.group.lost:
+            raise NotAMember(LOST, Remedy.AWAIT_MEMBER)
         if self._state.roster.excluded:
             raise NotAMember(REMOVED, Remedy.REJOIN)
 
@@ -40,17 +46,20 @@ class Membership:
             raise CannotTrust("That device was removed for good.", Remedy.LEAVE_THERE)
         self.admission.trust(device)
 
-    def remove(self, device: bytes) -> None:
+    def remove(self, device: bytes, others: Sequence[bytes] = ()) -> None:
+        """All in one step, so that none hears of another's removal while it is still a member."""
         self.require()
-        state = self._state
-        if device == state.me.device:
-            raise NotAMember("That is this device.", Remedy.LEAVE_INSTEAD)
-        if device not in state.peers and device not in state.group.trusted:
-            raise NotAMember(f"No member is {printable(device)}.", Remedy.SEE_STATUS)
-        self.admission.stop_knocking(device)
-        if device in state.peers:
-            state.roster.sign(state.roster.removal(device))
-            self.changed()
+        state, devices = self._state, dict.fromkeys((device, *others))
+        for each in devices:
+            if each == state.me.device:
+                raise NotAMember("That is this device.", Remedy.LEAVE_INSTEAD)
+            if each not in state.peers and each not in state.group.trusted:
+                raise NotAMember(f"No member is {printable(each)}.", Remedy.SEE_STATUS)
+        for each in devices:
+            self.admission.stop_knocking(each)
+            if each in state.peers:
+                state.roster.sign(state.roster.removal(each))
+        self.changed()
 
     def rename(self, name: str) -> None:
         self.require()
@@ -95,18 +104,6 @@ class Membership:
             topic = state.topics.outgoing(device, "verdict")
             state.publish(topic, Frame(roster=news), [roster.keys[device]], retain=True)
 
-    def warn_of_contest(self, offered: list[Signed]) -> None:
-        """Warn once of a contest that came too late, since the remover may be the thief."""
-        state, contest = self._state, self._state.roster.late_contest(offered)
-        if contest and not state.journal.has("contest", contest.signer):
-            state.journal.put("contest", contest.signer, None)
-            out, remover = state.roster.name(contest.signer), state.roster.name(contest.subject)
-            text = (
-                f"{out}, which {remover} removed, has tried to remove {remover} in turn, too late "
-                "to count."
-            )
-            state.notify("conflict", contest.signer, text, Remedy.REMOVE_IF_STOLEN, remover)
-
     def changed(self) -> None:
         """Store, announce and act on the facts that were just added to the roster."""
         state, roster = self._state, self._state.roster
@@ -117,7 +114,7 @@ class Membership:
             state.journal.put("roster", number.to_bytes(4), fact.signed)
         removals = [r for r in roster.removals if r not in self._removals]
         if any(removal.signer != removal.subject for removal in removals):
-            self.admission.void_invites()
+            self.admission.void_invites("void")
         for removal in removals:
             if roster.has_left(removal.subject):
                 self._parting[removal.subject] = None
@@ -134,6 +131,11 @@ class Membership:
                 self._mailbox.schedule(device, 2)
                 if device in state.group.trusted:
                     self._liveness.ask(state.peers[device])
+        if state.group.lost and len(roster.keys) > 1:
+            state.group.lost = False
+            if others:
+                text = "This device is back in its group, and is fetching what the others hold."
+                state.notify("restored", state.me.device, text)
         if any(fact.signer == state.me.device for fact in news):
             state.send(Frame(roster=state.roster_news(state.online())), state.online())
         self._liveness.greet_soon()
@@ -145,7 +147,7 @@ class Membership:
         roster = self._state.roster
         self._stored, self._removals = len(roster.facts), roster.removals
         self._names = {d: roster.names[d] for d in roster.members if d in roster.names}
-        self._excluded = roster.excluded
+        self._excluded, self._known = roster.excluded, set(roster.keys)
 
     def _drop_member(self, device: bytes, ours: bool) -> None:
         state = self._state
@@ -154,11 +156,7 @@ class Membership:
         self.admission.stop_knocking(device)
         self._repair.forget(device)
         self._mailbox.schedule(device, 0)
-        if state.roster.has_left(device):
-            return
-        state.roster.may_contest.add(device)
-        state.timers.after(CONTEST_TIME, state.roster.may_contest.discard, device)
-        if ours:
+        if ours and not state.roster.has_left(device):
             self.dismiss(device)
             state.erase(state.topics.greeting(device))
 
@@ -168,12 +166,16 @@ class Membership:
             self._announce_conflict(contested[0].subject)
         if roster.excluded:
             if not self._excluded:
-                state.notify("removed", me, REMOVED, Remedy.REJOIN)
+                by = self._removers(me)
+                text = f"This device was removed from its group by {by}." if by else REMOVED
+                state.notify("removed", me, text, Remedy.REJOIN)
             return
         if self._excluded:
             text = "This device is back in its group: the device that removed it was removed."
             state.notify("joined", me, text)
-        for device in state.peers:
+        # A device may have come and gone while we were away. To a joiner, all that is history.
+        missed = [d for d in roster.keys if d not in self._known] if len(self._known) > 1 else []
+        for device in (*state.peers, *missed):
             if device not in roster.members:
                 self._announce_exit(device)
         for device in roster.members:
@@ -200,14 +202,18 @@ class Membership:
             )
             state.notify("conflict", device, text, Remedy.REJOIN_IF_HELD)
 
+    def _removers(self, device: bytes) -> str:
+        roster = self._state.roster
+        signers = {r.signer for r in roster.removals if r.subject == device != r.signer}
+        return " and ".join(sorted(map(roster.name, signers)))
+
     def _announce_exit(self, device: bytes) -> None:
         state, roster = self._state, self._state.roster
         name = self._names.get(device) or roster.name(device)
-        removers = [r.signer for r in roster.removals if r.subject == device != r.signer]
         if roster.has_left(device):
             state.notify("left", device, f"The device {name} left the group.")
-        elif removers:
-            text = f"The device {name} was removed by {roster.name(removers[0])}."
+        elif removers := self._removers(device):
+            text = f"The device {name} was removed by {removers}."
             state.notify("removed", device, text)
         else:
             text = f"The device {name} is out, because the device that admitted it was removed."

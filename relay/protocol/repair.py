@@ -62,15 +62,20 @@ class Repair:
         self._failures.pop(device, None)
         self._state.timers.cancel(self._expire, device)
 
+    def can_supply(self, peer: PeerState, log: bytes) -> bool:
+        """Whether the member says that it has more of a log, and has not failed to send it."""
+        ours = self._state.logs.head(log)
+        return peer.heads[log].seq > ours != self._useless.get((peer.device, log))
+
     def request(self) -> None:
         """Ask for each log that an online member has more of, and nobody is being asked for."""
         state = self._state
         busy = {log for request in self._requests.values() for log in request.wants}
         offers: dict[bytes, list[PeerState]] = {}
         for peer in state.online():
-            for log, head in peer.heads.items():
-                ours = state.logs.head(log)
-                if head.seq > ours != self._useless.get((peer.device, log)) and log not in busy:
+            # Our own come first: after a restore they tell what we had done about the others'.
+            for log in sorted(peer.heads, key=lambda log: author_of(log) != state.me.device):
+                if self.can_supply(peer, log) and log not in busy:
                     offers.setdefault(log, []).append(peer)
         wanted: dict[bytes, dict[bytes, int]] = {}
         for log, holders in offers.items():

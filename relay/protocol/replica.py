@@ -9,9 +9,11 @@ import uuid
 from relay.address import Broker
 from relay.errors import AlreadyInGroup, BadRelayId, BadToken, NoGroup, RelayError, Remedy
 from relay.interface import GroupListener, Joining, Member, MemberStatus, RelayStatus
+from relay.protocol.elapsed import Stopwatch
 from relay.protocol.identity import Identity, printable
 from relay.protocol.joining import refused
 from relay.protocol.journal import Journal
+from relay.protocol.membership import LOST
 from relay.protocol.roster import check_name
 from relay.protocol.state import GroupRecord, GroupState, PeerState
 from relay.protocol.sync import CLONED, Sync
@@ -26,9 +28,10 @@ class Replica:
     def __init__(self, me: Identity, journal: Journal, app: GroupListener, world: World) -> None:
         self.me, self._journal, self._app, self._world = me, journal, app, world
         self.group = journal.records("group", GroupRecord).get(b"")
+        self.stopwatch = Stopwatch(journal, world)
         self.sync: Sync | None = None
         if self.group and self.group.owner == me.device:
-            self.sync = Sync(GroupState(me, self.group, journal, app, world))
+            self.sync = Sync(GroupState(me, self.group, journal, app, world, self.stopwatch))
 
     def require(self) -> Sync:
         if self.sync:
@@ -43,27 +46,28 @@ class Replica:
         return relay_id
 
     def adopt(self, relay_id: str, name: str) -> None:
-        if not re.match(RELAY_ID, relay_id):
-            raise BadRelayId(
-                f"{relay_id[:70]!r} cannot be a relay_id. "
-                "Use up to 64 letters, digits, '.', '-' and '_', such as a UUID."
-            )
         sync = self._enter(relay_id, name)
         sync.state.group.joining = None
         sync.membership.rename(name)
 
+    def reclaim(self, relay_id: str, name: str) -> None:
+        """Signs nothing: the roster that members hold has this device's name and place."""
+        state = self._enter(relay_id, name).state
+        state.group.lost = True
+        state.save()
+        state.notify("restored", self.me.device, LOST, Remedy.AWAIT_MEMBER)
+
     def join(self, token: Token, name: str) -> None:
         if token.inviter == self.me.device:
             raise BadToken("This token was made on this device. Use it on the other one.")
-        token.check(self._world.wall())
         self._enter(token.relay_id, name).membership.admission.apply(token)
 
-    def invite(self, broker: Broker, expires: float, once: bool) -> str:
+    def invite(self, broker: Broker, expires: float, uses: int) -> str:
         sync = self.require()
         sync.membership.require()
-        invite = sync.membership.admission.invite(expires, once)
-        relay_id = sync.state.group.relay_id
-        return Token(broker, relay_id, self.me.keys, invite.secret, invite.deadline).text()
+        invite = sync.membership.admission.invite(expires, uses)
+        relay_id, term = sync.state.group.relay_id, (invite.deadline, invite.lasts)
+        return Token(broker, relay_id, self.me.keys, invite.secret, *term).text()
 
     def acknowledged(self, event_id: bytes) -> set[str]:
         if not self.sync:
@@ -88,6 +92,7 @@ class Replica:
                 peer.online,
                 peer.known.last_seen,
                 printable(roster.sponsors[device]) if device in roster.sponsors else None,
+                self.sync.versions.outdated(peer),
             )
             for device, peer in self.sync.state.peers.items()
         ]
@@ -124,12 +129,18 @@ class Replica:
 
     def _enter(self, relay_id: str, name: str) -> Sync:
         """Start on a group. Only a join that has not completed is given up without `leave`."""
+        if not re.match(RELAY_ID, relay_id):
+            raise BadRelayId(
+                f"{relay_id[:70]!r} cannot be a relay_id. "
+                "Use up to 64 letters, digits, '.', '-' and '_', such as a UUID."
+            )
         check_name(name)
         if self.group and not self.group.joining:
             raise AlreadyInGroup("This device is already in a group.", Remedy.LEAVE_FIRST)
         if not self.sync or self.sync.state.group.relay_id != relay_id:
             self._journal.wipe()
             self.group = GroupRecord(relay_id, self.me.device, name)
-            self.sync = Sync(GroupState(self.me, self.group, self._journal, self._app, self._world))
+            parts = self._journal, self._app, self._world, self.stopwatch
+            self.sync = Sync(GroupState(self.me, self.group, *parts))
         self.sync.state.group.name = name
         return self.sync

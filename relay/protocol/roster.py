@@ -3,7 +3,8 @@
 - Each device starts from itself: a member is a device that it reaches through `Admit` statements
   and that no `Remove` in force names. A joiner admits its inviter back, so all reach all.
 - A removal voids every statement of the removed device that it does not list.
-- Removals that void each other are all in force: nobody can tell the owner from the thief.
+- Removals that void each other are all in force: nobody can tell the owner from the thief. But a
+  removed device cannot add one to the set itself: only a member that took it in time brings it.
 - The result depends on the set alone, not on the order of arrival. What a non-member may add to
   the set is each device's own choice: members take everything from each other, so they converge.
 """
@@ -105,7 +106,6 @@ class Roster:
         self.digest = b""
         # A peer whose digest is here holds exactly that many of our facts.
         self.prefixes: dict[bytes, int] = {}
-        self.may_contest: set[bytes] = set()  # Devices that we saw removed a moment ago.
         # The Admit that brought each device to us, unless it came with our own admission.
         self._introductions: dict[bytes, Fact] = {}
         self._awaiting_admission = False
@@ -142,18 +142,32 @@ class Roster:
                     break
                 elif fact.id not in self._ids and self._has_room(fact.signer, fact.says):
                     self._add(fact)
-                    if self._contests(fact):
-                        self.may_contest.discard(fact.signer)
             if len(self.facts) == before:
                 return
             self._evaluate()
             waiting = later
 
-    def late_contest(self, offered: Sequence[Signed]) -> Fact | None:
+    def contest_in(self, offered: Sequence[Signed]) -> Fact | None:
         """A removed device's removal of its remover, among statements that `merge` refused."""
         refused = (fact for fact in map(_read, offered) if fact and fact.id not in self._ids)
         fact = next(filter(self._contests, refused), None)
         return fact if fact and fact.signer in self.keys and self._is_sound(fact) else None
+
+    def take_contest(self, fact: Fact) -> None:
+        if fact.id not in self._ids and self._has_room(fact.signer, fact.says):
+            self._add(fact)
+            self._evaluate()
+
+    def admitted_through(self, device: bytes) -> list[bytes]:
+        """The members whose chain of admissions passes through it, even by way of ones now gone.
+
+        This device vouches for itself and for those that it admitted.
+        """
+        chain = [device]
+        for sponsor in chain:
+            admitted = (each for each, by in self.sponsors.items() if by == sponsor)
+            chain += [each for each in admitted if each not in chain and each != self._me.device]
+        return [each for each in chain[1:] if each in self.members]
 
     def since(self, count: int) -> list[Signed]:
         return [fact.signed for fact in self.facts[count:]]
@@ -189,10 +203,8 @@ class Roster:
         against = [removal for removal in self.removals if removal.subject == fact.signer]
         if not against:
             return fact.signer in self.members
-        if not any(removal.voids(fact) for removal in against):
-            # A device that left wrote its own `keep`, and could list a statement that it held back.
-            return not self.has_left(fact.signer)
-        return fact.signer in self.may_contest and self._contests(fact)
+        # A device that left wrote its own `keep`, and could list a statement that it held back.
+        return not (self.has_left(fact.signer) or any(removal.voids(fact) for removal in against))
 
     def _contests(self, fact: Fact) -> bool:
         """Whether a removed device removes its remover with this, and that is not this device."""

@@ -16,7 +16,7 @@ from cryptography.hazmat.primitives.ciphers.aead import ChaCha20Poly1305
 from relay.protocol import identity
 from relay.protocol.identity import DEVICE_SIZE, KEYS_SIZE, SIGNATURE_SIZE, Identity
 
-VERSION = 1
+VERSION = 2
 MAX_FRAME = 64 * 1024  # Fits every hosted broker's packet limit.
 HINT_SIZE = 2  # The start of a recipient's fingerprint, which marks its wrapped key.
 SLOT_SIZE = HINT_SIZE + 80

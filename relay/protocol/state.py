@@ -11,6 +11,7 @@ import msgspec
 
 from relay.errors import Remedy
 from relay.interface import GroupListener, Notice, NoticeKind
+from relay.protocol.elapsed import Stopwatch, Term
 from relay.protocol.frames import MAX_STAMP, Frame, Head, Signed, encode, split
 from relay.protocol.identity import Identity, printable
 from relay.protocol.journal import Journal
@@ -25,19 +26,17 @@ BOOT_SHIFT = 28  # A stamp is the number of the device's run, then a count of fr
 MAX_BARRED = 64  # Removed devices named in each frame that has entries.
 
 
-class Invite(msgspec.Struct):
+class Invite(Term):
     secret: bytes
-    deadline: int
-    once: bool
+    uses: int = 1  # That are left.
     refusal: str = ""  # Once it has been used up or voided.
 
 
-class PendingJoin(msgspec.Struct):
+class PendingJoin(Term):
     """A join that has not completed."""
 
     inviter_keys: bytes
     proof: bytes
-    deadline: int
     refusal: str = ""
 
 
@@ -47,6 +46,7 @@ class GroupRecord(msgspec.Struct):
     name: str
     boot: int = 0
     copied: bool = False  # Another machine has been heard using these keys.
+    lost: bool = False  # The journal was lost, and no member has sent the roster yet.
     joining: PendingJoin | None = None
     invites: list[Invite] = []
     trusted: list[bytes] = []  # Named in `trust`, and not yet heard from as members.
@@ -79,13 +79,20 @@ class PeerState:
 
 class GroupState:
     def __init__(
-        self, me: Identity, group: GroupRecord, journal: Journal, app: GroupListener, world: World
+        self,
+        me: Identity,
+        group: GroupRecord,
+        journal: Journal,
+        app: GroupListener,
+        world: World,
+        stopwatch: Stopwatch,
     ) -> None:
         self.me, self.group, self.journal, self.app, self.world = me, group, journal, app, world
+        self.stopwatch = stopwatch
         self.topics = Topics(group.relay_id, me.device)
         self.timers = Timers(world.now)
         self.outbox = Outbox(world.now)
-        self.logs = Logs(me, group.relay_id, journal, world)
+        self.logs = Logs(me, group.relay_id, journal, world, stopwatch)
         self.roster = Roster(me, group.relay_id, journal.records("roster", Signed).values())
         known = journal.records("peer", PeerRecord)
         self.peers = {
@@ -110,6 +117,7 @@ class GroupState:
     def save(self) -> None:
         self.group.boot = self.stamp >> BOOT_SHIFT
         self.journal.put("group", b"", self.group)
+        self.stopwatch.save()
         self.changed = True
 
     def notify(

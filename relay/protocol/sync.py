@@ -22,10 +22,12 @@ from relay.protocol.liveness import Liveness
 from relay.protocol.logs import ChainedLog, RunOutcome, author_of, chain
 from relay.protocol.mailbox import Mailbox
 from relay.protocol.membership import Membership
+from relay.protocol.recovery import Recovery
 from relay.protocol.repair import Repair
-from relay.protocol.sealing import Opened, unseal
+from relay.protocol.sealing import VERSION, Opened, unseal
 from relay.protocol.state import BOOT_SHIFT, GroupState, PeerState
 from relay.protocol.topics import KNOCK, TAG_SIZE, WILL
+from relay.protocol.versions import Versions
 
 MAX_DEFERRED = 32  # Frames kept to try again once the roster changes.
 CLONED = "Another machine is using this device's keys, so the relay here is paused."
@@ -34,7 +36,7 @@ SEEK_DELAY = 0.3  # Seconds for an awaited entry to come by itself before its ho
 
 @dataclass(frozen=True, slots=True)
 class Inbound:
-    """A message that is worth a transaction: an authentic frame, a will or a knock."""
+    """A message that is worth a transaction: an authentic frame, or a hint that is unsealed."""
 
     topic: str
     payload: bytes
@@ -58,6 +60,8 @@ class Sync:
         self.liveness = Liveness(state, self.mailbox, self.repair)
         self.membership = Membership(state, self.liveness, self.mailbox, self.repair)
         self.feed = Feed(state, self.liveness, self.mailbox)
+        self.recovery = Recovery(state, self.repair)
+        self.versions = Versions(state)
         self.paused = False
         self._deferred: deque[tuple[str, bytes, bool]] = deque(maxlen=MAX_DEFERRED)
 
@@ -67,8 +71,15 @@ class Sync:
             self.state.save()
             self.membership.admission.start_asking()
             self.membership.await_parting_mail()
+            self.membership.contests.link_up()
+            self.recovery.plead()
             if not self.state.group.joining:
                 self.liveness.link_up()
+
+    def doubt(self) -> None:
+        """The journal may be from a backup, which knows of no token's use since it was made."""
+        self.membership.admission.void_invites("restored")
+        self.recovery.doubt()
 
     def link_down(self) -> None:
         self.state.outbox.clear()
@@ -86,6 +97,7 @@ class Sync:
 
     def tick(self) -> None:
         self.state.timers.run()
+        self.recovery.review()
 
     def deadline(self) -> float | None:
         """When `tick` and `outgoing` next have work."""
@@ -102,6 +114,11 @@ class Sync:
         for topic, payload, retained in messages if state.up else ():
             if payload.startswith((WILL, KNOCK)):
                 inbound.append(Inbound(topic, payload, retained))
+            elif payload and payload[0] != VERSION:
+                if self._greeter(topic):
+                    inbound.append(Inbound(topic, payload, retained))
+                elif state.topics.is_greeting(topic) and state.group.joining:
+                    self._deferred.append((topic, payload, retained))
             elif opened := unseal(state.me, topic, payload):
                 keys = opened.keys or state.roster.keys.get(opened.sender)
                 if keys is None:
@@ -120,6 +137,8 @@ class Sync:
                 self._frame(item, item.opened, item.frame)
             elif item.payload.startswith(KNOCK):
                 self.membership.admission.take_knock(item.topic, item.payload)
+            elif greeter := self._greeter(item.topic):
+                self._unsealed_greeting(greeter, item)
             elif not item.retained:
                 for peer in state.online():
                     if item.payload == WILL + peer.device[:TAG_SIZE]:
@@ -129,6 +148,24 @@ class Sync:
             self._deferred.clear()
             self.receive(self.open(waiting))
         self.repair.request()
+        self.recovery.review()
+
+    def _greeter(self, topic: str) -> bytes | None:
+        """The other device whose greeting goes to this topic."""
+        state = self.state
+        devices = state.roster.keys if state.topics.is_greeting(topic) else ()
+        found = (d for d in devices if d != state.me.device and state.topics.greeting(d) == topic)
+        return next(found, None)
+
+    def _unsealed_greeting(self, device: bytes, item: Inbound) -> None:
+        peer = self.state.peers.get(device)
+        if not self.recovery.is_plea(device, item.topic, item.payload):
+            if peer:
+                self.versions.greeted(peer, item.payload[0])
+        elif peer:
+            self.recovery.answer_plea(peer)
+        elif not self.state.roster.excluded:
+            self.membership.dismiss(device)
 
     def _fall_silent(self) -> None:
         self.state.up, self.state.changed = False, True
@@ -156,8 +193,14 @@ class Sync:
         if opened.keys and sender in state.group.trusted and sender not in state.roster.keys:
             admission.trusted_by(opened.keys)  # It has had our knock, and we missed its own.
         if frame.roster or admitted:
-            state.roster.merge(frame.roster, sender)
+            alone = not state.peers
+            self.membership.contests.merge(frame.roster, sender, item.retained)
             self.membership.changed()
+            if sender in state.peers:
+                self.recovery.take_answer(item.topic, sender)
+                if alone and self.recovery.has_pleaded and not admitted:
+                    self.recovery.doubt()
+                    self.liveness.link_up()
         if peer := state.peers.get(sender):
             self._member_frame(peer, frame, item, live)
         elif self.membership.just_left(sender):
@@ -171,12 +214,13 @@ class Sync:
 
     def _outsider_frame(self, item: Inbound, sender: bytes, frame: Frame) -> None:
         state = self.state
-        self.membership.warn_of_contest(frame.roster)
+        self.membership.contests.take(frame.roster, item.retained)
         if frame.ask:
             self.membership.dismiss(sender)
         # Erase its retained frames, but keep its greeting until all members know that it left.
         informed = all(p.known.roster == len(state.roster.facts) for p in state.peers.values())
-        if item.retained and (informed or not state.topics.is_greeting(item.topic)):
+        needed = state.topics.is_greeting(item.topic) and state.roster.has_left(sender)
+        if not state.topics.is_live(item.topic) and (informed or not needed):
             state.erase(item.topic)
 
     def _own_frame(self, frame: Frame) -> None:
@@ -203,6 +247,7 @@ class Sync:
 
     def _member_frame(self, peer: PeerState, frame: Frame, item: Inbound, live: bool) -> None:
         state, known = self.state, peer.known
+        self.versions.heard(peer)
         if state.skip_past(frame.seen):
             self.liveness.hello()
             self.liveness.greet_soon()
@@ -223,6 +268,7 @@ class Sync:
         if claims:
             known.stamp = frame.stamp
             self._claims(peer, frame, live, item.retained)
+            self.recovery.heard(peer, frame)
         elif live and (restarted or frame.ask) and state.at_most_every(1, "stale", peer.device):
             state.send(Frame(seen=known.stamp), [peer])  # It may have been restored.
         unexpected = fresh and not (item.retained or peer.online or frame.going or frame.verdict)
@@ -336,7 +382,7 @@ class Sync:
     def _store(self, run: Run, from_author: bool) -> RunOutcome:
         logs = self.state.logs
         log = logs.held.get(run.log)
-        if log and run.floor and from_author and run.after > log.head:
+        if log and logs.starts_anew(run, from_author) and run.after > log.head:
             self.delivery.drain(log, patient=False)  # Starting at the floor drops what we hold.
         outcome, entries = logs.accept(run, self.state.roster.keys[author_of(run.log)], from_author)
         if outcome is RunOutcome.STORED:

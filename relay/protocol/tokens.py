@@ -15,12 +15,13 @@ from typing import Annotated, Self
 import msgspec
 
 from relay.address import Broker
-from relay.errors import BadToken, ExpiredToken, NewerToken, NotAToken, Remedy
+from relay.errors import BadToken, ExpiredToken, NewerToken, NotAToken, OlderToken, Remedy
+from relay.protocol.elapsed import MAX_TERM
 from relay.protocol.frames import Record, Short, decode, encode, inflate
 from relay.protocol.identity import Keys, device_of, digest, labelled
 from relay.protocol.sealing import usable
 
-VERSION = 1
+VERSION = 2
 PREFIX = f"hcom{VERSION}_"
 MAX_TOKEN = 64 * 1024  # Characters, and bytes once inflated: room for a long chain of CAs.
 CHECKSUM_SIZE = 4
@@ -40,6 +41,7 @@ class _Fields(Record):
     inviter: Keys
     secret: Short
     deadline: Annotated[int, msgspec.Meta(ge=0, le=MAX_DEADLINE)]
+    lasts: Annotated[int, msgspec.Meta(ge=0, le=MAX_TERM)]
 
 
 _FIELDS = msgspec.msgpack.Decoder(_Fields)
@@ -60,22 +62,26 @@ class Token:
     relay_id: str
     inviter_keys: bytes
     secret: bytes = field(repr=False)
-    deadline: int  # Unix time.
+    deadline: int  # Unix time, by the inviter's clock.
+    lasts: int = 3600  # Seconds from its making, so the longest that a joiner need wait.
 
     @property
     def inviter(self) -> bytes:
         return device_of(self.inviter_keys)
 
     def check(self, now: float) -> None:
-        """Refuse early what the inviter, whose clock decides, would refuse."""
+        """Explain a join that has failed. Only the inviter can refuse: clocks may be wrong."""
         if now > self.deadline:
             when = time.strftime("%Y-%m-%d %H:%M", time.localtime(self.deadline))
-            raise ExpiredToken(f"This token expired on {when}.", Remedy.COPY_TOKEN)
+            raise ExpiredToken(
+                f"By this device's clock, the token expired on {when}.", Remedy.COPY_TOKEN
+            )
 
     def text(self) -> str:
         broker = self.broker
         access = (broker.urls, broker.username, broker.password, broker.ca)
-        plain = encode((*access, self.relay_id, self.inviter_keys, self.secret, self.deadline))
+        term = (self.deadline, self.lasts)
+        plain = encode((*access, self.relay_id, self.inviter_keys, self.secret, *term))
         if len(plain) > MAX_TOKEN * 2 // 3:
             raise BadToken(
                 "The broker's CA file is too large for a token. "
@@ -87,17 +93,21 @@ class Token:
 
     @classmethod
     def parse(cls, text: str) -> Self:
-        """Read a token, or a pasted line that ends in one. The deadline is left to `check`."""
+        """Read a token, or a pasted line that ends in one."""
         found = _SHAPE.search(_NOISE.sub("", text)) if len(text) <= 2 * MAX_TOKEN else None
         if not found:
             raise NotAToken(f"A token starts with {PREFIX}.", Remedy.COPY_TOKEN, PREFIX)
         if int(found[1]) > VERSION:
             raise NewerToken("This token is from a newer version. Upgrade here, then join again.")
-        fields = _read(found[2]) if int(found[1]) == VERSION else None
+        if int(found[1]) < VERSION:
+            raise OlderToken("This token is from an older version.", Remedy.UPDATE_INVITER)
+        fields = _read(found[2])
         if fields is None or not usable(fields.inviter):
             raise BadToken("This token is cut short or damaged.", Remedy.COPY_TOKEN)
         broker = Broker(fields.urls, fields.username, fields.password, fields.ca)
-        return cls(broker, fields.relay_id, fields.inviter, fields.secret, fields.deadline)
+        return cls(
+            broker, fields.relay_id, fields.inviter, fields.secret, fields.deadline, fields.lasts
+        )
 
 
 def _read(word: str) -> _Fields | None:

@@ -6,6 +6,7 @@ TAG_SIZE = DEVICE_SIZE // 2
 # Payloads that are not sealed frames start with one of these instead of a version.
 WILL = b"\x80"
 KNOCK = b"\x81"
+PLEA = b"\x82"
 
 
 def tag(device: bytes) -> str:

@@ -1,9 +1,29 @@
 """Clocks, randomness and timers, passed to the protocol so that a simulation can replace them."""
 
+import os
+import sys
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from pathlib import Path
 from random import Random, SystemRandom
+
+
+def _uptime() -> float:
+    """Unlike `time.monotonic` on Linux and macOS, this goes on while the machine sleeps."""
+    if sys.platform == "linux":
+        return time.clock_gettime(time.CLOCK_BOOTTIME)
+    if sys.platform == "win32":
+        return time.monotonic()
+    return time.clock_gettime(time.CLOCK_MONOTONIC)
+
+
+def _boot() -> bytes:
+    """Where the system does not name its boots, each process counts as one."""
+    try:
+        return Path("/proc/sys/kernel/random/boot_id").read_bytes()
+    except OSError:
+        return os.urandom(16)
 
 
 @dataclass(frozen=True)
@@ -11,6 +31,8 @@ class World:
     now: Callable[[], float] = time.monotonic
     wall: Callable[[], float] = time.time  # Never decides whether an event is accepted.
     random: Random = field(default_factory=SystemRandom)
+    uptime: Callable[[], float] = _uptime
+    boot: bytes = field(default_factory=_boot)  # Uptimes of one boot can be compared.
 
 
 class Timers:

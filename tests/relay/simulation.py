@@ -32,6 +32,7 @@ class Device:
         self.db = sqlite3.connect(":memory:", isolation_level=None)
         self.db.executescript(SCHEMA + APPLIED)
         self.skew = 0
+        self.boots = 0  # Of the machine, which a crash of the program does not restart.
         self.link = None
         self.notices, self.presences = [], {}
         self.doubles = 0
@@ -49,6 +50,7 @@ class Device:
     def boot(self):
         net = self.net
         world = World(lambda: net.now, lambda: EPOCH + net.now + self.skew, net.random)
+        world = dataclasses.replace(world, uptime=world.now, boot=b"%d" % self.boots)
         self.replica = Replica(self.me, Journal(self.db), self, world)
         if self.sync and self.state:
             self.sync.feed.set_presence(self.state, False)
@@ -145,9 +147,9 @@ class Device:
         with self.step() as sync:
             sync.feed.set_presence(state, urgent)
 
-    def invite(self, expires=3600, once=False):
+    def invite(self, expires=3600, uses=1):
         with self.step():
-            return Token.parse(self.replica.invite(BROKER, expires, once))
+            return Token.parse(self.replica.invite(BROKER, expires, uses))
 
     def join(self, token):
         with self.step():
@@ -320,7 +322,7 @@ class Storm:
         self.net.cut = {d for d in self.net.devices if self.net.chance(0.3)}
 
     def jump(self, device):
-        device.skew += self.random.uniform(-1, 1) * 86400 * 30
+        device.skew += self.random.uniform(-1, 1) * 86400 * 400
 
     def amnesia(self, _):
         self.net.restart_broker()

@@ -3,10 +3,11 @@ import dataclasses
 import pytest
 
 from hcom.devices import advice
-from relay.errors import BadToken, ExpiredToken, TooManyInvites
+from relay.errors import BadToken, TooManyInvites
 from relay.protocol.joining import MAX_INVITES, MAX_KNOCKS
 from tests.relay.simulation import Net
-from tests.relay.wording import advised
+
+YEAR = 365 * 86400
 
 
 def attempt(net, token, name=None):
@@ -69,28 +70,48 @@ def test_a_join_completes_between_devices_that_are_never_online_together():
     assert (b.status().joining, b.texts()) == (None, ["welcome"])
 
 
-def test_a_one_time_token_admits_one_device():
+@pytest.mark.parametrize("uses", [1, 3])
+def test_a_token_admits_as_many_devices_as_it_is_for(uses):
     net = Net()
     (a,) = net.group(1)
-    token = a.invite(once=True)
-    assert attempt(net, token).names() == ["d0"]
+    token = a.invite(uses=uses)
+    for _ in range(uses):
+        assert "d0" in attempt(net, token).names()
     assert "has been used" in refusal(attempt(net, token))
+    assert len(a.names()) == uses
+
+
+@pytest.mark.parametrize("inviter", [-YEAR, 0, YEAR])
+@pytest.mark.parametrize("joiner", [-YEAR, YEAR])
+def test_a_token_lasts_its_time_whatever_the_clocks_say(inviter, joiner):
+    net = Net()
+    (a,) = net.group(1)
+    token = a.invite(expires=60, uses=2)
+    a.skew = inviter
+    a.crash()
+    a.connect()
+    early, late = net.device(), net.device()
+    early.skew = late.skew = joiner
+    early.join(token)
+    net.run(61)
+    late.join(token)
+    net.run(1)
     assert a.names() == ["d1"]
+    assert "expired" in refusal(late)
+    late.join(a.invite())
+    net.run(1)
+    assert "d0" in late.names()
 
 
-def test_the_inviters_clock_decides_expiry():
+@pytest.mark.parametrize(("skew", "admitted"), [(0, True), (3600, False), (-YEAR, False)])
+def test_after_a_reboot_a_token_of_unknown_age_is_refused(skew, admitted):
     net = Net()
     (a,) = net.group(1)
     token = a.invite(expires=60)
-    net.run(61)
-    with pytest.raises(ExpiredToken, match="hcom relay invite"), advised():
-        attempt(net, token)
-    cheat = attempt(net, dataclasses.replace(token, deadline=token.deadline + 9999))
-    assert "expired" in refusal(cheat)
-    assert not a.names()
-    cheat.join(a.invite())
-    net.run(1)
-    assert cheat.names() == ["d0"]
+    a.skew, a.boots = skew, 1
+    a.crash()
+    a.connect()
+    assert bool(attempt(net, token).names()) == admitted
 
 
 def test_a_pending_join_gives_up_at_the_deadline():

@@ -111,7 +111,7 @@ def test_parked_mail_stays_readable_when_its_oldest_slot_expires():
     a.send("kept")
     net.run(1)
     with a.step() as sync:
-        sync.state.logs.prune(sync.state.world.wall() - 50)
+        sync.state.logs.prune(50)
     a.send("new")
     a.disconnect()
     b.connect()

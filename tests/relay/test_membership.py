@@ -2,7 +2,7 @@ import pytest
 
 from relay.errors import BadName, CannotTrust, NotAMember
 from relay.protocol.frames import Frame
-from relay.protocol.membership import CONTEST_TIME, LAST_WORDS
+from relay.protocol.membership import LAST_WORDS
 from relay.protocol.roster import Admit, Remove
 from relay.protocol.sealing import unseal
 from tests.relay.simulation import Net
@@ -91,18 +91,71 @@ def test_the_group_outlives_its_founder():
     assert (joiner.names(), b.names()) == (["d1", "d2"], ["d2", "d3"])
 
 
-@pytest.mark.parametrize("first", [0, 1])
-def test_two_members_that_remove_each_other_are_both_dropped(first):
-    net = Net()
-    a, b, c, d = net.group(4)
+def remove_each_other(a, b):
     for device, other in ((a, b), (b, a)):
         device.disconnect()
         device.remove(other)
+
+
+@pytest.mark.parametrize("first", [0, 1])
+def test_two_members_that_remove_each_other_before_anyone_hears_are_both_dropped(first):
+    net = Net()
+    a, b, c, d = net.group(4)
+    c.disconnect()
+    d.disconnect()
+    remove_each_other(a, b)
     for device in (a, b)[:: 1 - 2 * first]:
+        device.connect()
+        net.run(10)
+        device.disconnect()
+    for device in (c, d):
         device.connect()
         net.run(10)
     assert (c.names(), d.names()) == (["d3"], ["d2"])
     assert "d0 and d1 removed each other" in c.noticed("conflict")[0]
+
+
+def test_a_sleeper_takes_no_contest_of_a_removal_that_another_member_has_heard():
+    net = Net()
+    a, b, sleeper, stolen = net.group(4)
+    sleeper.disconnect()
+    stolen.disconnect()
+    a.remove(stolen)
+    net.run(5)
+    a.disconnect()
+    b.disconnect()
+    stolen.remove(a)
+    stolen.connect()
+    net.run(5)
+    stolen.disconnect()
+    topics = [d.sync.state.topics.greeting(d.me.device) for d in (a, stolen, b)]
+    net.retained = {topic: net.retained[topic] for topic in topics}
+    for device in (sleeper, a, b):
+        device.connect()
+        net.run(10)
+    assert (sleeper.names(), b.names()) == (["d0", "d1"], ["d0", "d2"])
+
+
+def test_a_removal_is_announced_even_to_a_member_that_never_met_the_device():
+    net = Net()
+    a, sleeper = net.group(2)
+    sleeper.disconnect()
+    brief = net.device("brief")
+    brief.join(a.invite())
+    net.run(5)
+    a.remove(brief)
+    net.run(5)
+    sleeper.connect()
+    later = net.device()
+    later.join(a.invite())
+    net.run(5)
+    assert (
+        a.noticed("removed")
+        == sleeper.noticed("removed")
+        == ["The device brief was removed by d0."]
+    )
+    assert "removed from its group by d0" in brief.noticed("removed")[0]
+    assert not later.noticed("removed")
 
 
 def test_a_removed_device_cannot_remove_bystanders():
@@ -226,12 +279,12 @@ def contest(net, stolen, remover):
 
 
 @pytest.mark.parametrize("restart", [False, True])
-def test_a_device_removed_long_ago_cannot_take_its_remover_with_it(restart):
+def test_a_device_that_was_removed_cannot_take_its_remover_with_it(restart):
     net = Net()
     a, b, c, stolen = net.group(4)
     stolen.drop()
     a.remove(stolen)
-    net.run(5 if restart else CONTEST_TIME + 5)
+    net.run(0.1)
     for device in (b, c) if restart else ():
         device.crash()
         device.connect()
@@ -251,7 +304,7 @@ def test_members_agree_when_a_late_contest_reaches_one_that_had_not_heard():
     stolen.drop()
     sleeper.disconnect()
     a.remove(stolen)
-    net.run(CONTEST_TIME + 5)
+    net.run(5)
     net.retained.clear()
     net.cut = {sleeper, stolen}
     sleeper.connect()
@@ -261,24 +314,6 @@ def test_members_agree_when_a_late_contest_reaches_one_that_had_not_heard():
     net.run(200)
     assert (b.names(), sleeper.names()) == (["d2"], ["d1"])
     assert a.status().removed
-
-
-def test_a_removal_is_contested_only_once():
-    net = Net()
-    a, b, stolen = net.group(3)
-    stolen.drop()
-    a.remove(stolen)
-    net.run(5)
-    before = len(b.sync.state.roster.facts)
-    with stolen.step() as sync:
-        kept = sync.state.roster.removal(a.me.device).keep
-        for number in range(20):
-            sync.state.roster.sign(Remove(a.me.device, [*kept, bytes([number]) * 16]))
-        sync.membership.changed()
-    stolen.sync.state.peers[b.me.device].known.roster = 0
-    stolen.connect()
-    net.run(5)
-    assert len(b.sync.state.roster.facts) == before + 1
 
 
 def test_a_device_that_left_cannot_admit_later_with_a_statement_that_it_held_back():

@@ -69,7 +69,7 @@ def test_a_receiver_starts_at_the_floor_of_what_was_pruned():
     net.run(100)
     a.send("recent")
     with a.step() as sync:
-        sync.state.logs.prune(sync.state.world.wall() - 50)
+        sync.state.logs.prune(50)
     a.connect()
     b.connect()
     net.run(5)
@@ -83,7 +83,7 @@ def test_a_log_that_was_pruned_whole_carries_on():
     a.drop()
     a.send("expired")
     with a.step() as sync:
-        sync.state.logs.prune(sync.state.world.wall() + 1)
+        sync.state.logs.prune(-1)
     assert not a.db.execute("SELECT * FROM relay_entries").fetchall()
     a.connect()
     net.run(5)

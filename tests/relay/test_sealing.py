@@ -20,7 +20,7 @@ def test_only_recipients_can_open_and_nobody_else_learns_the_sender():
 def test_a_recipient_cannot_pass_a_frame_on_as_if_it_were_sent_to_another():
     opened = unseal(B, "topic", seal(A, [B.keys], "topic", b"text"))
     key = bytes(32)
-    header = b"\x01\x01" + C.device[:2] + sealing._wrap(key, C.keys)
+    header = b"\x02\x01" + C.device[:2] + sealing._wrap(key, C.keys)
     inner = b"\x10" + A.device + opened.signature + opened.body
     forged = header + ChaCha20Poly1305(key).encrypt(bytes(12), inner, b"topic\0" + header)
     assert not unseal(C, "topic", forged).signed_by(A.keys)

@@ -22,7 +22,7 @@ quick = settings(max_examples=100, deadline=None, database=None)
 def wrap(plain):
     """Any bytes, as a token with a right checksum."""
     data = zlib.compress(plain)
-    return "hcom1_" + base64.urlsafe_b64encode(data + digest("token", data)[:4]).decode()
+    return "hcom2_" + base64.urlsafe_b64encode(data + digest("token", data)[:4]).decode()
 
 
 @quick
@@ -54,7 +54,7 @@ def test_a_token_cut_anywhere_is_refused():
 
 def test_a_newer_token_asks_for_an_upgrade():
     with pytest.raises(NewerToken, match="Upgrade"):
-        Token.parse(TEXT.replace("hcom1_", "hcom2_"))
+        Token.parse(TEXT.replace("hcom2_", "hcom3_"))
 
 
 @pytest.mark.parametrize(
@@ -74,7 +74,7 @@ def test_a_crafted_token_is_refused(text):
 
 
 @quick
-@given(texts | texts.map("hcom1_".__add__) | st.binary().map(wrap))
+@given(texts | texts.map("hcom2_".__add__) | st.binary().map(wrap))
 def test_junk_is_refused_with_a_message(text):
     with pytest.raises(BadToken):
         Token.parse(text)

@@ -1,0 +1,93 @@
+"""Getting back what this device knew, after its store was restored from a backup or lost.
+
+- While members hold entries of ours that we lack, we are *recovering*. What we have done is not
+  all known here, so the application must not do anything again that has to happen only once.
+- An application that suspects a restore says so, and then we recover until members have answered.
+- A device with no roster can seal for nobody, so it leaves a signed plea in place of its greeting.
+  Members answer with the roster. The device's own Admits are in it, and it trusts only those.
+"""
+
+from relay.protocol.frames import Frame
+from relay.protocol.identity import verify
+from relay.protocol.logs import author_of
+from relay.protocol.repair import Repair
+from relay.protocol.state import GroupState, PeerState
+from relay.protocol.topics import PLEA
+
+# All in seconds.
+FIRST_ANSWER = 10.0  # To connect and hear from some member.
+OTHER_ANSWERS = 2.0  # For the rest, after that.
+STALLED = 30.0  # With no progress, so that no member can keep us recovering for good.
+PLEA_GAP = 30.0
+ROSTER_SLOT = "roster"
+
+
+class Recovery:
+    def __init__(self, state: GroupState, repair: Repair) -> None:
+        self._state, self._repair = state, repair
+        self.active = False
+        self._unheard: set[bytes] = set()  # Members that may know more of us than we do.
+        self._progress: int | None = None  # How much we held when the wait was last renewed.
+        self._doubted = self.has_pleaded = False
+
+    def doubt(self) -> None:
+        self._doubted, self._unheard = True, set(self._state.peers)
+        self._state.timers.after(FIRST_ANSWER, self._stop_doubting)
+        self.review()
+
+    def heard(self, peer: PeerState, frame: Frame) -> None:
+        """Take a member's fresh claims."""
+        if peer.device in self._unheard and (frame.going or (peer.online and frame.complete)):
+            self._unheard.remove(peer.device)
+            if peer.online:
+                self._state.timers.within(OTHER_ANSWERS, self._stop_doubting)
+
+    def review(self) -> None:
+        """Call before each commit that may have applied entries."""
+        state, behind = self._state, self._is_behind()
+        progress = sum(log.applied for log in state.logs.own if not log.active) if behind else None
+        if progress != self._progress:
+            self._progress = progress
+            if behind:
+                state.timers.after(STALLED, self.review)
+            else:
+                state.timers.cancel(self.review)
+        active = bool(self._unheard) or (behind and state.timers.pending(self.review))
+        if active != self.active:
+            self.active, state.changed = active, True
+
+    def plead(self) -> None:
+        state = self._state
+        if state.up and len(state.roster.keys) == 1 and (state.group.lost or self._doubted):
+            self.has_pleaded = True
+            topic = state.topics.greeting(state.me.device)
+            state.outbox.add(topic, PLEA + state.me.sign("plea", topic.encode()), retain=True)
+            if state.group.lost:
+                state.timers.after(PLEA_GAP, self.plead)
+
+    def is_plea(self, device: bytes, topic: str, payload: bytes) -> bool:
+        keys = self._state.roster.keys[device]
+        return payload.startswith(PLEA) and verify(keys, "plea", topic.encode(), payload[1:])
+
+    def answer_plea(self, peer: PeerState) -> None:
+        state = self._state
+        if state.at_most_every(5, "plea", peer.device):
+            topic = state.topics.outgoing(peer.device, ROSTER_SLOT)
+            state.publish(topic, Frame(roster=state.roster.since(0)), [peer.keys], retain=True)
+
+    def take_answer(self, topic: str, sender: bytes) -> None:
+        """Tidy up after a member's frame whose roster has been merged, if it answers a plea."""
+        if topic.startswith(self._state.topics.incoming(sender, ROSTER_SLOT)):
+            self._state.erase(topic)
+
+    def _stop_doubting(self) -> None:
+        self._unheard.clear()
+
+    def _is_behind(self) -> bool:
+        state, me = self._state, self._state.me.device
+        return any(log.applied < log.head for log in state.logs.own) or any(
+            self._repair.can_supply(peer, log)
+            for peer in state.online()
+            for log in peer.heads
+            if author_of(log) == me
+        )
