@@ -36,7 +36,7 @@ SECTIONS: "dict[str, dict[str, tuple[str, bool | Callable[[list[str]], bool]]]]"
         "mcp": ("mcp:mcp", OWN_PROCESS),
     },
     "Across computers": {
-        "relay": ("relay:relay", lambda args: args[:1] != ["broker-config"]),
+        "relay": ("relay:relay", lambda args: args[:1] not in (["broker-config"], ["remove"])),
         "demo": ("demo:demo", OWN_PROCESS),
     },
     "Share a board": {

@@ -22,6 +22,8 @@ def form(devices, broker=None):
     (name, founder), *others = devices.items()
     options = broker_options(founder, broker)
     token = founder.json("relay", "new", "--device", name, *options)["token"]
+    if len(others) > 1:
+        token = founder.json("relay", "invite", "--uses", len(others))["token"]
     for name, device in others:
         device("relay", "join", token, "--device", name)
     settle(*devices.values())

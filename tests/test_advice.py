@@ -26,7 +26,7 @@ def test_a_cause_can_be_reworded_too():
     with pytest.raises(RelayError) as raised:
         Token.parse("hello")
     assert advice.explain(raised.value) == (
-        "That is not an hcom token; one starts with hcom1_. "
+        "That is not an hcom token; one starts with hcom2_. "
         "Run `hcom relay invite` on a member and copy the whole line."
     )
 

@@ -1,4 +1,5 @@
 import hashlib
+import re
 import sqlite3
 from contextlib import closing
 
@@ -25,7 +26,11 @@ def test_the_migrations_make_the_tables_that_the_relay_expects(tmp_path):
     query = "SELECT name, sql FROM sqlite_schema WHERE tbl_name GLOB 'relay_*' ORDER BY name"
     with closing(sqlite3.connect(":memory:")) as live, closing(Store(tmp_path)) as store:
         live.executescript(SCHEMA)
-        assert store.all(query) == live.execute(query).fetchall() != []
+        migrated, expected = (
+            [(name, re.sub("--.*", "", sql)) for name, sql in db.execute(query)]
+            for db in (store.db, live)
+        )
+        assert migrated == expected != []
         assert live.execute(query.replace("GLOB", "NOT GLOB")).fetchall() == []
 
 

@@ -43,4 +43,4 @@ def test_a_request_waits_for_an_edit_that_the_background_is_applying(hub, monkey
 
 
 def test_an_invite_follows_a_hand_edit_at_once(hub):
-    assert Token.parse(hub.group.invite(60, once=False)).relay_id == GROUP
+    assert Token.parse(hub.group.invite(60, uses=1)).relay_id == GROUP

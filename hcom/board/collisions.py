@@ -4,7 +4,7 @@ Each is told by its own device. That device has its agent's path in the clear, s
 it with another's path, or with the hashes that stand for a path which the group is not told.
 """
 
-import time
+from collections.abc import Callable
 from dataclasses import dataclass
 
 from hcom import text
@@ -29,7 +29,7 @@ EDITS_KEPT_S = 7 * 86400
 _OTHER = "iif(own.live, agent, parent) AS other"
 _RIVALS = (
     "JOIN agents own ON own.id = agent JOIN agents ON agents.id = other AND agents.live"
-    f" WHERE other NOT IN (?1, ?2) AND parent != ?1 AND abs(ts - ?3) < {COLLISION_WINDOW_S}"
+    f" WHERE other NOT IN (?1, ?2) AND parent != ?1 AND ?3 - seen < {COLLISION_WINDOW_S}"
 )
 
 
@@ -41,6 +41,8 @@ class Collisions:
     _mail: Mail
     _subscriptions: Subscriptions
     _audience: Audience
+    # Edits age from their arrival here, since their authors' clocks may be wrong.
+    _elapsed: Callable[[], float]
 
     def send_hashes(self, edit: Edit) -> None:
         """A file in no repository, such as one in ~/.ssh, has none, and so nothing is sent."""
@@ -53,14 +55,14 @@ class Collisions:
     def on_hashed_edit(self, entry: StoredEvent, edit: HashedEdit) -> None:
         if entry.origin != HERE:
             actor, parent = self._id(entry.origin, edit.by), self._id(entry.origin, edit.parent)
-            self._compare_hashes(actor, parent, edit.ts, edit.hashes, None)
+            self._compare_hashes(actor, parent, self._elapsed(), edit.hashes, None)
 
     def compare(self, origin: str, actor: int, edit: Edit) -> None:
         """Warn of an edit whose path is known, and keep it to compare later ones with."""
-        parent = self._id(origin, edit.parent)
+        parent, now = self._id(origin, edit.parent), self._elapsed()
         for other_id, marks, branch, folder in self._store.all(
             f"SELECT {_OTHER}, marks, edits.branch, folder FROM edits {_RIVALS} AND path = ?4",
-            *(actor, parent, edit.ts, edit.path),
+            *(actor, parent, now, edit.path),
         ):
             shared = one_repository(marks.split(), edit.repository)
             if shared and self._is_news(actor, other_id, edit.path):
@@ -70,25 +72,25 @@ class Collisions:
                 self._warn(editor, other, edit.path, "your folder" if same else theirs)
                 self._warn(other, editor, edit.path, "your folder" if same else ours)
         self._store.run(
-            "REPLACE INTO edits VALUES (?, ?, ?, ?, ?, ?, ?, ?)",
+            "REPLACE INTO edits VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)",
             *(edit.path, actor, edit.folder, " ".join(edit.repository)),
-            *(edit.project, edit.branch, edit.ts, parent),
+            *(edit.project, edit.branch, edit.ts, parent, now),
         )
-        self._store.run("DELETE FROM edits WHERE ts < ?", time.time() - EDITS_KEPT_S)
+        self._store.run("DELETE FROM edits WHERE seen < ?", now - EDITS_KEPT_S)
         if origin == HERE:
             hashes = hashed(edit.repository, edit.path, self._audience.group)
-            self._compare_hashes(actor, parent, edit.ts, hashes, edit.path)
+            self._compare_hashes(actor, parent, now, hashes, edit.path)
         self._store.announce(BOARD)
 
     def _compare_hashes(
-        self, actor: int, parent: int, ts: float, hashes: dict[str, str], path: str | None
+        self, actor: int, parent: int, now: float, hashes: dict[str, str], path: str | None
     ) -> None:
         """Match this device's edits, which have a `path`, against other devices' hashed ones."""
         for digest, remote in hashes.items():
             for other_id, their_remote, their_path in self._store.all(
                 f"SELECT {_OTHER}, remote, path FROM hashed_edits {_RIVALS}"
                 " AND hash = ?4 AND (path IS NULL) != (?5 IS NULL)",
-                *(actor, parent, ts, digest, path),
+                *(actor, parent, now, digest, path),
             ):
                 known = path or their_path
                 if same_remote(remote, their_remote) and self._is_news(actor, other_id, known):
@@ -96,8 +98,8 @@ class Collisions:
                     get = self._agents.get
                     self._warn(get(ours), get(theirs), known, "another checkout")
             sql = "REPLACE INTO hashed_edits VALUES (?, ?, ?, ?, ?, ?)"
-            self._store.run(sql, digest, actor, remote, path, ts, parent)
-        self._store.run("DELETE FROM hashed_edits WHERE ts < ?", time.time() - EDITS_KEPT_S)
+            self._store.run(sql, digest, actor, remote, path, now, parent)
+        self._store.run("DELETE FROM hashed_edits WHERE seen < ?", now - EDITS_KEPT_S)
 
     def _id(self, origin: str, actor: Actor | None) -> int:
         return self._agents.table.id_for(origin, actor.uid, actor.name) if actor else 0

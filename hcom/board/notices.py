@@ -20,7 +20,8 @@ from hcom.store import Store
 
 # More of a note than this is left to `hcom show`.
 MAX_QUOTED = 1500
-# A device that joins gets every question ever asked, and only recent ones are news.
+# A device that joins gets every question ever asked, and only recent ones are news. A clock may
+# be wrong, so one whose asker is still there counts as recent.
 FRESH_S = 86400
 
 
@@ -36,7 +37,8 @@ class BoardNotices:
     def on_change(self, operation: Revision, before: Item | None, after: Item) -> None:
         change = operation.change
         if not before:
-            if after.is_question and time.time() - after.created < FRESH_S:
+            recent = time.time() - after.created < FRESH_S
+            if after.is_question and (recent or self._agents.get(after.author).live):
                 self._store.before_commit(lambda: self._announce_question(after.key))
             return
         if not (before.holder or after.holder or after.is_question):

@@ -3,6 +3,9 @@
 A state only rises. The recipient's device alone reports it, in a receipt. Mail is leased, and
 counts as delivered when the lease is confirmed; a lease that ends any other way, a crash included,
 leaves it waiting. An agent has one lease at a time, so that its mail stays in order.
+
+After a restore the receipts that the other devices hold tell what had been read, so nothing is
+handed over until they are back.
 """
 
 import contextlib
@@ -84,6 +87,8 @@ class Mail:
         return agent.id in self._leases
 
     def peek(self, agent: Agent, limit: int) -> list[Letter]:
+        if self._devices.recovering:
+            return []
         letters, size = [], 0
         sql = "SELECT event FROM deliveries WHERE agent = ? AND state < 2 ORDER BY event LIMIT ?"
         for (event_id,) in self._store.all(sql, agent.id, min(limit, MAX_LEASE_LETTERS)):
@@ -105,6 +110,10 @@ class Mail:
             return lease
 
         return self._store.wait(waiter, [inbox(agent.id)], check, deadline)
+
+    def resume(self) -> None:
+        """Wake the readers that were kept waiting while this device was recovering."""
+        self._store.announce(*(inbox(agent.id) for agent in self._agents.live()), AGENTS)
 
     def release(self, lease: Lease) -> None:
         with self._store.lock:
@@ -154,8 +163,18 @@ class Mail:
             where = "device IN (SELECT value FROM json_each(?))"
             self._give_up("its device is no longer in the group", where, text.json_line(devices))
 
-    def give_up_on_queued(self, before: float, why: str) -> None:
-        self._give_up(why, "state = 0 AND origin = '' AND ts < ?", before)
+    def give_up_on_queued(self, uids: Sequence[bytes], why: str) -> None:
+        """These events of this device's can no longer be sent."""
+        by_agent = defaultdict(list)
+        for uid in uids:
+            for agent_id, event_id in self._store.all(
+                "SELECT agent, event FROM events JOIN deliveries ON event = id"
+                " WHERE uid = ? AND origin = '' AND state = 0",
+                uid,
+            ):
+                by_agent[agent_id].append(event_id)
+        for agent_id, event_ids in by_agent.items():
+            self._raise(agent_id, event_ids, DeliveryState.undeliverable, why)
 
     def _give_up(self, why: str, where: str, *values: object) -> None:
         """End the deliveries to other devices that match `where`, as no receipt will come."""
@@ -199,10 +218,12 @@ class Mail:
             state = (
                 DeliveryState.arrived if device in (HERE, entry.origin) else DeliveryState.queued
             )
+            if device == HERE != entry.origin and self._was_read_before(entry, recipient):
+                state = DeliveryState.delivered
             self._store.run(
                 "INSERT OR IGNORE INTO deliveries VALUES (?, ?, ?)", entry.id, agent_id, state
             )
-            if device != HERE:
+            if device != HERE or state is DeliveryState.delivered:
                 continue
             self._store.announce(inbox(agent_id))
             if not self._agents.get(agent_id).live:
@@ -212,14 +233,22 @@ class Mail:
         self._letters.index(entry, message, involved)
         self._store.announce(AGENTS)  # Unread counts.
 
+    def _was_read_before(self, entry: StoredEvent, recipient: Recipient) -> bool:
+        sql = "DELETE FROM read_before WHERE (uid, origin, agent) = (?, ?, ?)"
+        return bool(self._store.run(sql, entry.uid, entry.origin, recipient.uid).rowcount)
+
     def on_receipt(self, entry: StoredEvent, receipt: Receipt) -> None:
+        origin = self._devices.stored(receipt.device, entry.origin)
+        found = {uid: self._events.find(origin, uid) for uid in receipt.messages}
+        if entry.origin == HERE != origin and receipt.state == "delivered":
+            # After a restore, a receipt of our own can come back before its message.
+            for uid in (uid for uid, event_id in found.items() if not event_id):
+                sql = "INSERT OR IGNORE INTO read_before VALUES (?, ?, ?)"
+                self._store.run(sql, uid, origin, receipt.agent)
         # Found under the receipt's author, so a device reports only on its own agents.
         if agent_id := self._agents.table.find_id(entry.origin, receipt.agent):
-            origin = self._devices.stored(receipt.device, entry.origin)
-            found = (self._events.find(origin, uid) for uid in receipt.messages)
-            self._raise(
-                agent_id, list(filter(None, found)), DeliveryState[receipt.state], "it has stopped"
-            )
+            event_ids = list(filter(None, found.values()))
+            self._raise(agent_id, event_ids, DeliveryState[receipt.state], "it has stopped")
 
     def _raise(
         self, agent_id: int, event_ids: Sequence[int], state: DeliveryState, why: str

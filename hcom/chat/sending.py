@@ -23,6 +23,7 @@ from hcom.chat.records import Intent, Message, Recipient
 from hcom.chat.rooms import ALL_ROOMS, Rooms
 from hcom.chat.slips import slip_in
 from hcom.config import keys
+from hcom.devices.advice import STORE_LOST
 from hcom.devices.registry import AGENTS, Devices
 from hcom.devices.uplink import Uplink
 from hcom.errors import BadInput, HcomError, NotFound
@@ -171,7 +172,12 @@ class Chat:
             parent, parent_body = self._letters.stored(outgoing.reply_to)
             parent_ref = EventRef(parent.origin, parent.uid)
             thread = thread or parent_body.thread
-        recipients, to_room = _named(draft, sender, book)
+        try:
+            recipients, to_room = _named(draft, sender, book)
+        except HcomError as error:
+            if self._devices.store_lost:
+                raise HcomError(f"{error}\n{STORE_LOST}") from None
+            raise
         if recipients is None and not to_room:
             recipients = self._implied(sender, parent, thread)
         if recipients is None and outgoing.intent == "ack":
@@ -189,6 +195,8 @@ class Chat:
             filed = ALL_ROOMS
         else:
             filed = self._rooms.shared_by(sender, recipients)
+        if self._devices.store_lost and (broadcast or to_room or filed == ALL_ROOMS):
+            raise HcomError(f"nothing was sent, as it would miss the other devices. {STORE_LOST}")
         message = Message(
             ts=round(time.time(), 3),
             by=by,

@@ -5,8 +5,10 @@ import click
 from hcom import text
 from hcom.cli import parsing, relay_setup
 from hcom.cli.request import Request
+from hcom.devices.group import MIN_FINGERPRINT_PREFIX
 from hcom.devices.report import Peer, RelayReport
 from hcom.devices.uplink import REMOVED
+from hcom.errors import HcomError
 from hcom.operations import relay as operations
 
 
@@ -44,7 +46,7 @@ def describe(report: RelayReport) -> str:
     if report.devices:
         heading = ("DEVICE", "STATE", "LAST CONTACT", "BEHIND BY", "FINGERPRINT", "NOTE")
         lines += ["", text.table([heading, *map(_row, report.devices)])]
-    elif report.relay_id and not joining and report.reason != REMOVED:
+    elif report.relay_id and not (joining or report.store_lost) and report.reason != REMOVED:
         lines.append("No other device yet. Add one with `hcom relay invite`.")
     for fingerprint in report.trusted:
         lines.append(f"Waiting for {fingerprint} to run `hcom relay trust {report.fingerprint}`.")
@@ -54,14 +56,14 @@ def describe(report: RelayReport) -> str:
 
 
 def _row(peer: Peer) -> tuple[str, ...]:
-    ago, unheard = peer.last_seen_seconds_ago, ", ".join(peer.unheard_removals)
+    ago = peer.last_seen_seconds_ago
     return (
         peer.name,
         "online" if peer.online else "offline",
         "never" if ago is None else f"{text.duration(ago)} ago",
         text.plural(peer.backlog, "event"),
         peer.fingerprint,
-        unheard and f"has not heard that {unheard} was removed",
+        "; ".join(peer.warnings),
     )
 
 
@@ -118,15 +120,37 @@ def trust(request: Request, fingerprint: tuple[str, ...]) -> None:
 
 @parsing.subcommand(relay)
 @click.argument("device")
-def remove(request: Request, device: str) -> None:
+@click.option("--keep", multiple=True, metavar="NAME", help="One admitted through it, to stay.")
+@click.option("--drop", multiple=True, metavar="NAME", help="One admitted through it, to go too.")
+def remove(request: Request, device: str, keep: tuple[str, ...], drop: tuple[str, ...]) -> None:
     """Ban a lost or retired device for good.
+
+    Each device that was admitted through it, at first hand or not, must be kept or dropped. A
+    terminal asks about those that you do not name.
 
     \b
       hcom relay remove old-laptop
+      hcom relay remove stolen --keep server --drop unknown-pc
     """
-    removal = request.call(operations.remove, device)
-    data = {"removed": removal.name, "admitted_by_it": [name for name, _ in removal.admitted]}
-    request.report(data, removal.render)
+    if request.interactive and not request.as_json:
+        named = [word.strip().lower() for word in (*keep, *drop)]
+        for each in request.call(operations.admitted_through, device):
+            prefixes = tuple(word for word in named if len(word) >= MIN_FINGERPRINT_PREFIX)
+            if each.name.lower() in named or each.fingerprint.startswith(prefixes):
+                continue
+            if _confirm(each.question(device)):
+                drop += (each.fingerprint,)
+            else:
+                keep += (each.fingerprint,)
+    done = request.call(operations.remove, device, keep, drop)
+    request.report({"removed": done.name, "kept": done.kept, "dropped": done.dropped}, done.render)
+
+
+def _confirm(question: str) -> bool:
+    try:
+        return click.confirm(text.printable(question), default=None, err=True)
+    except click.Abort:
+        raise HcomError("nothing was removed.") from None
 
 
 @parsing.subcommand(relay)

@@ -72,18 +72,18 @@ def new(
         raise click.UsageError("an option's value is empty. Is a variable unset?")
     report = request.call(relay.create, _options(request, given), device, public, listen)
     heading = f"Made a group on {report.broker}. This device is {report.device}.\n"
-    _print_invite(request, heading, DEFAULT_INVITE_S, once=False)
+    _print_invite(request, heading, DEFAULT_INVITE_S, uses=1)
     _offer_projects(request)
 
 
-def _print_invite(request: Request, heading: str, expires: float, once: bool) -> None:
-    made, report = request.call(relay.invite, expires, once), request.call(relay.status)
+def _print_invite(request: Request, heading: str, expires: float, uses: int) -> None:
+    made, report = request.call(relay.invite, expires, uses), request.call(relay.status)
     token = made.token
+    where = "one other computer" if uses == 1 else f"up to {uses} other computers"
     lines = [
-        f"{heading}On {'one' if once else 'each'} other computer, within "
-        f"{text.duration(expires)} and while this one is online, run:",
+        f"{heading}On {where}, within {text.duration(expires)} and while this one is online, run:",
         f"\n  hcom relay join {token}\n",
-        "Keep that line private: whoever has it can join.",
+        "Keep that line private: whoever has it can join. `hcom relay invite` makes another.",
     ]
     if made.loopback_only:
         lines.append("The broker's address is loopback, so only this machine can reach it.")
@@ -99,22 +99,38 @@ def _print_invite(request: Request, heading: str, expires: float, once: bool) ->
         )
     if not report.connected:
         lines.append(f"Nobody can join yet, because the link is down. {report.reason}")
-    data = {"token": token, "expires": text.timestamp(time.time() + expires), "once": once}
-    request.report(data | {"relay_id": report.relay_id}, lambda: "\n".join(lines))
+    data = {"token": token, "expires": text.timestamp(time.time() + expires), "uses": uses}
+    request.report(
+        data | {"once": uses == 1, "relay_id": report.relay_id}, lambda: "\n".join(lines)
+    )
 
 
 @parsing.command()
-@click.option("--once", is_flag=True, help="Good for one device only.")
-@click.option("--expires", type=parsing.SECONDS, default="1h", metavar="TIME", help="Default 1h.")
-def invite(request: Request, once: bool, expires: float) -> None:
+@click.option("--uses", type=int, metavar="N", help="For up to N devices (1 to 63). Default 1.")
+@click.option("--once", is_flag=True, help="The same as --uses 1.")
+@click.option("--expires", type=parsing.SECONDS, metavar="TIME", help="Default 1h.")
+@click.option("--revoke", is_flag=True, help="Void the open tokens that this device made.")
+def invite(
+    request: Request, uses: int | None, once: bool, expires: float | None, revoke: bool
+) -> None:
     """Print a new token for another device. Also spelt `token`.
 
     \b
-      hcom relay invite --once --expires 10m
+      hcom relay invite --uses 3 --expires 10m
+      hcom relay invite --revoke
     """
-    if not 1 <= expires <= MAX_INVITE_S:
+    if revoke:
+        if once or uses is not None or expires is not None:
+            raise click.UsageError("--revoke makes no token, so it takes no other option.")
+        count = request.call(relay.revoke_invites)
+        words = f"Revoked {text.plural(count, 'open token')} made on this device."
+        request.report({"revoked": count}, lambda: words)
+        return
+    if once and uses not in (None, 1):
+        raise click.UsageError("choose one of --once and --uses.")
+    if expires is not None and not 1 <= expires <= MAX_INVITE_S:
         raise click.UsageError("--expires is from 1s to 365d.")
-    _print_invite(request, "", expires, once)
+    _print_invite(request, "", expires or DEFAULT_INVITE_S, 1 if uses is None else uses)
 
 
 @parsing.command()
@@ -141,7 +157,7 @@ def join(
         _offer_projects(request)
         raise HcomError(
             "the inviting device has not answered. The join completes by itself if it comes online "
-            f"before {text.local_time(deadline)}.\nSee `hcom relay status`."
+            f"before {text.local_time(deadline)}, by its own clock.\nSee `hcom relay status`."
         )
     report = request.call(relay.status)
     others = ", ".join(peer.name for peer in report.devices)

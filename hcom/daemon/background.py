@@ -6,7 +6,7 @@ import threading
 import time
 from collections.abc import Callable
 
-from hcom.config import keys
+from hcom.daemon import expiry
 from hcom.operations.hub import CONFIG, Hub
 from hcom.platform.waiting import Cancelled, Waiter
 from hcom.sessions.watchdog import Watchdog
@@ -56,19 +56,12 @@ def _make_rounds(hub: Hub, waiter: Waiter) -> None:
         attempted(index_if_quiet, hub)
         while not hub.shutdown.requested and attempted(hub.mail.end_leftovers):
             hub.store.rest()
-        if hub.replication.node.relay_id and time.monotonic() - expired > EXPIRE_EVERY_S:
+        if time.monotonic() - expired > EXPIRE_EVERY_S:
             expired = time.monotonic()
-            attempted(_expire, hub)
+            while not hub.shutdown.requested and attempted(expiry.prune_batch, hub):
+                hub.store.rest()
+            attempted(expiry.delete_old_files, hub)
 
 
 def index_if_quiet(hub: Hub) -> None:
     hub.history.index.tidy(hub.events.newest_id())
-
-
-def _expire(hub: Hub) -> None:
-    """Prune the relay's log, and give up on the mail that goes with it."""
-    days = hub.config.load()[keys.RETENTION_DAYS]
-    before = time.time() - days * 86400
-    with hub.store.transaction():
-        hub.replication.node.prune(before)
-        hub.mail.give_up_on_queued(before, f"its device was away for over {days} days")

@@ -77,7 +77,9 @@ def assemble(home: Path) -> Hub:
     views = Views(store, agents, devices, ledger, claims)
     tracker = WorkTracker(store, agents, ledger)
     follower = GitFollower(store, ledger, folders, tracker)
-    collisions = Collisions(store, events, agents, mail, subscriptions, audience)
+    collisions = Collisions(
+        store, events, agents, mail, subscriptions, audience, replication.node.elapsed
+    )
     activity = Activity(
         store, events, agents, ledger, audience, collisions, folders, tracker, follower
     )
@@ -123,6 +125,7 @@ def assemble(home: Path) -> Hub:
     sharing.widened.connect(presence.send)
     replication.presence_heard.connect(presence.hear)
     replication.departed.connect(presence.forget, mail.give_up_on_devices)
+    replication.recovered.connect(mail.resume)
     replication.noticed.connect(mail.notify_human)
     remote_control.running.connect(lambda why: agents.record(agents.human(), "remote-control", why))
     agents.joined.connect(subscriptions.on_join, lambda agent, _: board.return_claims(agent))

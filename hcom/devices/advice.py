@@ -6,7 +6,7 @@ to the user.
 
 from hcom.config.kinds import LOGIN_IN_URL_ADVICE
 from hcom.devices.report import JoinProgress
-from relay import Joining, Notice, RelayError
+from relay import Joining, Member, Notice, RelayError
 from relay.errors import (
     NewerKeyFile,
     NewerToken,
@@ -66,7 +66,17 @@ ADVICE = {
         "member, and remove it there."
     ),
     Remedy.REJOIN_IF_HELD: "On the one that you hold, run `hcom relay leave` and join again.",
+    Remedy.AWAIT_MEMBER: (
+        "It then recovers by itself. If no other is left, run `hcom relay leave`."
+    ),
+    Remedy.UPDATE_THERE: "Mail to and from it waits until you run `hcom update` on {subject}.",
+    Remedy.UPDATE_HERE: "Mail to and from it waits until you run `hcom update` on this device.",
+    Remedy.UPDATE_INVITER: "Run `hcom update` where it was made, then `hcom relay invite`.",
 }
+STORE_LOST = (
+    "This device has lost its store, and is cut off until another member is online. "
+    + ADVICE[Remedy.AWAIT_MEMBER]
+)
 
 # Failures whose cause, too, is better said in hcom's terms.
 _CAUSES: dict[type[RelayError], str] = {
@@ -92,6 +102,13 @@ def explain(error: Exception) -> str:
 
 def notice_text(notice: Notice) -> str:
     return _advise(notice.news, notice.remedy, notice.subject)
+
+
+def version_gap(member: Member) -> str:
+    """What keeps this device and a member from understanding each other, or ''."""
+    if member.outdated == "there":
+        return f"{member.name} runs an older hcom: run `hcom update` there"
+    return f"{member.name} runs a newer hcom: run `hcom update` here" if member.outdated else ""
 
 
 def join_progress(joining: Joining | None) -> JoinProgress | None:

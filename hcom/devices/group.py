@@ -4,7 +4,7 @@ A broker is tried before anything is saved, so a failure leaves the old settings
 """
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -15,11 +15,12 @@ from hcom.devices.registry import RELAY_STATE, device_name
 from hcom.devices.replication import Replication
 from hcom.devices.report import Peer, RelayReport
 from hcom.devices.uplink import BROKER_FILES, BROKER_FOLDER, NO_GROUP, Uplink
-from hcom.errors import HcomError, NotFound
+from hcom.errors import BadInput, HcomError, NotFound
 from hcom.ipc.caller import Caller
 from hcom.platform.files import write_atomic
 from hcom.store import Store
 from relay import Broker, Member, Token, display_url
+from relay.errors import BrokerError
 
 CA_FILE = "relay-ca.pem"
 # Shorter pieces of a fingerprint could be meant as names.
@@ -41,7 +42,7 @@ class Group:
     def refuse_if_member(self) -> None:
         """A join that has not completed is no membership, and a new try replaces it."""
         status = self._node.status()
-        if self._node.relay_id and not (status.joining or status.removed):
+        if self._node.relay_id and not (status.joining or status.removed or self._node.lost):
             raise HcomError(
                 "this device is already in a group. Run `hcom relay invite` to add another device "
                 "to it, or `hcom relay leave` first."
@@ -79,7 +80,11 @@ class Group:
 
         with self._uplink.lock:
             self.refuse_if_member()
-            probe(broker)
+            try:
+                probe(broker)
+            except BrokerError:
+                token.check(time.time())  # An old token's broker is often gone too.
+                raise
             self._before_joining = self._config.load()
             name = device_name(device or self._replication.device_name)
             self._enter(broker, "", lambda: self._node.join(token, name))
@@ -156,10 +161,10 @@ class Group:
         self._config.update({keys.RELAY_ENABLED: on})
         self._uplink.apply()
 
-    def invite(self, expires: float, once: bool) -> str:
+    def invite(self, expires: float, uses: int) -> str:
         self._uplink.follow_config()
         self.require()
-        return self._node.invite(self._uplink.broker_for_others(), expires=expires, once=once)
+        return self._node.invite(self._uplink.broker_for_others(), expires=expires, uses=uses)
 
     def member(self, wanted: str) -> Member:
         """By name or by fingerprint."""
@@ -175,25 +180,43 @@ class Group:
         near = text.suggestion(word, (member.name for member in members))
         raise NotFound(f"no one device is called {wanted!r}.{near} See `hcom relay status`.")
 
-    def remove(self, wanted: str) -> tuple[Member, list[Member]]:
-        """Ban a device. Returns it, and the members that it had admitted, which stay."""
+    def remove(
+        self, wanted: str, keep: Sequence[str], drop: Sequence[str]
+    ) -> tuple[Member, list[Member], list[Member]]:
+        """Ban a device. Returns it, then the kept and the dropped of those admitted through it."""
         with self._store.lock:
             gone = self.member(wanted)
-            admitted = [m for m in self._node.members() if m.admitted_by == gone.fingerprint]
-            self._node.remove(gone.fingerprint)
-        return gone, admitted
+            chain = self._node.admitted_through(gone.fingerprint)
+            kept, dropped = set(map(self.member, keep)), set(map(self.member, drop))
+            if both := kept & dropped:
+                raise BadInput(f"{_names(both)} cannot be both kept and dropped.")
+            if strays := (kept | dropped) - set(chain):
+                raise BadInput(
+                    f"--keep and --drop are for devices admitted through {gone.name}, and not for "
+                    f"{_names(strays)}. Nothing was removed."
+                )
+            if undecided := set(chain) - kept - dropped:
+                flags = [f"--{'keep' if each in kept else 'drop'} {each.name}" for each in chain]
+                raise HcomError(
+                    f"nothing was removed: first decide on {_names(undecided)}, admitted through "
+                    f"{gone.name}. Give --keep for each that you know, and --drop for the rest:\n"
+                    f"  hcom relay remove {gone.name} {' '.join(flags)}"
+                )
+            self._node.remove(gone.fingerprint, [each.fingerprint for each in dropped])
+        return gone, [m for m in chain if m in kept], [m for m in chain if m in dropped]
 
     def round_trips(self, caller: Caller, seconds: float) -> dict[str, float]:
         """Ask every member for a sign of life. Returns how long those took that gave one."""
         answers: dict[str, float] = {}
         asked, deadline = time.time(), time.monotonic() + seconds
+        before = {member.name: member.last_seen for member in self._node.members()}
         self._node.call_roll()
         caller.waiter.arm()
         while len(answers) < len(members := self._node.members()) and time.monotonic() < deadline:
             caller.waiter.sleep(0.02)  # Polls, as a new `last_seen` is not announced.
             for member in members:
-                if member.last_seen and member.last_seen >= asked:
-                    answers.setdefault(member.name, member.last_seen - asked)
+                if member.last_seen and member.last_seen != before.get(member.name):
+                    answers.setdefault(member.name, max(0, member.last_seen - asked))
         return answers
 
     def report(self) -> RelayReport:
@@ -208,6 +231,7 @@ class Group:
                 None if member.last_seen is None else max(0, int(now - member.last_seen)),
                 member.backlog,
                 member.unheard_removals,
+                advice.version_gap(member),
             )
             for member in status.members
         ]
@@ -224,4 +248,9 @@ class Group:
             sorted(peers, key=lambda peer: peer.name),
             status.trusted,
             status.knocking,
+            self._node.lost,
         )
+
+
+def _names(members: set[Member]) -> str:
+    return ", ".join(sorted(member.name for member in members))

@@ -41,6 +41,10 @@ class Devices:
         self.own_fingerprint = ""
         self.members: frozenset[str] = frozenset()
         self.online: frozenset[str] = frozenset()
+        # The store was lost, and with it the list of members, which none has sent again yet.
+        self.store_lost = False
+        # After a restore: this device's own receipts may be on their way back.
+        self.recovering = False
 
     def name(self, device: str) -> str:
         if device == HERE:

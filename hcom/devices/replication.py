@@ -10,11 +10,12 @@ from pathlib import Path
 
 from hcom.devices import advice
 from hcom.devices.registry import RELAY_STATE, Devices
+from hcom.devices.store_stamp import StoreStamp
 from hcom.eventlog.log import EventLog
 from hcom.eventlog.records import HERE, Body, EventRef
 from hcom.platform.home import KEYS_FILE
 from hcom.store import Store
-from hcom.store.signals import Signal
+from hcom.store.signals import Signal, attempted
 from relay import Event, Node, Notice
 
 log = logging.getLogger(__name__)
@@ -36,6 +37,11 @@ class Replication:
         self.departed: Signal[[list[str]]] = Signal()
         # Something that the human should be told.
         self.noticed: Signal[[str]] = Signal()
+        # `Devices.recovering` has ended.
+        self.recovered: Signal[[]] = Signal()
+        self._stamp = StoreStamp(home, store)
+        # The keys are older than the store. `Uplink` clears this once it has acted on it.
+        self.store_is_new = (home / KEYS_FILE).exists() and self._stamp.is_missing()
         self.node = Node(store.db, home / KEYS_FILE, self)
 
     @property
@@ -44,6 +50,9 @@ class Replication:
 
     def start(self) -> None:
         with self._store.lock:
+            if self.node.relay_id and self._stamp.is_stale():
+                attempted(self.node.suspect_restore)
+            attempted(self._stamp.renew)
             self.changed()
             if self.node.relay_id:
                 self.entered.send()
@@ -84,6 +93,10 @@ class Replication:
         devices.own_name = (self.node.name or devices.own_name).lower()
         devices.members = frozenset(member.fingerprint for member in members)
         devices.set_online(frozenset(member.fingerprint for member in members if member.online))
+        devices.store_lost = self.node.lost
+        was_recovering, devices.recovering = devices.recovering, self.node.recovering
+        if was_recovering and not devices.recovering:
+            self.recovered.send()
         self._store.announce(RELAY_STATE)
         for member in members:
             devices.remember(member.fingerprint, member.name.lower())

@@ -20,6 +20,13 @@ class Peer(msgspec.Struct, frozen=True):
     backlog: int
     # Removed devices that it may still be encrypting for.
     unheard_removals: tuple[str, ...]
+    # Which of the two devices must be updated before they can talk, in words; or ''.
+    version_gap: str = ""
+
+    @property
+    def warnings(self) -> list[str]:
+        unheard = [f"has not heard that {name} was removed" for name in self.unheard_removals]
+        return [self.version_gap, *unheard] if self.version_gap else unheard
 
 
 class RelayReport(msgspec.Struct, frozen=True):
@@ -37,3 +44,5 @@ class RelayReport(msgspec.Struct, frozen=True):
     # Devices that this one trusts and that have yet to trust it, and the reverse.
     trusted: tuple[str, ...]
     knocking: tuple[str, ...]
+    # Its store was lost, and no member has answered since.
+    store_lost: bool = False

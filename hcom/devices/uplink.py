@@ -53,8 +53,10 @@ class Uplink:
 
     def problem(self) -> str:
         """Why this device can reach no other, or ''."""
-        if self._obstacle:
-            return self._obstacle
+        trouble = self._obstacle or self._link_trouble()
+        return f"{advice.STORE_LOST} {trouble}".strip() if self._node.lost else trouble
+
+    def _link_trouble(self) -> str:
         status = self._node.status()
         if status.removed:
             return REMOVED
@@ -65,7 +67,9 @@ class Uplink:
         return advice.explain(trouble) if trouble else ""
 
     def why_away(self, device_name: str) -> str:
-        return self.problem() or f"{device_name} is offline"
+        named = (each for each in self._node.members() if each.name.lower() == device_name.lower())
+        gap = next(map(advice.version_gap, named), "")
+        return self.problem() or gap or f"{device_name} is offline"
 
     def broker_for_others(self) -> Broker:
         if embedded := self.embedded:
@@ -118,6 +122,11 @@ class Uplink:
     def _follow_relay_id(self, settings: Settings) -> None:
         """The keys set by hand make a group of one, which `relay trust` can enlarge."""
         wanted, node = settings[keys.RELAY_ID], self._node
+        store_is_new, self._replication.store_is_new = self._replication.store_is_new, False
+        if store_is_new and wanted and not node.relay_id:
+            with self._store.transaction():
+                node.reclaim(wanted, self._replication.device_name)
+                self._replication.introduce()
         if wanted in ("", node.relay_id) or not (
             settings[keys.RELAY_ENABLED] and settings[keys.RELAY]
         ):

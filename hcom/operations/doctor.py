@@ -183,6 +183,9 @@ def _relay(home: Path, settings: Settings, client: Client) -> Iterator[Finding]:
     from relay import probe
 
     report = client.call(relay.status, PATIENCE_S / 4)
+    if report.store_lost:
+        yield Finding("relay", "fail", report.reason, "bring another member online")
+        return
     if not report.relay_id or not report.enabled:
         yield Finding("relay", "fail" if report.enabled else "ok", report.reason)
         return
@@ -202,11 +205,17 @@ def _relay(home: Path, settings: Settings, client: Client) -> Iterator[Finding]:
         yield Finding("relay link", "fail", report.reason, "see `hcom relay status`")
         return
     times = client.call(relay.round_trips, PATIENCE_S / 2)
+    if not (report.devices or report.joining):
+        fix = "`hcom relay invite`; or if it had others, `hcom relay leave` and join them again"
+        yield Finding("relay group", "warn", "this device is alone in its group", fix)
     for peer in report.devices:
         if peer.name in times:
             yield Finding(
                 f"relay {peer.name}", "ok", f"answered in {times[peer.name] * 1e3:.0f} ms"
             )
+        elif peer.version_gap:
+            gap, _, fix = peer.version_gap.partition(": ")
+            yield Finding(f"relay {peer.name}", "fail", gap, fix)
         else:
             fix = f"wake it and run `hcom doctor` there, or `hcom relay remove {peer.name}`"
             behind = text.plural(peer.backlog, "event")

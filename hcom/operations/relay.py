@@ -2,6 +2,7 @@
 
 import dataclasses
 import time
+from collections.abc import Sequence
 from pathlib import Path
 
 import msgspec
@@ -37,23 +38,32 @@ class Invitation(msgspec.Struct, frozen=True):
     public: bool
 
 
+class Admitted(msgspec.Struct, frozen=True):
+    """A member that was admitted through a device that is to be removed."""
+
+    name: str
+    fingerprint: str
+
+    def question(self, through: str) -> str:
+        return f"{self.name} ({self.fingerprint}) was admitted through {through}. Remove it too?"
+
+
 class Removal(msgspec.Struct, frozen=True):
     name: str
-    # The name and fingerprint of each member that it had admitted.
-    admitted: list[tuple[str, str]]
+    # Of the members admitted through it.
+    kept: list[str]
+    dropped: list[str]
     others_remain: bool
 
     def render(self) -> str:
+        names, they = ", ".join([self.name, *self.dropped]), "They" if self.dropped else "It"
         lines = [
-            f"Removed {self.name}. It cannot read what this device sends; open invites are void."
+            f"Removed {names}. {they} cannot read what this device sends; open invites are void."
         ]
+        if self.kept:
+            lines.append(f"Kept {', '.join(self.kept)}.")
         if self.others_remain:
             lines.append("Each other device is safe once it has heard: see `hcom relay status`.")
-        lines += [
-            f"It had admitted {name} ({fingerprint}), which stays. "
-            f"If you do not know it: hcom relay remove {name}"
-            for name, fingerprint in self.admitted
-        ]
         return "\n".join(lines)
 
 
@@ -93,19 +103,25 @@ def create(
 
 
 @operation(Access.ANYONE)
-def invite(ctx: Context, expires: Seconds, once: bool) -> Invitation:
-    token, broker = ctx.hub.group.invite(expires, once), ctx.hub.uplink.broker_for_others()
+def invite(ctx: Context, expires: Seconds, uses: int) -> Invitation:
+    token, broker = ctx.hub.group.invite(expires, uses), ctx.hub.uplink.broker_for_others()
     return Invitation(token, all(is_loopback(at.host) for at in broker.addresses()), broker.public)
 
 
 @operation(Access.ANYONE)
+def revoke_invites(ctx: Context) -> int:
+    """Returns how many of this device's tokens were open."""
+    ctx.hub.group.require()
+    return ctx.hub.replication.node.revoke_invites()
+
+
+@operation(Access.ANYONE)
 def ask_to_join(ctx: Context, pasted: str, options: BrokerOptions, device: str | None) -> float:
-    """Returns the time until which the join can complete. `wait_admitted` follows."""
+    """Returns when the token ends, by its maker's clock. `wait_admitted` follows."""
     from relay import Token
 
     ctx.hub.group.refuse_if_member()
     token = Token.parse(pasted)
-    token.check(time.time())  # First, since an old token's broker is often gone too.
     broker = _with_options(ctx, token.broker, options)
     if pin := parse_url(token.broker.urls[0]).pin:  # By any address, it is the same broker.
         addresses = map(parse_url, broker.urls)
@@ -154,10 +170,19 @@ def trust(ctx: Context, fingerprint: str) -> RelayReport:
 
 
 @operation(Access.ANYONE)
-def remove(ctx: Context, device: str) -> Removal:
-    gone, admitted = ctx.hub.group.remove(device)
-    stayers = [(each.name, each.fingerprint) for each in admitted]
-    return Removal(gone.name, stayers, bool(status(ctx).devices))
+def admitted_through(ctx: Context, device: str) -> list[Admitted]:
+    chain = ctx.hub.replication.node.admitted_through(ctx.hub.group.member(device).fingerprint)
+    return [Admitted(each.name, each.fingerprint) for each in chain]
+
+
+@operation(Access.ANYONE)
+def remove(
+    ctx: Context, device: str, keep: Sequence[str] = (), drop: Sequence[str] = ()
+) -> Removal:
+    """Each member that is `admitted_through` it must be in `keep` or in `drop`."""
+    gone, kept, dropped = ctx.hub.group.remove(device, keep, drop)
+    others_remain = bool(status(ctx).devices)
+    return Removal(gone.name, [m.name for m in kept], [m.name for m in dropped], others_remain)
 
 
 @operation(Access.ANYONE)

@@ -3,15 +3,12 @@
 Every launch imports this module, so it loads no subject until an operation runs.
 """
 
-import contextlib
 import os
-import time
 from typing import TYPE_CHECKING
 
 import msgspec
 
 from hcom import platform
-from hcom.config import keys
 from hcom.errors import HcomError, NotAllowed, NotFound
 from hcom.operations.context import Access, Context
 from hcom.operations.dispatch import Count, Seconds, operation
@@ -40,7 +37,7 @@ def _session(ctx: Context, agent_id: int) -> Session:
 def reserve(
     ctx: Context, session: Session, name: str | None, tag: str, cwd: str, earlier: Session | None
 ) -> SessionInfo:
-    """Make the agent that a launch will become, and its log. Logs past their time are deleted."""
+    """Make the agent that a launch will become, and its log."""
     sessions, where = ctx.hub.sessions, ctx.hub.board.rooms.placement(cwd)
     with ctx.hub.store.transaction():
         made = sessions.reserve(session, name, tag, where)
@@ -49,11 +46,6 @@ def reserve(
     log = sessions.log_of(made)
     platform.make_private_dir(log.parent)
     log.write_bytes(b"")
-    oldest = time.time() - ctx.hub.config.last_good()[keys.RETENTION_DAYS] * 86400
-    for other in set(log.parent.glob("*.log")) - set(map(sessions.log_of, sessions.live())):
-        with contextlib.suppress(FileNotFoundError):  # Another launch was quicker.
-            if other.stat().st_mtime < oldest:
-                other.unlink()
     return _info(ctx, made)
 
 

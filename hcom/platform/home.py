@@ -13,11 +13,12 @@ from hcom import platform, plugins
 from hcom.platform.files import block, read_or_empty, without_block, write_atomic
 
 KEYS_FILE = "device.keys"
+STAMP_FILE = "store.stamp"
 # Leads to the executable, for hooks that name no path.
 PROGRAM_LINK = "tools/hcom"
 # Every file that hcom makes there. These patterns mean the same to `glob` and to git.
 OWN_FILES = (
-    *("store.db*", KEYS_FILE, "relay-ca.pem", "hooks.json*", "board-files.json*"),
+    *("store.db*", STAMP_FILE, KEYS_FILE, "relay-ca.pem", "hooks.json*", "board-files.json*"),
     *("config.toml*", "config.json*", "config.lock", "config-draft-*.toml", ".config.toml.*"),
     *("daemon.log*", "daemon.lock", "daemon.addr", "daemon.vars", "daemon.sock", "start.lock"),
     *("hooks.log*", "views.json", "views.lock", "panels.json", "panels.lock"),

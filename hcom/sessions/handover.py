@@ -162,6 +162,8 @@ class Handover:
 
     def _is_due(self, agent: Agent, machine: HandoverMachine, *, wakes: bool) -> bool:
         letters = self._mail.peek(agent, LOOK_AHEAD) if agent.unread and agent.live else []
+        if not letters:  # Mail that is unread may still be held back, after a restore.
+            return False
         worth_a_turn = [each for each in letters if each.intent != "ack"]
         if worth_a_turn and machine.guard.holds(letters, time.monotonic()):
             self._report_runaway(agent, machine.guard, worth_a_turn)

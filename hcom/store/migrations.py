@@ -262,6 +262,26 @@ UPDATE board_watches SET named = 1 WHERE settled AND NOT has_commits
 # The search index has a file of its own.
 _NO_TRIGRAMS = "DROP TABLE trigrams"
 
+# Times here are by the relay's stopwatch, which no wrong clock moves.
+_AGES_AND_RESTORES = """
+ALTER TABLE edits ADD COLUMN seen REAL NOT NULL DEFAULT 0;
+CREATE INDEX edits_by_arrival ON edits (seen);
+ALTER TABLE hashed_edits RENAME COLUMN ts TO seen;
+UPDATE hashed_edits SET seen = 0;
+
+-- Files that are deleted once they have been out of use for long enough.
+CREATE TABLE idle_files (
+    name BLOB PRIMARY KEY, modified INTEGER NOT NULL, since REAL NOT NULL
+) WITHOUT ROWID;
+
+-- Messages that were read before a restore, and that have yet to arrive again.
+CREATE TABLE read_before (
+    uid BLOB NOT NULL, origin TEXT NOT NULL, agent TEXT NOT NULL, PRIMARY KEY (uid, origin, agent)
+) WITHOUT ROWID;
+
+CREATE TABLE store_stamp (stamp TEXT NOT NULL);
+"""
+
 STEPS = [
     _CONVERSATION,
     _RELAY,
@@ -270,6 +290,7 @@ STEPS = [
     _ROOMS,
     _SHARING,
     _NO_TRIGRAMS,
+    _AGES_AND_RESTORES,
 ]
 
 

@@ -11,7 +11,6 @@ import shlex
 import shutil
 import sys
 import tempfile
-import time
 from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -34,8 +33,6 @@ LOCATING_VARIABLES = (
     "XDG_RUNTIME_DIR",
     "DBUS_SESSION_BUS_ADDRESS",
 )
-# A printed script that nobody ran holds a launch's variables, so it is not kept for ever.
-ABANDONED_AFTER_S = 7 * 86400
 
 _FOLDER_PREFIX = "hcom-launch-"
 _WINDOWS = sys.platform == "win32"
@@ -163,10 +160,6 @@ def _new_folder(scripts_dir: Path) -> Path:
     parent = next(filter(_PLAIN.fullmatch, (wanted, tempfile.gettempdir())), shared)
     if parent == wanted:
         platform.make_private_dir(parent)
-        for old in Path(parent).glob(f"{_FOLDER_PREFIX}*"):
-            with suppress(OSError):
-                if time.time() - old.stat().st_mtime > ABANDONED_AFTER_S:
-                    shutil.rmtree(old)
     return Path(tempfile.mkdtemp(prefix=_FOLDER_PREFIX, dir=parent))
 
 

@@ -89,8 +89,8 @@ class Dashboard(App[None], inherit_bindings=False):
         self.snapshot: Snapshot | None = None
         # Why the screen is out of date, if it is.
         self.outage = ""
-        # A question that waits for y, and the command that it is about.
-        self._question: tuple[str, Callable[[], Awaitable[str]]] | None = None
+        # A question that waits for a key, and what y and n do. Any other key drops it.
+        self._question: tuple[str, dict[str, Callable[[], Awaitable[str]] | None]] | None = None
         self._reporting: set[int] = set()
         self._loading_older = False
         self._loaded = asyncio.Event()
@@ -303,8 +303,8 @@ class Dashboard(App[None], inherit_bindings=False):
         """Obey a key that is not for editing."""
         question, self._question, self.notice = self._question, None, Text()
         if question:
-            if key == "y":
-                self.perform("Working", question[1])
+            if act := question[1].get(key):
+                self.perform("Working", act)
         elif (prompt := self.composer.prompt) and key == "enter":
             await self._attempt(self._submit(prompt))
         elif prompt and key in ("escape", "ctrl+c"):
@@ -377,8 +377,13 @@ class Dashboard(App[None], inherit_bindings=False):
         if not prompt.repeats:
             self.composer.close()
 
-    def confirm(self, question: str, act: Callable[[], Awaitable[str]]) -> None:
-        self._question = question, act
+    def confirm(
+        self,
+        question: str,
+        act: Callable[[], Awaitable[str]],
+        otherwise: Callable[[], Awaitable[str]] | None = None,
+    ) -> None:
+        self._question = question, {"y": act, "n": otherwise}
 
     def say(self, words: str, style: str = look.GOOD) -> None:
         self.notice = look.plain(words, style)

@@ -76,10 +76,9 @@ class DevicesPage(TabPage):
         head, own, *lines = look.table(rows, width, [size for _, size in _COLUMNS])
         blocks = [Block(glossary(_facts(relay), width, 0)), BLANK, Block([head, own])]
         for peer, line in zip(peers, lines, strict=True):
-            notes = [f"has not heard that {name} was removed" for name in peer.unheard_removals]
-            warnings = [Text("  ") + look.plain(note, look.WARNING) for note in notes]
+            warnings = [Text("  ") + look.plain(note, look.WARNING) for note in peer.warnings]
             blocks.append(Block([line, *warnings], peer.fingerprint, peer))
-        if not (relay.devices or relay.joining):
+        if not (relay.devices or relay.joining or relay.store_lost):
             blocks += advice(width, "No other device yet.", [("i", "invite one")])
         return blocks
 
@@ -93,7 +92,8 @@ class DevicesPage(TabPage):
         question = f"Remove {peer.name} for good? It can never rejoin with the keys that it has."
 
         async def ban() -> str:
-            return (await self.app.link.call(relay.remove, peer.fingerprint)).render()
+            chain = await self.app.link.call(relay.admitted_through, peer.fingerprint)
+            return await self._remove(peer, chain, [], [])
 
         remove = Action("x", "remove", lambda: self.app.confirm(question, ban))
         facts = [
@@ -104,6 +104,20 @@ class DevicesPage(TabPage):
         ]
         reader = Reader.of_facts(peer.name, facts, [remove])
         return [Action("enter", "details", lambda: self.app.read(reader)), remove, invite]
+
+    async def _remove(
+        self, peer: Peer, undecided: list[relay.Admitted], keep: list[str], drop: list[str]
+    ) -> str:
+        """Ask about each device that was admitted through it, and only then remove any."""
+        if not undecided:
+            return (await self.app.link.call(relay.remove, peer.fingerprint, keep, drop)).render()
+        first, *rest = undecided
+        self.app.confirm(
+            first.question(peer.name),
+            lambda: self._remove(peer, rest, keep, [*drop, first.fingerprint]),
+            lambda: self._remove(peer, rest, [*keep, first.fingerprint], drop),
+        )
+        return ""
 
 
 def _facts(relay: RelayReport) -> list[tuple[Text, str]]:

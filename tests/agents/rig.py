@@ -179,10 +179,10 @@ class Rig:
 
     def pair(self, first, *others):
         """Make a group on the first's embedded broker. Each device is named as its machine."""
-        made = first("relay", "new", "--listen", f"127.0.0.1:{BROKER_PORT}")
+        first("relay", "new", "--listen", f"127.0.0.1:{BROKER_PORT}")
         first("relay", "rename", first.name)
-        token = re.search(r"relay join (\S{20,})", made)[1]
         for other in others:
+            token = re.search(r"relay join (\S{20,})", first("relay", "invite"))[1]
             other("relay", "join", token, "--device", other.name)
 
     def close(self):

@@ -2,8 +2,6 @@
 
 import json
 import socket
-import sqlite3
-from contextlib import closing
 
 from hcom.config import ConfigFile
 from hcom.devices.uplink import configured_broker
@@ -257,20 +255,6 @@ def test_a_device_named_with_capitals_and_dots_can_be_addressed(pair):
     laptop("send", "thanks, @nova:My.PC.")
     assert desktop.texts("nova") == ["thanks, @nova:My.PC."]
     assert laptop.json("relay", "remove", "My.PC")["removed"] == "my.pc"
-
-
-def test_mail_older_than_retention_days_expires_even_on_a_busy_daemon(pair):
-    laptop, desktop = pair
-    laptop.join("nova")
-    sees(desktop, "nova:laptop")
-    desktop("relay", "off")
-    old, new = (desktop.json("send", "@nova", text)["event_id"] for text in ("old", "new"))
-    desktop("config", "retention_days", 2)
-    desktop("daemon", "stop")
-    with closing(sqlite3.connect(desktop.dir / "store.db")) as db, db:
-        db.execute("UPDATE events SET ts = ts - 3 * 86400 WHERE id = ?", (old,))
-    until(lambda: desktop.states(old) == {"nova:laptop": "undeliverable"})
-    assert desktop.states(new) == {"nova:laptop": "queued"}
 
 
 def test_a_removed_device_does_not_claim_to_be_connected(pair):

@@ -21,7 +21,8 @@ def test_bad_tokens_are_told_apart_and_a_messy_paste_works(new_device):
     laptop, desktop = new_device(), new_device()
     token = found(laptop)
     assert "cut short" in desktop.fails("relay", "join", token[:-9])
-    assert "newer" in desktop.fails("relay", "join", token.replace("hcom1_", "hcom2_"))
+    assert "hcom update" in desktop.fails("relay", "join", token.replace("hcom2_", "hcom1_"))
+    assert "newer" in desktop.fails("relay", "join", token.replace("hcom2_", "hcom3_"))
     brief = laptop.json("relay", "invite", "--expires", "1s")["token"]
     deadline = Token.parse(brief).deadline
     until(lambda: time.time() > deadline)

@@ -1,24 +1,59 @@
 """What an earlier release stored opens whole, and its devices carry on with each other."""
 
+import base64
+import json
 import tarfile
 from pathlib import Path
 
 import pytest
 
 from tests import brokers, groups
+from tests.devices import until
 from tests.released.make import FILES
 
 RELEASES = ["0.1.0"]
 
 
-@pytest.mark.parametrize("version", RELEASES)
-def test_a_released_store_keys_and_config(version, new_device, tmp_path):
-    laptop, desktop = new_device(), new_device()
+def unpack(version, **devices):
     with tarfile.open(Path(__file__).with_name(f"{version}.tar.gz")) as archive:
-        for name, device in (("laptop", laptop), ("desktop", desktop)):
+        for name, device in devices.items():
             device.dir.mkdir()
             for file in FILES:
                 (device.dir / file).write_bytes(archive.extractfile(f"{name}/{file}").read())
+
+
+@pytest.mark.parametrize(("first", "second"), [("laptop", "desktop"), ("desktop", "laptop")])
+def test_devices_are_updated_one_at_a_time(first, second, new_device, tmp_path):
+    """The JSON holds what each device of the archive left at a broker, when 0.1.0 ran it."""
+    devices = {"laptop": new_device(), "desktop": new_device()}
+    unpack("0.1.0", **devices)
+    retained = json.loads(Path(__file__).with_name("0.1.0-retained.json").read_text())
+    updated, behind = devices[first], devices[second]
+    agent = {"laptop": "luna", "desktop": "nova"}[second]
+    with brokers.Mosquitto(tmp_path / "m") as server, brokers.Sniffer(server.broker) as old:
+        for topic, payload in (retained["laptop"] | retained["desktop"]).items():
+            old.publish(topic, base64.b64decode(payload), retain=True)
+
+        def update(device):
+            device("config", "relay", server.broker.urls[0])
+            device("relay", "on")
+
+        update(updated)
+        advice = f"{second} runs an older hcom: run `hcom update` there"
+        until(lambda: advice in updated("relay", "status"))
+        assert advice in updated("send", f"@{agent}", "meanwhile")
+        update(behind)
+        waiting = {"luna": "unread", "nova": "unsent"}[agent]
+        assert groups.collect(behind, agent, 2) == [waiting, "meanwhile"]
+        assert second == "desktop" or updated.texts("nova") == ["unsent"]
+        groups.settle(updated, behind)
+        assert "older" not in updated("relay", "status")
+
+
+@pytest.mark.parametrize("version", RELEASES)
+def test_a_released_store_keys_and_config(version, new_device, tmp_path):
+    laptop, desktop = new_device(), new_device()
+    unpack(version, laptop=laptop, desktop=desktop)
 
     with brokers.Embedded(tmp_path) as server:
         for device in (laptop, desktop):

@@ -106,17 +106,6 @@ def test_print_runs_nothing_shows_no_variable_and_can_be_pasted(desk):
     desk.arrived()
 
 
-def test_a_printed_script_that_nobody_ran_is_swept_away(desk):
-    printer = choose(desk.settings, desk.environ, "print")
-    printer.open(desk.launch(), desk.scripts)
-    (old,) = desk.scripts.iterdir()
-    printer.open(desk.launch(), desk.scripts)
-    os.utime(old, (0, 0))
-    printer.open(desk.launch(), desk.scripts)
-    assert not old.exists()
-    assert len(list(desk.scripts.iterdir())) == 2
-
-
 @pytest.mark.parametrize("shell", ["sh", "bash"])
 def test_a_suspended_program_goes_on_each_time(desk, shell):
     launch = Launch(["sed", "s/^/heard /"], {"KEY": "hunter3"})

@@ -1,0 +1,87 @@
+"""What expires does so by time that has passed, and never by the wall clock."""
+
+import os
+import time
+from contextlib import closing
+
+import pytest
+
+from hcom.daemon import expiry
+from hcom.daemon.wiring import assemble
+from relay import Event, node
+from tests import groups
+from tests.devices import until
+
+DAY = 86400
+YEAR = 365 * DAY
+# Shifts the wall clock, and the machine's uptime, for one device's processes.
+SHIFT = """import time
+wall, wall_ns, steady = time.time, time.time_ns, time.clock_gettime
+time.time, time.time_ns = lambda: wall() + {0}, lambda: wall_ns() + {0} * 10**9
+time.clock_gettime = lambda clock: steady(clock) + {1}
+"""
+
+
+def restart(device, wall=0, passed=0):
+    device.run("daemon", "stop", code=None)
+    (device.home / "sitecustomize.py").write_text(SHIFT.format(wall, passed))
+    device.env |= {"PYTHONPATH": str(device.home), "PYTHONDONTWRITEBYTECODE": "1"}
+    device("daemon", "start")
+
+
+@pytest.mark.skipif(not os.path.exists("/proc/sys"), reason="only Linux names its boots")
+def test_wrong_clocks_neither_expire_mail_nor_keep_it_nor_refuse_a_token(new_device):
+    laptop, desktop = new_device(), new_device()
+    restart(laptop, wall=YEAR)
+    restart(desktop, wall=-YEAR)
+    groups.form({"desktop": desktop, "laptop": laptop})
+    laptop.join("nova")
+    groups.sees(desktop, "nova:laptop")
+    desktop("config", "retention_days", 2)
+    laptop("relay", "off")
+    old = desktop.json("send", "@nova", "old")["event_id"]
+    desktop("relay", "off")
+    restart(desktop, wall=-YEAR, passed=DAY)
+    new = desktop.json("send", "@nova", "new")["event_id"]
+    restart(desktop, wall=YEAR, passed=2 * DAY + 60)
+    until(lambda: desktop.states(old) == {"nova:laptop": "undeliverable"})
+    assert desktop.states(new) == {"nova:laptop": "queued"}
+    for device in (desktop, laptop):
+        device("relay", "on")
+    assert laptop.texts("nova") == ["new"]
+
+
+@pytest.fixture
+def hub(tmp_path):
+    with closing(assemble(tmp_path)) as made:
+        yield made
+
+
+def let_pass(hub, seconds):
+    hub.replication.node._replica.stopwatch._offset += seconds
+
+
+def test_logs_and_unrun_scripts_go_once_they_have_been_idle_for_their_time(hub, monkeypatch):
+    log, script = hub.home / "logs/nova.log", hub.home / "scripts/hcom-launch-1"
+    script.mkdir(parents=True)
+    log.parent.mkdir()
+    log.touch()
+    monkeypatch.setattr(time, "time", lambda now=time.time: now() + YEAR)
+    for days, left in ((0, 2), (6, 2), (2, 1), (80, 1), (3, 0)):
+        let_pass(hub, days * DAY)
+        expiry.delete_old_files(hub)
+        assert log.exists() + script.exists() == left
+
+
+def test_pruning_takes_many_brief_transactions(hub, monkeypatch):
+    monkeypatch.setattr(node, "PRUNE_TIME", 0)
+    with hub.store.transaction():
+        hub.replication.node.create("laptop")
+        for _ in range(1000):
+            hub.replication.node.append(Event(os.urandom(16), "chat", b""))
+    let_pass(hub, 91 * DAY)
+    left = [1000]
+    while expiry.prune_batch(hub):
+        left += hub.store.one("SELECT count(*) FROM relay_entries")
+        assert 0 < left[-2] - left[-1] <= 64
+    assert left[-1] == 0

@@ -1,0 +1,58 @@
+"""Devices whose store is put back from a backup, or is lost."""
+
+import shutil
+
+import pytest
+
+from tests import groups
+from tests.devices import until
+
+
+@pytest.mark.parametrize("pattern", ["*", "store.db"])
+def test_mail_that_was_read_is_not_handed_over_again_after_a_restore(pair, tmp_path, pattern):
+    laptop, desktop = pair
+    desktop.join("nova")
+    groups.sees(laptop, "nova:desktop")
+    early = laptop.json("send", "@nova", "unread in the backup")["event_id"]
+    until(lambda: laptop.states(early) == {"nova:desktop": "arrived"})
+    desktop("relay", "invite")
+    desktop("daemon", "stop")
+    shutil.copytree(desktop.dir, tmp_path / "backup")
+    for number in range(3):
+        laptop("send", "@nova", f"{number} {'x' * 40_000}")
+    groups.collect(desktop, "nova", 4)
+    groups.settle(laptop, desktop)
+    desktop("daemon", "stop")
+    laptop("send", "@nova", "never read")
+
+    for path in (tmp_path / "backup").glob(pattern):
+        shutil.copy2(path, desktop.dir)
+    assert desktop.texts("nova") == ["never read"]
+    assert desktop.json("relay", "invite", "--revoke") == {"revoked": 0}
+
+
+def test_a_lost_store_is_reported_everywhere_and_then_recovered(pair):
+    laptop, desktop = pair
+    laptop.join("luna")
+    laptop("send", "@bigboss", "--name", "luna", "read before")
+    until(lambda: "read before" in desktop.texts())
+    groups.settle(laptop, desktop)
+    laptop("relay", "off")
+    desktop("daemon", "stop")
+    for path in desktop.dir.glob("store.db*"):
+        path.unlink()
+
+    assert "lost its store" in desktop("relay", "status")
+    assert "lost its store" in desktop.run("doctor", code=1).stdout
+    for args in (["send", "@luna hi"], ["send", "hi"], ["relay", "invite"]):
+        assert "lost its store" in desktop.fails(*args)
+
+    laptop("relay", "on")
+    groups.sees(desktop, "luna:laptop")
+    assert desktop.json("relay")["device"] == "desktop"
+    desktop("send", "@luna", "back")
+    assert laptop.texts("luna") == ["back"]
+    laptop("send", "@bigboss", "--name", "luna", "welcome")
+    read = []
+    until(lambda: read.extend(desktop.texts()) or "welcome" in read)
+    assert "read before" not in read
