@@ -33,7 +33,7 @@ FAREWELL = 5.0  # Most seconds spent sending the last frames, which a public bro
 # Catching up commits after this many bytes of entries, and then leaves the application's lock free
 # for this many seconds: the lock is not fair, and would come straight back to the link's thread.
 STEP_BYTES, REST = 32 * 1024, 0.001
-PRUNE_TIME = 0.01  # Seconds after which a batch of pruning starts on no further page.
+PRUNE_TIME = 0.003  # Seconds after which a batch of pruning starts on no further page.
 PRUNE_EVENTS = 256  # Or this many own events, each of which the application may act on.
 OFF = RelayError("The relay is off.")
 CONNECTING = RelayError("Connecting to the broker.")

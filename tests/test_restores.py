@@ -44,7 +44,7 @@ def test_a_lost_store_is_reported_everywhere_and_then_recovered(pair):
 
     assert "lost its store" in desktop("relay", "status")
     assert "lost its store" in desktop.run("doctor", code=1).stdout
-    for args in (["send", "@luna hi"], ["send", "hi"], ["relay", "invite"]):
+    for args in (["send", "@luna hi"], ["send", "hi"], ["send", "@all hi"], ["relay", "invite"]):
         assert "lost its store" in desktop.fails(*args)
 
     laptop("relay", "on")

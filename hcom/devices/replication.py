@@ -57,6 +57,10 @@ class Replication:
             if self.node.relay_id:
                 self.entered.send()
 
+    def close(self) -> None:
+        self.node.close()
+        attempted(self._stamp.renew)  # So that a backup made during this run differs too.
+
     def introduce(self) -> None:
         """In the transaction that enters a group. Its log is empty, and the subjects fill it."""
         self.began.send()

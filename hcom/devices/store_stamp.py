@@ -1,10 +1,11 @@
 """Telling, with no other device's help, that the store is from a backup.
 
-Each start rewrites a file beside the store, and notes in the store that file's inode and time of
-change, which no copy keeps. If the folder or the store alone is put back, the two differ. A
+Each start and stop rewrites a file beside the store, and notes in the store that file's inode and
+time of change, which no copy keeps. If the folder or the store alone is put back, the two differ. A
 snapshot of a whole disk passes unnoticed here, and is found when a member answers.
 """
 
+import contextlib
 import os
 from pathlib import Path
 
@@ -23,7 +24,10 @@ class StoreStamp:
         return self._noted() not in (None, self._current())
 
     def renew(self) -> None:
-        self._path.write_text(os.urandom(8).hex())
+        if not self._store.in_place():
+            return
+        with contextlib.suppress(OSError):  # On a full disk, what is there is noted instead.
+            self._path.write_text(os.urandom(8).hex())
         with self._store.transaction(durable=False):
             self._store.run("DELETE FROM store_stamp")
             self._store.run("INSERT INTO store_stamp VALUES (?)", self._current())

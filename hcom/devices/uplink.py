@@ -116,7 +116,7 @@ class Uplink:
     def close(self) -> None:
         with self.lock:
             self._closed = True
-            self._node.close()
+            self._replication.close()
             self.host(None)
 
     def _follow_relay_id(self, settings: Settings) -> None:

@@ -1,6 +1,7 @@
 """What hooks report, and same-file warnings."""
 
 import os
+import time
 
 import pytest
 
@@ -47,6 +48,20 @@ def test_across_devices_only_the_same_repository_collides(site, repo, nova, new_
     laptop.hear(site)
     assert [len(site.mail(nova)), len(laptop.mail(luna)), len(laptop.mail(vega))] == [1, 1, 0]
     assert "luna:laptop" in site.mail(nova)[0]
+
+
+@pytest.mark.parametrize("years", [-1, 1])
+def test_a_wrong_clock_hides_no_collision_or_question(site, new_site, repo, nova, years):
+    laptop = new_site("laptop")
+    luna = laptop.join("luna", repo)
+    with pytest.MonkeyPatch.context() as clock:
+        clock.setattr(time, "time", lambda now=time.time: now() + years * 365 * 86400)
+        edit(site, nova, repo)
+        site.desk(repo, nova).ask("Red or blue?", None, None, "")
+    laptop.hear(site)
+    edit(laptop, luna, repo)
+    assert "have both edited" in laptop.mail(luna)[0]
+    assert "asks" in laptop.mail(laptop.hub.agents.human())[0]
 
 
 def test_no_warning_of_an_agent_that_has_gone_or_for_one_that_opted_out(site, repo, nova):
