@@ -202,9 +202,9 @@ def test_three_hosts_ride_out_a_partition_on_the_default_broker(new_device):
             hosts[name] = new_device(name, prefix=inside)
             hosts[name].join(f"on-{name}")
         laptop, desktop, server = hosts.values()
-        token = laptop.json("relay", "new", "--device", "laptop")["token"]
+        laptop.json("relay", "new", "--device", "laptop")
         for name in ("desktop", "server"):
-            hosts[name]("relay", "join", token, "--device", name)
+            hosts[name]("relay", "join", laptop.json("relay", "invite")["token"], "--device", name)
         settle(*hosts.values())
         sees(server, "on-desktop:desktop")
         sees(desktop, "on-server:server")
