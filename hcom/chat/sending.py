@@ -136,7 +136,7 @@ class Chat:
         # A request that is tried again must finish what it began, whoever has left since.
         if len(batch) > 1 and not self._events.find(HERE, caller.derived_id(first)):
             for draft in {(each.required, each.optional): each for each in drafts}.values():
-                _named(draft, sender, book)
+                self._resolve(draft, sender, book)
         # Found here, since reading a long text takes too long for the lock.
         slips = [None if each.required else slip_in(each.text, book, sender) for each in drafts]
         by = self._agents.signature(sender, caller.settings)
@@ -172,12 +172,7 @@ class Chat:
             parent, parent_body = self._letters.stored(outgoing.reply_to)
             parent_ref = EventRef(parent.origin, parent.uid)
             thread = thread or parent_body.thread
-        try:
-            recipients, to_room = _named(draft, sender, book)
-        except HcomError as error:
-            if self._devices.store_lost:
-                raise HcomError(f"{error}\n{STORE_LOST}") from None
-            raise
+        recipients, to_room = self._resolve(draft, sender, book)
         if recipients is None and not to_room:
             recipients = self._implied(sender, parent, thread)
         if recipients is None and outgoing.intent == "ack":
@@ -211,6 +206,17 @@ class Chat:
         )
         foreign = parent is not None and parent.origin != HERE
         return self._events.emit(message, uid=uid, after=parent_ref if foreign else None)
+
+    def _resolve(
+        self, draft: Draft, sender: Agent, book: AddressBook
+    ) -> tuple[list[Agent] | None, bool]:
+        """As `_named`. With the store lost, a name may be unknown for that reason alone."""
+        try:
+            return _named(draft, sender, book)
+        except HcomError as error:
+            if self._devices.store_lost:
+                raise HcomError(f"{error}\n{STORE_LOST}") from None
+            raise
 
     def _implied(
         self, sender: Agent, parent: StoredEvent | None, thread: str | None
