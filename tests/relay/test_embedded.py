@@ -14,7 +14,8 @@ import pytest
 from relay import EmbeddedBroker, probe
 from relay.brokers.credentials import own_hosts
 from relay.brokers.embedded import parse_listen
-from relay.brokers.embedded.server import MAX_RETAINED, MAX_STRANGERS
+from relay.brokers.embedded.retained import MAX_MEMORY, Retained
+from relay.brokers.embedded.server import MAX_STRANGERS
 from relay.errors import BadListen, EmbeddedBrokerError, LoginRefused, TlsExpected
 from tests.brokers import HOST, Embedded, Sniffer, free_port
 from tests.devices import alive, until
@@ -151,7 +152,7 @@ def test_an_oversized_publish_is_not_buffered(server):
 
 
 def test_queues_and_retained_frames_are_bounded(tmp_path):
-    count = MAX_RETAINED // len(FRAME) + 300
+    count = MAX_MEMORY // len(FRAME) + 300
     with Embedded(tmp_path) as server, logged_in(server, "box/#"), logged_in(server, name="w") as w:
         before = memory(server)
         for index in range(count):
@@ -159,10 +160,22 @@ def test_queues_and_retained_frames_are_bounded(tmp_path):
             w.sendall(b"\x31\x8a\x80\x04" + text(f"box/{index:04}") + FRAME)
         w.sendall(b"\xc0\x00")
         assert w.recv(2) == b"\xd0\x00"
-        # The subscriber has read nothing, and a queue of it all would double this.
-        assert memory(server) - before < MAX_RETAINED + 50 * MB
+        # The subscriber has read nothing, and a queue of it all would be three times this.
+        assert memory(server) - before < 50 * MB
         with Sniffer(server.broker, "box/0000", f"box/{count - 1}") as late:
-            assert [message.topic for message in late.wait_for(1)] == [f"box/{count - 1}"]
+            assert [message.payload for message in late.wait_for(2)] == [FRAME, FRAME]
+
+
+@pytest.mark.parametrize("size", [1000, 60_000], ids=["memory", "file"])
+def test_the_oldest_retained_frames_go_past_the_limit(tmp_path, size):
+    kept = Retained(tmp_path, memory=5000, disk=210_000)
+    for number in range(5):
+        kept.put(str(number), bytes([number]) * size)
+    kept.put("3", b"")
+    assert {topic: kept.get(topic) for topic in kept.topics()} == {
+        str(number): bytes([number]) * size for number in (2, 4)
+    }
+    kept.close()
 
 
 def test_frames_sent_just_before_a_disconnect_arrive(server):

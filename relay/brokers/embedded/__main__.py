@@ -81,7 +81,7 @@ def main(directory: str, listen: str) -> None:
 
     gc.freeze()
     gc.enable()
-    run(listener, context, password, lambda: _say(READY))
+    run(listener, context, password, Path(directory), lambda: _say(READY))
 
 
 if __name__ == "__main__":

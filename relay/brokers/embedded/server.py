@@ -2,10 +2,10 @@
 
 - The password is checked before amqtt sees a connection, since amqtt deletes the session of any
   client whose id is named. Strangers, who have not logged in, are limited in number and in time.
-- amqtt keeps the sessions, subscriptions, wills and retained messages. PUBLISH packets skip its
+- amqtt keeps the sessions, subscriptions and wills. PUBLISH packets skip its
   queues, which have no bound and are emptied at a disconnect, and are passed on as they are read.
 - Every session is clean and every delivery is QoS 0, which is all that the relay uses.
-- Retained messages are bounded, sent only when asked for, and held in memory. Devices publish
+- Retained messages are bounded, sent only when asked for, and lost at exit. Devices publish
   theirs again whenever they connect.
 - No other module uses amqtt's private names. Its plugins cannot replace routing or clean-up.
 """
@@ -20,9 +20,10 @@ import os
 import socket
 import ssl
 from collections.abc import Callable
+from pathlib import Path
 
 from amqtt.adapters import BufferReader, StreamReaderAdapter
-from amqtt.broker import Broker, RetainedApplicationMessage
+from amqtt.broker import Broker
 from amqtt.contexts import BrokerConfig, ListenerConfig, ListenerType
 from amqtt.mqtt.connack import NOT_AUTHORIZED, SERVER_UNAVAILABLE, ConnackPacket
 from amqtt.mqtt.connect import ConnectPacket
@@ -34,6 +35,7 @@ from amqtt.session import Session
 
 from relay.address import DEFAULT_USERNAME
 from relay.brokers.embedded.client import ClientConnection
+from relay.brokers.embedded.retained import Retained
 
 log = logging.getLogger(__name__)
 
@@ -45,9 +47,6 @@ MAX_STRANGERS = 64
 MAX_CLIENTS = 160
 # Bytes of TLS read buffer for each connection. With asyncio's 256 KiB, strangers cost too much.
 TLS_BUFFER = 32 * 1024
-# Bytes of retained messages, past which the oldest go, and what each costs beyond its content.
-MAX_RETAINED = 128 * 1024 * 1024
-RETAINED_OVERHEAD = 512
 # What else amqtt keeps for members has no bound. Past this many bytes the process ends, and its
 # parent starts another. Memory is looked at once in so many packets handed to amqtt.
 MAX_MEMORY = 512 * 1024 * 1024
@@ -60,7 +59,7 @@ class AlreadyLoggedIn(BaseAuthPlugin):
 
 
 class GuardedBroker(Broker):
-    def __init__(self, context: ssl.SSLContext, password: str) -> None:
+    def __init__(self, context: ssl.SSLContext, password: str, directory: Path) -> None:
         listeners = {"default": ListenerConfig(type=ListenerType.EXTERNAL)}
         plugin = f"{__name__}.{AlreadyLoggedIn.__name__}"
         super().__init__(BrokerConfig(listeners=listeners, plugins={plugin: {}}))
@@ -71,7 +70,7 @@ class GuardedBroker(Broker):
         # Clients by the id that amqtt knows, which is ours and unique, and by the one they gave.
         self._peers: dict[str | None, ClientConnection] = {}
         self._named: dict[str | None, ClientConnection] = {}
-        self._retained_bytes = 0
+        self._kept = Retained(directory)
         self._handed_over = 0
 
     async def accept(self, listener: socket.socket) -> None:
@@ -161,7 +160,7 @@ class GuardedBroker(Broker):
         payload = packet[end + 2 * qos :]
         self._forward(topic, _publish(topic, payload) if qos or retain else packet)
         if retain:
-            self._retain(topic, payload)
+            self._kept.put(topic, payload)
         if qos:
             peer.write(PubackPacket.build(packet_id).to_bytes())
 
@@ -175,18 +174,6 @@ class GuardedBroker(Broker):
         for client in clients:
             if peer := self._peers.get(client):
                 peer.write(packet)
-
-    def _retain(self, topic: str, payload: bytes) -> None:
-        self._forget(topic)
-        if payload:
-            self.retained_messages[topic] = RetainedApplicationMessage(None, topic, payload)
-            self._retained_bytes += len(topic) + len(payload) + RETAINED_OVERHEAD
-        while self._retained_bytes > MAX_RETAINED:
-            self._forget(next(iter(self.retained_messages)))
-
-    def _forget(self, topic: str) -> None:
-        if old := self.retained_messages.pop(topic, None):
-            self._retained_bytes -= len(topic) + len(old.data) + RETAINED_OVERHEAD
 
     # The rest replaces methods of amqtt's.
 
@@ -218,7 +205,7 @@ class GuardedBroker(Broker):
         data: bytes | bytearray | None,
         qos: int | None = None,
     ) -> None:
-        self._retain(topic_name or "", bytes(data or b""))
+        self._kept.put(topic_name or "", bytes(data or b""))
 
     async def _publish_retained_messages_for_subscription(
         self, subscription: tuple[str, int], session: Session
@@ -227,11 +214,11 @@ class GuardedBroker(Broker):
         # amqtt also calls this for each newcomer with everyone else's filters.
         if all(other is not session for other, _ in self.subscriptions.get(pattern, ())):
             return
-        for topic in [topic for topic in self.retained_messages if self._matches(topic, pattern)]:
+        for topic in [topic for topic in self._kept.topics() if self._matches(topic, pattern)]:
             if not await peer.writable():
                 return
-            if message := self.retained_messages.get(topic):
-                peer.write(_publish(topic, bytes(message.data), retain=True))
+            if payload := self._kept.get(topic):
+                peer.write(_publish(topic, payload, retain=True))
 
 
 def _publish(topic: str, payload: bytes, retain: bool = False) -> bytes:
@@ -239,10 +226,14 @@ def _publish(topic: str, payload: bytes, retain: bool = False) -> bytes:
 
 
 def run(
-    listener: socket.socket, context: ssl.SSLContext, password: str, ready: Callable[[], None]
+    listener: socket.socket,
+    context: ssl.SSLContext,
+    password: str,
+    directory: Path,
+    ready: Callable[[], None],
 ) -> None:
     async def serve() -> None:
-        broker = GuardedBroker(context, password)
+        broker = GuardedBroker(context, password, directory)
         await broker.start()
         ready()
         await broker.accept(listener)
