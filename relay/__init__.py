@@ -23,11 +23,21 @@ from relay.errors import RelayError
 
 if TYPE_CHECKING:
     from relay.brokers import EmbeddedBroker, default_listen, write_config
-    from relay.interface import Event, Host, Joining, Member, MemberStatus, Notice, RelayStatus
+    from relay.interface import (
+        Event,
+        Hindrance,
+        Host,
+        Joining,
+        Member,
+        MemberStatus,
+        Notice,
+        RelayStatus,
+        Waiting,
+    )
     from relay.node import Node
     from relay.protocol import MAX_TOKEN, SCHEMA, Token
     from relay.sqlite_host import SqliteHost
-    from relay.transport import BrokerLink, BrokerMessage, probe, quickest
+    from relay.transport import BrokerLink, BrokerMessage, Probe, probe, quickest
 else:  # Hidden from type checkers, which would otherwise accept any misspelt name.
 
     def __getattr__(name: str) -> object:
@@ -39,17 +49,28 @@ else:  # Hidden from type checkers, which would otherwise accept any misspelt na
 
 _LAZY = {
     "brokers": ("EmbeddedBroker", "default_listen", "write_config"),
-    "interface": ("Event", "Host", "Joining", "Member", "MemberStatus", "Notice", "RelayStatus"),
+    "interface": (
+        "Event",
+        "Host",
+        "Joining",
+        "Member",
+        "MemberStatus",
+        "Notice",
+        "RelayStatus",
+        "Hindrance",
+        "Waiting",
+    ),
     "node": ("Node",),
     "protocol": ("MAX_TOKEN", "SCHEMA", "Token"),
     "sqlite_host": ("SqliteHost",),
-    "transport": ("BrokerLink", "BrokerMessage", "probe", "quickest"),
+    "transport": ("BrokerLink", "BrokerMessage", "Probe", "probe", "quickest"),
 }
 
 __all__ = ["SCHEMA", "Host", "Node", "RelayError", "SqliteHost"]
 __all__ += ["Event", "Joining", "Member", "MemberStatus", "Notice", "RelayStatus"]
+__all__ += ["Hindrance", "Waiting"]
 __all__ += ["MAX_TOKEN", "Token"]
 __all__ += ["Address", "Broker", "display_url", "is_loopback", "parse_url", "read_ca"]
 __all__ += ["DEFAULT_USERNAME", "MAX_CREDENTIAL", "MAX_URLS", "PUBLIC_BROKERS"]
-__all__ += ["BrokerLink", "BrokerMessage", "probe", "quickest"]
+__all__ += ["BrokerLink", "BrokerMessage", "Probe", "probe", "quickest"]
 __all__ += ["EmbeddedBroker", "default_listen", "write_config"]

@@ -81,6 +81,11 @@ class Broker:
         return any(parse_url(url).host in hosts for url in self.urls)
 
     @property
+    def pinned(self) -> bool:
+        """Whether it is one that the relay set up, which limits nobody's rate."""
+        return all(parse_url(url).pin for url in self.urls)
+
+    @property
     def display(self) -> str:
         """The URLs without their pins."""
         return ", ".join(display_url(url) for url in self.urls)

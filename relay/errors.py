@@ -12,6 +12,7 @@ class Remedy(Enum):
     GIVE_CA = "If a private authority signed it, give that one's certificate as the CA."
     REPLACE_CA = "Give it again."
     GIVE_BARE_HOST = "Give it with no scheme or port, as in broker.example.com."
+    CHANGE_BROKER = "Allow that in its settings, or use another broker."
     CHOOSE_PORT = "Name one to listen on."
     LISTEN_ELSEWHERE = "Choose another address."
     CREATE_OR_JOIN = "Create one, or join one with a token."
@@ -75,6 +76,14 @@ class UnknownHost(BrokerError):
 
 class Unreachable(BrokerError):
     """Nothing answers at the address, or it has stopped answering."""
+
+
+class CutOff(Unreachable):
+    """The broker ended a working connection or ignored a publish, as one with a rate limit does."""
+
+
+class UnfitBroker(BrokerError):
+    """The broker lacks something that the relay needs."""
 
 
 class NoUsableBroker(Unreachable):

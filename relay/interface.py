@@ -6,6 +6,7 @@ Devices are named here by their printable fingerprints. Times are Unix times.
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
+from enum import StrEnum, auto
 from typing import Literal, Protocol
 
 import msgspec
@@ -50,10 +51,28 @@ class Member:
     outdated: Outdated | None
 
 
+class Hindrance(StrEnum):
+    """Why events are only on the device that wrote them."""
+
+    SENDING = auto()  # They are on their way to the member, or to the broker.
+    FULL = auto()  # The broker holds as much for that member as it may.
+    LINK_DOWN = auto()  # Their author's link ended before they were parked.
+    LOST = auto()  # The broker no longer has what was parked.
+
+
+@dataclass(frozen=True)
+class Waiting:
+    events: int  # Their recipient knows only a lower bound, which is 0 if they were all parked.
+    why: Hindrance
+
+
 @dataclass(frozen=True)
 class MemberStatus(Member):
     backlog: int  # This device's events that the member has not acknowledged.
     unheard_removals: tuple[str, ...]  # Names of removed devices that it may still be sealing for.
+    parked_bytes: int  # Of the backlog, which the broker has confirmed.
+    unparked: Waiting | None  # The part of the backlog that the broker does not hold.
+    awaited: Waiting | None  # Its events that cannot come until it is online again.
 
 
 @dataclass(frozen=True)
@@ -72,6 +91,7 @@ class RelayStatus:
     members: tuple[MemberStatus, ...]
     trusted: tuple[str, ...]  # Devices that we trust, and that have yet to trust us.
     knocking: tuple[str, ...]  # The reverse. Anyone on the broker can appear here.
+    rate_limit: int | None = None  # Publishes a second that this device keeps to.
 
     @property
     def reason(self) -> str:

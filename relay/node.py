@@ -17,11 +17,13 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from relay.address import Broker
-from relay.errors import RelayError
+from relay.errors import CutOff, RelayError
 from relay.interface import Event, Host, Member, Pruned, RelayStatus
 from relay.packets import BrokerMessage
 from relay.protocol import Identity, Journal, Replica, Sync, Token, World
+from relay.protocol.collector import Fetch
 from relay.protocol.identity import parse_fingerprint, printable
+from relay.protocol.pace import PUBLIC_RATE
 from relay.protocol.sync import Inbound
 
 if TYPE_CHECKING:
@@ -29,12 +31,13 @@ if TYPE_CHECKING:
 
 
 RECOVERY = 1.0  # Seconds of rest after a failed transaction, so that a full disk does not spin.
-FAREWELL = 5.0  # Most seconds spent sending the last frames, which a public broker slows.
 # Catching up commits after this many bytes of entries, and then leaves the application's lock free
 # for this many seconds: the lock is not fair, and would come straight back to the link's thread.
 STEP_BYTES, REST = 32 * 1024, 0.001
 PRUNE_TIME = 0.003  # Seconds after which a batch of pruning starts on no further page.
 PRUNE_EVENTS = 256  # Or this many own events, each of which the application may act on.
+FAREWELL = 5.0  # Most seconds spent parking unasked, and again on the last frames.
+PARK_RECHECK = 0.25  # Seconds between looks at whether members' answers have ended a wait to park.
 OFF = RelayError("The relay is off.")
 CONNECTING = RelayError("Connecting to the broker.")
 
@@ -53,6 +56,7 @@ class Node:
         self._resume_at = math.inf  # When to tell a reloaded protocol that the link is up.
         self._wake_at = math.inf
         self._wake = threading.Event()
+        self._confirmation = threading.Event()
         self._closed = False
         with app.lock:
             self._replica = Replica(Identity.load(keys_path), self._journal, app, self._world)
@@ -167,13 +171,33 @@ class Node:
                 sync = self._replica.require()
                 sync.paused = False
                 topics = sync.state.topics
-                connection = _LinkObserver(self, broker.public)
+                connection = _LinkObserver(self, broker)
                 connection.link = BrokerLink(broker, topics.subscriptions, connection, topics.will)
                 self._connection, self._trouble = connection, CONNECTING
             connection.link.start()
 
+    def park(self, timeout: float) -> bool:
+        """Park what is unacknowledged. False if time ran out first. Needs the lock free.
+
+        True means that no more can be parked: `status` says whether anything is left, and why.
+        """
+        deadline, done = time.monotonic() + timeout, [True]
+
+        def step(sync: Sync) -> None:
+            done[0] = sync.hand_over()
+
+        while True:
+            with self._app.lock:
+                self._confirmation.clear()
+                done[0] = True
+                if self._replica.sync and self._replica.sync.state.up:
+                    self._attempt(step, durable=False)
+            if done[0] or time.monotonic() >= deadline:
+                return done[0]
+            self._confirmation.wait(min(PARK_RECHECK, deadline - time.monotonic()))
+
     def disconnect(self) -> None:
-        """Park what is unacknowledged, say goodbye and stop the link. Needs the lock free."""
+        """Park for a few seconds at most, say goodbye and stop the link. Needs the lock free."""
         with self._connecting:
             self._stop_link(leaving=False)
 
@@ -235,6 +259,11 @@ class Node:
         with self._app.lock:
             return self._replica.acknowledged(event_id)
 
+    def crowded_out(self, event_id: bytes) -> set[str]:
+        """The members for which this event of ours is not parked, as their mailbox is full."""
+        with self._app.lock:
+            return self._replica.crowded_out(event_id)
+
     def members(self) -> list[Member]:
         """The other devices in the group."""
         with self._app.lock:
@@ -294,6 +323,8 @@ class Node:
         for topic, payload, retain in sync.outgoing():
             if self._connection:
                 self._connection.link.publish(topic, payload, retain=retain)
+        if self._connection:
+            self._connection.follow(sync.repair.collector.fetch)
         deadline = sync.deadline()
         if deadline is not None and deadline < self._wake_at:
             self._wake_at = deadline
@@ -322,7 +353,7 @@ class Node:
 
     def _link_up(self, sync: Sync) -> None:
         if self._connection and self._connection.up and not sync.state.up:
-            sync.state.outbox.capped = self._connection.capped
+            self._connection.prepare(sync)
             sync.link_up()
 
     def _resume(self, sync: Sync) -> None:
@@ -352,6 +383,7 @@ class Node:
     def _stop_link(self, *, leaving: bool) -> None:
         if (connection := self._connection) is None:
             return
+        self.park(FAREWELL)
         with self._app.lock:
             connection.up = False
             self._attempt(lambda sync: sync.say_goodbye(leaving=leaving))
@@ -380,8 +412,34 @@ class _LinkObserver:
 
     link: "BrokerLink"
 
-    def __init__(self, node: Node, capped: bool) -> None:
-        self._node, self.capped, self.up = node, capped, False
+    def __init__(self, node: Node, broker: Broker) -> None:
+        self._node, self._broker, self.up = node, broker, False
+        self._fetch: Fetch | None = None
+        self._prepared: Sync | None = None
+        self._cut_off = False  # By the broker, with no failure to reach it since.
+
+    def prepare(self, sync: Sync) -> None:
+        """Tell the protocol what is known of this broker, and keep what it has learnt."""
+        broker, journal, outbox = self._broker, sync.state.journal, sync.state.outbox
+        key = broker.display.encode()
+        if self._prepared is not sync:
+            self._prepared = sync
+            rate = journal.records("pace", int).get(key)
+            ceiling = PUBLIC_RATE if broker.public else None
+            outbox.pace.begin(rate, ceiling=ceiling, learns=not broker.pinned)
+        if self._cut_off:
+            self._cut_off = False
+            outbox.pace.strike()
+        if outbox.pace.rate:
+            journal.put("pace", key, outbox.pace.rate)
+        else:
+            journal.drop("pace", key)
+        outbox.round_trip, sync.mailbox.shared = self.link.round_trip, broker.public
+
+    def follow(self, fetch: Fetch | None) -> None:
+        if fetch is not self._fetch:
+            self._fetch = fetch
+            self.link.watch(fetch.topics if fetch else "")
 
     def link_up(self) -> None:
         node = self._node
@@ -393,8 +451,20 @@ class _LinkObserver:
     def link_down(self, reason: RelayError) -> None:
         with self._node._app.lock:
             if self._node._connection is self:
-                self.up = False
+                self.up, self._cut_off = False, isinstance(reason, CutOff)
                 self._node._went_down(reason)
+
+    def link_confirmed(self, topics: list[str]) -> None:
+        self._tell(lambda sync: sync.confirmed(topics))
+        self._node._confirmation.set()
+
+    def link_congested(self) -> None:
+        self._tell(lambda sync: sync.liveness.congested())
+
+    def _tell(self, step: Callable[[Sync], None]) -> None:
+        with self._node._app.lock:
+            if self._node._connection is self:
+                self._node._attempt(step, durable=False)
 
     def link_received(self, messages: list[BrokerMessage]) -> None:
         node = self._node

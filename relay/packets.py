@@ -41,6 +41,10 @@ class Splitter:
         self._buffer = bytearray()
         self._skip = 0
 
+    @property
+    def is_mid_packet(self) -> bool:
+        return bool(self._buffer)
+
     def feed(self, data: bytes) -> list[bytes]:
         buffer = self._buffer
         buffer += data

@@ -321,6 +321,12 @@ class Sniffer(assemble):
         self.batches.append(len(messages))
         self.messages += messages
 
+    def link_confirmed(self, topics):
+        pass
+
+    def link_congested(self):
+        pass
+
 
 class Proxy(assemble):
     """A TCP proxy to a broker's first address. `.sent` holds all that clients wrote."""

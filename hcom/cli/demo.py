@@ -75,6 +75,12 @@ class _Eavesdropper:
     def link_down(self, reason: Exception) -> None:
         self.news.put(advice.explain(reason))
 
+    def link_confirmed(self, topics: list[str]) -> None:
+        """It publishes nothing."""
+
+    def link_congested(self) -> None:
+        """It has no timeouts to hold."""
+
     def link_received(self, messages: list[BrokerMessage]) -> None:
         self.frames += messages
 

@@ -23,10 +23,9 @@ GAP = 0.002  # Between pushes; what is written meanwhile shares a frame.
 STREAM_GAP = 0.02
 STREAM_EVENTS = 10  # This many urgent events within BUSY seconds are a stream.
 BUSY = 0.04
-PUBLIC_GAP = 0.2
+PACED_SHARE = 0.6  # Of a broker's rate limit, for pushes. Acknowledgements need the rest.
 LINGER = 0.025  # For an event that is not urgent.
 PRESENCE_LINGER = 0.5  # For presence that is not urgent.
-WINDOW = 1024 * 1024  # Bytes pushed since any member last acknowledged something.
 
 
 class Feed:
@@ -35,7 +34,6 @@ class Feed:
         self._unsent: dict[bytes, int] = {}  # For each log, the last entry before the unsent ones.
         self._urgent = False
         self._last = -math.inf
-        self._in_flight = 0
         self._recent: deque[float] = deque(maxlen=STREAM_EVENTS)  # When urgent events came.
 
     def append(
@@ -69,9 +67,6 @@ class Feed:
         else:
             self._liveness.greet_lazily()
 
-    def acknowledged(self) -> None:
-        self._in_flight = 0
-
     def flush(self) -> None:
         """Push what is urgent, now that it is committed. This writes nothing."""
         state = self._state
@@ -83,15 +78,15 @@ class Feed:
                 self.push()
 
     def _gap(self) -> float:
-        if self._state.outbox.capped:
-            return PUBLIC_GAP
+        if rate := self._state.outbox.pace.rate:
+            return 1 / (rate * PACED_SHARE)
         full = len(self._recent) == STREAM_EVENTS
         return STREAM_GAP if full and self._state.world.now() - self._recent[0] < BUSY else GAP
 
     def push(self) -> None:
         state = self._state
-        if state.outbox.capped and len(state.outbox):
-            state.timers.after(PUBLIC_GAP, self.push)
+        if state.outbox.pace.rate and len(state.outbox):
+            state.timers.after(self._gap(), self.push)
             return
         state.timers.cancel(self.push)
         unsent, self._unsent = self._unsent, {}
@@ -117,12 +112,14 @@ class Feed:
         """Returns the members that were not sent all of it."""
         logs = self._state.logs
         readers = [peer for peer in online if logs.resume(log, peer.device, after) == after]
-        while readers and after < log.head:
-            run = logs.read(log, after) if self._in_flight < WINDOW else None
+        while after < log.head:
+            readers = [peer for peer in readers if peer.flight.takes(log.name, after)]
+            run = logs.read(log, after) if readers else None
             if run is None:
                 return {peer.device for peer in online}
             self._send([run], readers)
-            self._in_flight += run.size
+            for peer in readers:
+                peer.flight.pushed(run, self._state.stamp, self._state.world.now())
             after = run.last
         return {peer.device for peer in online} - {peer.device for peer in readers}
 

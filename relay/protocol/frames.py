@@ -22,6 +22,8 @@ MAX_PRESENCE = 1024 * 1024  # Before compression.
 MAX_PACKED_PRESENCE = 48 * 1024  # After it, so that it fits a frame.
 MAX_SEQ = 2**40 - 1  # The journal packs a log's number and an entry's into 63 bits.
 MAX_STAMP = 2**62
+MAX_CONGESTED = 16  # Seconds.
+MAX_PAGES = 256  # In a mailbox's index.
 LOG_SIZE = 24  # The author's fingerprint, 1 if permanent or else 0, and 7 random bytes.
 MARK_SIZE = 8  # Enough of a hash to notice a fork; signatures cover all of it.
 ID_SIZE = 16
@@ -91,6 +93,22 @@ class Run(Record):
         return sum(map(len, self.entries)) + 3 * len(self.entries)
 
 
+class MailboxPage(Record):
+    """A page of mailbox slots, and the last entry of each log in it."""
+
+    number: Annotated[int, Meta(ge=1, le=MAX_SEQ)]
+    ends: list[Position]
+
+
+class Index(Record):
+    """What a mailbox holds past its first page, and what its sender could not park."""
+
+    pages: Annotated[list[MailboxPage], Meta(max_length=MAX_PAGES)]
+    heads: list[Position]  # Of the sender's logs that the recipient lacked.
+    left: Seq = 0  # Events that are not parked.
+    full: bool = False  # That is for want of room, and not of time.
+
+
 class Signed(Record):
     """A roster entry: `signer`'s signature of the encoded `statement`."""
 
@@ -128,6 +146,10 @@ class Frame(Struct, forbid_unknown_fields=True, omit_defaults=True, gc=False):
     wants: list[Position] = field(default_factory=list, name="w")
     served: Stamp = field(default=0, name="e")  # Ends the reply to the wants with this stamp.
     lacks: list[LogName] = field(default_factory=list, name="l")
+    since: Stamp = field(default=0, name="u")  # With wants: the recipient's highest stamp so far.
+    # Frames are queued on its link. It says so again within this many seconds, if they still are.
+    congested: Annotated[int, Meta(ge=0, le=MAX_CONGESTED)] = field(default=0, name="q")
+    index: Index | None = field(default=None, name="x")
     session: Short = field(default=b"", name="n")  # These two find live copies of a device.
     echo: Short = field(default=b"", name="o")
     petition: Petition | None = field(default=None, name="j")

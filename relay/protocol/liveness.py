@@ -4,9 +4,12 @@
   leaves several questions unanswered. A will, or silence, only makes us ask.
 - Members that are offline are looked for ever more rarely, and are left a retained greeting.
 - Acknowledgements wait briefly to share another frame, and otherwise go to the author alone.
+- Timeouts follow the measured round trip, and do not run while either side's link is congested.
 """
 
-from relay.protocol.frames import Frame, Head
+import math
+
+from relay.protocol.frames import MAX_CONGESTED, Frame, Head
 from relay.protocol.logs import author_of
 from relay.protocol.mailbox import Mailbox
 from relay.protocol.repair import Repair
@@ -14,7 +17,7 @@ from relay.protocol.state import GroupState, PeerState
 
 # All in seconds. Those marked * are scaled by the group's size, to limit its traffic.
 ACK_DELAY = 1.0  # *
-ANSWER_TIME = 2.0  # How long a member has to answer a question.
+FIRST_SEARCH = 2.0
 HEARTBEAT = 60.0  # * Between frames to the whole group when nothing else is sent.
 GREET_SOON = 1.0  # *
 GREET_LAZILY = 60.0  # Or a tenth of the time that the absent have been away, if that is longer.
@@ -28,7 +31,8 @@ class Liveness:
     def __init__(self, state: GroupState, mailbox: Mailbox, repair: Repair) -> None:
         self._state, self._mailbox, self._repair = state, mailbox, repair
         self.session = b""  # Random for each connection, which tells our frames from a copy's.
-        self._search_gap = ANSWER_TIME
+        self._search_gap = FIRST_SEARCH
+        self._congestion = 0  # Seconds for which we last said that our link is congested.
 
     @property
     def scale(self) -> float:
@@ -39,11 +43,11 @@ class Liveness:
         self.session = state.world.random.randbytes(8)
         for peer in state.peers.values():
             peer.gone = False
-        self._mailbox.review(ANSWER_TIME)
+            peer.flight.clear()
+        self._mailbox.review(state.patience())
         self.hello()
         self.look_for_members()
         self.greet_soon()
-        state.timers.after(ANSWER_TIME + GREET_SOON, self._greet_after_parking)
 
     def hello(self) -> None:
         """Tell everyone, a copy of ourselves included, all that they may have missed."""
@@ -52,11 +56,27 @@ class Liveness:
         frame = self._summary(peers, ask=True)
         frame.session = self.session
         state.publish(state.topics.everyone, frame, [state.me.keys, *(p.keys for p in peers)])
+        for peer in peers:
+            peer.flight.asked(state.stamp, state.world.now())
 
     def ask(self, peer: PeerState) -> None:
-        self._state.send(self._summary([peer], ask=True), [peer])
+        state = self._state
+        state.send(self._summary([peer], ask=True), [peer])
+        peer.flight.asked(state.stamp, state.world.now())
         if peer.online:
-            self._state.timers.within(ANSWER_TIME, self._silent, peer.device)
+            state.timers.within(state.patience(peer), self._silent, peer.device)
+
+    def congested(self) -> None:
+        """Our link is behind. Senders cannot see that, and would take us for gone."""
+        state = self._state
+        now = state.world.now()
+        if not state.congested():
+            self._congestion = 0
+        state.outbox.congested_at = now
+        # Ever more rarely, since these frames add to the queue.
+        if not len(state.outbox) and state.at_most_every(self._congestion, "congested"):
+            self._congestion = min(MAX_CONGESTED, 2 * self._congestion or 1)
+            state.send(Frame(congested=self._congestion), state.online())
 
     def answer(self, peer: PeerState) -> None:
         frame = self._summary([peer])
@@ -75,6 +95,11 @@ class Liveness:
         returned, peer.online, peer.gone, peer.unanswered = not peer.online, True, False, 0
         state.timers.after(HEARTBEAT * self.scale * 1.6, self._silent, peer.device)
         state.timers.within(HEARTBEAT * self.scale, self._heartbeat)
+        peer.flight.answered(frame.seen, state.world.now())
+        if frame.congested:
+            peer.flight.congested_until = state.world.now() + frame.congested
+        if returned or frame.session:
+            peer.flight.clear()
         behind = frame.version > peer.known.presence
         if frame.ask:
             self.answer(peer)
@@ -98,7 +123,7 @@ class Liveness:
         """The broker says that the member's connection broke."""
         state = self._state
         if peer.online and not peer.unanswered and state.at_most_every(5, "will", peer.device):
-            peer.unanswered = MAX_UNANSWERED - 1
+            peer.unanswered, peer.flight.congested_until = MAX_UNANSWERED - 1, -math.inf
             self.ask(peer)
 
     def lost(self, peer: PeerState) -> None:
@@ -112,8 +137,8 @@ class Liveness:
                 self.greet_soon()
 
     def look_for_members(self) -> None:
-        self._search_gap = ANSWER_TIME
-        self._state.timers.within(ANSWER_TIME, self._search)
+        self._search_gap = FIRST_SEARCH
+        self._state.timers.within(FIRST_SEARCH, self._search)
 
     def owe_acknowledgement(self, author: PeerState, size: int) -> None:
         author.unacknowledged += size
@@ -147,8 +172,8 @@ class Liveness:
             timers.cancel(self._overdue, peer.device)
             peer.stalls = 0
         if not timers.pending(self._overdue, peer.device) and self._state.owed(peer):
-            wait = (ACK_DELAY * self.scale + 1) * 2**peer.stalls
-            timers.within(wait, self._overdue, peer.device)
+            wait = ACK_DELAY * (self.scale - 1) + self._state.patience(peer)
+            timers.within(wait * 2**peer.stalls, self._overdue, peer.device)
 
     def greet_soon(self) -> None:
         self._state.timers.within(GREET_SOON * self.scale, self.greet)
@@ -165,12 +190,9 @@ class Liveness:
         if peers := list(state.peers.values()):
             frame = self._summary(peers)
             frame.going = going
+            self._mailbox.save()
             topic = state.topics.greeting(state.me.device)
             state.publish(topic, frame, [state.me.keys, *(p.keys for p in peers)], retain=True)
-
-    def _greet_after_parking(self) -> None:
-        if self._mailbox.has_new_full_slot():
-            self.greet()
 
     def _summary(self, peers: list[PeerState], *, ask: bool = False) -> Frame:
         state = self._state
@@ -192,12 +214,16 @@ class Liveness:
     def _overdue(self, device: bytes) -> None:
         if (peer := self._online(device)) and self._state.owed(peer):
             peer.stalls = min(MAX_DOUBLINGS, peer.stalls + 1)
-            self._mailbox.park(device, even_if_online=True)
+            if not self._state.congested(peer):
+                self._mailbox.park(device, even_if_online=True)
             self.ask(peer)
             self.expect(peer)
 
     def _silent(self, device: bytes) -> None:
         if (peer := self._online(device)) is None:
+            return
+        if self._state.congested(peer):
+            self._state.timers.after(self._state.patience(peer), self._silent, device)
             return
         peer.unanswered += 1
         if peer.unanswered < MAX_UNANSWERED:

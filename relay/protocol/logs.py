@@ -143,10 +143,18 @@ class Logs:
         """Asked after every send, so only what is new is counted."""
         if len(self._counts) >= MAX_COUNTS:
             self._counts.clear()
-        counted, count = self._counts.get((log.name, after), (after, 0))
+        counted, count = self._counts.get((log.name, after)) or self._count_from(log, after)
         count += self._journal.count_events(log.number, counted, log.head)
         self._counts[log.name, after] = log.head, count
         return count
+
+    def _count_from(self, log: ChainedLog, after: int) -> tuple[int, int]:
+        """A backlog shrinks from the front, so take what has gone off an earlier count."""
+        known = [at for name, at in self._counts if name == log.name and log.floor <= at < after]
+        counted, count = self._counts[log.name, max(known)] if known else (after, 0)
+        if counted - after <= after - max(known, default=0):
+            return after, 0
+        return counted, count - self._journal.count_events(log.number, max(known), after)
 
     def locate(self, author: bytes, event_id: bytes) -> list[tuple[ChainedLog, int]]:
         return [

@@ -1,58 +1,88 @@
 """Parking what a member has not acknowledged at the broker, as retained frames.
 
-Each sender has a few slots for each recipient. They hold the oldest entries first, are left alone
-while full, and are erased once acknowledged. The broker may forget them at any time, so they are
-written again on each connection. Full ones are skipped if the broker still has a later greeting of
-ours: retained frames are published in order, so it received those slots too.
+- Slots hold the oldest entries first, are left alone while full, and are erased once acknowledged.
+- The first page of slots reaches the recipient as it subscribes. It fetches the other pages one at
+  a time, by an index, so neither its memory nor the broker's queue has to hold them all.
+- Slots are written only as fast as the broker confirms them, and count as parked only then.
+- The broker may forget them at any time, so they are written again on each connection. Full ones
+  are skipped if the broker still has a later greeting of ours: retained frames are published in
+  order, so it received those slots too.
 """
 
-from dataclasses import dataclass
 from itertools import takewhile
 
-from relay.protocol.frames import MAX_RUN, Frame
-from relay.protocol.state import GroupState, PeerState
+from msgspec import Struct
 
-MAX_SLOTS = 16  # About 750 KiB, or 2,500 short messages.
-RETAINED_BUDGET = 1500  # Slots for a whole group. Free brokers retain 2,000 frames.
+from relay.interface import Hindrance, Waiting
+from relay.protocol.frames import MAX_RUN, Frame, Index, MailboxPage, Position
+from relay.protocol.state import GroupState, PeerState
+from relay.protocol.topics import INDEX, PAGE
+
+# Bytes of entries for one recipient. Slots are over half full, so this takes at most 1,700.
+CAPACITY = 40 * 1024 * 1024
+RETAINED_BUDGET = 1500  # First pages' slots for a whole group. Free brokers retain 2,000 frames.
 SMALL_PRESENCE = 4096  # Bytes of presence that still fit beside a full run.
+SMALL_FLIGHT = 16 * 1024  # Bytes that are not worth a round trip to save sending twice.
 PARK_DELAY = 0.25  # Seconds, so that a burst shares a slot.
 REWRITE_AFTER = 86400.0  # Seconds for which a slot is believed to last, since anyone may erase it.
 
 
-@dataclass
-class _Slot:
+class _Slot(Struct, array_like=True):
     number: int
     reaches: dict[bytes, int]  # The last entry of each log in it.
-    written: float
+    size: int
+    written: float  # Unix time. A wrong clock only has the slot written again.
     full: bool = False
     stamp: int = 0  # Of its frame.
+    confirmed: bool = False
+
+
+class _Stock(Struct):
+    """What the broker has confirmed of one member's mailbox."""
+
+    slot: _Slot  # All of it, as if it were one.
+    full: bool
 
 
 class Mailbox:
     def __init__(self, state: GroupState) -> None:
         self._state = state
-        self._slots: dict[bytes, list[_Slot]] = {}
+        self.shared = False  # Strangers use the broker too, so only the first page is written.
+        self._slots = state.journal.records("parked", list[_Slot])
         self._earlier: dict[bytes, list[_Slot]] = {}  # Those of the connection before this one.
         self._connected = 0  # Our stamp when this connection began.
         # Which topics may hold something, even from an earlier run.
         self._used = state.journal.records("slots", set[int])
+        self._indexes: dict[bytes, Index] = {}  # As written on this connection.
+        self._unconfirmed: dict[str, tuple[bytes, _Slot]] = {}
+        self._stocks: dict[bytes, _Stock] = {}
+        self._unsaved: set[bytes] = set()
+        self._insisting: set[bytes] = set()  # Members to park for although they are online.
+        self._paused: dict[bytes, None] = {}  # Those that wait for room, in turn.
 
     def repark(self, device: bytes) -> None:
         """What is parked for this member can no longer be counted on."""
         self._slots.pop(device, None)
         self._earlier.pop(device, None)
+        self._stocks.pop(device, None)
+        self._state.journal.drop("parked", device)
         self.schedule(device)
 
     def schedule(self, device: bytes, delay: float = PARK_DELAY) -> None:
         self._state.timers.within(delay, self.park, device)
 
     def acknowledged(self, peer: PeerState) -> None:
+        self._insisting.discard(peer.device)
+        self._stocks.pop(peer.device, None)
         if self._used.get(peer.device):
             self.schedule(peer.device)
 
     def review(self, delay: float) -> None:
         """Start over on a new connection."""
         self._earlier, self._slots, self._connected = self._slots, {}, self._state.stamp
+        self._indexes, self._unconfirmed, self._paused, self._insisting = {}, {}, {}, set()
+        self._unsaved |= self._earlier.keys()
+        self._stocks.clear()
         for device in {**self._state.peers, **self._used}:
             self.schedule(device, delay)
 
@@ -60,36 +90,128 @@ class Mailbox:
         """The broker has returned our greeting with this stamp."""
         if stamp > self._connected:
             return
-        oldest = self._state.world.now() - REWRITE_AFTER
+        now = self._state.world.wall()
+
+        def lasts(slot: _Slot) -> bool:
+            return slot.full and slot.stamp < stamp and abs(now - slot.written) < REWRITE_AFTER
+
         earlier, self._earlier = self._earlier, {}
+        self._stocks.clear()
         for device, slots in earlier.items():
-            kept = takewhile(lambda s: s.full and s.stamp < stamp and s.written > oldest, slots)
-            self._slots.setdefault(device, list(kept))
+            for slot in self._slots.setdefault(device, list(takewhile(lasts, slots))):
+                slot.confirmed |= slot.stamp < stamp
+            self._unsaved.add(device)
 
-    def has_new_full_slot(self) -> bool:
-        """Whether a full slot has been written on this connection."""
-        slots = (slot for slots in self._slots.values() for slot in slots)
-        return any(slot.full and slot.stamp > self._connected for slot in slots)
+    def save(self) -> None:
+        """Record the slots that the next greeting vouches for, so a restart does not redo them."""
+        for device in self._unsaved:
+            if slots := self._slots.get(device):
+                self._state.journal.put("parked", device, slots)
+            else:
+                self._state.journal.drop("parked", device)
+        self._unsaved.clear()
 
-    def park(self, device: bytes, *, even_if_online: bool = False) -> None:
+    def confirmed(self, topics: list[str]) -> bool:
+        """Carry on, now that the broker has these. Returns whether a full slot is among them."""
+        state, full = self._state, False
+        for topic in topics:
+            if topic in self._unconfirmed and not state.outbox.awaits(topic):
+                device, slot = self._unconfirmed.pop(topic)
+                slot.confirmed = state.changed = True
+                self._unsaved.add(device)
+                self._stocks.pop(device, None)
+                full |= slot.full
+        for device in list(self._paused):
+            if state.outbox.has_room:
+                self.park(device)
+        return full
+
+    def hand_over(self) -> bool:
+        """Park for every member, online or not. Returns whether nothing more can be done."""
+        state = self._state
+        for device in state.peers:
+            self.park(device, even_if_online=True, exact=True)
+        indexes = (state.topics.outgoing(device, INDEX) for device in self._indexes)
+        unfinished = self._insisting or self._unconfirmed or any(map(state.outbox.awaits, indexes))
+        return not (state.up and unfinished)
+
+    def unparked(self, peer: PeerState) -> Waiting | None:
+        """Our events that the member can get neither from the broker nor from its own store."""
+        stock = self._stock(peer)
+        if not (events := self._events_past(peer, [stock.slot])):
+            return None
+        if stock.full:
+            return Waiting(events, Hindrance.FULL)
+        return Waiting(events, Hindrance.SENDING if self._state.up else Hindrance.LINK_DOWN)
+
+    def parked_bytes(self, peer: PeerState) -> int:
+        return self._stock(peer).slot.size
+
+    def has_no_room_for(self, peer: PeerState, log: bytes, seq: int) -> bool:
+        stock = self._stock(peer)
+        return stock.full and seq > self._reach(peer, [stock.slot]).get(log, seq)
+
+    def _stock(self, peer: PeerState) -> _Stock:
+        """Asked after every send, so it is worked out only when the slots have changed."""
+        if peer.device not in self._stocks:
+            slots = list(takewhile(lambda slot: slot.confirmed, self._still_needed(peer)))
+            whole = _Slot(0, self._reach(peer, slots), sum(slot.size for slot in slots), 0)
+            self._stocks[peer.device] = _Stock(whole, self._is_full(slots) and slots[-1].full)
+        return self._stocks[peer.device]
+
+    def park(self, device: bytes, *, even_if_online: bool = False, exact: bool = False) -> None:
+        """With `exact`, the index gets the very number of events that did not fit."""
         state = self._state
         if not state.up:
             return
-        slots: list[_Slot] = []
-        if peer := state.peers.get(device):
-            holds = {log.name: seq for log, seq in state.owed(peer)}
-            slots = self._still_needed(peer, holds)
-            if even_if_online or not peer.online:
-                self._top_up(peer, slots, holds)
+        if device in self._earlier and device not in self._slots:
+            state.journal.drop("parked", device)  # Its topics are about to be written over.
+        self._paused.pop(device, None)
+        self._stocks.pop(device, None)
+        peer = state.peers.get(device)
+        slots = self._still_needed(peer) if peer else []
+        if slots != self._slots.get(device, []):
+            self._unsaved.add(device)
         self._slots[device] = slots
-        used, before = {slot.number for slot in slots}, self._used.get(device, set())
-        for number in sorted(before - used):
-            state.erase(state.topics.outgoing(device, number))
-        if used != before:
+        used = set(self._used.get(device, ()))
+        # Pages before the first that is needed make room for new ones. Others may be written over.
+        first = slots[0].number if slots else 0
+        self._erase(device, used, {number for number in used if PAGE <= number < first})
+        done = True
+        if peer and (even_if_online or device in self._insisting or not peer.online):
+            done = self._top_up(peer, slots)
+            used |= {slot.number for slot in slots}
+            self._write_index(peer, slots, used, done, exact)
+        if done:
+            self._insisting.discard(device)
+            needed = {slot.number for slot in slots}
+            if peer and (device in self._indexes or max(needed, default=0) >= PAGE) and slots:
+                needed.add(INDEX)
+            done = self._erase(device, used, used - needed)
+        elif even_if_online:
+            self._insisting.add(device)
+        if not done:
+            self._paused[device] = None
+        if used != self._used.get(device, set()):
             self._used[device] = used
             state.journal.put("slots", device, used)
 
-    def _still_needed(self, peer: PeerState, holds: dict[bytes, int]) -> list[_Slot]:
+    def _erase(self, device: bytes, used: set[int], numbers: set[int]) -> bool:
+        """Returns whether there was room to erase them all."""
+        state = self._state
+        for number in sorted(numbers):
+            if number >= PAGE and not state.outbox.has_room:
+                return False
+            topic = state.topics.outgoing(device, number)
+            state.erase(topic)
+            used.remove(number)
+            self._unconfirmed.pop(topic, None)
+            if number == INDEX:
+                self._indexes.pop(device, None)
+        return True
+
+    def _still_needed(self, peer: PeerState) -> list[_Slot]:
+        holds = {log.name: seq for log, seq in self._state.owed(peer)}
         needed = []
         for slot in self._slots.get(peer.device, ()):
             ends = slot.reaches.items()
@@ -99,31 +221,97 @@ class Mailbox:
                 return []  # It was pruned unread, so the rest must start again from the floor.
         return needed
 
-    def _top_up(self, peer: PeerState, slots: list[_Slot], acked: dict[bytes, int]) -> None:
-        state = self._state
-        limit = max(2, min(MAX_SLOTS, RETAINED_BUDGET // (len(state.peers) + 1) ** 2))
+    def _reach(self, peer: PeerState, slots: list[_Slot]) -> dict[bytes, int]:
+        """How far the member will hold each log that it lacks, once it has read these slots."""
+        reach = {log.name: seq for log, seq in self._state.owed(peer)}
+        for slot in slots:
+            for log, seq in slot.reaches.items():
+                if seq > reach.get(log, seq):
+                    reach[log] = seq
+        return reach
 
-        def parked() -> dict[bytes, int]:
-            return {
-                log: max([seq, *(slot.reaches.get(log, 0) for slot in slots)])
-                for log, seq in acked.items()
-            }
+    def _events_past(self, peer: PeerState, slots: list[_Slot]) -> int:
+        logs, reach = self._state.logs, self._reach(peer, slots)
+        return sum(logs.count_events(logs.held[log], seq) for log, seq in reach.items())
+
+    @property
+    def _first_page(self) -> int:
+        return max(2, min(PAGE, RETAINED_BUDGET // (len(self._state.peers) + 1) ** 2))
+
+    def _is_full(self, slots: list[_Slot]) -> bool:
+        if self.shared:
+            return len(slots) >= self._first_page
+        return sum(slot.size for slot in slots) >= CAPACITY
+
+    def _next_number(self, peer: PeerState, slots: list[_Slot]) -> int:
+        if slots and slots[-1].number >= PAGE:
+            return slots[-1].number + 1
+        # The first page is sent to a member that is connected, even behind the same entries.
+        if not (self.shared or peer.gone) and peer.flight.size > SMALL_FLIGHT:
+            return PAGE
+        return min(set(range(self._first_page)) - {slot.number for slot in slots}, default=PAGE)
+
+    def _top_up(self, peer: PeerState, slots: list[_Slot]) -> bool:
+        """Returns False if it has to wait for the broker."""
+        state, reach = self._state, self._reach(peer, slots)
 
         def unparked() -> bool:
-            return any(seq < state.logs.head(log) for log, seq in parked().items())
+            return any(seq < state.logs.head(log) for log, seq in reach.items())
 
-        # New entries take a slot of their own, so each is published about once. Only when slots
-        # run out are the part-filled ones packed together.
-        if len(slots) >= limit and unparked():
-            del slots[next((n for n, slot in enumerate(slots) if not slot.full), len(slots)) :]
-        while len(slots) < limit and (runs := state.logs.fill(peer.device, parked())):
-            number = min(set(range(limit)) - {slot.number for slot in slots})
-            slot = _Slot(number, {run.log: run.last for run in runs}, state.world.now())
+        # New entries take a slot of their own, so each is published about once. Only when a page
+        # runs out are the part-filled ones packed together.
+        loose = next((n for n, slot in enumerate(slots) if not slot.full), len(slots))
+        page_ends = len(slots) - loose > 1 and self._next_number(peer, slots) % PAGE == 0
+        if unparked() and (page_ends or self._is_full(slots)) and state.outbox.has_room:
+            del slots[loose:]
+            reach = self._reach(peer, slots)
+        while unparked() and not self._is_full(slots):
+            if not state.outbox.has_room:
+                return False
+            if not (runs := state.logs.fill(peer.device, reach)):
+                break
+            size, ends = sum(run.size for run in runs), {run.log: run.last for run in runs}
+            slot = _Slot(self._next_number(peer, slots), ends, size, state.world.wall())
             slots.append(slot)
-            slot.full = unparked() or sum(run.size for run in runs) > MAX_RUN * 0.9
+            slot.full = unparked() or size > MAX_RUN * 0.9
             frame = Frame(runs=runs)
             if peer.told != state.version and len(state.presence) <= SMALL_PRESENCE:
                 frame.presence = state.presence
-            topic = state.topics.outgoing(peer.device, number)
+            topic = state.topics.outgoing(peer.device, slot.number)
             state.publish(topic, frame, [peer.keys], retain=True)
             slot.stamp = state.stamp
+            self._unconfirmed[topic] = peer.device, slot
+            self._unsaved.add(peer.device)
+        return not (unparked() and loose < len(slots) and not state.outbox.has_room)
+
+    def _write_index(
+        self, peer: PeerState, slots: list[_Slot], used: set[int], done: bool, exact: bool
+    ) -> None:
+        """List the later pages, and say what is left over. One page with all in it needs none."""
+        state, old = self._state, self._indexes.get(peer.device)
+        ends: dict[int, dict[bytes, int]] = {}
+        for slot in slots:
+            if slot.number >= PAGE:
+                ends.setdefault(slot.number // PAGE, {}).update(slot.reaches)
+        if not (ends or old or self._is_full(slots)):
+            return
+        if not done and old and len(ends) == len(old.pages):
+            return  # While slots are being written, once a page is enough.
+        index = Index(
+            [MailboxPage(number, _positions(reach)) for number, reach in ends.items()],
+            _positions({log.name: log.head for log, _ in state.owed(peer)}),
+            self._events_past(peer, slots),
+            self._is_full(slots),
+        )
+        # For a member that never returns, a full mailbox must cost ever less.
+        same = old and old.full and index.full and old.pages == index.pages
+        if index == old or (old and same and not exact and index.left < 2 * max(1, old.left)):
+            return
+        self._indexes[peer.device] = index
+        used.add(INDEX)
+        topic = state.topics.outgoing(peer.device, INDEX)
+        state.publish(topic, Frame(index=index), [peer.keys], retain=True)
+
+
+def _positions(reach: dict[bytes, int]) -> list[Position]:
+    return [Position(log, seq) for log, seq in reach.items()]

@@ -1,43 +1,69 @@
-"""Frames that wait for their transaction to commit and, on a public broker, for their turn."""
+"""Frames on their way to one broker: waiting for their commit, their turn, or its confirmation."""
 
+import math
 from collections import deque
 from collections.abc import Callable
 
 from relay.packets import BrokerMessage
+from relay.protocol.pace import Pace
 
-PUBLIC_RATE = 8  # Publishes in any second. Free brokers cut clients off at 10.
 MAX_QUEUED = 512  # Past this, live frames are dropped: members fetch what they miss.
+# Retained frames that may be unconfirmed before parking pauses.
+MIN_WINDOW, MAX_WINDOW = 2, 10
+QUEUEING = 0.25  # Seconds that parking may add to a live frame's way before its window shrinks.
 
 
 class Outbox:
     def __init__(self, now: Callable[[], float]) -> None:
-        self.capped = False
+        self.pace = Pace(now)
+        self.round_trip = 0.0  # Seconds to the broker and back, when nothing is queued.
+        self.congested_at = -math.inf  # When the link last said that bytes are queued on it.
         self._now = now
         self._queue: deque[BrokerMessage] = deque()
-        self._recent: deque[float] = deque(maxlen=PUBLIC_RATE)
+        # For each topic, when its unconfirmed retained frames were queued.
+        self._unconfirmed: dict[str, deque[float]] = {}
+        self._window = MIN_WINDOW
 
     def __len__(self) -> int:
         return len(self._queue)
 
+    @property
+    def has_room(self) -> bool:
+        """Whether another retained frame can go without holding up live ones."""
+        return len(self._unconfirmed) < self._window
+
+    def awaits(self, topic: str) -> bool:
+        return topic in self._unconfirmed
+
     def add(self, topic: str, payload: bytes, retain: bool) -> None:
-        if retain:  # It would replace an earlier one at the broker anyway.
-            self._queue = deque(queued for queued in self._queue if queued.topic != topic)
+        if retain:
+            waiting = self._unconfirmed.setdefault(topic, deque())
+            if waiting and (old := next((m for m in self._queue if m.topic == topic), None)):
+                self._queue.remove(old)  # It would be replaced at the broker anyway.
+                waiting.pop()
+            waiting.append(self._now())
         if retain or len(self._queue) < MAX_QUEUED:
             self._queue.append(BrokerMessage(topic, payload, retain))
 
+    def confirm(self, topic: str) -> None:
+        """The broker has taken the oldest retained frame that was published there."""
+        if waiting := self._unconfirmed.get(topic):
+            quick = self._now() - waiting.popleft() < 2 * self.round_trip + QUEUEING
+            self._window = max(MIN_WINDOW, min(MAX_WINDOW, self._window + (1 if quick else -1)))
+            if not waiting:
+                del self._unconfirmed[topic]
+
     def clear(self) -> None:
         self._queue.clear()
+        self._unconfirmed.clear()
 
     def next(self) -> float | None:
         """When `take` will next have something."""
-        if not self._queue:
-            return None
-        return self._recent[0] + 1 if len(self._recent) == PUBLIC_RATE else self._now()
+        return self.pace.next() if self._queue else None
 
     def take(self) -> list[BrokerMessage]:
         taken = []
         while (due := self.next()) is not None and due <= self._now():
             taken.append(self._queue.popleft())
-            if self.capped:
-                self._recent.append(self._now())
+            self.pace.published()
         return taken

@@ -1,19 +1,21 @@
 """Catching up: a device that learns it is behind asks one holder for what it lacks.
 
-The receiver drives, so only one member answers for any gap, a reply is one window at most, and the
-holder keeps no state. Any member can serve any log, within what the asker may read.
+The receiver drives, so only one member answers for any gap, and a reply is one window at most. Any
+member can serve any log, within what the asker may read. What is parked is fetched from the broker
+instead. A request that was sent before the last reply had arrived gets no entries, so however slow
+the link, asking again never brings the same ones twice.
 """
 
 from dataclasses import dataclass
 
+from relay.protocol.collector import Collector
 from relay.protocol.frames import Frame, Head, Position, Run
 from relay.protocol.logs import MAX_LOGS, author_of
 from relay.protocol.state import GroupState, PeerState
 
 WINDOW = 8  # Frames in one reply.
 MAX_WANTS = 64  # Logs in one request.
-TIMEOUT = 2.0  # Seconds of silence before asking again, perhaps someone else.
-MAX_TIMEOUT = 60.0
+MAX_TIMEOUT = 60.0  # Seconds of silence before asking again, perhaps someone else.
 MAX_EARLY = 4 * 1024 * 1024  # Bytes of runs kept until the entries before them come.
 MAX_EARLY_RUNS = 512
 MAX_HEADS = 4 * MAX_LOGS  # Logs that one member can claim to hold.
@@ -28,6 +30,7 @@ class _Request:
 class Repair:
     def __init__(self, state: GroupState) -> None:
         self._state = state
+        self.collector = Collector(state, self.request)
         self._requests: dict[bytes, _Request] = {}
         self._failures: dict[bytes, int] = {}
         # For a (holder, log): our head when it turned out that the holder could not help.
@@ -71,6 +74,8 @@ class Repair:
         """Ask for each log that an online member has more of, and nobody is being asked for."""
         state = self._state
         busy = {log for request in self._requests.values() for log in request.wants}
+        self.collector.advance(busy)
+        busy |= self.collector.logs
         offers: dict[bytes, list[PeerState]] = {}
         for peer in state.online():
             # Our own come first: after a restore they tell what we had done about the others'.
@@ -86,6 +91,7 @@ class Repair:
         for device, wants in wanted.items():
             if device not in self._requests:
                 frame = Frame(wants=[Position(log, seq) for log, seq in wants.items()])
+                frame.since = state.peers[device].known.stamp
                 state.send(frame, [state.peers[device]])
                 self._requests[device] = _Request(frame.stamp, wants)
                 self._wait(device)
@@ -99,15 +105,20 @@ class Repair:
         if frame.served == request.stamp:
             for log in frame.lacks:
                 self.give_up(peer.device, log)
-            if progress or frame.lacks:
+            if progress or frame.lacks or frame.congested:
                 self.forget(peer.device)
         elif any(run.log in request.wants and run.last == head(run.log) for run in frame.runs):
             self._wait(peer.device)  # A slow link is still delivering the window.
 
     def serve(self, peer: PeerState, frame: Frame) -> None:
         state, logs = self._state, self._state.logs
+        if 0 < frame.since < peer.flight.replied:
+            state.send(Frame(served=frame.stamp, congested=1), [peer])
+            return
         holds, lacks = {}, []
         for want in frame.wants[:MAX_WANTS]:
+            if (sent := peer.flight.dropped(want.log, want.seq, frame.since)) is not None:
+                state.outbox.pace.strike(sent)
             log = logs.held.get(want.log)
             if log and want.seq < log.head and logs.resume(log, peer.device, want.seq) is not None:
                 holds[want.log] = want.seq
@@ -119,15 +130,22 @@ class Repair:
         replies[-1].served, replies[-1].lacks = frame.stamp, lacks
         for reply in replies:
             state.send(reply, [peer])
+        peer.flight.replied = state.stamp
+        for name, seq in holds.items():
+            peer.flight.reached(name, seq)
 
     def _rank(self, peer: PeerState, log: bytes) -> tuple[int, bool]:
         return self._failures.get(peer.device, 0), peer.device != author_of(log)
 
     def _wait(self, device: bytes) -> None:
-        delay = min(MAX_TIMEOUT, TIMEOUT * 1.5 ** min(self._failures.get(device, 0), 10))
+        patience = self._state.patience(self._state.peers.get(device))
+        delay = min(MAX_TIMEOUT, patience * 1.5 ** min(self._failures.get(device, 0), 10))
         self._state.timers.after(delay, self._expire, device)
 
     def _expire(self, device: bytes) -> None:
+        if self._state.congested(self._state.peers.get(device)):
+            self._wait(device)
+            return
         del self._requests[device]
         self._failures[device] = self._failures.get(device, 0) + 1
         self.request()

@@ -81,6 +81,16 @@ class Replica:
             and start.after < seq <= peer.known.acked.get(log.name, 0)
         }
 
+    def crowded_out(self, event_id: bytes) -> set[str]:
+        if not self.sync:
+            return set()
+        return {
+            printable(peer.device)
+            for log, seq in self.sync.state.logs.locate(self.me.device, event_id)
+            for peer in self.sync.state.peers.values()
+            if self.sync.mailbox.has_no_room_for(peer, log.name, seq)
+        }
+
     def members(self) -> list[Member]:
         if not self.sync:
             return []
@@ -114,6 +124,7 @@ class Replica:
             joining=Joining(joining.deadline, refusal) if joining else None,
             members=tuple(self._member_status(sync, member, peer) for member, peer in members),
             trusted=tuple(printable(d) for d in state.group.trusted if d not in state.peers),
+            rate_limit=state.outbox.pace.rate,
             knocking=tuple(
                 printable(d) for d in sync.membership.admission.knocks if d not in state.peers
             ),
@@ -124,6 +135,9 @@ class Replica:
         return MemberStatus(
             **vars(member),
             backlog=sum(count(log, holds) for log, holds in sync.state.owed(peer)),
+            parked_bytes=sync.mailbox.parked_bytes(peer),
+            unparked=sync.mailbox.unparked(peer),
+            awaited=None if peer.online else sync.repair.collector.awaited(peer.device),
             unheard_removals=tuple(map(sync.state.roster.name, sync.membership.unheard(peer))),
         )
 

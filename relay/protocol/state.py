@@ -12,6 +12,7 @@ import msgspec
 from relay.errors import Remedy
 from relay.interface import GroupListener, Notice, NoticeKind
 from relay.protocol.elapsed import Stopwatch, Term
+from relay.protocol.flight import Flight
 from relay.protocol.frames import MAX_STAMP, Frame, Head, Signed, encode, split
 from relay.protocol.identity import Identity, printable
 from relay.protocol.journal import Journal
@@ -24,6 +25,8 @@ from relay.protocol.world import Timers, World
 
 BOOT_SHIFT = 28  # A stamp is the number of the device's run, then a count of frames within it.
 MAX_BARRED = 64  # Removed devices named in each frame that has entries.
+# Seconds to wait for an answer: this many round trips, within these bounds.
+ROUND_TRIPS, MIN_PATIENCE, MAX_PATIENCE = 3, 2.0, 30.0
 
 
 class Invite(Term):
@@ -75,6 +78,7 @@ class PeerState:
     disagreements: int = 0  # Questions since our rosters and its presence were last in step.
     unacknowledged: int = 0  # Bytes of its logs that we hold and have not told it of.
     told: int = 0  # The version of our presence that it was last sent.
+    flight: Flight = field(default_factory=Flight)
 
 
 class GroupState:
@@ -137,6 +141,16 @@ class GroupState:
             return False
         self._last_done[action, device] = now
         return True
+
+    def patience(self, peer: PeerState | None = None) -> float:
+        """Seconds within which the broker, or a member, should answer."""
+        round_trip = max(self.outbox.round_trip, peer.flight.round_trip if peer else 0)
+        return min(MAX_PATIENCE, max(MIN_PATIENCE, ROUND_TRIPS * round_trip))
+
+    def congested(self, peer: PeerState | None = None) -> bool:
+        """Whether an answer may only be queued, on our link or on the member's."""
+        told = max(self.outbox.congested_at, peer.flight.congested_until if peer else -math.inf)
+        return self.world.now() - told < self.patience(peer)
 
     def next_stamp(self) -> int:
         self.stamp += 1

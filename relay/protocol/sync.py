@@ -85,11 +85,21 @@ class Sync:
         self.state.outbox.clear()
         self._fall_silent()
 
-    def say_goodbye(self, *, leaving: bool = False) -> None:
-        """Park what is unacknowledged, then tell the members that we are going."""
+    def confirmed(self, topics: list[str]) -> None:
+        """The broker has taken a retained frame on each of these topics."""
+        for topic in topics:
+            self.state.outbox.confirm(topic)
+        if self.mailbox.confirmed(topics):
+            self.liveness.greet_soon()  # On the next connection, it shows that the slots lasted.
+
+    def hand_over(self) -> bool:
+        """Park what is unacknowledged. Call it until it returns True, and then say goodbye."""
         self.feed.push()
-        for device in self.state.peers:
-            self.mailbox.park(device, even_if_online=True)
+        return self.mailbox.hand_over()
+
+    def say_goodbye(self, *, leaving: bool = False) -> None:
+        """Park what there is still room for, then tell the members that we are going."""
+        self.hand_over()
         if leaving:
             self.membership.leave()
         self.liveness.greet(going=True)
@@ -169,6 +179,7 @@ class Sync:
 
     def _fall_silent(self) -> None:
         self.state.up, self.state.changed = False, True
+        self.repair.collector.link_down()
         for peer in self.state.online():
             self.liveness.lost(peer)
 
@@ -207,6 +218,8 @@ class Sync:
             self._runs(frame, item, sender)
         elif sender in state.roster.keys and not state.roster.excluded:
             self._outsider_frame(item, sender, frame)
+            if frame.index:
+                self.repair.collector.discard(sender, frame.index)
         elif frame.ask and state.roster.sponsors.get(sender) == state.me.device:
             self.membership.dismiss(sender)  # No other member knows of it, to tell it.
         if admitted:
@@ -312,13 +325,13 @@ class Sync:
             if any(acked.get(name, 0) < seq for name, seq in before.items()):
                 self.mailbox.repark(peer.device)
             self.mailbox.acknowledged(peer)
-            self.feed.acknowledged()
             self.liveness.expect(peer, progress=True)
 
     def _acknowledged(self, peer: PeerState, log: ChainedLog, head: Head) -> None:
         ours = self.state.logs.hash_at(log, head.seq)
         if head.seq < log.floor or (ours is not None and ours[:MARK_SIZE] == head.mark):
             peer.known.acked[log.name] = head.seq
+            peer.flight.acknowledged(log.name, head.seq)
         elif ours is not None or log.active or self.state.journal.has("rescued", head.mark):
             self._forked(peer, log, head.mark)
 
@@ -338,6 +351,9 @@ class Sync:
 
     def _runs(self, frame: Frame, item: Inbound, carrier: bytes) -> None:
         state = self.state
+        self.repair.collector.heard(item.topic)
+        if frame.index:
+            self.repair.collector.take(carrier, frame.stamp, frame.index)
         if frame.barred:
             out = (state.roster.keys.keys() | state.roster.banned) - state.peers.keys()
             if not {device[:TAG_SIZE] for device in out}.issuperset(frame.barred):

@@ -7,6 +7,8 @@ TAG_SIZE = DEVICE_SIZE // 2
 WILL = b"\x80"
 KNOCK = b"\x81"
 PLEA = b"\x82"
+PAGE = 16  # Mailbox slots that are fetched together: about 750 KiB, or 2,500 short messages.
+INDEX = -1  # Stands for the mailbox's index among the numbers of its slots.
 
 
 def tag(device: bytes) -> str:
@@ -31,10 +33,20 @@ class Topics:
 
     def outgoing(self, recipient: bytes, slot: int | str) -> str:
         """A retained topic that only this device writes and only `recipient` reads."""
-        return f"{self._root}/to/{tag(recipient)}/{tag(self._me)}/{slot}"
+        return self._slot(recipient, self._me, slot)
 
     def incoming(self, sender: bytes, slot: int | str) -> str:
-        return f"{self._ours}/{tag(sender)}/{slot}"
+        return self._slot(self._me, sender, slot)
+
+    def page(self, sender: bytes, number: int) -> str:
+        """The filter for a later page of our mailbox, which no standing subscription matches."""
+        return f"{self._root}/box/{tag(self._me)}/{tag(sender)}/{number}/#"
+
+    def _slot(self, recipient: bytes, sender: bytes, slot: int | str) -> str:
+        pair = f"{tag(recipient)}/{tag(sender)}"
+        if isinstance(slot, int) and slot >= PAGE:
+            return f"{self._root}/box/{pair}/{slot // PAGE}/{slot % PAGE}"
+        return f"{self._root}/to/{pair}/{'index' if slot == INDEX else slot}"
 
     def is_greeting(self, topic: str) -> bool:
         return topic.startswith(f"{self._root}/hi/")

@@ -4,14 +4,19 @@
 - Any thread may call any method. The lock is held only round work that cannot block.
 - Sending never raises: a failure is kept, and raised by the next `poll`.
 - Subscriptions are QoS 0, since the relay's own acknowledgements repair losses.
+- A ping follows each large transfer, either way. Its answer waits behind what is queued, in the
+  system and at the broker, so a late one shows that the link is congested.
 """
 
 import contextlib
 import io
+import math
 import os
 import selectors
+import ssl
 import threading
 import time
+from collections import Counter, deque
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
@@ -19,8 +24,16 @@ from paho.mqtt.client import Client, MQTTMessage, MQTTv311
 from paho.mqtt.enums import CallbackAPIVersion
 from paho.mqtt.reasoncodes import ReasonCode
 
-from relay.address import DEFAULT_USERNAME, Address, Broker
-from relay.errors import AccessDenied, BrokerError, LoginRefused, Remedy, Unreachable, WrongProtocol
+from relay.address import DEFAULT_USERNAME, MAX_PACKET, Address, Broker
+from relay.errors import (
+    AccessDenied,
+    BrokerError,
+    CutOff,
+    LoginRefused,
+    Remedy,
+    Unreachable,
+    WrongProtocol,
+)
 from relay.packets import PINGREQ, PINGRESP, WRONG_VERSION, BrokerMessage, Splitter
 from relay.transport.stream import Stream, hung_up, silent
 
@@ -30,13 +43,16 @@ KEEPALIVE = 60
 PING_WHEN_IDLE = 50.0
 # Seconds of hearing nothing, after sending something, before a ping.
 PING_WHEN_UNANSWERED = 2.0
-# Seconds of silence after a ping before the connection counts as dead.
+# Seconds of silence after a ping, beyond a few round trips, before the connection counts as dead.
 PING_TIMEOUT = 5.0
-# A ping waits behind earlier data. Allow for an uplink this slow (bytes a second), up to a limit.
-SLOWEST_UPLINK = 32 * 1024
-MAX_UPLINK_DELAY = 30.0
-# Seconds after which a retained publish that is still unacknowledged never will be.
-ACK_TIMEOUT = 60.0
+# A ping waits behind earlier data. Allow for an uplink this slow, in bytes a second.
+SLOWEST_UPLINK = 8 * 1024
+# Bytes, in either direction, after which a ping marks how far the link has got.
+MARK_EVERY = 16 * 1024
+# Seconds that such a ping may take, beyond a few round trips, before the link counts as congested.
+CONGESTED_AFTER = 0.5
+# Seconds on a link that is not congested, after which a retained publish will not be acknowledged.
+ACK_TIMEOUT = 15.0
 # Unacknowledged retained publishes. HiveMQ allows no more by default.
 WINDOW = 10
 # Bytes waiting for the socket, and again for the window. Past this, publishes are dropped.
@@ -51,6 +67,17 @@ class Login(NamedTuple):
     broker: Broker
     subscriptions: Sequence[str]
     will: tuple[str, bytes] | None = None
+
+
+class _Ping(NamedTuple):
+    sent: float
+    marks: bool  # It follows a large transfer.
+
+
+class _Retained(NamedTuple):
+    sent: float
+    topics: list[str]  # Its topic, once for itself and once for each publish that it replaced.
+    acknowledged: Callable[[], bool]
 
 
 class _Paho(Client):
@@ -113,13 +140,19 @@ class Connection:
         self._subscribed = False
         self._retained: dict[str, bytes] = {}
         self._retained_bytes = 0
-        self._in_flight: list[tuple[float, Callable[[], bool]]] = []
+        self._replaced: Counter[str] = Counter()
+        self._in_flight: list[_Retained] = []
+        self._confirmed: list[str] = []
+        self._watched = ""
+        self.round_trip = 0.0  # Seconds, as the login measured them.
+        self._unmarked = 0  # Bytes moved since the last ping.
+        self._congested_at = 0.0
         self._last_sent = time.monotonic()
         # Since the broker was last heard: when we first sent, how much, and when we pinged.
         self._unanswered_since: float | None = None
         self._unanswered_bytes = 0
         self._pinged_at: float | None = None
-        self._pings_due = 0
+        self._pings: deque[_Ping] = deque()
         self._paho = _Paho(self._write)
         self._paho.on_connect = self._take_connack
         self._paho.on_subscribe = self._take_suback
@@ -132,8 +165,12 @@ class Connection:
             self._paho.username_pw_set(broker.username or DEFAULT_USERNAME, broker.password or None)
         if will:
             self._paho.will_set(*will)
+        began = time.monotonic()
         self._paho.connect(self.address.host, self.address.port, KEEPALIVE)
         if self.wait(lambda: self._accepted, deadline):
+            self.round_trip = time.monotonic() - began
+            if not subscriptions:
+                return
             self.subscribe(subscriptions)
             if self.wait(lambda: self._subscribed, deadline):
                 return
@@ -144,6 +181,20 @@ class Connection:
         with self._lock:
             self._paho.subscribe([(topic, 0) for topic in topics])
 
+    def watch(self, topics: str) -> None:
+        """Replace the one subscription that comes and goes. Empty means none."""
+        with self._lock:
+            if self._watched:
+                self._paho.unsubscribe(self._watched)
+            if topics:
+                self.subscribe([topics])
+            self._watched = topics
+
+    def send(self, topic: str, payload: bytes, qos: int, retain: bool) -> Callable[[], bool]:
+        """Publish at once, outside the window. The result says whether it is acknowledged."""
+        with self._lock:
+            return self._paho.publish(topic, payload, qos, retain).is_published
+
     def publish(self, topic: str, payload: bytes, retain: bool = False) -> bool:
         """Return whether there was room for it."""
         with self._lock:
@@ -153,11 +204,14 @@ class Connection:
                 if len(self.stream.unsent) + len(payload) > MAX_QUEUED:
                     return False
                 self._paho.publish(topic, payload)
+                self._mark(len(payload))
                 return True
             old = self._retained.get(topic)
             growth = len(payload) + (len(topic) if old is None else -len(old))
             if self._retained_bytes + growth > MAX_QUEUED:
                 return False
+            if old is not None:
+                self._replaced[topic] += 1
             self._retained.pop(topic, None)  # It must not overtake what was published before it.
             self._retained[topic] = payload
             self._retained_bytes += growth
@@ -168,6 +222,13 @@ class Connection:
     def needs_poll(self) -> bool:
         """Whether there is work that no incoming byte will announce."""
         return bool(self.stream.unsent or self._failure)
+
+    @property
+    def congested_from(self) -> float:
+        """When the link counts as congested, unless the broker answers first."""
+        with self._lock:
+            marked = next((ping.sent for ping in self._pings if ping.marks), math.inf)
+        return marked + CONGESTED_AFTER + 2 * self.round_trip
 
     @property
     def events(self) -> int:
@@ -192,12 +253,21 @@ class Connection:
             messages, self._inbox, self._inbox_bytes = self._inbox, [], 0
         return messages
 
+    def take_confirmed(self) -> list[str]:
+        """The topic of each retained publish that the broker has acknowledged since last time."""
+        with self._lock:
+            topics, self._confirmed = self._confirmed, []
+        return topics
+
     def keep_alive(self) -> float:
         """Ping if it is time, or raise if the broker is gone. Return when to call this again."""
         with self._lock:
             now = time.monotonic()
-            if self._in_flight and now - self._in_flight[0][0] > ACK_TIMEOUT:
-                raise Unreachable(f"{self.address} stopped acknowledging messages.")
+            if now >= self.congested_from:
+                self._congested_at = now
+            oldest = self._in_flight[0].sent if self._in_flight else now
+            if now - max(oldest, self._congested_at) > ACK_TIMEOUT:
+                raise CutOff(f"{self.address} stopped acknowledging messages.")
             if self._pinged_at is None:
                 due = self._last_sent + PING_WHEN_IDLE
                 if self._unanswered_since is not None:
@@ -206,7 +276,9 @@ class Connection:
                     return due
                 self.ping()
                 self._pinged_at = now
-            delay = min(self._unanswered_bytes / SLOWEST_UPLINK, MAX_UPLINK_DELAY)
+            # A ping follows every frame that is large, so an answer is due after one at most.
+            ahead = MAX_PACKET if self.congested_from < math.inf else self._unanswered_bytes
+            delay = min(ahead, MAX_PACKET) / SLOWEST_UPLINK + 4 * self.round_trip
             due = self._pinged_at + PING_TIMEOUT + delay
             if now >= due:
                 raise Unreachable(f"{self.address} stopped answering.")
@@ -226,19 +298,24 @@ class Connection:
                 self.stream.acknowledge()
         return True
 
-    def ping(self) -> None:
+    def ping(self, *, marks: bool = False) -> None:
         with self._lock:
-            self._pings_due += 1
+            self._pings.append(_Ping(time.monotonic(), marks))
             self._write(PINGREQ)
 
     @property
     def answered(self) -> bool:
         """Whether every ping and every retained publish has had its answer."""
-        return not (self._in_flight or self._pings_due)
+        return not (self._in_flight or self._pings)
 
     @property
-    def has_mail(self) -> bool:
-        return bool(self._inbox)
+    def pings_answered(self) -> bool:
+        """Leaving out those that only mark a transfer."""
+        return all(ping.marks for ping in self._pings)
+
+    @property
+    def is_mid_packet(self) -> bool:
+        return self._splitter.is_mid_packet
 
     def drain(self, deadline: float) -> None:
         """Wait until the broker has read everything, and acknowledged what is retained."""
@@ -271,6 +348,12 @@ class Connection:
         if self._unanswered_since is None:
             self._unanswered_since = self._last_sent
 
+    def _mark(self, size: int) -> None:
+        self._unmarked += size
+        if self._unmarked >= MARK_EVERY:
+            self._unmarked = 0
+            self.ping(marks=True)
+
     def _read(self) -> None:
         size = 0
         while size < MAX_BATCH and (data := self.stream.read()) is not None:
@@ -279,7 +362,8 @@ class Connection:
             self._unanswered_bytes = len(self.stream.unsent)
             for packet in self._splitter.feed(data):
                 if packet == PINGRESP:
-                    self._pings_due = max(0, self._pings_due - 1)
+                    if self._pings:
+                        self._pings.popleft()
                 elif packet == WRONG_VERSION:  # The one refusal that paho does not report.
                     self._failure = WrongProtocol(
                         f"{self.address} does not offer MQTT 3.1.1. Enable it, or use another "
@@ -287,20 +371,27 @@ class Connection:
                     )
                 else:
                     self._paho.handle(packet)
+        if self.congested_from == math.inf:
+            self._mark(size)
 
     def _fill_window(self) -> None:
-        self._in_flight = [(at, acked) for at, acked in self._in_flight if not acked()]
+        for sent in [sent for sent in self._in_flight if sent.acknowledged()]:
+            self._in_flight.remove(sent)
+            self._confirmed += sent.topics
         while self._retained and len(self._in_flight) < WINDOW and not self._failure:
             topic = next(iter(self._retained))
             payload = self._retained.pop(topic)
             self._retained_bytes -= len(topic) + len(payload)
-            sent = self._paho.publish(topic, payload, qos=1, retain=True)
-            self._in_flight.append((time.monotonic(), sent.is_published))
+            topics = [topic] * (1 + self._replaced.pop(topic, 0))
+            acknowledged = self.send(topic, payload, qos=1, retain=True)
+            self._in_flight.append(_Retained(time.monotonic(), topics, acknowledged))
+            self._mark(len(payload))
 
     def _fail(self, error: OSError) -> None:
         if self._failure is None and self._accepted:
             cause = str(error.strerror or error).lower()
-            self._failure = Unreachable(f"Lost the connection to {self.address}: {cause}.")
+            kind = CutOff if isinstance(error, ConnectionError | ssl.SSLError) else Unreachable
+            self._failure = kind(f"Lost the connection to {self.address}: {cause}.")
         self._failure = self._failure or hung_up(self.address)
 
     def _take_connack(self, _c: Client, _u: Any, _f: Any, reason: ReasonCode, _p: Any) -> None:

@@ -1,4 +1,4 @@
-"""A connection to the broker that keeps itself up, and one-off checks of a broker.
+"""A connection to the broker that keeps itself up.
 
 - The link is a lossy pipe. What is published while it is down is dropped, and so is what is still
   queued when it goes down: after `link_up`, publish again whatever matters.
@@ -8,8 +8,7 @@
 
 import contextlib
 import logging
-import os
-import queue
+import math
 import random
 import selectors
 import socket
@@ -19,9 +18,9 @@ from collections.abc import Callable, Sequence
 from typing import Protocol
 
 from relay.address import MAX_PACKET, Address, Broker
-from relay.errors import BrokerError, NoUsableBroker, Unreachable, WrongProtocol
+from relay.errors import BrokerError, Unreachable, WrongProtocol
 from relay.packets import BrokerMessage
-from relay.transport.connection import Connection, Login, access_denied
+from relay.transport.connection import Connection, Login
 from relay.transport.dialer import SHORT_RETRY, Dialer
 
 log = logging.getLogger(__name__)
@@ -34,10 +33,8 @@ SLEEP_GAP = 3.0
 STEADY = 1.0
 # MQTT's fixed header, topic length and packet id, in bytes.
 PUBLISH_OVERHEAD = 9
-# Seconds between a probe's publishes. Some brokers start matching a while after their SUBACK.
-PROBE_RESEND = 0.5
-# Publishes that a responsive broker must drop before its ACL is blamed.
-PROBE_TRIES = 4
+# Seconds between reports that the link is still congested.
+CONGESTION_REPORTS = 0.5
 
 
 class LinkListener(Protocol):
@@ -49,6 +46,12 @@ class LinkListener(Protocol):
 
     def link_received(self, messages: list[BrokerMessage]) -> None:
         """What was readable at once, in order."""
+
+    def link_confirmed(self, topics: list[str]) -> None:
+        """The broker has acknowledged these retained publishes. Each is named once."""
+
+    def link_congested(self) -> None:
+        """Bytes are queued in one direction or the other. Called again while that lasts."""
 
 
 class BrokerLink:
@@ -68,6 +71,7 @@ class BrokerLink:
         self._connection: Connection | None = None
         self._stopping = False
         self._redial = False
+        self._wakes_at = math.inf  # When the link's thread will next look for congestion.
         self._reason = ""
         self._has_worked = False
         self._thread = threading.Thread(target=self._run, name="link", daemon=True)
@@ -81,6 +85,12 @@ class BrokerLink:
         """The address in use, without its pin. Empty while the link is down."""
         connection = self._connection
         return str(connection.address) if connection else ""
+
+    @property
+    def round_trip(self) -> float:
+        """Seconds to the broker and back. Zero while the link is down."""
+        connection = self._connection
+        return connection.round_trip if connection else 0.0
 
     def start(self) -> None:
         self._thread.start()
@@ -113,7 +123,7 @@ class BrokerLink:
         if connection is None:
             return False
         accepted = connection.publish(topic, payload, retain)
-        if connection.needs_poll:
+        if connection.needs_poll or connection.congested_from < self._wakes_at:
             self._wake()
         return accepted
 
@@ -121,6 +131,12 @@ class BrokerLink:
         """Have the broker send what it retains under the subscriptions again."""
         if connection := self._connection:
             connection.subscribe(self._login.subscriptions)
+            self._wake()
+
+    def watch(self, topics: str) -> None:
+        """Subscribe to these as well, until the next call or connection. Empty means none."""
+        if connection := self._connection:
+            connection.watch(topics)
             self._wake()
 
     def _wake(self) -> None:
@@ -197,7 +213,7 @@ class BrokerLink:
             self._connection = connection
         self._reason, self._has_worked = "", True
         self._tell(self._listener.link_up)
-        reason = BrokerError("Reconnecting.")
+        reason, reported = BrokerError("Reconnecting."), 0.0
         try:
             while not self._interrupted:
                 with self._lock:  # Once `stop` has the connection, only it may read.
@@ -209,7 +225,15 @@ class BrokerLink:
                         events = self._selector.modify(descriptor, connection.events).events
                 if messages := connection.take():
                     self._tell(self._listener.link_received, messages)
+                if topics := connection.take_confirmed():
+                    self._tell(self._listener.link_confirmed, topics)
                 connection.stream.acknowledge()
+                self._wakes_at = math.inf
+                congested = self._wakes_at = connection.congested_from
+                if time.monotonic() >= max(congested, reported + CONGESTION_REPORTS):
+                    reported = time.monotonic()
+                    self._tell(self._listener.link_congested)
+                due = min(due, max(congested, reported + CONGESTION_REPORTS))
                 self._wait(due - time.monotonic())
         except BrokerError as error:
             reason = error
@@ -235,67 +259,3 @@ class BrokerLink:
                 method(*arguments)
             except Exception:
                 log.exception("The link's listener failed")
-
-
-def probe(broker: Broker, timeout: float = 8.0) -> float:
-    """Log in and pass one message through the broker. Return the seconds that it took.
-
-    Raises the BrokerError that says most about why not, within `timeout`.
-    """
-    began = time.monotonic()
-    deadline = began + timeout
-    topic = f"hcom/{os.urandom(16).hex()}/probe"
-    news = threading.Semaphore(0)
-    dialer = Dialer(Login(broker, [topic]), broker.addresses(), news.release, once_within=timeout)
-    try:
-        while not (connection := dialer.take()):
-            if dialer.failed or not news.acquire(timeout=max(0.0, deadline - time.monotonic())):
-                raise dialer.error
-    finally:
-        dialer.cancel()
-    try:
-        _round_trip(connection, topic, deadline)
-    finally:
-        connection.close()
-    return time.monotonic() - began
-
-
-def _round_trip(connection: Connection, topic: str, deadline: float) -> None:
-    # MQTT 3.1.1 has no refusal of a publish: a broker drops either it or the connection.
-    try:
-        for _ in range(PROBE_TRIES):
-            connection.publish(topic, b"probe")
-            # A broker that answers a ping and not the publish is refusing, not merely slow.
-            connection.ping()
-            if not connection.wait(lambda: connection.answered or connection.has_mail, deadline):
-                break
-            until = min(deadline, time.monotonic() + PROBE_RESEND)
-            if connection.wait(lambda: connection.has_mail, until):
-                return
-        else:
-            raise access_denied(connection.address)
-    except Unreachable:
-        raise access_denied(connection.address) from None
-    raise Unreachable(f"{connection.address} accepted the login, then stopped answering.")
-
-
-def quickest(urls: Sequence[str], timeout: float = 8.0) -> Broker:
-    """Of several separate brokers that need no login, the first to pass a probe."""
-    results: queue.SimpleQueue[Broker | BrokerError] = queue.SimpleQueue()
-
-    def attempt(broker: Broker) -> None:
-        try:
-            probe(broker, timeout)
-            results.put(broker)
-        except BrokerError as error:
-            results.put(error)
-
-    for url in urls:
-        threading.Thread(target=attempt, args=(Broker((url,)),), daemon=True).start()
-    errors = []
-    for _ in urls:
-        result = results.get()
-        if isinstance(result, Broker):
-            return result
-        errors.append(result)
-    raise NoUsableBroker(errors)

@@ -4,7 +4,7 @@ import dataclasses
 import heapq
 import itertools
 import sqlite3
-from collections import Counter, defaultdict
+from collections import Counter, defaultdict, deque
 from contextlib import contextmanager
 from random import Random
 
@@ -25,8 +25,31 @@ def matches(pattern, topic):
     return topic == pattern or (pattern.endswith("#") and topic.startswith(pattern[:-1]))
 
 
+class Line:
+    """One direction of a device's link: bytes cross it in order, at a rate, after a delay."""
+
+    def __init__(self, net):
+        self.net = net
+        self.rate, self.delay = None, 0  # Bytes a second, and seconds.
+        self.free = self.last = 0  # When its queue is empty, and when the last bytes arrive.
+        self.carried = 0
+
+    def cross(self, size):
+        self.carried += size
+        self.free = max(self.free, self.net.now) + (size / self.rate if self.rate else 0)
+        self.last = max(self.last, self.free + self.delay)
+        return self.last
+
+    def reset(self):
+        self.free = self.last = 0
+
+
 class Device:
     def __init__(self, net, name):
+        self.up, self.down = Line(net), Line(net)
+        self.fetch = None
+        self.watching = False  # For the congestion to end.
+        self.recent = deque()  # When the broker got its last second's publishes.
         self.net, self.name = net, name
         self.me = Identity(net.random.randbytes(64))
         self.db = sqlite3.connect(":memory:", isolation_level=None)
@@ -74,17 +97,48 @@ class Device:
             yield self.sync
         for publish in self.sync.outgoing() if self.sync else ():
             if self.link:
-                self.net.publish(self, *publish)
+                self.net.carry(self, self.up, len(publish.payload), self.net.accept, self, publish)
+        if self.link and self.fetch is not self.sync.repair.collector.fetch:
+            self.fetch = self.sync.repair.collector.fetch
+            if self.fetch:
+                self.net.carry(self, self.up, 100, self.subscribe, [self.fetch.topics])
+
+    def shape(self, kbit=None, rtt=0):
+        """Put the device behind a link of this speed, with this many seconds to the broker."""
+        for line in (self.up, self.down):
+            line.rate, line.delay = kbit and kbit * 125, rtt / 2
+
+    @property
+    def subscriptions(self):
+        return [*self.sync.state.topics.subscriptions, *([self.fetch.topics] if self.fetch else [])]
+
+    def subscribe(self, patterns):
+        for pattern in patterns:
+            found = [item for item in self.net.retained.items() if matches(pattern, item[0])]
+            for topic, payload in found:
+                self.net.deliver(self, topic, payload, True)
+
+    def confirmed(self, topic):
+        with self.step() as sync:
+            sync.confirmed([topic])
+
+    def watch(self):
+        """Report congestion as the real link does."""
+        self.watching = max(self.up.free, self.down.free) > self.net.now
+        if self.watching:
+            self.net.later(self.net.now + 0.5, self, self.watch)
+            with self.step() as sync:
+                sync.liveness.congested()
 
     def connect(self):
         self.drop()
-        self.link = object()
+        self.link, self.fetch, self.watching = object(), None, False
+        self.up.reset()
+        self.down.reset()
         with self.step() as sync:
+            sync.state.outbox.round_trip = 2 * self.up.delay
             sync.link_up()
-        subscriptions = self.sync.state.topics.subscriptions
-        for topic, payload in self.net.retained.items():
-            if any(matches(pattern, topic) for pattern in subscriptions):
-                self.net.deliver(self, topic, payload, True)
+        self.subscribe(self.sync.state.topics.subscriptions)
 
     def drop(self):
         """Lose the connection without a goodbye."""
@@ -93,9 +147,21 @@ class Device:
             self.sync.link_down()
             self.net.publish(self, *self.sync.state.topics.will, False)
 
+    def hand_over(self):
+        began = self.net.now
+        while self.link:
+            with self.step() as sync:
+                if sync.hand_over():
+                    return
+            assert self.net.now - began < 600, "parking never ends"
+            self.net.run(0.01)
+
     def disconnect(self, leaving=False):
+        self.hand_over()
         with self.step() as sync:
             sync.say_goodbye(leaving=leaving)
+        if self.up.last > self.net.now:
+            self.net.run(self.up.last - self.net.now)
         self.link = None
         self.sync.link_down()
 
@@ -189,6 +255,8 @@ class Net:
         self.loss = self.duplication = self.reordering = self.crashes = 0
         self.cut = set()  # Devices that hear, and are heard by, only each other.
         self.published = []  # (time, sender, topic, payload, retain)
+        self.rate_limit, self.hangs_up = None, True  # Past it, the broker hangs up or drops.
+        self.refusals = 0
         self._queue = []
         self._order = itertools.count()
 
@@ -210,6 +278,39 @@ class Net:
         self.run(10)
         return list(self.devices)
 
+    def later(self, when, device, action, *arguments):
+        """Unless the device's connection ends first."""
+        item = (device, device.link, action, arguments)
+        heapq.heappush(self._queue, (when, next(self._order), item))
+
+    def carry(self, device, line, size, action, *arguments, delay=0):
+        when = line.cross(size) + delay
+        if when <= self.now:
+            action(*arguments)
+            return
+        self.later(when, device, action, *arguments)
+        if line.free > self.now + 0.5 and not device.watching:
+            device.watching = True
+            self.later(self.now + 0.5 + 4 * line.delay, device, device.watch)
+
+    def accept(self, sender, message):
+        """A publish has reached the broker."""
+        while sender.recent and sender.recent[0] <= self.now - 1:
+            sender.recent.popleft()
+        if self.rate_limit and len(sender.recent) >= self.rate_limit:
+            self.refusals += 1
+            if self.hangs_up or message.retained:  # The link gives up on an unacknowledged one.
+                self.later(self.now + 1, sender, self.cut_off, sender)
+            return
+        sender.recent.append(self.now)
+        self.publish(sender, *message)
+        if message.retained:
+            self.carry(sender, sender.down, 4, sender.confirmed, message.topic, delay=0.001)
+
+    def cut_off(self, device):
+        device.sync.state.outbox.pace.strike()
+        device.connect()
+
     def publish(self, sender, topic, payload, retain):
         assert len(payload) <= 64 * 1024
         self.published.append((self.now, sender, topic, payload, retain))
@@ -219,14 +320,14 @@ class Net:
             self.retained.pop(topic, None)
         for device in self.devices:
             reachable = device.link and (device in self.cut) == (sender in self.cut)
-            if reachable and any(matches(p, topic) for p in device.sync.state.topics.subscriptions):
+            if reachable and any(matches(p, topic) for p in device.subscriptions):
                 self.deliver(device, topic, payload, False)
 
     def deliver(self, device, topic, payload, retained):
         for _ in range(0 if self.chance(self.loss) else 2 if self.chance(self.duplication) else 1):
             delay = self.random.uniform(0, 3) if self.chance(self.reordering) else 0.001
-            item = (device, device.link, (topic, payload, retained))
-            heapq.heappush(self._queue, (self.now + delay, next(self._order), item))
+            message = (topic, payload, retained)
+            self.carry(device, device.down, len(payload), device.receive, message, delay=delay)
 
     def heal(self):
         self.loss = self.duplication = self.reordering = self.crashes = 0
@@ -251,9 +352,9 @@ class Net:
             ]
             when, device = min(due, key=lambda pair: pair[0], default=(end + 1, None))
             if self._queue and self._queue[0][0] <= min(when, end):
-                self.now, _, (device, link, message) = heapq.heappop(self._queue)
+                self.now, _, (device, link, action, arguments) = heapq.heappop(self._queue)
                 if device.link is link:
-                    device.receive(message)
+                    action(*arguments)
             elif when <= end:
                 self.now = max(self.now, when)
                 with device.step() as sync:
@@ -288,6 +389,7 @@ class Storm:
         actions = {
             self.send: 40, self.flicker: 6, self.toggle: 12, self.crash: 4, self.partition: 3,
             self.jump: 2, self.amnesia: 2, self.join: 3, self.remove: 1, self.restore: 4,
+            self.slow_down: 3,
         }  # fmt: skip
         for action in self.random.choices(list(actions), list(actions.values()), k=steps):
             self.counts[action.__name__] += 1
@@ -323,6 +425,9 @@ class Storm:
 
     def jump(self, device):
         device.skew += self.random.uniform(-1, 1) * 86400 * 400
+
+    def slow_down(self, device):
+        device.shape(self.random.choice((None, 256, 1000)), self.random.choice((0, 0.1, 1.5)))
 
     def amnesia(self, _):
         self.net.restart_broker()

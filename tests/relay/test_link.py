@@ -9,7 +9,7 @@ import pytest
 from paho.mqtt import publish
 
 from relay import Broker, BrokerMessage, errors, probe, quickest
-from relay.transport import connection, link
+from relay.transport import connection, link, probing
 from tests.brokers import (
     HOST,
     CaMosquitto,
@@ -295,7 +295,7 @@ def test_the_wrong_scheme_for_a_port(plain, secure):
 
 
 def test_an_acl_that_swallows_messages(tmp_path, monkeypatch):
-    monkeypatch.setattr(link, "PROBE_RESEND", 0.02)
+    monkeypatch.setattr(probing, "RESEND", 0.02)
     (tmp_path / "acl").write_text("topic readwrite other/#\n")
     with (
         Mosquitto(tmp_path, f"acl_file {tmp_path}/acl") as server,

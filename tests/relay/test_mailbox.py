@@ -1,6 +1,9 @@
 import pytest
 
-from relay.protocol.mailbox import MAX_SLOTS, REWRITE_AFTER
+from relay import Hindrance, Waiting
+from relay.protocol import mailbox
+from relay.protocol.mailbox import REWRITE_AFTER
+from relay.protocol.topics import PAGE
 from tests.relay.simulation import Net
 
 
@@ -16,7 +19,7 @@ def test_slots_are_erased_once_acknowledged_even_after_a_restart():
         a.send(str(number))
         net.run(1)
     a.crash()
-    assert 0 < len(slots(net)) <= MAX_SLOTS
+    assert 0 < len(slots(net)) <= PAGE
     b.connect()
     net.run(3)
     assert b.texts() == [str(number) for number in range(40)]
@@ -56,6 +59,7 @@ def test_mail_for_a_member_that_died_silently_is_parked():
 def test_more_than_a_mailbox_holds_crosses_in_turns_oldest_first():
     net = Net()
     a, b = net.group(2)
+    a.sync.mailbox.shared = True
     b.disconnect()
     bodies = [bytes([number]) * 20_000 for number in range(80)]
     for body in bodies:
@@ -69,7 +73,8 @@ def test_more_than_a_mailbox_holds_crosses_in_turns_oldest_first():
     assert b.bodies() == bodies
 
 
-def test_a_member_that_is_gone_for_good_costs_ever_less_and_starves_nobody():
+def test_a_member_that_is_gone_for_good_costs_ever_less_and_starves_nobody(monkeypatch):
+    monkeypatch.setattr(mailbox, "CAPACITY", 800_000)
     net = Net()
     a, b, gone = net.group(3)
     gone.drop()
@@ -83,7 +88,7 @@ def test_a_member_that_is_gone_for_good_costs_ever_less_and_starves_nobody():
         net.run(20)
     assert b.bodies().count(b"more") == 30
     later = [entry for entry in net.published if entry[0] >= began]
-    assert not [topic for _, _, topic, _, retain in later if retain]
+    assert sum(retain for *_, retain in later) <= 2  # Its index, as what is left doubles.
 
 
 def test_presence_is_known_before_the_mail_that_needs_it():
@@ -124,7 +129,7 @@ def with_a_full_mailbox():
     a, b = net.group(2)
     b.disconnect()
     for _ in range(50):
-        a.send(bytes(20_000))
+        a.send(bytes(22_400))
     net.run(5)
     a.connect()
     net.run(5)
@@ -135,13 +140,14 @@ def test_reconnecting_does_not_write_a_full_mailbox_again():
     net, a, b = with_a_full_mailbox()
     began = net.now
     for _ in range(5):
+        a.crash()
         a.connect()
         net.run(5)
     assert net.traffic(began) < 20_000
     a.drop()
     b.connect()
     net.run(1)
-    assert len(b.bodies()) == 2 * MAX_SLOTS
+    assert len(b.bodies()) == 50
 
 
 @pytest.mark.parametrize("loss", ["amnesia", "amnesia, then a brief connection", "erased"])
@@ -160,4 +166,80 @@ def test_a_full_mailbox_that_the_broker_lost_is_written_again(loss):
     a.drop()
     b.connect()
     net.run(1)
-    assert len(b.bodies()) == 2 * MAX_SLOTS
+    assert len(b.bodies()) == 50
+
+
+def parked_in_pages(count=100):
+    net = Net()
+    a, b = net.group(2)
+    b.disconnect()
+    bodies = [bytes([number % 256]) * 20_000 for number in range(count)]
+    for body in bodies:
+        a.send(body)
+    a.disconnect()
+    return net, a, b, bodies
+
+
+def test_pages_come_in_order_once_and_are_erased_however_the_broker_orders_them():
+    net, a, b, bodies = parked_in_pages(300)
+    net.retained = dict(reversed(net.retained.items()))
+    before = b.down.carried
+    b.connect()
+    net.run(5)
+    assert b.bodies() == bodies
+    assert b.down.carried - before < 1.05 * sum(map(len, bodies))
+    b.disconnect()
+    a.connect()
+    net.run(5)
+    assert not [topic for topic in net.retained if "/hi/" not in topic]
+
+
+def test_both_sides_know_what_did_not_fit(monkeypatch):
+    monkeypatch.setattr(mailbox, "CAPACITY", 1_200_000)
+    net, a, b, bodies = parked_in_pages()
+    assert a.status().members[0].unparked == Waiting(40, Hindrance.FULL)
+    b.connect()
+    net.run(5)
+    assert b.bodies() == bodies[:60]
+    assert b.status().members[0].awaited == Waiting(40, Hindrance.FULL)
+    b.disconnect()
+    for device in (a, b):
+        device.connect()
+        net.run(5)
+        device.disconnect()
+    assert b.bodies() == bodies
+    assert not a.status().members[0].unparked
+    assert not b.status().members[0].awaited
+
+
+def test_a_page_that_the_broker_lost_is_reported_and_then_asked_of_its_author():
+    net, a, b, bodies = parked_in_pages()
+    del net.retained[a.sync.state.topics.outgoing(b.me.device, PAGE + 1)]
+    b.connect()
+    net.run(10)
+    assert b.status().members[0].awaited.why is Hindrance.LOST
+    a.connect()
+    net.run(10)
+    assert b.bodies() == bodies
+
+
+def test_the_pages_of_a_removed_device_are_erased():
+    net, a, b, _ = parked_in_pages()
+    b.remove(a)
+    b.connect()
+    net.run(5)
+    assert not b.bodies()
+    assert not [topic for topic in net.retained if "/box/" in topic]
+
+
+def test_a_trickle_behind_many_pages_shares_slots():
+    net, a, b, bodies = parked_in_pages()
+    a.connect()
+    for number in range(200):
+        a.send(str(number))
+        net.run(1)
+    assert len(slots(net)) < 50 + 2 * PAGE
+    a.drop()
+    b.connect()
+    net.run(5)
+    assert b.bodies() == bodies + [b"%d" % number for number in range(200)]

@@ -23,7 +23,7 @@ def test_the_mailbox_alone_delivers_everything(seed):
 
 
 def test_a_mailbox_that_is_never_filled_fails_the_simulation(monkeypatch):
-    monkeypatch.setattr(Mailbox, "_top_up", lambda *_: None)
+    monkeypatch.setattr(Mailbox, "_top_up", lambda *_: True)
     with pytest.raises(AssertionError, match="not in step"):
         TakingTurns(1, STEPS)
 
