@@ -8,7 +8,7 @@ import os
 import sys
 
 from hcom.commands import SHORT_FORMS, runs_in_daemon
-from hcom.errors import HcomError
+from hcom.errors import EXIT_SENT, HcomError
 from hcom.ipc import Channel
 from hcom.ipc.client import Client
 from hcom.platform import read_whole, write_whole
@@ -24,6 +24,8 @@ class Stdio:
     def __init__(self) -> None:
         self.resume: Any = None
         self.exit_code: int | None = None
+        # The exit code of a failure. A script that sees 1 may safely send its message again.
+        self.failure = 1
         self._reads: dict[str, bytes | str] = {}
 
     def perform(self, steps: "list[tuple[str, Any]]") -> "Any":
@@ -42,15 +44,17 @@ class Stdio:
                 answer = self._read(*value)
             elif step == "line":
                 answer = sys.stdin.buffer.readline()
+            elif step == "sent":
+                self.failure = EXIT_SENT
             elif step == "exit":
-                self.exit_code = value
+                self.exit_code = self.failure if value == 1 else value
         return answer
 
     def _write(self, stream: "Any", text: str) -> None:
         try:
             write_whole(stream, text.encode("utf-8", "backslashreplace"))
         except BrokenPipeError:
-            os._exit(1)
+            os._exit(self.failure)
         except (OSError, AttributeError) as error:  # A closed stream is None.
             raise HcomError(f"cannot write the output: {error}") from None
 
@@ -67,13 +71,20 @@ class Stdio:
         return self._reads[path]
 
 
-def run_in_daemon(argv: list[str]) -> int:
+def run_in_daemon(argv: list[str], stdio: Stdio) -> int:
     """Run a command there. If the daemon dies or is replaced, the next one carries on with it."""
-    stdio = Stdio()
+
+    def receive(channel: Channel) -> "Any":
+        try:
+            return channel.receive()
+        except ConnectionError:
+            if argv[0] == "send":  # The daemon may have stored the message before it died.
+                stdio.failure = EXIT_SENT
+            raise
 
     def converse(channel: Channel, origin: object) -> int | None:
         channel.send(("run", origin, argv, stdio.resume))
-        while (steps := channel.receive()) is not None:
+        while (steps := receive(channel)) is not None:
             answer = stdio.perform(steps)
             if stdio.exit_code is not None:
                 break
@@ -101,9 +112,10 @@ def main() -> "NoReturn":
     _take_subagent(argv)
     if argv and argv[0] in SHORT_FORMS:
         argv[:1] = SHORT_FORMS[argv[0]]
+    stdio = Stdio()
     try:
         if runs_in_daemon(argv):
-            os._exit(run_in_daemon(argv))  # All output is flushed; finalising costs 1 ms.
+            os._exit(run_in_daemon(argv, stdio))  # All output is flushed; finalising costs 1 ms.
         if argv == ["mcp"]:  # One lives beside every agent, so it does without click.
             from hcom.ipc.mcp_pipe import Pipe
 
@@ -116,9 +128,11 @@ def main() -> "NoReturn":
             sys.exit(0)
         from hcom.cli import run_here
 
-        sys.exit(run_here(argv, Stdio().perform))
+        sys.exit(run_here(argv, stdio.perform))
     except HcomError as error:
-        print(f"hcom: {error}", file=sys.stderr, flush=True)
-        os._exit(1)
+        try:
+            print(f"hcom: {error}", file=sys.stderr, flush=True)
+        finally:  # Standard error may be unwritable too.
+            os._exit(stdio.failure)
     except KeyboardInterrupt:
         os._exit(130)

@@ -4,6 +4,9 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     import logging
 
+# The exit code, in place of 1, of a command that fails once its message is stored.
+EXIT_SENT = 3
+
 
 class HcomError(Exception):
     """Its text is for the user: the cause, then the next step, in one or two lines."""
@@ -25,12 +28,18 @@ class NotAllowed(HcomError):
     """This caller may not do that."""
 
 
+class SentButUnconfirmed(HcomError):
+    """The message is stored, so sending it again would double it. A command exits 3."""
+
+
 class NotRunning(HcomError):
     """There is no daemon, and the client was asked not to start one."""
 
 
 # These keep their class on the way from the daemon to a client.
-BY_NAME = {each.__name__: each for each in (BadInput, BadUsage, NotFound, NotAllowed)}
+BY_NAME = {
+    each.__name__: each for each in (BadInput, BadUsage, NotFound, NotAllowed, SentButUnconfirmed)
+}
 
 
 def unexpected(log: "logging.Logger", error: Exception) -> str:

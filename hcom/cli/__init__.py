@@ -15,6 +15,7 @@ from hcom.cli.parsing import ShowHelp
 from hcom.cli.request import Request, Step
 from hcom.commands import SHORT_FORMS
 from hcom.config import ConfigFile
+from hcom.errors import EXIT_SENT, SentButUnconfirmed
 from hcom.ipc.caller import WANTED_VARIABLES, Caller, Origin
 from hcom.ipc.client import describe_process
 from hcom.operations.context import Context
@@ -119,6 +120,7 @@ def run(request: Request, argv: list[str]) -> int:
         raise
     except Exception as error:
         request.err(f"hcom: {text.printable(explain(error))}")
+        code = EXIT_SENT if isinstance(error, SentButUnconfirmed) else 1
     request.finish(code)
     return code
 

@@ -49,7 +49,7 @@ def start(request: Request) -> None:
 
 @parsing.subcommand(daemon)
 def stop(request: Request) -> None:
-    """Stop it. Commands that are waiting exit 1, and no mail is lost.
+    """Stop it. Commands that are waiting fail, and no mail is lost.
 
     \b
       hcom daemon stop

@@ -102,6 +102,10 @@ class Request:
             if hints := self.caller.settings[keys.CLI_HINTS]:
                 self.out(text.printable(hints))
 
+    def mark_sent(self) -> None:
+        """A message is stored, so from here on the client turns an exit code of 1 into 3."""
+        self._steps.append(("sent", None))
+
     def flush(self, resume: object = None) -> None:
         """Return once the client has written all output so far, or raise ConnectionError."""
         if resume is not None:

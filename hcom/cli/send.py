@@ -11,7 +11,7 @@ from hcom.chat.sending import Outgoing, too_large
 from hcom.cli import parsing
 from hcom.cli.request import Request
 from hcom.config import keys
-from hcom.errors import HcomError
+from hcom.errors import HcomError, SentButUnconfirmed
 from hcom.names import BIGBOSS
 from hcom.operations import chat
 
@@ -79,6 +79,9 @@ def send(
     or with @here, it goes to your project's room. Text after -- adds no recipient. With no text,
     standard input is read.
 
+    Exit 1 or 2 means that nothing was sent. Exit 3 means that it was sent, but a wait came to
+    nothing or the outcome could not be reported: do not send it again.
+
     \b
       hcom send '@nova tests are green' --wait
       hcom send --reply-to 7 --name nova -- 'use @dataclass here'
@@ -92,6 +95,9 @@ def send(
     outgoing = Outgoing(body, to, intent, reply_to, thread, scanned)
     (states,) = request.call(chat.send, [outgoing], BIGBOSS if bigboss and label is None else label)
     event_id = states.event_id
+    request.mark_sent()
+    if wait is not None or wait_reply is not None:
+        request.flush()  # The daemon may be gone before the wait ends.
     failure, reply = "", None
     if wait is not None and not _wait_delivered(request, event_id, wait):
         failure = "has not been delivered"
@@ -116,7 +122,7 @@ def send(
         next_step = (
             f" It is not lost: see `hcom receipts {event_id}`." if states.may_yet_arrive else ""
         )
-        raise HcomError(f"#{event_id} {failure}.{next_step}")
+        raise SentButUnconfirmed(f"#{event_id} {failure}.{next_step}")
 
 
 def _compose(

@@ -10,9 +10,9 @@ import msgspec
 from hcom.chat.letters import Letter
 from hcom.chat.sending import Outgoing, Receipts
 from hcom.config import Source, keys
-from hcom.errors import BadInput, NotAllowed
+from hcom.errors import BadInput, NotAllowed, SentButUnconfirmed
 from hcom.operations.context import Access, Context
-from hcom.operations.dispatch import Count, Seconds, operation
+from hcom.operations.dispatch import Count, Seconds, explain, operation
 
 # Of one call, which the daemon holds in memory.
 MAX_BATCH, MAX_BATCH_CHARACTERS = 1000, 4 * 1024 * 1024
@@ -48,7 +48,11 @@ def send(ctx: Context, batch: list[Outgoing], alias: str | None = None) -> list[
             raise NotAllowed(f"you are {ctx.me.full_name}, and cannot speak as the human.")
         signed = {keys.SENDER_NAME.variable: keys.SENDER_NAME.parse(alias)}
         caller.settings = caller.settings.overlay(signed)
-    return [chat.receipts(event_id) for event_id in chat.send(caller, ctx.me, ctx.room, batch)]
+    sent = chat.send(caller, ctx.me, ctx.room, batch)
+    try:
+        return [chat.receipts(event_id) for event_id in sent]
+    except Exception as error:
+        raise SentButUnconfirmed(f"it was sent, but has no receipts: {explain(error)}") from None
 
 
 @operation(Access.IN_PERSON)

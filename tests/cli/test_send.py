@@ -116,7 +116,7 @@ def test_a_reply_goes_to_the_author_in_the_same_thread(team):
 
 def test_wait_succeeds_only_once_the_mail_is_handed_over(hcom):
     hcom.join("nova")
-    assert "has not been delivered" in hcom.fails("send", "--wait", "0", "@nova one")
+    assert "has not been delivered" in hcom.fails("send", "--wait", "0", "@nova one", code=3)
     sender = hcom.spawn("send", "--wait", "@nova two", "--json")
     until(lambda: hcom.agents()["nova"]["unread_count"] == 2)
     assert sender.poll() is None
@@ -139,7 +139,7 @@ def test_mail_to_an_agent_that_stops_is_undeliverable_and_the_sender_is_told(tea
     until(lambda: team.agents()["nova"]["unread_count"])
     team("stop", "nova")
     assert json.loads(sender.communicate()[0])["recipients"][0]["state"] == "undeliverable"
-    assert sender.returncode == 1
+    assert sender.returncode == 3
     assert "could not be delivered to nova" in team.texts("rex")[0]
     team.join("nova")
     assert team.mail("nova", wait=0) == []
@@ -184,7 +184,24 @@ def test_wait_reply_ends_when_the_recipient_stops(team):
     team.mail("nova")
     team("stop", "nova")
     assert "has no answer" in asker.communicate(timeout=30)[1]
-    assert asker.returncode == 1
+    assert asker.returncode == 3
+
+
+def test_a_send_that_was_stored_never_exits_1(hcom):
+    hcom.join("nova")
+    with open("/dev/full", "w") as full:
+        assert "cannot write" in hcom.fails("send", "@nova one", stdout=full, code=3)
+        hcom.run("send", "@nova two", stdout=full, stderr=full, code=3)
+    unread, written = os.pipe()
+    os.close(unread)
+    hcom.run("send", "@nova three", stdout=written, code=3)
+    os.close(written)
+    sender = hcom.spawn("send", "@nova four", "--wait")
+    until(lambda: hcom.agents()["nova"]["unread_count"] == 4)
+    hcom("daemon", "stop")
+    assert sender.wait(30) == 3
+    hcom.fails("send", "@nobody five", code=1)
+    assert len(hcom.texts("nova")) == 4
 
 
 def test_a_tag_or_agent_cannot_take_the_mail_of_a_person_of_that_name(team):
