@@ -262,15 +262,18 @@ class Chat:
         return Receipts(
             event_id,
             [
-                Delivery(self._agents.label_of(agent), state.name, self._note(agent, state))
+                Delivery(
+                    self._agents.label_of(agent), state.name, self._note(event_id, agent, state)
+                )
                 for agent, state in deliveries
             ],
             left_out,
         )
 
-    def _note(self, agent: Agent, state: DeliveryState) -> str:
+    def _note(self, event_id: int, agent: Agent, state: DeliveryState) -> str:
         if state is DeliveryState.queued and not self._devices.is_online(agent.device):
-            return self._uplink.why_away(self._devices.name(agent.device))
+            uid = self._letters.stored(event_id)[0].uid
+            return self._uplink.why_queued(agent.device, self._devices.name(agent.device), uid)
         if state <= DeliveryState.arrived and agent.status == Status.BLOCKED:
             return "it is waiting for its user's approval"
         # An agent that is not at work has a detail only when something keeps mail from it.

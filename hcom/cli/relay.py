@@ -1,5 +1,8 @@
 """`hcom relay`: the link, and who is in the group. `relay_setup` has the ways in."""
 
+import math
+import time
+
 import click
 
 from hcom import text
@@ -38,6 +41,8 @@ def describe(report: RelayReport) -> str:
     ]
     if report.broker:
         lines.insert(1, f"Broker:  {report.broker}{' (on this device)' * report.hosts_broker}")
+    if report.rate_limit:
+        lines.append(f"Pace:    {report.rate_limit} publishes a second, to suit the broker")
     if report.relay_id:
         lines.append(f"Group:   {report.relay_id}")
     if joining := report.joining:
@@ -46,6 +51,7 @@ def describe(report: RelayReport) -> str:
     if report.devices:
         heading = ("DEVICE", "STATE", "LAST CONTACT", "BEHIND BY", "FINGERPRINT", "NOTE")
         lines += ["", text.table([heading, *map(_row, report.devices)])]
+        lines += [note for peer in report.devices for note in peer.hold_ups]
     elif report.relay_id and not (joining or report.store_lost) and report.reason != REMOVED:
         lines.append("No other device yet. Add one with `hcom relay invite`.")
     for fingerprint in report.trusted:
@@ -91,15 +97,43 @@ def on(request: Request) -> None:
 
 
 @parsing.subcommand(relay)
-def off(request: Request) -> None:
+@click.option(
+    "--timeout",
+    type=parsing.SECONDS,
+    metavar="SEC",
+    help="Give up parking after this, and 5 s more.",
+)
+def off(request: Request, timeout: float | None) -> None:
     """Pause the link, after parking unsent mail on the broker.
+
+    It waits for as long as parking makes progress. If mail is left on this device, the link is
+    paused all the same, and it says what is left and exits 1.
 
     \b
       hcom relay off
     """
+    _park(request, request.caller.deadline(math.inf if timeout is None else timeout))
     report = request.call(operations.switch, on=False)
     hosting = " The broker here keeps serving the other devices." * report.hosts_broker
     request.report(report, lambda: f"The relay is off. Mail waits until `hcom relay on`.{hosting}")
+    if left := [peer.unparked.note for peer in report.devices if peer.unparked]:
+        lines = ["not all mail was parked. It is kept here until `hcom relay on`.", *left]
+        raise HcomError("\n".join(lines))
+
+
+def _park(request: Request, deadline: float) -> None:
+    shown = ""
+    while (left := deadline - time.monotonic()) > 0:
+        report, done = request.call(operations.park, min(left, operations.PARK_STEP_S))
+        if done:
+            return
+        parked = sum(peer.parked_bytes for peer in report.devices)
+        events = sum(peer.unparked.events for peer in report.devices if peer.unparked)
+        line = f"Parking: {parked / 1e6:.1f} MB done, {text.plural(events, 'event')} to go"
+        if request.origin.stderr_is_terminal and line != shown:
+            request.err(line if shown else f"{line} (Ctrl-C leaves the relay on)")
+            shown = line
+        request.flush()  # Which also notices a client that has gone.
 
 
 @parsing.subcommand(relay)

@@ -4,9 +4,10 @@ The relay names a next step only as a `Remedy`. Whatever it reports passes throu
 to the user.
 """
 
+from hcom import text
 from hcom.config.kinds import LOGIN_IN_URL_ADVICE
-from hcom.devices.report import JoinProgress
-from relay import Joining, Member, Notice, RelayError
+from hcom.devices.report import HeldUp, JoinProgress
+from relay import Hindrance, Joining, Member, MemberStatus, Notice, RelayError
 from relay.errors import (
     NewerKeyFile,
     NewerToken,
@@ -27,6 +28,9 @@ ADVICE = {
     ),
     Remedy.REPLACE_CA: "Set relay_ca again.",
     Remedy.GIVE_BARE_HOST: "Give it with no scheme or port, as in --host broker.example.com.",
+    Remedy.CHANGE_BROKER: (
+        "Allow that in its settings, or use another broker: `hcom relay broker-config` sets one up."
+    ),
     Remedy.CHOOSE_PORT: "Name one with --listen.",
     Remedy.LISTEN_ELSEWHERE: (
         "Choose another address with --listen HOST:PORT, or the config key relay_listen."
@@ -87,6 +91,37 @@ _CAUSES: dict[type[RelayError], str] = {
         "This device has too many agents to list to the others. End some with `hcom stop NAME`."
     ),
 }
+
+NO_ROOM = "its mailbox on the broker is full, so this waits here until there is room"
+_UNPARKED = {
+    Hindrance.SENDING: "{events} for {name} on the way.",
+    Hindrance.FULL: (
+        "{events} for {name} not parked: its mailbox on the broker is full. More goes once {name} "
+        "has been online and this device is."
+    ),
+    Hindrance.LINK_DOWN: "{events} for {name} not parked: this device's link is down.",
+}
+_AWAITED = {
+    Hindrance.FULL: "At least {events} still on {name}: this device's mailbox was full.",
+    Hindrance.LINK_DOWN: "At least {events} still on {name}: its link ended in mid-parking.",
+    Hindrance.LOST: "The broker has lost some of what {name} parked for this device.",
+}
+
+
+def unparked(member: MemberStatus) -> HeldUp | None:
+    if not (waiting := member.unparked):
+        return None
+    events = text.plural(waiting.events, "event")
+    note = _UNPARKED[waiting.why].format(events=events, name=member.name)
+    return HeldUp(waiting.events, waiting.why.value, note)
+
+
+def awaited(member: MemberStatus) -> HeldUp | None:
+    if not (waiting := member.awaited):
+        return None
+    events = text.plural(waiting.events, "event")
+    note = _AWAITED[waiting.why].format(events=events, name=member.name)
+    return HeldUp(waiting.events, waiting.why.value, f"{note} More comes when it is online.")
 
 
 def explain(error: Exception) -> str:

@@ -19,7 +19,7 @@ from hcom.errors import BadInput, HcomError, NotFound
 from hcom.ipc.caller import Caller
 from hcom.platform.files import write_atomic
 from hcom.store import Store
-from relay import Broker, Member, Token, display_url
+from relay import Broker, Member, RelayError, Token, display_url
 from relay.errors import BrokerError
 
 CA_FILE = "relay-ca.pem"
@@ -76,18 +76,29 @@ class Group:
         return lambda: self._node.adopt(relay_id, name) if relay_id else self._node.create(name)
 
     def ask_to_join(self, token: Token, broker: Broker, device: str | None) -> None:
-        from relay import probe
+        from relay import Probe
 
         with self._uplink.lock:
             self.refuse_if_member()
+            probe = Probe(broker)
             try:
-                probe(broker)
+                probe.begin()
             except BrokerError:
                 token.check(time.time())  # An old token's broker is often gone too.
                 raise
             self._before_joining = self._config.load()
             name = device_name(device or self._replication.device_name)
             self._enter(broker, "", lambda: self._node.join(token, name))
+        try:
+            probe.finish()  # Its largest packet takes round trips, which the join now shares.
+        except RelayError:
+            self._undo_joining()
+            raise
+
+    def _undo_joining(self) -> None:
+        old = self._before_joining
+        saved: list[Key[Any]] = [k for k in keys.MEMBERSHIP if old.source(k) != "default"]
+        self._forget({key: old[key] for key in saved} | {keys.RELAY_ID: None})
 
     def wait_admitted(self, caller: Caller, seconds: float) -> bool:
         """False while there is no answer. A refusal undoes `ask_to_join`, and is raised."""
@@ -97,10 +108,9 @@ class Group:
             return joining is None or joining.refusal is not None
 
         answered = self._store.wait(caller.waiter, [RELAY_STATE], settled, caller.deadline(seconds))
-        joining, old = self._node.status().joining, self._before_joining
+        joining = self._node.status().joining
         if joining and joining.refusal:
-            saved: list[Key[Any]] = [k for k in keys.MEMBERSHIP if old.source(k) != "default"]
-            self._forget({key: old[key] for key in saved} | {keys.RELAY_ID: None})
+            self._undo_joining()
             raise HcomError(advice.explain(joining.refusal))
         return bool(answered)
 
@@ -232,6 +242,9 @@ class Group:
                 member.backlog,
                 member.unheard_removals,
                 advice.version_gap(member),
+                parked_bytes=member.parked_bytes,
+                unparked=advice.unparked(member),
+                awaited=advice.awaited(member),
             )
             for member in status.members
         ]
@@ -249,6 +262,7 @@ class Group:
             status.trusted,
             status.knocking,
             self._node.lost,
+            rate_limit=status.rate_limit,
         )
 
 

@@ -10,6 +10,17 @@ class JoinProgress(msgspec.Struct, frozen=True):
     refusal: str | None
 
 
+class HeldUp(msgspec.Struct, frozen=True):
+    """Events that are only on the device that wrote them."""
+
+    # For another device's events, this is a lower bound.
+    events: int
+    # A value of `relay.Hindrance`.
+    why: str
+    # The same in words, with what ends it.
+    note: str
+
+
 class Peer(msgspec.Struct, frozen=True):
     name: str
     fingerprint: str
@@ -22,6 +33,17 @@ class Peer(msgspec.Struct, frozen=True):
     unheard_removals: tuple[str, ...]
     # Which of the two devices must be updated before they can talk, in words; or ''.
     version_gap: str = ""
+    # Of the backlog: what the broker holds for it, and what it does not.
+    parked_bytes: int = 0
+    unparked: HeldUp | None = None
+    # Its events that cannot come until it is online again.
+    awaited: HeldUp | None = None
+
+    @property
+    def hold_ups(self) -> list[str]:
+        """What will not clear by itself."""
+        both = (self.unparked, self.awaited)
+        return [each.note for each in both if each and each.why != "sending"]
 
     @property
     def warnings(self) -> list[str]:
@@ -46,3 +68,5 @@ class RelayReport(msgspec.Struct, frozen=True):
     knocking: tuple[str, ...]
     # Its store was lost, and no member has answered since.
     store_lost: bool = False
+    # Publishes a second that this device keeps to, if the broker has a limit.
+    rate_limit: int | None = None

@@ -71,6 +71,13 @@ class Uplink:
         gap = next(map(advice.version_gap, named), "")
         return self.problem() or gap or f"{device_name} is offline"
 
+    def why_queued(self, device: str, device_name: str, uid: bytes) -> str:
+        """Why an event has not reached a device that is away."""
+        why = self.why_away(device_name)
+        if device in self._node.crowded_out(uid):
+            return f"{why.rstrip('.')}; {advice.NO_ROOM}"
+        return why
+
     def broker_for_others(self) -> Broker:
         if embedded := self.embedded:
             return embedded.broker

@@ -32,7 +32,15 @@ from hcom.sessions.records import UNWAKEABLE
 from hcom.tools.installing import InstallScope
 from hcom.tools.tool import Tool
 from relay import RelayError, parse_url
-from relay.errors import BadCertificate, ClearPassword, UnknownHost, Unreachable, WrongProtocol
+from relay.errors import (
+    BadCertificate,
+    ClearPassword,
+    Remedy,
+    UnfitBroker,
+    UnknownHost,
+    Unreachable,
+    WrongProtocol,
+)
 
 LOW_DISK_BYTES = 50 * 1024 * 1024
 PATIENCE_S = 8.0
@@ -186,12 +194,20 @@ def _relay(home: Path, settings: Settings, client: Client) -> Iterator[Finding]:
     if report.store_lost:
         yield Finding("relay", "fail", report.reason, "bring another member online")
         return
+    for peer in report.devices:
+        fix = f"have this device and {peer.name} online together"
+        yield from (Finding("relay mail", "warn", note, fix) for note in peer.hold_ups)
     if not report.relay_id or not report.enabled:
         yield Finding("relay", "fail" if report.enabled else "ok", report.reason)
         return
     failure: Exception | None = None
+    features = Finding("relay features", "ok", "QoS 1, retained messages, large packets")
     try:
         probe(configured_broker(settings, home), PATIENCE_S)
+    except UnfitBroker as error:
+        features = Finding(
+            "relay features", "fail", error.cause, advice.ADVICE[Remedy.CHANGE_BROKER]
+        )
     except RelayError as error:
         failure = error
     for step, errors in _BROKER_STEPS:
@@ -201,6 +217,7 @@ def _relay(home: Path, settings: Settings, client: Client) -> Iterator[Finding]:
             return
         plain = step == "TLS" and not any(parse_url(u).tls for u in settings[keys.RELAY])
         yield Finding(f"relay {step}", "ok", "not used" if plain else report.broker or "")
+    yield features
     if not report.connected:
         yield Finding("relay link", "fail", report.reason, "see `hcom relay status`")
         return

@@ -21,6 +21,8 @@ from relay import DEFAULT_USERNAME, Broker, is_loopback, parse_url, read_ca
 # How long to wait to be able to say that the link is up, in a new group and in an old one.
 FIRST_LINK_S, LINK_S = 5.0, 3.0
 LEAVE_PATIENCE_S = 3.0
+# `park` cannot be cancelled, so it returns this often.
+PARK_STEP_S = 1.0
 
 
 class BrokerOptions(msgspec.Struct, frozen=True):
@@ -159,6 +161,16 @@ def _with_options(ctx: Context, base: Broker, options: BrokerOptions) -> Broker:
 def switch(ctx: Context, on: bool) -> RelayReport:
     ctx.hub.group.enable(on)
     return status(ctx, LINK_S if on else 0)
+
+
+@operation(Access.ANYONE)
+def park(ctx: Context, seconds: Seconds) -> tuple[RelayReport, bool]:
+    """Park unsent mail for up to `seconds`. Also returns whether no more can be parked."""
+    report = status(ctx)
+    if report.enabled and any(peer.unparked for peer in report.devices):
+        status(ctx, LINK_S)
+    done = ctx.hub.replication.node.park(min(seconds, PARK_STEP_S))
+    return status(ctx), done
 
 
 @operation(Access.ANYONE)

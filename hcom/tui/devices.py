@@ -76,7 +76,8 @@ class DevicesPage(TabPage):
         head, own, *lines = look.table(rows, width, [size for _, size in _COLUMNS])
         blocks = [Block(glossary(_facts(relay), width, 0)), BLANK, Block([head, own])]
         for peer, line in zip(peers, lines, strict=True):
-            warnings = [Text("  ") + look.plain(note, look.WARNING) for note in peer.warnings]
+            notes = peer.warnings + peer.hold_ups
+            warnings = [Text("  ") + look.plain(note, look.WARNING) for note in notes]
             blocks.append(Block([line, *warnings], peer.fingerprint, peer))
         if not (relay.devices or relay.joining or relay.store_lost):
             blocks += advice(width, "No other device yet.", [("i", "invite one")])
@@ -100,6 +101,7 @@ class DevicesPage(TabPage):
             ("link", "online" if peer.online else "offline"),
             ("last heard", f"{look.local_time(peer.last_seen):%c}" if peer.last_seen else "never"),
             ("behind by", text.plural(peer.backlog, "event")),
+            *(("waiting", note) for note in peer.hold_ups),
             ("fingerprint", peer.fingerprint),
         ]
         reader = Reader.of_facts(peer.name, facts, [remove])
@@ -124,6 +126,8 @@ def _facts(relay: RelayReport) -> list[tuple[Text, str]]:
     facts = [("Link", "connected" if relay.connected else f"down. {relay.reason}")]
     if relay.broker:
         facts.append(("Broker", relay.broker + " (on this device)" * relay.hosts_broker))
+    if relay.rate_limit:
+        facts.append(("Pace", f"{relay.rate_limit} publishes a second, to suit the broker"))
     if relay.joining:
         facts.append(("Joining", relay.joining.refusal or "waiting for the inviter"))
     facts += [("Pairing", f"{each} asks to: see `hcom relay`") for each in relay.knocking]

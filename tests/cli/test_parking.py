@@ -1,0 +1,102 @@
+"""Mail between devices that are never online together, and what is said when it cannot pass."""
+
+import os
+import pty
+import signal
+import subprocess
+import sys
+
+import psutil
+import pytest
+
+from tests import brokers, groups
+from tests.devices import until
+from tests.groups import peers
+
+MB = 1_000_000
+SEND = """
+import hcom, sys
+for number in range(int(sys.argv[1])):
+    hcom.send(f"{number:02} " + "x" * 999_997, to="nova")
+"""
+
+
+def apart(new_device, broker):
+    laptop, desktop = new_device("laptop"), new_device("desktop")
+    groups.form({"laptop": laptop, "desktop": desktop}, broker)
+    desktop.join("nova")
+    groups.sees(laptop, "nova:desktop")
+    desktop("relay", "off")
+    until(lambda: not peers(laptop)["desktop"]["online"])
+    laptop("config", "max_message_size", MB)
+    return laptop, desktop
+
+
+def send_megabytes(device, count):
+    command = [sys.executable, "-c", SEND, str(count)]
+    subprocess.run(command, env=device.env, cwd=device.home, check=True)
+
+
+def unread(device):
+    return device.agents()["nova"]["unread_count"]
+
+
+@pytest.mark.parametrize(("kind", "count"), [(None, 33), (brokers.TlsMosquitto, 44)])
+def test_over_32_megabytes_pass_and_both_sides_say_what_does_not(new_device, tmp_path, kind, count):
+    with kind(tmp_path) if kind else open(os.devnull) as server:
+        laptop, desktop = apart(new_device, server.broker if kind else None)
+        send_megabytes(laptop, count)
+        off = laptop.run("relay", "off", code=None)
+        left = peers(laptop)["desktop"]["unparked"]
+        fits = count - (left["events"] if left else 0)
+        assert (off.returncode, fits) == ((0, 33) if count == 33 else (1, 41))
+        desktop("relay", "on")
+        until(lambda: unread(desktop) == fits, timeout=60)
+        assert psutil.Process(desktop.daemon_pid()).memory_info().rss < 120 * MB
+        if left:
+            assert left["why"] == "full"
+            for said in (off.stderr, laptop("relay"), laptop("doctor", code=None)):
+                assert "3 events for desktop not parked: its mailbox on the broker is full" in said
+            assert "mailbox on the broker is full" in laptop("send", "@nova later")
+            assert peers(desktop)["laptop"]["awaited"]["events"] == 3
+            assert "At least 3 events still on laptop" in desktop("relay")
+            laptop("relay", "on")
+            until(lambda: unread(desktop) == count + 1)
+        got = groups.collect(desktop, "nova", count)[:count]
+        assert [text[:2] for text in got] == [f"{number:02}" for number in range(count)]
+
+
+def test_off_waits_for_the_broker_and_says_what_is_left(new_device, tmp_path):
+    with brokers.Mosquitto(tmp_path) as server:
+        laptop, desktop = apart(new_device, server.broker)
+        server.process.send_signal(signal.SIGSTOP)
+        try:
+            send_megabytes(laptop, 1)
+            ours, theirs = pty.openpty()
+            off = laptop.spawn("relay", "off", stderr=theirs)
+            assert b"Parking: 0.0 MB done, 1 event to go" in os.read(ours, 1000)
+        finally:
+            server.process.send_signal(signal.SIGCONT)
+        assert off.wait(30) == 0
+        os.close(ours)
+        os.close(theirs)
+        desktop("relay", "on")
+        until(lambda: unread(desktop) == 1)
+        laptop("send", "@nova too late")
+        assert "1 event for desktop not parked" in laptop.fails("relay", "off")
+
+
+def test_new_join_and_doctor_name_what_a_broker_lacks(new_device, tmp_path):
+    laptop, desktop = new_device(), new_device()
+    with brokers.Mosquitto(tmp_path) as server:
+        url = server.broker.urls[0]
+        token = laptop.json("relay", "new", "--broker", url)["token"]
+        server.stop()
+        listener = f"listener {server.port} {brokers.HOST}\nallow_anonymous true"
+        server.configure(f"{listener}\nmax_packet_size 32768")
+        server.start()
+        lacks = "lacks what the relay needs: messages of 64 KiB"
+        assert lacks in desktop.fails("relay", "join", token)
+        assert lacks in desktop.fails("relay", "new", "--broker", url)
+        assert desktop.json("relay")["relay_id"] is None
+        assert lacks in laptop("doctor", code=1)
