@@ -39,7 +39,7 @@ autosave_interval 30
 # Without this, a message can wait 40 ms for the acknowledgement of the one before it.
 set_tcp_nodelay true
 
-# hcom's frames are at most 64 KiB. A device that returns gets all its mail through its queue.
+# hcom's frames are at most 64 KiB. A device that returns gets a page from each sender at once.
 max_packet_size {max_packet}
 max_queued_messages 10000
 max_queued_bytes 67108864
