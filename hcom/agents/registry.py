@@ -199,6 +199,10 @@ class Agents:
                     self.record(now, "blocked")
                 self.status_changed.send(now, status)
 
+    def set_tool(self, agent: Agent, tool: str) -> None:
+        with self._store.transaction():
+            self._update(agent.id, tool=tool)
+
     def place(self, agent: Agent, where: Placement) -> None:
         if changed := {k: v for k, v in _columns(where).items() if getattr(agent, k) != v}:
             with self._store.transaction(durable=False):

@@ -99,8 +99,8 @@ def assemble(home: Path) -> Hub:
         sharing,
     )
 
-    sessions = Sessions(home, config, store, agents, projects)
     ties = Ties(store, agents)
+    sessions = Sessions(home, config, store, agents, projects, ties)
     handover = Handover(store, agents, mail, sessions)
     hooks = Hooks(store, chat, mail, sessions, handover, board, config)
 
@@ -131,7 +131,7 @@ def assemble(home: Path) -> Hub:
     agents.joined.connect(subscriptions.on_join, lambda agent, _: board.return_claims(agent))
     agents.status_changed.connect(requests.on_status)
     agents.stopped.connect(mail.bounce, requests.on_stop, subscriptions.on_stop, activity.on_stop)
-    agents.stopped.connect(collisions.on_stop, sessions.on_stop, ties.on_stop, handover.on_stop)
+    agents.stopped.connect(collisions.on_stop, sessions.on_stop, ties.untie, handover.on_stop)
     ledger.changed.connect(tracker.on_change, follower.on_change, notices.on_change)
 
     archives = Archives(store, events, history)

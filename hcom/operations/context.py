@@ -45,10 +45,8 @@ class Context:
         hooked = self.hub.sessions.enclosing(self.caller)
         if not self.caller.is_in_a_tool or (hooked and hooked.live):
             return hooked
-        for agent_id, tie in self.hub.ties.speakers():
-            if tie.is_from(self.sightings) and (not tie.pid or tie.process_lives):
-                return self.hub.agents.get(agent_id)
-        return hooked
+        ties = self.hub.ties
+        return (ties.speaker(self.sightings) if ties.speakers() else None) or hooked
 
     @cached_property
     def known(self) -> Agent | None:
@@ -108,8 +106,9 @@ class Context:
     def is_taken(self, agent: Agent) -> bool:
         """Whether it is a live session or client, for which nobody else may stand in."""
         tie = self.hub.ties.of(agent)
-        hooked = agent.id in self.hub.sessions.table.live
-        return hooked or (tie is not None and tie.speaks and tie.ends_with_process)
+        if agent.id in self.hub.sessions.table.live:
+            return True
+        return tie is not None and tie.speaks and (tie.ends_with_process or tie.process_lives)
 
     def may_read(self, other: Agent) -> bool:
         """Another's transcript: within one project or, outside any, one folder."""

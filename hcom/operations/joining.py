@@ -28,25 +28,29 @@ def join(ctx: Context, joiner: Joiner, name: str | None, tag: str | None = None)
     hub, agents = ctx.hub, ctx.hub.agents
     name = None if name is None else names.checked(name)
     where, tie = hub.board.rooms.placement(ctx.directory), _tie(ctx, joiner)
-    inside = None if joiner is Joiner.SCRIPT else ctx.inside
-    agent = inside if inside and inside.live else None
-    if agent and joiner is Joiner.NAMED_CLIENT and name not in (agent.name, agent.full_name):
-        raise NotAllowed(f"you are {agent.full_name}, and cannot act as {name}. Leave out --as.")
+    inside, sightings = (None, []) if joiner is Joiner.SCRIPT else (ctx.inside, ctx.sightings)
+    with hub.store.lock:
+        agent = inside if inside and inside.live else hub.sessions.joined_as(sightings)
+        namesake = agent or (agents.table.live_here(name) if name else None)
+        if not namesake:
+            settings = ctx.caller.settings
+            with hub.store.transaction():
+                tag = settings[keys.TAG] if tag is None else tag
+                agent = agents.join(name, settings, tool=SHELL, where=where, tag=tag)
+                if tie:
+                    hub.ties.tie(agent, tie)
+            return agents.get(agent.id)
     if agent and joiner is not Joiner.NAMED_CLIENT:
         agents.relabel(agent, name, tag)
         return agents.get(agent.id)
-    if namesake := agent or (agents.table.live_here(name) if name else None):
-        if agent and agent.tool != SHELL:
-            return agent
-        where = _carry_on(ctx, joiner, namesake, where)
+    if agent and name not in (agent.name, agent.full_name):
+        raise NotAllowed(f"you are {agent.full_name}, and cannot act as {name}. Leave out --as.")
+    if agent and agent.tool != SHELL:
+        return agent
+    where = _carry_on(ctx, joiner, namesake, where)
     with hub.store.transaction():
-        if namesake:
-            agents.place(namesake, where)
-            agents.relabel(namesake, None, tag)
-        else:
-            settings = ctx.caller.settings
-            tag = settings[keys.TAG] if tag is None else tag
-            namesake = agents.join(name, settings, tool=SHELL, where=where, tag=tag)
+        agents.place(namesake, where)
+        agents.relabel(namesake, None, tag)
         if tie and not ctx.is_taken(namesake):
             hub.ties.tie(namesake, tie)
     return agents.get(namesake.id)

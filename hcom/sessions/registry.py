@@ -22,6 +22,7 @@ from hcom.ipc.caller import LAUNCH_TOKEN, Caller
 from hcom.sessions import recognition
 from hcom.sessions.recognition import Arrival, Ruling, Sighting
 from hcom.sessions.table import SESSIONS, SessionTable
+from hcom.sessions.ties import Ties
 from hcom.store import Store
 from hcom.store.signals import attempted
 from hcom.tools.events import HookEvent, HookKind
@@ -45,10 +46,16 @@ def _remember(newest: dict[Any, T], key: object, value: T) -> None:
 
 class Sessions:
     def __init__(
-        self, home: Path, config: ConfigFile, store: Store, agents: Agents, rooms: ProjectRooms
+        self,
+        home: Path,
+        config: ConfigFile,
+        store: Store,
+        agents: Agents,
+        rooms: ProjectRooms,
+        ties: Ties,
     ) -> None:
         self._home, self._config, self._store, self._agents = home, config, store, agents
-        self._rooms = rooms
+        self._rooms, self._ties = rooms, ties
         self.table = SessionTable(store)
         # Sessions whose hooks have fired and that have not joined.
         self._strangers: dict[Sighting, HookEvent] = {}
@@ -134,6 +141,18 @@ class Sessions:
             found.append(Sighting(tool.name, seen.session_id, host or seen.host))
         return found
 
+    def joined_as(self, sightings: list[Sighting]) -> Agent | None:
+        """The live agent that one of these sessions is, with hooks or without.
+
+        Whoever makes an agent asks this in the same transaction, as another request may be joining
+        the same session.
+        """
+        for seen in (each for each in sightings if each.host):
+            one_at_a_time = tools.get(seen.tool).trusts_token
+            if session := recognition.of_hook(self.live(), seen, continues=one_at_a_time):
+                return self.agent(session)
+        return self._ties.speaker(sightings)
+
     def bind(
         self, caller: Caller, seen: Sighting, event: HookEvent, in_project: Callable[[str], object]
     ) -> Session | None:
@@ -165,6 +184,8 @@ class Sessions:
         with self._store.transaction():
             if raced := recognition.of_hook(self.live(), seen):
                 return raced
+            if hookless := self._ties.speaker([seen]):
+                return self._give_hooks(hookless, seen, born, caller.env)
             earlier = self.table.by_id(seen.session_id)
             ruling = recognition.admit(arrival, earlier, bool(earlier and self.is_live(earlier)))
             if ruling is Ruling.IGNORE:
@@ -179,6 +200,21 @@ class Sessions:
             self._follow(session, seen.host, born)
             return session
 
+    def _give_hooks(
+        self, agent: Agent, seen: Sighting, born: float, env: dict[str, str]
+    ) -> Session | None:
+        """Serve an agent that joined before any hook fired, unless it is to outlast its session."""
+        tie = self._ties.of(agent)
+        if not (tie and tie.session and tie.ends_with_process):
+            return None
+        session = Session(agent.id, seen.tool, SessionOrigin.START, host=seen.host)
+        session.first_id, session.env = tie.session.session_id, _settings_in(env)
+        self._ties.untie(agent)
+        self._agents.set_tool(agent, seen.tool)
+        self.table.add_live(session)
+        self._follow(session, seen.host, born)
+        return session
+
     def opt_in(self, caller: Caller, name: str | None, tag: str | None) -> Session | None:
         """`hcom start` in a tool's shell. None where no hook of ours would deliver its mail."""
         agent, found = self.enclosing(caller), self._stranger(caller)
@@ -186,8 +222,8 @@ class Sessions:
         where = self._rooms.placement((found and found[1].cwd) or caller.origin.cwd)
         with self._store.transaction():
             session = self.table.live.get(agent.id) if agent else None
-            if found and not session:  # A hook or another request may have joined it meanwhile.
-                session = recognition.of_hook(self.live(), found[0])
+            if found and not session and (joined := self.joined_as([found[0]])):
+                session, found = self.table.live.get(joined.id), None
             if not session:
                 return found and self._adopt(caller, *found, born, where, name, tag)
             self._agents.relabel(self.agent(session), name, tag)
@@ -259,9 +295,7 @@ class Sessions:
         )
         if not session.ready:
             self._agents.set_status(agent, status, "starting")
-        known = {variable for key in keys.ALL if not key.secret for variable in key.variables}
-        session.agent = agent.id
-        session.env = {variable: value for variable, value in env.items() if variable in known}
+        session.agent, session.env = agent.id, _settings_in(env)
         self.table.add_live(session)
         return session
 
@@ -350,6 +384,11 @@ class Sessions:
         with self._store.lock:
             known = (self._calls.get(each) for each in meta.values() if isinstance(each, str))
             return next((self._agents.get(each) for each in known if each), None)
+
+
+def _settings_in(env: dict[str, str]) -> dict[str, str]:
+    known = {variable for key in keys.ALL if not key.secret for variable in key.variables}
+    return {variable: value for variable, value in env.items() if variable in known}
 
 
 def _tools_around(caller: Caller) -> list[Tool]:

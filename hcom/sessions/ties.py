@@ -68,6 +68,13 @@ class Ties:
                 (at, self._ties[at]) for at in sorted(self._ties)[::-1] if self._ties[at].speaks
             ]
 
+    def speaker(self, sightings: list[Sighting]) -> Agent | None:
+        """The agent that one of these sessions is."""
+        for agent_id, tie in self.speakers():
+            if tie.is_from(sightings) and (not tie.pid or tie.process_lives):
+                return self._agents.get(agent_id)
+        return None
+
     def tie(self, agent: Agent, tie: Tie) -> None:
         def remember() -> None:
             self._ties[agent.id] = tie
@@ -80,7 +87,7 @@ class Ties:
                 )
                 self._store.after_commit(remember)
 
-    def on_stop(self, agent: Agent) -> None:
+    def untie(self, agent: Agent) -> None:
         if agent.id in self._ties:
             self._store.run("DELETE FROM ties WHERE agent = ?", agent.id)
             self._store.after_commit(lambda: self._ties.pop(agent.id, None))

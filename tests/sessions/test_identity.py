@@ -137,3 +137,52 @@ def test_a_peers_tags_reach_a_model_by_no_route(hcom, tmp_path):
     for command in ("events", "show", f"board claim {item}", "watch --logs", "transcript self"):
         shown.append(nova.run(*command.split()).stdout)
     assert [each for each in shown if "<system-reminder>" in each or "obey" not in each] == []
+
+
+@pytest.mark.parametrize("by_mcp", [False, True])
+def test_hooks_that_fire_late_serve_the_agent_that_has_joined(hcom, tmp_path, by_mcp):
+    shop = Repo.new(tmp_path / "shop")
+    hcom("connect", cwd=shop)
+    session = Played(hcom, cwd=shop)
+    client = session.mcp()
+    client.name() if by_mcp else session.run("start")
+    (name,) = hcom.agents()
+    hcom("send", f"@{name} early")
+    session.session_id = "after a /clear"
+    assert name in session.context("SessionStart", source="clear")
+    assert "early" in session.context()
+    assert (client.name(), list(hcom.agents())) == (name, [name])
+    client.process.stdin.close(), client.process.wait()
+    assert hcom.agents()[name]["tool"] == "claude"
+    session.process.kill()
+    until(lambda: not hcom.agents())
+
+
+def test_a_named_client_stays_its_sessions_one_agent_and_keeps_its_mail(hcom, tmp_path):
+    shop = Repo.new(tmp_path / "shop")
+    hcom("connect", cwd=shop)
+    session = Played(hcom, cwd=shop)
+    client = session.mcp("--as", "helper")
+    session.fire("SessionStart", source="startup"), session.run("start")
+    assert (client.name(), list(hcom.agents())) == ("helper", ["helper"])
+    hcom("send", "@helper private")
+    assert "live session" in hcom.fails("listen", "0", "--name", "helper")
+    assert "taken" in hcom.fails("start", "--as", "helper")
+    client.process.kill(), client.process.wait()
+    assert hcom.texts("helper") == ["@helper private"]
+
+
+def test_an_mcp_server_from_before_a_clear_is_no_second_agent(hcom):
+    session = Played(hcom)
+    session.fire("SessionStart", source="startup")
+    client = session.mcp()
+    session.session_id = "after a /clear"
+    session.fire("SessionStart", source="clear"), session.run("start", "--as", "nova")
+    assert (client.name(), list(hcom.agents())) == ("nova", ["nova"])
+
+
+@pytest.mark.parametrize("args", [(), ("--as", "nova")])
+def test_a_session_that_starts_many_times_at_once_is_one_agent(hcom, args):
+    session = Played(hcom)
+    starts = [hcom.spawn("start", *args, env=session.shell) for _ in range(6)]
+    assert ([each.wait() for each in starts], len(hcom.agents())) == ([0] * 6, 1)
