@@ -115,7 +115,7 @@ class Agents:
                     "End some with `hcom stop NAME`."
                 )
             if name is None:
-                recent = self.table.newest(NAMES_KEPT)
+                recent = self.recent()
                 name = names.invent({word for a in everyone + recent for word in (a.name, a.tag)})
             name = self._free(name)
             agent_id = self.table.id_for(HERE, os.urandom(8).hex(), name)
@@ -132,6 +132,10 @@ class Agents:
             self.record(agent, "created")
             self.joined.send(agent, settings)
             return agent
+
+    def recent(self) -> list[Agent]:
+        """Those whose names are still remembered, stopped or not."""
+        return self.table.newest(NAMES_KEPT)
 
     def relabel(self, agent: Agent, name: str | None, tag: str | None) -> None:
         """For an agent that joins again. Its mail, claims and subscriptions stay its own."""

@@ -89,6 +89,11 @@ class Letters:
         sql = "SELECT agent FROM thread_members WHERE thread = ? ORDER BY agent"
         return [self._agents.get(agent_id) for (agent_id,) in self._store.all(sql, thread)]
 
-    def recent_threads(self) -> set[str]:
-        sql = "SELECT thread FROM (SELECT thread FROM events ORDER BY id DESC LIMIT 1000)"
-        return {thread for (thread,) in self._store.all(f"{sql} WHERE thread IS NOT NULL")}
+    def recent_threads(self, reader: Agent) -> set[str]:
+        """An agent is told only of its own, since a thread's name can be private."""
+        sql = (
+            "SELECT thread FROM (SELECT thread FROM events ORDER BY id DESC LIMIT 1000) e"
+            " WHERE thread IS NOT NULL AND (? OR EXISTS"
+            " (SELECT 1 FROM thread_members m WHERE m.thread = e.thread AND agent = ?))"
+        )
+        return {thread for (thread,) in self._store.all(sql, reader.is_human, reader.id)}

@@ -3,6 +3,7 @@
 Recipients are resolved once, here, to agents' uids. A request that is tried again sends once.
 """
 
+import functools
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -138,7 +139,10 @@ class Chat:
             for draft in {(each.required, each.optional): each for each in drafts}.values():
                 self._resolve(draft, sender, book)
         # Found here, since reading a long text takes too long for the lock.
-        slips = [None if each.required else slip_in(each.text, book, sender) for each in drafts]
+        recent = functools.cache(self._agents.recent)
+        slips = [
+            None if one.required else slip_in(one.text, book, sender, recent) for one in drafts
+        ]
         by = self._agents.signature(sender, caller.settings)
 
         def accept(at: int) -> int:
@@ -237,7 +241,7 @@ class Chat:
         if parent and not others:  # Adding to a note to oneself must not broadcast it.
             return None if self._letters.stored(parent.id)[1].broadcast else [sender]
         if not present:
-            near = text.suggestion(thread or "", self._letters.recent_threads() - {thread})
+            near = text.suggestion(thread or "", self._letters.recent_threads(sender) - {thread})
             raise NotFound(
                 f"nobody else is in {what}, so nothing was sent.{near}\n"
                 f"To begin a thread, name its first recipients: @NAME, @{ROOM} or @{EVERYONE}."

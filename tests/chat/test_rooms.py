@@ -48,7 +48,15 @@ def test_rooms_follow_connecting_and_disconnecting(hcom, shop):
     assert heard_by(hcom, "--name", "luna", "hi") == ["dev-rex", "nova"]
 
 
+def test_a_mistyped_thread_names_none_that_is_private(hcom, shop):
+    hcom("send", "--thread", "payroll", "@nova hi")
+    for name, told in ("nova", True), ("luna", False):
+        said = hcom.fails("send", "--name", name, "--thread", "payrol", "hi")
+        assert ("payroll" in said) == told
+
+
 def test_a_slip_never_broadcasts(hcom, shop):
+    hcom("start", "--as", "builder"), hcom("stop", "builder")
     for slip in (
         ("nova", "revert it"),
         ("nvoa", "revert it"),
@@ -57,6 +65,8 @@ def test_a_slip_never_broadcasts(hcom, shop):
         ("--", "@nova revert it"),
         ("--", "@nvoa revert it"),
         ("--", "revert it, @nova"),
+        ("--", "@builder revert it"),
+        ("--", "@ revert it"),
         ("--thread", "typo", "revert it"),
         ("@dev:", "revert it"),
         ("@all: revert it",),
