@@ -27,6 +27,11 @@ def ambient_variables() -> list[str]:
     return [name for tool in TOOLS for name in getattr(part(tool), "AMBIENT_VARIABLES", ())]
 
 
+def place_variables() -> list[str]:
+    """Those that say where a caller's tools keep their settings."""
+    return sorted({name for tool in TOOLS for name in getattr(part(tool), "PLACE_VARIABLES", ())})
+
+
 def sandbox_marks() -> list[str]:
     """The variables that show a process to be in a tool's sandbox."""
     return [name for tool in TOOLS for name in getattr(part(tool), "SANDBOX_MARKS", ())]

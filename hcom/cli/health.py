@@ -25,7 +25,7 @@ def status(request: Request) -> None:
     cards, unread = request.call(agents.cards), request.call(agents.humans_unread)
     relay, states = request.call(relay_status), Counter(card.status for card in cards)
     project, off = request.call(folders.project), request.call(folders.is_off)
-    set_up = connecting.summary()
+    set_up = connecting.summary(request.caller.env, request.origin.cwd)
     of_tools = [f"{tool}: {', '.join(parts) or 'not set up'}" for tool, parts in set_up.items()]
     online = sum(peer.online for peer in relay.devices)
     link = f"connected; {online} of {text.plural(len(relay.devices), 'other device')} online"

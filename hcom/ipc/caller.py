@@ -16,7 +16,11 @@ LAUNCH_TOKEN = "HCOM_LAUNCH"
 _MARKS_OF_A_TOOL = frozenset({LAUNCH_TOKEN, *plugins.identifying_variables()})
 _AMBIENT = frozenset(plugins.ambient_variables())
 # Beside HCOM_*, all that the daemon learns of a client's environment.
-WANTED_VARIABLES = ["NO_COLOR", "TERM", *plugins.identifying_variables()]
+WANTED_VARIABLES = [
+    *("NO_COLOR", "TERM", "PATH"),
+    *plugins.identifying_variables(),
+    *plugins.place_variables(),
+]
 
 
 class Origin(msgspec.Struct, frozen=True):

@@ -10,6 +10,7 @@ import os
 import shutil
 import sys
 import sysconfig
+from collections.abc import Mapping
 from pathlib import Path
 from urllib.parse import urlsplit
 
@@ -70,9 +71,9 @@ def removal_command() -> list[str]:
     return [*_installer("uninstall"), "hcom"]
 
 
-def hcom_path() -> str:
+def hcom_path(environ: Mapping[str, str] = os.environ) -> str:
     """The executable of this installation, for hooks to run."""
-    folders = (sysconfig.get_path("scripts"), os.path.dirname(sys.argv[0]), os.environ.get("PATH"))
+    folders = (sysconfig.get_path("scripts"), os.path.dirname(sys.argv[0]), environ.get("PATH"))
     found = shutil.which("hcom", path=os.pathsep.join(filter(None, folders)))
     if not found:
         raise HcomError("the hcom executable is not on PATH. Install hcom with pip, pipx or uv.")

@@ -20,6 +20,7 @@ from hcom.platform.installation import hcom_path
 from hcom.tools import own_command
 from hcom.tools.install_record import InstalledFile, InstallRecord, is_blank, put_back
 from hcom.tools.installing import InstallScope, Patch, PatchState
+from hcom.tools.session import Environ
 from hcom.tools.tool import Tool
 
 # The record of everything but hooks. It is separate, as both may record a change to the same file.
@@ -39,29 +40,34 @@ def installed_tools() -> list[Tool]:
     return [tool for tool in tools.every("installing") if shutil.which(tool.name)]
 
 
-def hook_patches(tool: Tool, project: Path | None) -> Sequence[Patch]:
+def hook_patches(
+    tool: Tool, project: Path | None, environ: Environ = os.environ
+) -> Sequence[Patch]:
     """A folder has none if its files are the user's own settings, as in the home folder."""
-    patches = tool.installing.patches(_scope(tool, project))
+    patches = tool.installing.patches(_scope(tool, project, environ))
     if project is None:
         return patches
-    users = {os.path.realpath(each.path) for each in hook_patches(tool, None)}
+    users = {os.path.realpath(each.path) for each in hook_patches(tool, None, environ)}
     is_users = any(os.path.realpath(each.path) in users for each in patches)
     return () if is_users or project.resolve() == Path.home().resolve() else patches
 
 
-def summary() -> dict[str, list[str]]:
-    """What is set up, here and now, in each tool that is installed or has anything of hcom's."""
+def summary(environ: Environ, folder: str) -> dict[str, list[str]]:
+    """What is set up in each tool that is installed or has anything of hcom's.
+
+    It is for a shell with these variables in this folder, which is '' if it has been deleted.
+    """
     found = {}
     for tool in tools.every("installing"):
-        part, scope = tool.installing, _scope(tool)
+        part, scope = tool.installing, _scope(tool, None, environ)
         groups = {
-            "hooks": hook_patches(tool, None),
-            "hooks in this folder": hook_patches(tool, Path.cwd()),
+            "hooks": hook_patches(tool, None, environ),
+            "hooks in this folder": hook_patches(tool, Path(folder), environ) if folder else (),
             "/hcom": part.slash_command(scope),
             "status line": part.status_line(scope),
         }
         parts = [said for name, each in groups.items() if (said := _described(name, each))]
-        if parts or shutil.which(tool.name):
+        if parts or shutil.which(tool.name, path=environ.get("PATH", "")):
             found[tool.name] = parts
     return found
 
@@ -221,8 +227,8 @@ def _recorded_hooks(entry: InstalledFile) -> Sequence[Patch]:
     return tools.get(entry.tool).installing.patches(scope)
 
 
-def _scope(tool: Tool, project: Path | None = None) -> InstallScope:
-    return InstallScope(project, tool.installing.places_in(os.environ), hcom_path())
+def _scope(tool: Tool, project: Path | None = None, environ: Environ = os.environ) -> InstallScope:
+    return InstallScope(project, tool.installing.places_in(environ), hcom_path(environ))
 
 
 def _known_scopes(home: Path) -> list[tuple[Tool, InstallScope]]:

@@ -176,7 +176,7 @@ def test_update_refreshes_what_an_older_copy_installed(hcom, monkeypatch):
     before = files(hcom)
     with monkeypatch.context() as older:
         older.setenv("HOME", str(hcom.home))
-        older.setattr(connecting, "hcom_path", lambda: "/older/hcom")
+        older.setattr(connecting, "hcom_path", lambda *_: "/older/hcom")
         older.setattr(installing, "_COMMAND", "/older/ words")
         for tool in tools.every():
             list(connecting.set_up(hcom.dir, tool, str(hcom.repo)))

@@ -151,3 +151,10 @@ def test_status_shows_the_set_up_and_an_off_folder_and_stop_says_so(hcom):
     assert "Folder:  off" in said
     assert hcom("daemon", "stop").startswith("Stopped.")
     assert hcom("daemon", "stop") == "Not running.\n"
+
+
+def test_status_goes_by_its_own_shell_and_not_by_the_daemons(hcom, tmp_path):
+    work = {"CLAUDE_CONFIG_DIR": str(tmp_path / "work")}
+    hcom("daemon", "start"), hcom("hooks", "add", "claude", env=work)
+    assert hcom.json("status", env=work)["set_up"]["claude"] == ["hooks"]
+    assert not hcom.json("status")["set_up"].get("claude")

@@ -6,6 +6,7 @@ socket, by a child of that session, which is the only sender that every permissi
 
 TITLE = "Claude Code"
 ARGS_EXAMPLE = "--model opus"
+PLACE_VARIABLES = ("HOME", "CLAUDE_CONFIG_DIR")
 IDENTIFYING_VARIABLES = ("CLAUDECODE", "CLAUDE_CODE_SESSION_ID", "CLAUDE_PID")
 AMBIENT_VARIABLES = ("CLAUDECODE",)
 SANDBOX_MARKS = ("SANDBOX_RUNTIME",)

@@ -10,7 +10,7 @@ from typing import Any
 
 from hcom.errors import HcomError
 from hcom.tools import own_command
-from hcom.tools.claude import hooks
+from hcom.tools.claude import PLACE_VARIABLES, hooks
 from hcom.tools.installing import Content, Installing, InstallScope, Patch, json_file, json_hooks
 from hcom.tools.session import Environ
 
@@ -37,7 +37,7 @@ def config_dir(environ: Environ) -> Path:
 
 
 class ClaudeInstalling(Installing):
-    place_variables = ("HOME", "CLAUDE_CONFIG_DIR")
+    place_variables = PLACE_VARIABLES
     after_connect = "start it here, and type /hcom to see the lists."
 
     def patches(self, place: InstallScope) -> Sequence[Patch]:

@@ -9,6 +9,7 @@ thread's id says who is calling.
 TITLE = "Codex"
 ARGS_EXAMPLE = "--search"
 SYSTEM_PROMPT_EXAMPLE = "Look for security faults first"
+PLACE_VARIABLES = ("HOME", "CODEX_HOME")
 IDENTIFYING_VARIABLES = ("CODEX_THREAD_ID",)
 SANDBOX_MARKS = ("CODEX_SANDBOX", "CODEX_SANDBOX_NETWORK_DISABLED")
 

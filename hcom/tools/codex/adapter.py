@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from hcom.config import Settings
 from hcom.tools import own_command
-from hcom.tools.codex import SANDBOX_MARKS, hooks, locating, transcript
+from hcom.tools.codex import PLACE_VARIABLES, SANDBOX_MARKS, hooks, locating, transcript
 from hcom.tools.codex.launching import SYNTAX, CodexLaunching, mcp_server, setting
 from hcom.tools.installing import Installing, InstallScope, Patch, json_hooks
 from hcom.tools.session import Session
@@ -20,7 +20,7 @@ class CodexWaking(Waking):
 
 
 class CodexInstalling(Installing):
-    place_variables = ("HOME", "CODEX_HOME")
+    place_variables = PLACE_VARIABLES
     after_connect = "start it here, and trust hcom's hooks when it asks."
 
     def patches(self, place: InstallScope) -> Sequence[Patch]:

@@ -10,4 +10,5 @@ TITLE = "Gemini CLI"
 ARGS_EXAMPLE = "--model gemini-2.5-flash"
 # It follows the primer, because GEMINI_SYSTEM_MD would replace Gemini CLI's own system prompt.
 SYSTEM_PROMPT_EXAMPLE = "You write the tests"
+PLACE_VARIABLES = ("HOME", "GEMINI_CLI_HOME")
 IDENTIFYING_VARIABLES = ("GEMINI_CLI", "GEMINI_SESSION_ID")

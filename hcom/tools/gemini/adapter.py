@@ -15,7 +15,7 @@ from hcom.errors import HcomError
 from hcom.platform.files import write_atomic
 from hcom.tools import own_command
 from hcom.tools.arguments import Arguments, Syntax
-from hcom.tools.gemini import hooks, policy, settings, transcript
+from hcom.tools.gemini import PLACE_VARIABLES, hooks, policy, settings, transcript
 from hcom.tools.gemini.courier import COMMAND
 from hcom.tools.installing import (
     Installing,
@@ -140,7 +140,7 @@ class GeminiWaking(Waking):
 
 
 class GeminiInstalling(Installing):
-    place_variables = ("HOME", "GEMINI_CLI_HOME")
+    place_variables = PLACE_VARIABLES
     needed_to_launch = True
 
     def patches(self, place: InstallScope) -> Sequence[Patch]:

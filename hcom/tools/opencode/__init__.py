@@ -8,4 +8,5 @@ A headless agent is `opencode acp` with nobody attached.
 TITLE = "OpenCode"
 ARGS_EXAMPLE = "--agent plan"
 SYSTEM_PROMPT_EXAMPLE = "You keep the docs true"
+PLACE_VARIABLES = ("HOME", "XDG_CONFIG_HOME")
 IDENTIFYING_VARIABLES = ("OPENCODE", "OPENCODE_PID")

@@ -17,7 +17,7 @@ from hcom.platform.files import write_atomic
 from hcom.tools.arguments import Arguments
 from hcom.tools.installing import Installing, InstallScope, Patch, json_file, own_file
 from hcom.tools.launching import Asked, Invocation, Launching, Plan
-from hcom.tools.opencode import hooks, options, transcript
+from hcom.tools.opencode import PLACE_VARIABLES, hooks, options, transcript
 from hcom.tools.profiles import Profiles
 from hcom.tools.session import Environ, Session
 from hcom.tools.tool import Tool, Waking
@@ -151,7 +151,7 @@ class OpenCodeWaking(Waking):
 
 
 class OpenCodeInstalling(Installing):
-    place_variables = ("HOME", "XDG_CONFIG_HOME")
+    place_variables = PLACE_VARIABLES
 
     def patches(self, place: InstallScope) -> Sequence[Patch]:
         home = place.environ.get("HOME") or Path.home()
