@@ -1,6 +1,6 @@
 """config.toml on disk.
 
-Reading costs two `stat` calls while nothing changes. A write happens under a lock, keeps comments
+Reading costs three `stat` calls while nothing changes. A write happens under a lock, keeps comments
 and unknown keys, and is refused unless the result loads, so a broken file is never overwritten.
 """
 
@@ -19,7 +19,7 @@ from hcom.config.keys import Key
 from hcom.config.kinds import ConfigError
 from hcom.config.reading import MAX_FILE_SIZE, Document, settings_from
 from hcom.config.settings import Settings
-from hcom.platform.files import write_atomic
+from hcom.platform.files import is_linked, write_atomic, write_theirs
 from hcom.platform.home import make_home
 
 # File times can be as coarse as two seconds, so a younger file may change again with the same
@@ -31,9 +31,12 @@ class ConfigFile:
     def __init__(self, home: Path) -> None:
         self.path = home / "config.toml"
         self.json_path = home / "config.json"
+        # A linked config.toml is among someone's dotfiles, which other computers read and which
+        # may be published. The group and its broker's password then go here.
+        self.own_path = home / "relay.toml"
         self._mutex = threading.Lock()
         self._stamps: object = None  # None while they cannot be trusted.
-        self._content: tuple[bytes, bytes] | None = None
+        self._content: tuple[bytes, bytes, bytes] | None = None
         self._problem: str | None = None
         self._good = Settings()
 
@@ -41,7 +44,7 @@ class ConfigFile:
         """The current settings: the same object for as long as the files stay the same."""
         with self._mutex:
             now = time.time_ns()
-            stamps = (_stamp(self.path), _stamp(self.json_path))
+            stamps = (_stamp(self.own_path), _stamp(self.path), _stamp(self.json_path))
             if stamps != self._stamps:
                 self._refresh()
                 settled = all(now - stamp[0] > SETTLE_NS for stamp in stamps)
@@ -62,7 +65,7 @@ class ConfigFile:
 
     def check(self, data: bytes) -> Settings:
         """The settings that config.toml alone would give if it held `data`."""
-        return self._parse(data, b"")
+        return self._parse(b"", data, b"")
 
     def update(self, changes: Mapping[Key[Any], object]) -> None:
         """Set keys, all or none. A value is typed or as a user types it; None unsets the key."""
@@ -70,11 +73,19 @@ class ConfigFile:
             key: None if key.is_unset(raw) else key.parse(raw) for key, raw in changes.items()
         }
         with self._writing():
-            old = self.read()
-            text = _edited(Document.parse(self.path, old), values)
+            own, old, apart = _read(self.own_path), self.read(), {}
+            toml = Document.parse(self.path, old)
+            if own or is_linked(self.path):
+                apart = {key: values.pop(key) for key in keys.MEMBERSHIP if key in values}
+                values |= {key: None for key in apart if toml.value(key, key.path) is not None}
+                own = _edited(Document.parse(self.own_path, own), apart).encode()
+            text = _edited(toml, values)
             new = (text.replace("\n", "\r\n") if b"\r\n" in old else text).encode()
-            self._parse(new, _read(self.json_path))
-            write_atomic(self.path, new)
+            self._parse(own, new, _read(self.json_path))
+            if values:
+                self._write(new)
+            if apart:
+                write_atomic(self.own_path, own)
 
     def replace(self, old: bytes, new: bytes) -> None:
         """Save an edit of the whole file, unless it no longer holds `old`."""
@@ -82,7 +93,7 @@ class ConfigFile:
             if self.read() != old:
                 raise ConfigError(f"{self.path} was changed by something else meanwhile.")
             self.check(new)
-            write_atomic(self.path, new)
+            self._write(new)
 
     def reset(self) -> list[Path]:
         """Go back to the defaults, but stay in the relay group. Returns the backups made."""
@@ -90,12 +101,15 @@ class ConfigFile:
             toml = Document.parse(self.path, self.read())
             kept = {key: toml.value(key, key.path) for key in keys.MEMBERSHIP}
             backups = [_back_up(path) for path in (self.path, self.json_path) if path.exists()]
-            write_atomic(self.path, _edited(Document.parse(self.path, b""), kept).encode())
+            self._write(_edited(Document.parse(self.path, b""), kept).encode())
             self.json_path.unlink(missing_ok=True)
         return backups
 
+    def _write(self, data: bytes) -> None:
+        (write_theirs if is_linked(self.path) else write_atomic)(self.path, data)
+
     def _refresh(self) -> None:
-        content = (self.read(), _read(self.json_path))
+        content = (_read(self.own_path), self.read(), _read(self.json_path))
         if content != self._content:
             try:
                 self._good, self._problem = self._parse(*content), None
@@ -103,8 +117,9 @@ class ConfigFile:
                 self._problem = str(error)
             self._content = content
 
-    def _parse(self, toml: bytes, older: bytes) -> Settings:
-        return settings_from(Document.parse(self.path, toml), Document.parse(self.json_path, older))
+    def _parse(self, *content: bytes) -> Settings:
+        paths = (self.own_path, self.path, self.json_path)
+        return settings_from(*map(Document.parse, paths, content))
 
     @contextmanager
     def _writing(self) -> Iterator[None]:

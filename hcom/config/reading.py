@@ -91,8 +91,8 @@ class Document:
         return f"{where}: {'.'.join(entry)!r} is not a setting, and is ignored.{advice}"
 
 
-def settings_from(toml: Document, older: Document) -> Settings:
-    """The settings of config.toml, over those of the flat config.json."""
+def settings_from(own: Document, toml: Document, older: Document) -> Settings:
+    """This device's own settings, over those of config.toml, over those of the flat config.json."""
     saved: dict[Key[Any], tuple[tuple[Any, Source], ...]] = {}
     unknown = [(toml, entry) for entry in _unknown_entries(toml, (), toml.table)]
     unknown += [
@@ -100,7 +100,7 @@ def settings_from(toml: Document, older: Document) -> Settings:
     ]
     spelling = {keys.normalize(name): name for name in older.table}
     for key in _BY_PATH.values():
-        found = [(toml.value(key, key.path), Source.TOML)]
+        found = [(each.value(key, key.path), Source.TOML) for each in (own, toml)]
         for name in reversed(key.names):
             if name in spelling:
                 found.append((older.value(key, (spelling[name],)), Source.JSON))

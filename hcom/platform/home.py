@@ -19,6 +19,7 @@ PROGRAM_LINK = "tools/hcom"
 # Every file that hcom makes there. These patterns mean the same to `glob` and to git.
 OWN_FILES = (
     *("store.db*", STAMP_FILE, KEYS_FILE, "relay-ca.pem", "hooks.json*", "board-files.json*"),
+    "relay.toml",
     *("config.toml*", "config.json*", "config.lock", "config-draft-*.toml", ".config.toml.*"),
     *("daemon.log*", "daemon.lock", "daemon.addr", "daemon.vars", "daemon.sock", "start.lock"),
     *("hooks.log*", "views.json", "views.lock", "panels.json", "panels.lock"),

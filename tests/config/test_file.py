@@ -7,6 +7,7 @@ import pytest
 
 from hcom.config import ConfigError, ConfigFile, keys
 from hcom.config import file as module
+from hcom.errors import HcomError
 
 
 def test_an_edit_within_one_tick_of_a_coarse_clock_is_seen(file, monkeypatch):
@@ -126,3 +127,17 @@ def test_reading_loads_nothing_heavy(file, tmp_path):
     )
     env = {"PYTHONPATH": os.pathsep.join(sys.path)}
     assert subprocess.check_output([sys.executable, "-c", program, tmp_path], env=env) == b"set()\n"
+
+
+def test_the_group_stays_out_of_linked_dotfiles(tmp_path):
+    file, shared = ConfigFile(tmp_path), tmp_path / "dotfiles.toml"
+    shared.write_text("# mine\n")
+    shared.chmod(0o444)
+    file.path.symlink_to(shared)
+    file.update({keys.RELAY_TOKEN: "secret"})
+    with pytest.raises(HcomError, match="read-only"):
+        file.update({keys.TAG: "dev"})
+    assert (file.load()[keys.RELAY_TOKEN], shared.read_text()) == ("secret", "# mine\n")
+    assert shared.stat().st_mode & 0o777 == 0o444
+    file.update({keys.RELAY_TOKEN: None})
+    assert not file.load()[keys.RELAY_TOKEN]
