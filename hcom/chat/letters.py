@@ -85,6 +85,16 @@ class Letters:
                 sql = "INSERT OR IGNORE INTO thread_members VALUES (?, ?)"
                 self._store.run(sql, message.thread, agent_id)
 
+    def thread_partners(self, thread: str, insiders: set[int]) -> set[int]:
+        """Everyone who lately shared a message of the thread with one of `insiders`."""
+        sql = (
+            "SELECT DISTINCT actor || ',' || group_concat(agent) FROM (SELECT id, actor FROM events"
+            " WHERE thread = ? ORDER BY id DESC LIMIT 1000)"
+            " JOIN deliveries ON event = id GROUP BY id"
+        )
+        casts = ({*map(int, ids.split(","))} for (ids,) in self._store.all(sql, thread))
+        return insiders.union(*(cast for cast in casts if cast & insiders))
+
     def thread_members(self, thread: str) -> list[Agent]:
         sql = "SELECT agent FROM thread_members WHERE thread = ? ORDER BY agent"
         return [self._agents.get(agent_id) for (agent_id,) in self._store.all(sql, thread)]

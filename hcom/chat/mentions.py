@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from hcom.errors import BadInput
-from hcom.names import NAME_PATTERN
+from hcom.names import EVERYONE, NAME_PATTERN
 
 # Far longer than any tag, name and device together.
 MAX_ADDRESS = 512
@@ -70,7 +70,13 @@ def scan(text: str, to: Sequence[str] = ()) -> Draft:
     """
     plain = undecorated(text)
     leading, end = ([], 0) if to else _leading(plain)
-    return Draft(text, (*to, *leading), anywhere(plain[end:]))
+    named, later = (*to, *leading), anywhere(plain[end:])
+    # In words that are meant for someone, @all is spoken of and not to.
+    return Draft(text, named, tuple(one for one in later if not named or one.lower() != EVERYONE))
+
+
+def at_start(text: str) -> list[str]:
+    return _leading(undecorated(text))[0]
 
 
 def anywhere(text: str) -> tuple[str, ...]:

@@ -178,7 +178,7 @@ class Chat:
             thread = thread or parent_body.thread
         recipients, to_room = self._resolve(draft, sender, book)
         if recipients is None and not to_room:
-            recipients = self._implied(sender, parent, thread)
+            recipients = self._implied(sender, room, parent, thread)
         if recipients is None and outgoing.intent == "ack":
             raise HcomError("an ack answers someone. Add --reply-to ID or @NAME.")
         if slip and recipients is None and not to_room:
@@ -223,7 +223,7 @@ class Chat:
             raise
 
     def _implied(
-        self, sender: Agent, parent: StoredEvent | None, thread: str | None
+        self, sender: Agent, room: str, parent: StoredEvent | None, thread: str | None
     ) -> list[Agent] | None:
         """The recipients of a message that names nobody, or None for a broadcast."""
         if parent and parent.actor != sender.id:
@@ -231,7 +231,7 @@ class Chat:
         if parent:  # Adding to one's own message.
             known, what = [agent for agent, _ in self._deliveries.of(parent.id)], f"#{parent.id}"
         elif thread:
-            known, what = self._letters.thread_members(thread), f"thread {thread!r}"
+            known, what = self._in_thread(sender, room, thread), f"thread {thread!r}"
         else:
             return None
         others = [agent for agent in known if agent.id != sender.id]
@@ -247,6 +247,16 @@ class Chat:
                 f"To begin a thread, name its first recipients: @NAME, @{ROOM} or @{EVERYONE}."
             )
         return present
+
+    def _in_thread(self, sender: Agent, room: str, thread: str) -> list[Agent]:
+        """Two rooms may choose one name. Each hears only those who have talked with it there."""
+        members = self._letters.thread_members(thread)
+        agents = [each for each in members if not each.is_human]
+        insiders = self._rooms.occupants(room, agents)
+        if len(insiders) == len(agents) > 0 or (sender.is_human and not insiders):
+            return members
+        partners = self._letters.thread_partners(thread, {each.id for each in insiders})
+        return [each for each in members if each.id in partners]
 
     def _author(self, parent: StoredEvent) -> Agent:
         author = self._agents.get(parent.actor)

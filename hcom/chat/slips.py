@@ -10,7 +10,7 @@ from hcom.chat.addressing import MAX_SHOWN, AddressBook
 from hcom.errors import BadInput
 from hcom.names import EVERYONE, ROOM
 
-_FIRST_WORD = re.compile(r"\s*(@?)([\w-]+(?::[\w.-]*[\w-])?)(?![\w-]|['\u2019]\w)")
+_FIRST_WORD = re.compile(r"\s*(?:`(?=@))?(@?)([\w-]+(?::[\w.-]*[\w-])?)(?![\w-]|['\u2019]\w)")
 _LONE_AT = re.compile(r"\s*@[:,]?(?:\s|\Z)")
 
 

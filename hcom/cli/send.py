@@ -16,6 +16,7 @@ from hcom.names import BIGBOSS
 from hcom.operations import chat
 
 _BARE_NAME = re.compile(r"[\w:.-]+")
+_SHORT_OPTION = re.compile(r"-\w")
 _AS_TEXT = "To send it as text, put -- before the message."
 
 
@@ -33,16 +34,17 @@ class _SendCommand(parsing.BaseCommand):
             rest = super().parse_args(ctx, args)
         except click.NoSuchOption as error:
             ctx.fail(f"{error.format_message()} {_AS_TEXT}")
-        if not ctx.resilient_parsing and not _side_by_side(ctx.params["words"], given):
-            ctx.fail(f"an option stands in the middle of the text. {_AS_TEXT}")
+        if not ctx.resilient_parsing and _cuts_text(ctx.params["words"], given):
+            ctx.fail(f"an option is in the middle of the text, or ends it. {_AS_TEXT}")
         return rest
 
 
-def _side_by_side(words: tuple[str, ...], args: list[str]) -> bool:
-    """Whether the words of the text, less any mentions at its ends, follow each other in `args`."""
+def _cuts_text(words: tuple[str, ...], args: list[str]) -> bool:
+    """Whether an option stands among several words of text, or a short one right after them."""
     plain = [index for index, word in enumerate(words) if not word.startswith("@")]
     text = words[plain[0] : plain[-1] + 1] if plain else ()
-    return "\0".join(["", *text, ""]) in "\0".join(["", *args, ""])
+    _, found, after = "\0".join(["", *args, ""]).partition("\0".join(["", *text, ""]))
+    return not found or (len(text) > 1 and bool(_SHORT_OPTION.match(after)))
 
 
 @parsing.command(cls=_SendCommand)
@@ -76,8 +78,8 @@ def send(
     """Send a message to agents, tags or everyone.
 
     Address @nova, @nova:laptop, a tag such as @dev, @all, or the human, @bigboss. With no mention,
-    or with @here, it goes to your project's room. Text after -- adds no recipient. With no text,
-    standard input is read.
+    or with @here, it goes to your project's room. Text after -- adds no recipient. Standard input
+    is read only if there is no text, or the text is -.
 
     Exit 1 or 2 means that nothing was sent. Exit 3 means that it was sent, but a wait came to
     nothing or the outcome could not be reported: do not send it again.
@@ -92,6 +94,8 @@ def send(
     to, body, scanned = _compose(request, words, verbatim, file)
     if scanned is None:  # A file or a pipe adds no recipient to those named.
         scanned = not to and reply_to is None and thread is None
+        if scanned and "\n" in body:  # Further down, a diff or a log may mention anyone.
+            to, scanned = mentions.at_start(body), False
     outgoing = Outgoing(body, to, intent, reply_to, thread, scanned)
     (states,) = request.call(chat.send, [outgoing], BIGBOSS if bigboss and label is None else label)
     event_id = states.event_id
@@ -132,6 +136,8 @@ def _compose(
     to, rest = mentions.split_recipients(words)
     if rest and verbatim is not None:
         raise click.UsageError(f"only @recipients go before --, and {rest[0]!r} is not one.")
+    if rest == ["-"] and file is None:
+        rest, file = [], "-"
     if file is not None and (rest or verbatim):
         raise click.UsageError("give the text as arguments or with --file, not both.")
     if verbatim:

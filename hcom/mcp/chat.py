@@ -19,7 +19,7 @@ MAX_WAIT_S = 3600
 class Send(ToolArguments):
     text: str
     to: Annotated[
-        list[str] | None,
+        list[str] | str | None,
         Meta(
             description="Names, tags, name:device, bigboss (the human) or all. "
             "If left out, the @mentions in the text; with none, your project's agents."
@@ -37,7 +37,8 @@ class Send(ToolArguments):
 @tool("send")
 def send(ctx: Context, given: Send) -> Answer:
     """Send a message to other agents or the human, on any device."""
-    outgoing = Outgoing(given.text, given.to, given.intent, given.reply_to, given.thread)
+    to = [given.to] if isinstance(given.to, str) else given.to
+    outgoing = Outgoing(given.text, to, given.intent, given.reply_to, given.thread)
     (receipts,) = chat.send(ctx, [outgoing])
     return Answer(receipts.render(), receipts)
 

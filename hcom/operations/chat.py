@@ -48,6 +48,8 @@ def send(ctx: Context, batch: list[Outgoing], alias: str | None = None) -> list[
             raise NotAllowed(f"you are {ctx.me.full_name}, and cannot speak as the human.")
         signed = {keys.SENDER_NAME.variable: keys.SENDER_NAME.parse(alias)}
         caller.settings = caller.settings.overlay(signed)
+    for parent in {each.reply_to for each in batch if each.reply_to is not None}:
+        ctx.check_may_see(parent)
     sent = chat.send(caller, ctx.me, ctx.room, batch)
     try:
         return [chat.receipts(event_id) for event_id in sent]
@@ -73,6 +75,7 @@ def sendable_path(ctx: Context, path: str) -> str:
 
 @operation(Access.ANYONE)
 def receipts(ctx: Context, event_id: Count) -> Receipts:
+    ctx.check_may_see(event_id)
     return ctx.hub.chat.receipts(event_id)
 
 

@@ -118,6 +118,18 @@ class Context:
             return other.room in self.hub.board.rooms.keys_of(reader.room)
         return (other.room, other.directory) == (reader.room, reader.directory)
 
+    def check_may_see(self, event_id: int) -> None:
+        """A message's receipts, or an answer to it, would tell who is in it and its thread."""
+        from hcom.chat.history import Filter
+
+        if not self.caller.is_in_a_tool:
+            return
+        history, (entry, _) = self.hub.history, self.hub.letters.stored(event_id)
+        if self.owns(self.hub.agents.get(entry.actor)):
+            return
+        if not history.matching(history.compile(Filter(reader=self.me.id)), [event_id]):
+            raise NotAllowed(f"#{event_id} is other people's mail.")
+
     def check(self, access: Access) -> None:
         if access is Access.HUMAN and self.caller.is_in_a_tool:
             whose = self.inside.full_name if self.inside else "a coding tool"

@@ -1,18 +1,19 @@
 """Reading and searching transcripts, with the caller's rights."""
 
 import contextlib
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import msgspec
 
 from hcom.errors import BadUsage, HcomError, NotFound
-from hcom.operations import remote, sessions
+from hcom.operations import agents, remote, sessions
 from hcom.operations.dispatch import Operator
 from hcom.tools import transcripts
 from hcom.tools.transcripts import TranscriptEntry
 
 # A search reads this many of the newest sessions.
 MAX_SEARCHED = 500
+Entries = list[TranscriptEntry]
 
 
 def read(
@@ -20,23 +21,33 @@ def read(
 ) -> Sequence[TranscriptEntry]:
     """Of an agent on any device, where `words` is a range; or a search, if `name` is "search"."""
     ((device, (name,)),) = daemon.call(remote.by_device, [name]).items()
+    me, sought = daemon.call(agents.whoami), " ".join(words).split()
+
+    def shown(entries: Entries) -> Entries:
+        return entries if me.is_human else transcripts.without_mail(entries, me.name)
+
     if device:
         options = [f"--last={last}", "--json", *([] if agent is None else [f"--agent={agent}"])]
         out, failure = daemon.call(remote.run, device, ["transcript", *options, "--", name, *words])
         if failure:
             raise HcomError(failure)
-        return msgspec.json.Decoder(TranscriptEntry).decode_lines(out)
+        found = shown(msgspec.json.Decoder(TranscriptEntry).decode_lines(out))
+        return transcripts.matching(found, sought) if name == "search" else found
     if name == "search":
-        return _search(daemon, " ".join(words).split(), agent, last)
+        return _search(daemon, shown, sought, agent, last)
     if len(words) > 1:
         raise BadUsage("give one range, such as 3-9.")
     known = daemon.call(sessions.readable, name)
-    everything = transcripts.read(known.full_name, known.session)
+    everything = shown(transcripts.read(known.full_name, known.session))
     return transcripts.select(everything, words[0] if words else None, last)
 
 
 def _search(
-    daemon: Operator, words: list[str], agent: str | None, most: int
+    daemon: Operator,
+    shown: Callable[[Entries], Entries],
+    words: list[str],
+    agent: str | None,
+    most: int,
 ) -> list[TranscriptEntry]:
     if not words:
         raise BadUsage("say what to search for, as in: hcom transcript search timeout")
@@ -47,7 +58,7 @@ def _search(
     found: list[TranscriptEntry] = []
     for known in chosen:
         with contextlib.suppress(HcomError):  # It has no transcript.
-            entries = transcripts.read(known.full_name, known.session)
+            entries = shown(transcripts.read(known.full_name, known.session))
             found[:0] = transcripts.matching(entries, words)
         if len(found) >= most:
             break

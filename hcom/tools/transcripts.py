@@ -15,7 +15,9 @@ from hcom.tools.session import Session
 DEFAULT_LAST = 20
 # Of a tool call's arguments.
 MAX_CALL_SHOWN = 300
+WITHHELD = "(mail: see `hcom events`)"
 
+_SENDS = re.compile(r"hcom[\W_]{1,4}send\b")
 _MAIL_BEGINS = re.compile(r"^\[#\d", re.MULTILINE)
 _MAIN_ARGUMENTS = ("command", "cmd", "file_path", "filePath", "pattern", "url", "description")
 
@@ -66,6 +68,16 @@ def select(
     if first > max(len(entries), 1):
         raise HcomError(f"the transcript ends at {len(entries)}. Choose a lower range.")
     return entries[first - 1 : int(found[3] or len(entries)) if found[2] else first]
+
+
+def without_mail(entries: Sequence[TranscriptEntry], reader: str) -> list[TranscriptEntry]:
+    """As the agent `reader` may see them. What it may read of others' mail is in the history."""
+
+    def is_mail(entry: TranscriptEntry) -> bool:
+        sends = entry.role == "tool" and _SENDS.search(entry.text)
+        return entry.agent != reader and bool(entry.role == "peer" or sends)
+
+    return [msgspec.structs.replace(one, text=WITHHELD) if is_mail(one) else one for one in entries]
 
 
 def matching(entries: Sequence[TranscriptEntry], words: Sequence[str]) -> list[TranscriptEntry]:

@@ -55,6 +55,57 @@ def test_a_mistyped_thread_names_none_that_is_private(hcom, shop):
         assert ("payroll" in said) == told
 
 
+def test_rooms_that_choose_one_name_have_a_thread_each(hcom, shop):
+    hcom("start", "--as", "kai", cwd=hcom.home / "blog")
+    thread = ("--thread", "review", "--name")
+    hcom("send", *thread, "nova", "@rex @bigboss look"), hcom("send", *thread, "luna", "@kai look")
+    assert heard_by(hcom, *thread, "rex", "ours") == ["bigboss", "nova"]
+    assert heard_by(hcom, *thread, "kai", "ours") == ["luna"]
+    assert heard_by(hcom, "--thread", "review", "mine", cwd=shop) == ["dev-rex", "nova"]
+    assert "nobody else" in hcom.fails("send", *thread, "solo", "let me in")
+    hcom("send", *thread, "nova", "@solo join us")
+    assert heard_by(hcom, *thread, "rex", "welcome") == ["bigboss", "nova", "solo"]
+
+
+def test_mentions_that_are_only_text_add_nobody(hcom, shop):
+    assert heard_by(hcom, "@nova never write to @all again") == ["nova"]
+    assert heard_by(hcom, input="@nova see\n+# thanks @luna\n") == ["nova"]
+    assert heard_by(hcom, input="thanks @luna\n") == ["luna"]
+    assert "meant for luna" in hcom.fails("send", input="diff\n+# thanks @luna\n")
+    assert "meant for nova" in hcom.fails("send", "`@nova` secret")
+
+
+def test_no_text_is_dropped(hcom, shop):
+    assert "put --" in hcom.fails("send", "@nova", "try", "pytest", "-q", code=2)
+    hcom("send", "@nova", "-", "-q", input="piped")
+    assert hcom.json("listen", "--name", "nova")["text"] == "piped"
+
+
+def test_an_agent_cannot_answer_or_follow_private_mail(hcom, shop):
+    mate = Played(hcom, cwd=shop).join("mate")
+    private, public = (str(hcom.json("send", to, "hi")["event_id"]) for to in ("@nova", "@all"))
+    for command in (["receipts"], ["send", "ok", "--reply-to"]):
+        assert "other people's mail" in mate.run(*command, private, code=1).stderr
+        mate.run(*command, public)
+
+
+def test_a_transcript_shows_no_mail_to_another_agent(hcom, shop, tmp_path):
+    mail = "[hcom mail #2]\n[#2] bigboss -> author: private\n[hcom mail #2]"
+    call = {"type": "tool_use", "name": "Bash", "input": {"command": "hcom send @bigboss private"}}
+    turns = [("user", mail), ("assistant", [call]), ("user", "open")]
+    (said := tmp_path / "said.jsonl").write_text(
+        "".join(json.dumps({"type": t, "message": {"content": c}}) + "\n" for t, c in turns)
+    )
+    author, mate = Played(hcom, cwd=shop), Played(hcom, cwd=shop).join("mate")
+    author.fire("SessionStart", transcript_path=str(said))
+    author.run("start", "--as", "author")
+    assert hcom("transcript", "author").count("private") == 2
+    assert author.run("transcript", "self").stdout.count("private") == 2
+    shown = mate.run("transcript", "author").stdout
+    assert "open" in shown and "private" not in shown
+    mate.run("transcript", "search", "private", code=1)
+
+
 def test_a_slip_never_broadcasts(hcom, shop):
     hcom("start", "--as", "builder"), hcom("stop", "builder")
     for slip in (
