@@ -1,6 +1,7 @@
 """Making, joining and leaving a group of devices, and reporting on it.
 
-A broker is tried before anything is saved, so a failure leaves the old settings in place.
+A broker is tried before anything is saved, so a failure leaves the old settings in place. Only a
+join's check of the largest packet ends later.
 """
 
 import time
@@ -91,9 +92,12 @@ class Group:
             self._enter(broker, "", lambda: self._node.join(token, name))
         try:
             probe.finish()  # Its largest packet takes round trips, which the join now shares.
-        except RelayError:
-            self._undo_joining()
-            raise
+        except RelayError as error:
+            # The inviter may have admitted this device by now, and used the token up.
+            raise HcomError(
+                f"{advice.explain(error)}\nThe join goes ahead and needs no new token, but mail "
+                "may not pass until that is put right. Then check with `hcom doctor`."
+            ) from error
 
     def _undo_joining(self) -> None:
         old = self._before_joining

@@ -96,7 +96,12 @@ def test_new_join_and_doctor_name_what_a_broker_lacks(new_device, tmp_path):
         server.configure(f"{listener}\nmax_packet_size 32768")
         server.start()
         lacks = "lacks what the relay needs: messages of 64 KiB"
-        assert lacks in desktop.fails("relay", "join", token)
         assert lacks in desktop.fails("relay", "new", "--broker", url)
         assert desktop.json("relay")["relay_id"] is None
         assert lacks in laptop("doctor", code=1)
+        server.stop()  # One that drops the message in silence is found out only after the asking.
+        server.configure(f"{listener}\nmessage_size_limit 60000")
+        server.start()
+        assert lacks in desktop.fails("relay", "join", token, "--device", "desktop")
+        until(lambda: groups.peers(desktop), "the join that used the token to complete")
+        assert list(groups.peers(laptop)) == ["desktop"]
