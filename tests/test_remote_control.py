@@ -8,6 +8,7 @@ from hcom.devices import remote_control
 from hcom.devices.remote_control import ControlRequest, ControlStep
 from tests.devices import until
 from tests.groups import peers, sees
+from tests.test_clocks import let_pass
 
 
 def test_another_device_is_refused_until_it_opts_in_locally(pair):
@@ -71,10 +72,16 @@ def test_a_request_runs_once_however_often_it_is_replayed(target):
     assert target.ran == [["stop", "nova"]]
 
 
-def test_a_go_that_comes_after_a_sleep_does_not_run(target, monkeypatch):
+def test_a_step_of_the_clock_does_not_end_an_offer(target, monkeypatch):
     offer = hear(target, ask("stop", "nova"))
-    later = time.time() + remote_control.OFFER_LASTS + 1
-    monkeypatch.setattr(time, "time", lambda: later)
+    monkeypatch.setattr(time, "time", lambda now=time.time: now() + 3600)
+    assert hear(target, go(offer)) is offer
+    until(lambda: target.ran)
+
+
+def test_a_go_that_comes_after_a_sleep_does_not_run(target):
+    offer = hear(target, ask("stop", "nova"))
+    let_pass(target, remote_control.OFFER_LASTS + 1)
     assert "too late" in hear(target, go(offer)).err
     assert target.ran == []
 

@@ -31,6 +31,25 @@ def test_mail_that_was_read_is_not_handed_over_again_after_a_restore(pair, tmp_p
     assert desktop.json("relay", "invite", "--revoke") == {"revoked": 0}
 
 
+def test_a_subscriber_is_not_told_again_after_a_restore(pair, tmp_path):
+    laptop, desktop = pair
+    desktop.join("nova")
+    desktop("events", "sub", "--type", "message", "--name", "nova")
+    desktop("daemon", "stop")
+    shutil.copytree(desktop.dir, tmp_path / "backup")
+    laptop.join("luna")
+    for word in ("first", "second"):
+        laptop("send", "@luna", word)
+        assert word in groups.collect(desktop, "nova", 1)[0]
+    groups.settle(laptop, desktop)
+    desktop("daemon", "stop")
+    laptop("send", "@luna", "third")
+
+    shutil.copytree(tmp_path / "backup", desktop.dir, dirs_exist_ok=True)
+    (notice,) = desktop.texts("nova")
+    assert [word for word in ("first", "second", "third") if word in notice] == ["third"]
+
+
 def test_a_lost_store_is_reported_everywhere_and_then_recovered(pair):
     laptop, desktop = pair
     laptop.join("luna")

@@ -5,10 +5,12 @@ counts as delivered when the lease is confirmed; a lease that ends any other way
 leaves it waiting. An agent has one lease at a time, so that its mail stays in order.
 
 After a restore the receipts that the other devices hold tell what had been read, so nothing is
-handed over until they are back.
+handed over until they are back. A notice about an event is named after it, so that its receipt
+still applies when the event is fetched again.
 """
 
 import contextlib
+import hashlib
 import time
 from collections import defaultdict
 from collections.abc import Sequence
@@ -42,6 +44,10 @@ DELIVERIES = "deliveries"
 def inbox(agent_id: int) -> tuple[str, int]:
     """The topic that is announced when an agent may have mail to take."""
     return "inbox", agent_id
+
+
+def _notice_uid(agent: Agent, about: bytes) -> bytes:
+    return hashlib.sha256(agent.uid.encode() + b"\0" + about).digest()[:16]
 
 
 @dataclass(eq=False)
@@ -144,8 +150,11 @@ class Mail:
                 if row:
                     self._owe(agent.uid, row[0], DeliveryState.delivered, row[1])
 
-    def notify(self, agent: Agent, words: str) -> int:
-        """Tell someone on this device something, as hcom. It stays on this device."""
+    def notify(self, agent: Agent, words: str, about: bytes = b"") -> int:
+        """Tell someone on this device something, as hcom. It stays on this device.
+
+        They are told only once `about` the same thing, even across a restore.
+        """
         notice = Message(
             ts=time.time(),
             by=HCOM,
@@ -153,7 +162,17 @@ class Mail:
             to=[Recipient(HERE, agent.uid, agent.full_name)],
             intent="inform",
         )
-        return self._events.emit(notice, private=True)
+        uid = _notice_uid(agent, about) if about else None
+        return self._events.emit(notice, uid=uid, private=True)
+
+    def holds_early_receipts(self) -> bool:
+        """Whether `was_told` is worth asking."""
+        return bool(self._store.one("SELECT 1 FROM read_before LIMIT 1"))
+
+    def was_told(self, agent: Agent, about: bytes) -> bool:
+        """Whether it read such a notice before a restore."""
+        sql = "SELECT 1 FROM read_before WHERE (uid, origin, agent) = (?, '', ?)"
+        return bool(self._store.one(sql, _notice_uid(agent, about), agent.uid))
 
     def notify_human(self, words: str) -> None:
         self.notify(self._agents.human(), words)
@@ -218,7 +237,7 @@ class Mail:
             state = (
                 DeliveryState.arrived if device in (HERE, entry.origin) else DeliveryState.queued
             )
-            if device == HERE != entry.origin and self._was_read_before(entry, recipient):
+            if device == HERE and self._was_read_before(entry, recipient):
                 state = DeliveryState.delivered
             self._store.run(
                 "INSERT OR IGNORE INTO deliveries VALUES (?, ?, ?)", entry.id, agent_id, state
@@ -240,7 +259,7 @@ class Mail:
     def on_receipt(self, entry: StoredEvent, receipt: Receipt) -> None:
         origin = self._devices.stored(receipt.device, entry.origin)
         found = {uid: self._events.find(origin, uid) for uid in receipt.messages}
-        if entry.origin == HERE != origin and receipt.state == "delivered":
+        if entry.origin == HERE and receipt.state == "delivered":
             # After a restore, a receipt of our own can come back before its message.
             for uid in (uid for uid, event_id in found.items() if not event_id):
                 sql = "INSERT OR IGNORE INTO read_before VALUES (?, ?, ?)"

@@ -79,4 +79,5 @@ class OpenRequests:
         )
         if asked and (asker := self._agents.get(asked[1])).live:
             who = self._agents.label(entry.origin, report.by.name)
-            self._mail.notify(asker, f"{who} {report.reason} without answering #{asked[0]}.")
+            words = f"{who} {report.reason} without answering #{asked[0]}."
+            self._mail.notify(asker, words, about=b"unanswered" + entry.origin.encode() + entry.uid)

@@ -1,7 +1,8 @@
 """Standing requests to be told of events, from whichever device they come.
 
 Nobody is told of their own doings, or of a notice. All that one transaction has for a subscriber
-goes in one notice, so that catching up does not bury it.
+goes in one notice, so that catching up does not bury it. After a restore, notices wait for the
+receipts that show which had been read.
 """
 
 import os
@@ -18,6 +19,7 @@ from hcom.agents.table import SYSTEM, Agent
 from hcom.chat.history import Filter, History, Query
 from hcom.chat.mail import Mail
 from hcom.config import Settings, keys
+from hcom.devices.registry import Devices
 from hcom.errors import HcomError
 from hcom.eventlog.log import StoredEvent
 from hcom.eventlog.records import HERE, Act
@@ -48,9 +50,16 @@ class _Condition(NamedTuple):
     words: tuple[str, ...]
 
 
+_Hit = tuple[int, str]  # An event, and the subscription that it matches.
+
+
 class Subscriptions:
-    def __init__(self, store: Store, agents: Agents, history: History, mail: Mail) -> None:
-        self._store, self._agents, self._history, self._mail = store, agents, history, mail
+    def __init__(
+        self, store: Store, devices: Devices, agents: Agents, history: History, mail: Mail
+    ) -> None:
+        self._store, self._devices, self._agents = store, devices, agents
+        self._history, self._mail = history, mail
+        self._held: defaultdict[int, list[_Hit]] = defaultdict(list)  # While recovering.
         # Filters name agents, so they are compiled again when one comes or gets a new name.
         self._compiled: dict[_Condition, list[Subscription]] | None = None
         self._names: object = None
@@ -110,13 +119,20 @@ class Subscriptions:
                 if not all(word in folded for word in condition.words):
                     continue
             if not self._candidates:
-                self._store.before_commit(lambda: contained(self._tell))
+                self._store.before_commit(lambda: contained(self._tell_or_hold))
                 self._store.after_rollback(self._candidates.clear)
             self._candidates[condition].append(entry.id)
 
-    def _hits(self) -> dict[int, list[tuple[int, str]]]:
-        """For each subscriber, the events to tell of, each with its subscription."""
-        candidates, hits = dict(self._candidates), defaultdict[int, list[tuple[int, str]]](list)
+    def resume(self) -> None:
+        """Tell of what was held back while this device was recovering."""
+        held, self._held = self._held, defaultdict(list)
+        if held:
+            with self._store.transaction():
+                self._tell(held)
+
+    def _hits(self) -> dict[int, list[_Hit]]:
+        """What to tell each subscriber of."""
+        candidates, hits = dict(self._candidates), defaultdict[int, list[_Hit]](list)
         self._candidates.clear()
         for condition, subscribers in self._queries().items():
             ids = candidates.get(condition)
@@ -143,15 +159,47 @@ class Subscriptions:
                     self._compiled.setdefault(_Condition(query, words), []).append(each)
         return self._compiled
 
-    def _tell(self) -> None:
+    def _tell_or_hold(self) -> None:
+        hits = self._hits()
+
+        def hold() -> None:
+            for agent_id, found in hits.items():
+                self._held[agent_id] += found
+            if not self._devices.recovering:  # This very commit has ended it.
+                self.resume()
+
+        if self._devices.recovering:
+            self._store.after_commit(hold)
+        else:
+            self._tell(hits)
+
+    def _tell(self, hits: dict[int, list[_Hit]]) -> None:
         summary = cache(self._history.summary)
-        for agent_id, found in self._hits().items():
-            found.sort()
-            lines = [f"{name}: {summary(hit)}" for hit, name in found[:MAX_LINES]]
-            if more := len(found[MAX_LINES:]):
+        for agent_id, found in hits.items():
+            agent = self._agents.get(agent_id)
+            news = self._news(agent, [hit for hit, _ in found])
+            fresh = sorted(each for each in found if each[0] in news)
+            lines = [f"{name}: {summary(hit)}" for hit, name in fresh[:MAX_LINES]]
+            if more := len(fresh[MAX_LINES:]):
                 lines.append(f"{text.plural(more, 'more event')}: see `hcom events`.")
-            if (agent := self._agents.get(agent_id)).live:
-                self._mail.notify(agent, "\n".join(lines))
+            if fresh and agent.live:
+                self._mail.notify(agent, "\n".join(lines), about=news[max(news)])
+
+    def _news(self, agent: Agent, event_ids: list[int]) -> dict[int, bytes]:
+        """The events that no notice had covered before a restore, each with a name for one.
+
+        A notice is named after its last event, and covers all earlier ones from the same device.
+        """
+        sql = "SELECT id, origin, uid FROM events WHERE id IN (SELECT value FROM json_each(?))"
+        news, covered = {}, set()
+        restored = self._mail.holds_early_receipts()
+        for event_id, origin, uid in sorted(self._store.all(sql, text.json_line(event_ids)))[::-1]:
+            about = origin.encode() + uid
+            if origin in covered or (restored and self._mail.was_told(agent, about)):
+                covered.add(origin)
+            else:
+                news[event_id] = about
+        return news
 
     def _select(self, where: str, *values: object) -> list[Subscription]:
         sql = f"SELECT id, agent, filter, once FROM subscriptions WHERE {where}"

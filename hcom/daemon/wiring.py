@@ -55,7 +55,8 @@ def assemble(home: Path) -> Hub:
     replication = Replication(home, store, events, devices)
     uplink = Uplink(home, config, store, replication)
     group = Group(home, config, store, replication, uplink)
-    remote_control = RemoteControl(home, config, store, events, devices, uplink, group)
+    elapsed = replication.node.elapsed
+    remote_control = RemoteControl(home, config, store, events, devices, uplink, group, elapsed)
 
     audience = Audience(store, lambda: replication.node.relay_id)
     ledger = Ledger(store, events, audience)
@@ -71,15 +72,13 @@ def assemble(home: Path) -> Hub:
     chat = Chat(store, events, devices, uplink, agents, letters, deliveries, rooms)
     history = History(store, events, devices, agents, letters, rooms)
     requests = OpenRequests(store, events, devices, agents, mail)
-    subscriptions = Subscriptions(store, agents, history, mail)
+    subscriptions = Subscriptions(store, devices, agents, history, mail)
 
     claims = Claims(agents, devices, replication, uplink, audience)
     views = Views(store, agents, devices, ledger, claims)
     tracker = WorkTracker(store, agents, ledger)
     follower = GitFollower(store, ledger, folders, tracker)
-    collisions = Collisions(
-        store, events, agents, mail, subscriptions, audience, replication.node.elapsed
-    )
+    collisions = Collisions(store, events, agents, mail, subscriptions, audience, elapsed)
     activity = Activity(
         store, events, agents, ledger, audience, collisions, folders, tracker, follower
     )
@@ -125,7 +124,7 @@ def assemble(home: Path) -> Hub:
     sharing.widened.connect(presence.send)
     replication.presence_heard.connect(presence.hear)
     replication.departed.connect(presence.forget, mail.give_up_on_devices)
-    replication.recovered.connect(mail.resume)
+    replication.recovered.connect(subscriptions.resume, mail.resume)
     replication.noticed.connect(mail.notify_human)
     remote_control.running.connect(lambda why: agents.record(agents.human(), "remote-control", why))
     agents.joined.connect(subscriptions.on_join, lambda agent, _: board.return_claims(agent))

@@ -4,7 +4,7 @@ A request takes two round trips, all of them signed events:
 
     ask (in every device's history) -> offer, with a nonce -> go, with that nonce -> done
 
-The target keeps the nonce in memory only, for a few seconds by its own clocks, and takes it once.
+The target keeps the nonce in memory only, for a few seconds by its own uptime, and takes it once.
 So a command runs at most once, and never late: an ask that comes after an outage finds nobody
 waiting to say go, and a late or replayed go finds no nonce.
 """
@@ -15,7 +15,7 @@ import shlex
 import subprocess
 import threading
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Literal, NamedTuple
@@ -70,13 +70,7 @@ class ControlStep(Body, kw_only=True):
 
 class _Offer(NamedTuple):
     argv: Sequence[str]
-    # The first clock stands still while the machine sleeps, and the second can be set back.
-    monotonic: float
-    wall: float
-
-    @property
-    def lapsed(self) -> bool:
-        return max(time.monotonic() - self.monotonic, abs(time.time() - self.wall)) > OFFER_LASTS
+    ends: float
 
 
 @dataclass(eq=False)
@@ -88,6 +82,7 @@ class RemoteControl:
     _devices: Devices
     _uplink: Uplink
     _group: Group
+    _elapsed: Callable[[], float]  # It counts sleep, and no step of the wall clock.
 
     def __post_init__(self) -> None:
         self._offers: dict[tuple[str, bytes, bytes], _Offer] = {}
@@ -135,13 +130,13 @@ class RemoteControl:
     def on_request(self, entry: StoredEvent, ask: ControlRequest) -> None:
         if not self._for_us(entry, ask.device):
             return
-        self._offers = {key: each for key, each in self._offers.items() if not each.lapsed}
+        now = self._elapsed()
+        self._offers = {key: each for key, each in self._offers.items() if now <= each.ends}
         if refusal := self._refusal(ask.argv):
             self._answer(entry.origin, entry.uid, 1, "", f"hcom: {refusal}\n")
         elif len(self._offers) < MAX_OPEN:
             nonce = os.urandom(16)
-            offer = _Offer(ask.argv, time.monotonic(), time.time())
-            self._offers[entry.origin, entry.uid, nonce] = offer
+            self._offers[entry.origin, entry.uid, nonce] = _Offer(ask.argv, now + OFFER_LASTS)
             self._events.emit(
                 ControlStep(device=entry.origin, ask=entry.uid, stage="offer", nonce=nonce)
             )
@@ -170,8 +165,8 @@ class RemoteControl:
                 self._store.announce(key)
             return
         offer = self._offers.pop((*key, step.nonce), None)
-        if not offer or offer.lapsed or self._refusal(offer.argv):
-            self._answer(*key, 1, "", "hcom: the request came too late, and did not run.\n")
+        if not offer or self._elapsed() > offer.ends or self._refusal(offer.argv):
+            self._answer(*key, 1, "", "hcom: the request came too late to run. Try again.\n")
             return
         worker = threading.Thread(
             target=self._execute, args=(*key, [*offer.argv, *step.arguments]), daemon=True
