@@ -32,6 +32,7 @@ class Remedy(Enum):
     REJOIN_AS_COPY = "Leave and join again. If that machine is not yours, also remove it."
     REMOVE_IF_COPIED = "If you did not make that copy, remove this device on another member."
     REMOVE_IF_STOLEN = "If {subject} is the one that was stolen, remove it."
+    REMOVE_IF_UNMEANT = "If that was not meant, {subject} may be stolen: remove it."
     REMOVE_ELSEWHERE = "This device is out, but {subject} may still be in: ask another member."
     REJOIN_IF_HELD = "On the one that you hold, leave the group and join again."
     AWAIT_MEMBER = "It then recovers by itself. If no other is left, leave the group."

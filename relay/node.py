@@ -242,7 +242,7 @@ class Node:
         with self._change(durable=False):
             self._replica.stopwatch.save()
             sync, until = self._replica.sync, time.monotonic() + PRUNE_TIME
-            while sync and (page := sync.state.logs.prune(age)) is not None:
+            while sync and (page := sync.prune(age)) is not None:
                 own += page
                 if time.monotonic() > until or len(own) >= PRUNE_EVENTS:
                     return Pruned(own, more=True)

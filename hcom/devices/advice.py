@@ -65,6 +65,9 @@ ADVICE = {
     Remedy.REMOVE_IF_STOLEN: (
         "If {subject} is the one that was stolen, run `hcom relay remove {subject}`."
     ),
+    Remedy.REMOVE_IF_UNMEANT: (
+        "If that was not meant, {subject} may be stolen: run `hcom relay remove {subject}`."
+    ),
     Remedy.REMOVE_ELSEWHERE: (
         "This device is out, but {subject} may still be in: see `hcom relay status` on another "
         "member, and remove it there."

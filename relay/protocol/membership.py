@@ -14,6 +14,7 @@ from relay.protocol.roster import Fact, check_name
 from relay.protocol.state import GroupState, PeerRecord, PeerState
 
 LAST_WORDS = 60.0  # Connected seconds for which mail parked by a device that left is still taken.
+LAST_PAGES = 1800.0  # Or up to this many, while pages are coming: a full mailbox at 256 kbit/s.
 REMOVED = "This device was removed from its group."
 LOST = "This device has lost its store, and is cut off until another member is online."
 
@@ -26,6 +27,7 @@ class Membership:
         self.admission = Admission(state, self.changed)
         self.contests = Contests(state, self.changed)
         self._parting = state.journal.records("parting", type(None))  # They have just left.
+        self._awaiting_since = 0.0
         self._remember()
 
     def require(self) -> None:
@@ -77,17 +79,24 @@ class Membership:
         if state.peers and not state.group.copied:
             state.roster.sign(state.roster.removal(state.me.device))
 
-    def just_left(self, device: bytes) -> bool:
-        return device in self._parting and self._state.roster.has_left(device)
+    def just_left(self, device: bytes, retained: bool) -> bool:
+        """Whether a frame still counts as its parting mail."""
+        in_time = retained or self._state.world.now() - self._awaiting_since < LAST_WORDS
+        return in_time and device in self._parting and self._state.roster.has_left(device)
 
     def await_parting_mail(self) -> None:
         """The wait starts again on each connection, so that no crash or outage cuts it short."""
         if self._parting:
+            self._awaiting_since = self._state.world.now()
             self._state.timers.after(LAST_WORDS, self._stop_awaiting_mail)
 
     def _stop_awaiting_mail(self) -> None:
-        while self._state.up and self._parting:
-            self._state.journal.drop("parting", self._parting.popitem()[0])
+        state = self._state
+        if self._repair.collector.fetch and state.world.now() - self._awaiting_since < LAST_PAGES:
+            state.timers.after(LAST_WORDS, self._stop_awaiting_mail)
+            return
+        while state.up and self._parting:
+            state.journal.drop("parting", self._parting.popitem()[0])
 
     def unheard(self, peer: PeerState) -> list[bytes]:
         """The devices whose removal the member is not known to have heard of."""
@@ -214,7 +223,9 @@ class Membership:
             state.notify("left", device, f"The device {name} left the group.")
         elif removers := self._removers(device):
             text = f"The device {name} was removed by {removers}."
-            state.notify("removed", device, text)
+            by_member = removers in map(roster.name, state.others())
+            remedy = Remedy.REMOVE_IF_UNMEANT if by_member else None
+            state.notify("removed", device, text, remedy, removers)
         else:
             text = f"The device {name} is out, because the device that admitted it was removed."
             state.notify("removed", device, text)

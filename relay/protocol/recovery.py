@@ -7,6 +7,8 @@
   Members answer with the roster. The device's own Admits are in it, and it trusts only those.
 """
 
+from collections.abc import Callable
+
 from relay.protocol.frames import Frame
 from relay.protocol.identity import verify
 from relay.protocol.logs import author_of
@@ -18,6 +20,7 @@ from relay.protocol.topics import PLEA
 FIRST_ANSWER = 10.0  # To connect and hear from some member.
 OTHER_ANSWERS = 2.0  # For the rest, after that.
 STALLED = 30.0  # With no progress, so that no member can keep us recovering for good.
+QUEUED = 120.0  # The most that a wait lasts while answers may be queued behind parked mail.
 PLEA_GAP = 30.0
 ROSTER_SLOT = "roster"
 
@@ -28,10 +31,12 @@ class Recovery:
         self.active = False
         self._unheard: set[bytes] = set()  # Members that may know more of us than we do.
         self._progress: int | None = None  # How much we held when the wait was last renewed.
+        self._waiting_since = 0.0
         self._doubted = self.has_pleaded = False
 
     def doubt(self) -> None:
         self._doubted, self._unheard = True, set(self._state.peers)
+        self._waiting_since = self._state.world.now()
         self._state.timers.after(FIRST_ANSWER, self._stop_doubting)
         self.review()
 
@@ -49,10 +54,11 @@ class Recovery:
         if progress != self._progress:
             self._progress = progress
             if behind:
-                state.timers.after(STALLED, self.review)
+                self._waiting_since = state.world.now()
+                state.timers.after(STALLED, self._stall)
             else:
-                state.timers.cancel(self.review)
-        active = bool(self._unheard) or (behind and state.timers.pending(self.review))
+                state.timers.cancel(self._stall)
+        active = bool(self._unheard) or (behind and state.timers.pending(self._stall))
         if active != self.active:
             self.active, state.changed = active, True
 
@@ -81,7 +87,17 @@ class Recovery:
             self._state.erase(topic)
 
     def _stop_doubting(self) -> None:
-        self._unheard.clear()
+        if not self._puts_off(self._stop_doubting):
+            self._unheard.clear()
+
+    def _stall(self) -> None:
+        self._puts_off(self._stall)
+
+    def _puts_off(self, giving_up: Callable[[], None]) -> bool:
+        state = self._state
+        if queued := state.congested() and state.world.now() - self._waiting_since < QUEUED:
+            state.timers.after(OTHER_ANSWERS, giving_up)
+        return queued
 
     def _is_behind(self) -> bool:
         state, me = self._state, self._state.me.device

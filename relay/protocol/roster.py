@@ -147,6 +147,11 @@ class Roster:
             self._evaluate()
             waiting = later
 
+    def brings_removal(self, offered: Sequence[Signed], by: bytes) -> bool:
+        """Whether these claim a removal of another by that device, which we lack."""
+        news = (fact for fact in map(_read, offered) if fact and fact.id not in self._ids)
+        return any(isinstance(f.says, Remove) and f.signer == by != f.subject for f in news)
+
     def contest_in(self, offered: Sequence[Signed]) -> Fact | None:
         """A removed device's removal of its remover, among statements that `merge` refused."""
         refused = (fact for fact in map(_read, offered) if fact and fact.id not in self._ids)

@@ -31,6 +31,8 @@ from relay.protocol.versions import Versions
 
 MAX_DEFERRED = 32  # Frames kept to try again once the roster changes.
 CLONED = "Another machine is using this device's keys, so the relay here is paused."
+REPARK_DELAY = 5.0  # Seconds for pruning to finish, so that a mailbox is written again only once.
+GREETINGS_DELAY = 1.0  # Most seconds for which a removal waits for the other retained greetings.
 SEEK_DELAY = 0.3  # Seconds for an awaited entry to come by itself before its holder is asked.
 
 
@@ -64,6 +66,7 @@ class Sync:
         self.versions = Versions(state)
         self.paused = False
         self._deferred: deque[tuple[str, bytes, bool]] = deque(maxlen=MAX_DEFERRED)
+        self._greetings: dict[str, tuple[Inbound, Opened, Frame]] = {}  # Held, by topic.
 
     def link_up(self) -> None:
         if not self.paused:
@@ -105,6 +108,13 @@ class Sync:
         self.liveness.greet(going=True)
         self._fall_silent()
 
+    def prune(self, age: float) -> list[bytes] | None:
+        """As `Logs.prune`. What is given up must not be delivered from the broker after all."""
+        if ours := self.state.logs.prune(age):
+            for device in self.state.peers:
+                self.mailbox.schedule(device, REPARK_DELAY)
+        return ours
+
     def tick(self) -> None:
         self.state.timers.run()
         self.recovery.review()
@@ -143,6 +153,8 @@ class Sync:
         for item in inbound:
             if not state.up:
                 return
+            if self._holds_greeting(item):
+                continue
             if item.opened and item.frame:
                 self._frame(item, item.opened, item.frame)
             elif item.payload.startswith(KNOCK):
@@ -153,12 +165,37 @@ class Sync:
                 for peer in state.online():
                     if item.payload == WILL + peer.device[:TAG_SIZE]:
                         self.liveness.suspect(peer)
-        if state.roster.digest != digest and self._deferred:
+        self._follow_up(digest)
+
+    def _follow_up(self, digest: bytes) -> None:
+        if self.state.roster.digest != digest and self._deferred:
             waiting = list(self._deferred)
             self._deferred.clear()
             self.receive(self.open(waiting))
         self.repair.request()
         self.recovery.review()
+
+    def _holds_greeting(self, item: Inbound) -> bool:
+        """Hold a member's own news of a removal until the other retained greetings are in.
+
+        The broker sends them in any order, and one may show that the signer had been removed.
+        """
+        state, opened, frame = self.state, item.opened, item.frame
+        if not (item.retained and state.topics.is_greeting(item.topic)):
+            self._take_greetings()
+        elif opened and frame and state.roster.brings_removal(frame.roster, opened.sender):
+            self._greetings[item.topic] = item, opened, frame
+            state.timers.within(GREETINGS_DELAY, self._take_greetings)
+            return True
+        return False
+
+    def _take_greetings(self) -> None:
+        if self._greetings:
+            self.state.timers.cancel(self._take_greetings)
+            digest, held, self._greetings = self.state.roster.digest, self._greetings, {}
+            for greeting in held.values():
+                self._frame(*greeting)
+            self._follow_up(digest)
 
     def _greeter(self, topic: str) -> bytes | None:
         """The other device whose greeting goes to this topic."""
@@ -179,6 +216,7 @@ class Sync:
 
     def _fall_silent(self) -> None:
         self.state.up, self.state.changed = False, True
+        self._greetings.clear()
         self.repair.collector.link_down()
         for peer in self.state.online():
             self.liveness.lost(peer)
@@ -214,7 +252,7 @@ class Sync:
                     self.liveness.link_up()
         if peer := state.peers.get(sender):
             self._member_frame(peer, frame, item, live)
-        elif self.membership.just_left(sender):
+        elif self.membership.just_left(sender, item.retained):
             self._runs(frame, item, sender)
         elif sender in state.roster.keys and not state.roster.excluded:
             self._outsider_frame(item, sender, frame)

@@ -1,3 +1,5 @@
+from itertools import permutations
+
 import pytest
 
 from relay.errors import BadName, CannotTrust, NotAMember
@@ -54,7 +56,9 @@ def test_status_shows_who_has_not_heard_of_a_removal():
     a.disconnect()
     b.connect()
     net.run(5)
-    assert b.noticed("removed") == ["The device d2 was removed by d0."]
+    (notice,) = b.noticed("removed")
+    assert notice.startswith("The device d2 was removed by d0. If")
+    assert "hcom relay remove d0" in notice
     b.disconnect()
     a.connect()
     net.run(1)
@@ -115,7 +119,8 @@ def test_two_members_that_remove_each_other_before_anyone_hears_are_both_dropped
     assert "d0 and d1 removed each other" in c.noticed("conflict")[0]
 
 
-def test_a_sleeper_takes_no_contest_of_a_removal_that_another_member_has_heard():
+@pytest.mark.parametrize("order", list(permutations(range(3))))
+def test_a_sleeper_takes_no_contest_of_a_removal_that_another_member_has_heard(order):
     net = Net()
     a, b, sleeper, stolen = net.group(4)
     sleeper.disconnect()
@@ -129,7 +134,7 @@ def test_a_sleeper_takes_no_contest_of_a_removal_that_another_member_has_heard()
     net.run(5)
     stolen.disconnect()
     topics = [d.sync.state.topics.greeting(d.me.device) for d in (a, stolen, b)]
-    net.retained = {topic: net.retained[topic] for topic in topics}
+    net.retained = {topics[n]: net.retained[topics[n]] for n in order}
     for device in (sleeper, a, b):
         device.connect()
         net.run(10)
@@ -149,11 +154,8 @@ def test_a_removal_is_announced_even_to_a_member_that_never_met_the_device():
     later = net.device()
     later.join(a.invite())
     net.run(5)
-    assert (
-        a.noticed("removed")
-        == sleeper.noticed("removed")
-        == ["The device brief was removed by d0."]
-    )
+    assert a.noticed("removed") == ["The device brief was removed by d0."]
+    assert sleeper.noticed("removed")[0].startswith(a.noticed("removed")[0])
     assert "removed from its group by d0" in brief.noticed("removed")[0]
     assert not later.noticed("removed")
 
@@ -188,6 +190,20 @@ def test_mail_sent_just_before_leaving_arrives():
     net.run(5)
     assert (a.texts(), a.names()) == (["last words"], [])
     assert a.noticed("left") == ["The device d1 left the group."]
+
+
+def test_a_leavers_pages_arrive_over_a_slow_link():
+    net = Net()
+    a, b = net.group(2)
+    a.disconnect()
+    for _ in range(80):
+        b.send(bytes(40_000))
+    b.disconnect(leaving=True)
+    a.shape(256, 0.1)
+    a.connect()
+    net.run(4 * LAST_WORDS)
+    assert len(a.bodies()) == 80
+    assert not a.sync.membership.just_left(b.me.device, retained=True)
 
 
 def test_names_stay_unique():
@@ -229,6 +245,7 @@ def test_a_member_that_missed_a_removal_cannot_pass_on_what_came_after(missed_th
     assert not stolen.texts()
     greeting = a.sync.state.topics.greeting(a.me.device)
     b.receive((greeting, held[greeting], True))
+    net.run(1)
     assert b.texts() == ["secret"]
 
 

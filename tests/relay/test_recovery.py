@@ -13,7 +13,7 @@ YEAR = 365 * DAY
 
 def prune(device, age):
     with device.step() as sync:
-        while sync.state.logs.prune(age) is not None:
+        while sync.prune(age) is not None:
             pass
 
 
@@ -104,6 +104,26 @@ def test_a_restore_that_nobody_suspected_is_found_before_any_mail_comes_again():
     assert not b.sync.recovery.active
 
 
+def test_a_restored_device_waits_for_answers_that_are_queued_behind_parked_mail():
+    net = Net()
+    a, b = net.group(2)
+    backup = b.backup()
+    b.send("read it")
+    net.run(5)
+    b.disconnect()
+    for _ in range(40):
+        a.send(bytes(40_000))
+    net.run(5)
+    b.restore(backup)
+    b.shape(128, 0.1)
+    with b.step() as sync:
+        sync.doubt()
+    b.connect()
+    while b.sync.recovery.active:
+        net.run(0.5)
+    assert b.texts(b) == ["read it"]
+
+
 def test_a_member_cannot_keep_a_device_recovering():
     net = Net()
     a, b = net.group(2)
@@ -171,6 +191,40 @@ def test_a_lost_store_is_recovered_from_members_that_it_never_meets(which):
     assert sorted(lost.texts()) == ["board", "kept", "new"]
     assert other.texts()[-1] == "new"
     assert all("/hi/" in topic for topic in net.retained)
+
+
+@pytest.mark.parametrize("lost", [False, True])
+def test_pages_reach_a_device_that_has_forgotten_what_came_before_them(lost):
+    net = Net()
+    a, b = net.group(2)
+    backup = b.backup()
+    bodies = [bytes([number]) * 40_000 for number in range(45)]
+    for number, body in enumerate(bodies):
+        a.send(body)
+        if number == 5:
+            net.run(5)
+            b.disconnect()
+    a.disconnect()
+    lose_store(b) if lost else b.restore(backup)
+    for device in (b, a) * 3 + (b,):
+        device.connect()
+        net.run(10)
+        device.disconnect()
+    assert b.bodies() == bodies
+
+
+def test_what_is_pruned_is_taken_off_the_broker():
+    net = Net()
+    a, b = net.group(2)
+    b.disconnect()
+    a.send("given up")
+    net.run(100)
+    prune(a, 50)
+    net.run(10)
+    a.drop()
+    b.connect()
+    net.run(5)
+    assert not b.texts()
 
 
 def test_losing_its_store_does_not_bring_a_removed_device_back():
