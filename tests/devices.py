@@ -41,6 +41,7 @@ class Device:
     def __init__(self, home, hcom_dir=None, prefix=()):
         self.home = Path(home)
         self.home.mkdir(parents=True, exist_ok=True)
+        self.cwd = self.home
         self.dir = hcom_dir or self.home / ".hcom"
         self.prefix = list(prefix)  # Such as `ip netns exec NAME`.
         self.env = {
@@ -51,6 +52,12 @@ class Device:
         }
         self._children = []
 
+    def enter(self, name="pebble"):
+        """Run later commands in a new folder, since the home folder cannot be connected."""
+        self.cwd = self.home / name
+        self.cwd.mkdir()
+        return self.cwd
+
     def spawn(self, *args, env=None, **options):
         streams = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE}
         child = subprocess.Popen(
@@ -58,7 +65,7 @@ class Device:
             env=self.env | (env or {}),
             encoding="utf-8",
             errors="surrogateescape",
-            **streams | {"stderr": subprocess.PIPE, "cwd": self.home} | options,
+            **streams | {"stderr": subprocess.PIPE, "cwd": self.cwd} | options,
         )
         self._children.append(child)
         return child

@@ -20,6 +20,7 @@ UNFIT = ("caf\udce9", math.nan, math.inf, 10**400, BAD, object(), [None], {"a": 
 def item(hcom, monkeypatch):
     subprocess.run(["git", "init", "-q", hcom.home / "repo"], check=True)
     hcom.home /= "repo"
+    hcom.enter()
     hcom("connect")
     hcom.join("nova")
     monkeypatch.setenv("HCOM_DIR", str(hcom.dir))

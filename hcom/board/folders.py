@@ -1,6 +1,8 @@
 """Which repository and project a folder is in.
 
-Connecting is this device's own choice, and covers all its worktrees and clones of a repository.
+Connecting and turning off are this device's own choices. Each covers all its worktrees and clones
+of a repository, wherever they are moved. Another repository is connected neither by lying below a
+connected folder nor by taking its place.
 Which project a repository belongs to is the whole group's, and lives in the log.
 """
 
@@ -20,6 +22,7 @@ from hcom.eventlog.records import Actor
 from hcom.git.checkout import Checkout, checkout_at, lineage
 from hcom.git.configuration import Configuration
 from hcom.git.remotes import literal_address, public_address
+from hcom.platform.files import folder_identity
 from hcom.store import Store
 
 # How a checkout's config is come by. None if it is not known.
@@ -57,11 +60,14 @@ class Location:
 class _Folder(NamedTuple):
     """A row of board_folders: a clone, or a folder with no git."""
 
-    top: bytes
+    home: bytes
+    top: bytes = b""
     root: str = ""
     marks: str = ""
     connected: bool = False
     off: bool = False
+    # What a folder with no git is known by after it is renamed, so that it stays off.
+    identity: str = ""
 
 
 class Folders:
@@ -70,37 +76,51 @@ class Folders:
         self._salt: bytes = store.one("SELECT salt FROM board_salt")[0]
 
     def locate(self, directory: str) -> Location:
-        """A repository inside a connected folder is in that project, unless it has its own.
+        """A submodule is in the project of the repository around it, unless it has its own.
 
         This runs git for a checkout that is new or whose config has changed, so it needs the
         store's lock free.
         """
-        return self._locate(directory, Checkout.configuration)
+        return self._locate(directory, asks=True)
 
     def recall(self, directory: str) -> Location:
         """As `locate`, by what git last said. For those who hold the store's lock."""
-        return self._locate(directory, Checkout.last_configuration)
+        return self._locate(directory, asks=False)
 
-    def _locate(self, directory: str, read: _Reader) -> Location:
-        folders = lineage(directory)
-        connected = [each.marks.split() for each in self._select("connected")]
+    def _locate(self, directory: str, *, asks: bool) -> Location:
+        folders, too_wide, read = lineage(directory), _home_and_above(), _reader(asks)
+        connected = self._select("connected")
         nearest: Location | None = None
-        is_placed = False
-        off, user_home = False, os.path.realpath(os.path.expanduser("~"))
+        is_placed = off = False
         for folder in folders:
             checkout = checkout_at(folder)
             # A home folder kept in git does not make one repository of everything under it.
-            if checkout and folder != folders[0] and folder == user_home:
+            if folder != folders[0] and folder in too_wide:
                 checkout = None
-            known = self._folder(folder, checkout)
-            off |= bool(known and known.off)
+            known = self._folder(folder, checkout) or _Folder(b"")
+            if checkout or (known.home and folder not in too_wide):
+                marks = self._marks(folder, checkout, known, read)
+                if _is_other(checkout, marks, known, asks=asks):
+                    if asks:
+                        self._vacate(known)
+                    known = _Folder(b"")
+                    marks = self._marks(folder, checkout, known, read)
             # Once the project is known, the folders above can still turn hcom off.
-            if is_placed or not (checkout or (known and known.connected)):
+            off = off or bool(self._off_rows(folder, checkout, asks=asks))
+            if is_placed or not (checkout or (known.connected and folder not in too_wide)):
                 continue
-            marks = self._marks(folder, checkout, known or _Folder(b""), read)
+            inner = nearest.checkout if nearest else None
             nearest = nearest or Location(folder, checkout, marks)
-            kin = [each for each in connected if self._is_clone(marks, each)]
-            if (known and known.connected) or kin:
+            if folder in too_wide or (inner and not (checkout and inner.is_part_of(checkout))):
+                is_placed = True
+                continue
+            kin = [
+                each.marks.split()
+                for each in connected
+                if self._is_clone(marks, each.marks.split())
+                and not _is_other(checkout, marks, each, asks=asks)
+            ]
+            if known.connected or kin:
                 inherited = (mark for each in kin for mark in each)
                 project = self._ledger.owner([*marks, *sorted(inherited, reverse=True)])
                 nearest, is_placed = replace(nearest, project=project), True
@@ -138,6 +158,11 @@ class Folders:
         """Returns the project, and whether anything changed."""
         if not place.top:
             raise HcomError("this folder no longer exists. Change to the project's folder.")
+        if place.top in _home_and_above():
+            raise HcomError(
+                "a project here would take in your whole home folder. "
+                "Change to the project's own folder, and connect that."
+            )
         with self._store.transaction():
             current = place.project or self.owner(place)
             project = current if name is None else self._ledger.project_named(name)
@@ -164,7 +189,7 @@ class Folders:
         """Unlink a repository's clones, or with None everything. Returns their folders."""
         with self._store.transaction():
             gone = [
-                each.top
+                each
                 for each in self._select("connected")
                 if place is None
                 or (
@@ -172,14 +197,56 @@ class Folders:
                     and self._ledger.owner(each.marks.split()) == place.project
                 )
             ]
-            for top in gone:
-                self._store.run("UPDATE board_folders SET connected = 0 WHERE top = ?", top)
+            for each in gone:
+                self._store.run("UPDATE board_folders SET connected = 0 WHERE home = ?", each.home)
             self._store.announce(BOARD)
-        return [os.fsdecode(top) for top in gone]
+        return list(dict.fromkeys(os.fsdecode(each.top) for each in gone))
 
     def set_off(self, place: Location, off: bool) -> None:
+        identity = "" if place.checkout else folder_identity(place.top)
+        covering = [] if off else self._off_rows(place.top, place.checkout, asks=True)
         with self._store.transaction():
-            self._save(place, off=off)
+            known = self._folder(place.top, place.checkout)
+            if known and known.off and known.identity not in ("", identity):
+                # The folder that was at this path stays off, wherever it is now.
+                sql = "INSERT INTO board_folders (home, top, off, identity) VALUES (?, ?, 1, ?)"
+                self._store.run(sql, os.urandom(16), known.top, known.identity)
+            for each in covering:
+                self._store.run("UPDATE board_folders SET off = 0 WHERE home = ?", each.home)
+            self._save(place, off=off, identity=identity, marks=" ".join(place.marks))
+
+    def _off_rows(self, top: str, checkout: Checkout | None, *, asks: bool) -> list[_Folder]:
+        """Those that turn this folder off: by its path, or as what it was before a move or copy."""
+        if not (rows := self._select("off")):
+            return []
+        identity = folder_identity(top) if any(each.identity for each in rows) else ""
+        known = self._folder(top, checkout) or _Folder(b"")
+
+        def is_clone(row: _Folder) -> bool:
+            if not checkout:
+                return False
+            # Its first commit is learnt in the background, which is too late for the first hook.
+            has_it = not known.root and row.root and checkout.has_root(row.root, asks=asks)
+            seen = known._replace(root=row.root) if has_it else known
+            marks = self._marks(top, checkout, seen, _reader(asks))
+            return one_repository(marks, row.marks.split()) and not _is_other(
+                checkout, marks, row, asks=asks
+            )
+
+        homes = _homes(top, checkout)
+        return [r for r in rows if r.home in homes or r.identity == identity != "" or is_clone(r)]
+
+    def _vacate(self, row: _Folder) -> None:
+        """Something else is at a repository's path. Its settings stay, for wherever it is now."""
+        with self._store.transaction():
+            self._store.run(
+                "INSERT INTO board_folders (home, top, root, marks, connected, off)"
+                " SELECT randomblob(16), top, root, marks, connected, off FROM board_folders"
+                " WHERE home = ? AND marks != '' AND (connected OR off)",
+                row.home,
+            )
+            sql = "UPDATE board_folders SET root = '', marks = '', connected = 0 WHERE home = ?"
+            self._store.run(sql, row.home)
 
     def _is_clone(self, marks: Sequence[str], connected: Sequence[str]) -> bool:
         """A shared first commit is not enough, since projects from one template have that too."""
@@ -230,7 +297,7 @@ class Folders:
         return next(iter(self._select(where, *_homes(top, checkout))), None)
 
     def _select(self, where: str, *values: object) -> list[_Folder]:
-        sql = f"SELECT top, root, marks, connected, off FROM board_folders WHERE {where}"
+        sql = f"SELECT {', '.join(_Folder._fields)} FROM board_folders WHERE {where}"
         return [_Folder(*row) for row in self._store.all(sql, *values)]
 
     def _save(self, place: Location, **fields: object) -> None:
@@ -244,6 +311,29 @@ class Folders:
             f"UPDATE board_folders SET {columns} WHERE home IN (?, ?)", *fields.values(), *homes
         )
         self._store.announce(BOARD)
+
+
+def _reader(asks: bool) -> _Reader:
+    return Checkout.configuration if asks else Checkout.last_configuration
+
+
+def _home_and_above() -> list[str]:
+    """The folders that hold too much to be a project."""
+    return lineage(os.path.expanduser("~"))
+
+
+def _is_other(checkout: Checkout | None, marks: Sequence[str], row: _Folder, *, asks: bool) -> bool:
+    """Whether it has neither the remote nor the first commit of the repository in `row`."""
+    ours, theirs = (
+        {respelt(mark) for mark in each if mark.startswith(URL)}
+        for each in (marks, row.marks.split())
+    )
+    if not checkout:
+        return bool(row.root or theirs)
+    if ours & theirs:
+        return False
+    has_root = checkout.has_root(row.root, asks=asks) if row.root else None
+    return bool(ours and (theirs or row.root)) if has_root is None else not has_root
 
 
 def _homes(top: str, checkout: Checkout | None) -> tuple[bytes, ...]:

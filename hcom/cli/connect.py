@@ -1,5 +1,6 @@
 """`hcom connect`, `disconnect`, `off` and `on`."""
 
+import shlex
 from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING
 
@@ -12,6 +13,15 @@ from hcom.operations import folders
 
 if TYPE_CHECKING:
     from hcom.tools.connecting import SetupStep
+
+# Repositories that `connect` names as left out.
+MAX_NAMED = 10
+
+
+def _extent(is_repository: bool) -> str:
+    if is_repository:
+        return "this whole repository, with its worktrees and clones on this device"
+    return "this folder and the folders below it"
 
 
 def _shown(path: str) -> str:
@@ -58,6 +68,15 @@ def connect(request: Request, project: str | None, share: bool) -> int:
     steps += connecting.share(request.home, top) if share else ()
     state = "linked to" if link.changed else "already linked to"
     lines = [f"✓ {_shown(top)}: {state} the project {text.one_line(link.project)}"]
+    lines.append(f"  That covers {_extent(link.is_repository)}.")
+    if link.left_out:
+        names = [_shown(each) for each in link.left_out[:MAX_NAMED]]
+        more = len(link.left_out) - len(names)
+        lines += [
+            f"  Separate repositories are left out: {', '.join(names)}"
+            + (f" and {more} more." if more else "."),
+            f"  To add one, run there: hcom connect --project {shlex.quote(link.project)}",
+        ]
     if link.newly_shared:
         lines.append(f"✓ {text.one_line(link.project)}: shared with this device's group")
     lines += [step_line(step, "added") for step in steps]
@@ -74,7 +93,8 @@ def connect(request: Request, project: str | None, share: bool) -> int:
         "Undo: hcom disconnect (this folder), hcom disconnect --all (this computer)",
     ]
     data = {"folder": text.repaired(top), "project": link.project, "changed": link.changed}
-    return report_steps(request, data, steps, lines)
+    left_out = [text.repaired(each) for each in link.left_out]
+    return report_steps(request, data | {"left_out": left_out}, steps, lines)
 
 
 @parsing.command()
@@ -101,14 +121,14 @@ def disconnect(request: Request, everything: bool) -> int:
 
 
 def _switch(request: Request, is_off: bool, words: str) -> None:
-    folder = request.call(folders.switch, is_off)
+    folder, is_repository = request.call(folders.switch, is_off)
     data = {"folder": text.repaired(folder), "off": is_off}
-    request.report(data, lambda: words.format(_shown(folder)))
+    request.report(data, lambda: words.format(_shown(folder), _extent(is_repository)))
 
 
 @parsing.command()
 def off(request: Request) -> None:
-    """Stop reporting from this folder.
+    """Stop reporting from this repository or folder.
 
     The board no longer hears where agents work here or what they edit, merges are not checked,
     and agents that start here do not join by themselves. Those that have joined keep their tools,
@@ -117,14 +137,14 @@ def off(request: Request) -> None:
     \b
       hcom off
     """
-    _switch(request, True, "hcom is off in {}. Undo: hcom on")
+    _switch(request, True, "hcom is off in {}: {}. Undo: hcom on")
 
 
 @parsing.command()
 def on(request: Request) -> None:
-    """Report from this folder again, after `hcom off`.
+    """Report from this repository or folder again, after `hcom off`.
 
     \b
       hcom on
     """
-    _switch(request, False, "hcom is on in {}.")
+    _switch(request, False, "hcom is on in {}: {}.")

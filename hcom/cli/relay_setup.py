@@ -45,8 +45,9 @@ def _offer_projects(request: Request) -> None:
     if behind:
         say = request.err if request.as_json else request.out
         say(
-            f"Not shared with this group: {', '.join(behind)}. "
-            "To share a project, run `hcom connect` in its folder."
+            f"Boards not shared with this group: {', '.join(behind)}. "
+            "Messages sent in those projects still reach every device. "
+            "To share a board, run `hcom connect` in its folder."
         )
 
 

@@ -5,6 +5,8 @@ last asked, so they are never read under the store's lock. Nothing here raises.
 """
 
 import contextlib
+import functools
+import itertools
 import os
 import re
 from dataclasses import dataclass
@@ -19,6 +21,8 @@ from hcom.git.runner import Git
 MAX_READ = 8192
 # Characters of a branch's name that are reported.
 MAX_BRANCH = 200
+# Folders that are looked at in search of the repositories below one.
+MAX_SEARCHED = 2000
 
 # In a reftable repository, the file HEAD names the branch `.invalid`.
 _PLAIN_HEAD = re.compile(r"ref: refs/heads/([^.].*)|([0-9a-f]{8})[0-9a-f]{32,56}")
@@ -33,6 +37,12 @@ def _ask_branch(git: Git) -> tuple[str, tuple[()]]:
 _branches = Answers(_ask_branch, "")
 _configurations = Answers(configuration.read, Configuration(), lasting=True)
 _bookmarks = Answers(lambda git: (reflog.bookmark(reflog.read(git)), ()), reflog.NEXT_LOOK)
+
+
+@functools.lru_cache(256)
+def _holders(commit: str) -> Answers[bool | None]:
+    asking = "rev-list", "--no-walk", "--ignore-missing", commit, "--"
+    return Answers(lambda git: (bool(git.run(*asking)), ()), None)
 
 
 @dataclass(frozen=True)
@@ -79,6 +89,16 @@ class Checkout:
     def last_configuration(self) -> Configuration | None:
         """Never runs git, and so may be out of date."""
         return _configurations.last(self.top)
+
+    def has_root(self, commit: str, *, asks: bool) -> bool | None:
+        """None if git cannot tell, as in a shallow clone. Unless it `asks`, it never runs git."""
+        files = [os.path.join(self.common_dir, each) for each in ("config", "objects/pack")]
+        found = _holders(commit).get(self.top, files) if asks else _holders(commit).last(self.top)
+        return found or (None if _read(self.common_dir, "shallow") else found)
+
+    def is_part_of(self, outer: "Checkout") -> bool:
+        """Whether it is a submodule or a worktree of `outer`."""
+        return (self.common_dir + os.sep).startswith(outer.common_dir + os.sep)
 
     def source(self, url: str) -> str:
         """The `home` of the repository on this machine that a remote's URL names, or ''."""
@@ -127,6 +147,19 @@ def checkout_at(top: str) -> Checkout | None:
         return Checkout(top, top, top) if _is_bare(top) else None
     common_dir = os.path.normpath(os.path.join(git_dir, _read(git_dir, "commondir")))
     return Checkout(top, git_dir, common_dir)
+
+
+def checkouts_below(top: str) -> list[Checkout]:
+    """The nearest ones. In a large tree, deep ones are missed."""
+    found, queue = [], [top]
+    for folder in itertools.islice(queue, MAX_SEARCHED):
+        if folder != top and (checkout := checkout_at(folder)):
+            found.append(checkout)
+            continue
+        with contextlib.suppress(OSError), os.scandir(folder) as entries:
+            inner = (each for each in entries if each.is_dir(follow_symlinks=False))
+            queue += sorted(each.path for each in inner if not each.name.startswith("."))
+    return found
 
 
 def branch_of(directory: str) -> str:

@@ -1,10 +1,15 @@
 """Connecting the caller's folder to a project, and turning its reporting off and on."""
 
+from typing import TYPE_CHECKING
+
 import msgspec
 
 from hcom.errors import HcomError, NotFound
 from hcom.operations.context import Access, Context
 from hcom.operations.dispatch import operation
+
+if TYPE_CHECKING:
+    from hcom.board.folders import Location
 
 
 class Connected(msgspec.Struct, frozen=True):
@@ -18,6 +23,19 @@ class Connected(msgspec.Struct, frozen=True):
     problem: str
     # The group did not have the project from this device before.
     newly_shared: bool
+    is_repository: bool
+    # The repositories below it that are not in its project.
+    left_out: list[str]
+
+
+def _identified(ctx: Context) -> "Location":
+    """The caller's folder, once git has said which repository it is."""
+    from hcom.git.runner import TIMEOUT_S
+
+    folders, follower = ctx.hub.board.folders, ctx.hub.board.follower
+    follower.forget(place := folders.locate(ctx.directory))
+    follower.settle(ctx.caller.waiter, follower.refresh(None, place), TIMEOUT_S)
+    return folders.locate(ctx.directory)
 
 
 @operation(Access.ANYONE)
@@ -35,14 +53,11 @@ def is_off(ctx: Context) -> bool:
 def connect(ctx: Context, project: str | None) -> Connected:
     # Imported here, so that the commands which call this module do not load the board.
     from hcom.board.actions import checked_line
-    from hcom.git.runner import TIMEOUT_S
+    from hcom.git.checkout import checkouts_below
 
     name = None if project is None else checked_line(project, "the project's name")
     folders, follower = ctx.hub.board.folders, ctx.hub.board.follower
-    # Git says which repository this is, which can change its project.
-    follower.forget(place := folders.locate(ctx.directory))
-    follower.settle(ctx.caller.waiter, follower.refresh(None, place), TIMEOUT_S)
-    place = folders.locate(ctx.directory)
+    place = _identified(ctx)
     problem = follower.problem(place)
     by = ctx.actor
     with ctx.hub.store.transaction():
@@ -50,7 +65,12 @@ def connect(ctx: Context, project: str | None) -> Connected:
         shared = ctx.hub.board.sharing.share(linked)
     follower.forget(place)
     ctx.hub.board.rooms.place_all_again()
-    return Connected(place.top, place.home, linked.name, changed, place.off, problem, shared)
+    below = [each.top for each in checkouts_below(place.top)]
+    return Connected(
+        *(place.top, place.home, linked.name, changed, place.off, problem, shared),
+        is_repository=bool(place.checkout),
+        left_out=[top for top in below if folders.locate(top).project != linked],
+    )
 
 
 @operation(Access.ANYONE)
@@ -78,17 +98,16 @@ def disconnect(ctx: Context, everything: bool) -> tuple[list[str], str]:
     ctx.hub.board.rooms.place_all_again()
     if place and place.project and not gone:
         raise HcomError(
-            f"this repository is in {place.project.name} because a folder above it is. "
-            "Disconnect that folder, or run `hcom off` here."
+            f"this repository is in {place.project.name} as part of the one around it. "
+            "Disconnect that one, or run `hcom off` here."
         )
     return gone, place.top if place else ""
 
 
 @operation(Access.ANYONE)
-def switch(ctx: Context, off: bool) -> str:
-    """Returns the top of the repository or folder."""
-    board = ctx.hub.board
-    place = board.folders.locate(ctx.directory)
+def switch(ctx: Context, off: bool) -> tuple[str, bool]:
+    """Returns the top of what was switched, and whether that is a repository."""
+    board, place = ctx.hub.board, _identified(ctx)
     if not place.top:
         raise NotFound("this folder no longer exists. Change to the project's folder.")
     board.folders.set_off(place, off)
@@ -96,4 +115,4 @@ def switch(ctx: Context, off: bool) -> str:
     if board.folders.locate(place.top).off and not off:
         raise HcomError("hcom is off in a folder above this one. Run `hcom on` there.")
     board.follower.forget(place)
-    return place.top
+    return place.top, bool(place.checkout)

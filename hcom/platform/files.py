@@ -4,6 +4,7 @@ A reader sees the old content or the new, never a part, even after a power cut. 
 stays a link: what it points to is replaced, so a file kept in a dotfiles repository stays there.
 """
 
+import contextlib
 import errno
 import os
 import re
@@ -16,6 +17,8 @@ from pathlib import Path
 from hcom.errors import HcomError
 
 PRIVATE = 0o600
+# Linux's FS_IOC_GETVERSION.
+_GET_GENERATION = 0x80087601
 
 
 def write_atomic(path: Path, data: bytes, mode: int | None = PRIVATE) -> None:
@@ -100,3 +103,21 @@ def _sync_folder(folder: Path) -> None:
             os.fsync(descriptor)
         finally:
             os.close(descriptor)
+
+
+def folder_identity(path: str) -> str:
+    """The same after a rename, or '' if the folder is not there."""
+    try:
+        found = os.stat(path)
+    except OSError:
+        return ""
+    # A new folder is often given the inode of one that was just deleted.
+    born = getattr(found, "st_birthtime", "")
+    if sys.platform == "linux":
+        import fcntl
+
+        with contextlib.suppress(OSError), contextlib.ExitStack() as stack:
+            folder = os.open(path, os.O_RDONLY | os.O_DIRECTORY)
+            stack.callback(os.close, folder)
+            born = fcntl.ioctl(folder, _GET_GENERATION, bytes(8)).hex()
+    return f"{found.st_dev}:{found.st_ino}:{born}"

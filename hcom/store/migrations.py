@@ -257,6 +257,10 @@ CREATE INDEX hashed_edits_by_time ON hashed_edits (ts);
 ALTER TABLE board_watches ADD COLUMN named INTEGER NOT NULL DEFAULT 0;
 UPDATE board_watches SET named = 1 WHERE settled AND NOT has_commits
     AND item IN (SELECT key FROM board_items WHERE holder > 0);
+
+ALTER TABLE board_folders ADD COLUMN identity TEXT NOT NULL DEFAULT '';
+-- Where each clone's default branch was at the last look.
+CREATE TABLE board_defaults (home BLOB PRIMARY KEY, tips TEXT NOT NULL) WITHOUT ROWID;
 """
 
 # The search index has a file of its own.

@@ -4,6 +4,7 @@ from tests.test_mcp import with_client
 
 def test_an_mcp_client_works_the_board_as_its_agent(hcom):
     Repo.new(hcom.home)
+    hcom.enter()
     hcom("connect")
 
     async def scenario(client):

@@ -1,8 +1,13 @@
 """Which folders are one repository, and one project."""
 
+import shutil
+
 import pytest
 
+from hcom.errors import HcomError
 from hcom.git.remotes import public_address
+from hcom.operations import folders
+from hcom.operations.context import Context
 from tests.board.rig import Repo
 
 
@@ -61,6 +66,75 @@ def test_off_outlasts_disconnecting_and_covers_only_what_is_below(site, repo, tm
     assert [places.locate(str(each)).off for each in (repo, inner, tmp_path)] == [True, True, False]
     assert site.connect(inner) == "inner"
     assert places.locate(str(inner)).off
+
+
+def switch(site, folder, off):
+    return folders.switch(Context(site.hub, site.caller(folder)), off)
+
+
+def is_off(site, folder):
+    return site.board.folders.locate(str(folder)).off
+
+
+@pytest.mark.parametrize("remote", [True, False], ids=["remote", "no remote"])
+def test_off_follows_a_repository_that_is_renamed_or_cloned(site, repo, tmp_path, remote):
+    if remote:
+        repo.git("remote", "add", "origin", "git@example.com:ann/pebble.git")
+    (repo.path / "sub").mkdir()
+    assert switch(site, repo.path / "sub", True) == (str(repo), True)
+    clone = repo.clone(tmp_path / "clone")
+    moved = repo.path.rename(tmp_path / "moved")
+    switch(site, Repo.new(repo.path), False)  # Another one, in its place.
+    assert [is_off(site, each) for each in (moved, clone, repo)] == [True, True, False]
+    switch(site, moved, False)
+    assert (is_off(site, moved), is_off(site, clone)) == (False, False)
+    assert project_of(site, moved) == "pebble"
+
+
+def test_off_follows_a_plain_folder_that_is_renamed_but_not_deleted(site, repo, tmp_path):
+    repo.clone(tmp_path / "private" / "clone")
+    switch(site, tmp_path / "private", True)
+    moved = (tmp_path / "private").rename(tmp_path / "moved")
+    (tmp_path / "private").mkdir()
+    switch(site, tmp_path / "private", False)
+    assert (is_off(site, moved / "clone"), is_off(site, repo)) == (True, False)
+    shutil.rmtree(moved)
+    moved.mkdir()
+    assert not is_off(site, moved)
+
+
+@pytest.mark.parametrize("other", ["repository", "shallow", "folder"])
+def test_what_takes_a_connected_repositorys_place_is_not_connected(site, repo, tmp_path, other):
+    moved = repo.path.rename(tmp_path / "moved")
+    if other == "folder":
+        repo.path.mkdir()
+    else:
+        Repo.new(tmp_path / "client").clone(repo.path, *["--depth=1"] * (other == "shallow"))
+        repo.git("remote", "set-url", "origin", "git@example.com:acme/client")
+    assert project_of(site, repo) is None
+    assert other == "folder" or site.connect(repo) == "pebble-2"
+    site.board.follower.refresh(None, site.board.folders.locate(str(moved)))
+    site.rest()
+    assert project_of(site, moved) == "pebble"
+
+
+def test_connecting_takes_in_submodules_and_names_the_repositories_left_out(site, repo, tmp_path):
+    library, nested = Repo.new(tmp_path / "work/lib"), Repo.new(repo.path / "private/client")
+    repo.git("-c", "protocol.file.allow=always", "submodule", "add", library, "lib")
+    for folder, left_out in ((repo, nested), (tmp_path / "work", library)):
+        link = folders.connect(Context(site.hub, site.caller(folder)), None)
+        assert (link.left_out, project_of(site, left_out)) == ([str(left_out)], None)
+    assert project_of(site, repo.path / "lib") == "pebble"
+
+
+def test_the_home_folder_is_no_project(site, tmp_path, monkeypatch):
+    (home := tmp_path / "users" / "ann").mkdir(parents=True)
+    site.connect(home)  # As the first release allowed.
+    monkeypatch.setenv("HOME", str(home))
+    for folder in (home, home.parent):
+        with pytest.raises(HcomError, match="whole home folder"):
+            site.connect(folder)
+    assert (project_of(site, home), project_of(site, home / "taxes")) == (None, None)
 
 
 @pytest.mark.parametrize(

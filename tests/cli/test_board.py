@@ -9,8 +9,8 @@ from tests.devices import until
 
 @pytest.fixture
 def hcom(hcom):
-    """A device whose home is a connected repository."""
-    Repo.new(hcom.home)
+    """A device that works in a connected repository."""
+    Repo.new(hcom.enter())
     hcom("connect", "--project", "Pebble")
     return hcom
 
@@ -64,7 +64,7 @@ def test_a_terminal_is_asked_which_projects_a_new_group_gets(hcom):
         while b"in its folder" not in screen:
             screen += keyboard.read(4096)
     assert b"Share the board of Pebble with this group?" in screen
-    assert b"Not shared with this group: Diary." in screen
+    assert b"Boards not shared with this group: Diary." in screen
     assert "shared with" not in hcom("connect")
 
 
@@ -75,11 +75,12 @@ def test_a_board_made_alone_is_shared_on_connecting_and_a_partition_has_one_winn
     laptop = new_device()
     token = laptop.json("relay", "new", "--device", "laptop", *groups.broker_options(laptop, None))
     joined = hcom("relay", "join", token["token"], "--device", "desk")
-    assert "Not shared with this group: Pebble." in joined
+    assert "Boards not shared with this group: Pebble." in joined
     groups.settle(hcom, laptop)
     assert "Pebble" not in laptop("events")
     assert "shared with this device's group" in hcom("connect")
     until(lambda: "Pebble" in laptop("events"), "the project to arrive")
+    laptop.enter()
     laptop("connect", "--project", "Pebble")
     until(lambda: contested in laptop("show", code=None), "the board to arrive")
     hcom.join("nova")

@@ -98,6 +98,7 @@ async def test_edits_and_branches_are_shown_and_a_merge_made_by_hand_is_noticed(
 
 @in_loop
 async def test_a_board_of_ten_thousand_items_is_cut_short_and_searched_whole(hcom):
+    hcom.enter()
     hcom("connect")
     hcom("daemon", "stop")
     with closing(assemble(hcom.dir)) as hub, hub.store.transaction():
