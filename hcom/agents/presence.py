@@ -42,11 +42,14 @@ class Presence:
 
     def send(self) -> None:
         urgent, self._owed = self._owed is not False, None
-        listings = [
-            msgspec.structs.replace(each, branch="") if self._is_withheld(each.room) else each
-            for each in self._table.presence()
-        ]
+        listings = [self._for_the_group(each) for each in self._table.presence()]
         self._node.set_presence(msgspec.json.encode(listings), urgent=urgent)
+
+    def _for_the_group(self, listing: Listing) -> Listing:
+        if not self._is_withheld(listing.room):
+            return listing
+        directory = "" if listing.room else listing.directory
+        return msgspec.structs.replace(listing, directory=directory, branch="")
 
     def hear(self, device: str, state: bytes) -> None:
         try:

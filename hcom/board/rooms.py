@@ -32,7 +32,11 @@ class ProjectRooms:
         """
         home = self._folders.locate(directory)
         now = home if working_in in ("", directory) else self._folders.locate(working_in)
-        exposure = Exposure.BRANCH if now.followed else Exposure.FOLDER
+        # Presence holds back the agent's own project while it is not shared, but knows no other.
+        told = now.followed and (
+            now.project == home.project or not self._ledger.is_withheld(now.followed.key)
+        )
+        exposure = Exposure.BRANCH if told else Exposure.FOLDER
         return Placement(
             directory,
             branch_of(working_in or directory),

@@ -197,11 +197,12 @@ def test_a_refused_remote_launch_leaves_no_prompt_anywhere(pair):
         assert all(b"MADEUP" not in each.read_bytes() for each in device.dir.glob("store.db*"))
 
 
-def test_a_project_that_stays_behind_shows_no_branch_until_it_is_shared(new_device):
+def test_a_project_that_stays_behind_shows_no_place_until_it_is_shared(new_device):
     laptop, desktop = new_device("laptop"), new_device("desktop")
     shop = connected(laptop, "shop")
     laptop("start", "--as", "nova", cwd=shop)
     groups.form({"desktop": desktop, "laptop": laptop})
-    assert until(lambda: desktop.agents().get("nova:laptop"))["branch"] == ""
+    card = until(lambda: desktop.agents().get("nova:laptop"))
+    assert (card["directory"], card["branch"]) == ("", "")
     laptop("connect", cwd=shop)
     until(lambda: desktop.agents()["nova:laptop"]["branch"] == "main")
