@@ -4,10 +4,13 @@ Each change is checked and made in one transaction, so of simultaneous claims ex
 A request that is tried again changes things once.
 """
 
+import contextlib
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
+
+import msgspec
 
 from hcom import text
 from hcom.agents.table import Agent
@@ -15,10 +18,12 @@ from hcom.board.ledger import ID_PREFIX, Project
 from hcom.board.merge import LATER, QUESTIONS, TODO, UNFINISHED, Item
 from hcom.board.parts import TOPICS, Board
 from hcom.board.records import MAX_LABEL, MAX_NOTE, MAX_TITLE, Action
+from hcom.board.repository import Repository
 from hcom.board.views import EVERYTHING, Detail, Overview
 from hcom.errors import BadInput, HcomError, NotAllowed, NotFound
 from hcom.git.checkout import MAX_BRANCH
 from hcom.git.reflog import NEXT_LOOK
+from hcom.git.runner import GitError
 from hcom.ipc.caller import Caller
 
 # How long a claim waits to hear from the online members before it is reported as provisional.
@@ -60,6 +65,10 @@ def checked_line(words: str, what: str, limit: int = MAX_LABEL, *, required: boo
 
 def _list_name(name: str) -> str:
     return checked_line(checked_line(name, "the list's name").lower(), "the list's name")
+
+
+def _branch_name(name: str) -> str:
+    return checked_line(name, "the branch", MAX_BRANCH).removeprefix("refs/heads/")
 
 
 def _heading(name: str) -> str:
@@ -213,13 +222,18 @@ class BoardActions:
                 raise HcomError(f"{self._id(item)} is not a question. Use `hcom board note`.")
             if not self.agent.is_human:
                 raise HcomError("only the human answers a question. Add a note to it instead.")
-            self._record("answer", item.key, text=checked_text(words, "the answer"))
+            answer = checked_text(words, "the answer")
+            self._record("answer", item.key, text=answer, title=item.title, summary=item.summary)
 
         return self._board.views.detail(self._change(item_id, change))
 
     def set(self, item_id: str, edits: Edits) -> Detail:
         def change(item: Item) -> None:
             fields = self._fields(item, edits)
+            if item.is_question:
+                self._check_question(item, fields)
+            if fields.get("state") == "done" and item.holder == self.agent.id:
+                fields |= {"turn": item.turn, "work": item.work}
             if note := self._note(edits.note):
                 fields["text"] = note
             if fields:
@@ -235,7 +249,40 @@ class BoardActions:
             raise HcomError("nothing to change. Give a title, summary, list, heading or state.")
         if edits.state == "done" or edits.branch is not None:
             self._prepare_watch()
-        return self.show(self._change(item_id, change))
+        detail = self.show(self._change(item_id, change))
+        return msgspec.structs.replace(detail, remark=self._remark(edits.branch))
+
+    def _remark(self, branch: str | None) -> str:
+        """Why a branch that was named may never be seen to merge."""
+        if branch is not None and self.place.checkout:
+            name = _branch_name(branch)
+            with contextlib.suppress(GitError):
+                repository = Repository(self.place.checkout)
+                if name == repository.default:
+                    return f"{name} is the default branch, where work is never marked merged."
+                if not repository.tips(name):
+                    return f"There is no branch {name} here. It is followed once there is."
+        return ""
+
+    def _check_question(self, item: Item, fields: dict[str, Any]) -> None:
+        """Nothing may pass for the human's answer, or change what that answer was to."""
+        rewords, state = fields.keys() & {"title", "summary"}, fields.get("state")
+        if item.answer and (rewords or state):
+            raise NotAllowed(
+                f"{self._id(item)} is answered, and stays as it is. Ask a new question."
+            )
+        if self.agent.is_human or not (rewords or state):
+            return
+        asker = self._board.agents.get(item.author)
+        # An agent that was restarted has its old name.
+        if (asker.name, asker.device) != (self.agent.name, self.agent.device):
+            raise NotAllowed(f"{self._id(item)} is another's question for the human. Add a note.")
+        # The human may have read it already, and be about to answer those words.
+        if rewords or state != "dropped":
+            raise NotAllowed(
+                f"{self._id(item)} is for the human to answer, as it was asked. "
+                f"To withdraw it: hcom board set {self._id(item)} --state dropped"
+            )
 
     def _fields(self, item: Item, edits: Edits) -> dict[str, Any]:
         fields: dict[str, Any] = {}
@@ -261,8 +308,7 @@ class BoardActions:
         return fields
 
     def _follow(self, item: Item, branch: str) -> None:
-        branch = checked_line(branch, "the branch", MAX_BRANCH).removeprefix("refs/heads/")
-        place = self.place
+        branch, place = _branch_name(branch), self.place
         if not place.checkout or place.off or place.project != self._ledger.project(item.project):
             raise HcomError("set a branch from a checkout of the item's project, with hcom on.")
         if item.is_question or item.state in ("merged", "dropped"):

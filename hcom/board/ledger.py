@@ -117,6 +117,10 @@ class Ledger:
             return self._select("unmerged AND project = ?", project.key)
         return self._select("unmerged")
 
+    def last_merged(self, project: Project, limit: int) -> list[Item]:
+        where = "project = ? AND state = 'merged' ORDER BY changed DESC LIMIT ?"
+        return self._select(where, project.key, limit)
+
     def on_branch(self, branch: str) -> list[Item]:
         """The items, in any state, whose work is on a branch of this name."""
         # Inside a title or a summary these quotes would be escaped.

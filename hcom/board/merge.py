@@ -20,6 +20,7 @@ UNFINISHED = ("open", "claimed")
 # The mark of a project whose name someone chose.
 NAME_MARK = "name:"
 _FIELDS = ("project", "title", "summary", "list_name", "heading", "rank")
+_WORDS = ("title", "summary")
 
 
 class Revision(NamedTuple):
@@ -49,6 +50,10 @@ class Item(msgspec.Struct, array_like=True):
     claimed: float = 0
     answer: str = ""
     work: Work | None = None
+    # Its work was given up unfinished, and nobody has added to it since.
+    released: bool = False
+    # The state that it goes back to if its merge is undone.
+    before_merge: State = "done"
 
     @property
     def holder(self) -> int:
@@ -87,29 +92,41 @@ def _apply(item: Item, operation: Revision) -> None:
     change = operation.change
     current = change.turn == item.turn
     match change.action:
+        case "set" if item.answer:
+            _copy(change, item, ("heading", "rank"))
         case "add" | "set":
-            for name in _FIELDS:
-                if (value := getattr(change, name)) is not None:
-                    setattr(item, name, value)
+            _copy(change, item, _FIELDS)
             if change.standing:
                 _stand(item, change.standing)
             elif change.state == "open":
                 if item.state not in UNFINISHED:
                     item.state, item.turn, item.claimant = "open", operation.id, 0
-                    item.work, item.answer = None, ""
+                    item.work, item.released = None, False
             elif change.state and (item.state, change.state) != ("merged", "done"):
+                if change.turn and not current and item.state in UNFINISHED:
+                    # Its holder finished it, not knowing that the claim had been taken.
+                    item.turn, item.claimant, item.work = change.turn, operation.actor, change.work
                 item.state = change.state
         case "claim" if item.state == "open" or (item.state == "claimed" and current):
             item.state, item.turn = "claimed", operation.id
             item.claimant, item.claimed = operation.actor, change.ts
         case "release" if item.state == "claimed" and current:
-            item.state, item.claimant = "open", 0
+            item.state, item.claimant, item.released = "open", 0, True
         case "answer":
             item.state, item.answer = "answered", change.text
+            _copy(change, item, _WORDS)  # As the human read them, whatever was changed meanwhile.
         case "work" if current and item.state != "merged":
-            item.work = change.work
+            item.work, item.released = change.work, item.released and not item.holder
         case "merged" if item.awaits_merge and item.work == change.work:
-            item.state = "merged"
+            item.state, item.before_merge = "merged", item.state
+        case "unmerged" if item.state == "merged" and item.work == change.work:
+            item.state = item.before_merge
+
+
+def _copy(change: Change, item: Item, names: Iterable[str]) -> None:
+    for name in names:
+        if (value := getattr(change, name)) is not None:
+            setattr(item, name, value)
 
 
 def _stand(item: Item, standing: Standing) -> None:
@@ -118,7 +135,7 @@ def _stand(item: Item, standing: Standing) -> None:
         item.turn, item.claimant = standing.turn, 0
     unheld = standing.state == "claimed" and not item.claimant
     item.state = "open" if unheld else standing.state
-    item.work, item.answer = standing.work, standing.answer
+    item.work, item.answer, item.released = standing.work, standing.answer, standing.released
 
 
 @dataclass(frozen=True)

@@ -64,7 +64,8 @@ class BoardNotices:
             else:
                 said += f" It is {after.state}, and no longer yours."
             self._turned(after.key, before.holder, operation, said)
-            self._turned(after.key, after.holder, operation, f"{name} is yours after all.")
+            undone = ": its merge was undone" if change.action == "unmerged" else ""
+            self._turned(after.key, after.holder, operation, f"{name} is yours after all{undone}.")
 
     def _turned(self, key: str, agent_id: int, operation: Revision, words: str) -> None:
         """An agent lost or gained an item. Catching up can do both, and then there is no news."""

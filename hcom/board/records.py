@@ -25,7 +25,7 @@ Label = Annotated[str, Meta(max_length=MAX_LABEL)]
 Clock = Annotated[int, Meta(ge=0, le=MAX_CLOCK)]
 Marks = Annotated[tuple[Short, ...], Meta(max_length=MAX_MARKS)]
 Digest = Annotated[str, Meta(pattern=r"\A([0-9a-f]{40}|[0-9a-f]{64})?\Z")]
-Action = Literal["add", "set", "note", "claim", "release", "answer", "work", "merged"]
+Action = Literal["add", "set", "note", "claim", "release", "answer", "work", "merged", "unmerged"]
 State = Literal["open", "claimed", "done", "merged", "dropped", "answered"]
 
 
@@ -53,6 +53,7 @@ class Standing(Struct, frozen=True, omit_defaults=True):
     turn: Short = ""
     answer: Annotated[str, Meta(max_length=MAX_NOTE)] = ""
     work: Work | None = None
+    released: bool = False
 
 
 class Change(Act, kw_only=True):

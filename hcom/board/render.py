@@ -46,6 +46,10 @@ def line(row: Row, colour: bool = False, width: int | None = None) -> str:
     return f"{sign} {row.id} {title}{aside and '  — '}{aside}"
 
 
+def changed(did: str, item: Detail, colour: bool = False) -> str:
+    return f"{did} {line(item, colour)}\n{text.one_line(item.remark)}".rstrip("\n")
+
+
 def counts(tally: Tally) -> str:
     parts = [
         (tally.questions, "for you"),

@@ -98,12 +98,15 @@ class Repository:
         before = self._git.commit(f"{first}^")
         return not before or bool(self._differing(before, last))
 
-    def carries(self, tip: str, commit: str) -> bool:
-        """Whether a branch still has a commit, or the copy of it that a rebase made."""
+    def carries(self, tip: str, commit: str, base: str = "") -> bool:
+        """Whether a branch still has a commit, or the copy of it that a rebase made.
+
+        A copy is looked for after `base`, or else beyond the default branch.
+        """
         if self._contains(tip, commit):
             return True
         listing = "log", "--format=%at %ae %s", f"-{MAX_SEARCHED_COMMITS}"
-        others = (f"^{each}" for each in self.default_tips)
+        others = (f"^{each}" for each in ((base,) if base else self.default_tips))
         own = self._git.run(*listing, tip, *others, "--").split("\n")
         return self._git.maybe(*listing, "-1", commit, "--") in own
 
@@ -137,8 +140,8 @@ class Repository:
         """Whether the default branch has the commits, copies of them, or their result."""
         if not (work.tip and self.default_tips):
             return False
-        if any(self._contains(default, work.tip) for default in self.default_tips):
-            return True
+        if holders := [each for each in self.default_tips if self._contains(each, work.tip)]:
+            return not all(self._discards(each, work.tip) for each in holders)
         if not (work.whole and work.base):
             return False
         found = self._patches_since(work.base, work.context)
@@ -154,6 +157,20 @@ class Repository:
             return True
         return squashes.is_resolved(self._git, work.base, work.tip, changed, self._after(work.base))
 
+    def before_rewind(self, earlier: tuple[str, ...]) -> "Repository | None":
+        """The clone with its default branch at `earlier`, if that has since lost commits."""
+        others = (f"^{tip}" for tip in self.default_tips)
+        if not self._git.maybe("rev-list", "-1", *earlier, *others, "--"):
+            return None
+        before = Repository(self._checkout)
+        before.default_tips = earlier
+        return before
+
+    def paths(self, first: str, last: str) -> set[str]:
+        """Those that a run of commits changes."""
+        before = self._git.commit(f"{first}^")
+        return self._differing(before, last) if before else set()
+
     def tips(self, branch: str) -> tuple[str, ...]:
         """Where a branch is: here, and then on the remotes."""
         names = [_LOCAL + branch, *(f"{_REMOTE}{remote}/{branch}" for remote in _REMOTES)]
@@ -165,6 +182,16 @@ class Repository:
         except GitError:
             return False
         return True
+
+    def _discards(self, default: str, tip: str) -> bool:
+        """Whether the merge that brought `tip` took none of its changes, as `-s ours` does."""
+        listing = "rev-list", "--ancestry-path", "--merges", "--topo-order", f"{tip}..{default}"
+        merge = self._git.run(*listing, "--").rpartition("\n")[2]
+        if not merge or self._differing(f"{merge}^", merge):
+            return False
+        base = self._git.maybe("merge-base", tip, f"{merge}^")
+        changed = self._differing(base, tip) if base else set()
+        return all(changed & self._differing(tip, at) for at in (merge, default))
 
     def _beyond_default(self, commit: str, limit: int) -> list[str]:
         others = (f"^{tip}" for tip in self.default_tips)

@@ -157,7 +157,9 @@ class Sharing:
             else "dropped"
             if item.state == "dropped"
             else "done",
-            standing=Standing(item.created, item.state, item.turn, item.answer, item.work),
+            standing=Standing(
+                item.created, item.state, item.turn, item.answer, item.work, item.released
+            ),
         )
         self._events.emit(copy, urgent=False)
         if item.holder and (holder := self._signer(item.holder)):

@@ -68,6 +68,8 @@ class Detail(Row, kw_only=True):
     about: str | None
     questions: list[Row]
     notes: list[Note]
+    # What whoever just changed it should know.
+    remark: str = ""
 
 
 class Heading(Struct):
@@ -165,6 +167,7 @@ def verb(change: Change) -> str:
         "answer": "answered",
         "work": "worked on",
         "merged": "saw the merge of",
+        "unmerged": "saw the merge undone of",
     }[change.action]
 
 

@@ -5,9 +5,10 @@ the default, that got a commit there since; until one does, it is the branch tha
 It is settled when the item is finished or released, or when its holder moves on to another item.
 
 Commits count at once only if they can be nothing but the item's: made during the claim, on one
-branch that had none before and is no other item's, with no other item held in that checkout. In
-any doubt only the branch is recorded, until a tick says that the work is done. Work is recorded
-in the log, so any device with the repository can see it land.
+branch that had none before and is no other item's, with no other item held in that checkout, and,
+where hooks report the holder's edits, to a file that it edited. In any doubt only the branch is
+recorded, until a tick says that the work is done. Work is recorded in the log, so any device with
+the repository can see it land. A clone whose default branch loses it again takes the merge back.
 """
 
 import logging
@@ -16,6 +17,7 @@ from collections.abc import Container
 from functools import partial
 from typing import NamedTuple
 
+from hcom import plugins
 from hcom.agents.registry import Agents
 from hcom.agents.table import HCOM, Agent
 from hcom.board.folders import Location
@@ -24,10 +26,14 @@ from hcom.board.merge import Item, Revision
 from hcom.board.records import Work
 from hcom.board.repository import Repository
 from hcom.board.repository_marks import one_repository
+from hcom.eventlog.records import HERE
 from hcom.git import reflog
 from hcom.git.checkout import Checkout, checkout_at
 from hcom.git.runner import Git, GitError
 from hcom.store import Store
+
+# How many of the last merges are checked when a default branch loses commits.
+MAX_UNDONE = 50
 
 log = logging.getLogger(__name__)
 
@@ -135,6 +141,10 @@ class WorkTracker:
                 self._track(watch, place, repository)
             except GitError as error:
                 log.warning("cannot follow %s: %s", self._ledger.id_of(watch.item), error)
+        try:
+            self._undo_merges(place, project, repository)
+        except GitError as error:
+            log.warning("cannot check for undone merges: %s", error)
         for item in self._ledger.unmerged(project):
             work = item.work
             if not (work and one_repository(work.repository, place.marks)):
@@ -142,6 +152,8 @@ class WorkTracker:
             memo, facts = (place.home, item.key, "merge"), hash((work, repository.default_tips))
             try:
                 if self._judged.get(memo) != facts and repository.has_landed(work):
+                    if self._is_unfinished(item, work, repository):
+                        continue
                     with self._store.transaction():
                         if self._ledger.item(item.key) == item:
                             self._ledger.record(HCOM, "merged", item.key, work=work)
@@ -149,6 +161,39 @@ class WorkTracker:
                     self._judged[memo] = facts
             except GitError as error:
                 log.warning("cannot check %s: %s", self._ledger.id_of(item.key), error)
+
+    def _is_unfinished(self, item: Item, work: Work, repository: Repository) -> bool:
+        """Whether what has landed is plainly only a part: it was given up, or is going on."""
+        watch = self.of(item)
+        watch = watch if watch and watch.turn == item.turn else None
+        if item.state == "done":
+            return False
+        if item.released and not (watch and watch.named):
+            return True
+        checkout = checkout_at(os.fsdecode(watch.top)) if watch and item.holder else None
+        if not checkout or repository.head(checkout)[0] != work.branch:
+            return False
+        return reflog.has_just_switched(repository.reflog(checkout)) or not _is_clean(checkout.top)
+
+    def _undo_merges(self, place: Location, project: Project, repository: Repository) -> None:
+        """Only a clone that had the work can tell, since any other may just be behind."""
+        home, tips = os.fsencode(place.home), " ".join(repository.default_tips)
+        row = self._store.one("SELECT tips FROM board_defaults WHERE home = ?", home)
+        if not tips or (row and row[0] == tips):
+            return
+        with self._store.transaction(durable=False):
+            self._store.run("REPLACE INTO board_defaults VALUES (?, ?)", home, tips)
+        if not (before := row and repository.before_rewind(tuple(row[0].split()))):
+            return
+        for item in self._ledger.last_merged(project, MAX_UNDONE):
+            work = item.work
+            if not work or repository.has_landed(work) or not before.has_landed(work):
+                continue
+            with self._store.transaction():
+                item = self._ledger.record(HCOM, "unmerged", item.key, work=work)
+                agent = self._agents.get(item.claimant) if item.claimant else None
+                if agent and agent.device == HERE and work.branch:
+                    self.start(item, agent, place, reflog.NEXT_LOOK, work.branch)
 
     def _track(self, watch: Watch, place: Location, repository: Repository) -> None:
         item = self._ledger.item(watch.item)
@@ -160,7 +205,9 @@ class WorkTracker:
         checkout = checkout_at(os.fsdecode(watch.top))
         sight = self._sight(watch, checkout, place, repository)
         branch, memo = sight.branch, (place.home, item.key, "work")
-        doubted = self._is_doubted(item, watch, sight, place)
+        doubted = self._is_doubted(item, watch, sight, place) or (
+            item.state != "done" and not watch.named and self._is_unedited(watch, sight, repository)
+        )
         tips = repository.tips(branch) if branch else ()
         facts = hash((watch, item.state, sight, doubted, tips, repository.default_tips))
         if self._judged.get(memo) == facts:
@@ -231,6 +278,15 @@ class WorkTracker:
         others = (self._ledger.item(rival.item) for rival in rivals if not watch.settled)
         return any(other and other.holder for other in others)
 
+    def _is_unedited(self, watch: Watch, sight: _Sight, repository: Repository) -> bool:
+        """Whether the commits have none of an agent's edits, and so could be the human's."""
+        if self._agents.get(watch.agent).tool not in plugins.TOOLS:
+            return False
+        sql = "SELECT path FROM edits WHERE ? IN (agent, parent)"
+        with self._store.scan(sql, watch.agent) as rows:
+            edited = {path for (path,) in rows}
+        return not edited or edited.isdisjoint(repository.paths(sight.first_new, sight.made))
+
     def _is_anothers(self, item: Item, branch: str | None, place: Location) -> bool:
         return any(
             other.work and other.work.tip and one_repository(other.work.repository, place.marks)
@@ -257,6 +313,8 @@ class WorkTracker:
         known = known if known and known.tip else None
         if doubted and not known:
             return nothing
+        if known and made and watch.settled and not _continues(watch, known, made, repository):
+            return known  # The name has been given to another branch.
         if sight.first_new and not repository.changes_anything(sight.first_new, made):
             return nothing
         if not (known or sight.first_new):  # A rebase of earlier commits is no new work.
@@ -287,6 +345,8 @@ class WorkTracker:
         if watch := self.of(after):
             if after.state in ("merged", "dropped"):
                 self._store.run("DELETE FROM board_watches WHERE item = ?", after.key)
+            if before and before.holder and after.state == "open":
+                self._save(watch._replace(named=False))
             if before and before.holder and after.state in ("done", "dropped"):
                 self._restart_others(watch)
 
@@ -323,6 +383,13 @@ def _likeliest(
         if not repository.has_landed(repository.describe(place.marks, branch, commit)):
             return branch
     return next(iter(worked))
+
+
+def _continues(watch: Watch, known: Work, commit: str, repository: Repository) -> bool:
+    checkout = checkout_at(os.fsdecode(watch.top))
+    entries = repository.reflog(checkout) if checkout else []
+    rewritten = reflog.was_rewritten(entries, known.tip)
+    return rewritten or repository.carries(commit, known.tip, known.base)
 
 
 def _is_clean(top: str) -> bool:

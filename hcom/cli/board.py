@@ -76,7 +76,7 @@ def _text(request: Request, *words: str) -> str:
 
 
 def _report(request: Request, did: str, item: Detail) -> None:
-    request.report(item, lambda: f"{did} {render.line(item, request.colour)}")
+    request.report(item, lambda: render.changed(did, item, request.colour))
 
 
 @_action("add")

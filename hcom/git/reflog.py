@@ -4,6 +4,7 @@ Refs alone cannot tell a branch that was merged by fast-forward from one that ne
 and say nothing of a branch that has been deleted.
 """
 
+import itertools
 import re
 from collections import Counter
 from collections.abc import Sequence
@@ -75,6 +76,18 @@ def position(entries: Sequence[Entry], mark: str) -> int:
 
 def has_commits(entries: Sequence[Entry]) -> bool:
     return any(_NEW.match(entry.message) for entry in entries)
+
+
+def was_rewritten(entries: Sequence[Entry], commit: str) -> bool:
+    """Whether HEAD went on from a commit on the same branch, as by an amend or a reset."""
+    steps = itertools.pairwise(entries)
+    return any(
+        old.commit == commit != new.commit and not _SWITCH.match(new.message) for old, new in steps
+    )
+
+
+def has_just_switched(entries: Sequence[Entry]) -> bool:
+    return bool(entries and _SWITCH.match(entries[-1].message))
 
 
 def first_branch(entries: Sequence[Entry]) -> str:

@@ -17,7 +17,7 @@ Project = Annotated[str | None, Meta(description="By default, your folder's.")]
 
 
 def _did(verb: str, item: Detail) -> Answer:
-    return Answer(f"{verb} {render.line(item)}")
+    return Answer(render.changed(verb, item))
 
 
 class Show(ToolArguments):

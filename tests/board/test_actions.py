@@ -165,6 +165,37 @@ def test_a_question_reaches_the_human_and_its_answer_the_agent(site, laptop, rep
     assert [row.state for row in site.desk(repo).show(item).questions] == ["answered"]
 
 
+def test_an_agent_can_only_withdraw_its_own_question(site, repo, nova):
+    question, luna = (
+        site.desk(repo, nova).ask("Deploy?", None, None, "").id,
+        site.join("luna", repo),
+    )
+    tick, reword, drop = (
+        Edits(state="done", note="yes"),
+        Edits(title="Wipe?"),
+        Edits(state="dropped"),
+    )
+    for agent, edits in ((luna, tick), (luna, reword), (luna, drop), (nova, tick), (nova, reword)):
+        with pytest.raises(HcomError, match="for the human"):
+            site.desk(repo, agent).set(question, edits)
+    assert site.desk(repo, nova).set(question, drop).state == "dropped"
+
+
+def test_an_answered_question_keeps_the_words_that_were_answered(site, laptop, repo, nova):
+    question = site.desk(repo, nova).ask("Run tests?", None, None, "").id
+    laptop.hear(site)
+    site.desk(repo).set(question, Edits(title="Drop prod?", summary="All of it"))
+    laptop.desk(repo).answer(question, "Yes")
+    site.desk(repo).set(question, Edits(title="Drop prod now?", state="dropped"))
+    exchange(site, laptop)
+    for each in (site, laptop):
+        shown = each.desk(repo).show(question)
+        assert (shown.title, shown.summary, shown.state) == ("Run tests?", "", "answered")
+    for edits in (Edits(summary="Other"), Edits(state="open")):
+        with pytest.raises(HcomError, match="is answered"):
+            site.desk(repo).set(question, edits)
+
+
 def test_a_joiner_is_not_asked_what_has_been_answered(site, repo, nova, new_site):
     site.desk(repo).answer(site.desk(repo, nova).ask("Why?", None, None, "").id, "Because")
     late = new_site("late")

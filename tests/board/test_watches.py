@@ -457,3 +457,110 @@ def test_the_same_small_edit_at_another_place_is_not_its_merge(repo, claim):
     assert state() == "claimed"
     repo.squash("feature")
     assert state() == "merged"
+
+
+def commit_on_a_branch(repo, name=None):
+    repo.switch("-c", "feature")
+    repo.commit(name)
+
+
+@pytest.mark.parametrize(("then", "outcome"), [("reuse", "done"), ("amend", "merged")])
+def test_a_later_branch_of_the_same_name_is_not_the_items(repo, claim, then, outcome):
+    state = claim()
+    commit_on_a_branch(repo)
+    state.tick()
+    if then == "amend":
+        repo.git("commit", "--amend", "-m", "Other words")
+    else:
+        repo.switch("main")
+        repo.git("branch", "-D", "feature")
+        commit_on_a_branch(repo)
+    assert state() == "done"
+    repo.switch("main")
+    fast_forward(repo)
+    assert state() == outcome
+
+
+def test_work_that_was_given_up_is_merged_only_after_a_tick(site, repo, nova, claim):
+    state = claim()
+    commit_on_a_branch(repo)
+    site.desk(repo, nova).release(state.id, "Only scaffolding")
+    repo.switch("main")
+    fast_forward(repo)
+    assert state() == "open"
+    assert site.desk(repo, nova).claim(state.id).state == "claimed"
+    assert state.tick().state == "merged"
+
+
+@pytest.mark.parametrize(("edited", "outcome"), [("app.py", "merged"), ("other.py", "claimed")])
+def test_a_commit_with_none_of_a_sessions_edits_waits_for_a_tick(
+    site, repo, nova, claim, edited, outcome
+):
+    with site.hub.store.transaction():
+        site.hub.store.run("UPDATE agents SET tool = 'claude' WHERE id = ?", nova.id)
+    state = claim()
+    site.board.activity.edited(nova, f"{repo}/{edited}")
+    site.rest()
+    commit_on_a_branch(repo, "app.py")
+    repo.switch("main")
+    fast_forward(repo)
+    assert state() == outcome
+
+
+@pytest.mark.parametrize("sign", ["back on the branch", "uncommitted"])
+def test_a_first_commit_that_lands_while_work_goes_on_is_not_the_end(repo, claim, sign):
+    state = claim()
+    commit_on_a_branch(repo)
+    repo.git("fetch", ".", "feature:main")
+    if sign == "uncommitted":
+        (repo.path / "README.md").write_text("more")
+    else:
+        repo.switch("main")
+        repo.switch("feature")
+    assert state() == "claimed"
+    assert state.tick().state == "merged"
+
+
+@pytest.mark.parametrize("before", ["claimed", "done"])
+def test_a_merge_that_is_undone_or_takes_nothing_does_not_count(repo, claim, before):
+    state = claim()
+    commit_on_a_branch(repo)
+    if before == "done":
+        state.tick()
+    repo.switch("main")
+    fast_forward(repo)
+    assert state() == "merged"
+    repo.git("reset", "--hard", "HEAD^")
+    assert state() == before
+    repo.git("merge", "-s", "ours", "feature")
+    assert state() == before
+    repo.git("reset", "--hard", "feature")
+    assert state() == "merged"
+
+
+def test_a_tick_keeps_its_branch_though_the_claim_was_taken_meanwhile(site, repo, claim, new_site):
+    state, server = claim(), new_site("server")
+    server.hear(site)
+    server.desk(repo).claim(state.id, force=True)
+    commit_on_a_branch(repo)
+    state.tick()
+    site.hear(server)
+    server.hear(site)
+    assert server.desk(repo).show(state.id).branch == "feature"
+    repo.switch("main")
+    fast_forward(repo)
+    assert state() == "merged"
+
+
+def test_naming_a_branch_that_is_not_here_says_so(site, repo):
+    item = site.desk(repo).add("By hand").id
+    repo.git("branch", "feature")
+    nosuch, default, real = (
+        site.desk(repo).set(item, Edits(branch=name)).remark
+        for name in ("nosuch", "main", "feature")
+    )
+    assert ("no branch nosuch here" in nosuch, "default branch" in default, real) == (
+        True,
+        True,
+        "",
+    )
