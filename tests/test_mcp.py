@@ -21,7 +21,7 @@ INITIALIZED = {"method": "notifications/initialized"}
 def with_client(device, scenario, *args):
     async def main():
         server = StdioServerParameters(
-            command=str(HCOM), args=["mcp", *args], env=device.env, cwd=device.home
+            command=str(HCOM), args=["mcp", *args], env=device.env, cwd=device.cwd
         )
         async with Client(server) as client:
             await scenario(client)

@@ -106,7 +106,7 @@ def disconnect(ctx: Context, everything: bool) -> tuple[list[str], str]:
 
 @operation(Access.ANYONE)
 def switch(ctx: Context, off: bool) -> tuple[str, bool]:
-    """Returns the top of what was switched, and whether that is a repository."""
+    """Returns the main folder of what was switched, and whether that is a repository."""
     board, place = ctx.hub.board, _identified(ctx)
     if not place.top:
         raise NotFound("this folder no longer exists. Change to the project's folder.")
@@ -115,4 +115,4 @@ def switch(ctx: Context, off: bool) -> tuple[str, bool]:
     if board.folders.locate(place.top).off and not off:
         raise HcomError("hcom is off in a folder above this one. Run `hcom on` there.")
     board.follower.forget(place)
-    return place.top, bool(place.checkout)
+    return place.home, bool(place.checkout)
