@@ -58,6 +58,11 @@ class Handover:
     _sessions: Sessions
     _live: dict[int, LiveAgent] = field(default_factory=dict)
 
+    def __post_init__(self) -> None:
+        for session in self._sessions.live():
+            if self._sessions.agent(session).unread:
+                self.of(session).machine.doubt_queue()
+
     def of(self, session: Session) -> LiveAgent:
         if session.agent in self._live:
             return self._live[session.agent]

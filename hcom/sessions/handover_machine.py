@@ -197,6 +197,10 @@ class HandoverMachine:
         self._asked_for_courier = True
         self.become(Status.THINKING, now)
 
+    def doubt_queue(self) -> None:
+        """An earlier daemon's courier may have given the tool mail that still waits there."""
+        self._may_be_queued = True
+
     def courier_came(self, route: Route) -> None:
         self.route, self._asked_for_courier = route, False
         self._patience = max(CONFIRM_WAIT_S, route.patience)

@@ -76,6 +76,18 @@ def test_a_doorbell_carries_nothing_that_a_peer_wrote(hcom, nova):
         assert "hello" in nova.context("UserPromptSubmit", prompt=model_text.DOORBELL)
 
 
+def test_mail_that_may_wait_behind_a_menu_is_not_carried_again_after_a_restart(hcom, nova):
+    nova.fire("StopFailure")
+    hcom("send", "@nova hello")
+    with nova.client() as courier:
+        queued = collect(courier)["text"]
+    hcom("reset")
+    with nova.client() as courier:
+        assert collect(courier)["text"] == model_text.DOORBELL
+    assert nova.context("UserPromptSubmit", prompt=queued) == ""
+    assert nova.context("UserPromptSubmit", prompt=model_text.DOORBELL) == ""
+
+
 def test_an_ack_starts_no_turn_and_travels_with_the_next_mail(hcom, nova):
     hcom("send", "@nova thanks", "--intent", "ack")
     assert nova.fire("Stop") == {}
