@@ -92,7 +92,17 @@ def named(ctx: Context, name: str) -> SessionInfo:
 def recent(ctx: Context, most: Count) -> list[SessionInfo]:
     """Those whose transcripts the caller may read."""
     found = ctx.hub.sessions.table.recent(most)
-    return [_info(ctx, each) for each in found if ctx.may_read(ctx.hub.sessions.agent(each))]
+    allowed = [_info(ctx, each) for each in found if ctx.may_read(ctx.hub.sessions.agent(each))]
+    return _for_reading(ctx, allowed)
+
+
+def _for_reading(ctx: Context, found: list[SessionInfo]) -> list[SessionInfo]:
+    """A name is not enough to make mail the reader's own: an earlier agent may have had it."""
+    selves = ctx.hub.agents.table.past_selves(ctx.reader) if ctx.reader else None
+    return [
+        msgspec.structs.replace(each, shows_mail=selves is None or each.session.agent in selves)
+        for each in found
+    ]
 
 
 @operation(Access.ANYONE)
@@ -101,7 +111,19 @@ def readable(ctx: Context, name: str) -> SessionInfo:
     found = named(ctx, name)
     if not ctx.may_read(ctx.hub.sessions.agent(found.session)):
         raise NotAllowed(f"{found.full_name} works elsewhere. Ask it, or the human, instead.")
-    return found
+    return _for_reading(ctx, [found])[0]
+
+
+@operation(Access.ANYONE)
+def check_readable_there(ctx: Context, device: str, name: str | None) -> None:
+    """Another device answers as its human, so an agent's rights are checked on its own."""
+    if not (reader := ctx.reader):
+        return
+    found = ctx.hub.chat.address_book().candidates(f"{name}:{device}") if name else []
+    wanted = (name or "").lower()
+    named = [each for each in found if wanted in (each.name, each.full_name)]
+    if not (reader.room and named and all(map(ctx.may_read, named))):
+        raise NotAllowed(f"on {device} you can read only a live agent of your project, by name.")
 
 
 @operation(Access.ANYONE)

@@ -17,3 +17,5 @@ class SessionInfo(msgspec.Struct, frozen=True):
     # Holds what the tool wrote to standard error and, if it is headless, to standard output.
     log: str
     session: Session
+    # Whether the caller may read the mail in its transcript.
+    shows_mail: bool = False

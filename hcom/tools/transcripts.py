@@ -17,7 +17,7 @@ DEFAULT_LAST = 20
 MAX_CALL_SHOWN = 300
 WITHHELD = "(mail: see `hcom events`)"
 
-_SENDS = re.compile(r"hcom[\W_]{1,4}send\b")
+_SENDS = re.compile(r"hcom[\W_]{1,4}(?:send|message)\b", re.IGNORECASE)
 _MAIL_BEGINS = re.compile(r"^\[#\d", re.MULTILINE)
 _MAIN_ARGUMENTS = ("command", "cmd", "file_path", "filePath", "pattern", "url", "description")
 
@@ -70,12 +70,11 @@ def select(
     return entries[first - 1 : int(found[3] or len(entries)) if found[2] else first]
 
 
-def without_mail(entries: Sequence[TranscriptEntry], reader: str) -> list[TranscriptEntry]:
-    """As the agent `reader` may see them. What it may read of others' mail is in the history."""
+def without_mail(entries: Sequence[TranscriptEntry]) -> list[TranscriptEntry]:
+    """As another agent may see them. What it may read of others' mail is in the history."""
 
     def is_mail(entry: TranscriptEntry) -> bool:
-        sends = entry.role == "tool" and _SENDS.search(entry.text)
-        return entry.agent != reader and bool(entry.role == "peer" or sends)
+        return entry.role == "peer" or (entry.role == "tool" and bool(_SENDS.search(entry.text)))
 
     return [msgspec.structs.replace(one, text=WITHHELD) if is_mail(one) else one for one in entries]
 
@@ -133,4 +132,6 @@ def tool_call(name: str, given: object, ts: str = "") -> Turn:
     main = next((known[key] for key in _MAIN_ARGUMENTS if key in known), given)
     shown = main if isinstance(main, str) else text.json_line(main)
     cut = "..." if len(shown) > MAX_CALL_SHOWN else ""
+    if cut and (sends := _SENDS.search(shown)) and sends.end() > MAX_CALL_SHOWN:
+        cut += f" {sends[0]} ..."  # What comes before it may be mail, as in a pipe.
     return Turn("tool", f"{name}: {shown[:MAX_CALL_SHOWN]}{cut}", ts)

@@ -7,6 +7,7 @@ import pytest
 from tests import groups
 from tests.board.rig import Repo
 from tests.devices import until
+from tests.groups import sees
 from tests.sessions.played import Played
 
 
@@ -89,21 +90,43 @@ def test_an_agent_cannot_answer_or_follow_private_mail(hcom, shop):
         mate.run(*command, public)
 
 
-def test_a_transcript_shows_no_mail_to_another_agent(hcom, shop, tmp_path):
+def author_with_mail(device, folder):
     mail = "[hcom mail #2]\n[#2] bigboss -> author: private\n[hcom mail #2]"
-    call = {"type": "tool_use", "name": "Bash", "input": {"command": "hcom send @bigboss private"}}
-    turns = [("user", mail), ("assistant", [call]), ("user", "open")]
-    (said := tmp_path / "said.jsonl").write_text(
+    sends = ["hcom send @bigboss private", "hcom message @bigboss private"]
+    sends += ['echo "HCOM_SEND:@bigboss private"', f"echo private {'x' * 400} | hcom send @bigboss"]
+    calls = [{"type": "tool_use", "name": "Bash", "input": {"command": each}} for each in sends]
+    turns = [("user", mail), ("assistant", calls), ("user", "open")]
+    (said := device.home / "said.jsonl").write_text(
         "".join(json.dumps({"type": t, "message": {"content": c}}) + "\n" for t, c in turns)
     )
-    author, mate = Played(hcom, cwd=shop), Played(hcom, cwd=shop).join("mate")
+    author = Played(device, cwd=folder)
     author.fire("SessionStart", transcript_path=str(said))
     author.run("start", "--as", "author")
-    assert hcom("transcript", "author").count("private") == 2
-    assert author.run("transcript", "self").stdout.count("private") == 2
+    return author
+
+
+def test_a_transcript_shows_no_mail_to_another_agent(hcom, shop):
+    author, mate = author_with_mail(hcom, shop), Played(hcom, cwd=shop).join("mate")
+    assert hcom("transcript", "author").count("private") == 5
+    assert author.run("transcript", "self").stdout.count("private") == 5
     shown = mate.run("transcript", "author").stdout
     assert "open" in shown and "private" not in shown
-    mate.run("transcript", "search", "private", code=1)
+    hcom("stop", "author")
+    (below := shop.path / "docs").mkdir()
+    Played(hcom, cwd=below).join("author").run("transcript", "search", "private", code=1)
+
+
+def test_a_transcript_on_another_device_keeps_to_its_room_too(pair):
+    laptop, desktop = pair
+    clone = (shop := connected(laptop, "shop")).clone(desktop.home / "shop")
+    desktop("connect", "--project", "shop", cwd=clone), desktop("config", "relay_control", "true")
+    author_with_mail(desktop, clone)
+    sees(laptop, "author:desktop")
+    namesake, outsider = Played(laptop, cwd=shop).join("author"), Played(laptop).join("outsider")
+    shown = namesake.run("transcript", "author:desktop").stdout
+    assert "open" in shown and "private" not in shown
+    for args in (["author:desktop"], ["search:desktop", "open"]):
+        assert "your project" in outsider.run("transcript", *args, code=1).stderr
 
 
 def test_a_slip_never_broadcasts(hcom, shop):
