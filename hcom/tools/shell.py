@@ -67,7 +67,7 @@ def as_subagent(command: str, subagent: str) -> str:
 
     A flag keeps the user's permission rules matching, which a variable in front would not.
     """
-    calls = len(re.findall(r"(?:^|[\s;&|(`/])hcom +[a-z]", command))
+    calls = len(re.findall(r"""(?<![\w.-])hcom["')`]* +[a-z]""", command))
     first = re.match(r"\s*hcom +(?:board +)?[a-z]+(?= |$)", command)
     if not calls or not re.fullmatch(r"[\w-]+", subagent):
         return ""

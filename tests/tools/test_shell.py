@@ -48,6 +48,8 @@ def test_everything_else_is_left_to_the_user(command):
         ("hcom send 'try hcom list'", "hcom send --subagent=a1 'try hcom list'"),
         ("hcom board claim B-1", "hcom board claim --subagent=a1 B-1"),
         ("hcom list && hcom stop", "export HCOM_SUBAGENT=a1; hcom list && hcom stop"),
+        ("sh -c 'hcom listen'", "export HCOM_SUBAGENT=a1; sh -c 'hcom listen'"),
+        ("$(which hcom) listen", "export HCOM_SUBAGENT=a1; $(which hcom) listen"),
         ("cat hcom/entry.py", ""),
     ],
 )
