@@ -99,6 +99,7 @@ def install(request: Request) -> None:
       hcom daemon install
     """
     unit = unit_for(request.home)
+    unit.check()
     was_running = running(request)
     stop_daemon(request)  # The service manager must be the one to start it.
     left = unit.install()

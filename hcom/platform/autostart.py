@@ -29,11 +29,15 @@ class Unit:
     enable: Commands
     disable: Commands
 
-    def install(self) -> str:
-        """Write and start it. Returns what is left for the user to run, if anything is."""
+    def check(self) -> None:
+        """Raises HcomError if it cannot be installed."""
         if self.path.exists() and not self._is_ours():
             raise HcomError(f"{self.path} is not hcom's, and is left as it is. Rename it first.")
         check_writable(self.path)
+
+    def install(self) -> str:
+        """Write and start it. Returns what is left for the user to run, if anything is."""
+        self.check()
         write_atomic(self.path, self.content, 0o644)
         return _run(self.enable)
 
