@@ -37,6 +37,11 @@ def sandbox_marks() -> list[str]:
     return [name for tool in TOOLS for name in getattr(part(tool), "SANDBOX_MARKS", ())]
 
 
+def launch_files() -> list[str]:
+    """Patterns for all that launches write, each in the folder that is named after its tool."""
+    return [f"{tool}/{name}" for tool in TOOLS for name in getattr(part(tool), "LAUNCH_FILES", ())]
+
+
 def default_tool() -> str:
     """The one that `hcom open` launches unless told otherwise."""
     return _first_with("IS_DEFAULT")

@@ -62,15 +62,17 @@ def let_pass(hub, seconds):
 
 
 def test_logs_and_unrun_scripts_go_once_they_have_been_idle_for_their_time(hub, monkeypatch):
-    log, script = hub.home / "logs/nova.log", hub.home / "scripts/hcom-launch-1"
+    log, script = hub.home / "logs/hcom-nova.log", hub.home / "scripts/hcom-launch-1"
     script.mkdir(parents=True)
     log.parent.mkdir()
     log.touch()
+    (theirs := log.with_name("my.log")).touch()
     monkeypatch.setattr(time, "time", lambda now=time.time: now() + YEAR)
     for days, left in ((0, 2), (6, 2), (2, 1), (80, 1), (3, 0)):
         let_pass(hub, days * DAY)
         expiry.delete_old_files(hub)
         assert log.exists() + script.exists() == left
+    assert theirs.exists()
 
 
 def test_pruning_takes_many_brief_transactions(hub, monkeypatch):

@@ -136,7 +136,8 @@ def uninstall(request: Request, purge: bool, force: bool) -> None:
         stop_daemon(request)
     if purge:
         home.purge(request.home)
-        request.out(f"Deleted hcom's data in {request.home}.")
+        others = " Other files there are left." if request.home.exists() else ""
+        request.out(f"Deleted hcom's data in {request.home}.{others}")
     elif has_data:
         request.out(f"Kept the data in {request.home}. `hcom uninstall --purge` deletes it.")
     request.out(f"To remove the program too: {shlex.join(installation.removal_command())}")

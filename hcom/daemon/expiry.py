@@ -11,6 +11,7 @@ from pathlib import Path
 
 from hcom.config import keys
 from hcom.operations.hub import Hub
+from hcom.platform.home import AGENT_LOG
 
 DAY_S = 86400
 # A script that nobody ran holds a launch's variables, so it is not kept for ever.
@@ -31,7 +32,7 @@ def delete_old_files(hub: Hub) -> None:
     """The logs of launched agents that have ended, and scripts that were never run."""
     in_use = set(map(hub.sessions.log_of, hub.sessions.live()))
     seconds = hub.config.load()[keys.RETENTION_DAYS] * DAY_S
-    kept = dict.fromkeys(set(hub.home.glob("logs/*.log")) - in_use, seconds)
+    kept = dict.fromkeys(set(hub.home.glob(AGENT_LOG.format("*"))) - in_use, seconds)
     kept |= dict.fromkeys(hub.home.glob("scripts/hcom-launch-*"), SCRIPTS_KEPT_S)
     _delete_idle(hub, kept)
 

@@ -16,18 +16,24 @@ KEYS_FILE = "device.keys"
 STAMP_FILE = "store.stamp"
 # Leads to the executable, for hooks that name no path.
 PROGRAM_LINK = "tools/hcom"
+# With an agent's name. The prefix tells it from a log of the user's.
+AGENT_LOG = "logs/hcom-{}.log"
 # Every file that hcom makes there. These patterns mean the same to `glob` and to git.
 OWN_FILES = (
-    *("store.db*", STAMP_FILE, KEYS_FILE, "relay-ca.pem", "hooks.json*", "board-files.json*"),
-    "relay.toml",
-    *("config.toml*", "config.json*", "config.lock", "config-draft-*.toml", ".config.toml.*"),
-    *("daemon.log*", "daemon.lock", "daemon.addr", "daemon.vars", "daemon.sock", "start.lock"),
-    *("hooks.log*", "views.json", "views.lock", "panels.json", "panels.lock"),
-    PROGRAM_LINK,
+    *("store.db", "store.db-wal", "store.db-shm", "store.db-journal", "store.db-search*"),
+    *(STAMP_FILE, KEYS_FILE, "relay-ca.pem", "relay.toml"),
+    *("hooks.json", "hooks.json.lock", "board-files.json", "board-files.json.lock"),
+    *("config.toml", "config.toml.[0-9]*.bak", "config.json.[0-9]*.bak", "config.lock"),
+    *("config-draft-*.toml", ".config.toml.????????"),
+    *("daemon.log", "daemon.log.[12]", "hooks.log", "hooks.log.1"),
+    *("daemon.lock", "daemon.addr", "daemon.vars", "daemon.sock", "start.lock"),
+    *("views.json", "views.lock", "panels.json", "panels.lock"),
     *("broker/password", "broker/server.crt", "broker/server.key"),
-    *("logs/*.log", "scripts/hcom-launch-*", *(f"tools/{tool}" for tool in plugins.TOOLS)),
+    *(PROGRAM_LINK, AGENT_LOG.format("*"), "scripts/hcom-launch-*"),
+    *(f"tools/{each}" for each in plugins.launch_files()),
 )
-_SUBFOLDERS = sorted({pattern.rpartition("/")[0] for pattern in OWN_FILES} - {""})
+# The deepest come first.
+_SUBFOLDERS = sorted({pattern.rpartition("/")[0] for pattern in OWN_FILES} - {""}, reverse=True)
 
 _IGNORE_FILE = ".gitignore"
 _BEGIN, _END = "# Written by hcom: this folder holds secrets.", "# End of hcom's lines"
@@ -39,7 +45,8 @@ def make_home(home: Path | str) -> None:
     ignore = Path(home, _IGNORE_FILE)
     if _BEGIN in read_or_empty(ignore):
         return
-    own = OWN_FILES if ignore.exists() else (*OWN_FILES, _IGNORE_FILE)
+    # The user writes config.json, so it is never deleted. But it may hold the broker's password.
+    own = (*OWN_FILES, "config.json", *([] if ignore.exists() else [_IGNORE_FILE]))
     patterns = [f"/{each}" for each in own] if os.listdir(home) else ["*"]
     with open(os.open(ignore, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600), "ab") as file:
         file.write(block(_BEGIN, patterns, _END).encode())

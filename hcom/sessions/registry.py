@@ -19,6 +19,7 @@ from hcom.board.rooms import ProjectRooms
 from hcom.config import ConfigFile, Settings, keys
 from hcom.errors import HcomError, NotFound
 from hcom.ipc.caller import LAUNCH_TOKEN, Caller
+from hcom.platform.home import AGENT_LOG
 from hcom.sessions import recognition
 from hcom.sessions.recognition import Arrival, Ruling, Sighting
 from hcom.sessions.table import SESSIONS, SessionTable
@@ -101,7 +102,7 @@ class Sessions:
         return self._agents.settings(self.agent(session), base)
 
     def log_of(self, session: Session) -> Path:
-        return self._home / "logs" / f"{self.agent(session).name}.log"
+        return self._home / AGENT_LOG.format(self.agent(session).name)
 
     # Coming and going
 

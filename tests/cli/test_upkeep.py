@@ -109,6 +109,7 @@ def test_the_command_reference_is_current():
 def test_purge_strands_no_group_unless_forced_and_deletes_only_what_hcom_wrote(pair):
     laptop, _ = pair
     theirs = {"config.env", "daemon.py", "tools/build.sh", "broker/config/mosquitto.conf"}
+    theirs |= {"logs/my.log", "config.toml.example", "store.db.mine", "tools/claude/notes.md"}
     for name in theirs:
         (laptop.dir / name).parent.mkdir(parents=True, exist_ok=True)
         (laptop.dir / name).write_text("the user's")

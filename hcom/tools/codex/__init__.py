@@ -27,3 +27,6 @@ def own_keys() -> list[object]:
         "workspace-write",
     )
     return [sandbox_mode]
+
+
+LAUNCH_FILES = ("*.hcom.sock",)

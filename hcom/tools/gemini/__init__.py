@@ -12,3 +12,4 @@ ARGS_EXAMPLE = "--model gemini-2.5-flash"
 SYSTEM_PROMPT_EXAMPLE = "You write the tests"
 PLACE_VARIABLES = ("HOME", "GEMINI_CLI_HOME")
 IDENTIFYING_VARIABLES = ("GEMINI_CLI", "GEMINI_SESSION_ID")
+LAUNCH_FILES = ("auto_approve-*.toml",)
