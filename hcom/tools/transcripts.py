@@ -8,7 +8,7 @@ from typing import Any, Literal
 
 import msgspec
 
-from hcom import text, tools
+from hcom import model_text, text, tools
 from hcom.errors import HcomError
 from hcom.tools.session import Session
 
@@ -45,7 +45,8 @@ class TranscriptEntry(msgspec.Struct, frozen=True):
 
 def read(name: str, session: Session) -> list[TranscriptEntry]:
     try:
-        turns = [turn for turn in tools.get(session.tool).transcript(session) if turn.text]
+        found = tools.get(session.tool).transcript(session)
+        turns = [turn for turn in found if turn.text not in ("", model_text.DOORBELL)]
     except FileNotFoundError:
         raise HcomError(
             f"{name} has no transcript: it has had no turn yet, or the file is gone."

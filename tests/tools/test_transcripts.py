@@ -2,6 +2,7 @@ import json
 
 import pytest
 
+from hcom.model_text import DOORBELL
 from tests.sessions.played import Played
 
 
@@ -9,6 +10,7 @@ from tests.sessions.played import Played
 def desk(hcom):
     rows = [{"type": "user", "message": {"content": f"step {n}\n\x1b[2J"}} for n in range(1, 6)]
     rows[1:1] = [{"type": "queue-operation", "content": "step 1"}, {"type": "user"}, 7]
+    rows.insert(0, {"type": "user", "message": {"content": DOORBELL}})
     path = hcom.home / "transcript.jsonl"
     path.write_text("\n".join(map(json.dumps, rows)) + '\n{"type": "user", "mess')
     Played(hcom).join("nova").fire("Stop", transcript_path=str(path))
