@@ -20,7 +20,7 @@ from textual.containers import Horizontal
 from hcom import text
 from hcom.chat.sending import Outgoing
 from hcom.errors import HcomError
-from hcom.names import EVERYONE
+from hcom.names import BIGBOSS, EVERYONE
 from hcom.operations import chat
 from hcom.operations.dashboard_views import Snapshot, View
 from hcom.tui import frame, look, saved, visibility
@@ -170,6 +170,10 @@ class Dashboard(App[None], inherit_bindings=False):
                     page.hear(news)
                     tags = sorted({card.tag for card in news.agents if card.tag})
                     self.composer.addresses = [*(c.address for c in news.agents), *tags, EVERYONE]
+                    self.composer.names = {*tags, EVERYONE, BIGBOSS, news.me.lower()}
+                    for card in news.agents:
+                        name = card.name.partition(":")[0]
+                        self.composer.names |= {name, name.removeprefix(f"{card.tag}-")}
                 self.draw()
                 self._loaded.set()
 
@@ -444,7 +448,7 @@ class Dashboard(App[None], inherit_bindings=False):
         self.composer.type_in(start)
 
     async def send(self, outgoing: Outgoing) -> None:
-        (receipts,) = await self.link.call(chat.send, [outgoing])
+        (receipts,) = await self.link.call(chat.send, [self.composer.addressed(outgoing)])
         self.page.leave()
         if not receipts.recipients or any(one.note for one in receipts.recipients):
             self.say(receipts.render(), look.WARNING)

@@ -5,17 +5,22 @@ when one of them opens a prompt. What was typed is kept until it has been accept
 """
 
 import re
+from collections import deque
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
+from functools import reduce
 
+import msgspec
 from textual import events
 from textual.binding import Binding
 from textual.widgets import TextArea
 
 from hcom import text
 from hcom.chat import mentions
+from hcom.chat.sending import Outgoing
 from hcom.errors import HcomError
 
+MAX_PASTES = 20
 _MENTION_SO_FAR = re.compile(r"(?<![\w@])@[\w:-]*\Z")
 _NEWLINE_KEYS = ("ctrl+j", "shift+enter", "alt+enter")
 _EDITS = {
@@ -52,6 +57,10 @@ class Composer(TextArea):
         self.read_only = True
         self.prompt: Prompt | None = None
         self.addresses: Sequence[str] = ()
+        # All that can stand before the colon of an address.
+        self.names: set[str] = set()
+        # Of several lines each. As in a pipe, their later mentions are only text.
+        self._pastes: deque[str] = deque(maxlen=MAX_PASTES)
         self._press, self._changed = press, changed
         self._drafts: dict[str, str] = {}
         # While Tab goes round the completions: all of them, and the one that is in the text.
@@ -69,15 +78,30 @@ class Composer(TextArea):
         self.load_text("")  # First: a read-only cursor would stay where it was.
         self.prompt, self.read_only, self._round = None, True, None
 
+    def _typed(self) -> str:
+        return reduce(lambda words, paste: words.replace(paste, " "), self._pastes, self.text)
+
+    def _named(self) -> list[str]:
+        draft, typed = mentions.scan(self.text), mentions.anywhere(self._typed())
+        later = [
+            each
+            for each in draft.optional
+            if each in typed and each.lower().partition(":")[0].removesuffix("-") in self.names
+        ]
+        return [*draft.required, *later]
+
+    def addressed(self, outgoing: Outgoing) -> Outgoing:
+        """The message that is being written, with no recipient that only a paste mentions."""
+        if set(mentions.anywhere(self.text)) <= set(mentions.anywhere(self._typed())):
+            return outgoing
+        return msgspec.structs.replace(outgoing, to=self._named(), scanned=False)
+
     def recipients(self) -> str:
         """Those whom the text mentions, as the start of another; or ''."""
-        known = {address.lower() for address in self.addresses}
         try:
-            draft = mentions.scan(self.text)
+            named = dict.fromkeys(each.removesuffix(":") for each in self._named())
         except HcomError:  # Sending it says what is wrong.
             return ""
-        later = (each for each in draft.optional if each.lower() in known)
-        named = dict.fromkeys(each.removesuffix(":") for each in (*draft.required, *later))
         return "".join(f"@{each} " for each in named)
 
     def completions(self) -> tuple[list[str], int]:
@@ -137,7 +161,12 @@ class Composer(TextArea):
             await self._press("paste")
         if self.prompt:
             self._round = None
-            self.type_in(text.printable(re.sub(r"\r\n?", "\n", event.text)))
+            words = re.sub(r"\r\n?", "\n", event.text)
+            if text.printable(words) != words:  # Once escaped, a colour code would hide a mention.
+                words = text.printable(mentions.undecorated(words))
+            if "\n" in words.strip():
+                self._pastes.append(words.strip())
+            self.type_in(words)
         self._changed()
 
     def type_in(self, words: str) -> None:

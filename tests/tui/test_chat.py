@@ -117,3 +117,18 @@ async def test_the_composer_keeps_its_recipient(hcom):
         await screen.sees("@nova two")
         await screen.until(lambda: hcom.agents()["nova"]["unread_count"] == 2)
     assert (hcom.texts("nova"), hcom.texts("luna", wait=0)) == (["@nova one", "@nova two"], [])
+
+
+@in_loop
+async def test_neither_a_short_name_nor_a_paste_reaches_anyone_else(hcom):
+    hcom.join("nova", "luna")
+    hcom("config", "-i", "nova", "tag", "dev")
+    async with dashboard(hcom) as screen:
+        screen.press("enter", *"look, @nova", "enter")
+        screen.app.post_message(events.Paste("a log\nthat names @luna\n"))
+        screen.press("enter", *["backspace"] * len("@nova "))
+        screen.app.post_message(events.Paste("\x1b[1m@nova\x1b[0m in colour"))
+        screen.press("enter")
+        await screen.until(lambda: hcom.agents()["dev-nova"]["unread_count"] == 3)
+    assert hcom.texts("nova") == ["look, @nova", "@nova a log\nthat names @luna", "@nova in colour"]
+    assert hcom.texts("luna", wait=0) == []
