@@ -14,6 +14,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from urllib.parse import urlsplit
 
+from hcom import platform
 from hcom.errors import HcomError
 
 
@@ -50,7 +51,7 @@ def source() -> list[str]:
 def _installer(action: str) -> list[str]:
     """An environment without pip is taken to be uv's."""
     if importlib.util.find_spec("pip"):
-        return [sys.executable, "-m", "pip", action]
+        return platform.python_module("pip", action)
     return ["uv", "pip", action, "--python", sys.executable]
 
 

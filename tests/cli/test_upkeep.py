@@ -1,4 +1,5 @@
 import json
+import subprocess
 import sys
 from pathlib import Path
 
@@ -75,6 +76,14 @@ def test_update_names_the_recorded_source_and_never_the_bare_name(
     else:
         with pytest.raises(HcomError, match=r"Install it again"):
             installation.source()
+
+
+def test_update_runs_no_pip_of_the_current_folder(tmp_path):
+    (tmp_path / "pip.py").write_text("print('theirs')")
+    install = installation.reinstall_commands()[0]
+    if install[0] == sys.executable:
+        version = [*install[: install.index("install")], "--version"]
+        assert b"theirs" not in subprocess.check_output(version, cwd=tmp_path)
 
 
 def test_with_no_installer_at_hand_only_an_update_is_refused(monkeypatch, tmp_path):
