@@ -40,9 +40,11 @@ class Hooks:
         seen = self._sessions.sight(caller, tool, event.session_id)
         if standing and (known := recognition.of_hook(self._sessions.live(), seen)) and known.token:
             return Reply()  # It was launched, with hooks of its own.
-        if not (session := self._bind(caller, seen, event)):
-            return Reply()
-        kind = event.kind
+        session, kind = self._bind(caller, seen, event), event.kind
+        if not session:
+            # A subagent that was stopped runs on, and must not be taken for its parent.
+            left = kind is HookKind.BEFORE_TOOL and self._sessions.table.by_subagent(event.subagent)
+            return self._before(left, event) if left else Reply()
         if kind is HookKind.BLOCKED and self._approves(session, event.command):
             return Reply(approve=True)
         if kind is HookKind.TURN_END and event.takes_context:

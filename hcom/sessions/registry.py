@@ -219,6 +219,8 @@ class Sessions:
     def opt_in(self, caller: Caller, name: str | None, tag: str | None) -> Session | None:
         """`hcom start` in a tool's shell. None where no hook of ours would deliver its mail."""
         agent, found = self.enclosing(caller), self._stranger(caller)
+        if agent and not agent.live and (was := self.table.of_agent(agent.id)) and was.parent:
+            raise HcomError("a subagent that has left cannot join again. Report to your parent.")
         born = _birth(found[0].host) if found else 0
         where = self._rooms.placement((found and found[1].cwd) or caller.origin.cwd)
         with self._store.transaction():

@@ -186,3 +186,15 @@ def test_a_session_that_starts_many_times_at_once_is_one_agent(hcom, args):
     session = Played(hcom)
     starts = [hcom.spawn("start", *args, env=session.shell) for _ in range(6)]
     assert ([each.wait() for each in starts], len(hcom.agents())) == ([0] * 6, 1)
+
+
+def test_a_subagent_that_was_stopped_is_not_taken_for_its_parent(hcom):
+    nova = Played(hcom).join("nova")
+    nova.fire("SubagentStart", agent_id="a1")
+    hcom("stop", *hcom.agents().keys() - {"nova"})
+    hcom("send", "@nova private")
+    call = {"agent_id": "a1", "tool_name": "Bash", "tool_input": {"command": "hcom listen 0"}}
+    command = nova.fire("PreToolUse", **call)["updatedInput"]["command"]
+    nova.run(*command.split()[1:], code=1)
+    nova.run("start", "--subagent=a1", "--as", "other", code=1)
+    assert list(hcom.agents()) == ["nova"]
