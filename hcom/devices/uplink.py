@@ -20,7 +20,10 @@ if TYPE_CHECKING:
 
 BROKER_FOLDER = "broker"
 # What the embedded broker keeps there. `relay broker-config` may have written beside them.
-BROKER_FILES = ("password", "server.crt", "server.key")
+BROKER_FILES = (
+    *("password", "server.crt", "server.key"),
+    *("retained.db", "retained.db-wal", "retained.db-shm", "retained.db-journal"),
+)
 NO_GROUP = "This device is in no group. Run `hcom relay new`, or `hcom relay join TOKEN`."
 REMOVED = "This device was removed from its group. Run `hcom relay join` with a new token."
 OFF = "The relay is off. Run `hcom relay on`."
@@ -100,8 +103,9 @@ class Uplink:
             except RelayError as error:
                 self._link(None)
                 self._obstacle = advice.explain(error)
-            if not self._hosts(settings, self.embedded):
+            if (old := self.embedded) and not self._hosts(settings, old):
                 self.host(None)
+                old.forget_retained()  # This device has left, or the group has moved.
             self._applied = settings
             self._store.announce(RELAY_STATE)
 

@@ -28,7 +28,7 @@ OWN_FILES = (
     *("daemon.log", "daemon.log.[12]", "hooks.log", "hooks.log.1"),
     *("daemon.lock", "daemon.addr", "daemon.vars", "daemon.sock", "start.lock"),
     *("views.json", "views.lock", "panels.json", "panels.lock"),
-    *("broker/password", "broker/server.crt", "broker/server.key"),
+    *("broker/password", "broker/server.crt", "broker/server.key", "broker/retained.db*"),
     *(PROGRAM_LINK, AGENT_LOG.format("*"), "scripts/hcom-launch-*"),
     *(f"tools/{each}" for each in plugins.launch_files()),
 )

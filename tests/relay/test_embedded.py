@@ -166,16 +166,44 @@ def test_queues_and_retained_frames_are_bounded(tmp_path):
             assert [message.payload for message in late.wait_for(2)] == [FRAME, FRAME]
 
 
-@pytest.mark.parametrize("size", [1000, 60_000], ids=["memory", "file"])
-def test_the_oldest_retained_frames_go_past_the_limit(tmp_path, size):
-    kept = Retained(tmp_path, memory=5000, disk=210_000)
+def contents(kept):
+    return {topic: kept.get(topic) for topic in kept.topics()}
+
+
+@pytest.mark.parametrize("folder", ["", "missing"], ids=["file", "memory"])
+def test_the_oldest_retained_frames_go_past_the_limit(tmp_path, folder):
+    kept = Retained(tmp_path / folder, pytest.fail, memory=5000, disk=3500)
     for number in range(5):
-        kept.put(str(number), bytes([number]) * size)
+        kept.put(str(number), bytes([number]) * 1000)
     kept.put("3", b"")
-    assert {topic: kept.get(topic) for topic in kept.topics()} == {
-        str(number): bytes([number]) * size for number in (2, 4)
-    }
+    expected = {str(number): bytes([number]) * 1000 for number in (2, 4)}
+    assert contents(kept) == expected
     kept.close()
+    with contextlib.closing(Retained(tmp_path / folder, pytest.fail)) as again:
+        assert contents(again) == ({} if folder else expected)
+
+
+def test_erased_frames_give_their_room_back(tmp_path):
+    with contextlib.closing(Retained(tmp_path, pytest.fail)) as kept:
+        for payload in (FRAME, b""):
+            for number in range(100):
+                kept.put(str(number), payload)
+    assert sum(path.stat().st_size for path in tmp_path.iterdir()) < MB
+
+
+@pytest.mark.parametrize("spared", [0, 8 * 4096], ids=["header", "frames"])
+def test_a_damaged_file_of_retained_frames_is_replaced(tmp_path, spared):
+    with contextlib.closing(Retained(tmp_path, pytest.fail)) as kept:
+        kept.put("old", FRAME)
+    path, reports = tmp_path / "retained.db", []
+    whole = path.read_bytes()
+    path.write_bytes(whole[:spared].ljust(len(whole), b"\xff"))
+    with contextlib.closing(Retained(tmp_path, lambda: reports.append(1))) as kept:
+        assert (kept.get("old"), reports) == (None, [1])
+        kept.put("new", b"x")
+        assert kept.get("new") == b"x"
+    with contextlib.closing(Retained(tmp_path, pytest.fail)) as kept:
+        assert kept.get("old") is None
 
 
 def test_frames_sent_just_before_a_disconnect_arrive(server):

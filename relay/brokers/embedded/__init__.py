@@ -2,6 +2,7 @@
 
 - The folder keeps the certificate, key and password, so tokens stay good over restarts.
 - The child reads them from there. No secret is on its command line or in its environment.
+- Retained messages are kept there too, until `forget_retained`.
 - The child exits when its stdin closes, which happens however the parent dies.
 - This module loads neither amqtt nor asyncio. `__main__`, `server` and `client` are the child's.
 """
@@ -32,6 +33,7 @@ from relay.errors import BadListen, BadUrl, EmbeddedBrokerError, Remedy
 log = logging.getLogger(__name__)
 
 PASSWORD_FILE = "password"
+RETAINED_FILE = "retained.db"
 # One fixed port is one firewall rule. It is not 8883, which a system's own broker may want later.
 PREFERRED_PORT = 18883
 # Ports tried from there on. They lie below the range that outgoing connections take theirs from.
@@ -123,13 +125,16 @@ class EmbeddedBroker:
         ).start()
 
     def stop(self) -> None:
-        """Return once the port is free. The child holds nothing that it could save."""
+        """Return once the port is free. The child has nothing left to save."""
         with self._lock:
             self._stopped.set()
             process, self._process = self._process, None
             self.failure = None
         if process:
             _end(process)
+
+    def forget_retained(self) -> None:
+        forget_retained(self.directory)
 
     @cached_property
     def _credentials(self) -> tuple[str, str]:
@@ -215,6 +220,13 @@ class EmbeddedBroker:
             if not stopped.is_set() and str(error) != self.error:
                 self.failure = error
                 log.warning("%s", error)
+
+
+def forget_retained(directory: Path) -> None:
+    """Delete what a broker that has stopped kept for its clients."""
+    for suffix in ("-wal", "-shm", "-journal", ""):
+        with contextlib.suppress(OSError):
+            (directory / f"{RETAINED_FILE}{suffix}").unlink()
 
 
 def damaged(directory: Path, error: Exception) -> EmbeddedBrokerError:

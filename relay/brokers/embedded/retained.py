@@ -1,89 +1,106 @@
-"""The embedded broker's retained messages: small ones in memory, large ones in a scratch file.
+"""The embedded broker's retained messages, in a database, so that parked mail outlasts a restart.
 
-A group's parked mail can be far larger than a laptop should give up of its memory. The file has no
-name and ends with the process. What it holds is sealed, like all that the broker sees.
+- Only topics stay in memory: a group's mail can be far larger than a laptop should give up of it.
+- Nothing waits for the disk, which would hold up live messages. So a power cut may lose messages or
+  damage the file. A damaged one is deleted, and devices publish theirs again as they connect.
+- What it holds is sealed, like all that the broker sees.
 """
 
 import contextlib
-import heapq
-import tempfile
+import sqlite3
+from collections.abc import Callable
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any
 
-from relay.address import MAX_PACKET
+from relay.brokers.embedded import RETAINED_FILE, forget_retained
 
 # Bytes, past either of which the oldest messages go.
 MAX_MEMORY = 128 * 1024 * 1024
 MAX_FILE = 4 * 1024 * 1024 * 1024
 # Bytes of memory that each message costs beyond its content.
 OVERHEAD = 512
-# Bytes up to which a message is not worth a cell of the file.
-SMALL = 4096
 
-
-class _Cell(NamedTuple):
-    offset: int
-    size: int
+_SETUP = (
+    *("PRAGMA synchronous = OFF", "PRAGMA auto_vacuum = FULL", "PRAGMA journal_mode = WAL"),
+    "CREATE TABLE IF NOT EXISTS retained (topic TEXT UNIQUE, payload BLOB)",
+)
 
 
 class Retained:
-    def __init__(self, directory: Path, memory: int = MAX_MEMORY, disk: int = MAX_FILE) -> None:
-        self._memory_left, self._disk = memory, disk
-        self._messages: dict[str, bytes | _Cell] = {}  # Oldest first.
-        self._free: list[int] = []  # A heap of the offsets of cells that were used before.
-        self._end = 0
-        self._file = None
-        with contextlib.suppress(OSError):  # Memory serves, up to its own limit.
-            self._file = tempfile.TemporaryFile(dir=directory, buffering=0)  # noqa: SIM115
+    def __init__(
+        self,
+        directory: Path,
+        damaged: Callable[[], object],
+        memory: int = MAX_MEMORY,
+        disk: int = MAX_FILE,
+    ) -> None:
+        """`damaged` is called once such a file is deleted."""
+        self._directory, self._damaged = directory, damaged
+        self._memory_left, self._disk_left = memory, disk
+        # Oldest first: the size of each message in the file, or the message if the disk refused it.
+        self._messages: dict[str, int | bytes] = {}
+        self._db: sqlite3.Connection | None = None
+        self._open()
+        if self._db is None:  # It was damaged.
+            self._open()
+
+    def _open(self) -> None:
+        with contextlib.suppress(OSError, sqlite3.Error):
+            (self._directory / RETAINED_FILE).touch(0o600)
+            self._db = sqlite3.connect(self._directory / RETAINED_FILE, isolation_level=None)
+        for statement in _SETUP:
+            self._run(statement)
+        sizes = self._run("SELECT topic, length(payload) FROM retained ORDER BY rowid")
+        for topic, size in sizes or ():
+            self._note(topic, size)
 
     def topics(self) -> list[str]:
         return list(self._messages)
 
     def get(self, topic: str) -> bytes | None:
         message = self._messages.get(topic)
-        if not isinstance(message, _Cell):
+        if not isinstance(message, int):
             return message
-        assert self._file
-        self._file.seek(message.offset)
-        return self._file.read(message.size)
+        rows = self._run("SELECT payload FROM retained WHERE topic = ?", topic)
+        return bytes(rows[0][0]) if rows else None
 
     def put(self, topic: str, payload: bytes) -> None:
         """An empty payload erases."""
-        self._forget(topic)
-        if payload:
-            message = self._messages[topic] = self._shelve(payload) or payload
-            self._memory_left -= _cost(topic, message)
-        while self._memory_left < 0:
-            self._forget(next(iter(self._messages)))
+        if not payload:
+            self._erase(topic)
+        elif self._run("REPLACE INTO retained VALUES (?, ?)", topic, payload) is None:
+            self._note(topic, payload)
+        else:
+            self._note(topic, len(payload))
+        while self._memory_left < 0 or self._disk_left < 0:
+            self._erase(next(iter(self._messages)))
 
     def close(self) -> None:
-        if self._file:
-            self._file.close()
+        if self._db:
+            self._db.close()
+            self._db = None
 
-    def _shelve(self, payload: bytes) -> _Cell | None:
-        if len(payload) <= SMALL or self._file is None:
+    def _erase(self, topic: str) -> None:
+        self._run("DELETE FROM retained WHERE topic = ?", topic)
+        self._note(topic, None)
+
+    def _note(self, topic: str, new: int | bytes | None) -> None:
+        for message, sign in ((self._messages.pop(topic, None), 1), (new, -1)):
+            if message is not None:
+                held, filed = (0, message) if isinstance(message, int) else (len(message), 0)
+                self._memory_left += sign * (len(topic) + OVERHEAD + held)
+                self._disk_left += sign * filed
+        if new is not None:
+            self._messages[topic] = new
+
+    def _run(self, sql: str, *values: object) -> list[Any] | None:
+        """None if it failed, as on a full disk."""
+        try:
+            return self._db.execute(sql, values).fetchall() if self._db else None
+        except sqlite3.Error as error:
+            code = getattr(error, "sqlite_errorcode", 0) & 0xFF
+            if code in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB):
+                self.close()
+                forget_retained(self._directory)
+                self._damaged()
             return None
-        if not self._free and self._end + MAX_PACKET > self._disk:
-            self._forget(next(at for at, kept in self._messages.items() if isinstance(kept, _Cell)))
-        if not self._free:
-            self._free.append(self._end)
-            self._end += MAX_PACKET
-        with contextlib.suppress(OSError):  # The disk is full.
-            self._file.seek(self._free[0])
-            if self._file.write(payload) == len(payload):
-                return _Cell(heapq.heappop(self._free), len(payload))
-        return None
-
-    def _forget(self, topic: str) -> None:
-        if (old := self._messages.pop(topic, None)) is None:
-            return
-        self._memory_left += _cost(topic, old)
-        if isinstance(old, _Cell):
-            heapq.heappush(self._free, old.offset)
-            if self._file and len(self._free) * MAX_PACKET == self._end:
-                self._free, self._end = [], 0
-                self._file.truncate(0)
-
-
-def _cost(topic: str, message: bytes | _Cell) -> int:
-    return len(topic) + OVERHEAD + (0 if isinstance(message, _Cell) else len(message))

@@ -5,8 +5,7 @@
 - amqtt keeps the sessions, subscriptions and wills. PUBLISH packets skip its
   queues, which have no bound and are emptied at a disconnect, and are passed on as they are read.
 - Every session is clean and every delivery is QoS 0, which is all that the relay uses.
-- Retained messages are bounded, sent only when asked for, and lost at exit. Devices publish
-  theirs again whenever they connect.
+- Retained messages are bounded, and sent only when asked for.
 - No other module uses amqtt's private names. Its plugins cannot replace routing or clean-up.
 """
 
@@ -70,8 +69,13 @@ class GuardedBroker(Broker):
         # Clients by the id that amqtt knows, which is ours and unique, and by the one they gave.
         self._peers: dict[str | None, ClientConnection] = {}
         self._named: dict[str | None, ClientConnection] = {}
-        self._kept = Retained(directory)
+        self._kept = Retained(directory, self._start_over)
         self._handed_over = 0
+
+    def _start_over(self) -> None:
+        log.warning("The broker's retained messages were damaged, and are deleted")
+        if self._peers:  # Its parent starts another, and they publish theirs again.
+            os._exit(1)
 
     async def accept(self, listener: socket.socket) -> None:
         loop = asyncio.get_running_loop()
