@@ -43,6 +43,17 @@ def found(site, word):
     return [line.data["text"] for line in site.hub.history.recent(Filter(words=[word]), 99)]
 
 
+def test_a_subscription_misses_nothing_when_names_change_within_a_batch(site):
+    hub = site.hub
+    subscriber = site.join("luna", hub.home)
+    hub.subscriptions.add(subscriber, Filter(senders=["nova"], words=["deployed"]), once=False)
+    with hub.store.transaction():  # As in catching up.
+        hub.chat.send(site.caller(hub.home), site.nova, "*", [Outgoing("deployed", ["bigboss"])])
+        hub.agents.table.id_for("laptop", "another", "nova")
+    (notice,) = hub.mail.peek(subscriber, 9)
+    assert "deployed" in notice.text
+
+
 def test_patterns_take_linear_time():
     with pytest.raises(BadInput, match="at most 512 characters"):
         mentions.scan("@nova" + "." * MB + "x")

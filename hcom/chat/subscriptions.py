@@ -64,8 +64,8 @@ class Subscriptions:
         self._compiled: dict[_Condition, list[Subscription]] | None = None
         self._names: object = None
         # The events of the open transaction that have a condition's words. The rest of it is
-        # checked at the end, in one query for them all.
-        self._candidates: defaultdict[_Condition, list[int]] = defaultdict(list)
+        # checked at the end, in one query for them all, and may be compiled again before then.
+        self._candidates: defaultdict[tuple[str, ...], list[int]] = defaultdict(list)
 
     def on_join(self, agent: Agent, settings: Settings) -> None:
         self.add_presets(agent, settings[keys.AUTO_SUBSCRIBE])
@@ -113,15 +113,15 @@ class Subscriptions:
         if (entry.origin, act.by.uid) == (HERE, SYSTEM):
             return
         folded = None
-        for condition in self._queries():
-            if condition.words:
+        for words in {condition.words for condition in self._compiled or self._queries()}:
+            if words:
                 folded = folded or getattr(act, "text", "").casefold()
-                if not all(word in folded for word in condition.words):
+                if not all(word in folded for word in words):
                     continue
             if not self._candidates:
                 self._store.before_commit(lambda: contained(self._tell_or_hold))
                 self._store.after_rollback(self._candidates.clear)
-            self._candidates[condition].append(entry.id)
+            self._candidates[words].append(entry.id)
 
     def resume(self) -> None:
         """Tell of what was held back while this device was recovering."""
@@ -135,7 +135,7 @@ class Subscriptions:
         candidates, hits = dict(self._candidates), defaultdict[int, list[_Hit]](list)
         self._candidates.clear()
         for condition, subscribers in self._queries().items():
-            ids = candidates.get(condition)
+            ids = candidates.get(condition.words)
             matches = contained(self._history.matching, condition.query, ids) if ids else None
             for each in subscribers if matches else ():
                 found = [(hit, each.id) for hit, actor in matches or () if actor != each.agent]
