@@ -4,6 +4,8 @@ import select
 
 import pytest
 
+from hcom import platform
+from hcom.ipc import START_LOCK_FILE
 from tests.devices import until
 
 
@@ -202,6 +204,25 @@ def test_a_send_that_was_stored_never_exits_1(hcom):
     assert sender.wait(30) == 3
     hcom.fails("send", "@nobody five", code=1)
     assert len(hcom.texts("nova")) == 4
+
+
+@pytest.mark.parametrize("successor", [True, False])
+def test_a_send_whose_daemon_dies_after_storing_it_is_not_doubled(hcom, successor):
+    hcom.join("nova")
+    sender = hcom.spawn("send", "@nova once", "--wait")
+    until(lambda: hcom.agents()["nova"]["unread_count"])
+    store = hcom.dir / "store.db"
+    with platform.locked(hcom.dir / START_LOCK_FILE):
+        hcom.kill_daemon()
+        if not successor:
+            store.rename(hcom.home / "aside")
+            store.mkdir()
+    if not successor:
+        assert "could not start" in sender.communicate(timeout=30)[1]
+        store.rmdir()
+        (hcom.home / "aside").rename(store)
+    assert hcom.texts("nova") == ["@nova once"]
+    assert sender.wait(30) == (0 if successor else 3)
 
 
 def test_a_tag_or_agent_cannot_take_the_mail_of_a_person_of_that_name(team):
