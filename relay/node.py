@@ -37,6 +37,7 @@ STEP_BYTES, REST = 32 * 1024, 0.001
 PRUNE_TIME = 0.003  # Seconds after which a batch of pruning starts on no further page.
 PRUNE_EVENTS = 256  # Or this many own events, each of which the application may act on.
 FAREWELL = 5.0  # Most seconds spent parking unasked, and again on the last frames.
+JUST_NOW = 0.5  # Seconds for which a `park` that ran out of time is not tried again unasked.
 PARK_RECHECK = 0.25  # Seconds between looks at whether members' answers have ended a wait to park.
 OFF = RelayError("The relay is off.")
 CONNECTING = RelayError("Connecting to the broker.")
@@ -55,6 +56,7 @@ class Node:
         self._committed_presence: bytes | None = None
         self._resume_at = math.inf  # When to tell a reloaded protocol that the link is up.
         self._wake_at = math.inf
+        self._gave_up_at = -math.inf  # When `park` last ran out of time.
         self._wake = threading.Event()
         self._confirmation = threading.Event()
         self._closed = False
@@ -193,6 +195,7 @@ class Node:
                 if self._replica.sync and self._replica.sync.state.up:
                     self._attempt(step, durable=False)
             if done[0] or time.monotonic() >= deadline:
+                self._gave_up_at = -math.inf if done[0] else time.monotonic()
                 return done[0]
             self._confirmation.wait(min(PARK_RECHECK, deadline - time.monotonic()))
 
@@ -383,9 +386,11 @@ class Node:
     def _stop_link(self, *, leaving: bool) -> None:
         if (connection := self._connection) is None:
             return
-        self.park(FAREWELL)
+        if time.monotonic() > self._gave_up_at + JUST_NOW:
+            self.park(FAREWELL)
         with self._app.lock:
             connection.up = False
+            self._attempt(connection.keep_pace, durable=False)
             self._attempt(lambda sync: sync.say_goodbye(leaving=leaving))
         patience = time.monotonic() + FAREWELL
         while time.monotonic() < patience:
@@ -420,21 +425,25 @@ class _LinkObserver:
 
     def prepare(self, sync: Sync) -> None:
         """Tell the protocol what is known of this broker, and keep what it has learnt."""
-        broker, journal, outbox = self._broker, sync.state.journal, sync.state.outbox
-        key = broker.display.encode()
+        broker, outbox = self._broker, sync.state.outbox
         if self._prepared is not sync:
             self._prepared = sync
-            rate = journal.records("pace", int).get(key)
+            rate = sync.state.journal.records("pace", int).get(broker.display.encode())
             ceiling = PUBLIC_RATE if broker.public else None
             outbox.pace.begin(rate, ceiling=ceiling, learns=not broker.pinned)
         if self._cut_off:
             self._cut_off = False
             outbox.pace.strike()
-        if outbox.pace.rate:
-            journal.put("pace", key, outbox.pace.rate)
-        else:
-            journal.drop("pace", key)
+        self.keep_pace(sync)
         outbox.round_trip, sync.mailbox.shared = self.link.round_trip, broker.public
+
+    def keep_pace(self, sync: Sync) -> None:
+        if self._prepared is not sync:  # Its pace is not this broker's.
+            return
+        if rate := sync.state.outbox.pace.rate:
+            sync.state.journal.put("pace", self._broker.display.encode(), rate)
+        else:
+            sync.state.journal.drop("pace", self._broker.display.encode())
 
     def follow(self, fetch: Fetch | None) -> None:
         if fetch is not self._fetch:

@@ -97,12 +97,7 @@ def on(request: Request) -> None:
 
 
 @parsing.subcommand(relay)
-@click.option(
-    "--timeout",
-    type=parsing.SECONDS,
-    metavar="SEC",
-    help="Give up parking after this, and 5 s more.",
-)
+@click.option("--timeout", type=parsing.SECONDS, metavar="SEC", help="Give up parking after this.")
 def off(request: Request, timeout: float | None) -> None:
     """Pause the link, after parking unsent mail on the broker.
 
@@ -123,9 +118,9 @@ def off(request: Request, timeout: float | None) -> None:
 
 def _park(request: Request, deadline: float) -> None:
     shown = ""
-    while (left := deadline - time.monotonic()) > 0:
-        report, done = request.call(operations.park, min(left, operations.PARK_STEP_S))
-        if done:
+    while True:
+        report, done = request.call(operations.park, max(0, deadline - time.monotonic()))
+        if done or time.monotonic() >= deadline:
             return
         parked = sum(peer.parked_bytes for peer in report.devices)
         events = sum(peer.unparked.events for peer in report.devices if peer.unparked)

@@ -165,10 +165,10 @@ def switch(ctx: Context, on: bool) -> RelayReport:
 
 @operation(Access.ANYONE)
 def park(ctx: Context, seconds: Seconds) -> tuple[RelayReport, bool]:
-    """Park unsent mail for up to `seconds`. Also returns whether no more can be parked."""
+    """Park unsent mail for a step, within `seconds`. Also returns whether no more can be parked."""
     report = status(ctx)
     if report.enabled and any(peer.unparked for peer in report.devices):
-        status(ctx, LINK_S)
+        status(ctx, min(seconds, LINK_S))
     done = ctx.hub.replication.node.park(min(seconds, PARK_STEP_S))
     return status(ctx), done
 

@@ -5,13 +5,16 @@ import pty
 import signal
 import subprocess
 import sys
+import time
 
 import psutil
 import pytest
 
+from relay.node import FAREWELL
 from tests import brokers, groups
 from tests.devices import until
 from tests.groups import peers
+from tests.tui.driver import dashboard, in_loop
 
 MB = 1_000_000
 SEND = """
@@ -66,6 +69,18 @@ def test_over_32_megabytes_pass_and_both_sides_say_what_does_not(new_device, tmp
         assert [text[:2] for text in got] == [f"{number:02}" for number in range(count)]
 
 
+def test_mail_parked_on_the_embedded_broker_outlasts_its_restart_but_not_its_group(new_device):
+    laptop, desktop = apart(new_device, None)
+    laptop("send", "@nova " + "x" * 100_000)
+    laptop("relay", "off")
+    laptop.kill_daemon()
+    laptop("daemon", "start")
+    desktop("relay", "on")
+    assert len(desktop.texts("nova")[0]) == 100_006
+    laptop("relay", "leave", "--force")
+    assert list((laptop.dir / "broker").iterdir()) == []
+
+
 def test_off_waits_for_the_broker_and_says_what_is_left(new_device, tmp_path):
     with brokers.Mosquitto(tmp_path) as server:
         laptop, desktop = apart(new_device, server.broker)
@@ -84,6 +99,28 @@ def test_off_waits_for_the_broker_and_says_what_is_left(new_device, tmp_path):
         until(lambda: unread(desktop) == 1)
         laptop("send", "@nova too late")
         assert "1 event for desktop not parked" in laptop.fails("relay", "off")
+
+
+@in_loop
+async def test_off_gives_up_at_its_timeout_and_the_dashboard_says_what_is_held_up(
+    new_device, tmp_path
+):
+    with brokers.Mosquitto(tmp_path) as server:
+        laptop, _ = apart(new_device, server.broker)
+        server.process.send_signal(signal.SIGSTOP)
+        try:
+            laptop("send", "@nova stuck")
+            began = time.monotonic()
+            said = laptop.fails("relay", "off", "--timeout", "0")
+            assert time.monotonic() - began < FAREWELL
+        finally:
+            server.process.send_signal(signal.SIGCONT)
+    assert "1 event for desktop not parked" in said
+    async with dashboard(laptop) as screen:
+        screen.press("escape", "9")
+        await screen.sees("BEHIND BY", "for desktop not parked")
+        screen.press("down", "enter")
+        await screen.sees("last heard", "waiting", "for desktop not parked")
 
 
 def test_new_join_and_doctor_name_what_a_broker_lacks(new_device, tmp_path):
