@@ -16,6 +16,8 @@ RUNS = (
     ["agents", "wake"],
 )
 
+if sys.argv[1:]:
+    sys.exit(__doc__)
 failed = False
 for module, *arguments in RUNS:
     print(f"== {module} {' '.join(arguments)}", flush=True)

@@ -7,6 +7,7 @@ from hcom.cli import panel
 from hcom.devices import group, uplink
 from hcom.ipc import hook
 from hcom.platform import home
+from hcom.platform.home import make_home, purge
 from hcom.tools import connecting, install_record
 from hcom.tui import saved
 
@@ -48,3 +49,14 @@ def test_files_that_only_some_commands_make_are_known_to_be_ours():
     ]
     names += [group.CA_FILE, *(f"{uplink.BROKER_FOLDER}/{each}" for each in uplink.BROKER_FILES)]
     assert [name for name in names if not any(map(PurePath(name).match, home.OWN_FILES))] == []
+
+
+def test_files_that_are_new_in_a_release_are_hidden_too(tmp_path):
+    (tmp_path / "mine").touch()
+    make_home(tmp_path)
+    ignore = tmp_path / ".gitignore"
+    ignore.write_text(ignore.read_text().replace("/relay.toml\n", ""))
+    make_home(tmp_path), make_home(tmp_path)
+    assert ignore.read_text().count("/relay.toml\n") == 1
+    purge(tmp_path)
+    assert [path.name for path in tmp_path.iterdir()] == ["mine"]

@@ -43,11 +43,14 @@ def make_home(home: Path | str) -> None:
     """It may lie in a repository, where `git add .` must not take its keys."""
     platform.make_private_dir(home)
     ignore = Path(home, _IGNORE_FILE)
-    if _BEGIN in read_or_empty(ignore):
-        return
+    lines = read_or_empty(ignore).splitlines()
     # The user writes config.json, so it is never deleted. But it may hold the broker's password.
     own = (*OWN_FILES, "config.json", *([] if ignore.exists() else [_IGNORE_FILE]))
-    patterns = [f"/{each}" for each in own] if os.listdir(home) else ["*"]
+    # An earlier release's lines lack the files that have come since.
+    patterns = [f"/{each}" for each in own if f"/{each}" not in lines]
+    if _BEGIN in lines and ("*" in lines or not patterns):
+        return
+    patterns = patterns if os.listdir(home) else ["*"]
     with open(os.open(ignore, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600), "ab") as file:
         file.write(block(_BEGIN, patterns, _END).encode())
 
