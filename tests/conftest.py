@@ -13,6 +13,7 @@ def scratch_home(tmp_path, monkeypatch):
         if name.startswith(("HCOM_", "CLAUDE", "CODEX", "GEMINI", "OPENCODE", "ANTHROPIC", "XDG_")):
             monkeypatch.delenv(name)
     monkeypatch.setenv("HOME", str(tmp_path))
+    monkeypatch.setenv("USERPROFILE", str(tmp_path))
     monkeypatch.setenv("HCOM_DIR", str(tmp_path / ".hcom"))
 
 

@@ -5,6 +5,7 @@ import json
 import os
 import signal
 import subprocess
+import sys
 import sysconfig
 import time
 from pathlib import Path
@@ -15,7 +16,9 @@ from hcom.errors import NotRunning
 from hcom.ipc.client import Client
 from hcom.operations import daemon
 
-HCOM = Path(sysconfig.get_path("scripts")) / "hcom"
+WINDOWS = sys.platform == "win32"
+HCOM = Path(sysconfig.get_path("scripts")) / ("hcom.exe" if WINDOWS else "hcom")
+KILL = signal.SIGTERM if WINDOWS else signal.SIGKILL
 PATIENCE_S = 30
 
 
@@ -38,11 +41,12 @@ def alive(pid):
 class Device:
     """One machine: a HOME, an HCOM_DIR and whatever processes were started on it."""
 
-    def __init__(self, home, hcom_dir=None, prefix=()):
+    def __init__(self, home, hcom_dir=None, prefix=(), executable=HCOM):
         self.home = Path(home)
         self.home.mkdir(parents=True, exist_ok=True)
         self.cwd = self.home
         self.dir = hcom_dir or self.home / ".hcom"
+        self.executable = executable
         self.prefix = list(prefix)  # Such as `ip netns exec NAME`.
         self.env = {
             "PATH": f"{HCOM.parent}:{os.defpath}:/usr/sbin",
@@ -50,6 +54,10 @@ class Device:
             "HCOM_DIR": str(self.dir),
             "LANG": "C.UTF-8",
         }
+        if WINDOWS:
+            self.env["PATH"] = f"{HCOM.parent};{os.environ['SYSTEMROOT']}\\system32"
+            self.env["USERPROFILE"] = str(self.home)
+            self.env |= {name: os.environ[name] for name in ("SYSTEMROOT", "PATHEXT", "TEMP")}
         self._children = []
 
     def enter(self, name="pebble"):
@@ -61,7 +69,11 @@ class Device:
     def spawn(self, *args, env=None, **options):
         streams = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE}
         child = subprocess.Popen(
-            [*self.prefix, HCOM, *(arg if isinstance(arg, bytes) else str(arg) for arg in args)],
+            [
+                *self.prefix,
+                self.executable,
+                *(arg if isinstance(arg, bytes) else str(arg) for arg in args),
+            ],
             env=self.env | (env or {}),
             encoding="utf-8",
             errors="surrogateescape",
@@ -132,7 +144,7 @@ class Device:
             return client.call(daemon.status).pid
         return None
 
-    def kill_daemon(self, how=signal.SIGKILL):
+    def kill_daemon(self, how=KILL):
         if pid := self.daemon_pid():
             os.kill(pid, how)
             until(lambda: not alive(pid), "the daemon to die")

@@ -12,6 +12,7 @@ from hcom.cli import parsing
 from hcom.cli.request import Request
 from hcom.errors import HcomError
 from hcom.operations import folders, relay
+from hcom.platform.network import hosting_advice
 from relay import MAX_CREDENTIAL, MAX_TOKEN
 
 DEFAULT_INVITE_S = 3600.0
@@ -93,6 +94,7 @@ def _print_invite(request: Request, heading: str, expires: float, uses: int) -> 
             "This machine hosts the broker: the others must reach it over a LAN or VPN, and nothing"
             "\nmoves while it sleeps. To reach further, use `relay new --broker URL` or `--public`."
         )
+        lines += filter(None, [hosting_advice()])
     elif made.public:
         lines.append(
             "This broker is public. Anyone can see the group's id, and the sizes and times of its"

@@ -11,8 +11,8 @@ from hcom.chat.sending import Outgoing, too_large
 from hcom.cli import parsing
 from hcom.cli.request import Request
 from hcom.config import keys
-from hcom.errors import HcomError, SentButUnconfirmed
-from hcom.names import BIGBOSS
+from hcom.errors import BadInput, HcomError, SentButUnconfirmed
+from hcom.names import BIGBOSS, ROOM
 from hcom.operations import chat
 
 _BARE_NAME = re.compile(r"[\w:.-]+")
@@ -96,6 +96,8 @@ def send(
         scanned = not to and reply_to is None and thread is None
         if scanned and "\n" in body:  # Further down, a diff or a log may mention anyone.
             to, scanned = mentions.at_start(body), False
+    if not (to or reply_to or thread or (scanned and mentions.anywhere(body))):
+        _refuse_if_dropped(request)
     outgoing = Outgoing(body, to, intent, reply_to, thread, scanned)
     (states,) = request.call(chat.send, [outgoing], BIGBOSS if bigboss and label is None else label)
     event_id = states.event_id
@@ -150,6 +152,17 @@ def _compose(
         raise click.UsageError("there is no text. Try: hcom send '@nova hello'")
     body = _read_text(request, "-" if file is None else file)
     return to, body, None if verbatim is None else False
+
+
+def _refuse_if_dropped(request: Request) -> None:
+    """PowerShell takes a bare @nova for a variable, and passes nothing on in its place."""
+    from hcom.platform.processes import is_run_by_powershell
+
+    if is_run_by_powershell(request.origin.pid):
+        raise BadInput(
+            "PowerShell drops a mention that is not quoted, so nothing was sent.\n"
+            f"Write '@NAME' in quotes, or '@{ROOM}' for everyone in your room."
+        )
 
 
 def _read_text(request: Request, path: str) -> str:

@@ -17,6 +17,7 @@ from hcom.ipc.caller import WANTED_VARIABLES, Caller, Origin
 from hcom.operations import dispatch
 from hcom.operations.context import Context
 from hcom.operations.hub import Hub
+from hcom.platform.files import once_unread
 from hcom.platform.waiting import Cancelled, Waiter
 
 # How long requests in progress get to finish when the daemon stops.
@@ -51,7 +52,10 @@ class Server:
     def _publish(self, name: str, content: bytes) -> None:
         draft = self._address_file.with_suffix(".new")
         draft.write_bytes(content)
-        draft.replace(self._hub.home / name)
+        once_unread(lambda: draft.replace(self._hub.home / name))
+
+    def _withdraw(self) -> None:
+        once_unread(lambda: self._address_file.unlink(missing_ok=True))
 
     def serve(self) -> None:
         """Until someone requests a shutdown."""
@@ -86,7 +90,7 @@ class Server:
 
     def close(self) -> None:
         if self._hub.store.in_place():  # Otherwise the paths may be a successor's.
-            self._address_file.unlink(missing_ok=True)
+            self._withdraw()
             platform.stop_listening(self._socket, self._address)
         with self._busy_changed:
             for waiter in self._busy:
@@ -123,7 +127,7 @@ class Server:
             self._busy.add(waiter)
         try:
             if shutdown.requested:
-                self._address_file.unlink(missing_ok=True)  # So the client starts another.
+                self._withdraw()  # So the client starts another.
                 channel.send(None)
                 return False
             caller = Caller(Origin.of(origin), self._hub.config, waiter, holdings)
@@ -147,6 +151,8 @@ class Server:
             # Unless it was told to stay down, the client starts the next daemon and carries on.
             if shutdown.final:
                 channel.send(_refusal(kind, STOPPED))
+                # Windows resets a socket that is open as its process ends, which loses that answer.
+                channel.close()
             return False
         finally:
             with self._busy_changed:

@@ -10,7 +10,8 @@ from hcom.platform.home import make_home
 # The daemon outlives its starter and serves everyone, so it inherits only what Python, TLS, git and
 # finding programs need.
 _INHERITED = (
-    *("HOME", "USERPROFILE", "SYSTEMROOT", "LOCALAPPDATA", "XDG_RUNTIME_DIR", "XDG_CONFIG_HOME"),
+    *("HOME", "USERPROFILE", "XDG_RUNTIME_DIR", "XDG_CONFIG_HOME"),
+    *("SYSTEMROOT", "APPDATA", "LOCALAPPDATA", "PATHEXT", "COMSPEC", "TEMP", "TMP"),
     *("PATH", "PYTHONPATH", "LANG", "LC_ALL", "TZ", "SSL_CERT_FILE", "SSL_CERT_DIR"),
 )
 _FROM_A_SANDBOX = (
@@ -40,10 +41,12 @@ def _spawn(home: str) -> ipc.Channel:
     env = {name: os.environ[name] for name in _INHERITED if name in os.environ}
     process = platform.spawn_detached(platform.python_module("hcom.daemon", home), env)
     assert process.stdout
+    outcome = "it was killed"
     with process.stdout:
-        lines = process.stdout.read().decode(errors="replace").splitlines()
+        # A Windows venv's launcher holds the pipe open for as long as the daemon lives.
+        while outcome != READY and (line := process.stdout.readline()):
+            outcome = line.decode(errors="replace").strip()
     platform.reap_starter(process)
-    outcome = lines[-1] if lines else "it was killed"
     channel = ipc.connect(home)
     if not channel:
         reason = "it stopped at once" if outcome == READY else outcome

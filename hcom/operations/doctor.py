@@ -28,6 +28,7 @@ from hcom.ipc.client import Client
 from hcom.operations import agents, daemon, relay
 from hcom.platform.home import KEYS_FILE
 from hcom.platform.installation import hcom_path
+from hcom.platform.network import hosting_advice
 from hcom.sessions.records import UNWAKEABLE
 from hcom.tools.installing import InstallScope
 from hcom.tools.tool import Tool
@@ -221,6 +222,9 @@ def _relay(home: Path, settings: Settings, client: Client) -> Iterator[Finding]:
     if not report.connected:
         yield Finding("relay link", "fail", report.reason, "see `hcom relay status`")
         return
+    unreached = report.hosts_broker and not any(peer.online for peer in report.devices)
+    if unreached and (fix := hosting_advice()):
+        yield Finding("relay hosting", "warn", "no other device reaches this one's broker", fix)
     times = client.call(relay.round_trips, PATIENCE_S / 2)
     if not (report.devices or report.joining):
         fix = "`hcom relay invite`; or if it had others, `hcom relay leave` and join them again"

@@ -9,7 +9,6 @@ import os
 import re
 import secrets
 import shutil
-import subprocess
 import threading
 import time
 from collections.abc import Callable, Sequence
@@ -294,15 +293,10 @@ def _detach(what: terminals.Launch, environ: Environ, log: str, stdin: bytes | N
     reader, writer = os.pipe()
     with open(log, "ab") as output, open(writer, "wb") as feed:
         try:
-            process = subprocess.Popen(
-                what.argv,
-                env=what.inherited(environ) | dict(what.env),
-                cwd=what.folder,
-                stdin=reader,
-                stdout=output,
-                stderr=output,
-                pass_fds=() if stdin is None else (writer,),
-                start_new_session=True,
+            env = what.inherited(environ) | dict(what.env)
+            held = [] if stdin is None else [writer]
+            process = platform.spawn_apart(
+                what.argv, env, what.folder, reader, output.fileno(), held
             )
         finally:
             os.close(reader)

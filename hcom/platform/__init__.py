@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from pathlib import Path
     from typing import Any, NoReturn
 
+WINDOWS = sys.platform == "win32"
 # sun_path holds 104 bytes on macOS and 108 on Linux, with the final NUL.
 MAX_SOCKET_PATH = 100
 # Each waiting client costs four descriptors, and macOS starts a process with 256.
@@ -132,19 +133,43 @@ def spawn_detached(argv: "Sequence[str]", env: "Mapping[str, str]") -> "subproce
     """Start a process with no terminal, folder or session of ours. Its output is one pipe."""
     import subprocess
 
-    flags = 0
+    return spawn_apart(argv, env, os.path.abspath(os.sep), subprocess.DEVNULL, subprocess.PIPE)
+
+
+def spawn_apart(
+    argv: "Sequence[str]",
+    env: "Mapping[str, str]",
+    cwd: str,
+    stdin: int,
+    output: int,
+    held: "Sequence[int]" = (),
+) -> "subprocess.Popen[bytes]":
+    """Start a process that outlives our terminal, and keeps the descriptors `held` open."""
+    import subprocess
+
+    apart: Any = {"start_new_session": True, "pass_fds": held}
     if sys.platform == "win32":
-        flags = subprocess.DETACHED_PROCESS | subprocess.CREATE_NEW_PROCESS_GROUP
+        import msvcrt
+
+        handles = [msvcrt.get_osfhandle(each) for each in held]
+        for handle in handles:
+            os.set_handle_inheritable(handle, True)
+        # With no console at all, each program that it starts would get a visible one.
+        flags = subprocess.CREATE_NO_WINDOW | subprocess.CREATE_NEW_PROCESS_GROUP
+        inherited = subprocess.STARTUPINFO(lpAttributeList={"handle_list": handles})
+        apart = {"creationflags": flags, "startupinfo": inherited}
     return subprocess.Popen(
-        argv,
-        env=env,
-        cwd=os.path.abspath(os.sep),
-        stdin=subprocess.DEVNULL,
-        stdout=subprocess.PIPE,
-        stderr=subprocess.STDOUT,
-        start_new_session=True,
-        creationflags=flags,
+        argv, env=env, cwd=cwd, stdin=stdin, stdout=output, stderr=subprocess.STDOUT, **apart
     )
+
+
+def parent_pid() -> int:
+    """The program that started this one."""
+    if sys.platform == "win32":
+        from hcom.platform.processes import nearest_program
+
+        return nearest_program(os.getpid())
+    return os.getppid()
 
 
 def leave_parent() -> None:
@@ -178,8 +203,10 @@ def become(argv: "Sequence[str]", env: "Mapping[str, str]") -> "NoReturn":
     if sys.platform == "win32":  # Its exec would give the console back to the shell at once.
         import subprocess
 
+        from hcom.platform.windows_commands import without_cmd
+
         signal.signal(signal.SIGINT, lambda *_: None)
-        sys.exit(subprocess.call(argv, env=env))
+        sys.exit(subprocess.call(without_cmd(argv, env.get("PATH")), env=env))
     else:
         for ignored_by_python in (signal.SIGPIPE, signal.SIGXFSZ):
             signal.signal(ignored_by_python, signal.SIG_DFL)

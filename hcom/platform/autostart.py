@@ -1,7 +1,8 @@
 """A systemd user unit or a launchd agent that keeps the daemon up, across reboots too.
 
-The service manager restarts the daemon after a crash. It leaves it down after `hcom daemon stop`,
-and after it has made way for a newer installation, whose client starts the next one.
+Windows only starts it at each login. Elsewhere the service manager restarts it after a crash. It
+leaves it down after `hcom daemon stop`, and after it has made way for a newer installation, whose
+client starts the next one.
 """
 
 import hashlib
@@ -18,6 +19,7 @@ import platformdirs
 from hcom import platform
 from hcom.errors import HcomError
 from hcom.platform.files import check_writable, write_atomic
+from hcom.platform.home import AUTOSTART_FILE
 
 Commands = tuple[tuple[str, ...], ...]
 
@@ -65,6 +67,8 @@ def unit_for(home: Path, system: str = sys.platform) -> Unit:
         return _launchd(name, argv, search_path)
     if system == "linux":
         return _systemd(name, argv, search_path)
+    if system == "win32":
+        return _run_key(name, home)
     raise HcomError("only systemd and launchd are supported. Run `hcom daemon start` at login.")
 
 
@@ -108,6 +112,17 @@ def _launchd(name: str, argv: list[str], search_path: str) -> Unit:
     }
     load, unload = ("launchctl", "load", "-w", str(path)), ("launchctl", "unload", str(path))
     return Unit(path, plistlib.dumps(content), (load,), (unload,))
+
+
+def _run_key(name: str, home: Path) -> Unit:
+    path = home / AUTOSTART_FILE
+    content = (
+        f'# Starts "hcom.daemon".\nfrom hcom.ipc import starter\nstarter.start({str(home)!a})\n'
+    )
+    start = (str(Path(sys.executable).with_name("pythonw.exe")), "-P", str(path))  # No window.
+    value = (r"HKCU\Software\Microsoft\Windows\CurrentVersion\Run", "/v", name, "/f")
+    add = ("reg", "add", *value, "/d", subprocess.list2cmdline(start))
+    return Unit(path, content.encode(), (add, start), (("reg", "delete", *value),))
 
 
 def _run(commands: Commands) -> str:

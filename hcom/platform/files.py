@@ -11,12 +11,15 @@ import re
 import stat
 import sys
 import tempfile
-from collections.abc import Iterable
+import time
+from collections.abc import Callable, Iterable
 from pathlib import Path
 
 from hcom.errors import HcomError
+from relay import disk
 
 PRIVATE = 0o600
+BUSY_TRIES, BUSY_RETRY_S = 100, 0.02
 # Linux's FS_IOC_GETVERSION.
 _GET_GENERATION = 0x80087601
 
@@ -36,12 +39,22 @@ def write_atomic(path: Path, data: bytes, mode: int | None = PRIVATE) -> None:
             file.write(data)
             file.flush()
             os.chmod(draft, mode)
-            os.fsync(descriptor)
-        os.replace(draft, target)
+            disk.sync(descriptor)
+        once_unread(lambda: os.replace(draft, target))
     except BaseException:
         os.unlink(draft)
         raise
     _sync_folder(target.parent)
+
+
+def once_unread(change: Callable[[], object]) -> None:
+    """Windows refuses to replace or delete a file for as long as anyone is reading it."""
+    for _ in range(BUSY_TRIES if sys.platform == "win32" else 0):
+        with contextlib.suppress(PermissionError):
+            change()
+            return
+        time.sleep(BUSY_RETRY_S)
+    change()
 
 
 def check_writable(path: Path) -> None:
@@ -70,7 +83,7 @@ def write_theirs(path: Path, data: bytes) -> None:
     with open(path, "r+b") as file:
         file.write(data)
         file.truncate()
-        os.fsync(file.fileno())
+        disk.sync(file.fileno())
     return None
 
 
@@ -100,7 +113,7 @@ def _sync_folder(folder: Path) -> None:
     if sys.platform != "win32":
         descriptor = os.open(folder, os.O_RDONLY)
         try:
-            os.fsync(descriptor)
+            disk.sync(descriptor)
         finally:
             os.close(descriptor)
 

@@ -14,6 +14,7 @@ from hcom.platform.files import block, read_or_empty, without_block, write_atomi
 
 KEYS_FILE = "device.keys"
 STAMP_FILE = "store.stamp"
+AUTOSTART_FILE = "autostart.py"
 # Leads to the executable, for hooks that name no path.
 PROGRAM_LINK = "tools/hcom"
 # With an agent's name. The prefix tells it from a log of the user's.
@@ -21,7 +22,7 @@ AGENT_LOG = "logs/hcom-{}.log"
 # Every file that hcom makes there. These patterns mean the same to `glob` and to git.
 OWN_FILES = (
     *("store.db", "store.db-wal", "store.db-shm", "store.db-journal", "store.db-search*"),
-    *(STAMP_FILE, KEYS_FILE, "relay-ca.pem", "relay.toml"),
+    *(STAMP_FILE, KEYS_FILE, "relay-ca.pem", "relay.toml", AUTOSTART_FILE),
     *("hooks.json", "hooks.json.lock", "board-files.json", "board-files.json.lock"),
     *("config.toml", "config.toml.[0-9]*.bak", "config.json.[0-9]*.bak", "config.lock"),
     *("config-draft-*.toml", ".config.toml.????????"),

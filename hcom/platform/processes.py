@@ -11,7 +11,21 @@ import psutil
 # How long a program gets to end by itself once it is told to.
 GRACE_S = 3.0
 RECHECK_S = 5.0
-_SHELLS = frozenset({"sh", "bash", "dash", "zsh", "fish", "ksh", "env", "cmd.exe", "pwsh.exe"})
+_POWERSHELLS = ("pwsh", "powershell")
+_SHELLS = frozenset({"sh", "bash", "dash", "zsh", "fish", "ksh", "env", "cmd", *_POWERSHELLS})
+
+
+def _name(process: psutil.Process) -> str:
+    return process.name().lower().removesuffix(".exe")
+
+
+def _is_launcher(process: psutil.Process) -> bool:
+    """On Windows, hcom.exe and a venv's python.exe stay, each as the parent of what it starts."""
+    if sys.platform != "win32":
+        return False
+    in_venv = sys.prefix != sys.base_prefix
+    is_our_python = in_venv and os.path.normcase(process.exe()) == os.path.normcase(sys.executable)
+    return is_our_python or _name(process) == "hcom"
 
 
 def birth(pid: int) -> float:
@@ -20,7 +34,10 @@ def birth(pid: int) -> float:
         process = psutil.Process(pid)
         if process.status() == psutil.STATUS_ZOMBIE:
             return 0.0
-        return process.create_time() - (psutil.boot_time() if psutil.LINUX else 0)
+        if psutil.LINUX or psutil.MACOS:
+            # The public one follows the boot time, which moves whenever the clock is corrected.
+            return float(process._proc.create_time(monotonic=True))  # type: ignore[attr-defined]
+        return process.create_time()
     except psutil.Error:
         return 0.0
 
@@ -33,13 +50,22 @@ def find(pid: int, born: float) -> psutil.Process | None:
 
 
 def nearest_program(pid: int) -> int:
-    """The closest ancestor that is not a shell, or 0."""
+    """The closest ancestor that is not a shell or a launcher, or 0."""
     with contextlib.suppress(psutil.Error):
         process = psutil.Process(pid).parent()
-        while process and process.name() in _SHELLS:
+        while process and (_name(process) in _SHELLS or _is_launcher(process)):
             process = process.parent()
         return process.pid if process else 0
     return 0
+
+
+def is_run_by_powershell(pid: int) -> bool:
+    with contextlib.suppress(psutil.Error):
+        process = psutil.Process(pid).parent()
+        while process and _is_launcher(process):
+            process = process.parent()
+        return process is not None and _name(process) in _POWERSHELLS
+    return False
 
 
 def has_started_shell(pid: int, since: float) -> bool:
@@ -49,7 +75,7 @@ def has_started_shell(pid: int, since: float) -> bool:
         if sys.platform == "linux":  # Where `birth` counts from the boot.
             since += time.clock_gettime(time.CLOCK_BOOTTIME) - time.time()
         return any(
-            each.name() in _SHELLS and birth(each.pid) > since and parent.exe() == process.exe()
+            _name(each) in _SHELLS and birth(each.pid) > since and parent.exe() == process.exe()
             for each in process.children(recursive=True)
             if (parent := each.parent())
         )
@@ -91,6 +117,7 @@ def nearest_named(pid: int, name: str) -> int:
     """The closest ancestor that is the program `name`, or a script of that name; or 0."""
     with contextlib.suppress(psutil.Error):
         for process in psutil.Process(pid).parents():
-            if any(os.path.basename(word).startswith(name) for word in process.cmdline()[:3]):
-                return process.pid
+            with contextlib.suppress(psutil.AccessDenied):  # Such as sudo, on macOS.
+                if any(os.path.basename(word).startswith(name) for word in process.cmdline()[:3]):
+                    return process.pid
     return 0

@@ -6,11 +6,12 @@ set-up leaves in HCOM_DIR, which serves a tool whose PATH lacks hcom, or else th
 
 import os
 import shlex
-import sys
+from collections.abc import Sequence
 from pathlib import Path, PurePosixPath, PureWindowsPath
 
 from hcom import platform
 from hcom.platform.home import PROGRAM_LINK, make_home
+from hcom.platform.windows_commands import powershell_line, powershell_words
 
 # Gemini CLI would fill in `${NAME:-DEFAULT}` itself, with no quoting. It leaves `:=` to the shell.
 _LINKED = f'hcom="${{HCOM_DIR:=$HOME/.hcom}}/{PROGRAM_LINK}"; [ -x "$hcom" ] || '
@@ -21,10 +22,15 @@ _OPTIONAL = f'{_LINKED}hcom=$(command -v hcom) || exec cat >/dev/null; exec "$hc
 
 def argv(hcom: str, *words: str) -> list[str]:
     """`hcom` is this installation's executable, which only Windows names, as it has no sh."""
-    if sys.platform == "win32":
+    if platform.WINDOWS:
         return [hcom, *words]
     # A tool waits for an MCP server's answer, so a missing one must fail at once.
     return ["sh", "-c", _REQUIRED if words == ("mcp",) else _OPTIONAL, "hcom", *words]
+
+
+def line(words: Sequence[str]) -> str:
+    """For a tool that gives its hooks to sh or, on Windows, to PowerShell."""
+    return powershell_line(words) if platform.WINDOWS else shlex.join(words)
 
 
 def arguments(command: object, args: object = None) -> list[str]:
@@ -44,6 +50,8 @@ def arguments(command: object, args: object = None) -> list[str]:
 
 
 def _words(line: str) -> list[str]:
+    if line.startswith("&"):
+        return powershell_words(line)
     try:
         words = shlex.split(line)
     except ValueError:
@@ -54,7 +62,7 @@ def _words(line: str) -> list[str]:
 def link(home: Path, hcom: str) -> None:
     """Make the command run this installation."""
     path, target = home / PROGRAM_LINK, os.path.realpath(hcom)
-    if sys.platform != "win32" and os.path.realpath(path) != target:
+    if not platform.WINDOWS and os.path.realpath(path) != target:
         make_home(home)
         platform.make_private_dir(path.parent)
         draft = path.with_name(f".hcom.{os.getpid()}")

@@ -7,7 +7,9 @@ expand, chain or redirect.
 import re
 import shlex
 
+from hcom import platform
 from hcom.config import keys
+from hcom.platform.windows_commands import TYPOGRAPHIC_QUOTES
 
 # The entry point turns the flag into the variable.
 SUBAGENT_FLAG, SUBAGENT_VARIABLE = "--subagent=", "HCOM_SUBAGENT"
@@ -27,6 +29,8 @@ _PLAIN_CALL = re.compile(
     rf"(?P<call>hcom(?: +{_WORD})*+)(?: *<< ?'(?P<end>\w+)' *\n(?P<body>.*\n)(?P=end))?",
     re.DOTALL | re.ASCII,
 )
+# Quotes that sh does not know, and what makes PowerShell fill in variables.
+_POWERSHELL_SYNTAX = re.compile(f"[{TYPOGRAPHIC_QUOTES}]|--%|<<")
 _MCP_TOOL = re.compile(r"mcp__hcom__([a-z]+)")
 _AS_COMMAND = {"inbox": "listen", "wait": "listen"}
 
@@ -39,6 +43,11 @@ def plain_call(command: str) -> list[str] | None:
     return shlex.split(found["call"])[1:]
 
 
+def is_plain_in_powershell(command: str) -> bool:
+    """Whether it is a plain call there too."""
+    return bool(plain_call(command)) and not _POWERSHELL_SYNTAX.search(command)
+
+
 def of_mcp_tool(name: str) -> str:
     """The command by which `auto_approve` knows one of hcom's MCP tools, or '' for any other."""
     ours = _MCP_TOOL.match(name)
@@ -48,7 +57,7 @@ def of_mcp_tool(name: str) -> str:
 def is_safe(command: str) -> bool:
     """Whether `auto_approve` covers it."""
     args = plain_call(command)
-    if not args:
+    if not args or (platform.WINDOWS and not is_plain_in_powershell(command)):
         return False
     rest = [word for word in args[1:] if word != "--json"]
     if args[0] == "relay":

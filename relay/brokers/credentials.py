@@ -15,6 +15,7 @@ import sys
 from collections.abc import Sequence
 from pathlib import Path
 
+from relay import disk
 from relay.address import DEFAULT_USERNAME, Address, Broker, ip_address, is_host, pin_of
 
 CERTIFICATE_FILE = "server.crt"
@@ -85,7 +86,7 @@ def write_new(path: Path, text: str, mode: int) -> None:
         path.chmod(mode)
         file.write(text.encode())
         file.flush()
-        os.fsync(file.fileno())
+        disk.sync(file.fileno())
 
 
 def own_hosts(*, ipv6: bool = False) -> list[str]:

@@ -18,6 +18,7 @@ from cryptography.exceptions import InvalidSignature
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey, Ed25519PublicKey
 from cryptography.hazmat.primitives.asymmetric.x25519 import X25519PrivateKey
 
+from relay import disk
 from relay.errors import BadFingerprint, BadKeyFile, NewerKeyFile, Remedy
 
 DEVICE_SIZE = 16  # A 128-bit fingerprint: matching a given one is out of reach.
@@ -107,7 +108,7 @@ class Identity:
             with open(descriptor, "wb") as file:
                 file.write(msgspec.json.encode(_KeyFile(KEY_FILE_VERSION, secret)))
                 file.flush()
-                os.fsync(descriptor)
+                disk.sync(descriptor)
             os.replace(draft, path)
         finally:
             Path(draft).unlink(missing_ok=True)

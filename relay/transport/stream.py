@@ -6,9 +6,11 @@
 """
 
 import contextlib
+import errno
 import functools
 import socket
 import ssl
+import sys
 import time
 
 from relay import errors
@@ -26,6 +28,11 @@ TCP_PATIENCE_MS = 4500
 _OUTSIDE_DATES = (9, 10)
 _WRONG_NAME = (62, 64)
 _WOULD_BLOCK = (BlockingIOError, ssl.SSLWantReadError, ssl.SSLWantWriteError)
+# macOS answers "no route to host" to a program that it keeps off the local network.
+GUARDS_THE_LAN = sys.platform == "darwin"
+_ALLOW_THE_LAN = (
+    "Allow Python or your terminal under Privacy & Security > Local Network in System Settings."
+)
 
 
 class Stream:
@@ -196,9 +203,11 @@ def _connect(address: Address, deadline: float, tcp_timeout: float) -> socket.so
         except TimeoutError:
             failure = silent(address)
         except OSError as error:
+            advice = "Check the address, and that the broker is running."
+            if GUARDS_THE_LAN and error.errno == errno.EHOSTUNREACH:
+                advice = f"{_ALLOW_THE_LAN} {advice}"
             failure = errors.Unreachable(
-                f"Cannot reach {address}: {str(error.strerror).lower()}. Check the address, and "
-                "that the broker is running."
+                f"Cannot reach {address}: {str(error.strerror).lower()}. {advice}"
             )
     raise failure
 

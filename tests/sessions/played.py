@@ -6,9 +6,14 @@ commands are the real executable.
 
 import json
 import subprocess
+import sys
 import uuid
 
 from hcom.ipc.client import Client
+from tests.devices import WINDOWS
+
+# A process that lives until its input ends.
+IDLER = [sys._base_executable, "-c", "input()"] if WINDOWS else ["cat"]
 
 
 class McpClient:
@@ -37,7 +42,7 @@ class McpClient:
 class Played:
     def __init__(self, device, env=None, session_id=None, cwd=None):
         self.device, self.cwd = device, cwd or device.home
-        self.process = subprocess.Popen(["cat"], stdin=subprocess.PIPE)
+        self.process = subprocess.Popen(IDLER, stdin=subprocess.PIPE)
         device._children.append(self.process)
         self.env = {"CLAUDECODE": "1", "CLAUDE_PID": str(self.process.pid), **(env or {})}
         self.session_id = session_id or str(uuid.uuid4())

@@ -22,6 +22,7 @@ MCP_TOOLS = f"mcp__plugin_hcom_{SERVER}"
 EDITORS = ("Edit", "Write", "MultiEdit", "NotebookEdit")
 # These tools finish faster than a hook would run, so their start is not reported.
 _INSTANT = (*EDITORS, "Read", "Glob", "Grep")
+_SHELLS = ("Bash", "PowerShell")
 
 _KINDS = {
     "SessionStart": HookKind.START,
@@ -97,7 +98,7 @@ class Task(msgspec.Struct):
 class ToolCall(msgspec.Struct):
     tool_name: str = ""
     tool_input: Mapping[str, Any] = {}
-    # Decoded only for Bash: it may be a whole PDF.
+    # Decoded only for a shell: it may be a whole PDF.
     tool_response: msgspec.Raw = msgspec.Raw(b'""')
 
     def output(self) -> tuple[str, str]:
@@ -138,8 +139,10 @@ class ClaudeEvents(HookEvents[ClaudePayload]):
         file = edited and (given.get("file_path") or given.get("notebook_path"))
         tool = payload.tool_name.rpartition("__")[2]
         command = shell.of_mcp_tool(payload.tool_name)
-        if payload.tool_name == "Bash":
+        if payload.tool_name in _SHELLS:
             command = str(given.get("command", ""))
+        if payload.tool_name == "PowerShell" and not shell.is_plain_in_powershell(command):
+            command = ""
         tasks = payload.background_tasks if name == "Stop" else None
         return HookEvent(
             kind,
@@ -152,7 +155,7 @@ class ClaudeEvents(HookEvents[ClaudePayload]):
             by_person=kind is HookKind.PROMPT and not payload.prompt.startswith(_NOT_A_PERSON),
             # Not at BLOCKED: if it asks despite our approval, a rule of the user's says to ask.
             command=command if kind is HookKind.BEFORE_TOOL else "",
-            outputs=[call.output() for call in payload.tool_calls if call.tool_name == "Bash"],
+            outputs=[call.output() for call in payload.tool_calls if call.tool_name in _SHELLS],
             mcp_call=payload.tool_use_id if "hcom" in payload.tool_name else "",
             edits=[str(file)] if file else (),
             running_subagents=None if tasks is None else [task.id for task in tasks],

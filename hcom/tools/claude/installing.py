@@ -65,6 +65,9 @@ class ClaudeInstalling(Installing):
         return [json_file(Path(folder, ".mcp.json"), add, remove)]
 
     def folder_tools(self, place: InstallScope, folders: list[str] | None) -> Sequence[Patch]:
+        # Claude Code writes a folder with forward slashes, on Windows too.
+        folders = folders and [Path(each).as_posix() for each in folders]
+
         def add(document: JsonObject) -> None:
             known = document.get("projects", {}).items()
             having = [

@@ -9,6 +9,7 @@ import os
 import threading
 from typing import Any
 
+from hcom import platform
 from hcom.ipc import hook, jsonrpc
 from hcom.ipc.mcp_pipe import Pipe, write_line
 from hcom.tools import SEND_MARK
@@ -23,7 +24,7 @@ class Resident(Pipe):
 
     def __init__(self) -> None:
         # Claude Code sets this for hooks but not for MCP servers, and the daemon needs it.
-        os.environ["CLAUDE_PID"] = str(os.getppid())
+        os.environ["CLAUDE_PID"] = str(platform.parent_pid())
         super().__init__(None)
         self._asker = hook.Asker()
         threading.Thread(target=courier.courier, daemon=True).start()

@@ -12,6 +12,7 @@ import threading
 
 import psutil
 
+from hcom import platform
 from hcom.errors import HcomError
 from hcom.ipc import calls
 from hcom.ipc.client import Client
@@ -94,9 +95,8 @@ def courier() -> int:
     if locating.is_private_server(words) or words[:1] in (["exec"], ["e"]):
         return 0
     with contextlib.suppress(OSError):
-        server = (
-            AppServer(str(locating.shared_socket(os.environ))) if "app-server" in words else None
-        )
+        reachable = "app-server" in words and not platform.WINDOWS
+        server = AppServer(str(locating.shared_socket(os.environ))) if reachable else None
         if server and thread in server.call("thread/loaded/list")["data"]:
             watch = ThreadFollower(server, thread)
             status = server.call("thread/read", threadId=thread)["thread"]["status"]

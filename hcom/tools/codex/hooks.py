@@ -4,7 +4,6 @@ Codex has its user review every hook that is new or changed, so nothing in one v
 """
 
 import re
-import shlex
 from collections.abc import Mapping
 from typing import Any
 
@@ -46,7 +45,7 @@ def table(hcom: str, *, standing: bool) -> dict[str, list[Any]]:
     def handler(event: str, timeout: int) -> dict[str, object]:
         words = ["hook", "codex", event]
         words = own_command.argv(hcom, *words, "--standing") if standing else [hcom, *words]
-        return {"type": "command", "command": shlex.join(words), "timeout": timeout}
+        return {"type": "command", "command": own_command.line(words), "timeout": timeout}
 
     hooks: dict[str, list[Any]] = {}
     for event, kind in _KINDS.items():

@@ -145,6 +145,8 @@ def describe(plan: Plan) -> CodexLaunch:
     shared = Arguments(tuple(each for each in arguments.options if each.name in _FOR_THE_SERVER))
     folder, server = str(plan.files), [*ours, *shared.words]
     server += _overrides({"web_search": "live"}) if arguments.has("--search") else []
+    if plan.headless and platform.WINDOWS:
+        raise HcomError("Codex cannot run headless on Windows, where hcom cannot reach its server.")
     if plan.headless:
         if others := arguments.without(*_OF_THE_THREAD, *_MOOT_HEADLESS).options:
             raise HcomError(
@@ -155,7 +157,9 @@ def describe(plan: Plan) -> CodexLaunch:
     prompt = ["--", plan.prompt] if plan.prompt else []
     # A terminal that is given a server refuses to change the permissions of an old thread.
     changes = _thread_fields(arguments).keys() - {"model"}
-    if arguments.has(*_NEED_ONE_PROCESS) or (session and changes and not plan.earlier):
+    # Its server listens on a Unix socket, which Python on Windows cannot open.
+    alone = platform.WINDOWS or arguments.has(*_NEED_ONE_PROCESS)
+    if alone or (session and changes and not plan.earlier):
         words = ["--no-daemon", *ours, *arguments.without("--no-daemon").words]
         return CodexLaunch(folder, None, [*session, *words, *prompt])
     if plan.earlier:

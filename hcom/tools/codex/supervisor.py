@@ -185,5 +185,5 @@ def _log(method: str, params: Fields) -> None:
 if __name__ == "__main__":
     try:
         main(sys.argv[1:])
-    except OSError as error:
+    except (HcomError, OSError) as error:
         sys.exit(f"hcom: {error}")

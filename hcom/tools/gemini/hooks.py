@@ -1,6 +1,5 @@
 """Gemini CLI's hooks: which ones hcom installs, what they mean, and how they are answered."""
 
-import shlex
 from collections.abc import Mapping
 from typing import Any
 
@@ -33,7 +32,7 @@ _NOT_A_PERSON = ("[hcom]", "[#", "User steering update:", "System: ")
 
 def table(hcom: str) -> dict[str, list[Any]]:
     def group(event: str) -> dict[str, Any]:
-        command = shlex.join(own_command.argv(hcom, "hook", "gemini", event))
+        command = own_command.line(own_command.argv(hcom, "hook", "gemini", event))
         timeout = UNTIL_ENDED_MS if event == "AfterAgent" else QUICK_MS
         handler = {"name": "hcom", "type": "command", "command": command, "timeout": timeout}
         # The automatic PreCompress fires before every request, whether or not it compresses.

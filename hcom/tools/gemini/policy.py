@@ -14,7 +14,9 @@ from typing import Any
 
 import tomli_w
 
+from hcom import platform
 from hcom.config import keys
+from hcom.platform.windows_commands import TYPOGRAPHIC_QUOTES
 from hcom.tools import shell
 from hcom.tools.gemini.courier import COMMAND
 from hcom.tools.gemini.hooks import SHELL
@@ -23,8 +25,10 @@ Rule = Mapping[str, Any]
 # Patterns are RE2, and match the arguments as JSON with a NUL round each. Gemini CLI refuses
 # nested quantifiers, so they are flat, and a command may have only so many quoted strings.
 MAX_QUOTED = 6
-_BARE = r"[\w@%+=:,./ -]*"
-_QUOTED = r"""(|'[^'\x00]*'|\\"[^"$`\\\x00]*\\")"""
+# In PowerShell more quotes end a string, and `--%` has variables filled in.
+_BARE = r"[\w@+=:,./ -]*" if platform.WINDOWS else r"[\w@%+=:,./ -]*"
+_ENDS = TYPOGRAPHIC_QUOTES if platform.WINDOWS else ""
+_QUOTED = rf"""(|'[^'{_ENDS}\x00]*'|\\"[^"{_ENDS}$`\\\x00]*\\")"""
 _WORDS = _BARE + (_QUOTED + _BARE) * MAX_QUOTED
 
 

@@ -2,8 +2,8 @@
 
 import contextlib
 import json
-import os
 
+from hcom import platform
 from hcom.tools.courier import batches
 
 
@@ -22,6 +22,6 @@ def options() -> int:
 
     words = []
     with contextlib.suppress(psutil.Error):
-        words = psutil.Process(os.getppid()).cmdline()[1:]
+        words = psutil.Process(platform.parent_pid()).cmdline()[1:]
     print(msgspec.json.encode(wanted(SYNTAX.parse(words))).decode(), flush=True)
     return 0

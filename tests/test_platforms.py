@@ -1,0 +1,223 @@
+"""What differs on Windows and macOS.
+
+Tests of text and files run everywhere. Those of Windows' processes run there, or under Wine. For
+macOS, the system's documented behaviour is injected.
+"""
+
+import errno
+import json
+import os
+import shutil
+import socket
+import subprocess
+import sys
+import time
+
+import psutil
+import pytest
+
+from hcom.errors import HcomError
+from hcom.platform import network, processes
+from hcom.platform.files import write_atomic
+from hcom.platform.windows_commands import powershell_line, without_cmd
+from hcom.tools import own_command, shell
+from relay import Broker, RelayError, probe
+from tests.brokers import program
+from tests.devices import HCOM, WINDOWS, until
+from tests.sessions.played import Played
+
+on_windows = pytest.mark.skipif(not WINDOWS, reason="it is about Windows' own processes")
+needs_powershell = pytest.mark.skipif(WINDOWS, reason="Wine has no PowerShell")
+AWKWARD = ['fix "a&echo X&rem b"', "100% %PATH% $HOME `n", "it's \u2019; rm x; \u2018", "a\nb"]
+# The ends of the scripts that npm and pnpm write.
+SHIMS = {
+    'endLocal & goto #_undefined_# 2>NUL || "%_prog%" --no-warnings "%dp0%\\lib\\cli.js" %*': 3,
+    '  node  "%~dp0\\lib\\cli.js" %*': 2,
+    '"%dp0%\\lib\\cli.exe"   %*': 1,
+}
+
+
+def powershell(line, env, given=""):
+    quiet = {"POWERSHELL_TELEMETRY_OPTOUT": "1", "POWERSHELL_UPDATECHECK": "Off"}
+    env = env | quiet | {"DOTNET_SYSTEM_GLOBALIZATION_INVARIANT": "1"}
+    argv = [program("pwsh"), "-NoProfile", "-Command", line]
+    return subprocess.run(argv, input=given, env=env, text=True, capture_output=True, check=True)
+
+
+@pytest.mark.parametrize(("shim", "length"), SHIMS.items())
+def test_npms_scripts_are_passed_by(tmp_path, shim, length):
+    (tmp_path / "tool.cmd").write_text(f"@ECHO off\n{shim}\n")
+    (tmp_path / ("node.exe" if WINDOWS else "node")).touch(0o755)
+    argv = without_cmd([str(tmp_path / "tool.cmd"), *AWKWARD], "")
+    assert argv[length:] == AWKWARD
+    assert argv[length - 1].startswith(str(tmp_path / "lib" / "cli."))
+
+
+@pytest.mark.parametrize("words", AWKWARD[:2])
+def test_any_other_batch_file_gets_only_plain_arguments(tmp_path, words):
+    (own := tmp_path / "tool.bat").write_text("@tool.exe %*")
+    assert without_cmd([str(own), "fix it"], "") == [str(own), "fix it"]
+    with pytest.raises(HcomError, match="batch file"):
+        without_cmd([str(own), words], "")
+
+
+@needs_powershell
+def test_powershell_runs_a_hook_from_an_awkward_folder(hcom):
+    (folder := hcom.home / "it's \u2019a\u2019 & 100% $HOME").mkdir()
+    (folder / "hcom").symlink_to(HCOM)
+    nova = Played(hcom).join("nova")
+    hcom("send", "@nova through PowerShell")
+    line = powershell_line([str(folder / "hcom"), "hook", "claude", "PostToolBatch"])
+    assert own_command.arguments(line) == ["hook", "claude", "PostToolBatch"]
+    assert own_command.arguments(f"{line}; mine") == []
+    assert "through PowerShell" in powershell(line, hcom.env | nova.shell, nova.payload()).stdout
+
+
+@needs_powershell
+def test_a_mention_that_powershell_drops_is_no_broadcast(hcom):
+    hcom.join("nova")
+    lines = "hcom send @nova private; hcom send '@nova' named; hcom send '@here' open"
+    assert "in quotes" in powershell(lines, hcom.env).stderr
+    assert hcom.texts("nova") == ["named", "open"]
+
+
+def test_claudes_powershell_tool_is_treated_as_a_shell(hcom):
+    hcom("config", "auto_approve", "true")
+    nova = Played(hcom).join("nova")
+
+    def approved(command):
+        answer = nova.fire("PreToolUse", tool_name="PowerShell", tool_input={"command": command})
+        return answer.get("permissionDecision") == "allow"
+
+    assert approved("hcom send '@bigboss done'")
+    assert not approved("hcom send 'a\u2019; rm x; \u2018b'")
+    assert not approved("hcom send --% %API_KEY%")
+    said = "HCOM_SEND:@bigboss echoed"
+    call = {"tool_input": {"command": f'echo "{said}"'}, "tool_response": said}
+    nova.fire("PostToolBatch", tool_calls=[call | {"tool_name": "PowerShell"}])
+    assert hcom.texts() == ["@bigboss echoed"]
+
+
+def test_typographic_quotes_are_approved_only_where_they_are_text():
+    assert shell.is_safe("hcom send 'a\u2019; rm x; \u2018b'") is not WINDOWS
+
+
+@pytest.mark.skipif(WINDOWS, reason="its start times do not depend on the boot time")
+def test_a_corrected_clock_ends_no_process(monkeypatch):
+    born = processes.birth(os.getpid())
+    moved = psutil.boot_time() + 1
+    monkeypatch.setattr(psutil._psplatform, "boot_time", lambda: moved)
+    assert born and processes.find(os.getpid(), born)
+
+
+def test_an_ancestor_that_may_not_be_inspected_is_passed_over(monkeypatch):
+    parent, grandparent = psutil.Process().parents()[:2]
+
+    def cmdline(process):
+        if process == parent:
+            raise psutil.AccessDenied(process.pid)
+        return ["claude"]
+
+    monkeypatch.setattr(psutil.Process, "cmdline", cmdline)
+    assert processes.nearest_named(os.getpid(), "claude") == grandparent.pid
+
+
+def test_a_refused_local_network_is_named(monkeypatch):
+    def refuse(*_):
+        raise OSError(errno.EHOSTUNREACH, "No route to host")
+
+    monkeypatch.setattr(socket.socket, "connect", refuse)
+    monkeypatch.setattr("relay.transport.stream.GUARDS_THE_LAN", True)
+    with pytest.raises(RelayError, match="Local Network"):
+        probe(Broker(("mqtt://127.0.0.1:9",)))
+
+
+@pytest.mark.skipif(WINDOWS, reason="WSL is Linux")
+def test_a_host_behind_wsls_nat_is_told(tmp_path, monkeypatch):
+    monkeypatch.setenv("PATH", str(tmp_path))
+    assert network.hosting_advice("linux") == ""
+    (tmp_path / "wslinfo").write_text("#!/bin/sh\necho nat\n")
+    (tmp_path / "wslinfo").chmod(0o755)
+    assert "networkingMode=mirrored" in network.hosting_advice("linux")
+
+
+def test_stopping_the_daemon_ends_waiting_commands(hcom):
+    hcom.join("nova", "luna")
+    listener, sender = hcom.listener("nova"), hcom.spawn("send", "@luna hi", "--wait")
+    until(lambda: hcom.agents()["luna"]["unread_count"])
+    hcom("daemon", "stop")
+    for waiting in (listener, sender):
+        assert "was stopped" in waiting.communicate(timeout=30)[1]
+    assert hcom.daemon_pid() is None
+
+
+@pytest.mark.parametrize("tool", ["claude", "codex", "gemini"])
+def test_hooks_are_added_once_and_removed(hcom, tool):
+    def files():
+        return {path: path.read_text() for path in (hcom.home / f".{tool}").rglob("*.json")}
+
+    hcom("hooks", "add", tool)
+    first = files()
+    hcom("hooks", "add", tool)
+    assert files() == first and "SessionStart" in str(first)
+    hcom("hooks", "remove", tool)
+    assert "hcom" not in str(list(files().values()))
+
+
+@on_windows
+def test_a_file_is_replaced_once_its_reader_has_finished(tmp_path, monkeypatch):
+    (path := tmp_path / "file").write_text("old")
+    with path.open() as reader:
+        monkeypatch.setattr(time, "sleep", lambda _: reader.close())
+        write_atomic(path, b"new")
+        assert reader.closed and path.read_text() == "new"
+
+
+@on_windows
+def test_a_hook_sees_past_launchers_and_shells():
+    finds = "import os; from hcom import platform; print(platform.parent_pid())"
+    assert int(subprocess.check_output(["cmd", "/c", sys.executable, "-c", finds])) == os.getpid()
+
+
+@on_windows
+def test_a_headless_agent_gets_its_words_whole_through_npms_script(hcom):
+    # Python stands in for Node, and a script for Claude Code.
+    (tools := hcom.home / "npm").mkdir()
+    shutil.copy(sys.executable, tools / "node.exe")
+    shutil.copy(os.path.join(sys.prefix, "pyvenv.cfg"), hcom.home)
+    (tools / "claude.cmd").write_text('@"%_prog%"  "%dp0%\\cli.js" %*\n')
+    (tools / "cli.js").write_text(
+        "import json, subprocess, sys\n"
+        "json.dump([sys.argv, input()], open('given.json', 'w'))\n"
+        "session = json.dumps({'session_id': sys.argv[sys.argv.index('--session-id') + 1]})\n"
+        "subprocess.run('hcom hook claude SessionStart', input=session, text=True)\n"
+        "sys.stdin.read()\n"
+    )
+    env = {"PATH": f"{tools};{hcom.env['PATH']}"}
+    words = " ".join(AWKWARD)
+    hcom("claude", "--headless", "--as", "nova", "--append-system-prompt", words, words, env=env)
+    try:
+        argv, first = json.loads((hcom.home / "given.json").read_text())
+        assert words in " ".join(argv) and json.loads(first)["message"]["content"] == words
+        assert hcom.agents()["nova"]["tool"] == "claude"
+    finally:
+        hcom("kill", "nova")
+    until(lambda: "nova" not in hcom.agents(), "it to end")
+
+
+@on_windows
+def test_the_daemon_starts_at_login(hcom):
+    key = r"HKCU\Software\Microsoft\Windows\CurrentVersion\Run"
+
+    def at_login():
+        return subprocess.run(["reg", "query", key], capture_output=True, text=True).stdout
+
+    hcom("daemon", "install")
+    try:
+        assert hcom.daemon_pid()
+        hcom("daemon", "stop")
+        subprocess.run(at_login().rpartition("REG_SZ")[2].strip(), env=hcom.env, check=True)
+        assert hcom.daemon_pid()
+    finally:
+        hcom("daemon", "uninstall")
+    assert "hcom" not in at_login()
