@@ -18,9 +18,12 @@ jobs:
     steps:
       - uses: actions/checkout@v4
       - run: apt-get update -qq && apt-get install -y -qq python3-venv
+      - uses: mamba-org/setup-micromamba@v2
+        with:
+          micromamba-binary-path: /usr/local/bin/micromamba
       - run: bash .ci/run
 
-  # The test suite's rig is for Linux. These run the product itself, through the demo.
+  # Most of the test suite's rig is for Linux. These run the demo, and what differs by system.
   portable:
     strategy:
       fail-fast: false
@@ -33,7 +36,8 @@ jobs:
       - uses: actions/setup-python@v5
         with:
           python-version: ${{ matrix.python }}
-      - run: python -m pip install .
+      - run: python -m pip install '.[test]'
       - run: hcom demo
       - run: hcom doctor
       - run: hcom daemon stop
+      - run: python -m pytest tests/test_platforms.py
