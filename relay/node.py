@@ -21,10 +21,10 @@ from relay.errors import CutOff, RelayError
 from relay.interface import Event, Host, Member, Pruned, RelayStatus
 from relay.packets import BrokerMessage
 from relay.protocol import Identity, Journal, Replica, Sync, Token, World
+from relay.protocol.arrivals import Inbound
 from relay.protocol.collector import Fetch
 from relay.protocol.identity import parse_fingerprint, printable
 from relay.protocol.pace import PUBLIC_RATE
-from relay.protocol.sync import Inbound
 
 if TYPE_CHECKING:
     from relay.transport import BrokerLink
@@ -78,6 +78,10 @@ class Node:
     def name(self) -> str:
         """Empty in no group. It can differ from the name asked for, if that was taken."""
         return self._replica.group.name if self._replica.group else ""
+
+    @property
+    def removed(self) -> bool:
+        return bool(self._replica.sync and self._replica.sync.state.roster.excluded)
 
     @property
     def lost(self) -> bool:

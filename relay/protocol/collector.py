@@ -15,6 +15,8 @@ from relay.protocol.state import GroupState
 from relay.protocol.topics import PAGE
 
 MAX_TRIES = 2  # Of a page that brings nothing new.
+DISCARD_GAP = 600.0  # Seconds between indexes that are taken from a former member.
+ERASE_GAP = 0.1  # Seconds between erasures, which go only as fast as the broker confirms them.
 
 
 @dataclass
@@ -39,6 +41,7 @@ class Collector:
     def __init__(self, state: GroupState, given_up: Callable[[], None]) -> None:
         self._state, self._given_up = state, given_up
         self._parked: dict[bytes, _Parked] = {}
+        self._unwanted: dict[bytes, list[int]] = {}  # Slots of former members, to be erased.
         self.fetch: Fetch | None = None
 
     @property
@@ -53,12 +56,20 @@ class Collector:
             self._parked[sender] = _Parked(stamp, index)
             self._state.changed = True
 
-    def discard(self, sender: bytes, index: Index) -> None:
-        """Erase the pages of a device that is no longer a member."""
+    def discard(self, sender: bytes, index: Index) -> bool:
+        """Erase the pages of a device that is no longer a member. False if it is too soon."""
         self._parked.pop(sender, None)
-        for page in index.pages:
-            for number in range(page.number * PAGE, (page.number + 1) * PAGE):
-                self._state.erase(self._state.topics.incoming(sender, number))
+        if due := self._state.at_most_every(DISCARD_GAP, "discard", sender):
+            self._unwanted[sender] = [p.number * PAGE + n for p in index.pages for n in range(PAGE)]
+            self._erase(sender)
+        return due
+
+    def _erase(self, sender: bytes) -> None:
+        state, slots = self._state, self._unwanted[sender]
+        while slots and state.up and state.outbox.has_room:
+            state.erase(state.topics.incoming(sender, slots.pop()))
+        if slots:
+            state.timers.after(ERASE_GAP if state.up else DISCARD_GAP, self._erase, sender)
 
     def link_down(self) -> None:
         self._stop()

@@ -27,6 +27,7 @@ REFUSALS = {
     "void": "The token was cancelled when a device was removed from the group.",
     "revoked": "The token was revoked on the inviting device.",
     "restored": "The token was cancelled when the inviting device was restored from a backup.",
+    "out": "The inviting device was removed from its group, so its tokens admit nobody.",
     "unknown": "The inviting device does not know this token.",
     "banned": "This device was removed from the group.",
     "full": f"The group is full ({MAX_MEMBERS} devices).",
@@ -89,7 +90,7 @@ class Admission:
     def take_petition(self, topic: str, opened: Opened, petition: Petition) -> None:
         """Admit or refuse a joiner. Nothing is kept for one that is not admitted."""
         state, joiner = self._state, opened.sender
-        if not (is_name(petition.name) and usable(opened.keys)) or state.roster.excluded:
+        if not (is_name(petition.name) and usable(opened.keys)):
             return
         invite = self._invite_for(joiner, petition.proof)
         reply_to = state.topics.outgoing(joiner, "verdict")
@@ -201,6 +202,8 @@ class Admission:
     def _admit(self, invite: Invite, keys: bytes, name: str) -> str:
         """Returns the reason if the joiner is refused."""
         state, joiner = self._state, device_of(keys)
+        if state.roster.excluded:
+            return "out"
         if joiner in state.roster.banned:
             return "banned"
         if refusal := self._refusal(invite):

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from relay.errors import BadName, CannotTrust, NotAMember, Remedy
-from relay.protocol.contests import Contests
+from relay.protocol import contests
 from relay.protocol.frames import Frame
 from relay.protocol.identity import printable
 from relay.protocol.joining import Admission
@@ -25,7 +25,6 @@ class Membership:
     ) -> None:
         self._state, self._liveness, self._mailbox, self._repair = state, liveness, mailbox, repair
         self.admission = Admission(state, self.changed)
-        self.contests = Contests(state, self.changed)
         self._parting = state.journal.records("parting", type(None))  # They have just left.
         self._awaiting_since = 0.0
         self._remember()
@@ -104,6 +103,28 @@ class Membership:
         news = set(roster.facts[peer.known.roster :])
         return [r.subject for r in roster.removals if r in news and r.signer != r.subject]
 
+    def turn_away(self, topic: str, sender: bytes, frame: Frame) -> None:
+        """Answer a former member's frame, and clear it from the broker."""
+        state = self._state
+        live = state.topics.is_live(topic)
+        if (contests.warn(state, frame.roster) and live) or frame.ask:
+            self.dismiss(sender)
+        if frame.index and not self._repair.collector.discard(sender, frame.index):
+            return
+        if not (live or (state.topics.is_greeting(topic) and self._greeting_is_needed(sender))):
+            state.erase(topic)
+
+    def _greeting_is_needed(self, device: bytes) -> bool:
+        """Whether a member may still need a former member's greeting.
+
+        It tells that the device left. Or it tells that this device, in a thief's hands, was removed
+        first: then even those that this device has dropped need it.
+        """
+        state = self._state
+        if not state.peers:
+            return not state.roster.has_left(device)
+        return any(peer.known.roster < len(state.roster.facts) for peer in state.peers.values())
+
     def dismiss(self, device: bytes) -> None:
         """Tell a former member that it is out, and nothing of what came later."""
         state, roster = self._state, self._state.roster
@@ -131,8 +152,15 @@ class Membership:
                 self.await_parting_mail()
         self._announce(removals)
         others = state.others()
+        ours = any(removal.signer == state.me.device for removal in removals)
         for device in [device for device in state.peers if device not in others]:
-            self._drop_member(device, ours=any(r.signer == state.me.device for r in removals))
+            self._drop_member(device)
+            if ours and not roster.has_left(device):
+                self.dismiss(device)
+        # Neither party to a conflict takes the other's word for it.
+        for removal in removals:
+            if removal in roster.contested and not roster.excluded:
+                self.dismiss(removal.subject)
         for device in others:
             if device not in state.peers:
                 state.peers[device] = PeerState(device, roster.keys[device], PeerRecord())
@@ -147,6 +175,8 @@ class Membership:
                 state.notify("restored", state.me.device, text)
         if any(fact.signer == state.me.device for fact in news):
             state.send(Frame(roster=state.roster_news(state.online())), state.online())
+        if ours:
+            self._liveness.greet()  # At once, in case the lid closes next.
         self._liveness.greet_soon()
         state.group.name = roster.names.get(state.me.device, state.group.name)
         state.save()
@@ -158,16 +188,13 @@ class Membership:
         self._names = {d: roster.names[d] for d in roster.members if d in roster.names}
         self._excluded, self._known = roster.excluded, set(roster.keys)
 
-    def _drop_member(self, device: bytes, ours: bool) -> None:
+    def _drop_member(self, device: bytes) -> None:
         state = self._state
         del state.peers[device]
         state.journal.drop("peer", device)
         self.admission.stop_knocking(device)
         self._repair.forget(device)
         self._mailbox.schedule(device, 0)
-        if ours and not state.roster.has_left(device):
-            self.dismiss(device)
-            state.erase(state.topics.greeting(device))
 
     def _announce(self, removals: list[Fact]) -> None:
         state, roster, me = self._state, self._state.roster, self._state.me.device
@@ -185,7 +212,7 @@ class Membership:
         # A device may have come and gone while we were away. To a joiner, all that is history.
         missed = [d for d in roster.keys if d not in self._known] if len(self._known) > 1 else []
         for device in (*state.peers, *missed):
-            if device not in roster.members:
+            if device not in roster.members and all(r.subject != device for r in contested):
                 self._announce_exit(device)
         for device in roster.members:
             before, name = self._names.get(device), roster.names.get(device)

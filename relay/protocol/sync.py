@@ -9,11 +9,11 @@ Claims about the present (heads, wants, being online) are taken only from its ne
 
 from collections import deque
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
 
 from relay.errors import Remedy
 from relay.packets import BrokerMessage
-from relay.protocol import forks
+from relay.protocol import contests, forks
+from relay.protocol.arrivals import Arrivals, Inbound
 from relay.protocol.delivery import EventDelivery
 from relay.protocol.feed import Feed
 from relay.protocol.frames import FRAME, MARK_SIZE, MAX_PRESENCE, Frame, Head, Run, decode, inflate
@@ -32,25 +32,7 @@ from relay.protocol.versions import Versions
 MAX_DEFERRED = 32  # Frames kept to try again once the roster changes.
 CLONED = "Another machine is using this device's keys, so the relay here is paused."
 REPARK_DELAY = 5.0  # Seconds for pruning to finish, so that a mailbox is written again only once.
-GREETINGS_DELAY = 1.0  # Most seconds for which a removal waits for the other retained greetings.
 SEEK_DELAY = 0.3  # Seconds for an awaited entry to come by itself before its holder is asked.
-
-
-@dataclass(frozen=True, slots=True)
-class Inbound:
-    """A message that is worth a transaction: an authentic frame, or a hint that is unsealed."""
-
-    topic: str
-    payload: bytes
-    retained: bool
-    opened: Opened | None = None
-    frame: Frame | None = None
-
-    @property
-    def matters(self) -> bool:
-        """Whether it may change something that has to survive a power cut."""
-        frame = self.frame
-        return not frame or bool(frame.runs or frame.roster or frame.petition or frame.verdict)
 
 
 class Sync:
@@ -66,7 +48,7 @@ class Sync:
         self.versions = Versions(state)
         self.paused = False
         self._deferred: deque[tuple[str, bytes, bool]] = deque(maxlen=MAX_DEFERRED)
-        self._greetings: dict[str, tuple[Inbound, Opened, Frame]] = {}  # Held, by topic.
+        self._arrivals = Arrivals(state, self._settle, self._take_all)
 
     def link_up(self) -> None:
         if not self.paused:
@@ -74,7 +56,7 @@ class Sync:
             self.state.save()
             self.membership.admission.start_asking()
             self.membership.await_parting_mail()
-            self.membership.contests.link_up()
+            self._arrivals.expect(set(self.state.peers))
             self.recovery.plead()
             if not self.state.group.joining:
                 self.liveness.link_up()
@@ -148,24 +130,36 @@ class Sync:
         return inbound
 
     def receive(self, inbound: Sequence[Inbound]) -> None:
-        state = self.state
-        digest = state.roster.digest
+        self._take_all(item for item in inbound if not self._arrivals.holds(item))
+
+    def _settle(self, held: list[Inbound]) -> None:
+        """Work out who is a member before taking anything else that these bring."""
+        state, digest = self.state, self.state.roster.digest
+        if state.peers:
+            offers = [(i.opened.sender, i.frame.roster) for i in held if i.opened and i.frame]
+            contests.merge_together(state, [o for o in offers if o[0] != state.me.device])
+            self.membership.changed()
+            self._follow_up(digest)
+
+    def _take_all(self, inbound: Iterable[Inbound]) -> None:
+        digest = self.state.roster.digest
         for item in inbound:
-            if not state.up:
+            if not self.state.up:
                 return
-            if self._holds_greeting(item):
-                continue
-            if item.opened and item.frame:
-                self._frame(item, item.opened, item.frame)
-            elif item.payload.startswith(KNOCK):
-                self.membership.admission.take_knock(item.topic, item.payload)
-            elif greeter := self._greeter(item.topic):
-                self._unsealed_greeting(greeter, item)
-            elif not item.retained:
-                for peer in state.online():
-                    if item.payload == WILL + peer.device[:TAG_SIZE]:
-                        self.liveness.suspect(peer)
+            self._take(item)
         self._follow_up(digest)
+
+    def _take(self, item: Inbound) -> None:
+        if item.opened and item.frame:
+            self._frame(item, item.opened, item.frame)
+        elif item.payload.startswith(KNOCK):
+            self.membership.admission.take_knock(item.topic, item.payload)
+        elif greeter := self._greeter(item.topic):
+            self._unsealed_greeting(greeter, item)
+        elif not item.retained:
+            for peer in self.state.online():
+                if item.payload == WILL + peer.device[:TAG_SIZE]:
+                    self.liveness.suspect(peer)
 
     def _follow_up(self, digest: bytes) -> None:
         if self.state.roster.digest != digest and self._deferred:
@@ -174,28 +168,6 @@ class Sync:
             self.receive(self.open(waiting))
         self.repair.request()
         self.recovery.review()
-
-    def _holds_greeting(self, item: Inbound) -> bool:
-        """Hold a member's own news of a removal until the other retained greetings are in.
-
-        The broker sends them in any order, and one may show that the signer had been removed.
-        """
-        state, opened, frame = self.state, item.opened, item.frame
-        if not (item.retained and state.topics.is_greeting(item.topic)):
-            self._take_greetings()
-        elif opened and frame and state.roster.brings_removal(frame.roster, opened.sender):
-            self._greetings[item.topic] = item, opened, frame
-            state.timers.within(GREETINGS_DELAY, self._take_greetings)
-            return True
-        return False
-
-    def _take_greetings(self) -> None:
-        if self._greetings:
-            self.state.timers.cancel(self._take_greetings)
-            digest, held, self._greetings = self.state.roster.digest, self._greetings, {}
-            for greeting in held.values():
-                self._frame(*greeting)
-            self._follow_up(digest)
 
     def _greeter(self, topic: str) -> bytes | None:
         """The other device whose greeting goes to this topic."""
@@ -216,7 +188,7 @@ class Sync:
 
     def _fall_silent(self) -> None:
         self.state.up, self.state.changed = False, True
-        self._greetings.clear()
+        self._arrivals.expect(set())
         self.repair.collector.link_down()
         for peer in self.state.online():
             self.liveness.lost(peer)
@@ -243,7 +215,7 @@ class Sync:
             admission.trusted_by(opened.keys)  # It has had our knock, and we missed its own.
         if frame.roster or admitted:
             alone = not state.peers
-            self.membership.contests.merge(frame.roster, sender, item.retained)
+            state.roster.merge(frame.roster, sender)
             self.membership.changed()
             if sender in state.peers:
                 self.recovery.take_answer(item.topic, sender)
@@ -255,24 +227,11 @@ class Sync:
         elif self.membership.just_left(sender, item.retained):
             self._runs(frame, item, sender)
         elif sender in state.roster.keys and not state.roster.excluded:
-            self._outsider_frame(item, sender, frame)
-            if frame.index:
-                self.repair.collector.discard(sender, frame.index)
+            self.membership.turn_away(item.topic, sender, frame)
         elif frame.ask and state.roster.sponsors.get(sender) == state.me.device:
             self.membership.dismiss(sender)  # No other member knows of it, to tell it.
         if admitted:
             self.liveness.link_up()
-
-    def _outsider_frame(self, item: Inbound, sender: bytes, frame: Frame) -> None:
-        state = self.state
-        self.membership.contests.take(frame.roster, item.retained)
-        if frame.ask:
-            self.membership.dismiss(sender)
-        # Erase its retained frames, but keep its greeting until all members know that it left.
-        informed = all(p.known.roster == len(state.roster.facts) for p in state.peers.values())
-        needed = state.topics.is_greeting(item.topic) and state.roster.has_left(sender)
-        if not state.topics.is_live(item.topic) and (informed or not needed):
-            state.erase(item.topic)
 
     def _own_frame(self, frame: Frame) -> None:
         """Tell a live copy of this device from a replay, by whether it echoes our session."""

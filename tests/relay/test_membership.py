@@ -3,11 +3,13 @@ from itertools import permutations
 import pytest
 
 from relay.errors import BadName, CannotTrust, NotAMember
-from relay.protocol.frames import Frame
+from relay.protocol.frames import Frame, Index, MailboxPage
 from relay.protocol.membership import LAST_WORDS
+from relay.protocol.outbox import MAX_WINDOW
 from relay.protocol.roster import Admit, Remove
 from relay.protocol.sealing import unseal
-from tests.relay.simulation import Net
+from relay.protocol.topics import PAGE
+from tests.relay.simulation import Net, matches
 
 
 def rename(device, name):
@@ -117,6 +119,139 @@ def test_two_members_that_remove_each_other_before_anyone_hears_are_both_dropped
         net.run(10)
     assert (c.names(), d.names()) == (["d3"], ["d2"])
     assert "d0 and d1 removed each other" in c.noticed("conflict")[0]
+
+
+def stolen_while_one_sleeps():
+    """The owner's removal is at the broker, and the thief has acted without hearing of it."""
+    net = Net()
+    owner, stolen, sleeper = net.group(3)
+    sleeper.disconnect()
+    stolen.drop()
+    owner.remove(stolen)
+    stolen.send("evil")
+    stolen.remove(owner)
+    return net, owner, stolen, sleeper
+
+
+@pytest.mark.parametrize("owner_goes", ["disconnect", "drop", None])
+@pytest.mark.parametrize("seed", range(4))
+def test_a_thief_cannot_keep_the_owners_removal_from_a_sleeper(owner_goes, seed):
+    net, owner, stolen, sleeper = stolen_while_one_sleeps()
+    if owner_goes:
+        getattr(owner, owner_goes)()
+    stolen.connect()
+    net.run(5)
+    told, state = len(sleeper.notices), sleeper.sync.state
+    sleeper.connect()
+    net.random.seed(seed)
+    sleeper.link = object()  # What was on its way comes again, in any order.
+    for topic, payload in net.random.sample(list(net.retained.items()), len(net.retained)):
+        if any(matches(pattern, topic) for pattern in state.topics.subscriptions):
+            net.deliver(sleeper, topic, payload, True)
+    net.run(1)
+    assert (sleeper.names(), sleeper.texts()) == ([], [])
+    (notice,) = sleeper.notices[told:]
+    assert "d0 and d1 removed each other, so both are out" in notice.news
+    assert stolen.status().removed
+    assert owner_goes or owner.status().removed
+    sleeper.send("secret")
+    net.run(70)
+    assert stolen.texts() == ["evil"]
+
+
+def test_a_thief_that_drops_everyone_leaves_the_owners_removal_at_the_broker():
+    net, owner, stolen, sleeper = stolen_while_one_sleeps()
+    owner.disconnect()
+    stolen.remove(sleeper)
+    stolen.connect()
+    net.run(5)
+    sleeper.connect()
+    net.run(5)
+    assert not sleeper.names()
+    assert not sleeper.status().removed
+    assert stolen.me.device in sleeper.sync.state.roster.banned
+
+
+@pytest.mark.parametrize("owner_is_online", [False, True])
+def test_erasing_the_owners_greeting_does_not_keep_a_thief_in_unnoticed(owner_is_online):
+    net, owner, stolen, sleeper = stolen_while_one_sleeps()
+    stolen.connect()
+    net.run(5)
+    if not owner_is_online:
+        owner.disconnect()
+    del net.retained[owner.sync.state.topics.greeting(owner.me.device)]
+    sleeper.connect()
+    net.run(5)
+    if owner_is_online:
+        assert not sleeper.names()
+        return
+    assert "hcom relay remove d1" in sleeper.noticed("removed")[0]
+    owner.connect()
+    net.run(5)
+    assert "d0 is out and d1 still reads new messages" in sleeper.noticed("conflict")[0]
+    assert owner.status().removed
+
+
+def test_a_returning_member_takes_a_removal_before_the_mail_that_came_ahead_of_it():
+    net = Net()
+    a, stolen, sleeper = net.group(3)
+    sleeper.disconnect()
+    stolen.send("evil")
+    stolen.disconnect()
+    a.remove(stolen)
+    a.disconnect()
+    topic = a.sync.state.topics.greeting(a.me.device)
+    greeting = net.retained.pop(topic)
+    sleeper.connect()
+    net.run(0.3)
+    sleeper.receive((topic, greeting, True))
+    net.run(5)
+    assert (sleeper.names(), sleeper.texts()) == (["d0"], [])
+
+
+def test_a_removed_devices_greeting_is_erased_once_all_have_heard():
+    net = Net()
+    a, b, stolen = net.group(3)
+    stolen.disconnect()
+    a.remove(stolen)
+    net.run(5)
+    b.connect()
+    net.run(5)
+    assert stolen.sync.state.topics.greeting(stolen.me.device) not in net.retained
+
+
+def test_a_removed_devices_indexes_cost_few_erasures_at_the_brokers_pace():
+    net = Net()
+    a, stolen = net.group(2)
+    stolen.drop()
+    a.remove(stolen)
+    net.run(5)
+    net.retained.clear()
+    stolen.connect()
+    mark = len(net.published)
+    for n in range(5):
+        index = Index([MailboxPage(10 * n + page, []) for page in range(1, 11)], [])
+        stolen.forge(Frame(index=index), a)
+
+    def erased():
+        return sum("/box/" in entry[2] for entry in net.published[mark:])
+
+    net.run(0.05)
+    assert 0 < erased() <= MAX_WINDOW
+    net.run(60)
+    assert erased() == 10 * PAGE
+
+
+def test_a_removed_inviter_refuses_its_tokens_and_says_why():
+    net = Net()
+    a, stolen = net.group(2)
+    token = stolen.invite()
+    a.remove(stolen)
+    net.run(1)
+    joiner = net.device()
+    joiner.join(token)
+    net.run(1)
+    assert "inviting device was removed" in joiner.noticed("refused")[0]
 
 
 @pytest.mark.parametrize("order", list(permutations(range(3))))
