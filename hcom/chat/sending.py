@@ -24,7 +24,7 @@ from hcom.chat.records import Intent, Message, Recipient
 from hcom.chat.rooms import ALL_ROOMS, Rooms
 from hcom.chat.slips import slip_in
 from hcom.config import keys
-from hcom.devices.advice import STORE_LOST
+from hcom.devices.advice import REMOVED, STORE_LOST
 from hcom.devices.registry import AGENTS, Devices
 from hcom.devices.uplink import Uplink
 from hcom.errors import BadInput, HcomError, NotFound
@@ -214,12 +214,14 @@ class Chat:
     def _resolve(
         self, draft: Draft, sender: Agent, book: AddressBook
     ) -> tuple[list[Agent] | None, bool]:
-        """As `_named`. With the store lost, a name may be unknown for that reason alone."""
+        """As `_named`. A name may be unknown only because this device is cut off from its group."""
         try:
             return _named(draft, sender, book)
         except HcomError as error:
             if self._devices.store_lost:
                 raise HcomError(f"{error}\n{STORE_LOST}") from None
+            if self._devices.removed and isinstance(error, NotFound):
+                raise NotFound(f"{error}\n{REMOVED}") from None
             raise
 
     def _implied(

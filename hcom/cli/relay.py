@@ -8,9 +8,9 @@ import click
 from hcom import text
 from hcom.cli import parsing, relay_setup
 from hcom.cli.request import Request
+from hcom.devices.advice import REMOVED
 from hcom.devices.group import MIN_FINGERPRINT_PREFIX
 from hcom.devices.report import Peer, RelayReport
-from hcom.devices.uplink import REMOVED
 from hcom.errors import HcomError
 from hcom.operations import relay as operations
 

@@ -159,8 +159,9 @@ def join(
     if not request.patiently(doing, lambda part: request.call(relay.wait_admitted, part), timeout):
         _offer_projects(request)
         raise HcomError(
-            "the inviting device has not answered. The join completes by itself if it comes online "
-            f"before {text.local_time(deadline)}, by its own clock.\nSee `hcom relay status`."
+            "the inviting device has not answered. If it is still in the group and the token is "
+            "still open, the join completes by itself when it comes online before "
+            f"{text.local_time(deadline)}, by its own clock.\nSee `hcom relay status`."
         )
     report = request.call(relay.status)
     others = ", ".join(peer.name for peer in report.devices)

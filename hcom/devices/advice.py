@@ -80,6 +80,7 @@ ADVICE = {
     Remedy.UPDATE_HERE: "Mail to and from it waits until you run `hcom update` on this device.",
     Remedy.UPDATE_INVITER: "Run `hcom update` where it was made, then `hcom relay invite`.",
 }
+REMOVED = f"This device was removed from its group. {ADVICE[Remedy.REJOIN]}"
 STORE_LOST = (
     "This device has lost its store, and is cut off until another member is online. "
     + ADVICE[Remedy.AWAIT_MEMBER]

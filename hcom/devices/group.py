@@ -183,6 +183,8 @@ class Group:
     def member(self, wanted: str) -> Member:
         """By name or by fingerprint."""
         self.require()
+        if self._node.removed:
+            raise HcomError(advice.REMOVED)
         members, word = self._node.members(), wanted.strip().lower()
         found = [member for member in members if member.name.lower() == word]
         if not found and len(word) >= MIN_FINGERPRINT_PREFIX:

@@ -43,6 +43,7 @@ class Devices:
         self.online: frozenset[str] = frozenset()
         # The store was lost, and with it the list of members, which none has sent again yet.
         self.store_lost = False
+        self.removed = False  # From its group.
         # After a restore: this device's own receipts may be on their way back.
         self.recovering = False
 

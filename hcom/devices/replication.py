@@ -97,7 +97,7 @@ class Replication:
         devices.own_name = (self.node.name or devices.own_name).lower()
         devices.members = frozenset(member.fingerprint for member in members)
         devices.set_online(frozenset(member.fingerprint for member in members if member.online))
-        devices.store_lost = self.node.lost
+        devices.store_lost, devices.removed = self.node.lost, self.node.removed
         was_recovering, devices.recovering = devices.recovering, self.node.recovering
         if was_recovering and not devices.recovering:
             self.recovered.send()

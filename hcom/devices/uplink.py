@@ -25,7 +25,6 @@ BROKER_FILES = (
     *("retained.db", "retained.db-wal", "retained.db-shm", "retained.db-journal"),
 )
 NO_GROUP = "This device is in no group. Run `hcom relay new`, or `hcom relay join TOKEN`."
-REMOVED = "This device was removed from its group. Run `hcom relay join` with a new token."
 OFF = "The relay is off. Run `hcom relay on`."
 
 
@@ -62,7 +61,7 @@ class Uplink:
     def _link_trouble(self) -> str:
         status = self._node.status()
         if status.removed:
-            return REMOVED
+            return advice.REMOVED
         if status.connected:
             return ""
         embedded = self.embedded

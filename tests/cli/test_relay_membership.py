@@ -51,7 +51,7 @@ def test_a_removed_device_cannot_drop_its_remover(pair, new_device):
     assert "stolen was removed by laptop" in notices(laptop)
     stolen("relay", "remove", "laptop", "--keep", "desktop")
     stolen("relay", "on")
-    until(lambda: "too late to count" in notices(desktop))
+    until(lambda: "so stolen is out and laptop still reads" in notices(desktop))
     assert (list(peers(laptop)), list(peers(desktop))) == (["desktop"], ["laptop"])
 
 
@@ -68,6 +68,9 @@ def test_each_device_admitted_through_a_removed_one_must_be_kept_or_dropped(chai
         tmux.sees("Removed desktop, far.")
     laptop("send", "the secret")
     until(lambda: "was removed" in far.json("relay")["reason"])
+    advice = "This device was removed from its group. Run `hcom relay leave`, then join"
+    assert all(advice in text for text in (far("relay"), far.fails("send", "@nova hi")))
+    assert advice in far.fails("relay", "remove", "laptop")
     assert not peers(laptop)
     assert not far.lines("events", "--search", "secret")
 
