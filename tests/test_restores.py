@@ -5,7 +5,7 @@ import shutil
 import pytest
 
 from tests import groups
-from tests.devices import until
+from tests.devices import alive, until
 
 
 @pytest.mark.parametrize("pattern", ["*", "store.db"])
@@ -29,6 +29,39 @@ def test_mail_that_was_read_is_not_handed_over_again_after_a_restore(pair, tmp_p
         shutil.copy2(path, desktop.dir)
     assert desktop.texts("nova") == ["never read"]
     assert desktop.json("relay", "invite", "--revoke") == {"revoked": 0}
+
+
+@pytest.mark.parametrize("how", ["delete", "move"])
+def test_a_backup_can_be_put_back_under_a_running_daemon(pair, tmp_path, how):
+    laptop, desktop = pair
+    laptop.join("luna")
+    desktop.join("nova")
+    groups.sees(laptop, "nova:desktop")
+    groups.sees(desktop, "luna:laptop")
+    laptop("send", "@nova", "unread in the backup")
+    groups.settle(laptop, desktop)
+    desktop("daemon", "stop")
+    shutil.copytree(desktop.dir, tmp_path / "backup")
+    assert desktop.texts("nova") == ["unread in the backup"]
+    groups.settle(laptop, desktop)
+    old = desktop.daemon_pid()
+
+    shutil.rmtree(desktop.dir) if how == "delete" else desktop.dir.rename(tmp_path / "broken")
+    shutil.copytree(tmp_path / "backup", desktop.dir)
+    desktop("send", "@luna", "at once")
+    laptop("send", "@nova", "new")
+    assert desktop.texts("nova") == ["new"]
+    assert laptop.texts("luna") == ["at once"]
+    until(lambda: not alive(old))
+    assert desktop.json("relay")["connected"]
+
+
+def test_a_send_does_not_go_into_a_store_that_was_just_deleted(hcom):
+    hcom.join("nova")
+    for path in hcom.dir.glob("store.db*"):
+        path.unlink()
+    hcom("send", "@bigboss", "kept")
+    assert [letter["text"] for letter in hcom.lines("events", "--type", "message")] == ["kept"]
 
 
 def test_a_subscriber_is_not_told_again_after_a_restore(pair, tmp_path):

@@ -57,6 +57,11 @@ class Server:
     def _withdraw(self) -> None:
         once_unread(lambda: self._address_file.unlink(missing_ok=True))
 
+    def _withdraw(self) -> None:
+        with contextlib.suppress(FileNotFoundError):
+            if self._address_file.read_bytes().startswith(self._secret):  # Or it is a successor's.
+                self._address_file.unlink()
+
     def serve(self) -> None:
         """Until someone requests a shutdown."""
         shutdown = self._hub.shutdown
@@ -123,6 +128,8 @@ class Server:
         if origin["build"] > self._build:
             log.info("making way for a newer installation")
             shutdown.request(final=False)
+        if not self._hub.store.in_place():
+            shutdown.request(final=True)
         with self._busy_changed:
             self._busy.add(waiter)
         try:

@@ -200,6 +200,9 @@ class Store:
             if self._open:
                 yield
                 return
+            # The write would be lost, and the relay would speak for a device that has a new daemon.
+            if not self.in_place():
+                raise StoreError(f"{self.path} was replaced or deleted. Run the command again.")
             self._set_durable(durable)
             try:
                 self.db.execute("BEGIN IMMEDIATE")
