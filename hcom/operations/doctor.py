@@ -195,8 +195,14 @@ def _relay(home: Path, settings: Settings, client: Client) -> Iterator[Finding]:
     if report.store_lost:
         yield Finding("relay", "fail", report.reason, "bring another member online")
         return
+    if report.joining and report.joining.refusal:
+        yield Finding("relay join", "fail", report.joining.refusal, "hcom relay join TOKEN")
+    elif report.joining:
+        fix = "bring the device that made the token online"
+        yield Finding("relay join", "warn", "the inviting device has not answered", fix)
     for peer in report.devices:
-        fix = f"have this device and {peer.name} online together"
+        together = f"have this device and {peer.name} online together"
+        fix = together if report.enabled else "hcom relay on"
         yield from (Finding("relay mail", "warn", note, fix) for note in peer.hold_ups)
     if not report.relay_id or not report.enabled:
         yield Finding("relay", "fail" if report.enabled else "ok", report.reason)

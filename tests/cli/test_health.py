@@ -28,6 +28,20 @@ def test_doctor_walks_the_relay_to_each_member(pair):
     assert findings(desktop, code=1)["relay TCP"]["state"] == "fail"
 
 
+def test_doctor_fails_once_a_join_that_was_waiting_is_refused(pair, new_device):
+    laptop, late = pair[0], new_device()
+    token = laptop.json("relay", "invite")["token"]
+    laptop("relay", "off")
+    late.fails("relay", "join", token, "--timeout", "0.1")
+    assert findings(late)["relay join"]["state"] == "warn"
+    laptop("relay", "invite", "--revoke")
+    laptop("send", "@bigboss:desktop", "kept here")
+    assert findings(laptop)["relay mail"]["fix"] == "hcom relay on"
+    laptop("relay", "on")
+    until(lambda: late.json("relay")["joining"]["refusal"])
+    assert "revoked" in findings(late, code=1)["relay join"]["detail"]
+
+
 def test_doctor_works_when_nothing_else_does(hcom):
     hcom.dir.mkdir()
     (hcom.dir / "config.toml").write_text("[launch\n")
