@@ -46,6 +46,7 @@ def test_wrong_clocks_neither_expire_mail_nor_keep_it_nor_refuse_a_token(new_dev
     restart(desktop, wall=YEAR, passed=2 * DAY + 60)
     until(lambda: desktop.states(old) == {"nova:laptop": "undeliverable"})
     assert desktop.states(new) == {"nova:laptop": "queued"}
+    assert groups.peers(desktop)["laptop"]["last_seen_seconds_ago"] // DAY == 2
     for device in (desktop, laptop):
         device("relay", "on")
     assert laptop.texts("nova") == ["new"]

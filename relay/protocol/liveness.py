@@ -180,7 +180,7 @@ class Liveness:
 
     def greet_lazily(self) -> None:
         state = self._state
-        if seen := [peer.known.last_seen or 0 for peer in state.peers.values() if not peer.online]:
+        if seen := [p.known.seen(state.world) or 0 for p in state.peers.values() if not p.online]:
             away = state.world.wall() - max(seen)
             state.timers.within(min(max(GREET_LAZILY, away / 10), MAX_SEARCH_GAP), self.greet)
 

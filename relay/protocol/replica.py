@@ -100,7 +100,7 @@ class Replica:
                 printable(device),
                 roster.name(device),
                 peer.online,
-                peer.known.last_seen,
+                peer.known.seen(self._world),
                 printable(roster.sponsors[device]) if device in roster.sponsors else None,
                 self.sync.versions.outdated(peer),
             )

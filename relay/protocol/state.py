@@ -63,6 +63,19 @@ class PeerRecord(msgspec.Struct, array_like=True):
     roster: int = 0  # How many of our roster's facts it holds.
     last_seen: float | None = None
     acked: dict[bytes, int] = {}  # How much of each of our logs it holds.
+    # The machine's boot at `last_seen`, and when that boot began by the clock of the time.
+    boot: bytes = b""
+    booted: float = 0
+
+    def see(self, world: World) -> None:
+        self.last_seen, self.boot = world.wall(), world.boot
+        self.booted = self.last_seen - world.uptime()
+
+    def seen(self, world: World) -> float | None:
+        """`last_seen`, moved by as much as the clock has been set since, where that is known."""
+        if self.last_seen is None or self.boot != world.boot:
+            return self.last_seen
+        return self.last_seen + round(world.wall() - world.uptime() - self.booted)
 
 
 @dataclass

@@ -294,7 +294,7 @@ class Sync:
         if count != known.roster:
             known.roster, state.changed = count, True
         if not retained:
-            known.last_seen = state.world.wall()
+            known.see(state.world)
         self._heads(peer, frame)
         if frame.going:
             peer.gone = True
