@@ -3,6 +3,8 @@
 from collections.abc import Sequence
 from enum import Enum
 
+LOST = "This device has lost its store, and is cut off until another member is online."
+
 
 class Remedy(Enum):
     """A next step that each application may word in terms of its own commands and settings."""

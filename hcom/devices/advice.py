@@ -9,6 +9,7 @@ from hcom.config.kinds import LOGIN_IN_URL_ADVICE
 from hcom.devices.report import HeldUp, JoinProgress
 from relay import Hindrance, Joining, Member, MemberStatus, Notice, RelayError
 from relay.errors import (
+    LOST,
     NewerKeyFile,
     NewerToken,
     NotAToken,
@@ -81,10 +82,7 @@ ADVICE = {
     Remedy.UPDATE_INVITER: "Run `hcom update` where it was made, then `hcom relay invite`.",
 }
 REMOVED = f"This device was removed from its group. {ADVICE[Remedy.REJOIN]}"
-STORE_LOST = (
-    "This device has lost its store, and is cut off until another member is online. "
-    + ADVICE[Remedy.AWAIT_MEMBER]
-)
+STORE_LOST = f"{LOST} {ADVICE[Remedy.AWAIT_MEMBER]}"
 
 # Failures whose cause, too, is better said in hcom's terms.
 _CAUSES: dict[type[RelayError], str] = {

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from relay.errors import BadName, CannotTrust, NotAMember, Remedy
+from relay.errors import LOST, BadName, CannotTrust, NotAMember, Remedy
 from relay.protocol import contests
 from relay.protocol.frames import Frame
 from relay.protocol.identity import printable
@@ -16,7 +16,6 @@ from relay.protocol.state import GroupState, PeerRecord, PeerState
 LAST_WORDS = 60.0  # Connected seconds for which mail parked by a device that left is still taken.
 LAST_PAGES = 1800.0  # Or up to this many, while pages are coming: a full mailbox at 256 kbit/s.
 REMOVED = "This device was removed from its group."
-LOST = "This device has lost its store, and is cut off until another member is online."
 
 
 class Membership:

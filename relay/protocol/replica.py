@@ -7,13 +7,12 @@ import re
 import uuid
 
 from relay.address import Broker
-from relay.errors import AlreadyInGroup, BadRelayId, BadToken, NoGroup, RelayError, Remedy
+from relay.errors import LOST, AlreadyInGroup, BadRelayId, BadToken, NoGroup, RelayError, Remedy
 from relay.interface import GroupListener, Joining, Member, MemberStatus, RelayStatus
 from relay.protocol.elapsed import Stopwatch
 from relay.protocol.identity import Identity, printable
 from relay.protocol.joining import refused
 from relay.protocol.journal import Journal
-from relay.protocol.membership import LOST
 from relay.protocol.roster import check_name
 from relay.protocol.state import GroupRecord, GroupState, PeerState
 from relay.protocol.sync import CLONED, Sync
