@@ -115,6 +115,7 @@ class Collisions:
                 agent,
                 f"You and {name} have both edited {text.json_line(path)}; {name} did so in "
                 f"{where}. Agree with @{name} who changes what.",
+                about=text.json_line(["collision", other.uid, path]).encode(),
             )
 
     def on_stop(self, agent: Agent) -> None:

@@ -88,6 +88,7 @@ class BoardNotices:
                 self._agents.human(),
                 f"{self._views.who(item.author)} asks {self._name(item)}. "
                 f"Answer with: hcom board answer {self._ledger.id_of(key)} TEXT",
+                about=f"question {key}".encode(),
             )
 
     def _name(self, item: Item) -> str:
@@ -99,7 +100,7 @@ class BoardNotices:
             return
         now = agent if agent.live else self._successor(agent, operation.change.item)
         if now and operation.actor != now.id:
-            self._mail.notify(now, words)
+            self._mail.notify(now, words, about=f"change {operation.id}".encode())
 
     def _successor(self, agent: Agent, key: str) -> Agent | None:
         """An agent that was restarted has its old name, and is in the same project."""
