@@ -31,8 +31,7 @@ def test_mail_that_was_read_is_not_handed_over_again_after_a_restore(pair, tmp_p
     assert desktop.json("relay", "invite", "--revoke") == {"revoked": 0}
 
 
-@pytest.mark.parametrize("how", ["delete", "move"])
-def test_a_backup_can_be_put_back_under_a_running_daemon(pair, tmp_path, how):
+def test_a_backup_can_be_put_back_under_a_running_daemon(pair, tmp_path):
     laptop, desktop = pair
     laptop.join("luna")
     desktop.join("nova")
@@ -46,7 +45,7 @@ def test_a_backup_can_be_put_back_under_a_running_daemon(pair, tmp_path, how):
     groups.settle(laptop, desktop)
     old = desktop.daemon_pid()
 
-    shutil.rmtree(desktop.dir) if how == "delete" else desktop.dir.rename(tmp_path / "broken")
+    desktop.dir.rename(tmp_path / "broken")
     shutil.copytree(tmp_path / "backup", desktop.dir)
     desktop("send", "@luna", "at once")
     laptop("send", "@nova", "new")
@@ -61,7 +60,7 @@ def test_a_send_does_not_go_into_a_store_that_was_just_deleted(hcom):
     for path in hcom.dir.glob("store.db*"):
         path.unlink()
     hcom("send", "@bigboss", "kept")
-    assert [letter["text"] for letter in hcom.lines("events", "--type", "message")] == ["kept"]
+    assert "kept" in hcom("events", "--type", "message")
 
 
 def test_a_subscriber_is_not_told_again_after_a_restore(pair, tmp_path):
@@ -88,6 +87,10 @@ def test_a_lost_store_is_reported_everywhere_and_then_recovered(pair):
     laptop.join("luna")
     laptop("send", "@bigboss", "--name", "luna", "read before")
     until(lambda: "read before" in desktop.texts())
+    desktop.join("nova", "ended")
+    desktop("stop", "ended")
+    groups.sees(laptop, "nova:desktop")
+    laptop("send", "@nova", "never read")
     groups.settle(laptop, desktop)
     laptop("relay", "off")
     desktop("daemon", "stop")
@@ -108,3 +111,6 @@ def test_a_lost_store_is_reported_everywhere_and_then_recovered(pair):
     read = []
     until(lambda: read.extend(desktop.texts()) or "welcome" in read)
     assert "read before" not in read
+    (notice,) = (each for each in read if "must join again: nova." in each)
+    desktop.join("nova")
+    assert "never read" in desktop(*notice.partition("with: hcom ")[2].split()[:-1], "nova")

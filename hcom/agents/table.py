@@ -88,6 +88,14 @@ class AgentTable:
         """Stopped ones too. By default, all that there ever were."""
         return self._select("1 ORDER BY id DESC LIMIT ?", most)
 
+    def lost(self) -> list[Agent]:
+        """Those of this device that only the history knows, by which they never stopped."""
+        return self._select(
+            "device = '' AND tool = '' AND NOT live AND (SELECT json_extract(body, '$.action')"
+            " FROM events WHERE actor = agents.id AND +kind = 'life' ORDER BY id DESC LIMIT 1)"
+            " != 'stopped' ORDER BY id"
+        )
+
     def with_uid(self, uid: str) -> list[Agent]:
         return self._select("uid = ?", uid)
 

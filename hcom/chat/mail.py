@@ -177,6 +177,17 @@ class Mail:
     def notify_human(self, words: str) -> None:
         self.notify(self._agents.human(), words)
 
+    def tell_of_lost_agents(self) -> None:
+        """The store is from before they joined, or is new."""
+        if lost := self._agents.table.lost():
+            self.notify(
+                self._agents.human(),
+                "These agents were lost with this device's store, and must join again: "
+                f"{', '.join(agent.name for agent in lost)}. Mail that they had not read is "
+                "undeliverable. Read it with: hcom events --type message --agent NAME",
+                about=" ".join(["lost", *sorted(agent.uid for agent in lost)]).encode(),
+            )
+
     def give_up_on_devices(self, devices: list[str]) -> None:
         if devices:
             where = "device IN (SELECT value FROM json_each(?))"

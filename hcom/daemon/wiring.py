@@ -124,7 +124,7 @@ def assemble(home: Path) -> Hub:
     sharing.widened.connect(presence.send)
     replication.presence_heard.connect(presence.hear)
     replication.departed.connect(presence.forget, mail.give_up_on_devices)
-    replication.recovered.connect(subscriptions.resume, mail.resume)
+    replication.recovered.connect(subscriptions.resume, mail.resume, mail.tell_of_lost_agents)
     replication.noticed.connect(mail.notify_human)
     remote_control.running.connect(lambda why: agents.record(agents.human(), "remote-control", why))
     agents.joined.connect(subscriptions.on_join, lambda agent, _: board.return_claims(agent))
