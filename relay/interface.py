@@ -92,6 +92,7 @@ class RelayStatus:
     trusted: tuple[str, ...]  # Devices that we trust, and that have yet to trust us.
     knocking: tuple[str, ...]  # The reverse. Anyone on the broker can appear here.
     rate_limit: int | None = None  # Publishes a second that this device keeps to.
+    unfit: RelayError | None = None  # What the broker was found to lack, after it lost frames.
 
     @property
     def reason(self) -> str:

@@ -12,6 +12,7 @@ import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -24,7 +25,7 @@ from relay.protocol import Identity, Journal, Replica, Sync, Token, World
 from relay.protocol.arrivals import Inbound
 from relay.protocol.collector import Fetch
 from relay.protocol.identity import parse_fingerprint, printable
-from relay.protocol.pace import PUBLIC_RATE
+from relay.protocol.pace import PUBLIC_RATE, Pace
 
 if TYPE_CHECKING:
     from relay.transport import BrokerLink
@@ -278,7 +279,8 @@ class Node:
 
     def status(self) -> RelayStatus:
         with self._app.lock:
-            return self._replica.status(self._trouble)
+            lack = self._connection.inspector.lack if self._connection else None
+            return replace(self._replica.status(self._trouble), unfit=lack)
 
     @contextmanager
     def _change(self, *, durable: bool = True) -> Iterator[None]:
@@ -332,6 +334,7 @@ class Node:
                 self._connection.link.publish(topic, payload, retain=retain)
         if self._connection:
             self._connection.follow(sync.repair.collector.fetch)
+            self._connection.explain_losses(sync.state.outbox.pace)
         deadline = sync.deadline()
         if deadline is not None and deadline < self._wake_at:
             self._wake_at = deadline
@@ -407,6 +410,7 @@ class Node:
         with self._app.lock:
             self._connection = None
             self._went_down(OFF)
+        connection.inspector.stop()
         connection.link.stop()
 
     def _went_down(self, reason: RelayError) -> None:
@@ -422,7 +426,10 @@ class _LinkObserver:
     link: "BrokerLink"
 
     def __init__(self, node: Node, broker: Broker) -> None:
+        from relay.transport import Inspector
+
         self._node, self._broker, self.up = node, broker, False
+        self.inspector = Inspector(broker, lambda: self._tell(self._inspected))
         self._fetch: Fetch | None = None
         self._prepared: Sync | None = None
         self._cut_off = False  # By the broker, with no failure to reach it since.
@@ -448,6 +455,18 @@ class _LinkObserver:
             sync.state.journal.put("pace", self._broker.display.encode(), rate)
         else:
             sync.state.journal.drop("pace", self._broker.display.encode())
+
+    def explain_losses(self, pace: Pace) -> None:
+        if self.inspector.lack:
+            pace.acquit()
+        elif pace.losses > 1:  # One may be a restart of the broker.
+            pace.losses = 0
+            self.inspector.suspect()
+
+    def _inspected(self, sync: Sync) -> None:
+        sync.state.outbox.pace.acquit()
+        sync.state.journal.drop("pace", self._broker.display.encode())
+        sync.state.changed = True
 
     def follow(self, fetch: Fetch | None) -> None:
         if fetch is not self._fetch:

@@ -41,6 +41,8 @@ def describe(report: RelayReport) -> str:
     ]
     if report.broker:
         lines.insert(1, f"Broker:  {report.broker}{' (on this device)' * report.hosts_broker}")
+    if report.unfit:
+        lines.append(f"Problem: {report.unfit}")
     if report.rate_limit:
         lines.append(f"Pace:    {report.rate_limit} publishes a second, to suit the broker")
     if report.relay_id:

@@ -269,6 +269,7 @@ class Group:
             status.knocking,
             self._node.lost,
             rate_limit=status.rate_limit,
+            unfit=advice.explain(status.unfit) if status.unfit else "",
         )
 
 

@@ -70,3 +70,5 @@ class RelayReport(msgspec.Struct, frozen=True):
     store_lost: bool = False
     # Publishes a second that this device keeps to, if the broker has a limit.
     rate_limit: int | None = None
+    # What the broker was found to lack after it lost frames, in words; or ''.
+    unfit: str = ""

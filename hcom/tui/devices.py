@@ -126,6 +126,8 @@ def _facts(relay: RelayReport) -> list[tuple[Text, str]]:
     facts = [("Link", "connected" if relay.connected else f"down. {relay.reason}")]
     if relay.broker:
         facts.append(("Broker", relay.broker + " (on this device)" * relay.hosts_broker))
+    if relay.unfit:
+        facts.append(("Problem", relay.unfit))
     if relay.rate_limit:
         facts.append(("Pace", f"{relay.rate_limit} publishes a second, to suit the broker"))
     if relay.joining:

@@ -23,6 +23,7 @@ class Pace:
     def __init__(self, now: Callable[[], float]) -> None:
         self._now = now
         self.rate: int | None = None  # Publishes in any second.
+        self.losses = 0  # Whatever their cause. Whoever looks into them resets this.
         self._ceiling: int | None = None
         self._learns = False
         self._sent: deque[float] = deque(maxlen=2 * RATES[0])
@@ -35,6 +36,10 @@ class Pace:
         """Start on a broker, at the `rate` that was learnt of it before."""
         self.rate, self._ceiling, self._learns = rate or ceiling, ceiling, learns
         self._changed = self._now()
+
+    def acquit(self) -> None:
+        """The losses had another cause than the rate."""
+        self.rate, self._struck, self._trying = self._ceiling, -math.inf, False
 
     def next(self) -> float:
         """When the next publish may go."""
@@ -56,6 +61,7 @@ class Pace:
 
     def strike(self, sent: float | None = None) -> None:
         """The broker has hung up on us, or dropped a publish that was `sent` at that time."""
+        self.losses += 1
         now = self._now()
         burst = max((n for at, n in self._bursts.items() if at > now - BLAME), default=0)
         needed = min(SMALLEST_BURST, self.rate or SMALLEST_BURST)

@@ -142,3 +142,19 @@ def test_new_join_and_doctor_name_what_a_broker_lacks(new_device, tmp_path):
         assert lacks in desktop.fails("relay", "join", token, "--device", "desktop")
         until(lambda: groups.peers(desktop), "the join that used the token to complete")
         assert list(groups.peers(laptop)) == ["desktop"]
+
+
+def test_a_packet_limit_that_comes_later_is_not_taken_for_a_rate_limit(new_device, tmp_path):
+    with brokers.Mosquitto(tmp_path) as server:
+        laptop, _ = apart(new_device, server.broker)
+        listener = f"listener {server.port} {brokers.HOST}\nallow_anonymous true"
+        server.stop()
+        server.configure(f"{listener}\nmax_packet_size 32768")
+        server.start()
+        laptop("send", "@nova", "x" * 60_000)
+        until(lambda: "lacks what the relay needs: messages of 64 KiB" in laptop("relay"))
+        assert laptop.json("relay")["rate_limit"] is None
+        server.stop()
+        server.configure(listener)
+        server.start()
+        until(lambda: not laptop.json("relay")["unfit"])
