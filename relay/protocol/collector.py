@@ -9,10 +9,10 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from relay.interface import Hindrance, Waiting
-from relay.protocol.frames import Index, MailboxPage, Position
+from relay.protocol.frames import Frame, Index, MailboxPage, Position
 from relay.protocol.logs import author_of
-from relay.protocol.state import GroupState
-from relay.protocol.topics import PAGE
+from relay.protocol.state import BOOT_SHIFT, GroupState
+from relay.protocol.topics import PAGE, SPENT
 
 MAX_TRIES = 2  # Of a page that brings nothing new.
 DISCARD_GAP = 600.0  # Seconds between indexes that are taken from a former member.
@@ -87,6 +87,8 @@ class Collector:
             self._state.changed = True
         if self.fetch or not self._state.up:
             return
+        for sender in list(self._parked):
+            self._release(sender)
         for sender, parked in self._parked.items():
             page = self._next_page(parked)
             if page and page.number != parked.failed and not requested & {e.log for e in page.ends}:
@@ -107,6 +109,18 @@ class Collector:
         if index.left:
             return Waiting(index.left, Hindrance.FULL if index.full else Hindrance.LINK_DOWN)
         return None
+
+    def _release(self, sender: bytes) -> None:
+        """Name the pages that we have done with, if their sender may have forgotten them since."""
+        state, parked = self._state, self._parked[sender]
+        peer = state.peers.get(sender)
+        if not peer or peer.known.stamp >> BOOT_SHIFT <= parked.stamp >> BOOT_SHIFT:
+            return
+        if (page := self._next_page(parked)) is None or page.number == parked.failed:
+            del self._parked[sender]
+            state.changed = True
+            frame = Frame(spent=[each.number for each in parked.index.pages])
+            state.publish(state.topics.outgoing(sender, SPENT), frame, [peer.keys], retain=True)
 
     def _next_page(self, parked: _Parked) -> MailboxPage | None:
         return next((page for page in parked.index.pages if self._lacking(page.ends)), None)

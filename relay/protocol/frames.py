@@ -150,6 +150,8 @@ class Frame(Struct, forbid_unknown_fields=True, omit_defaults=True, gc=False):
     # Frames are queued on its link. It says so again within this many seconds, if they still are.
     congested: Annotated[int, Meta(ge=0, le=MAX_CONGESTED)] = field(default=0, name="q")
     index: Index | None = field(default=None, name="x")
+    # The pages of an old index of the recipient's, which the sender has done with.
+    spent: Annotated[list[Seq], Meta(max_length=MAX_PAGES)] | None = field(default=None, name="z")
     session: Short = field(default=b"", name="n")  # These two find live copies of a device.
     echo: Short = field(default=b"", name="o")
     petition: Petition | None = field(default=None, name="j")

@@ -7,6 +7,8 @@
 - The broker may forget them at any time, so they are written again on each connection. Full ones
   are skipped if the broker still has a later greeting of ours: retained frames are published in
   order, so it received those slots too.
+- A restored device has forgotten its pages, and they may hold the only copy of what it wrote. It
+  erases them once their recipient has done with them, or once their index is gone.
 """
 
 from itertools import takewhile
@@ -54,6 +56,7 @@ class Mailbox:
         # Which topics may hold something, even from an earlier run.
         self._used = state.journal.records("slots", set[int])
         self._indexes: dict[bytes, Index] = {}  # As written on this connection.
+        self._forgotten: dict[str, list[int]] = {}  # The pages in such an index, by its topic.
         self._unconfirmed: dict[str, tuple[bytes, _Slot]] = {}
         self._stocks: dict[bytes, _Stock] = {}
         self._unsaved: set[bytes] = set()
@@ -101,6 +104,24 @@ class Mailbox:
             for slot in self._slots.setdefault(device, list(takewhile(lasts, slots))):
                 slot.confirmed |= slot.stamp < stamp
             self._unsaved.add(device)
+
+    def index_survived(self, topic: str, index: Index) -> None:
+        """The broker has returned an index of ours."""
+        pages, topics = [page.number for page in index.pages], self._state.topics
+        device = next((d for d in self._used if topics.outgoing(d, INDEX) == topic), b"")
+        if pages and pages[-1] not in {number // PAGE for number in self._used.get(device, ())}:
+            self._forgotten[topic] = pages
+            if device in self._indexes:
+                self.sweep(device, pages)
+
+    def sweep(self, device: bytes, pages: list[int]) -> None:
+        """Erase what we do not need of these pages, the first one and the index."""
+        state = self._state
+        self._forgotten.pop(state.topics.outgoing(device, INDEX), None)
+        slots = {page * PAGE + number for page in (0, *pages) for number in range(PAGE)}
+        self._used[device] = self._used.get(device, set()) | slots | {INDEX}
+        state.journal.put("slots", device, self._used[device])
+        self.schedule(device, state.patience())
 
     def save(self) -> None:
         """Record the slots that the next greeting vouches for, so a restart does not redo them."""
@@ -195,6 +216,9 @@ class Mailbox:
         if used != self._used.get(device, set()):
             self._used[device] = used
             state.journal.put("slots", device, used)
+        index = state.topics.outgoing(device, INDEX)
+        if index in self._forgotten and state.outbox.awaits(index):  # Replaced or erased just now.
+            self.sweep(device, self._forgotten[index])
 
     def _erase(self, device: bytes, used: set[int], numbers: set[int]) -> bool:
         """Returns whether there was room to erase them all."""
@@ -310,7 +334,7 @@ class Mailbox:
         self._indexes[peer.device] = index
         used.add(INDEX)
         topic = state.topics.outgoing(peer.device, INDEX)
-        state.publish(topic, Frame(index=index), [peer.keys], retain=True)
+        state.publish(topic, Frame(index=index), [state.me.keys, peer.keys], retain=True)
 
 
 def _positions(reach: dict[bytes, int]) -> list[Position]:

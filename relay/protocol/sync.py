@@ -201,6 +201,8 @@ class Sync:
                 self._own_frame(frame)
             elif item.retained and state.topics.is_greeting(item.topic):
                 self.mailbox.greeting_survived(frame.stamp)
+            elif item.retained and frame.index:
+                self.mailbox.index_survived(item.topic, frame.index)
             return
         if frame.petition:
             if opened.keys:
@@ -275,6 +277,9 @@ class Sync:
             self.repair.forget(peer.device)
         self._runs(frame, item, peer.device)
         self.repair.replied(peer, frame)
+        if frame.spent is not None:
+            self.mailbox.sweep(peer.device, frame.spent)
+            state.erase(item.topic)
         if claims:
             known.stamp = frame.stamp
             self._claims(peer, frame, live, item.retained)

@@ -9,6 +9,7 @@ KNOCK = b"\x81"
 PLEA = b"\x82"
 PAGE = 16  # Mailbox slots that are fetched together: about 750 KiB, or 2,500 short messages.
 INDEX = -1  # Stands for the mailbox's index among the numbers of its slots.
+SPENT = "spent"  # The slot in which a recipient names pages that their sender may erase.
 
 
 def tag(device: bytes) -> str:
@@ -22,7 +23,8 @@ class Topics:
         self.everyone = f"{self._root}/all"
         self.inbox = self.direct(me)
         self._ours = f"{self._root}/to/{tag(me)}"
-        self.subscriptions = (f"{self._root}/hi/#", f"{self._ours}/#", self.everyone)
+        indexes = f"{self._root}/to/+/{tag(me)}/index"  # Those that this device wrote.
+        self.subscriptions = (f"{self._root}/hi/#", f"{self._ours}/#", self.everyone, indexes)
         self.will = (self.everyone, WILL + me[:TAG_SIZE])
 
     def direct(self, device: bytes) -> str:

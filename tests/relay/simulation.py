@@ -22,6 +22,9 @@ APPLIED = "CREATE TABLE applied (author, id, kind, body, UNIQUE (author, id));"
 
 
 def matches(pattern, topic):
+    if "+" in pattern:
+        start, _, end = pattern.partition("+")
+        return topic.startswith(start) and topic.endswith(end)
     return topic == pattern or (pattern.endswith("#") and topic.startswith(pattern[:-1]))
 
 

@@ -213,6 +213,32 @@ def test_pages_reach_a_device_that_has_forgotten_what_came_before_them(lost):
     assert b.bodies() == bodies
 
 
+@pytest.mark.parametrize(("lost", "more"), [(True, 0), (False, 0), (False, 1), (False, 20)])
+def test_pages_that_their_sender_has_forgotten_are_erased(lost, more):
+    net = Net()
+    a, b = net.group(2)
+    backup = a.backup()
+    b.disconnect()
+    old = [bytes([number]) * 40_000 for number in range(60)]
+    for body in old:
+        a.send(body)
+    a.disconnect()
+    net.run(5)
+    lose_store(a) if lost else a.restore(backup)
+    a.connect()
+    net.run(1)
+    new = [bytes([100 + number]) * 40_000 for number in range(more)]
+    for body in new:
+        a.send(body)
+    for device in (a, b) * 4:
+        device.link or device.connect()
+        net.run(20)
+        device.disconnect()
+    assert set(b.bodies()) >= set(new or old)
+    assert not b.status().members[0].awaited
+    assert [topic for topic in net.retained if "/box/" in topic or "index" in topic] == []
+
+
 def test_what_is_pruned_is_taken_off_the_broker():
     net = Net()
     a, b = net.group(2)
