@@ -1,6 +1,6 @@
-"""Probing a broker that keeps losing what it is sent, in case it no longer has what the relay needs.
+"""Probing a broker that keeps losing frames, in case it no longer has what the relay needs.
 
-A limit on the size of packets looks just like one on their rate: the broker hangs up, or drops them.
+A limit on the size of packets looks like one on their rate: the broker hangs up, or drops them.
 """
 
 import contextlib
