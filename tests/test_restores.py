@@ -52,7 +52,7 @@ def test_a_backup_can_be_put_back_under_a_running_daemon(pair, tmp_path):
     assert desktop.texts("nova") == ["new"]
     assert laptop.texts("luna") == ["at once"]
     until(lambda: not alive(old))
-    assert desktop.json("relay")["connected"]
+    until(lambda: desktop.json("relay")["connected"])
 
 
 def test_a_send_does_not_go_into_a_store_that_was_just_deleted(hcom):
@@ -73,6 +73,10 @@ def test_a_subscriber_is_not_told_again_after_a_restore(pair, tmp_path):
     for word in ("first", "second"):
         laptop("send", "@luna", word)
         assert word in groups.collect(desktop, "nova", 1)[0]
+    (project := laptop.home / "pebble").mkdir()
+    laptop("connect", cwd=project)
+    laptop("board", "ask", "Ship it?", "--name", "luna", cwd=project)
+    until(lambda: "Ship it?" in str(desktop.texts()))
     groups.settle(laptop, desktop)
     desktop("daemon", "stop")
     laptop("send", "@luna", "third")
@@ -80,6 +84,7 @@ def test_a_subscriber_is_not_told_again_after_a_restore(pair, tmp_path):
     shutil.copytree(tmp_path / "backup", desktop.dir, dirs_exist_ok=True)
     (notice,) = desktop.texts("nova")
     assert [word for word in ("first", "second", "third") if word in notice] == ["third"]
+    assert "Ship it?" not in str(desktop.texts(wait=0))
 
 
 def test_a_lost_store_is_reported_everywhere_and_then_recovered(pair):

@@ -101,9 +101,11 @@ class Recovery:
 
     def _is_behind(self) -> bool:
         state, me = self._state, self._state.me.device
+        # A member that has said it holds more is waited for, even if a link breaks meanwhile.
+        peers = state.online() if self._progress is None else state.peers.values()
         return any(log.applied < log.head for log in state.logs.own) or any(
             self._repair.can_supply(peer, log)
-            for peer in state.online()
+            for peer in peers
             for log in peer.heads
             if author_of(log) == me
         )

@@ -124,6 +124,24 @@ def test_a_restored_device_waits_for_answers_that_are_queued_behind_parked_mail(
     assert b.texts(b) == ["read it"]
 
 
+def test_a_break_of_the_link_does_not_end_recovering():
+    net = Net()
+    a, b = net.group(2)
+    backup = b.backup()
+    b.send("read it")
+    net.run(5)
+    b.restore(backup)
+    b.connect()
+    while not b.sync.recovery.active:
+        net.run(0.0001)
+    b.drop()
+    net.run(1)
+    b.connect()
+    while b.sync.recovery.active:
+        net.run(0.0001)
+    assert b.texts(b) == ["read it"]
+
+
 def test_a_member_cannot_keep_a_device_recovering():
     net = Net()
     a, b = net.group(2)
