@@ -55,12 +55,9 @@ class Server:
         once_unread(lambda: draft.replace(self._hub.home / name))
 
     def _withdraw(self) -> None:
-        once_unread(lambda: self._address_file.unlink(missing_ok=True))
-
-    def _withdraw(self) -> None:
         with contextlib.suppress(FileNotFoundError):
             if self._address_file.read_bytes().startswith(self._secret):  # Or it is a successor's.
-                self._address_file.unlink()
+                once_unread(self._address_file.unlink)
 
     def serve(self) -> None:
         """Until someone requests a shutdown."""

@@ -126,7 +126,7 @@ def test_a_restored_device_waits_for_answers_that_are_queued_behind_parked_mail(
 
 def test_a_break_of_the_link_does_not_end_recovering():
     net = Net()
-    a, b = net.group(2)
+    _, b = net.group(2)
     backup = b.backup()
     b.send("read it")
     net.run(5)

@@ -56,5 +56,5 @@ def forgetful(apply):
 def test_a_broken_core_fails_the_simulation(monkeypatch, owner, method, breakage, complaint):
     monkeypatch.setattr(owner, method, breakage(getattr(owner, method)))
     with pytest.raises(AssertionError, match=complaint):
-        for seed in (1, 2, 4, 5, 7, 8):
+        for seed in (2, 1, 4, 5, 7, 8):
             Storm(seed, STEPS)
