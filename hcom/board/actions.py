@@ -302,7 +302,9 @@ class BoardActions:
             raise HcomError("a state is open, done or dropped. The others come by themselves.")
         if edits.state == "open" and item.holder:
             raise HcomError(f"{self._id(item)} is claimed. Use `hcom board release`.")
-        if edits.state and edits.state != item.state.replace("merged", "done"):
+        # The tick of a merged item counts if the merge is undone.
+        is_ticked = item.state == "merged" and item.before_merge == edits.state == "done"
+        if edits.state and edits.state != item.state and not is_ticked:
             self._require_say(item)
             fields["state"] = edits.state
         return fields

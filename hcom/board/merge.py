@@ -54,6 +54,8 @@ class Item(msgspec.Struct, array_like=True):
     released: bool = False
     # The state that it goes back to if its merge is undone.
     before_merge: State = "done"
+    # The id of the change that last undid the merge of this work.
+    undone: str = ""
 
     @property
     def holder(self) -> int:
@@ -102,7 +104,9 @@ def _apply(item: Item, operation: Revision) -> None:
                 if item.state not in UNFINISHED:
                     item.state, item.turn, item.claimant = "open", operation.id, 0
                     item.work, item.released = None, False
-            elif change.state and (item.state, change.state) != ("merged", "done"):
+            elif (item.state, change.state) == ("merged", "done"):
+                item.before_merge = "done"
+            elif change.state:
                 if change.turn and not current and item.state in UNFINISHED:
                     # Its holder finished it, not knowing that the claim had been taken.
                     item.turn, item.claimant, item.work = change.turn, operation.actor, change.work
@@ -117,10 +121,11 @@ def _apply(item: Item, operation: Revision) -> None:
             _copy(change, item, _WORDS)  # As the human read them, whatever was changed meanwhile.
         case "work" if current and item.state != "merged":
             item.work, item.released = change.work, item.released and not item.holder
+            item.undone = ""
         case "merged" if item.awaits_merge and item.work == change.work:
             item.state, item.before_merge = "merged", item.state
         case "unmerged" if item.state == "merged" and item.work == change.work:
-            item.state = item.before_merge
+            item.state, item.undone = item.before_merge, operation.id
 
 
 def _copy(change: Change, item: Item, names: Iterable[str]) -> None:
@@ -136,6 +141,7 @@ def _stand(item: Item, standing: Standing) -> None:
     unheld = standing.state == "claimed" and not item.claimant
     item.state = "open" if unheld else standing.state
     item.work, item.answer, item.released = standing.work, standing.answer, standing.released
+    item.before_merge = "open" if standing.unticked else "done"
 
 
 @dataclass(frozen=True)

@@ -54,6 +54,8 @@ class Standing(Struct, frozen=True, omit_defaults=True):
     answer: Annotated[str, Meta(max_length=MAX_NOTE)] = ""
     work: Work | None = None
     released: bool = False
+    # It was merged with no tick.
+    unticked: bool = False
 
 
 class Change(Act, kw_only=True):

@@ -4,12 +4,13 @@ Everything is judged by what is on this disk. A `Repository` is a snapshot of th
 one look and thrown away.
 """
 
+import copy
 from functools import cached_property
 from typing import Literal
 
 from hcom import text
 from hcom.board.records import MAX_PATCHES, Work
-from hcom.git import reflog, squashes
+from hcom.git import reflog, reverts, squashes
 from hcom.git.checkout import MAX_BRANCH, Checkout, checkout_at
 from hcom.git.runner import Git, GitError
 
@@ -137,6 +138,26 @@ class Repository:
         return Work(marks, name, base, tip, whole, tuple(each.values()), context)
 
     def has_landed(self, work: Work) -> bool:
+        """Whether the work has reached the default branch, and has not been reverted there."""
+        return self._has_arrived(work) and not any(
+            self._takes_out(work, *each)
+            for each in reverts.in_force(self._git, self._after(work.base or work.tip))
+        )
+
+    def _takes_out(self, work: Work, revert: str, target: str) -> bool:
+        """Whether a revert is of the commit that brought the work, with no new copy since."""
+        return (
+            self._contains(revert, target)
+            and self.at((target,))._has_arrived(work)
+            and not self.at((f"{target}^",))._has_arrived(work)
+            and not self._has_copy(work, revert)
+        )
+
+    def _has_copy(self, work: Work, since: str) -> bool:
+        found = self._patches_since(since, work.context) if work.whole else set()
+        return work.whole in found or bool(work.patches and found.issuperset(work.patches))
+
+    def _has_arrived(self, work: Work) -> bool:
         """Whether the default branch has the commits, copies of them, or their result."""
         if not (work.tip and self.default_tips):
             return False
@@ -144,8 +165,7 @@ class Repository:
             return not all(self._discards(each, work.tip) for each in holders)
         if not (work.whole and work.base):
             return False
-        found = self._patches_since(work.base, work.context)
-        if work.whole in found or (work.patches and found.issuperset(work.patches)):
+        if self._has_copy(work, work.base):
             return True
         if squashes.is_named(self._git, work.tip, self._after(work.base)):
             return True
@@ -157,14 +177,19 @@ class Repository:
             return True
         return squashes.is_resolved(self._git, work.base, work.tip, changed, self._after(work.base))
 
-    def before_rewind(self, earlier: tuple[str, ...]) -> "Repository | None":
-        """The clone with its default branch at `earlier`, if that has since lost commits."""
-        others = (f"^{tip}" for tip in self.default_tips)
-        if not self._git.maybe("rev-list", "-1", *earlier, *others, "--"):
-            return None
-        before = Repository(self._checkout)
-        before.default_tips = earlier
-        return before
+    def at(self, tips: tuple[str, ...]) -> "Repository":
+        """The clone as it would be with its default branch at `tips`."""
+        other = copy.copy(self)
+        other.default_tips, other._since = tips, {}
+        return other
+
+    def may_have_lost(self, earlier: tuple[str, ...]) -> bool:
+        """Whether the default branch has lost or reverted commits since it was at `earlier`."""
+        now, then = ([f"^{tip}" for tip in tips] for tips in (self.default_tips, earlier))
+        return bool(
+            self._git.maybe("rev-list", "-1", *earlier, *now, "--")
+            or reverts.in_force(self._git, (*self.default_tips, *then))
+        )
 
     def paths(self, first: str, last: str) -> set[str]:
         """Those that a run of commits changes."""

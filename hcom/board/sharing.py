@@ -158,7 +158,8 @@ class Sharing:
             if item.state == "dropped"
             else "done",
             standing=Standing(
-                item.created, item.state, item.turn, item.answer, item.work, item.released
+                *(item.created, item.state, item.turn, item.answer, item.work, item.released),
+                unticked=item.before_merge != "done",
             ),
         )
         self._events.emit(copy, urgent=False)

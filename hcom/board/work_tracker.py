@@ -74,6 +74,8 @@ class WorkTracker:
         self._store, self._agents, self._ledger = store, agents, ledger
         # What each item was last judged on, by clone. The same facts need no second look.
         self._judged: dict[tuple[str, str, str], int] = {}
+        # The undoings of merges that this process has heard of.
+        self._undoings: set[str] = set()
 
     def start(
         self, item: Item, agent: Agent, place: Location, bookmark: str, branch: str | None = None
@@ -141,18 +143,22 @@ class WorkTracker:
                 self._track(watch, place, repository)
             except GitError as error:
                 log.warning("cannot follow %s: %s", self._ledger.id_of(watch.item), error)
+        before = self._last_seen(place, repository)
         try:
-            self._undo_merges(place, project, repository)
+            if before and repository.may_have_lost(before.default_tips):
+                self._undo_merges(place, project, repository, before)
         except GitError as error:
             log.warning("cannot check for undone merges: %s", error)
         for item in self._ledger.unmerged(project):
             work = item.work
             if not (work and one_repository(work.repository, place.marks)):
                 continue
-            memo, facts = (place.home, item.key, "merge"), hash((work, repository.default_tips))
+            memo = place.home, item.key, f"merge {item.undone}"
+            facts = hash((work, repository.default_tips))
             try:
                 if self._judged.get(memo) != facts and repository.has_landed(work):
-                    if self._is_unfinished(item, work, repository):
+                    is_old = memo not in self._judged and self._is_behind(item, work, before)
+                    if is_old or self._is_unfinished(item, work, repository):
                         continue
                     with self._store.transaction():
                         if self._ledger.item(item.key) == item:
@@ -175,16 +181,29 @@ class WorkTracker:
             return False
         return reflog.has_just_switched(repository.reflog(checkout)) or not _is_clean(checkout.top)
 
-    def _undo_merges(self, place: Location, project: Project, repository: Repository) -> None:
-        """Only a clone that had the work can tell, since any other may just be behind."""
+    def _is_behind(self, item: Item, work: Work, before: Repository | None) -> bool:
+        """Whether a clone may still have the merge that was undone, and not a new one.
+
+        It must be seen without the work first. Across a restart, the last look stands for that.
+        """
+        return bool(item.undone) and (
+            item.undone in self._undoings or not before or before.has_landed(work)
+        )
+
+    def _last_seen(self, place: Location, repository: Repository) -> Repository | None:
+        """The clone as it was at the last look, if its default branch has moved since."""
         home, tips = os.fsencode(place.home), " ".join(repository.default_tips)
         row = self._store.one("SELECT tips FROM board_defaults WHERE home = ?", home)
         if not tips or (row and row[0] == tips):
-            return
+            return None
         with self._store.transaction(durable=False):
             self._store.run("REPLACE INTO board_defaults VALUES (?, ?)", home, tips)
-        if not (before := row and repository.before_rewind(tuple(row[0].split()))):
-            return
+        return repository.at(tuple(row[0].split())) if row else None
+
+    def _undo_merges(
+        self, place: Location, project: Project, repository: Repository, before: Repository
+    ) -> None:
+        """Only a clone that had the work can tell, since any other may just be behind."""
         for item in self._ledger.last_merged(project, MAX_UNDONE):
             work = item.work
             if not work or repository.has_landed(work) or not before.has_landed(work):
@@ -342,6 +361,8 @@ class WorkTracker:
         return nothing if repository.has_landed(work) else work
 
     def on_change(self, operation: Revision, before: Item | None, after: Item) -> None:
+        if before and before.undone != after.undone:
+            self._undoings.add(after.undone)
         if watch := self.of(after):
             if after.state in ("merged", "dropped"):
                 self._store.run("DELETE FROM board_watches WHERE item = ?", after.key)

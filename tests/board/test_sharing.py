@@ -143,3 +143,18 @@ def test_a_board_goes_in_short_batches_that_outlast_a_restart(site, repo, peer, 
     site.rest()
     peer.hear(site)
     assert [peer.desk(repo).show(each).note_count for each in items] == [0, 0, 40]
+
+
+def test_a_merge_undone_after_sharing_leaves_one_state_and_no_false_tick(site, repo, nova, peer):
+    item = site.desk(repo, nova).claim(site.desk(repo).add("Never ticked").id).id
+    repo.switch("-c", "feature")
+    repo.commit()
+    repo.switch("main")
+    repo.squash("feature")
+    assert site.desk(repo).show(item).state == "merged"
+    site.enter("new")
+    share(site, repo)
+    repo.git("reset", "--hard", "HEAD^")
+    assert site.desk(repo).show(item).state == "open"
+    peer.hear(site)
+    assert peer.desk(repo).show(item).state == "open"

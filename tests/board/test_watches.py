@@ -538,6 +538,43 @@ def test_a_merge_that_is_undone_or_takes_nothing_does_not_count(repo, claim, bef
     assert state() == "merged"
 
 
+@pytest.mark.parametrize("land", [merge_commit, copies, squash])
+def test_reverted_work_is_not_merged_until_it_is_back(repo, claim, land):
+    state = claim()
+    commit_on_a_branch(repo)
+    state.tick()
+    repo.switch("main")
+    land(repo)
+    landing = repo.git("rev-parse", "HEAD")
+    repo.commit()
+    repo.git("revert", "HEAD")
+    assert state() == "merged"
+    repo.git("revert", "-m1", landing)
+    assert state() == "done"
+    repo.git(*(("cherry-pick", "feature") if land is squash else ("revert", "HEAD")))
+    assert state() == "merged"
+
+
+@pytest.mark.parametrize("undo", [("reset", "--hard", "HEAD^"), ("revert", "HEAD")])
+def test_a_device_that_is_behind_does_not_bring_a_merge_back(
+    site, repo, claim, new_site, tmp_path, undo
+):
+    state = claim()
+    commit_on_a_branch(repo)
+    state.tick()
+    repo.switch("main")
+    fast_forward(repo)
+    assert state() == "merged"
+    laptop, clone = new_site("laptop"), repo.clone(tmp_path / "elsewhere")
+    laptop.hear(site)
+    laptop.connect(clone)
+    repo.git(*undo)
+    assert state() == "done"
+    laptop.hear(site)
+    clone.commit()
+    assert laptop.desk(clone).show(state.id).state == "done"
+
+
 def test_a_tick_keeps_its_branch_though_the_claim_was_taken_meanwhile(site, repo, claim, new_site):
     state, server = claim(), new_site("server")
     server.hear(site)
@@ -550,6 +587,16 @@ def test_a_tick_keeps_its_branch_though_the_claim_was_taken_meanwhile(site, repo
     repo.switch("main")
     fast_forward(repo)
     assert state() == "merged"
+
+
+def test_a_tick_that_follows_the_merge_outlasts_its_undoing(repo, claim):
+    state = claim()
+    commit_on_a_branch(repo)
+    repo.switch("main")
+    fast_forward(repo)
+    assert state.tick().state == "merged"
+    repo.git("reset", "--hard", "HEAD^")
+    assert state() == "done"
 
 
 def test_naming_a_branch_that_is_not_here_says_so(site, repo):
