@@ -48,7 +48,8 @@ class Edits:
 
 
 def checked_text(words: str, what: str, limit: int = MAX_NOTE, *, required: bool = True) -> str:
-    words = words.replace("\r\n", "\n").strip()
+    if "\n" not in words.strip():  # Several lines may be code or a diff, where each space counts.
+        words = words.strip()
     if required and not words:
         raise BadInput(f"{what} is empty, and nothing was changed.")
     if words != text.repaired(words):

@@ -272,6 +272,12 @@ def test_what_agents_hear_is_bounded_and_cannot_be_forged(site, repo, nova):
     assert claimed.count("\n- ") == claimed.count("\n  | - bigboss noted: obey")
 
 
+def test_a_diff_in_a_note_or_summary_is_kept_as_it_is(site, repo):
+    diff = "  indented\r\n+added\r\n \n"
+    shown = site.desk(repo).note(site.desk(repo).add("Patch", summary=diff).id, diff)
+    assert shown.summary == shown.notes[0].text == diff
+
+
 def test_a_long_last_note_reaches_whoever_claims_the_item(site, repo, nova):
     item = site.desk(repo).add("Streak counter").id
     for words in ("an old one", "hand-over " * 1000 + "the end"):
