@@ -144,6 +144,11 @@ class Repository:
             for each in reverts.in_force(self._git, self._after(work.base or work.tip))
         )
 
+    def is_shut_out(self, work: Work) -> bool:
+        """Whether the default branch has the commits without their changes, as after a revert."""
+        has_commits = any(self._contains(each, work.tip) for each in self.default_tips)
+        return has_commits and not self.has_landed(work)
+
     def _takes_out(self, work: Work, revert: str, target: str) -> bool:
         """Whether a revert is of the commit that brought the work, with no new copy since."""
         return (

@@ -334,6 +334,8 @@ class WorkTracker:
             return nothing
         if known and made and watch.settled and not _continues(watch, known, made, repository):
             return known  # The name has been given to another branch.
+        if known and repository.is_shut_out(known):
+            return known  # Merging the branch again would bring only its later commits.
         if sight.first_new and not repository.changes_anything(sight.first_new, made):
             return nothing
         if not (known or sight.first_new):  # A rebase of earlier commits is no new work.

@@ -555,6 +555,23 @@ def test_reverted_work_is_not_merged_until_it_is_back(repo, claim, land):
     assert state() == "merged"
 
 
+def test_merging_a_reverted_branch_again_does_not_bring_its_work(repo, claim):
+    state = claim()
+    commit_on_a_branch(repo)
+    state.tick()
+    repo.switch("main")
+    merge_commit(repo)
+    repo.git("revert", "-m1", "HEAD")
+    revert = repo.git("rev-parse", "HEAD")
+    repo.switch("feature")
+    repo.commit()
+    repo.switch("main")
+    merge_commit(repo)
+    assert state() == "done"
+    repo.git("revert", revert)
+    assert state() == "merged"
+
+
 @pytest.mark.parametrize("undo", [("reset", "--hard", "HEAD^"), ("revert", "HEAD")])
 def test_a_device_that_is_behind_does_not_bring_a_merge_back(
     site, repo, claim, new_site, tmp_path, undo
