@@ -4,7 +4,7 @@ Options keep the user's spelling. One that the syntax does not know takes the ne
 that begins with a dash.
 """
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 
@@ -16,6 +16,8 @@ class Syntax:
     lists: Collection[str] = ()  # They take every word up to the next option.
     repeatable: Collection[str] = ()  # Each use adds to the others.
     aliases: Mapping[str, str] = field(default_factory=dict)
+    # What an option decides that others can too, such as the sandbox. Those override each other.
+    subjects: Callable[["Option"], Collection[str]] = lambda option: ()
 
     def parse(self, words: Sequence[str]) -> "Arguments":
         options: list[Option] = []
@@ -35,7 +37,8 @@ class Syntax:
                 taken.append(rest.pop(0))
                 if name not in self.lists:
                     break
-            options.append(Option(name, tuple(taken), name in self.repeatable))
+            option = Option(name, tuple(taken), name in self.repeatable)
+            options.append(replace(option, subjects=frozenset(self.subjects(option))))
         return Arguments(tuple(options), tuple(positional))
 
 
@@ -48,6 +51,7 @@ class Option:
     name: str
     words: tuple[str, ...]
     repeatable: bool = False
+    subjects: frozenset[str] = frozenset()
 
     @property
     def value(self) -> str:
@@ -79,5 +83,6 @@ class Arguments:
             each
             for each in weaker.options
             if (each not in self.options if each.repeatable else not self.has(each.name))
+            and not any(each.subjects & option.subjects for option in self.options)
         ]
         return Arguments((*kept, *self.options), self.positional or weaker.positional)

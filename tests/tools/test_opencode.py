@@ -4,6 +4,7 @@ from hcom import tools
 from hcom.tools import jsonc
 from hcom.tools.install_record import InstallRecord
 from hcom.tools.installing import InstallScope
+from hcom.tools.opencode.options import SYNTAX, wanted
 
 PLAIN, COMMENTED = '{"theme": "mine", "plugin": ["theirs"]}', '// Mine\n{"theme": "mine"}'
 
@@ -26,3 +27,8 @@ def test_adding_hooks_keeps_the_users_terminal_settings(tmp_path, name, content,
     assert theirs == plugins and (folder / ours).exists()
     ledger.remove(tools.get("opencode").installing.patches(place))
     assert {each.name: each.read_text() for each in folder.iterdir()} == {name: content}
+
+
+def test_auto_can_be_turned_off():
+    given = ([], ["--auto"], ["--auto=false"])
+    assert [wanted(SYNTAX.parse(each)).auto for each in given] == [False, True, False]

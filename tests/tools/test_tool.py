@@ -34,6 +34,23 @@ def test_a_tool_has_only_the_parts_that_it_sets():
     assert "next prompt" in Bare().waking.why_unwakeable(SESSION)
 
 
+@pytest.mark.parametrize(
+    ("tool", "earlier", "now"),
+    [
+        ("claude", "--dangerously-skip-permissions", "--permission-mode plan"),
+        ("codex", "--yolo", "-s read-only"),
+        ("codex", "--approve-for-me", "-a untrusted"),
+        ("codex", "-s danger-full-access -m old", "-c sandbox_mode=read-only -c model=new"),
+        ("codex", "--search --disable apps", "-c web_search=disabled --enable apps"),
+        ("gemini", "-y", "--approval-mode plan"),
+    ],
+)
+def test_an_option_overrides_any_other_way_to_decide_the_same(tool, earlier, now):
+    parse = tools.get(tool).launching.syntax.parse
+    merged = parse(now.split()).over(parse([*earlier.split(), "--other"]))
+    assert merged.words == ["--other", *now.split()]
+
+
 def test_a_session_is_stored_with_its_origin_as_a_word():
     assert msgspec.json.encode(SESSION) == b'{"agent":1,"tool":"bare","origin":"start"}'
 

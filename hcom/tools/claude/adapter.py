@@ -26,6 +26,10 @@ _CLOUD_PROVIDERS = ("CLAUDE_CODE_USE_BEDROCK", "CLAUDE_CODE_USE_VERTEX", "CLAUDE
 _BLOCK_CAP = "CLAUDE_CODE_STOP_HOOK_BLOCK_CAP"
 _STREAMING = ("--input-format", "stream-json", "--output-format", "stream-json", "--verbose")
 _LISTS = ("--add-dir", "--allowedTools", "--disallowedTools", "--mcp-config", "--betas", "--file")
+_SUBJECTS = {
+    **dict.fromkeys(("--permission-mode", "--dangerously-skip-permissions"), ("permissions",)),
+    **dict.fromkeys(("--chrome", "--no-chrome"), ("chrome",)),
+}
 _FLAGS = """
     --allow-account-switch --allow-dangerously-skip-permissions --ax-screen-reader --background
     --bare --brief --chrome --continue --dangerously-skip-permissions --desktop
@@ -42,6 +46,7 @@ class ClaudeLaunching(Launching):
         flags=frozenset(_FLAGS.split()),
         lists=(*_LISTS, "--tools"),
         repeatable=(*_LISTS, "--plugin-dir", "--plugin-url"),
+        subjects=lambda option: _SUBJECTS.get(option.name, ()),
         aliases={
             "-p": "--print",
             "-c": "--continue",

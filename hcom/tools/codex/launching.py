@@ -11,7 +11,7 @@ import msgspec
 from hcom import platform
 from hcom.config import keys
 from hcom.errors import HcomError
-from hcom.tools.arguments import Arguments, Syntax
+from hcom.tools.arguments import Arguments, Option, Syntax
 from hcom.tools.codex import hooks
 from hcom.tools.launching import NO_TURN, Asked, Invocation, Launching, Plan
 from hcom.tools.profiles import Profiles
@@ -41,7 +41,18 @@ _OTHER_COMMANDS = """
     plugin queue remote-control review sandbox unarchive update
 """
 
+
+def _keys_set_by(option: Option) -> list[str]:
+    if option.name in (_NO_LIMITS, "--approve-for-me"):
+        return ["sandbox_mode", "approval_policy"]
+    known = {name: key for name, (key, _) in _THREAD_FIELDS.items()} | {"--search": "web_search"}
+    known |= dict.fromkeys(("--enable", "--disable"), f"features.{option.value}")
+    known["--config"] = option.value.partition("=")[0].strip()
+    return [known[option.name]] if option.name in known else []
+
+
 SYNTAX = Syntax(
+    subjects=_keys_set_by,
     flags=(
         *(_NO_LIMITS, _NO_REVIEW, *_CHOOSE_A_SESSION, "--approve-for-me", "--strict-config"),
         *("--oss", "--worktree", "--search", "--no-alt-screen", "--no-daemon", "--cloud"),
@@ -130,8 +141,7 @@ def mcp_server(hcom: str) -> dict[str, Any]:
 def describe(plan: Plan) -> CodexLaunch:
     arguments, session = plan.arguments, list(plan.arguments.positional)
     mode = plan.settings[keys.find("codex_sandbox_mode")]
-    chosen = arguments.has(_NO_LIMITS, "--approve-for-me") or setting(arguments, "sandbox_mode")
-    if mode != "off" and not chosen:
+    if mode != "off":
         arguments = arguments.over(SYNTAX.parse(["--sandbox", mode]))
     if plan.earlier:
         arguments = arguments.without(*_CHOOSE_A_SESSION, "--worktree")

@@ -59,6 +59,7 @@ class GeminiLaunching(Launching):
     syntax = Syntax(
         flags=frozenset(_FLAGS.split()),
         repeatable=frozenset(_REPEATABLE.split()),
+        subjects=lambda option: ["mode"] if option.name in ("--yolo", "--approval-mode") else [],
         aliases={
             "-d": "--debug",
             "-e": "--extensions",

@@ -36,6 +36,6 @@ def wanted(arguments: Arguments) -> PluginOptions:
         session=arguments.value("--session"),
         latest=arguments.has("--continue"),
         fork=arguments.has("--fork"),
-        auto=arguments.has("--auto"),
+        auto=arguments.has("--auto") and arguments.value("--auto") in ("", "true"),
         one_shot=arguments.positional[:1] == ("run",),
     )
