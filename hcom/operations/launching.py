@@ -133,6 +133,15 @@ class _Job:
         cwd = Path(order.cwd or (earlier.directory if earlier else ".")).expanduser().absolute()
         if not cwd.is_dir():
             raise HcomError(f"there is no folder {cwd} to start in. Name another with --dir.")
+        if (
+            earlier
+            and not tool.launching.can_move
+            and cwd.resolve() != Path(earlier.directory).resolve()
+        ):
+            raise HcomError(
+                f"{tool.title} keeps a session in its folder, {earlier.directory}. "
+                "Leave out --dir, or launch a new agent."
+            )
         was_headless = bool(earlier and earlier.session.headless and not order.terminal)
         headless = order.headless or asked.headless or was_headless
         terminal = None if headless else terminals.choose(settings, environ, order.terminal)

@@ -63,6 +63,8 @@ class Asked:
 class Launching(ABC):
     syntax: Syntax
     profiles: Profiles | None = None
+    # Whether a session can be carried on in another folder.
+    can_move = True
 
     @abstractmethod
     def understand(self, arguments: Arguments) -> Asked:

@@ -168,14 +168,15 @@ def test_settings_and_memory_carry_through_resume_fork_and_headless(rig, model):
     model.on(
         "@kiwi copy", outside_the_sandbox("touch ../escaped"), Run("touch made"), mcp_send("done")
     )
+    (desk.project / "sub").mkdir()
     assert "kiwi: ready" in desk(
-        "fork", "nova", "--as", "kiwi", "--headless", "-s", "workspace-write"
+        "fork", "nova", "--as", "kiwi", "--headless", "-s", "workspace-write", "--dir", "sub"
     )
     desk("send", "@kiwi copy", "--wait")
     assert desk.letters() == [("kiwi", "done")]
     copy = model.hears("@kiwi copy")
     assert copy.conversation != first.conversation and "plum" in copy.everything
-    assert (desk.project / "made").exists() and not (desk.home / "escaped").exists()
+    assert (desk.project / "sub/made").exists() and not (desk.project / "escaped").exists()
     assert "stolen" not in desk("config", "tag")
     desk.kill_daemon()
     desk("send", "@kiwi after a restart", "--wait")

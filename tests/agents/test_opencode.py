@@ -140,6 +140,7 @@ def test_a_headless_agent_is_refused_what_would_need_asking(rig, model):
     assert desk.shell(sys.executable, "-c", ASK_FOR_SESSIONS, str(port)) == "401\n"
     desk("kill", "nova")
     assert not alive(pid)
+    assert "keeps a session in its folder" in desk.fails("fork", "nova", "--dir", desk.home)
     desk("fork", "nova", "--as", "luna", "--agent", "plan")
     desk("send", "@luna remember", "--wait")
     forked = model.hears("remember")

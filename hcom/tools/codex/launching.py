@@ -157,13 +157,15 @@ def describe(plan: Plan) -> CodexLaunch:
     server += _overrides({"web_search": "live"}) if arguments.has("--search") else []
     if plan.headless and platform.WINDOWS:
         raise HcomError("Codex cannot run headless on Windows, where hcom cannot reach its server.")
+    # An old thread goes back to its own folder unless told. With --worktree, that is as it should.
+    cwd = str(plan.cwd) if session and not plan.arguments.has("--worktree") else ""
     if plan.headless:
         if others := arguments.without(*_OF_THE_THREAD, *_MOOT_HEADLESS).options:
             raise HcomError(
                 f"a headless Codex agent cannot take {others[0].name}. "
                 "Set it with -c KEY=VALUE, or launch the agent in a terminal."
             )
-        return CodexLaunch(folder, server, None, _thread(arguments, session, plan.prompt))
+        return CodexLaunch(folder, server, None, _thread(arguments, session, plan.prompt, cwd))
     prompt = ["--", plan.prompt] if plan.prompt else []
     # A terminal that is given a server refuses to change the permissions of an old thread.
     changes = _thread_fields(arguments).keys() - {"model"}
@@ -171,10 +173,11 @@ def describe(plan: Plan) -> CodexLaunch:
     alone = platform.WINDOWS or arguments.has(*_NEED_ONE_PROCESS)
     if alone or (session and changes and not plan.earlier):
         words = ["--no-daemon", *ours, *arguments.without("--no-daemon").words]
+        words += ["--cd", cwd] if cwd else []
         return CodexLaunch(folder, None, [*session, *words, *prompt])
     if plan.earlier:
         terminal = [*arguments.without(*_OF_THE_THREAD).words, *prompt]
-        return CodexLaunch(folder, server, terminal, _thread(arguments, session, ""))
+        return CodexLaunch(folder, server, terminal, _thread(arguments, session, "", cwd))
     return CodexLaunch(folder, server, [*session, *arguments.words, *prompt])
 
 
@@ -192,8 +195,8 @@ def _thread_fields(arguments: Arguments) -> dict[str, object]:
     return fields
 
 
-def _thread(arguments: Arguments, session: list[str], prompt: str) -> ThreadRequest:
-    params = _thread_fields(arguments)
+def _thread(arguments: Arguments, session: list[str], prompt: str, cwd: str) -> ThreadRequest:
+    params = _thread_fields(arguments) | ({"cwd": cwd} if cwd else {})
     if not session:
         return ThreadRequest("thread/start", params, prompt)
     if len(session) < 2:

@@ -56,6 +56,7 @@ def _folder_of(session: Session) -> Path:
 
 class GeminiLaunching(Launching):
     profiles = Profiles("GEMINI_CLI_HOME", "", ".gemini")
+    can_move = False
     syntax = Syntax(
         flags=frozenset(_FLAGS.split()),
         repeatable=frozenset(_REPEATABLE.split()),

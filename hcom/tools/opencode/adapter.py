@@ -102,6 +102,7 @@ class OpenCodeLaunching(Launching):
         ["XDG_CONFIG_HOME", "OPENCODE_CONFIG", "OPENCODE_CONFIG_DIR", "OPENCODE_DB"],
     )
     syntax = options.SYNTAX
+    can_move = False
 
     def understand(self, arguments: Arguments) -> Asked:
         if arguments.has("--pure"):
