@@ -73,8 +73,15 @@ def of_hook(live: Iterable[Session], seen: Sighting, *, continues: bool = False)
 
 
 def of_shell(live: Iterable[Session], seen: Sighting) -> list[Session]:
-    """By its id or else by its process, whose MCP server shows its first id even after /clear."""
-    tops = _tops(live, seen.tool)
+    """By its id or else by its process, whose MCP server shows its first id even after /clear.
+
+    Two processes can have one session open, so where both are known the process must match too.
+    """
+    tops = [
+        each
+        for each in _tops(live, seen.tool)
+        if 0 in (seen.host, each.host) or each.host == seen.host
+    ]
     return [each for each in tops if each.session_id == seen.session_id != ""] or [
         each
         for each in tops

@@ -198,3 +198,14 @@ def test_a_subagent_that_was_stopped_is_not_taken_for_its_parent(hcom):
     nova.run(*command.split()[1:], code=1)
     nova.run("start", "--subagent=a1", "--as", "other", code=1)
     assert list(hcom.agents()) == ["nova"]
+
+
+def test_a_second_process_on_one_session_is_not_the_first_ones_agent(hcom):
+    nova = Played(hcom).join("nova")
+    twin = Played(hcom, session_id=nova.session_id)  # As `claude --continue` makes.
+    twin.fire("SessionStart", source="resume")
+    twin.run("send", "@bigboss not from nova", code=1)
+    twin.run("start", "--as", "luna")
+    for session in (nova, twin):
+        session.run("send", "@bigboss hi")
+    assert [sender for sender, _ in hcom.letters()] == ["nova", "luna"]
