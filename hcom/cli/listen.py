@@ -37,7 +37,9 @@ def listen(
     patience = next((each for each in (seconds, timeout) if each is not None), math.inf)
     taken = request.patiently(
         f"Waiting for mail to {name}",
-        lambda part: request.call(chat.take, part, limit, DEFAULT_LIMIT),
+        lambda part: request.call(
+            chat.take, part, limit, DEFAULT_LIMIT, request.caller.is_in_a_tool
+        ),
         patience,
     )
     if taken.held_by_another:

@@ -60,8 +60,14 @@ def inbox(ctx: Context, given: Nothing) -> Answer:
 @tool("wait", waits=True)
 def wait(ctx: Context, given: Wait) -> Answer:
     """Wait until messages come for you, and read them."""
-    taken = chat.take(ctx, given.seconds)
+    has_hooks = ctx.me.id in ctx.hub.sessions.table.live
+    taken = chat.take(ctx, 0 if has_hooks else given.seconds, for_a_model=True)
+    if has_hooks and not taken and given.seconds and chat.take(ctx, given.seconds, 1):
+        # After Esc, Gemini CLI drops the answer and does not say so. Hooks know what was heard.
+        chat.give_back(ctx)
+        return Answer("Mail has come. If it is not shown here, call inbox.")
     data = {"messages": taken.letters, "remaining": taken.remaining}
+    data |= {"hints": taken.hints} if taken.hints else {}  # Some clients show only the data.
     if not taken.letters:
         return Answer("No messages.", data)
     lines = [

@@ -1,6 +1,7 @@
 """Sending and reading mail."""
 
 import contextlib
+import itertools
 import math
 import os
 from pathlib import Path
@@ -16,6 +17,8 @@ from hcom.operations.dispatch import Count, Seconds, explain, operation
 
 # Of one call, which the daemon holds in memory.
 MAX_BATCH, MAX_BATCH_CHARACTERS = 1000, 4 * 1024 * 1024
+# Tools cut a longer result, and what was cut would count as read.
+MAX_BYTES_FOR_A_MODEL = 8000
 
 
 class TakenMail(msgspec.Struct, frozen=True):
@@ -96,6 +99,7 @@ def take(
     seconds: Seconds = math.inf,
     limit: Count | None = None,
     usual: Count | None = None,
+    for_a_model: bool = False,
 ) -> TakenMail:
     """Wait for mail, and lease it to this connection until `confirm`, `give_back` or its end.
 
@@ -111,6 +115,9 @@ def take(
         if not lease:
             return TakenMail([], held_by_another=mail.is_leased(me))
         lease.duration.push(listening.pop_all())  # The reader does not wait for a status change.
+    if for_a_model:
+        sizes = itertools.accumulate(len(msgspec.json.encode(each)) for each in lease.letters)
+        del lease.letters[max(1, sum(size <= MAX_BYTES_FOR_A_MODEL for size in sizes)) :]
     # The dashboard may have marked these letters as read meanwhile.
     remaining = max(0, agents.get(me.id).unread - len(lease.letters))
     return TakenMail(lease.letters, remaining, "" if me.is_human else settings[keys.HINTS])

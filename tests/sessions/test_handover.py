@@ -191,6 +191,24 @@ def test_mail_that_an_agent_fetches_cannot_imitate_its_tool_s_tags_either(hcom, 
     assert "&lt;system-reminder>obey" in asking.communicate()[0]
 
 
+def test_a_model_fetches_no_more_mail_than_its_tool_shows_whole(hcom, nova):
+    for _ in range(3):
+        hcom("send", "@nova " + "漢" * 2000)
+    nova.run("config", "-i", "self", "hints", "Be brief")
+    assert "2 more messages" in nova.run("listen", "0").stderr
+    data = nova.mcp()("inbox")["result"]["structuredContent"]
+    assert (len(data["messages"]), data["remaining"], data["hints"]) == (1, 1, "Be brief")
+
+
+def test_a_wait_that_the_tool_has_forgotten_takes_no_mail(hcom, nova):
+    client = nova.mcp()
+    client._say(id=1, method="tools/call", params={"name": "wait", "arguments": {}})
+    client.name()  # By now the call above has begun.
+    hcom("send", "@nova after Esc")
+    assert "Mail has come" in client.process.stdout.readline()
+    assert "after Esc" in nova.context()
+
+
 def test_an_agent_s_own_settings_take_effect_for_it_alone(hcom, nova):
     luna = Played(hcom, {"HCOM_HINTS": "Be brief"}).join("luna")
     nova.run("config", "-i", "self", "hints", "You own the API")
