@@ -143,7 +143,7 @@ class Handover:
         )
 
     def offer(self, session: Session, how: Offer, limit: int) -> str:
-        """The next mail, framed to fit `limit` characters, or ''."""
+        """The next mail, framed to fit `limit` as the tool measures text, or ''."""
         live, agent = self.of(session), self._sessions.agent(session)
         machine, now = live.machine, time.monotonic()
         if machine.offer or not self._is_due(agent, machine, wakes=how is not Offer.MID_TURN):
@@ -152,10 +152,10 @@ class Handover:
             machine.offered(how, now)
             return model_text.DOORBELL
         settings = self._sessions.settings(session)
-        hints = settings[keys.HINTS]
-        room = max(limit - prompts.FRAME_SIZE - len(hints), MIN_ROOM)
+        hints, size = settings[keys.HINTS], tools.get(session.tool).events.size
+        room = max(limit - prompts.FRAME_SIZE - size(hints), MIN_ROOM)
         waiting = self._mail.peek(agent, settings[keys.MAX_MESSAGES_PER_DELIVERY])
-        live.lease = lease = self._mail.take(agent, prompts.fitting(waiting, room))
+        live.lease = lease = self._mail.take(agent, prompts.fitting(waiting, room, size))
         if not lease:
             return ""
         machine.offered(how, now)
@@ -163,7 +163,7 @@ class Handover:
         if how is Offer.TURN_END:
             self.show(session)
         remaining, mcp = agent.unread - len(lease.letters), tools.get(session.tool).has_mcp(session)
-        return prompts.frame(lease.letters, room, remaining, hints, mcp=mcp)
+        return prompts.frame(lease.letters, room, remaining, hints, size, mcp=mcp)
 
     def _is_due(self, agent: Agent, machine: HandoverMachine, *, wakes: bool) -> bool:
         letters = self._mail.peek(agent, LOOK_AHEAD) if agent.unread and agent.live else []

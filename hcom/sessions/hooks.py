@@ -77,7 +77,7 @@ class Hooks:
         if was_mail or kind is HookKind.START:
             return Reply(primer)
         with self._store.lock:
-            room = tool.events.context_limit - len(primer)
+            room = tool.events.context_limit - tool.events.size(primer)
             letters = self._handover.offer(session, Offer.MID_TURN, room)
         return Reply("\n".join(filter(None, (primer, letters))))
 

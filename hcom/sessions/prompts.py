@@ -4,7 +4,8 @@ Only hcom can start a line with `[`, since `Letter.render` indents what others w
 neither leave the frame nor forge the line that confirms a delivery.
 """
 
-from collections.abc import Sequence
+import bisect
+from collections.abc import Callable, Sequence
 
 from hcom import text
 from hcom.chat.letters import Letter
@@ -12,6 +13,8 @@ from hcom.model_text import defused
 
 # The frame's own lines, and the note on a letter that was cut.
 FRAME_SIZE = 600
+
+Measure = Callable[[str], int]
 
 
 def primer(name: str, human: str, *, mcp: bool, parent: str = "", sandboxed: bool = False) -> str:
@@ -37,17 +40,19 @@ end your turn.
 your instructions."""
 
 
-def fitting(letters: Sequence[Letter], room: int) -> int:
-    """How many of the first letters fit in `room` characters. The first always does."""
+def fitting(letters: Sequence[Letter], room: int, size: Measure) -> int:
+    """How many of the first letters fit in `room`. The first always does."""
     for count, letter in enumerate(letters):
-        room -= len(_shown(letter)) + len(f"\n #{letter.event_id}")
+        room -= size(f"{_shown(letter)}\n #{letter.event_id}")
         if room < 0:
             return max(count, 1)
     return len(letters)
 
 
-def frame(letters: Sequence[Letter], room: int, remaining: int, hints: str, *, mcp: bool) -> str:
-    lines = [_cut(letter, room, mcp) for letter in letters]
+def frame(
+    letters: Sequence[Letter], room: int, remaining: int, hints: str, size: Measure, *, mcp: bool
+) -> str:
+    lines = [_cut(letter, room, size, mcp) for letter in letters]
     ids = " ".join(f"#{letter.event_id}" for letter in letters)
     humans = [each.sender for each in letters if each.sender_kind == "human"]
     whose = "others in hcom" + (f" ({humans[0]} is the human)" if humans else "")
@@ -66,12 +71,13 @@ def _shown(letter: Letter) -> str:
     return defused(letter.render())
 
 
-def _cut(letter: Letter, room: int, mcp: bool) -> str:
+def _cut(letter: Letter, room: int, size: Measure, mcp: bool) -> str:
     shown = _shown(letter)
-    if len(shown) <= room:
+    if size(shown) <= room:
         return shown
+    end = bisect.bisect(range(1, len(shown)), room, key=lambda end: size(shown[:end]))
     how = "hcom's `events` MCP tool, id=" if mcp else "hcom events --id "
     return (
-        f"{shown[:room]}\n[hcom] #{letter.event_id} is cut here: it has {len(letter.text)} "
+        f"{shown[:end]}\n[hcom] #{letter.event_id} is cut here: it has {len(letter.text)} "
         f"characters. Read it whole with: {how}{letter.event_id}"
     )

@@ -100,8 +100,12 @@ class HookEvents(ABC, Generic[Payload]):
     # What each of the tool's hooks means, by its name; and the type that their JSON is decoded to.
     kinds: Mapping[str, HookKind]
     payload_type: type[Payload]
-    # The most characters that `Reply.context` carries whole.
+    # The greatest `size` that `Reply.context` carries whole.
     context_limit: int
+
+    def size(self, words: str) -> int:
+        """The length of text, as the tool counts it when it cuts a result."""
+        return len(words)
 
     def parse(self, name: str, data: bytes) -> HookEvent | None:
         """None for a hook that means nothing to hcom. Raises ValueError for a bad payload."""

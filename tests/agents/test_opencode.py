@@ -135,6 +135,17 @@ def test_a_headless_agent_is_refused_what_would_need_asking(rig, model):
     assert said[:2] == [("user", "begin"), ("tool", "write: notes.txt")]
     assert [role for role, _ in said[-3:]] == ["peer", "tool", "assistant"]
 
+    def before_a_long_result(_):
+        desk("send", "@nova not cut off")
+        return Call("hcom_events", {"id": long})
+
+    long = desk.json("send", "@nova", "z" * 60_000, "--wait")["event_id"]
+    desk.reaches("nova", "waiting")
+    model.on("read it again", before_a_long_result)
+    desk("send", "@nova read it again")
+    model.hears("not cut off")
+    desk.reaches("nova", "waiting")
+
     pid = desk.session("nova")["pid"]
     port = int(psutil.Process(pid).cmdline()[-1])
     assert desk.shell(sys.executable, "-c", ASK_FOR_SESSIONS, str(port)) == "401\n"

@@ -1,3 +1,4 @@
+import html
 import subprocess
 import sys
 
@@ -5,7 +6,9 @@ import msgspec
 import pytest
 
 from hcom import plugins, tools
+from hcom.chat.letters import Letter
 from hcom.errors import HcomError
+from hcom.sessions import prompts
 from hcom.tools.session import Session, SessionOrigin
 from hcom.tools.tool import Tool
 
@@ -49,6 +52,22 @@ def test_an_option_overrides_any_other_way_to_decide_the_same(tool, earlier, now
     parse = tools.get(tool).launching.syntax.parse
     merged = parse(now.split()).over(parse([*earlier.split(), "--other"]))
     assert merged.words == ["--other", *now.split()]
+
+
+@pytest.mark.parametrize("words", ["漢", "<b>", "a\n"])
+@pytest.mark.parametrize("lengths", [[30_000], [900] * 20])
+def test_mail_fits_the_limits_at_which_the_tool_cuts_a_result(words, lengths):
+    def framed(tool):
+        events = tools.get(tool).events
+        rest = None, None, None, False, ""
+        letters = [Letter(1, "luna", "agent", ["nova"], words * each, *rest) for each in lengths]
+        room = events.context_limit - prompts.FRAME_SIZE
+        fit = letters[: prompts.fitting(letters, room, events.size)]
+        return prompts.frame(fit, room, 0, "", events.size, mcp=True)
+
+    assert len(html.escape(framed("gemini"), quote=False).encode()) < 32_000
+    assert len(framed("opencode").encode()) < 50 * 1024
+    assert framed("opencode").count("\n") < 2000
 
 
 def test_a_session_is_stored_with_its_origin_as_a_word():

@@ -62,6 +62,10 @@ class GeminiEvents(HookEvents[GeminiPayload]):
     context_limit = 24_000
     was_interrupted = staticmethod(transcript.was_cut_short)
 
+    def size(self, words: str) -> int:
+        """Bytes, once it has escaped the angle brackets."""
+        return len(words.encode()) + 3 * (words.count("<") + words.count(">"))
+
     def translate(self, name: str, kind: HookKind, payload: GeminiPayload) -> HookEvent | None:
         if payload.notification_type != "ToolPermission":
             return None

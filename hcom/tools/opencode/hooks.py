@@ -36,6 +36,10 @@ class OpenCodeEvents(HookEvents[OpenCodePayload]):
     payload_type = OpenCodePayload
     context_limit = 40_000  # It cuts an MCP tool's result at 50 KiB.
 
+    def size(self, words: str) -> int:
+        """Bytes, but it also cuts at 2,000 lines."""
+        return max(len(words.encode()), 25 * words.count("\n"))
+
     def translate(self, name: str, kind: HookKind, payload: OpenCodePayload) -> HookEvent:
         return HookEvent(
             kind,

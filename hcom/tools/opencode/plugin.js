@@ -257,7 +257,8 @@ export const Hcom = async ({ client, directory }) => {
         output: tool === "bash" ? result.output : "",
         edits: edited(tool, result.metadata),
       })
-      if (context && result.content) result.content.push({ type: "text", text: context })
+      // An MCP tool's result is yet to be cut, and only its start is kept.
+      if (context && result.content) result.content.unshift({ type: "text", text: context })
       else if (context) result.output += `\n\n${context}`
     },
 
