@@ -15,11 +15,12 @@ from hcom.tools.transcripts import (
     tool_call,
 )
 
-# Enough of the file's end to hold a notice and the bookkeeping after it.
-TAIL_BYTES = 8192
+# Enough of the file's end to hold a notice and the cancelled calls after it.
+TAIL_BYTES = 65_536
 _CONTEXT = "hook_context"
 _MACHINERY = ("<session_context>", "[hcom]")
 _WOKEN = "[Background command completed"
+_CANCELLED = '"error": "[Operation Cancelled]'
 
 
 def read(path: str) -> list[Turn]:
@@ -61,8 +62,11 @@ def _context(words: str, ts: str) -> Iterator[Turn]:
 
 def was_cut_short(path: str, since: float) -> bool:
     """Whether its last message is the notice of Esc or an error, given after the time `since`."""
+    latest = None
     for row in map(json.loads, last_lines(path, TAIL_BYTES)):
-        if row.get("type") in ("info", "error", "user"):
+        if row.get("type") == "user" and _CANCELLED in json.dumps(row["content"]):
+            latest = latest or row  # A call that Esc cut off is recorded after the notice.
+        elif row.get("type") in ("info", "error", "user"):
             ended = row["type"] == "error" or row["content"] == "Request cancelled."
-            return ended and is_after(row["timestamp"], since)
+            return ended and is_after((latest or row)["timestamp"], since)
     return False
