@@ -370,9 +370,11 @@ class Sessions:
                 launched = self.table.by_either_id(session_id)
                 if launched and not (launched.dismissed or self.is_live(launched)):
                     launched = None
-            host = tool.host(env, caller.origin.pid) if tool.host_variable else 0
+            host = tool.host(env, caller.origin.pid) if tool.host_variable in env else 0
             named = recognition.of_shell(live, Sighting(tool.name, session_id, host))
-            found += named or recognition.of_shell(live, self.sight(caller, tool, session_id))
+            if len(named) != 1:
+                named = recognition.of_shell(live, self.sight(caller, tool, session_id)) or named
+            found += named
         session = recognition.innermost([launched, *found])
         if session and (child := self.table.by_subagent(env.get(SUBAGENT_VARIABLE, ""))):
             session = child if child.parent in (session.agent, session.parent) else session
