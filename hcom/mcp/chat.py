@@ -60,7 +60,7 @@ def inbox(ctx: Context, given: Nothing) -> Answer:
 @tool("wait", waits=True)
 def wait(ctx: Context, given: Wait) -> Answer:
     """Wait until messages come for you, and read them."""
-    has_hooks = ctx.me.id in ctx.hub.sessions.table.live
+    has_hooks = ctx.has_hooks
     taken = chat.take(ctx, 0 if has_hooks else given.seconds, for_a_model=True)
     if has_hooks and not taken and given.seconds and chat.take(ctx, given.seconds, 1):
         # After Esc, Gemini CLI drops the answer and does not say so. Hooks know what was heard.

@@ -84,6 +84,11 @@ class Context:
         return self.me if self.caller.is_in_a_tool else None
 
     @property
+    def has_hooks(self) -> bool:
+        """Whether the caller is a session to which hooks bring its mail."""
+        return self.me.id in self.hub.sessions.table.live
+
+    @property
     def directory(self) -> str:
         return self.caller.origin.cwd
 
