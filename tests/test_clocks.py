@@ -38,9 +38,9 @@ def test_wrong_clocks_neither_expire_mail_nor_keep_it_nor_refuse_a_token(new_dev
     laptop.join("nova")
     groups.sees(desktop, "nova:laptop")
     desktop("config", "retention_days", 2)
-    laptop("relay", "off")
+    groups.settle(laptop, desktop)
+    desktop("relay", "off"), laptop("relay", "off")
     old = desktop.json("send", "@nova", "old")["event_id"]
-    desktop("relay", "off")
     restart(desktop, wall=-YEAR, passed=DAY)
     new = desktop.json("send", "@nova", "new")["event_id"]
     restart(desktop, wall=YEAR, passed=2 * DAY + 60)
@@ -50,6 +50,26 @@ def test_wrong_clocks_neither_expire_mail_nor_keep_it_nor_refuse_a_token(new_dev
     for device in (desktop, laptop):
         device("relay", "on")
     assert laptop.texts("nova") == ["new"]
+
+
+@pytest.mark.skipif(not os.path.exists("/proc/sys"), reason="only Linux names its boots")
+def test_mail_that_cannot_be_taken_off_the_broker_is_not_called_undeliverable(pair):
+    laptop, desktop = pair
+    desktop.join("nova")
+    groups.sees(laptop, "nova:desktop")
+    desktop("relay", "off")
+    parked = laptop.json("send", "@nova", "parked")["event_id"]
+    laptop("relay", "off")
+    (log := laptop.dir / "logs" / "hcom-old.log").parent.mkdir()
+    log.touch()
+    laptop("daemon", "stop")
+    with closing(assemble(laptop.dir)) as hub:
+        expiry.delete_old_files(hub)
+    restart(laptop, passed=YEAR)
+    until(lambda: not log.exists(), "old things to expire")
+    assert laptop.states(parked) == {"nova:desktop": "queued"}
+    desktop("relay", "on")
+    assert desktop.texts("nova") == ["parked"]
 
 
 @pytest.fixture

@@ -63,6 +63,11 @@ class Mailbox:
         self._insisting: set[bytes] = set()  # Members to park for although they are online.
         self._paused: dict[bytes, None] = {}  # Those that wait for room, in turn.
 
+    @property
+    def in_use(self) -> bool:
+        """Whether the broker may hold anything of ours for a member."""
+        return any(map(self._used.get, self._state.peers))
+
     def repark(self, device: bytes) -> None:
         """What is parked for this member can no longer be counted on."""
         self._slots.pop(device, None)

@@ -92,6 +92,8 @@ class Sync:
 
     def prune(self, age: float) -> list[bytes] | None:
         """As `Logs.prune`. What is given up must not be delivered from the broker after all."""
+        if self.mailbox.in_use and not self.state.up:
+            return None  # It could not be erased there.
         if ours := self.state.logs.prune(age):
             for device in self.state.peers:
                 self.mailbox.schedule(device, REPARK_DELAY)
