@@ -75,7 +75,7 @@ class BoardNotices:
 
         def tell() -> None:
             if self._turns.get((key, agent_id)) is words:
-                self._tell(agent_id, operation, self._turns.pop((key, agent_id)))
+                self._tell(agent_id, operation, self._turns.pop((key, agent_id)), "turn")
 
         self._store.before_commit(tell)
         self._store.after_rollback(self._turns.clear)
@@ -94,13 +94,14 @@ class BoardNotices:
     def _name(self, item: Item) -> str:
         return f"{self._ledger.id_of(item.key)} {text.json_line(item.title)}"
 
-    def _tell(self, agent_id: int, operation: Revision, words: str) -> None:
+    def _tell(self, agent_id: int, operation: Revision, words: str, news: str = "change") -> None:
+        """One change can bring both kinds of `news`, and each is told only once."""
         agent = self._agents.get(agent_id) if agent_id else None
         if not agent or agent.device != HERE:
             return
         now = agent if agent.live else self._successor(agent, operation.change.item)
         if now and operation.actor != now.id:
-            self._mail.notify(now, words, about=f"change {operation.id}".encode())
+            self._mail.notify(now, words, about=f"{news} {operation.id}".encode())
 
     def _successor(self, agent: Agent, key: str) -> Agent | None:
         """An agent that was restarted has its old name, and is in the same project."""
