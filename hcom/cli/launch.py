@@ -1,14 +1,18 @@
 """`hcom open`, `hcom [N] TOOL`, `hcom resume`, `hcom fork` and `hcom kill`."""
 
 import os
+import queue
 import shlex
+import stat
+import sys
+import threading
 from collections.abc import Sequence
 from typing import Any
 
 import click
 import msgspec
 
-from hcom import text, tools
+from hcom import platform, text, tools
 from hcom.cli import parsing
 from hcom.cli.request import Request
 from hcom.config import keys
@@ -16,6 +20,9 @@ from hcom.errors import HcomError
 from hcom.operations import launching, remote
 from hcom.operations.launching import LaunchOrder, LaunchOutcome
 from hcom.terminals.presets import SYNONYMS
+
+MAX_PIPED_BYTES = 2**20
+FIRST_BYTE_WAIT_S = 3.0
 
 _launch_options = parsing.options(
     click.option("--tag", "--prefix", "tag", metavar="TAG", help="Answer to @TAG as well."),
@@ -82,6 +89,10 @@ def _launch_there(
     """The agents are named by the addresses that work on this device."""
     if SYNONYMS.get(order.terminal or "", order.terminal) in ("here", "print"):
         raise click.UsageError(f"--terminal {order.terminal} works only on this device.")
+    tool = tools.get(order.tool).launching
+    own_switch = not order.resume and tool.understand(tool.syntax.parse(order.args)).headless
+    if own_switch and not order.headless and _piped(request):
+        raise HcomError("standard input cannot go to another device. Put the text in the prompt.")
     headless = [] if order.terminal else ["--headless"]
     out, failure = request.call(remote.run, device, [argv[0], "--json", *headless, *argv[1:]])
     if not out:
@@ -101,7 +112,40 @@ def _launch_here(request: Request, order: LaunchOrder) -> list[LaunchOutcome]:
             request.err(f"Waiting for {name}. If its window asks a question, answer it there.")
             request.flush()
 
-    return launching.launch(order, request.caller.settings, os.environ, request.client, say, slow)
+    settings, client = request.caller.settings, request.client
+    return launching.launch(order, settings, os.environ, client, say, slow, lambda: _piped(request))
+
+
+def _piped(request: Request) -> str:
+    """Standard input, unless that is a terminal or a pipe that nobody writes to."""
+    if sys.stdin is None or stat.S_ISCHR(os.fstat(0).st_mode):
+        return ""
+    first: queue.SimpleQueue[bytes] = queue.SimpleQueue()
+
+    def read_first() -> None:  # In a thread, as Windows cannot wait on a pipe for a set time.
+        try:
+            with open(0, "rb", 0, closefd=False) as file:
+                first.put(platform.read_whole(file, 1))
+        except OSError:  # It is open only for writing, as under nohup.
+            first.put(b"")
+
+    threading.Thread(target=read_first, daemon=True).start()
+    try:
+        data = first.get(timeout=FIRST_BYTE_WAIT_S)
+    except queue.Empty:
+        request.err(
+            f"hcom: nothing came on standard input in {FIRST_BYTE_WAIT_S:g} s, so it is not in "
+            "the prompt. Save a slow command's output, and give it with < FILE."
+        )
+        request.flush()
+        return ""
+    data += request.read("-", MAX_PIPED_BYTES) if data else b""
+    if len(data) > MAX_PIPED_BYTES:
+        raise HcomError("standard input is over 1 MiB. Save it, and name the file in the prompt.")
+    try:
+        return data.decode()
+    except UnicodeDecodeError as error:
+        raise HcomError(f"standard input is not UTF-8, at byte {error.start + 1}.") from None
 
 
 def _describe(outcome: LaunchOutcome) -> str:

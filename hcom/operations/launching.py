@@ -9,6 +9,7 @@ import os
 import re
 import secrets
 import shutil
+import tempfile
 import threading
 import time
 from collections.abc import Callable, Sequence
@@ -79,11 +80,13 @@ def launch(
     client: Client,
     say: Callable[[str], object] = print,
     slow: Callable[[str], object] = lambda name: None,
+    piped: Callable[[], str] = lambda: "",
 ) -> list[LaunchOutcome]:
     """Start the agents, and wait for each to be ready. Raises HcomError if none can start.
 
     In the terminal `here` this never returns, and in `print` it gives the commands to `say`.
     `slow` is given the name of an agent that is keeping the launch waiting.
+    `piped` gives standard input, which is read only under the tool's own headless switch.
     """
     job = _Job(_as_resume(order, client), settings, environ, client, say)
     if order.count < 0 or not 0 < order.count + len(order.roles) <= MAX_AT_ONCE:
@@ -94,10 +97,11 @@ def launch(
         raise HcomError("a name fits one agent. Launch them one at a time, or use --tag.")
     if len(variants) > 1 and job.mode == "here":
         raise HcomError("only one agent can run in this terminal. Choose another with --terminal.")
+    given = piped() if job.asked.headless and not order.headless else ""
     begun: list[SessionInfo | LaunchOutcome] = []
     for extra in variants:
         try:
-            begun.append(job.start(extra))
+            begun.append(job.start(extra, given))
         except HcomError as error:
             if not begun:
                 raise
@@ -159,7 +163,7 @@ class _Job:
     def mode(self) -> str:
         return self.terminal.name if self.terminal else "headless"
 
-    def start(self, extra: Sequence[str]) -> SessionInfo:
+    def start(self, extra: Sequence[str], piped: str) -> SessionInfo:
         order, earlier = self.order, self.earlier
         arguments = self.tool.launching.syntax.parse(extra).over(self.asked.arguments)
         inherited = (earlier.session.env if earlier else {}) | dict(self.settings.env)
@@ -185,7 +189,8 @@ class _Job:
         plan = Plan(
             name=known.full_name,
             arguments=arguments,
-            prompt=self.asked.prompt or order.prompt,
+            prompt=self.asked.prompt or ("" if piped else order.prompt),
+            piped=piped,
             headless=session.headless,
             cwd=self.cwd,
             settings=self.settings,
@@ -211,7 +216,7 @@ class _Job:
         argv = platform.python_module("hcom.tools.runner", *command.argv)
         what = terminals.Launch(argv, env, unset, self.cwd, known.full_name)
         if not self.terminal:
-            _detach(what, self.environ, known.log, command.stdin)
+            _detach(what, self.environ, known.log, command)
         else:
             pane = self.terminal.open(what, Path(self.client.home, "scripts"), self.say)
             self.client.call(sessions.amend, known.session.agent, pane=msgspec.to_builtins(pane))
@@ -297,9 +302,15 @@ def _resumable(client: Client, order: LaunchOrder) -> SessionInfo:
     return earlier
 
 
-def _detach(what: terminals.Launch, environ: Environ, log: str, stdin: bytes | None) -> None:
+def _detach(what: terminals.Launch, environ: Environ, log: str, command: Invocation) -> None:
     """The process holds both ends of its own input, which so stays open with nobody beside it."""
     reader, writer = os.pipe()
+    stdin = command.stdin
+    if command.whole_stdin:  # From a file, it is all there however soon or late the tool looks.
+        with tempfile.TemporaryFile() as file:
+            file.write(command.whole_stdin)
+            file.seek(0)
+            os.dup2(file.fileno(), reader)
     with open(log, "ab") as output, open(writer, "wb") as feed:
         try:
             env = what.inherited(environ) | dict(what.env)

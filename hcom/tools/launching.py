@@ -33,6 +33,8 @@ class Plan:
     fork: bool = False
     # That session's profile variables, with '' for unset.
     profile: Environ = field(default_factory=dict)
+    # Headless only: the user's standard input. It is too long and too private for a command line.
+    piped: str = ""
 
     @property
     def agent_environ(self) -> Environ:
@@ -49,6 +51,8 @@ class Invocation:
     session_id: str = ""
     # Headless only: written to standard input, which then stays open. None closes it.
     stdin: bytes | None = None
+    # In place of that: standard input that ends after these bytes.
+    whole_stdin: bytes = b""
 
 
 @dataclass(frozen=True)

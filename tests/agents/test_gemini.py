@@ -92,7 +92,7 @@ def test_a_headless_agent_waits_for_mail_and_can_be_forked(rig, model):
     desk("config", "auto_approve", "true")
     write = Call("write_file", {"file_path": "notes.txt", "content": "hi\n"})
     model.on("begin", write, Run("touch made"))
-    launched = desk("gemini", "--as", "nova", "--approval-mode", "auto_edit", "-p", "begin")
+    launched = desk("gemini", "--as", "nova", "--approval-mode", "auto_edit", "-p", "", input="begin")
     assert launched.startswith("nova: ready")
     until(lambda: desk("events", "--file", "notes.txt", "--agent", "nova"), "the edit")
     desk.reaches("nova", "waiting")

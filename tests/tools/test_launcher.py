@@ -197,6 +197,16 @@ def test_a_launch_that_cannot_work_starts_nothing(desk, args, cause):
     assert desk.agents() == {}
 
 
+@pytest.mark.parametrize(
+    ("data", "cause"), [(b"caf\xe9", "not UTF-8, at byte 4"), (b"x" * (2**20 + 1), "over 1 MiB")], ids=["bytes", "size"]
+)
+def test_input_that_cannot_join_the_prompt_starts_nothing(desk, data, cause):
+    (desk.home / "input").write_bytes(data)
+    with open(desk.home / "input") as file:
+        assert cause in desk.fails("claude", "-p", stdin=file)
+    assert desk.agents() == {}
+
+
 def test_a_missing_tool_is_named_with_how_to_install_it(hcom):
     path = hcom.env["PATH"].partition(":")[0]
     assert "npm install" in hcom.fails("claude", "-p", env={"PATH": path})

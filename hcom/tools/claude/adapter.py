@@ -111,8 +111,9 @@ class ClaudeLaunching(Launching):
             prompt = ["--", plan.prompt] if plan.prompt else []
             return Invocation([*argv, *arguments.words, *prompt], env, session_id)
         argv += ["--print", *_STREAMING, *arguments.without(*_STREAMING).words]
-        first = {"type": "user", "message": {"role": "user", "content": plan.prompt}}
-        stdin = f"{json.dumps(first)}\n".encode() if plan.prompt else b""
+        content = "\n".join(filter(None, (plan.prompt, plan.piped)))
+        first = {"type": "user", "message": {"role": "user", "content": content}}
+        stdin = f"{json.dumps(first)}\n".encode() if content else b""
         return Invocation(argv, env, session_id, stdin)
 
     def _plugin(self, plan: Plan) -> Path:

@@ -120,6 +120,7 @@ class CodexLaunching(Launching):
         return Invocation(
             platform.python_module("hcom.tools.codex.supervisor", described),
             session_id=earlier.session_id if earlier and not plan.fork else "",
+            whole_stdin=plan.piped.encode(),
         )
 
 

@@ -49,7 +49,7 @@ def main(argv: list[str]) -> None:
     socket = _new_socket(Path(launch.folder))
     supervisor = subprocess.Popen(
         [*sys.orig_argv, str(socket)],
-        stdin=subprocess.DEVNULL,
+        stdin=None if launch.terminal is None else subprocess.DEVNULL,
         stdout=None if launch.terminal is None else subprocess.PIPE,
         start_new_session=True,
     )
@@ -72,6 +72,14 @@ def _new_socket(folder: Path) -> Path:
     return folder / f"{os.getpid()}{locating.SOCKET_SUFFIX}"
 
 
+def _with_piped(prompt: str, piped: str) -> str:
+    """As `codex exec` joins them."""
+    if not piped or prompt in ("", "-"):
+        return piped or prompt
+    ending = "" if piped.endswith("\n") else "\n"
+    return f"{prompt}\n\n<stdin>\n{piped}{ending}</stdin>"
+
+
 def _report(obstacle: str) -> None:
     with contextlib.suppress(HcomError), Client() as client:  # Codex works without hcom.
         client.call(calls.READINESS, obstacle)
@@ -81,6 +89,7 @@ class _Supervisor:
     def __init__(self, launch: CodexLaunch, socket: Path) -> None:
         self._launch, self._socket = launch, socket
         self._headless = launch.terminal is None
+        self._piped = sys.stdin.buffer.read().decode()
         self._over = threading.Event()
         self._failure = ""
 
@@ -133,8 +142,8 @@ class _Supervisor:
             raise HcomError(f"{UNTRUSTED}. Run `hcom codex` in a terminal once, to do that.")
         if thread := self._launch.thread:
             watch.thread = server.call(thread.method, **thread.params)["thread"]["id"]
-            if thread.prompt:
-                watch.start_turn(thread.prompt)
+            if prompt := _with_piped(thread.prompt, self._piped):
+                watch.start_turn(prompt)
         if not self._headless:
             print(watch.thread, flush=True)  # The terminal starts once it has this line.
         threading.Thread(target=self._deliver, args=(server, watch), daemon=True).start()

@@ -101,9 +101,10 @@ class GeminiLaunching(Launching):
         if plan.settings[keys.AUTO_APPROVE]:
             argv += self._approval(plan, environ)
         wakeable = plan.headless or not settings.wake_fix(settings.folder(environ))
-        if prompt := plan.prompt or (STAND_BY if wakeable else ""):
+        prompt = plan.prompt or (STAND_BY if wakeable and not plan.piped else "")
+        if prompt or plan.piped:
             argv.append(f"--prompt{'' if plan.headless else '-interactive'}={prompt}")
-        return Invocation(argv)
+        return Invocation(argv, whole_stdin=plan.piped.encode())
 
     def _carry_on(self, earlier: Session, fork: bool) -> list[str]:
         turns = transcript.read(earlier.transcript) if os.path.exists(earlier.transcript) else []

@@ -10,4 +10,4 @@ ARGS_EXAMPLE = "--agent plan"
 SYSTEM_PROMPT_EXAMPLE = "You keep the docs true"
 PLACE_VARIABLES = ("HOME", "XDG_CONFIG_HOME")
 IDENTIFYING_VARIABLES = ("OPENCODE", "OPENCODE_PID")
-LAUNCH_FILES = ("hcom.js", "hcom-tui.js", "tui.json")
+LAUNCH_FILES = ("hcom.js", "hcom-tui.js", "tui.json", "piped-*.txt")

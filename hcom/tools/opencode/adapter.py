@@ -120,6 +120,9 @@ class OpenCodeLaunching(Launching):
             arguments = self.syntax.parse(session).over(arguments.without(*_SESSION_OPTIONS))
         wanted = options.wanted(arguments)
         wanted.headless, wanted.prompt = plan.headless, plan.prompt
+        if plan.piped:
+            wanted.piped = str(plan.files / f"piped-{plan.name}.txt")
+            write_atomic(Path(wanted.piped), plan.piped.encode())
         plugin = plan.files / "hcom.js"
         write_atomic(plugin, _plugin(plan.hcom).encode())
         env = {CONFIG: _config_with(plugin, plan), WANTED: json.dumps(msgspec.to_builtins(wanted))}

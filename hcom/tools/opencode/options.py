@@ -26,6 +26,8 @@ class PluginOptions(msgspec.Struct, omit_defaults=True, rename="camel"):
     # Only in a launch.
     headless: bool = False
     prompt: str = ""
+    # A file with the rest of the prompt, which the plugin deletes.
+    piped: str = ""
 
 
 def wanted(arguments: Arguments) -> PluginOptions:

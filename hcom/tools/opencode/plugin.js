@@ -5,7 +5,7 @@
 
 import { spawn } from "node:child_process"
 import { randomBytes } from "node:crypto"
-import { existsSync } from "node:fs"
+import { existsSync, readFileSync, unlinkSync } from "node:fs"
 import { homedir } from "node:os"
 import { delimiter, join, resolve } from "node:path"
 import { createInterface } from "node:readline"
@@ -152,8 +152,10 @@ export const Hcom = async ({ client, directory }) => {
   }
 
   async function begin() {
-    const { session, latest, fork, prompt: first } = wanted
-    Object.assign(wanted, { session: "", latest: false, fork: false, prompt: "" })
+    const { session, latest, fork, piped } = wanted
+    const first = [wanted.prompt, piped && readFileSync(piped, "utf8")].filter(Boolean).join("\n")
+    if (piped) unlinkSync(piped)
+    Object.assign(wanted, { session: "", latest: false, fork: false, prompt: "", piped: "" })
     let id = shared.session || session
     if (!id && latest) id = (await client.session.list()).data.find((each) => !each.parentID)?.id
     if (id && fork) id = await forked(id)
