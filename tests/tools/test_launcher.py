@@ -187,6 +187,7 @@ def test_here_runs_the_agent_in_this_very_process(desk):
         (["claude", "-p", "--dir", "nowhere"], "no folder"),
         (["claude", "-p", "--tag", "a b"], "cannot be a tag"),
         (["claude", "-p", "--bare"], "turns off the hooks"),
+        (["claude", "-p", "--settings", '{"disableAllHooks": true}'], "turns off the hooks"),
         (["claude", "--bg"], "Use --headless"),
         (["open", "nobody", "--headless"], "no agent 'nobody' in .claude/agents"),
         (["resume", "nobody"], "no agent 'nobody'"),

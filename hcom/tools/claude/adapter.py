@@ -1,5 +1,6 @@
 """Claude Code as a `Tool`, and how it is launched."""
 
+import contextlib
 import hashlib
 import json
 import os
@@ -38,6 +39,26 @@ _FLAGS = """
     --no-session-persistence --print --replay-user-messages --restricted --safe-mode
     --strict-mcp-config --tmux --verbose
 """
+
+
+def _hooks_disabled_by(plan: Plan) -> str:
+    """The settings that turn hooks off, or ''. The strongest that names the key decides."""
+    files = {
+        "local": plan.cwd / ".claude" / "settings.local.json",
+        "project": plan.cwd / ".claude" / "settings.json",
+        "user": config_dir(plan.agent_environ) / "settings.json",
+    }
+    if plan.arguments.has("--setting-sources"):
+        chosen = plan.arguments.value("--setting-sources")
+        files = {name: path for name, path in files.items() if name in chosen}
+    for source in (plan.arguments.value("--settings"), *map(str, files.values())):
+        inline = source.lstrip().startswith("{")
+        with contextlib.suppress(OSError, ValueError, LookupError, TypeError):
+            found = json.loads(source if inline else (plan.cwd / source).read_bytes())
+            if found["disableAllHooks"] is not True:
+                return ""
+            return "--settings" if inline else source
+    return ""
 
 
 class ClaudeLaunching(Launching):
@@ -87,6 +108,11 @@ class ClaudeLaunching(Launching):
         return ["--agent", known.get(name, name)]
 
     def command(self, plan: Plan) -> Invocation:
+        if source := _hooks_disabled_by(plan):
+            raise HcomError(
+                f"disableAllHooks in {source} turns off the hooks that hcom needs. "
+                """Remove it, or add --settings '{"disableAllHooks": false}'."""
+            )
         arguments, session_id = plan.arguments, str(uuid.uuid4())
         session = ["--session-id", session_id]
         if plan.earlier:
