@@ -287,7 +287,7 @@ def test_persistent_hooks_are_silent_until_a_plain_session_joins(rig, model):
 
     # A launch has both sets of hooks, and must answer only one.
     model.on("echo it", Run('echo "HCOM_SEND:@bigboss once"'))
-    desk("claude", "--as", "luna", "-p", "echo it")
+    desk("claude", "--as", "luna", "-p", input="echo it")
     assert desk.letters() == [("luna", "@bigboss once")]
     desk.reaches("luna", "waiting")
     assert model.hears("echo it").everything.count("You are luna") == 1

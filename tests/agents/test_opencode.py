@@ -115,7 +115,7 @@ def test_a_headless_agent_is_refused_what_would_need_asking(rig, model):
 
     model.on("an errand", while_delegating)
     model.on("begin", write, errand, Run("hcom send @bigboss -- 'unapproved'"))
-    assert desk("opencode", "--as", "nova", "run", "begin").startswith("nova: ready")
+    assert desk("opencode", "--as", "nova", "run", input="begin").startswith("nova: ready")
     until(lambda: "bash: hcom send" in desk("transcript", "nova", code=None), "the command")
     desk.reaches("nova", "waiting")
     assert desk.mail(wait=0) == []

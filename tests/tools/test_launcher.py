@@ -199,7 +199,9 @@ def test_a_launch_that_cannot_work_starts_nothing(desk, args, cause):
 
 
 @pytest.mark.parametrize(
-    ("data", "cause"), [(b"caf\xe9", "not UTF-8, at byte 4"), (b"x" * (2**20 + 1), "over 1 MiB")], ids=["bytes", "size"]
+    ("data", "cause"),
+    [(b"caf\xe9", "not UTF-8, at byte 4"), (b"x" * (2**20 + 1), "over 1 MiB")],
+    ids=["bytes", "size"],
 )
 def test_input_that_cannot_join_the_prompt_starts_nothing(desk, data, cause):
     (desk.home / "input").write_bytes(data)
