@@ -106,7 +106,7 @@ class Script:
 
     def __init__(self, launch: Launch, scripts_dir: Path, *, in_window: bool) -> None:
         self.launch = launch
-        self.folder = _new_folder(scripts_dir)
+        self.folder = _new_folder(scripts_dir, plain=in_window or _WINDOWS)
         self.path = self.folder / ("launch.cmd" if _WINDOWS else "launch.sh")
         self._report = self.folder / "report"
         write = batch_source if _WINDOWS else shell_source
@@ -117,7 +117,7 @@ class Script:
     @property
     def command(self) -> str:
         # Naming the shell makes it run from a file system that is mounted noexec.
-        return str(self.path) if _WINDOWS else f"/bin/sh {self.path}"
+        return str(self.path) if _WINDOWS else f"/bin/sh {shlex.quote(str(self.path))}"
 
     def expand(self, template: str) -> str:
         return _PLACEHOLDER.sub(lambda found: self._value(found[1]), _ENV.sub("", template))
@@ -153,12 +153,13 @@ def runs_the_script(template: str) -> bool:
     return bool({"script", "cmd"} & set(_PLACEHOLDER.findall(template)))
 
 
-def _new_folder(scripts_dir: Path) -> Path:
-    """A private folder whose path is plain: under `scripts_dir` if that one's is."""
+def _new_folder(scripts_dir: Path, *, plain: bool) -> Path:
+    """A private folder under `scripts_dir`, where old ones expire, unless that must be plain."""
     shared = os.path.expandvars(r"%PUBLIC%") if _WINDOWS else "/tmp"
     wanted = os.path.abspath(scripts_dir)
     parent = next(filter(_PLAIN.fullmatch, (wanted, tempfile.gettempdir())), shared)
-    if parent == wanted:
+    if parent == wanted or not plain:
+        parent = wanted
         platform.make_private_dir(parent)
     return Path(tempfile.mkdtemp(prefix=_FOLDER_PREFIX, dir=parent))
 

@@ -6,6 +6,7 @@ from dataclasses import replace
 import pytest
 
 from hcom.terminals import Launch, TerminalError, choose, close, script, terminal
+from hcom.terminals.terminal import Printed
 from tests.devices import Device, alive, until
 from tests.tmux import Tmux
 
@@ -37,6 +38,14 @@ def test_text_stays_text_inside_any_quoting(desk, command):
         desk.install(name, source)
     desk.open(command)
     desk.arrived()
+
+
+def test_a_printed_script_stays_where_old_ones_expire(tmp_path):
+    scripts, said = tmp_path / "it's mine", []
+    Printed("print", {}).open(Launch(["echo", "ran"]), scripts, said.append)
+    assert len(list(scripts.iterdir())) == 1
+    assert subprocess.check_output(said[-1], shell=True) == b"ran\n"
+    assert not list(scripts.iterdir())
 
 
 def test_a_folder_for_scripts_with_an_awkward_name(desk):
