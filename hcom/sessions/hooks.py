@@ -45,6 +45,8 @@ class Hooks:
             # A subagent that was stopped runs on, and must not be taken for its parent.
             left = kind is HookKind.BEFORE_TOOL and self._sessions.table.by_subagent(event.subagent)
             return self._before(left, event) if left else Reply()
+        if event.compacted:
+            session.primed = False
         if kind is HookKind.BLOCKED and self._approves(session, event.command):
             return Reply(approve=True)
         if kind is HookKind.TURN_END and event.takes_context:

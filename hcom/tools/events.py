@@ -46,6 +46,8 @@ class HookEvent:
     continues: bool = False
     # At BEFORE_TOOL and AFTER_TOOL: the tool runs a subagent whose hooks look like its parent's.
     delegates: bool = field(default=False, kw_only=True)
+    # The conversation was compacted with no START, so the model has lost its primer.
+    compacted: bool = field(default=False, kw_only=True)
     # Shown beside the status on every device: a tool's name or a kind of error, never a command.
     detail: str = ""
     prompt: str = ""

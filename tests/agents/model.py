@@ -24,6 +24,8 @@ class Say:
     text: str = "ok"
     # If given, the stream stays open after the text until this is set.
     until: threading.Event | None = None
+    # The size of the conversation that is reported to Gemini CLI, which compresses a large one.
+    tokens: int = 10
 
 
 @dataclass
@@ -163,7 +165,8 @@ class GenerateContent:
         else:
             part = {"text": step.text}
         said = {"content": {"role": "model", "parts": [part]}}
-        usage = {"usageMetadata": {"promptTokenCount": 10, "totalTokenCount": 15}}
+        tokens = step.tokens if isinstance(step, Say) else 10
+        usage = {"usageMetadata": {"promptTokenCount": tokens, "totalTokenCount": 15}}
         if "stream" not in path:
             return [json.dumps({"candidates": [said | {"finishReason": "STOP"}]} | usage)]
         last = {"content": {"role": "model", "parts": [{"text": ""}]}, "finishReason": "STOP"}

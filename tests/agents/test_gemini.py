@@ -92,7 +92,9 @@ def test_a_headless_agent_waits_for_mail_and_can_be_forked(rig, model):
     desk("config", "auto_approve", "true")
     write = Call("write_file", {"file_path": "notes.txt", "content": "hi\n"})
     model.on("begin", write, Run("touch made"))
-    launched = desk("gemini", "--as", "nova", "--approval-mode", "auto_edit", "-p", "", input="begin")
+    launched = desk(
+        "gemini", "--as", "nova", "--approval-mode", "auto_edit", "-p", "", input="begin"
+    )
     assert launched.startswith("nova: ready")
     until(lambda: desk("events", "--file", "notes.txt", "--agent", "nova"), "the edit")
     desk.reaches("nova", "waiting")
@@ -124,6 +126,15 @@ def test_a_headless_agent_waits_for_mail_and_can_be_forked(rig, model):
     assert desk.session("luna")["session_id"] != desk.session("nova")["session_id"]
     model.hears("not connected to a project")  # The answer of a tool that was allowed to run.
     assert desk.mail(wait=0) == []
+
+    model.on("fill up", Say(tokens=900_000))
+    for words in ("fill up" + " pad" * 2000, "compress now", "who are you"):
+        desk.reaches("luna", "waiting")
+        desk("send", f"@luna {words}", "--wait")
+        heard = model.hears(words)
+    assert "additional context!" in heard.everything and "You are luna" in heard.new
+    said = desk("transcript", "luna", "all")
+    assert said.count("fill up") == 1 and "additional context!" not in said
 
 
 def test_a_plain_session_that_cannot_be_woken_says_so(rig, model):

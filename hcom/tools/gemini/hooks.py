@@ -1,5 +1,6 @@
 """Gemini CLI's hooks: which ones hcom installs, what they mean, and how they are answered."""
 
+import contextlib
 from collections.abc import Mapping
 from typing import Any
 
@@ -62,6 +63,20 @@ class GeminiEvents(HookEvents[GeminiPayload]):
     context_limit = 24_000
     was_interrupted = staticmethod(transcript.was_cut_short)
 
+    def __init__(self) -> None:
+        self._searched: dict[str, int] = {}  # How many bytes of each transcript.
+
+    def _was_compressed(self, path: str) -> bool:
+        """Since the last hook. After a restart of the daemon, it may repeat an old yes."""
+        found = False
+        with contextlib.suppress(OSError), open(path, "rb") as file:
+            file.seek(self._searched.get(path, 0))
+            for line in file:
+                if line.endswith(b"\n"):
+                    found |= f'"content":[{{"text":"{transcript.COMPRESSED}"}}]'.encode() in line
+                    self._searched[path] = file.tell()
+        return found
+
     def size(self, words: str) -> int:
         """Bytes, once it has escaped the angle brackets."""
         return len(words.encode()) + 3 * (words.count("<") + words.count(">"))
@@ -85,6 +100,7 @@ class GeminiEvents(HookEvents[GeminiPayload]):
             # Not at START: a resumed session loses that context when its history is loaded.
             takes_context=kind in (HookKind.PROMPT, HookKind.AFTER_TOOL, HookKind.TURN_END),
             continues=True,
+            compacted=self._was_compressed(path),
             delegates=tool == DELEGATE,
             detail=tool if kind is HookKind.BEFORE_TOOL else "",
             prompt=prompt,

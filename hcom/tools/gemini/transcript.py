@@ -17,6 +17,8 @@ from hcom.tools.transcripts import (
 
 # Enough of the file's end to hold a notice and the cancelled calls after it.
 TAIL_BYTES = 65_536
+# Put in the model's mouth after a summary. Copies of the messages that are kept follow it.
+COMPRESSED = "Got it. Thanks for the additional context!"
 _CONTEXT = "hook_context"
 _MACHINERY = ("<session_context>", "[hcom]")
 _WOKEN = "[Background command completed"
@@ -25,7 +27,14 @@ _CANCELLED = '"error": "[Operation Cancelled]'
 
 def read(path: str) -> list[Turn]:
     messages: dict[object, dict[str, Any]] = {}
+    summary: int | None = None
     for row in json_lines(path):
+        if row.get("content") == [{"text": COMPRESSED}] and row.get("id") not in messages:
+            summary = len(messages) - 1
+        elif summary is not None and "removeIds" in row.get("$patch", {}):
+            # The originals have been read, so the summary and the copies are left out.
+            messages |= {key: {"type": "copy"} for key in list(messages)[summary:]}
+            summary = None
         for message in row.get("$set", {}).get("messages", [row]):
             if "type" in message:
                 messages[message.get("id")] = message
