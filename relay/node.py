@@ -188,20 +188,21 @@ class Node:
 
         True means that no more can be parked: `status` says whether anything is left, and why.
         """
-        deadline, done = time.monotonic() + timeout, [True]
+        deadline, done = time.monotonic() + timeout, True
 
         def step(sync: Sync) -> None:
-            done[0] = sync.hand_over()
+            nonlocal done
+            done = sync.hand_over()
 
         while True:
             with self._app.lock:
                 self._confirmation.clear()
-                done[0] = True
+                done = True
                 if self._replica.sync and self._replica.sync.state.up:
                     self._attempt(step, durable=False)
-            if done[0] or time.monotonic() >= deadline:
-                self._gave_up_at = -math.inf if done[0] else time.monotonic()
-                return done[0]
+            if done or time.monotonic() >= deadline:
+                self._gave_up_at = -math.inf if done else time.monotonic()
+                return done
             self._confirmation.wait(min(PARK_RECHECK, deadline - time.monotonic()))
 
     def disconnect(self) -> None:

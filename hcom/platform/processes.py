@@ -5,6 +5,7 @@ import os
 import select
 import sys
 import time
+from collections.abc import Collection
 
 import psutil
 
@@ -49,22 +50,26 @@ def find(pid: int, born: float) -> psutil.Process | None:
     return None
 
 
+def _starter(pid: int, passed_over: Collection[str] = ()) -> psutil.Process | None:
+    """The closest ancestor that is no launcher, and has none of these names."""
+    process = psutil.Process(pid).parent()
+    while process and (_name(process) in passed_over or _is_launcher(process)):
+        process = process.parent()
+    return process
+
+
 def nearest_program(pid: int) -> int:
     """The closest ancestor that is not a shell or a launcher, or 0."""
     with contextlib.suppress(psutil.Error):
-        process = psutil.Process(pid).parent()
-        while process and (_name(process) in _SHELLS or _is_launcher(process)):
-            process = process.parent()
-        return process.pid if process else 0
+        if process := _starter(pid, _SHELLS):
+            return process.pid
     return 0
 
 
 def is_run_by_powershell(pid: int) -> bool:
     with contextlib.suppress(psutil.Error):
-        process = psutil.Process(pid).parent()
-        while process and _is_launcher(process):
-            process = process.parent()
-        return process is not None and _name(process) in _POWERSHELLS
+        if process := _starter(pid):
+            return _name(process) in _POWERSHELLS
     return False
 
 

@@ -35,8 +35,7 @@ LOCATING_VARIABLES = (
 )
 
 _FOLDER_PREFIX = "hcom-launch-"
-_WINDOWS = sys.platform == "win32"
-_PLAIN = re.compile(r"[\w.:\\~-]+" if _WINDOWS else r"[\w./-]+", re.ASCII)
+_PLAIN = re.compile(r"[\w.:\\~-]+" if platform.WINDOWS else r"[\w./-]+", re.ASCII)
 # `${cwd}` belongs to the shell, and `#{title}` to tmux.
 _PLACEHOLDER = re.compile(r"(?<![$#])\{(script|cmd|cwd|title)\}")
 # The script sets the variables, so {env} vanishes, with whatever joined it to the command.
@@ -106,10 +105,10 @@ class Script:
 
     def __init__(self, launch: Launch, scripts_dir: Path, *, in_window: bool) -> None:
         self.launch = launch
-        self.folder = _new_folder(scripts_dir, plain=in_window or _WINDOWS)
-        self.path = self.folder / ("launch.cmd" if _WINDOWS else "launch.sh")
+        self.folder = _new_folder(scripts_dir, plain=in_window or platform.WINDOWS)
+        self.path = self.folder / ("launch.cmd" if platform.WINDOWS else "launch.sh")
         self._report = self.folder / "report"
-        write = batch_source if _WINDOWS else shell_source
+        write = batch_source if platform.WINDOWS else shell_source
         source = write(launch, self.path, self._report if in_window else None)
         self.path.write_bytes(os.fsencode(source))
         self.path.chmod(0o700)
@@ -117,7 +116,7 @@ class Script:
     @property
     def command(self) -> str:
         # Naming the shell makes it run from a file system that is mounted noexec.
-        return str(self.path) if _WINDOWS else f"/bin/sh {shlex.quote(str(self.path))}"
+        return str(self.path) if platform.WINDOWS else f"/bin/sh {shlex.quote(str(self.path))}"
 
     def expand(self, template: str) -> str:
         return _PLACEHOLDER.sub(lambda found: self._value(found[1]), _ENV.sub("", template))
@@ -155,7 +154,7 @@ def runs_the_script(template: str) -> bool:
 
 def _new_folder(scripts_dir: Path, *, plain: bool) -> Path:
     """A private folder under `scripts_dir`, where old ones expire, unless that must be plain."""
-    shared = os.path.expandvars(r"%PUBLIC%") if _WINDOWS else "/tmp"
+    shared = os.path.expandvars(r"%PUBLIC%") if platform.WINDOWS else "/tmp"
     wanted = os.path.abspath(scripts_dir)
     parent = next(filter(_PLAIN.fullmatch, (wanted, tempfile.gettempdir())), shared)
     if parent == wanted or not plain:
