@@ -113,9 +113,9 @@ class Repo:
             for part in ("NAME", "EMAIL")
         }
         env = {"PATH": os.environ["PATH"], "GIT_CONFIG_NOSYSTEM": "1", "GIT_EDITOR": "true", **who}
-        done = subprocess.run(
-            ["git", *map(str, args)], cwd=self.path, env=env, capture_output=True, text=True
-        )
+        # Git's upkeep runs in the background, and would change files while a test compares them.
+        command = ["git", "-c", "maintenance.auto=false", "-c", "gc.auto=0", *map(str, args)]
+        done = subprocess.run(command, cwd=self.path, env=env, capture_output=True, text=True)
         assert not (check and done.returncode), done.stderr + done.stdout
         return done.stdout.strip()
 
