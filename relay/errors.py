@@ -173,7 +173,7 @@ class TooManyInvites(RelayError):
 
 
 class EventTooLarge(RelayError):
-    """The event's body is over the limit."""
+    """The body of an event or a direct message is over the limit."""
 
 
 class NotAMember(RelayError):

@@ -117,6 +117,9 @@ class GroupListener(Protocol):
     def presence(self, device: str, state: bytes) -> None:
         """Take a device's newest state."""
 
+    def direct(self, device: str, kind: str, body: bytes) -> None:
+        """Take what a member passed to `Node.send_direct`. It comes at most once."""
+
     def notice(self, notice: Notice) -> None: ...
 
 

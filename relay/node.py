@@ -245,6 +245,17 @@ class Node:
             self._app.after_commit(self._keep_presence)
             self._app.after_rollback(self._undo_presence)
 
+    def send_direct(self, fingerprint: str, kind: str, body: bytes) -> bool:
+        """Send up to 2 MiB to one member, outside the logs. It is never stored, and may be lost.
+
+        False if the member is not online, or too much is queued. Inside a transaction, it goes
+        after the commit.
+        """
+        device = parse_fingerprint(fingerprint)
+        with self._change(durable=False):
+            sync = self._replica.sync
+            return bool(sync and sync.direct.send(device, kind, body))
+
     def prune(self, age: float) -> Pruned:
         """Drop one brief batch of what is not permanent and has been held for `age` seconds."""
         own: list[bytes] = []

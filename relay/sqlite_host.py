@@ -4,6 +4,7 @@ import os
 import sqlite3
 import threading
 import time
+from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -12,6 +13,7 @@ from relay.interface import Event, Notice
 from relay.node import Node
 from relay.protocol import SCHEMA
 
+MAX_DIRECTS = 256  # That are kept until the program takes them.
 _EVENTS = "CREATE TABLE events (author TEXT, id BLOB, kind TEXT, body BLOB, UNIQUE (author, id))"
 
 
@@ -28,6 +30,7 @@ class SqliteHost:
         self.lock = threading.Condition(threading.RLock())
         self.presences: dict[str, bytes] = {}
         self.notices: list[Notice] = []
+        self.directs: deque[tuple[str, str, bytes]] = deque(maxlen=MAX_DIRECTS)
         # What is to follow the open transaction, by whether it commits. Empty if none is open.
         self._after: dict[bool, list[Callable[[], None]]] = {}
         self.node = Node(self.db, directory / "device.keys", self)
@@ -91,6 +94,9 @@ class SqliteHost:
 
     def presence(self, device: str, state: bytes) -> None:
         self.after_commit(lambda: self.presences.update({device: state}))
+
+    def direct(self, device: str, kind: str, body: bytes) -> None:
+        self.directs.append((device, kind, body))
 
     def notice(self, notice: Notice) -> None:
         self.after_commit(lambda: self.notices.append(notice))

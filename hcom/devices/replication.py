@@ -33,6 +33,8 @@ class Replication:
         self.entered: Signal[[]] = Signal(essential=True)
         # A member's fingerprint, and its presence.
         self.presence_heard: Signal[[str, bytes]] = Signal()
+        # A member's fingerprint, and the kind and body of its direct message.
+        self.direct_received: Signal[[str, str, bytes]] = Signal()
         # The fingerprints of all former members, whenever the members change.
         self.departed: Signal[[list[str]]] = Signal()
         # Something that the human should be told.
@@ -86,6 +88,9 @@ class Replication:
 
     def presence(self, device: str, state: bytes) -> None:
         self.presence_heard.send(device, state)
+
+    def direct(self, device: str, kind: str, body: bytes) -> None:
+        self.direct_received.send(device, kind, body)
 
     def notice(self, notice: Notice) -> None:
         log.info("relay: %s %s", notice.kind, notice.device)

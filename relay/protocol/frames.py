@@ -17,6 +17,8 @@ MAX_EVENT = 8 * 1024 * 1024  # The body of one event.
 MAX_KIND = 64  # Characters in an event's kind.
 PART_SIZE = 22 * 1024  # Larger bodies are split; two parts fill a run.
 MAX_PARTS = -(-MAX_EVENT // PART_SIZE)
+MAX_DIRECT = 2 * 1024 * 1024  # The body of one direct message.
+DIRECT_PART = 48 * 1024
 MAX_RUN = 48 * 1024  # Entries under one signature, so that any holder can fit them in a frame.
 MAX_PRESENCE = 1024 * 1024  # Before compression.
 MAX_PACKED_PRESENCE = 48 * 1024  # After it, so that it fits a frame.
@@ -128,6 +130,17 @@ class Verdict(Record):
     refusal: Annotated[str, Meta(max_length=16)] = ""
 
 
+class Direct(Record):
+    """A message that is in no log, or one part of a large one."""
+
+    run: Stamp  # The recipient's, as in its stamps.
+    number: Stamp  # The same in each part.
+    kind: Annotated[str, Meta(max_length=MAX_KIND)]
+    body: Annotated[bytes, Meta(max_length=DIRECT_PART)]
+    part: Annotated[int, Meta(ge=0)] = 0
+    parts: Annotated[int, Meta(ge=1, le=-(-MAX_DIRECT // DIRECT_PART))] = 1
+
+
 class Frame(Struct, forbid_unknown_fields=True, omit_defaults=True, gc=False):
     # These four are filled in as the frame is published.
     stamp: Stamp = field(default=0, name="t")  # Grows with each frame that a device sends.
@@ -156,6 +169,7 @@ class Frame(Struct, forbid_unknown_fields=True, omit_defaults=True, gc=False):
     echo: Short = field(default=b"", name="o")
     petition: Petition | None = field(default=None, name="j")
     verdict: Verdict | None = field(default=None, name="k")
+    direct: Direct | None = field(default=None, name="i")
 
 
 encode = msgspec.msgpack.Encoder().encode

@@ -32,6 +32,10 @@ class Outbox:
         """Whether another retained frame can go without holding up live ones."""
         return len(self._unconfirmed) < self._window
 
+    def takes(self, frames: int) -> bool:
+        """Whether so many frames that can wait would leave room for the others."""
+        return len(self._queue) + frames <= MAX_QUEUED // 2
+
     def awaits(self, topic: str) -> bool:
         return topic in self._unconfirmed
 

@@ -15,6 +15,7 @@ from relay.packets import BrokerMessage
 from relay.protocol import contests, forks
 from relay.protocol.arrivals import Arrivals, Inbound
 from relay.protocol.delivery import EventDelivery
+from relay.protocol.direct import DirectMessages
 from relay.protocol.feed import Feed
 from relay.protocol.frames import FRAME, MARK_SIZE, MAX_PRESENCE, Frame, Head, Run, decode, inflate
 from relay.protocol.identity import printable
@@ -46,6 +47,7 @@ class Sync:
         self.feed = Feed(state, self.liveness, self.mailbox)
         self.recovery = Recovery(state, self.repair)
         self.versions = Versions(state)
+        self.direct = DirectMessages(state)
         self.paused = False
         self._deferred: deque[tuple[str, bytes, bool]] = deque(maxlen=MAX_DEFERRED)
         self._arrivals = Arrivals(state, self._settle, self._take_all)
@@ -292,6 +294,8 @@ class Sync:
         if unexpected and state.at_most_every(1, "nudge", peer.device):
             self.liveness.ask(peer)
         state.journal.put("peer", peer.device, known)
+        if frame.direct and live:
+            self.direct.take(peer, frame.stamp, frame.direct)
 
     def _claims(self, peer: PeerState, frame: Frame, live: bool, retained: bool) -> None:
         state, known = self.state, peer.known

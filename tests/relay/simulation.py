@@ -61,7 +61,7 @@ class Device:
         self.boots = 0  # Of the machine, which a crash of the program does not restart.
         self.link = None
         self.notices, self.presences = [], {}
-        self.doubles = 0
+        self.doubles, self.directs = 0, []
         self.state = None
         self.boot()
 
@@ -89,6 +89,13 @@ class Device:
 
     def presence(self, device, state):
         self.presences[device] = state
+
+    def direct(self, device, kind, body):
+        self.directs.append((device, kind, body))
+
+    def send_direct(self, to, body):
+        with self.step() as sync:
+            return sync.direct.send(to.me.device, "call", body)
 
     def notice(self, notice):
         self.notices.append(notice)

@@ -58,6 +58,14 @@ def test_joined_devices_exchange_presence_events_and_acknowledgements(pair):
     assert a.events == [b"receipt"]
 
 
+def test_a_direct_message_of_the_largest_size_crosses(pair):
+    a, b = pair
+    body = os.urandom(2 * 1024 * 1024)
+    assert a.node.send_direct(b.node.fingerprint, "screen", body)
+    b.wait(lambda: b.directs)
+    assert list(b.directs) == [(a.node.fingerprint, "screen", body)]
+
+
 def test_the_broker_sees_no_text_or_name(server, request):
     with Sniffer(server.broker) as sniffer:
         a, b = request.getfixturevalue("pair")
