@@ -16,6 +16,7 @@ from hcom import ipc, text
 from hcom.cli import parsing
 from hcom.cli.request import Request
 from hcom.config import ConfigError, ConfigFile, Key, Settings, Source, keys, kinds
+from hcom.config.control import refuse_widening
 from hcom.errors import BadUsage
 from hcom.operations import daemon
 from relay import Broker, parse_url, read_ca
@@ -106,7 +107,7 @@ def config(
         flags["info"], words = True, ()
     key = None if name is None else keys.find(name)
     action = _action(flags, key, words, agent)
-    file = ConfigFile(request.home)
+    file = ConfigFile(request.home, None if request.caller.is_human else refuse_widening)
     if action == "edit":
         _edit(request, file)
     elif action == "reset":

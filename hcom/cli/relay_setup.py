@@ -10,8 +10,10 @@ import click
 from hcom import text
 from hcom.cli import parsing
 from hcom.cli.request import Request
-from hcom.errors import HcomError
-from hcom.operations import folders, relay
+from hcom.config import keys
+from hcom.config.control import ONLY_THE_HUMAN
+from hcom.errors import HcomError, NotAllowed
+from hcom.operations import folders, relay, remote
 from hcom.platform.network import hosting_advice
 from relay import MAX_CREDENTIAL, MAX_TOKEN
 
@@ -140,8 +142,15 @@ def invite(
 @click.argument("words", nargs=-1, required=True, metavar="TOKEN")
 @_broker_options
 @click.option("--timeout", type=parsing.SECONDS, default="20", metavar="SEC", help="Default 20.")
+@click.option("--allow", metavar="LEVEL", help="Set relay_control: false, read, steer or true.")
 def join(
-    request: Request, /, words: tuple[str, ...], timeout: float, device: str | None, **given: Any
+    request: Request,
+    /,
+    words: tuple[str, ...],
+    timeout: float,
+    allow: str | None,
+    device: str | None,
+    **given: Any,
 ) -> None:
     """Join the group that a token is for. Also spelt `connect`.
 
@@ -149,14 +158,20 @@ def join(
     another way to the same one, such as a tunnel.
 
     \b
-      hcom relay join TOKEN --device server
+      hcom relay join TOKEN --device server --allow steer
     """
+    level = None if allow is None else keys.RELAY_CONTROL.parse(allow, "--allow")
+    if level and not request.caller.is_human:
+        raise NotAllowed(ONLY_THE_HUMAN)
     pasted = " ".join(words)
     if pasted == "-":
         pasted = request.read("-", 2 * MAX_TOKEN).decode("utf-8-sig", "replace")
     deadline = request.call(relay.ask_to_join, pasted, _options(request, given), device)
     doing = "Waiting for the inviting device"
-    if not request.patiently(doing, lambda part: request.call(relay.wait_admitted, part), timeout):
+    joined = request.patiently(doing, lambda part: request.call(relay.wait_admitted, part), timeout)
+    if level is not None:  # Also for a join that completes later, but not for a refused one.
+        request.call(remote.allow, level)
+    if not joined:
         _offer_projects(request)
         raise HcomError(
             "the inviting device has not answered. If it is still in the group and the token is "

@@ -12,6 +12,7 @@ import shlex
 import uuid
 from collections.abc import Callable, Mapping, Set
 from dataclasses import dataclass
+from enum import IntEnum
 from types import MappingProxyType
 from typing import Generic, TypeVar
 
@@ -55,6 +56,15 @@ class CustomPreset:
     binary: str = ""
 
 
+class Control(IntEnum):
+    """What other devices may do here. Each level includes those below it."""
+
+    NONE = 0
+    READ = 1
+    STEER = 2
+    ALL = 3
+
+
 def _text(raw: object) -> str:
     if isinstance(raw, bool) or not isinstance(raw, str | int):
         raise ValueError
@@ -81,6 +91,29 @@ def _flag(raw: object) -> bool:
     if word not in _TRUE + _FALSE:
         raise ValueError
     return word in _TRUE
+
+
+_CONTROL_WORDS = {"read": Control.READ, "steer": Control.STEER}
+
+
+def _control(raw: object) -> Control:
+    if isinstance(raw, Control):
+        return raw
+    named = _CONTROL_WORDS.get(str(raw).strip().lower())
+    return named or (Control.ALL if _flag(raw) else Control.NONE)
+
+
+def _stored_control(level: Control) -> object:
+    return level.name.lower() if level in _CONTROL_WORDS.values() else bool(level)
+
+
+def _devices(raw: object) -> tuple[str, ...]:
+    names = _items([item.lower() for item in _items(raw)])
+    if not all(re.fullmatch(r"[\w.-]{1,64}", name) for name in names):
+        raise ValueError
+    if not names and str(raw).strip() not in ("", "()"):  # It would mean every device.
+        raise ValueError("it names none; to allow none, set relay_control to false")
+    return names
 
 
 def integer(low: int, high: int, unit: str) -> Kind[int]:
@@ -233,6 +266,14 @@ def _presets(raw: object) -> Mapping[str, CustomPreset]:
 TEXT = Kind("text", _text)
 WORD = Kind("text", _word, can_be_empty=False)
 FLAG = Kind("true or false (or on/off, yes/no, 1/0)", _flag, bool, False, ("true", "false"))
+CONTROL = Kind(
+    "false, read, steer or true",
+    _control,
+    _stored_control,
+    False,
+    ("false", "read", "steer", "true"),
+)
+DEVICES = Kind("devices' names or fingerprints, separated by commas", _devices, ",".join)
 EMOJI = Kind("an emoji or a few characters", _emoji)
 ARGUMENTS = Kind("arguments, quoted as in a shell", _arguments, shlex.join)
 VARIABLE = Kind("the name of an environment variable", _variable)

@@ -143,7 +143,7 @@ class RemoteControl:
 
     def _refusal(self, argv: Sequence[str]) -> str:
         try:
-            allowed = self._config.load()[keys.RELAY_CONTROL]
+            allowed = self._config.load()[keys.RELAY_CONTROL] == 3
         except HcomError:
             allowed = False
         if not allowed:

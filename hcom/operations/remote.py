@@ -6,10 +6,22 @@ from collections.abc import Callable, Sequence
 import msgspec
 
 from hcom import text
-from hcom.errors import HcomError
+from hcom.config import keys
+from hcom.config.control import ONLY_THE_HUMAN
+from hcom.config.kinds import Control
+from hcom.errors import HcomError, NotAllowed
 from hcom.eventlog.records import HERE
 from hcom.operations.context import Access, Context
 from hcom.operations.dispatch import Operator, operation
+
+
+@operation(Access.ANYONE)
+def allow(ctx: Context, level: Control) -> None:
+    """Set what other devices may do here."""
+    if not ctx.caller.is_human and level > ctx.caller.settings[keys.RELAY_CONTROL]:
+        raise NotAllowed(ONLY_THE_HUMAN)
+    ctx.hub.config.update({keys.RELAY_CONTROL: level})
+    ctx.hub.calls.greet()
 
 
 @operation(Access.ANYONE)
