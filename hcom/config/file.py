@@ -7,7 +7,7 @@ and unknown keys, and is refused unless the result loads, so a broken file is ne
 import os
 import threading
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from functools import reduce
 from pathlib import Path
@@ -28,7 +28,11 @@ SETTLE_NS = 2_500_000_000
 
 
 class ConfigFile:
-    def __init__(self, home: Path) -> None:
+    def __init__(
+        self, home: Path, guard: Callable[[Settings, Settings], None] | None = None
+    ) -> None:
+        """`guard` is given the settings before and after a write, and may refuse it."""
+        self._guard = guard
         self.path = home / "config.toml"
         self.json_path = home / "config.json"
         # A linked config.toml is among someone's dotfiles, which other computers read and which
@@ -81,7 +85,7 @@ class ConfigFile:
                 own = _edited(Document.parse(self.own_path, own), apart).encode()
             text = _edited(toml, values)
             new = (text.replace("\n", "\r\n") if b"\r\n" in old else text).encode()
-            self._parse(own, new, _read(self.json_path))
+            self._check_change(self._parse(own, new, _read(self.json_path)))
             if values:
                 self._write(new)
             if apart:
@@ -93,6 +97,7 @@ class ConfigFile:
             if self.read() != old:
                 raise ConfigError(f"{self.path} was changed by something else meanwhile.")
             self.check(new)
+            self._check_files(new, _read(self.json_path))
             self._write(new)
 
     def reset(self) -> list[Path]:
@@ -100,10 +105,20 @@ class ConfigFile:
         with self._writing():
             toml = Document.parse(self.path, self.read())
             kept = {key: toml.value(key, key.path) for key in keys.MEMBERSHIP}
+            new = _edited(Document.parse(self.path, b""), kept).encode()
+            self._check_files(new, b"")
             backups = [_back_up(path) for path in (self.path, self.json_path) if path.exists()]
-            self._write(_edited(Document.parse(self.path, b""), kept).encode())
+            self._write(new)
             self.json_path.unlink(missing_ok=True)
         return backups
+
+    def _check_files(self, toml: bytes, older: bytes) -> None:
+        if self._guard:
+            self._check_change(self._parse(_read(self.own_path), toml, older))
+
+    def _check_change(self, after: Settings) -> None:
+        if self._guard:
+            self._guard(self.last_good(), after)
 
     def _write(self, data: bytes) -> None:
         (write_theirs if is_linked(self.path) else write_atomic)(self.path, data)

@@ -364,11 +364,23 @@ RELAY_ENABLED = Key(
 )
 RELAY_CONTROL = Key(
     "relay.control",
-    kinds.FLAG,
-    False,
-    "Let the group's other devices start, stop and read agents here.",
-    "Whoever can start an agent here can run programs as you.",
-    "true",
+    kinds.CONTROL,
+    kinds.Control.NONE,
+    "What the group's other devices may do to the agents here.",
+    "false: see that an agent is blocked, and on which tool. read: also read its transcript, its "
+    "screen and what it is asking. steer: also approve, deny, answer, interrupt and type, which "
+    "can run programs as you. true: also launch, resume, fork, stop and kill. No agent can raise it.",
+    "steer",
+    file_only=True,
+)
+RELAY_CONTROL_FROM = Key(
+    "relay.control_from",
+    kinds.DEVICES,
+    (),
+    "The devices to which relay_control applies; empty for all.",
+    "A name stays with the device that has it when you list it, or else with the first to join "
+    "under it. A device gains nothing by renaming itself. No agent can widen the list.",
+    "laptop,desktop",
     file_only=True,
 )
 
@@ -376,7 +388,7 @@ _DECLARED = [each if each is _OF_TOOLS else [each] for each in list(vars().value
 ALL: tuple[Key[Any], ...] = tuple(key for each in _DECLARED for key in each if isinstance(key, Key))
 RELAY_KEYS = tuple(key for key in ALL if key.section == "relay")
 # These keep a device in its group, so a reset leaves them.
-MEMBERSHIP = tuple(key for key in RELAY_KEYS if key is not RELAY_CONTROL)
+MEMBERSHIP = tuple(key for key in RELAY_KEYS if key not in (RELAY_CONTROL, RELAY_CONTROL_FROM))
 # No process that hcom starts may inherit these.
 SECRET_VARIABLES = frozenset(name for key in ALL if key.secret for name in key.variables)
 

@@ -51,6 +51,7 @@ def _make_rounds(hub: Hub, waiter: Waiter) -> None:
         attempted(hub.notice_config)
         seen, due = hub.settings, time.monotonic() + ROUNDS_S
         attempted(hub.uplink.follow_config)
+        attempted(hub.calls.greet)
         if hub.store.wait(waiter, [CONFIG], lambda: hub.settings is not seen, due):  # noqa: B023
             continue
         attempted(index_if_quiet, hub)

@@ -31,7 +31,9 @@ from hcom.chat.rooms import Rooms
 from hcom.chat.sending import Chat
 from hcom.chat.subscriptions import Subscriptions
 from hcom.config import ConfigFile
+from hcom.devices.calls import Calls
 from hcom.devices.group import Group
+from hcom.devices.permissions import Permissions
 from hcom.devices.registry import Devices
 from hcom.devices.remote_control import ControlRequest, ControlStep, RemoteControl
 from hcom.devices.replication import Replication
@@ -56,6 +58,10 @@ def assemble(home: Path) -> Hub:
     uplink = Uplink(home, config, store, replication)
     group = Group(home, config, store, replication, uplink)
     elapsed = replication.node.elapsed
+    permissions = Permissions(config, store, devices)
+    calls = Calls(
+        store, devices, permissions, replication.node.send_direct, uplink.why_away, elapsed
+    )
     remote_control = RemoteControl(home, config, store, events, devices, uplink, group, elapsed)
 
     audience = Audience(store, lambda: replication.node.relay_id)
@@ -123,6 +129,8 @@ def assemble(home: Path) -> Hub:
     replication.entered.connect(presence.send, sharing.carry_on)
     sharing.widened.connect(presence.send)
     replication.presence_heard.connect(presence.hear)
+    replication.direct_received.connect(calls.receive)
+    replication.departed.connect(lambda _: permissions.pin())
     replication.departed.connect(presence.forget, mail.give_up_on_devices)
     replication.recovered.connect(subscriptions.resume, mail.resume, mail.tell_of_lost_agents)
     replication.noticed.connect(mail.notify_human)
@@ -137,5 +145,5 @@ def assemble(home: Path) -> Hub:
     return Hub(
         *(home, config, store, events, devices, replication, uplink, group, remote_control, agents),
         *(letters, deliveries, mail, chat, history, archives, subscriptions, board),
-        *(sessions, ties, handover, hooks),
+        *(sessions, ties, handover, hooks, calls),
     )

@@ -74,6 +74,11 @@ class Caller:
         )
         return bool(marks - _AMBIENT if at_terminal else marks)
 
+    @property
+    def is_human(self) -> bool:
+        """Neither inside a coding tool, nor acting as an agent."""
+        return not self.is_in_a_tool and self.name is None
+
     def again(self, request_id: bytes, waiter: Waiter, env: dict[str, str]) -> "Caller":
         """The same client, with more `env`, making another request beside its open ones."""
         origin = msgspec.structs.replace(

@@ -31,6 +31,7 @@ def stop(ctx: Context) -> DaemonStatus:
 def reload(ctx: Context) -> DaemonStatus:
     """Act on config.toml now."""
     ctx.hub.uplink.apply()
+    ctx.hub.calls.greet()
     return status(ctx)
 
 

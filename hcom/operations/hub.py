@@ -14,6 +14,7 @@ from hcom.chat.mail import Mail
 from hcom.chat.sending import Chat
 from hcom.chat.subscriptions import Subscriptions
 from hcom.config import ConfigFile, Settings, keys
+from hcom.devices.calls import Calls
 from hcom.devices.group import Group
 from hcom.devices.registry import Devices
 from hcom.devices.remote_control import RemoteControl
@@ -55,6 +56,7 @@ class Hub:
     ties: Ties
     handover: Handover
     hooks: Hooks
+    calls: Calls
     shutdown: Shutdown = field(default_factory=Shutdown)
     started: float = field(default_factory=time.time)
     # The config as it was last noticed.

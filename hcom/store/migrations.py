@@ -286,6 +286,13 @@ CREATE TABLE read_before (
 CREATE TABLE store_stamp (stamp TEXT NOT NULL);
 """
 
+_CONTROL_PINS = """
+-- Whether a name in relay_control_from means a device. Each pair is judged once.
+CREATE TABLE control_pins (
+    name TEXT NOT NULL, device TEXT NOT NULL, is_meant INTEGER NOT NULL, PRIMARY KEY (name, device)
+) WITHOUT ROWID;
+"""
+
 STEPS = [
     _CONVERSATION,
     _RELAY,
@@ -295,6 +302,7 @@ STEPS = [
     _SHARING,
     _NO_TRIGRAMS,
     _AGES_AND_RESTORES,
+    _CONTROL_PINS,
 ]
 
 

@@ -36,7 +36,7 @@ def test_a_bad_variable_stops_only_what_reads_it():
 
 
 def test_a_variable_cannot_opt_a_device_in_to_remote_control():
-    assert Settings().overlay({"HCOM_RELAY_CONTROL": "1"})[keys.RELAY_CONTROL] is False
+    assert not Settings().overlay({"HCOM_RELAY_CONTROL": "1"})[keys.RELAY_CONTROL]
 
 
 def test_a_relay_variable_conflicts_only_when_its_meaning_differs(file):
