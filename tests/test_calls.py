@@ -151,7 +151,7 @@ def test_a_slow_handler_holds_no_lock_and_keeps_the_asker_waiting(wire):
     release = threading.Event()
 
     def passes(sender, frame):
-        if frame.get("stage") == "working":
+        if frame.get("stage") == "working" and not release.is_set():
             let_pass(wire.laptop, calls.PATIENCE / 3), waits.append(1)
             len(waits) == 4 and release.set()
         return True
@@ -162,7 +162,7 @@ def test_a_slow_handler_holds_no_lock_and_keeps_the_asker_waiting(wire):
 
 
 def test_refusals_say_why(wire):
-    with pytest.raises(NotFound, match=r"no such \\x1b"):
+    with pytest.raises(NotFound, match=r"no such \\u001b"):
         wire.ask(LOOK, "missing")
     with pytest.raises(HcomError, match="a bad request"):
         wire.ask(LOOK, 7)

@@ -211,8 +211,8 @@ class Calls:
         request_began = began - (time.monotonic() - caller.deadline(0))
         lapses, gives_up = began + carrying + LAPSES_AFTER, began + carrying + PATIENCE
         pause, due, may_have_run = FIRST_REPEAT, began, False
-        while (now := self._elapsed()) < gives_up:
-            if now >= due:
+        while (now := self._elapsed()) < gives_up or replies:
+            if now >= due and not replies:
                 timed = (
                     self._timed(device, question, request_began, lapses) if call.changes else None
                 )
