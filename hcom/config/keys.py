@@ -369,7 +369,8 @@ RELAY_CONTROL = Key(
     "What the group's other devices may do to the agents here.",
     "false: see that an agent is blocked, and on which tool. read: also read its transcript, its "
     "screen and what it is asking. steer: also approve, deny, answer, interrupt and type, which "
-    "can run programs as you. true: also launch, resume, fork, stop and kill. No agent can raise it.",
+    "can run programs as you. true: also launch, resume, fork, stop and kill. "
+    "No agent can raise it.",
     "steer",
     file_only=True,
 )
