@@ -11,7 +11,7 @@ from hcom.config import keys
 from hcom.config.kinds import Control
 from hcom.daemon.wiring import assemble
 from hcom.devices import calls
-from hcom.devices.calls import DeviceCall, Unanswered
+from hcom.devices.calls import DeviceCall, NoAnswer
 from hcom.errors import HcomError, NotAllowed, NotFound
 from hcom.eventlog.records import Actor
 from hcom.ipc import new_id
@@ -120,7 +120,7 @@ def test_a_change_runs_once_whichever_frames_are_lost_or_replayed(wire):
 def test_a_change_that_comes_after_the_asker_gave_up_does_not_run(wire):
     wire.server.calls.greet()
     wire.lose_all_until_the_asker_gives_up()
-    with pytest.raises(Unanswered, match="will not start later"):
+    with pytest.raises(NoAnswer, match="will not start later"):
         wire.ask(PRESS, "a")
     wire.passes = lambda *_: True
     wire.replay()
@@ -142,7 +142,7 @@ def test_a_change_is_not_offered_again_to_a_daemon_that_restarted_under_it(wire)
         return frame.get("stage") != "done"
 
     first, wire.passes = wire.server, passes
-    with pytest.raises(Unanswered, match="restarted in mid-request"):
+    with pytest.raises(NoAnswer, match="restarted in mid-request"):
         wire.ask(PRESS, "a")
     assert wire.ran == ["a"]
 

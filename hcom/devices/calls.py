@@ -5,7 +5,7 @@ asker repeats its question until the answer comes, so any frame may be lost.
 
 A call that changes something runs at most once, and never late:
 
-- Every frame from a device carries its `Standing`: which run of its daemon this is, and that run's
+- Every frame from a device carries its `DeviceStanding`: which run of its daemon this is, and that run's
   age. The asker names the run, and the age after which the call must not start. Its reckoning of
   that age can only fall short, so the call lapses there before the asker stops waiting.
 - A run remembers the calls that it has started, and answers a repeat from memory.
@@ -73,24 +73,24 @@ class DeviceCall(Generic[Q, A]):
     limit: float = 30.0
 
 
-class Asker(NamedTuple):
+class RemoteCaller(NamedTuple):
     device: str  # Its fingerprint.
     by: Actor
     is_human: bool
 
 
-class Unanswered(HcomError):
+class NoAnswer(HcomError):
     """The device is offline or silent. The text says whether the call may have run."""
 
 
-class Standing(Struct, frozen=True):
+class DeviceStanding(Struct, frozen=True):
     run: bytes
     age: Annotated[float, Meta(ge=0, le=1e11)]
     # What the sender lets the receiver do.
     level: int
 
 
-class Stage(StrEnum):
+class CallStage(StrEnum):
     DONE = auto()
     FAILED = auto()
     WORKING = auto()
@@ -100,7 +100,7 @@ class Stage(StrEnum):
 Id = Annotated[bytes, Meta(max_length=32)]
 
 
-class Question(Struct, tag="question", frozen=True):
+class CallQuestion(Struct, tag="question", frozen=True):
     id: Id
     name: Short
     body: bytes
@@ -110,31 +110,31 @@ class Question(Struct, tag="question", frozen=True):
     until: float = 0.0
 
 
-class Reply(Struct, tag="reply", frozen=True):
+class CallReply(Struct, tag="reply", frozen=True):
     id: Id
-    standing: Standing
-    stage: Stage
+    standing: DeviceStanding
+    stage: CallStage
     body: bytes = b""
     error: str = ""
     error_class: Short = ""
 
 
-class Greeting(Struct, tag="greeting", frozen=True):
-    standing: Standing
+class CallGreeting(Struct, tag="greeting", frozen=True):
+    standing: DeviceStanding
     wants_yours: bool
 
 
-Frame = Question | Reply | Greeting
+Frame = CallQuestion | CallReply | CallGreeting
 _decode = msgpack.Decoder(Frame).decode
 
 
 class _Heard(NamedTuple):
-    standing: Standing
+    standing: DeviceStanding
     at: float
 
 
 class _Outcome(NamedTuple):
-    stage: Stage
+    stage: CallStage
     body: bytes = b""
     error: str = ""
     error_class: str = ""
@@ -150,7 +150,7 @@ class Calls:
     _send_direct: Callable[[str, str, bytes], bool]
     _why_away: Callable[[str], str]
     _elapsed: Callable[[], float]  # It counts sleep, and no step of the wall clock.
-    _handlers: dict[str, tuple[DeviceCall[Any, Any], Callable[[Asker, Any], Any]]] = field(
+    _handlers: dict[str, tuple[DeviceCall[Any, Any], Callable[[RemoteCaller, Any], Any]]] = field(
         default_factory=dict
     )
 
@@ -159,12 +159,12 @@ class Calls:
         self._heard: dict[str, _Heard] = {}
         self._told: dict[str, Control] = {}
         self._greetings: dict[str, int] = {}
-        self._replies: dict[tuple[str, bytes], list[Reply]] = {}
+        self._replies: dict[tuple[str, bytes], list[CallReply]] = {}
         self._running: set[tuple[str, bytes]] = set()
         # Oldest first, with this run's age when each ended.
         self._finished: dict[tuple[str, bytes], tuple[float, _Outcome]] = {}
 
-    def serve(self, call: DeviceCall[Q, A], handler: Callable[[Asker, Q], A]) -> None:
+    def serve(self, call: DeviceCall[Q, A], handler: Callable[[RemoteCaller, Q], A]) -> None:
         """The handler gets a thread, and no lock. An HcomError that it raises reaches the asker."""
         self._handlers[call.name] = call, handler
 
@@ -187,16 +187,16 @@ class Calls:
         if len(body) > MAX_BODY:
             raise BadInput(f"that is over 2 MiB, which is too much to send to {name}.")
         if not self._devices.is_online(device):
-            raise Unanswered(f"{self._why_away(name).rstrip('.')}. Nothing was asked of {name}.")
+            raise NoAnswer(f"{self._why_away(name).rstrip('.')}. Nothing was asked of {name}.")
         uid = caller.derived_id((device, call.name, body)) if call.changes else os.urandom(16)
         self._replies[device, uid] = []
         try:
             reply = self._exchange(
-                caller, device, call, Question(uid, call.name, body, by, is_human)
+                caller, device, call, CallQuestion(uid, call.name, body, by, is_human)
             )
         finally:
             self._replies.pop((device, uid), None)
-        if reply.stage is Stage.FAILED:
+        if reply.stage is CallStage.FAILED:
             raise errors.BY_NAME.get(reply.error_class, HcomError)(text.printable(reply.error))
         try:
             return msgpack.decode(reply.body, type=call.answer)
@@ -204,8 +204,8 @@ class Calls:
             raise HcomError(f"{name}'s answer makes no sense here. Update hcom on both.") from None
 
     def _exchange(
-        self, caller: Caller, device: str, call: DeviceCall[Any, Any], question: Question
-    ) -> Reply:
+        self, caller: Caller, device: str, call: DeviceCall[Any, Any], question: CallQuestion
+    ) -> CallReply:
         key, name, began = (device, question.id), self._devices.name(device), self._elapsed()
         replies, carrying = self._replies[key], len(question.body) / SLOW_LINK
         request_began = began - (time.monotonic() - caller.deadline(0))
@@ -222,23 +222,23 @@ class Calls:
             if not self._store.wait(caller.waiter, [key], lambda: replies, wakes):
                 continue
             reply, now = replies.pop(0), self._elapsed()
-            if reply.stage in (Stage.DONE, Stage.FAILED):
+            if reply.stage in (CallStage.DONE, CallStage.FAILED):
                 return reply
-            if reply.stage is Stage.WORKING:
+            if reply.stage is CallStage.WORKING:
                 gives_up = min(now, began + carrying + call.limit) + PATIENCE
             elif reply.standing.age < now - request_began:
-                raise Unanswered(f"{name} restarted in mid-request. Check there whether it ran.")
+                raise NoAnswer(f"{name} restarted in mid-request. Check there whether it ran.")
             elif not timed or timed.run != reply.standing.run:
                 due = now
         if not call.changes:
-            raise Unanswered(f"{name} did not answer. See `hcom relay status`.")
+            raise NoAnswer(f"{name} did not answer. See `hcom relay status`.")
         if may_have_run:
-            raise Unanswered(f"{name} fell silent. It may have run, but will not start later.")
-        raise Unanswered(f"{name} did not answer. Nothing ran there, and nothing will.")
+            raise NoAnswer(f"{name} fell silent. It may have run, but will not start later.")
+        raise NoAnswer(f"{name} did not answer. Nothing ran there, and nothing will.")
 
     def _timed(
-        self, device: str, question: Question, request_began: float, lapses: float
-    ) -> Question | None:
+        self, device: str, question: CallQuestion, request_began: float, lapses: float
+    ) -> CallQuestion | None:
         """The question with its term on that device's clock, if that clock is known well enough."""
         heard = self._heard.get(device)
         if not heard or self._elapsed() - heard.at > STANDING_LASTS:
@@ -259,27 +259,27 @@ class Calls:
             log.warning("ignored a malformed call from %s", device)
             return
         with self._store.lock:
-            if isinstance(frame, Question):
+            if isinstance(frame, CallQuestion):
                 self._reply(device, frame.id, self._take(device, frame))
                 return
             before = self.level_at(device)
             self._heard[device] = _Heard(frame.standing, self._elapsed())
             if self.level_at(device) != before:
                 self._store.announce(LEVELS)
-            if isinstance(frame, Greeting):
+            if isinstance(frame, CallGreeting):
                 if frame.wants_yours:
                     self._greet(device, wants_theirs=False)
             elif (replies := self._replies.get((device, frame.id))) is not None:
                 replies.append(frame)
                 self._store.announce((device, frame.id))
 
-    def _take(self, device: str, question: Question) -> _Outcome | None:
+    def _take(self, device: str, question: CallQuestion) -> _Outcome | None:
         """Start the call and return None, or say why not."""
         key, here, age = (device, question.id), self._devices.own_name, self._age()
         while self._finished and next(iter(self._finished.values()))[0] < age - REMEMBER_FOR:
             del self._finished[next(iter(self._finished))]
         if key in self._running:
-            return _Outcome(Stage.WORKING)
+            return _Outcome(CallStage.WORKING)
         if key in self._finished:
             return self._finished[key][1]
         if question.name not in self._handlers:
@@ -303,7 +303,7 @@ class Calls:
                 self._finished[key] = age, outcome
             return outcome
         if call.changes and not is_timely:
-            return _Outcome(Stage.UNTIMELY)
+            return _Outcome(CallStage.UNTIMELY)
         self._running.add(key)
         work = device, question, call, handler
         threading.Thread(target=self._work, args=work, daemon=True).start()
@@ -312,16 +312,16 @@ class Calls:
     def _work(
         self,
         device: str,
-        question: Question,
+        question: CallQuestion,
         call: DeviceCall[Q, A],
-        handler: Callable[[Asker, Q], A],
+        handler: Callable[[RemoteCaller, Q], A],
     ) -> None:
         try:
-            asker = Asker(device, question.by, question.is_human)
+            asker = RemoteCaller(device, question.by, question.is_human)
             body = msgpack.encode(handler(asker, _request(call, question.body)))
             if len(body) > MAX_BODY:
                 raise HcomError("the answer is over 2 MiB. Ask for less.")
-            outcome = _Outcome(Stage.DONE, body)
+            outcome = _Outcome(CallStage.DONE, body)
         except Exception as error:
             outcome = _failure(error)
         with self._store.lock:
@@ -332,7 +332,7 @@ class Calls:
 
     def _reply(self, device: str, uid: bytes, outcome: _Outcome | None) -> None:
         if outcome:
-            self._send(device, Reply(uid, self._standing(device), *outcome))
+            self._send(device, CallReply(uid, self._standing(device), *outcome))
 
     # Keeping the others informed.
 
@@ -352,11 +352,11 @@ class Calls:
 
     def _greet(self, device: str, *, wants_theirs: bool) -> None:
         standing = self._standing(device)
-        if self._send(device, Greeting(standing, wants_theirs)):
+        if self._send(device, CallGreeting(standing, wants_theirs)):
             self._told[device] = Control(standing.level)
 
-    def _standing(self, device: str) -> Standing:
-        return Standing(self._run, self._age(), self._permissions.level_of(device))
+    def _standing(self, device: str) -> DeviceStanding:
+        return DeviceStanding(self._run, self._age(), self._permissions.level_of(device))
 
     def _age(self) -> float:
         return self._elapsed() - self._born
@@ -375,4 +375,4 @@ def _request(call: DeviceCall[Q, Any], body: bytes) -> Q:
 def _failure(error: Exception) -> _Outcome:
     is_foreseen = isinstance(error, HcomError | OSError)
     words = str(error) if is_foreseen else errors.unexpected(log, error)
-    return _Outcome(Stage.FAILED, b"", text.repaired(words), type(error).__name__)
+    return _Outcome(CallStage.FAILED, b"", text.repaired(words), type(error).__name__)
