@@ -13,23 +13,25 @@ from hcom.tools import transcripts
 @click.argument("rest", nargs=-1, metavar="[RANGE|WORDS...]")
 @click.option(
     "--last",
-    type=click.IntRange(1),
+    type=click.IntRange(1, transcripts.MAX_LAST),
     default=transcripts.DEFAULT_LAST,
     metavar="N",
     help=f"How many entries or matches (default {transcripts.DEFAULT_LAST}).",
 )
 @click.option("--agent", metavar="NAME", help="Search only this agent's.")
+@click.option("--output", is_flag=True, help="Also show, or search, what its tools gave back.")
 def transcript(
-    request: Request, name: str, rest: tuple[str, ...], last: int, agent: str | None
+    request: Request, name: str, rest: tuple[str, ...], last: int, agent: str | None, output: bool
 ) -> None:
     """Read or search what agents were told, said and ran.
 
     RANGE is 7, 3-9, 3- or all. A search finds the entries that have all of WORDS, in any case,
-    among this device's agents, live or ended. NAME:DEVICE asks a device that allows it.
+    among this device's agents, live or ended. NAME may be on any device that allows it.
 
     \b
       hcom transcript nova 3-9
+      hcom transcript nova --last 5 --output
       hcom transcript search migration failed --json
     """
-    for entry in read(request, name, rest, last, agent):
+    for entry in read(request, name, rest, last, agent, output):
         request.out_json(entry) if request.as_json else request.out(entry.render())

@@ -1,10 +1,18 @@
 """Claude Code's transcripts: JSON lines, of many types, most of which are not conversation."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
-from hcom.tools.transcripts import Turn, is_after, last_lines, mail_in, split_tagged, tool_call
+from hcom.tools.transcripts import (
+    Turn,
+    is_after,
+    last_lines,
+    mail_in,
+    split_tagged,
+    tool_call,
+    tool_output,
+)
 
 _ESC = "[Request interrupted by user"
 _TAIL_BYTES = 16 * 1024
@@ -23,6 +31,10 @@ def interrupted_after(path: str, since: float) -> bool:
     return False
 
 
+def turns(rows: Iterable[dict[str, Any]]) -> Iterator[Turn]:
+    return (turn for row in rows for turn in turns_in(row))
+
+
 def turns_in(row: dict[str, Any]) -> Iterator[Turn]:
     ts = str(row.get("timestamp", ""))
     match row:
@@ -39,7 +51,9 @@ def turns_in(row: dict[str, Any]) -> Iterator[Turn]:
                     case {"type": "text", "text": str(words)}:
                         yield Turn("assistant", words.strip(), ts)
                     case {"type": "tool_use", "name": str(name), "input": given}:
-                        yield tool_call(name, given, ts)
+                        yield tool_call(name, given, ts, str(block.get("id")))
+                    case {"type": "tool_result", "tool_use_id": str(call), "content": output}:
+                        yield tool_output(output, call)
 
 
 def _said(words: str, ts: str, *, meta: bool) -> Turn:

@@ -1,15 +1,19 @@
 """Codex's rollouts: JSON lines, of which the completed items are the conversation."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import msgspec
 
-from hcom.tools.transcripts import Turn, is_after, last_lines, mail_in, tool_call
+from hcom.tools.transcripts import Turn, is_after, last_lines, mail_in, tool_call, tool_output
 
 # Holds the line that ends a failed turn, which has no answer in it.
 TAIL_BYTES = 32 * 1024
+
+
+def turns(rows: Iterable[dict[str, Any]]) -> Iterator[Turn]:
+    return (turn for row in rows for turn in turns_in(row))
 
 
 def turns_in(row: dict[str, Any]) -> Iterator[Turn]:
@@ -36,6 +40,15 @@ def _item(item: object, ts: str) -> Iterator[Turn]:
             yield tool_call("apply_patch", " ".join(changes), ts)
         case {"type": "McpToolCall", "server": server, "tool": tool, "arguments": given}:
             yield tool_call(f"mcp__{server}__{tool}", given, ts)
+    match item:
+        case {"type": "CommandExecution", "aggregated_output": output}:
+            yield tool_output(output)
+        case {"type": "FileChange", "stdout": str(output), "stderr": str(errors)}:
+            yield tool_output(output + errors)
+        case {"type": "McpToolCall", "result": {"content": output}}:
+            yield tool_output(output)
+        case {"type": "McpToolCall", "error": {"message": output}}:
+            yield tool_output(output)
 
 
 def _text(parts: list[Any]) -> str:

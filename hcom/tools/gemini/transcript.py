@@ -2,7 +2,7 @@
 
 import html
 import json
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 from hcom.tools.transcripts import (
@@ -13,6 +13,7 @@ from hcom.tools.transcripts import (
     mail_in,
     split_tagged,
     tool_call,
+    tool_output,
 )
 
 # Enough of the file's end to hold a notice and the cancelled calls after it.
@@ -26,9 +27,13 @@ _CANCELLED = '"error": "[Operation Cancelled]'
 
 
 def read(path: str) -> list[Turn]:
+    return turns(json_lines(path))
+
+
+def turns(rows: Iterable[dict[str, Any]]) -> list[Turn]:
     messages: dict[object, dict[str, Any]] = {}
     summary: int | None = None
-    for row in json_lines(path):
+    for row in rows:
         if row.get("content") == [{"text": COMPRESSED}] and row.get("id") not in messages:
             summary = len(messages) - 1
         elif summary is not None and "removeIds" in row.get("$patch", {}):
@@ -55,6 +60,9 @@ def _turns(message: dict[str, Any]) -> Iterator[Turn]:
                 yield from _context(words, ts)
     for call in message.get("toolCalls", ()):
         yield tool_call(str(call.get("name")), call.get("args"), ts)
+        match call.get("result"):
+            case [{"functionResponse": {"response": {"output": said} | {"error": said}}}, *_]:
+                yield tool_output(split_tagged(str(said), _CONTEXT)[0])
 
 
 def _said(words: str, ts: str) -> Iterator[Turn]:
