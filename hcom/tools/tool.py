@@ -78,6 +78,10 @@ class Tool:
         """Oldest first; empty turns are dropped later. Raises OSError if the session has none."""
         raise HcomError(f"hcom cannot read the transcripts of {self.title}.")
 
+    def transcript_end(self, session: Session, size: int) -> Iterable[Turn] | None:
+        """The turns in about its last `size` bytes, or None to have the whole of it read."""
+        return None
+
     def has(self, part: Part) -> bool:
         return getattr(type(self), part) is not getattr(Tool, part)
 

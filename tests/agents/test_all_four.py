@@ -1,5 +1,7 @@
 """Every tool in one conversation. Two are launched, and two join from a connected folder."""
 
+import re
+
 from tests.agents.codex import first_codex, with_codex
 from tests.agents.model import ARM, Run
 from tests.agents.rig import with_claude, with_gemini, with_opencode
@@ -48,6 +50,9 @@ def test_a_message_goes_round_all_four_tools_over_two_devices(rig, model):
     assert "Plan mode" in model.hears(batons[3]).new
     for machine, name in zip((desk, laptop, desk, laptop), ring, strict=False):
         until(lambda m=machine, n=name: " peer: " in m("transcript", n), f"{name}'s transcript")
+        until(
+            lambda m=machine, n=name: re.search("=> (.|\n)*baton", m("transcript", n, "--output"))
+        )
 
     assert not desk.lines("events", "--search", "untrue")
 

@@ -6,6 +6,7 @@ import json
 import os
 import re
 import uuid
+from collections.abc import Iterable
 from pathlib import Path
 
 from hcom import text
@@ -18,7 +19,7 @@ from hcom.tools.launching import NO_TURN, Asked, Invocation, Launching, Plan
 from hcom.tools.profiles import Profiles
 from hcom.tools.session import Environ, Session
 from hcom.tools.tool import Tool, Waking
-from hcom.tools.transcripts import Turn, json_lines
+from hcom.tools.transcripts import Turn, json_lines, json_tail
 
 # They choose a session, so they are not repeated when an agent is resumed.
 _SESSION_OPTIONS = ("--resume", "--continue", "--session-id", "--fork-session", "--from-pr")
@@ -184,7 +185,11 @@ class Claude(Tool):
         return bool(session.token) and not arguments.has(*_WITHOUT_MCP)
 
     def transcript(self, session: Session) -> list[Turn]:
-        return [turn for row in json_lines(session.transcript) for turn in transcript.turns_in(row)]
+        return list(transcript.turns(json_lines(session.transcript)))
+
+    def transcript_end(self, session: Session, size: int) -> Iterable[Turn] | None:
+        rows = json_tail(session.transcript, size)
+        return transcript.turns(rows) if rows else None
 
 
 TOOL = Claude()

@@ -1,6 +1,6 @@
 """Codex as a `Tool`: how it is recognised, woken and set up."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from hcom.config import Settings
 from hcom.tools import own_command
@@ -9,7 +9,7 @@ from hcom.tools.codex.launching import SYNTAX, CodexLaunching, mcp_server, setti
 from hcom.tools.installing import Installing, InstallScope, Patch, json_hooks
 from hcom.tools.session import Session
 from hcom.tools.tool import Tool, Waking
-from hcom.tools.transcripts import Turn, json_lines
+from hcom.tools.transcripts import Turn, json_lines, json_tail
 
 
 class CodexWaking(Waking):
@@ -61,7 +61,11 @@ class Codex(Tool):
         return not session.token and "app-server" in locating.arguments_of(session.host)
 
     def transcript(self, session: Session) -> list[Turn]:
-        return [turn for row in json_lines(session.transcript) for turn in transcript.turns_in(row)]
+        return list(transcript.turns(json_lines(session.transcript)))
+
+    def transcript_end(self, session: Session, size: int) -> Iterable[Turn] | None:
+        rows = json_tail(session.transcript, size)
+        return transcript.turns(rows) if rows else None
 
 
 TOOL = Codex()

@@ -3,7 +3,7 @@
 import contextlib
 import hashlib
 import os
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -30,7 +30,7 @@ from hcom.tools.launching import NO_TURN, Asked, Invocation, Launching, Plan
 from hcom.tools.profiles import Profiles
 from hcom.tools.session import Environ, Session
 from hcom.tools.tool import Tool, Waking
-from hcom.tools.transcripts import Turn
+from hcom.tools.transcripts import Turn, json_tail
 
 # The first prompt of an agent that was given none, but needs a turn before it can be woken.
 STAND_BY = "[hcom] There is no task yet. End your turn: mail will wake you."
@@ -209,6 +209,10 @@ class Gemini(Tool):
 
     def transcript(self, session: Session) -> list[Turn]:
         return transcript.read(session.transcript)
+
+    def transcript_end(self, session: Session, size: int) -> Iterable[Turn] | None:
+        rows = json_tail(session.transcript, size)
+        return transcript.turns(rows) if rows else None
 
 
 TOOL = Gemini()

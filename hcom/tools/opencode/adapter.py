@@ -185,5 +185,8 @@ class OpenCode(Tool):
     def transcript(self, session: Session) -> list[Turn]:
         return transcript.read(session.transcript, session.session_id)
 
+    def transcript_end(self, session: Session, size: int) -> list[Turn] | None:
+        return transcript.read_end(session.transcript, session.session_id, size)
+
 
 TOOL = OpenCode()
