@@ -13,6 +13,8 @@ from hcom.platform.waiting import Waiter
 
 # The variable that ties a launched process to the agent reserved for it.
 LAUNCH_TOKEN = "HCOM_LAUNCH"
+# Set for a command that runs at another device's request.
+FOR_DEVICE = "HCOM_FOR_DEVICE"
 _MARKS_OF_A_TOOL = frozenset({LAUNCH_TOKEN, *plugins.identifying_variables()})
 _AMBIENT = frozenset(plugins.ambient_variables())
 # Beside HCOM_*, all that the daemon learns of a client's environment.

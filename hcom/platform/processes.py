@@ -66,6 +66,14 @@ def nearest_program(pid: int) -> int:
     return 0
 
 
+def session_leader(pid: int) -> int:
+    """The first process in its terminal, or 0."""
+    if sys.platform != "win32":
+        with contextlib.suppress(OSError):
+            return os.getsid(pid)
+    return 0
+
+
 def is_run_by_powershell(pid: int) -> bool:
     with contextlib.suppress(psutil.Error):
         if process := _starter(pid):
