@@ -11,6 +11,8 @@ from contextlib import suppress
 import msgspec
 import psutil
 
+from hcom.terminals.presets import Reach
+
 # For the terminal's own close command, and again for the processes to end.
 CLOSE_WAIT_S = 3.0
 
@@ -23,7 +25,14 @@ class Pane(msgspec.Struct, frozen=True):
     script: str  # Random, and in that process's arguments, so a reused pid is told apart.
     id: str = ""  # The terminal's own name for the pane, where it gives one.
     close_command: str = ""
-    env: dict[str, str] = {}  # What that command needs: PATH, and the terminal's socket.
+    env: dict[str, str] = {}  # What the terminal's commands need: PATH, and its socket.
+    reach: Reach | None = None  # None if it cannot be read or typed into.
+    title: str = ""
+
+    @property
+    def place(self) -> str:
+        """What its terminal calls it, as the script saw from inside."""
+        return self.env[self.reach] if self.reach else ""
 
     def is_open(self) -> bool:
         try:

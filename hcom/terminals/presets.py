@@ -6,8 +6,19 @@ inside one, the variables of the terminal round it are set too.
 """
 
 from dataclasses import dataclass
+from enum import StrEnum
 
 MAC, WINDOWS = "darwin", "win32"
+
+
+class Reach(StrEnum):
+    """A terminal whose panes can be read and typed into, by the variable that names a pane."""
+
+    TMUX = "TMUX_PANE"
+    SCREEN = "WINDOW"
+    KITTY = "KITTY_WINDOW_ID"
+    WEZTERM = "WEZTERM_PANE"
+    ZELLIJ = "ZELLIJ_PANE_ID"
 
 
 @dataclass(frozen=True)
@@ -20,6 +31,8 @@ class Way:
     platform: str = ""  # As sys.platform gives it; empty for any.
     note: str = ""  # Shown after a launch: where the program runs, or how to get a tab or split.
     starts_server: bool = False  # One that later windows will share.
+    # tmux can confirm which pane a program is in, so a user's own command may safely assume it.
+    reach: Reach = Reach.TMUX
 
 
 @dataclass(frozen=True)
@@ -57,12 +70,12 @@ def _tmux(command: str, needs: str = "TMUX", note: str = "") -> Way:
 
 def _kitty(options: str) -> Way:
     launch = f"kitty @ launch {options} --keep-focus --title {{title}} {{cmd}}"
-    return Way(launch, "kitty @ close-window --match id:{id}", "KITTY_LISTEN_ON")
+    return Way(launch, "kitty @ close-window --match id:{id}", "KITTY_LISTEN_ON", reach=Reach.KITTY)
 
 
 def _wezterm(command: str) -> Way:
     close = "wezterm cli kill-pane --pane-id {id}"
-    return Way(f"wezterm cli {command} -- {{cmd}}", close, "WEZTERM_PANE")
+    return Way(f"wezterm cli {command} -- {{cmd}}", close, "WEZTERM_PANE", reach=Reach.WEZTERM)
 
 
 def _apple_script(application: str, action: str, needs: str = "") -> Way:
@@ -120,18 +133,24 @@ PRESETS = (
         inside="TMUX",
     ),
     _multiplexer("tmux-split", "A split", _TMUX_SPLIT, _TMUX_DETACHED),
-    _multiplexer("zellij", "A pane", Way(f"{_ZELLIJ} -- {{cmd}}", needs="ZELLIJ"), inside="ZELLIJ"),
+    _multiplexer(
+        "zellij",
+        "A pane",
+        Way(f"{_ZELLIJ} -- {{cmd}}", needs="ZELLIJ", reach=Reach.ZELLIJ),
+        inside="ZELLIJ",
+    ),
     _multiplexer(
         "zellij-split",
         "A pane on the right",
-        Way(f"{_ZELLIJ} --direction right -- {{cmd}}", needs="ZELLIJ"),
+        Way(f"{_ZELLIJ} --direction right -- {{cmd}}", needs="ZELLIJ", reach=Reach.ZELLIJ),
     ),
     _multiplexer(
         "screen",
         "A window; from outside screen, a background session",
-        Way("screen -X screen -t {title} {cmd}", needs="STY"),
+        Way("screen -X screen -t {title} {cmd}", needs="STY", reach=Reach.SCREEN),
         Way(
-            "screen -dmS hcom-{title} {cmd}",
+            "screen -dmS hcom-{title} -t {title} {cmd}",
+            reach=Reach.SCREEN,
             note="It runs in the background. See it with `screen -r`.",
         ),
         inside="STY",

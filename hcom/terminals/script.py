@@ -20,6 +20,7 @@ from hcom import platform, text
 from hcom.config import keys
 from hcom.config.kinds import VARIABLE_NAME
 from hcom.errors import HcomError
+from hcom.terminals.presets import Reach
 
 # How a later process finds the terminal that a script ran in.
 LOCATING_VARIABLES = (
@@ -28,10 +29,14 @@ LOCATING_VARIABLES = (
     "WEZTERM_UNIX_SOCKET",
     "ZELLIJ_SESSION_NAME",
     "STY",
+    "SCREENDIR",
+    "ZELLIJ_SOCKET_DIR",
+    "TMPDIR",
     "DISPLAY",
     "WAYLAND_DISPLAY",
     "XDG_RUNTIME_DIR",
     "DBUS_SESSION_BUS_ADDRESS",
+    *(each.value for each in Reach),
 )
 
 _FOLDER_PREFIX = "hcom-launch-"

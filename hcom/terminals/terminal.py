@@ -131,9 +131,9 @@ class Window(Terminal):
         command = self.way.close if pane_id or "{id}" not in self.way.close else ""
         command = script.expand(command).replace("{id}", pane_id)
         env = {"PATH": self.environ.get("PATH", os.defpath), **report.location}
-        return Pane(
-            self.name, report.pid, str(script.path), pane_id, command, env if command else {}
-        )
+        reach = self.way.reach if self.way.reach in env else None
+        env, title = env if command or reach else {}, script.expand("{title}")
+        return Pane(self.name, report.pid, str(script.path), pane_id, command, env, reach, title)
 
 
 def _last_line(output: IO[bytes]) -> str:

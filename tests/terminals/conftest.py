@@ -9,7 +9,8 @@ from pathlib import Path
 import pytest
 
 from hcom.config import ConfigFile, Settings
-from hcom.terminals import Launch, choose, close
+from hcom.terminals import Launch, choose, close, screens
+from hcom.terminals.keys import parse_keys
 from tests.brokers import program
 from tests.devices import until
 
@@ -22,6 +23,15 @@ with open(sys.argv[1] + ".part", "w") as file:
     json.dump(report | {"tty": os.isatty(0)}, file)
 os.rename(sys.argv[1] + ".part", sys.argv[1])
 time.sleep(float(os.environ["STAY"]))
+"""
+# Keeps the bytes that are typed.
+KEYBOARD = """
+import os, sys, tty
+tty.setraw(0)
+with open(sys.argv[1], "wb", 0) as file:
+    print("Trust this folder?", flush=True)
+    while typed := os.read(0, 4096):
+        file.write(typed)
 """
 
 
@@ -83,6 +93,22 @@ class Desk:
         assert not list(self.root.rglob("hacked"))
         assert not list(self.scripts.glob("*"))
         return seen
+
+    def keyboard(self, terminal):
+        """A pane that asks a question, and the file that gets what is typed into it."""
+        typed = self.root / f"typed-{len(self.panes)}"
+        pane = self.open(terminal, Launch([sys.executable, "-ISc", KEYBOARD, str(typed)]))
+        until(lambda: "Trust this folder?" in screens.read(pane), "the question")
+        return pane, typed
+
+    def takes_keys(self, terminal):
+        pane, typed = self.keyboard(terminal)
+        words = f"-{AWKWARD} ^C \\n $HOME " * 3 + ";"
+        screens.press(pane, parse_keys(["down", words, "text:Enter", "C-c", "Enter"]))
+        wanted = f"\x1b[B{words}Enter\x03\r".encode()
+        until(lambda: typed.read_bytes().endswith(b"\r"), "the keys")
+        assert typed.read_bytes() == wanted
+        return pane, typed
 
     def run(self, *argv, check=True):
         return subprocess.run(

@@ -8,7 +8,8 @@ import msgspec
 import psutil
 import pytest
 
-from hcom.terminals import Launch, Pane, beside, close, kitty
+from hcom.terminals import Launch, Pane, TerminalError, beside, close, kitty, screens
+from hcom.terminals.keys import parse_keys
 from hcom.terminals.presets import PRESETS
 from hcom.terminals.terminal import Window
 from tests.brokers import program
@@ -129,6 +130,36 @@ def test_screen_from_outside_and_then_inside(desk, terminal):
     assert not alive(inner["pid"])
 
 
+def test_keys_reach_a_tmux_pane_and_no_other(desk, tmux):
+    own = enter(desk, tmux)
+    pane, typed = desk.takes_keys("tmux-split")
+    tmux("copy-mode", "-t", pane.id)
+    screens.press(pane, parse_keys(["y"]))
+    until(lambda: typed.read_bytes().endswith(b"y"))
+    tmux("set", "-w", "-t", pane.id, "synchronize-panes", "on")
+    with pytest.raises(TerminalError, match="synchronize-panes"):
+        screens.press(pane, parse_keys(["n"]))
+    tmux("set", "-w", "-t", pane.id, "synchronize-panes", "off")
+    outside = desk.open("sh {script}")  # It inherits the variables of the caller's pane.
+    tmux("respawn-pane", "-k", "-t", pane.id, "cat")
+    for stale in (pane, outside):
+        with pytest.raises(TerminalError, match="holds something else"):
+            screens.press(stale, parse_keys(["n"]))
+    assert [tmux("capture-pane", "-p", "-t", each) for each in (own, pane.id)] == ["", ""]
+
+
+def test_keys_reach_a_window_of_screen_until_another_takes_its_number(desk):
+    program("screen")
+    pane, _ = desk.takes_keys("screen")
+    session = "screen", "-S", pane.env["STY"]
+    desk.run(*session, "-p", "0", "-X", "number", "5")
+    desk.run(
+        *session, "-X", "screen", "0", "sh", "-c", f"while kill -0 {pane.pid}; do sleep 1; done"
+    )
+    with pytest.raises(TerminalError, match="renumbered"):
+        screens.press(pane, parse_keys(["n"]))
+
+
 @pytest.mark.parametrize("name", ["xterm", "alacritty"])
 def test_a_window_with_no_close_command_is_closed_too(desk, display, name):
     program(name)
@@ -158,6 +189,7 @@ def test_kitty_after_setup_opens_and_closes_tabs_splits_and_windows(desk, displa
         pane = desk.open(terminal)
         assert desk.arrived()["env"]["KITTY_WINDOW_ID"] == pane.id
     assert layout() == [[2, 1], [1]]
+    desk.takes_keys("kitty-tab")
     desk.run("sh", "-c", pane.close_command)
     until(lambda: not pane.is_open())
 
