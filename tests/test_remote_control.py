@@ -1,14 +1,18 @@
-import time
+import json
 
-import msgspec
 import pytest
 
+from hcom.config import ConfigFile
+from hcom.config.control import refuse_widening
 from hcom.daemon.wiring import assemble
-from hcom.devices import remote_control
-from hcom.devices.remote_control import ControlRequest, ControlStep
+from hcom.devices.calls import RemoteCaller
+from hcom.devices.remote_control import RemoteCommand
+from hcom.errors import NotAllowed
+from hcom.eventlog.records import Actor
+from tests import groups
 from tests.devices import until
 from tests.groups import peers, sees
-from tests.test_clocks import let_pass
+from tests.sessions.played import Played
 
 
 def test_another_device_is_refused_until_it_opts_in_locally(pair):
@@ -34,58 +38,84 @@ def test_another_device_is_refused_until_it_opts_in_locally(pair):
     assert "desktop is offline" in laptop.fails("stop", "all:desktop")
 
 
-@pytest.fixture
-def target(tmp_path, monkeypatch):
-    """A hub that hears events from the member "peer", and records what it would run."""
-    (tmp_path / "config.toml").write_text("[relay]\ncontrol = true\n")
+def test_reading_takes_its_own_level_finds_a_bare_name_and_leaves_no_trace(pair):
+    laptop, desktop = pair
+    said = desktop.home / "said.jsonl"
+    said.write_text(json.dumps({"type": "user", "message": {"content": "MADEUP-555"}}) + "\n")
+    Played(desktop).join("nova").fire("Stop", transcript_path=str(said))
+    sees(laptop, "nova:desktop")
+    assert "run `hcom config relay_control read` there" in laptop.fails("transcript", "nova")
+    desktop("config", "relay_control", "read")
+    assert "MADEUP-555" in laptop("transcript", "nova")
+    assert "MADEUP-555" in laptop("transcript", "search", "madeup", "--agent", "nova")
+    assert "no pane" in laptop.fails("screen", "nova")
+    for device in pair:
+        assert not device.lines("events", "--type", "control")
+        assert not device.lines("events", "--action", "remote-control")
+        assert all(b"MADEUP" not in each.read_bytes() for each in device.dir.glob("store.db*"))
+    assert "relay_control true" in laptop.fails("stop", "nova")
+
+    desktop("config", "relay_control", "true")
+    assert "not passed on" in laptop.fails("stop", "nova:laptop:desktop")
+    assert "names no device" in laptop.fails("stop", "nova:")
+    Played(laptop).join("nova")
+    assert laptop.json("stop", "nova") == {"stopped": ["nova"]}
+    assert "nova:desktop or nova:laptop" in laptop.fails("stop", "nova")
+    assert laptop.json("stop", "nova:desktop") == {"stopped": ["nova:desktop"]}
+    desktop.join("script"), desktop("stop", "script")
+    listed = [(c["address"], c["status"], c["directory"]) for c in laptop.json("list", "--stopped")]
+    assert listed == [
+        ("nova", "inactive", str(laptop.home)),
+        ("nova:desktop", "inactive", str(desktop.home)),
+    ]
+    until(lambda: not laptop.agents())
+    desktop("relay", "off")
+    until(lambda: not peers(laptop)["desktop"]["online"])
+    assert "desktop is offline" in laptop("list", "--stopped", "nova:desktop")
+
+
+def test_no_agent_can_let_other_devices_do_more(hcom):
+    agent = Played(hcom)
+    hcom("config", "relay_control", "read"), hcom("config", "relay_control_from", "laptop,phone")
+    for args in (
+        ("config", "relay_control", "steer"),
+        ("config", "relay_control_from", "laptop,other"),
+        ("config", "relay_control_from", "--unset"),
+        ("relay", "join", "TOKEN", "--allow", "true"),
+    ):
+        assert "only the human" in agent.run(*args, code=1).stderr
+    agent.run("config", "relay_control_from", "laptop")
+    (hcom.dir / "config.json").write_text('{"relay_control": true}')
+    assert "only the human" in agent.run("config", "relay_control", "--unset", code=1).stderr
+    file = ConfigFile(hcom.dir, refuse_widening)  # As `config --edit` saves.
+    with pytest.raises(NotAllowed):
+        file.replace(file.read(), file.read().replace(b"read", b"steer"))
+    assert "names none" in hcom.fails("config", "relay_control_from", ",")
+    assert hcom("config", "relay_control") == "read\n"
+
+
+def test_a_device_sets_its_level_as_it_joins(new_device):
+    laptop, server = new_device("laptop"), new_device("server")
+    groups.form({"laptop": laptop})
+    token = laptop.json("relay", "invite")["token"]
+    assert "false, read, steer or true" in server.fails("relay", "join", token, "--allow", "all")
+    server("relay", "join", token, "--allow", "steer")
+    assert server("config", "relay_control") == "steer\n"
+
+
+def test_only_the_listed_commands_run_and_old_steps_run_nothing(tmp_path):
     hub = assemble(tmp_path)
-    hub.devices.members, hub.devices.own_fingerprint = frozenset({"peer"}), "me"
-    hub.ran, hub.said = [], []
-    hub.events.made.connect(lambda uid, body, *_: hub.said.append(body))
-    monkeypatch.setattr(hub.remote_control, "_execute", lambda *args: hub.ran.append(args[2]))
-    yield hub
-    hub.replication.node.close()
-    hub.store.close()
-
-
-def hear(hub, body, uid=b"1" * 16, origin="peer"):
+    asker = RemoteCaller("peer", Actor("human", "bigboss"), True)
+    for argv in ((), ("relay", "invite"), ("config", "relay_control", "true")):
+        with pytest.raises(NotAllowed, match="cannot be run"):
+            hub.remote_control._on_run(asker, RemoteCommand(argv))
+    old = {
+        "control": {"ts": 1, "by": ["human", "bigboss"], "device": "me", "argv": ["stop"]},
+        "control-step": {"device": "me", "ask": "AA==", "stage": "go", "arguments": ["all"]},
+    }
     with hub.store.transaction():
-        hub.events.apply(origin, uid, body.kind, msgspec.json.encode(body))
-    return hub.said[-1] if hub.said else None
-
-
-def ask(*argv):
-    return ControlRequest(ts=0, by=("human", "bigboss"), device="me", argv=list(argv))
-
-
-def go(offer):
-    return ControlStep(device="me", ask=offer.ask, stage="go", nonce=offer.nonce)
-
-
-def test_a_request_runs_once_however_often_it_is_replayed(target):
-    offer = hear(target, ask("stop", "nova"))
-    assert target.ran == []
-    hear(target, go(offer))
-    until(lambda: target.ran)
-    hear(target, ask("stop", "nova"))
-    assert "too late" in hear(target, go(offer)).err
-    assert target.ran == [["stop", "nova"]]
-
-
-def test_a_step_of_the_clock_does_not_end_an_offer(target, monkeypatch):
-    offer = hear(target, ask("stop", "nova"))
-    monkeypatch.setattr(time, "time", lambda now=time.time: now() + 3600)
-    assert hear(target, go(offer)) is offer
-    until(lambda: target.ran)
-
-
-def test_a_go_that_comes_after_a_sleep_does_not_run(target):
-    offer = hear(target, ask("stop", "nova"))
-    let_pass(target, remote_control.OFFER_LASTS + 1)
-    assert "too late" in hear(target, go(offer)).err
-    assert target.ran == []
-
-
-def test_only_members_and_only_the_listed_commands(target):
-    assert hear(target, ask("stop", "nova"), origin="removed") is None
-    assert "cannot be run" in hear(target, ask("relay", "invite")).err
+        for kind, body in old.items():
+            hub.events.apply("peer", kind.encode(), kind, json.dumps(body).encode())
+    assert hub.store.all("SELECT kind FROM events") == [("control",)]
+    assert not hub.store.all("SELECT * FROM unapplied")
+    hub.close()

@@ -4,10 +4,11 @@ import click
 
 from hcom import text
 from hcom.agents.cards import Card
+from hcom.agents.records import Status
 from hcom.cli import parsing
 from hcom.cli.request import Request
 from hcom.config import keys
-from hcom.operations import agents
+from hcom.operations import agents, stopped
 
 
 @parsing.command()
@@ -46,21 +47,23 @@ def start(request: Request, name: str | None, tag: str | None) -> None:
 def stop(request: Request, names: tuple[str, ...]) -> None:
     """Take agents out of the conversation.
 
-    NAME is an agent of this device, tag:TAG or all; inside an agent it defaults to that agent. Add
-    :DEVICE for a device that allows it. Unread mail becomes undeliverable, and its senders hear.
+    NAME is an agent, here or on a device that allows it; inside an agent it defaults to that agent.
+    tag:TAG and all mean this device's, unless :DEVICE follows.
+    Unread mail becomes undeliverable, and its senders hear.
 
     \b
       hcom stop nova
     """
-    stopped = request.call(agents.stop, list(names))
-    request.report({"stopped": stopped}, lambda: f"Stopped {', '.join(stopped) or 'nobody'}.")
+    ended = request.call(agents.stop, list(names))
+    request.report({"stopped": ended}, lambda: f"Stopped {', '.join(ended) or 'nobody'}.")
 
 
 @parsing.command("list")
 @click.argument("address", required=False, metavar="[NAME]")
 @parsing.name_option
 @click.option("--names", is_flag=True, help="Print only their addresses.")
-def list_agents(request: Request, address: str | None, names: bool) -> None:
+@click.option("--stopped", "ended", is_flag=True, help="List those that can be resumed instead.")
+def list_agents(request: Request, address: str | None, names: bool, ended: bool) -> None:
     """List the agents on all devices.
 
     NAME narrows the list to an agent or a tag; `self` is the agent that you are.
@@ -68,13 +71,26 @@ def list_agents(request: Request, address: str | None, names: bool) -> None:
     \b
       hcom list
       hcom list nova --json
+      hcom list --stopped
     """
-    me, cards = request.call(agents.whoami), request.call(agents.cards, address)
+    me = request.call(agents.whoami)
+    cards = request.call(stopped.cards, address) if ended else request.call(agents.cards, address)
     if names:
         for card in cards:
             request.out(card.address)
         return
-    request.report(cards, lambda: listing(request, cards, me))
+    request.report(cards, lambda: _stopped_listing(cards) if ended else listing(request, cards, me))
+
+
+def _stopped_listing(cards: list[Card]) -> str:
+    if not cards:
+        return "There is no stopped agent to resume."
+    rows = [("NAME", "STOPPED", "TOOL", "FOLDER")]
+    for card in cards:
+        when = f"{text.duration(card.status_age_seconds)} ago ({card.status_detail})"
+        when = when if card.status == Status.INACTIVE else f"({card.device} is offline)"
+        rows.append((card.address, when, card.tool, card.directory))
+    return f"{text.table(rows)}\n`hcom resume NAME` starts one again."
 
 
 def listing(request: Request, cards: list[Card], me: agents.Whoami) -> str:

@@ -70,10 +70,11 @@ _tool_arguments = click.argument(
 def _launch(request: Request, device: str | None, **fields: Any) -> None:
     """`fields` are those of a `LaunchOrder`."""
     order, argv = LaunchOrder(**fields), _without_device(request.argv)
-    if ":" in order.resume:
-        ((its, (name,)),) = request.call(remote.by_device, [order.resume]).items()
-        argv[argv.index(order.resume)] = name
-        device, order = its or None, msgspec.structs.replace(order, resume=name)
+    if order.resume and (device is None or ":" in order.resume):
+        purpose = remote.Purpose.USE if order.fork else remote.Purpose.RESUME
+        found = request.call(remote.locate, order.resume, purpose)
+        argv[argv.index(order.resume, 1)] = found.name
+        device, order = found.device or None, msgspec.structs.replace(order, resume=found.name)
     if device is not None and not request.call(remote.is_here, device):
         outcomes = _launch_there(request, order, device, argv)
     else:
@@ -152,7 +153,9 @@ def _describe(outcome: LaunchOutcome) -> str:
     state = "starts when you run its command" if outcome.state == "printed" else outcome.state
     cause = f": {outcome.cause}" if outcome.cause else ""
     log = f" (log: {outcome.log})" if outcome.log else ""
-    return text.printable(f"{outcome.name or outcome.tool}: {state}{cause}{log}")
+    look = f"\n  See it with `hcom screen {outcome.name}`, and answer with --keys."
+    line = f"{outcome.name or outcome.tool}: {state}{cause}{log}"
+    return text.printable(line + look * outcome.has_screen)
 
 
 @parsing.command("open")
@@ -222,7 +225,7 @@ def resume(request: Request, agent: str, **options: Any) -> None:
     """Start an agent that has ended again, with its name and its memory.
 
     It gets the folder, tag and arguments of its last launch, unless you give others.
-    NAME:DEVICE asks a device that allows it.
+    It may be on any device that allows it. `hcom list --stopped` shows who there is.
 
     \b
       hcom resume nova
@@ -249,8 +252,8 @@ def fork(request: Request, agent: str, **options: Any) -> None:
 def kill(request: Request, names: tuple[str, ...]) -> None:
     """End agents' processes, and close their panes.
 
-    NAME is an agent of this device, tag:TAG or all; add :DEVICE for a device that allows it.
-    `hcom resume` brings one back.
+    NAME is an agent, here or on a device that allows it. tag:TAG and all mean this device's, unless
+    :DEVICE follows. `hcom resume` brings one back.
 
     \b
       hcom kill nova

@@ -5,9 +5,9 @@ asker repeats its question until the answer comes, so any frame may be lost.
 
 A call that changes something runs at most once, and never late:
 
-- Every frame from a device carries its `DeviceStanding`: which run of its daemon this is, and that run's
-  age. The asker names the run, and the age after which the call must not start. Its reckoning of
-  that age can only fall short, so the call lapses there before the asker stops waiting.
+- Each reply and greeting carries its sender's standing: which run of its daemon this is, and that
+  run's age. The asker names the run, and the age after which the call must not start. Its reckoning
+  of that age can only fall short, so the call lapses there before the asker stops waiting.
 - A run remembers the calls that it has started, and answers a repeat from memory.
 - The asker names only a run that is older than its own request, so no earlier one has had the call.
 
@@ -32,7 +32,7 @@ from hcom.devices.permissions import Permissions
 from hcom.devices.registry import Devices
 from hcom.errors import BadInput, HcomError, NotAllowed
 from hcom.eventlog.records import Actor, Short
-from hcom.ipc.caller import Caller
+from hcom.ipc.caller import FOR_DEVICE, Caller
 from hcom.store import Store
 from hcom.store.signals import attempted
 
@@ -184,6 +184,10 @@ class Calls:
         is_human = caller.is_human
         if call.humans_only and not is_human:
             raise NotAllowed("only the human can do that.")
+        if FOR_DEVICE in caller.env:
+            raise NotAllowed(
+                f"a request is not passed on from device to device. Ask {name} itself."
+            )
         if len(body) > MAX_BODY:
             raise BadInput(f"that is over 2 MiB, which is too much to send to {name}.")
         if not self._devices.is_online(device):

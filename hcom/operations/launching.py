@@ -21,7 +21,7 @@ import msgspec
 from hcom import platform, plugins, terminals, text, tools
 from hcom.config import Settings, keys
 from hcom.errors import HcomError
-from hcom.ipc.caller import LAUNCH_TOKEN
+from hcom.ipc.caller import FOR_DEVICE, LAUNCH_TOKEN
 from hcom.ipc.client import Client
 from hcom.operations import remote, sessions
 from hcom.platform import processes
@@ -65,6 +65,8 @@ class LaunchOutcome(msgspec.Struct, frozen=True, omit_defaults=True):
     state: Literal["ready", "failed", "starting", "printed"]
     cause: str = ""
     log: str = ""
+    # Whether `hcom screen` can show what one that is still starting waits for.
+    has_screen: bool = False
 
 
 def identity_variables() -> list[str]:
@@ -211,7 +213,7 @@ class _Job:
         return known
 
     def _run(self, known: SessionInfo, command: Invocation, hcom: str) -> None:
-        unset = [*identity_variables(), *self.profile]
+        unset = [*identity_variables(), FOR_DEVICE, *self.profile]
         env = self._environment(known, command, hcom, unset)
         argv = platform.python_module("hcom.tools.runner", *command.argv)
         what = terminals.Launch(argv, env, unset, self.cwd, known.full_name)
@@ -268,7 +270,8 @@ class _Job:
                 f"{tool.title} is running, but has not reported in. It may be asking a question, "
                 "such as whether to trust the folder, or its hooks may be turned off"
             )
-            return LaunchOutcome(name, tool.name, "starting", cause, now.log)
+            has_screen = bool(now.session.pane and now.session.pane.get("reach"))
+            return LaunchOutcome(name, tool.name, "starting", cause, now.log, has_screen)
         _close_pane(now.session)
         lines = Path(now.log).read_text("utf-8", "replace").strip().splitlines()
         said = text.one_line(" ".join(lines[-3:]))[-500:] or "it gave no reason"

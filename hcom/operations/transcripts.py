@@ -6,58 +6,84 @@ from collections.abc import Sequence
 import msgspec
 
 from hcom.errors import BadUsage, HcomError, NotFound
-from hcom.operations import agents, remote, sessions
-from hcom.operations.dispatch import Operator
+from hcom.operations import remote, sessions
+from hcom.operations.context import Access, Context
+from hcom.operations.dispatch import Operator, operation
 from hcom.sessions.records import SessionInfo
 from hcom.tools import transcripts
-from hcom.tools.transcripts import TranscriptEntry
+from hcom.tools.transcripts import TranscriptEntry, TranscriptQuery
 
+SEARCH = "search"
 # A search reads this many of the newest sessions.
 MAX_SEARCHED = 500
 Entries = list[TranscriptEntry]
 
 
 def read(
-    daemon: Operator, name: str, words: Sequence[str], last: int, agent: str | None = None
+    daemon: Operator,
+    name: str,
+    words: Sequence[str],
+    last: int,
+    agent: str | None = None,
+    with_output: bool = False,
 ) -> Sequence[TranscriptEntry]:
     """Of an agent on any device, where `words` is a range; or a search, if `name` is "search"."""
-    ((device, (name,)),) = daemon.call(remote.by_device, [name]).items()
-    me, sought = daemon.call(agents.whoami), " ".join(words).split()
-    if device:
-        daemon.call(sessions.check_readable_there, device, agent if name == "search" else name)
-        options = [f"--last={last}", "--json", *([] if agent is None else [f"--agent={agent}"])]
-        out, failure = daemon.call(remote.run, device, ["transcript", *options, "--", name, *words])
-        if failure:
-            raise HcomError(failure)
-        found = msgspec.json.Decoder(TranscriptEntry).decode_lines(out)
-        found = found if me.is_human else transcripts.without_mail(found)
-        return transcripts.matching(found, sought) if name == "search" else found
-    if name == "search":
-        return _search(daemon, sought, agent, last)
+    if name == SEARCH and agent is not None:
+        found = daemon.call(remote.locate, agent)
+        agent = found.name
+    else:
+        found = remote.Located("", name) if name == SEARCH else daemon.call(remote.locate, name)
+        name = found.name
+    query = TranscriptQuery(name, list(words), last, agent, with_output)
+    if found.device:
+        return daemon.call(read_there, found.device, query)
+    if name == SEARCH:
+        return _search(daemon, query)
     if len(words) > 1:
         raise BadUsage("give one range, such as 3-9.")
-    everything = _shown(daemon.call(sessions.readable, name))
-    return transcripts.select(everything, words[0] if words else None, last)
-
-
-def _shown(known: SessionInfo) -> Entries:
-    entries = transcripts.read(known.full_name, known.session)
-    return entries if known.shows_mail else transcripts.without_mail(entries)
-
-
-def _search(daemon: Operator, words: list[str], agent: str | None, most: int) -> Entries:
+    known = daemon.call(sessions.readable, name)
     if not words:
+        return _shown(known, query, transcripts.read_last(known.full_name, known.session, last))
+    everything = transcripts.read(known.full_name, known.session)
+    return _shown(known, query, transcripts.select(everything, words[0]))
+
+
+@operation(Access.ANYONE)
+def read_there(ctx: Context, device: str, query: TranscriptQuery) -> Entries:
+    """That device answers as its human, so an agent's rights are applied here."""
+    from hcom.devices.remote_control import TRANSCRIPT
+
+    is_search = query.name == SEARCH
+    sessions.check_readable_there(ctx, device, query.agent if is_search else query.name)
+    found = remote.ask(ctx, device, TRANSCRIPT, query)
+    found = found if ctx.me.is_human else transcripts.without_mail(found)
+    return transcripts.matching(found, _sought(query)) if is_search else found
+
+
+def _sought(query: TranscriptQuery) -> list[str]:
+    return " ".join(query.words).split()
+
+
+def _shown(known: SessionInfo, query: TranscriptQuery, found: Sequence[TranscriptEntry]) -> Entries:
+    if not query.with_output:
+        found = [msgspec.structs.replace(each, output="") for each in found]
+    return list(found) if known.shows_mail else transcripts.without_mail(found)
+
+
+def _search(daemon: Operator, query: TranscriptQuery) -> Entries:
+    if not (words := _sought(query)):
         raise BadUsage("say what to search for, as in: hcom transcript search timeout")
-    if agent is None:
+    if query.agent is None:
         chosen = daemon.call(sessions.recent, MAX_SEARCHED)
     else:
-        chosen = [daemon.call(sessions.readable, agent)]
-    found: list[TranscriptEntry] = []
+        chosen = [daemon.call(sessions.readable, query.agent)]
+    found: Entries = []
     for known in chosen:
         with contextlib.suppress(HcomError):  # It has no transcript.
-            found[:0] = transcripts.matching(_shown(known), words)
-        if len(found) >= most:
+            entries = transcripts.read(known.full_name, known.session)
+            found[:0] = transcripts.matching(_shown(known, query, entries), words)
+        if len(found) >= query.last:
             break
     if not found:
         raise NotFound("no transcript has all of those words.")
-    return found[-most:]
+    return found[-query.last :]
