@@ -11,11 +11,13 @@ __all__ = [
     "Line",
     "Participant",
     "Receipts",
+    "Screen",
     "events",
     "join",
     "list",
     "listen",
     "receipts",
+    "screen",
     "send",
     "send_many",
 ]
@@ -25,11 +27,12 @@ from hcom.errors import HcomError
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from hcom.agents.cards import Card
-    from hcom.api import Participant, events, join, listen, receipts, send, send_many
+    from hcom.api import Participant, events, join, listen, receipts, screen, send, send_many
     from hcom.api import list_agents as list
     from hcom.chat.history import Line
     from hcom.chat.letters import Letter
     from hcom.chat.sending import Receipts
+    from hcom.operations.screens import Screen
 else:
 
     def __getattr__(name: str) -> object:

@@ -21,7 +21,9 @@ from hcom.chat.sending import Outgoing, Receipts, too_large
 from hcom.errors import BadInput, HcomError
 from hcom.eventlog.records import MAX_TEXT
 from hcom.ipc.client import Client
-from hcom.operations import agents, chat, history
+from hcom.operations import agents, chat, history, screens
+from hcom.operations.screens import Screen
+from hcom.operations.stopped import cards as stopped_cards
 
 To = str | Sequence[str] | None
 _local = threading.local()
@@ -166,9 +168,20 @@ def receipts(event_id: int, *, wait: float = 0) -> Receipts:
     return _daemon().call(chat.receipts, event_id)
 
 
-def list_agents(address: str | None = None) -> list[Card]:
-    """The agents on all devices, or those that a name or tag could mean."""
-    return _daemon().call(agents.cards, address)
+def list_agents(address: str | None = None, *, stopped: bool = False) -> list[Card]:
+    """The agents on all devices, or those that a name or tag could mean.
+
+    With `stopped`, those that can be resumed, and not the live ones.
+    """
+    return _daemon().call(stopped_cards if stopped else agents.cards, address)
+
+
+def screen(agent: str, keys: Sequence[str] = ()) -> Screen:
+    """What an agent's terminal shows, after typing `keys` as `hcom screen --keys` does."""
+    _expect("keys", keys, list | tuple, "a list of keys")
+    if keys:
+        return _daemon().call(screens.press, agent, list(keys))
+    return _daemon().call(screens.show, agent)
 
 
 def events(

@@ -39,6 +39,7 @@ from hcom.devices.remote_control import ControlRequest, ControlStep, RemoteContr
 from hcom.devices.replication import Replication
 from hcom.devices.uplink import Uplink
 from hcom.eventlog.log import EventLog
+from hcom.operations import screens, stopped
 from hcom.operations.hub import Hub
 from hcom.sessions.handover import Handover
 from hcom.sessions.hooks import Hooks
@@ -62,7 +63,7 @@ def assemble(home: Path) -> Hub:
     calls = Calls(
         store, devices, permissions, replication.node.send_direct, uplink.why_away, elapsed
     )
-    remote_control = RemoteControl(home, config, store, events, devices, uplink, group, elapsed)
+    remote_control = RemoteControl(home, events, devices, calls)
 
     audience = Audience(store, lambda: replication.node.relay_id)
     ledger = Ledger(store, events, audience)
@@ -113,8 +114,8 @@ def assemble(home: Path) -> Hub:
     events.register(Message, mail.on_message)
     events.register(Receipt, mail.on_receipt)
     events.register(Unanswered, requests.on_unanswered)
-    events.register(ControlRequest, remote_control.on_request)
-    events.register(ControlStep, remote_control.on_step)
+    events.register(ControlRequest, lambda entry, body: None)
+    events.register(ControlStep, lambda entry, body: None)
     events.register(Change, ledger.on_change)
     events.register(ProjectLink, ledger.on_link)
     events.register(Edit, collisions.on_edit)
@@ -142,8 +143,11 @@ def assemble(home: Path) -> Hub:
     ledger.changed.connect(tracker.on_change, follower.on_change, notices.on_change)
 
     archives = Archives(store, events, history)
-    return Hub(
+    hub = Hub(
         *(home, config, store, events, devices, replication, uplink, group, remote_control, agents),
         *(letters, deliveries, mail, chat, history, archives, subscriptions, board),
         *(sessions, ties, handover, hooks, calls),
     )
+    screens.serve(hub)
+    stopped.serve(hub)
+    return hub

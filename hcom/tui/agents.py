@@ -21,6 +21,7 @@ from hcom.operations.dashboard_views import Snapshot
 from hcom.tui import look
 from hcom.tui.composer import Prompt
 from hcom.tui.page import Action, Reader, TabPage
+from hcom.tui.screen import ScreenReader
 from hcom.tui.sheet import Block
 
 if TYPE_CHECKING:
@@ -183,9 +184,14 @@ class AgentsPage(TabPage):
         actions = [
             Action("m", "message", lambda: self.app.write(f"@{card.address} ")),
             Action("t", "transcript", lambda: self._transcript(card)),
+            Action("v", "screen", lambda: self._screen(card)),
             Action("x", verb, lambda: self.app.confirm(question, lambda: self._end(card))),
         ]
-        return [action for action in actions if (action.key, card.tool) != ("t", SHELL)]
+        return [action for action in actions if card.tool != SHELL or action.key not in ("t", "v")]
+
+    def _screen(self, card: Card) -> None:
+        opening = ScreenReader(self.app, card.address).open()
+        self.app.meanwhile(f"Reading the screen of {card.address}", opening)
 
     async def _end(self, card: Card) -> str:
         from hcom.operations.launching import kill

@@ -126,7 +126,7 @@ _HELP: dict[str, Sequence[tuple[str | Text, str]]] = {
         ("t", "show a thread, or start one"),
         ("/", "words, @name for by or to someone, from:name"),
     ),
-    "Agents": (("m", "message"), ("t", "transcript"), ("x", "kill")),
+    "Agents": (("m", "message"), ("t", "transcript"), ("v", "screen"), ("x", "kill")),
     "The board": (
         ("a", "add an item"),
         ("n", "add a note"),

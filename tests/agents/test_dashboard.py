@@ -39,7 +39,7 @@ def test_an_agent_on_another_device_is_read_and_killed_only_with_its_consent(rig
     laptop.window("watch", "hcom", "watch", "agents")
     laptop.sees("watch", "nova")
     laptop.press("watch", "Down", "t")
-    laptop.sees("watch", "relay_control true")
+    laptop.sees("watch", "relay_control read")
     laptop.press("watch", "x")
     laptop.sees("watch", "Kill nova:desk?")
     laptop.press("watch", "y")
