@@ -25,7 +25,7 @@ class Presence:
     def __init__(
         self, store: Store, table: AgentTable, node: "Node", is_withheld: Callable[[str], bool]
     ) -> None:
-        """`is_withheld` says of a room that its project is not shared with the group."""
+        """`is_withheld` says of a room that it is no project which the group shares."""
         self._is_withheld = is_withheld
         self._store, self._table, self._node = store, table, node
         # None unless the open transaction owes a report; then, whether that is urgent.
@@ -48,8 +48,7 @@ class Presence:
     def _for_the_group(self, listing: Listing) -> Listing:
         if not self._is_withheld(listing.room):
             return listing
-        directory = "" if listing.room else listing.directory
-        return msgspec.structs.replace(listing, directory=directory, branch="")
+        return msgspec.structs.replace(listing, directory="", branch="")
 
     def hear(self, device: str, state: bytes) -> None:
         try:

@@ -207,7 +207,7 @@ def test_rooms_and_privacy_hold_across_devices(pair):
         }
 
     until(lambda: seen().get("ivy:laptop") == ("", ""))
-    assert (seen()["nova:laptop"], seen()["rex:laptop"]) == ((str(shop), "main"), (str(diary), ""))
+    assert (seen()["nova:laptop"], seen()["rex:laptop"]) == ((str(shop), "main"), ("", ""))
     assert laptop.agents()["rex"]["branch"] == "secret-branch"
     until(lambda: heard_by(desktop, "--name", "luna", "hi") == ["nova:laptop"])
 
