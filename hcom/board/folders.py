@@ -342,10 +342,21 @@ def _homes(top: str, checkout: Checkout | None) -> tuple[bytes, ...]:
 
 
 def _addresses(configured: Configuration) -> list[str]:
-    """`insteadOf` may expand a shorthand, or send a real address to this user's own mirror."""
-    written = public_address(configured.written)
-    real = written if "." in written.partition("/")[0] else ""
-    return list(dict.fromkeys(filter(None, (real, public_address(configured.url)))))
+    """The best known first.
+
+    `insteadOf` and an SSH alias may each expand a shorthand, or send a real address to this user's
+    own mirror or tunnel. So every one counts.
+    """
+    urls = configured.written, configured.url, configured.unaliased
+    written, rewritten, reached = map(public_address, urls)
+    found = [each for each in (written, rewritten) if _has_real_host(each)] + [reached, rewritten]
+    return list(dict.fromkeys(filter(None, found)))
+
+
+def _has_real_host(address: str) -> bool:
+    """Unlike `work` and `github.com-work`."""
+    _, dot, last = address.partition("/")[0].rpartition(".")
+    return bool(dot) and last.isalnum()
 
 
 def _path_of(address: str) -> str:

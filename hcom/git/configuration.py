@@ -3,6 +3,7 @@
 import os
 from typing import NamedTuple
 
+from hcom.git import ssh_hosts
 from hcom.git.runner import Git
 
 _FALSE = ("false", "no", "off", "0")
@@ -15,6 +16,8 @@ class Configuration(NamedTuple):
     url: str = ""
     # Whether the clone has no main worktree.
     bare: bool = False
+    # `url` with the host that an SSH alias stands for.
+    unaliased: str = ""
 
 
 def personal_files() -> list[str]:
@@ -47,4 +50,6 @@ def read(git: Git) -> tuple[Configuration, set[str]]:
     written = urls.get("origin") or next(iter(urls.values()), "")
     rewritten = written and any(each.partition("\n")[0].endswith(".insteadof") for each in words)
     url = git.run("ls-remote", "--get-url", "--", written) if rewritten else written
-    return Configuration(written, url, bare), files
+    return Configuration(written, url, bare, ssh_hosts.unaliased(url)), files | {
+        ssh_hosts.config_file()
+    }

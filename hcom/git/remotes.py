@@ -13,6 +13,9 @@ _ADDRESS = re.compile(
     r"([\w.-]+)(?::\d+(?=/))?[:/]/*+([\w./~%+-]{1,2000}?)(?:\.git)?/*+(?:[?#].*)?"
 )
 _SCP = re.compile(r"((?:[^/:]*@)?[\w.-]+):(?!//)(.*)")
+_SCP_WITH_PORT = re.compile(r"([^/:\[]*)\[([^/\]]+:\d+)\]:(.*)")
+# Azure's older form for SSH names the organisation only as the user.
+_AZURE_BY_USER = re.compile(r"ssh://([\w-]+)@vs-ssh\.visualstudio\.com(?::\d+)?/(?!v3/)(.*)", re.I)
 _CODECOMMIT_HELPER = re.compile(r"codecommit::([\w-]+)://(?:.*@)?(.*)")
 _AZURE = r"dev.azure.com/\1/\2/_git/\3"
 # Applied in order, each to the result of the last.
@@ -33,9 +36,13 @@ def public_address(url: str) -> str:
     """The same for every way to reach a remote, or '' for a local or odd one."""
     if helper := _CODECOMMIT_HELPER.fullmatch(url):
         url = f"https://git-codecommit.{helper[1]}.amazonaws.com/v1/repos/{helper[2]}"
+    elif azure := _AZURE_BY_USER.fullmatch(url):
+        url = f"https://{azure[1]}.visualstudio.com/{azure[2]}"
+    elif scp := _SCP_WITH_PORT.fullmatch(url):
+        url = f"ssh://{scp[1]}{scp[2]}/{scp[3]}"
     elif not os.path.isabs(url) and (scp := _SCP.fullmatch(url)):
         url = f"ssh://{scp[1]}/{scp[2]}"  # This form has no port, so digits begin the path.
-    return canonical(literal_address(url))
+    return canonical(literal_address(url.lower().replace(" ", "%20")))
 
 
 def canonical(address: str) -> str:

@@ -8,6 +8,7 @@ from hcom.git.checkout import branch_of
 from hcom.git.remotes import public_address
 from tests.board.rig import Repo
 from tests.board.test_places import made_from, project_of
+from tests.brokers import program
 
 AZURE = "dev.azure.com/acme/retail/_git/shop"
 CODECOMMIT = "git-codecommit.eu-west-1.amazonaws.com/v1/repos/shop"
@@ -16,6 +17,12 @@ SPELLINGS = {
         "git@github.com:Ann/shop.git",
         "ssh://git@ssh.github.com:443/ann/shop.git",
         "https://www.github.com/ann/shop/",
+        "HTTPS://ann:made-up@GitHub.com:443/Ann/Shop.GIT/",
+        "git+ssh://git@github.com:22/ann/shop.git",
+        "ssh://git@github.com:/ann/shop",
+        "git@github.com:/ann/shop.git",
+        "[git@github.com:22]:ann/shop.git",
+        "git://github.com/ann/shop.git",
     ],
     "github.com/1234/shop": ["git@github.com:1234/shop.git"],
     "gitlab.com/scm/team/shop": [
@@ -24,6 +31,7 @@ SPELLINGS = {
     ],
     "bitbucket.org/ann/shop": [
         "git@bitbucket.org:ann/shop.git",
+        "https://ann@bitbucket.org/ann/shop.git",
         "ssh://git@altssh.bitbucket.org:443/ann/shop.git",
     ],
     "git.acme.example/web/shop": [
@@ -37,10 +45,14 @@ SPELLINGS = {
         "https://acme@dev.azure.com/acme/Retail/_git/shop",
         "https://acme.visualstudio.com/DefaultCollection/Retail/_git/shop",
         "https://acme.visualstudio.com/Retail/_git/_optimized/shop",
+        "ssh://git@ssh.dev.azure.com:22/v3/acme/Retail/shop",
+        "ssh://acme@acme.visualstudio.com:22/Retail/_ssh/shop",
+        "ssh://acme@vs-ssh.visualstudio.com:22/DefaultCollection/Retail/_ssh/shop",
     ],
     "dev.azure.com/acme/my%20shop/_git/my%20shop": [
         "https://dev.azure.com/acme/_git/My%20Shop",
         "git@ssh.dev.azure.com:v3/acme/My%20Shop/My%20Shop",
+        "git@ssh.dev.azure.com:v3/acme/My Shop/My Shop",
     ],
     CODECOMMIT: [
         f"ssh://APKAMADEUP@{CODECOMMIT}",
@@ -56,6 +68,45 @@ SPELLINGS = {
 def test_a_forges_spellings_of_one_remote_have_one_address(address):
     urls = [f"https://{address}", *SPELLINGS[address]]
     assert {url: public_address(url) for url in urls} == dict.fromkeys(urls, address)
+
+
+SSH_CONFIG = """\
+Include {folder}/more
+Match exec "touch {folder}/ran"
+Host work github.com-work
+  HostName github.com
+Host git.acme.example
+  HostName 127.0.0.1
+"""
+
+
+@pytest.mark.parametrize(
+    ("address", "url"),
+    [
+        ("github.com/ann/shop", "ssh://git@ssh.github.com:443/Ann/shop.git"),
+        ("github.com/ann/shop", "work:ann/shop"),
+        ("github.com/ann/shop", "ssh://git@github.com-work:22/ann/shop.git"),
+        ("github.com/ann/shop", "mine:shop"),
+        ("git.acme.example/web/shop", "git@git.acme.example:web/shop"),
+        (AZURE, "azure:v3/acme/Retail/shop"),
+    ],
+)
+def test_devices_that_spell_a_remote_differently_have_one_project(new_site, tmp_path, address, url):
+    """They share no first commit, as a shallow clone does not, so only the remote can tell."""
+    program("ssh")
+    (folder := tmp_path / ".ssh").mkdir()
+    (folder / "config").write_text(SSH_CONFIG.format(folder=folder.as_posix()))
+    (folder / "more").write_text("Host azure\n  HostName ssh.dev.azure.com\n")
+    (tmp_path / ".gitconfig").write_text('[url "git@work:ann/"]\n\tinsteadOf = mine:\n')
+    desk, laptop = new_site("desk"), new_site("laptop")
+    for site, remote in ((desk, f"https://{address}"), (laptop, url)):
+        checkout = Repo.new(tmp_path / f"on-{site.name}")
+        checkout.git("remote", "add", "origin", remote)
+        site.connect(checkout)
+        assert site.board.folders.locate(str(checkout)).address == address
+    desk.hear(laptop)
+    assert len(desk.board.ledger.projects()) == 1
+    assert not (folder / "ran").exists()
 
 
 def test_a_project_linked_by_the_first_release_keeps_its_clones(new_site, repo, tmp_path):
@@ -95,7 +146,7 @@ def test_includes_and_rewrites_are_followed_as_they_change(site, repo, tmp_path)
 
 def carry_out_an_item(site, checkout, merging):
     item = site.desk(checkout).add("Streak counter").id
-    site.desk(checkout, site.join("luna", checkout)).claim(item)
+    site.desk(checkout).claim(item)
     checkout.switch("-c", "streak")
     assert branch_of(str(checkout)) == "streak"
     checkout.commit()
