@@ -103,7 +103,10 @@ def install(request: Request) -> None:
     was_running = running(request)
     stop_daemon(request)  # The service manager must be the one to start it.
     left = unit.install()
-    request.out(f"Wrote {unit.path}.")
+    if unit.is_edited():
+        request.out(f"Kept {unit.path}, which has been edited. For a new one, uninstall it first.")
+    else:
+        request.out(f"Wrote {unit.path}.")
     if left:
         if was_running:
             request.call(operations.status)
@@ -118,5 +121,4 @@ def uninstall(request: Request) -> None:
     \b
       hcom daemon uninstall
     """
-    unit = unit_for(request.home)
-    request.out(f"Removed {unit.path}." if unit.remove() else "It was not installed.")
+    request.out(unit_for(request.home).remove() or "It was not installed.")

@@ -126,8 +126,8 @@ def uninstall(request: Request, purge: bool, force: bool) -> None:
         _refuse_if_needed(request)
     _take_out_of_other_tools(request)
     with contextlib.suppress(HcomError):  # This system has no service manager that we know.
-        if (unit := unit_for(request.home)).remove():
-            request.out(f"Removed {unit.path}.")
+        if done := unit_for(request.home).remove():
+            request.out(done)
     if purge and has_data:
         with contextlib.suppress(HcomError):  # It is in no group, or beyond repair.
             request.call(relay.status, relay.LINK_S)

@@ -3,15 +3,19 @@
 Windows only starts it at each login. Elsewhere the service manager restarts it after a crash. It
 leaves it down after `hcom daemon stop`, and after it has made way for a newer installation, whose
 client starts the next one.
+
+The file carries a digest of itself, by which hcom knows whether its user has edited it.
 """
 
+import getpass
 import hashlib
 import os
 import plistlib
+import re
 import shlex
 import subprocess
 import sys
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import platformdirs
@@ -23,6 +27,9 @@ from hcom.platform.home import AUTOSTART_FILE
 
 Commands = tuple[tuple[str, ...], ...]
 
+_SEAL = "Written by hcom, which keeps your edits: "
+_SEAL_LINE = re.compile(rf"^.*{_SEAL}(\w+).*\n".encode(), re.MULTILINE)
+
 
 @dataclass(frozen=True)
 class Unit:
@@ -30,30 +37,93 @@ class Unit:
     content: bytes
     enable: Commands
     disable: Commands
+    # Whether the user's services must be kept running with no login, which a server never sees.
+    lingers: bool = False
 
     def check(self) -> None:
         """Raises HcomError if it cannot be installed."""
         if self.path.exists() and not self._is_ours():
             raise HcomError(f"{self.path} is not hcom's, and is left as it is. Rename it first.")
-        check_writable(self.path)
+        if not self.is_edited():
+            check_writable(self.path)
 
     def install(self) -> str:
-        """Write and start it. Returns what is left for the user to run, if anything is."""
+        """Write it, unless it is edited, and start it. Returns what is left for the user to run."""
         self.check()
-        write_atomic(self.path, self.content, 0o644)
-        return _run(self.enable)
+        if not self.is_edited():
+            write_atomic(self.path, self.content, 0o644)
+        turns_on = self.lingers and not _is_lingering()
+        left = _run((*self.enable, ("loginctl", "enable-linger")) if turns_on else self.enable)
+        if turns_on and not left:
+            write_atomic(_linger_note(), b"hcom turned lingering on, and will turn it off.\n")
+        return left
 
     def _is_ours(self) -> bool:
-        """By how hcom quotes its module in a unit, or in a property list."""
-        content = self.path.read_bytes()
-        return b'"hcom.daemon"' in content or b"<string>hcom.daemon</string>" in content
+        """By its seal, or by how hcom quotes its module in a unit or in a property list."""
+        marks = _SEAL.encode(), b'"hcom.daemon"', b"<string>hcom.daemon</string>"
+        return any(mark in self.path.read_bytes() for mark in marks)
 
-    def remove(self) -> bool:
-        if not (self.path.exists() and self._is_ours()):
+    def is_edited(self) -> bool:
+        """One from 0.1.0 has no seal, and is unedited only if it is what would be written now."""
+        if not self.path.exists():
             return False
-        _run(self.disable)
-        self.path.unlink()
-        return True
+        content = self.path.read_bytes()
+        if seal := _SEAL_LINE.search(content):
+            return seal[1].decode() != _digest(_SEAL_LINE.sub(b"", content))
+        return content != _SEAL_LINE.sub(b"", self.content)
+
+    def remove(self) -> str:
+        """Returns what was done, for the user; or '' if it was not installed."""
+        done = []
+        if self.path.exists() and self._is_ours():
+            done.append(f"Removed {self.path}.")
+            if self.is_edited():
+                done.append(f"Your edited version is kept as {self._keep_copy()}.")
+            _run(self.disable)
+            self.path.unlink(missing_ok=True)  # systemd removes one that is a link.
+        if self.lingers and _linger_note().exists() and not self._has_siblings():
+            if left := _run((("loginctl", "disable-linger"),)):
+                done.append(f"Lingering is still on. Turn it off with: {left}")
+            else:
+                _linger_note().unlink()
+                done.append("Turned lingering off again.")
+        return " ".join(done)
+
+    def _keep_copy(self) -> Path:
+        copy = Path(f"{self.path}.edited")
+        while copy.exists():
+            copy = Path(f"{copy}.edited")
+        write_atomic(copy, self.path.read_bytes())
+        return copy
+
+    def _has_siblings(self) -> bool:
+        """Whether the daemon of another HCOM_DIR is installed."""
+        units = (replace(self, path=each) for each in self.path.parent.glob("hcom*.service"))
+        return any(each.path.exists() and each._is_ours() for each in units)
+
+
+def _digest(content: bytes) -> str:
+    return hashlib.sha256(content).hexdigest()[:16]
+
+
+def _sealed(content: bytes, comment: str = "# {}") -> bytes:
+    """The seal is the second line, since XML allows nothing before its first."""
+    first, _, rest = content.partition(b"\n")
+    return b"\n".join([first, comment.format(_SEAL + _digest(content)).encode(), rest])
+
+
+def _linger_note() -> Path:
+    """Lingering is this user's on this computer, whichever HCOM_DIR turned it on."""
+    return platformdirs.user_state_path() / "hcom-linger"
+
+
+def _is_lingering() -> bool:
+    """logind does not know a user who neither lingers nor is logged in, and then this fails."""
+    asking = "loginctl", "show-user", getpass.getuser(), "--property=Linger", "--value"
+    try:
+        return subprocess.run(asking, capture_output=True, timeout=30).stdout.strip() == b"yes"
+    except (OSError, subprocess.SubprocessError):
+        return False
 
 
 def unit_for(home: Path, system: str = sys.platform) -> Unit:
@@ -89,14 +159,10 @@ def _systemd(name: str, argv: list[str], search_path: str) -> Unit:
     systemctl = ("systemctl", "--user")
     return Unit(
         platformdirs.user_config_path("systemd") / "user" / f"{name}.service",
-        os.fsencode(content),
-        (
-            (*systemctl, "daemon-reload"),
-            (*systemctl, "enable", "--now", name),
-            # Without this a user's units wait for a login, which a server never sees.
-            ("loginctl", "enable-linger"),
-        ),
+        _sealed(os.fsencode(content)),
+        ((*systemctl, "daemon-reload"), (*systemctl, "enable", "--now", name)),
         ((*systemctl, "disable", "--now", name),),
+        lingers=True,
     )
 
 
@@ -111,7 +177,7 @@ def _launchd(name: str, argv: list[str], search_path: str) -> Unit:
         "AbandonProcessGroup": True,
     }
     load, unload = ("launchctl", "load", "-w", str(path)), ("launchctl", "unload", str(path))
-    return Unit(path, plistlib.dumps(content), (load,), (unload,))
+    return Unit(path, _sealed(plistlib.dumps(content), "<!-- {} -->"), (load,), (unload,))
 
 
 def _run_key(name: str, home: Path) -> Unit:
@@ -122,7 +188,7 @@ def _run_key(name: str, home: Path) -> Unit:
     start = (str(Path(sys.executable).with_name("pythonw.exe")), "-P", str(path))  # No window.
     value = (r"HKCU\Software\Microsoft\Windows\CurrentVersion\Run", "/v", name, "/f")
     add = ("reg", "add", *value, "/d", subprocess.list2cmdline(start))
-    return Unit(path, content.encode(), (add, start), (("reg", "delete", *value),))
+    return Unit(path, _sealed(content.encode()), (add, start), (("reg", "delete", *value),))
 
 
 def _run(commands: Commands) -> str:
