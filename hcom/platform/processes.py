@@ -134,3 +134,26 @@ def nearest_named(pid: int, name: str) -> int:
                 if any(os.path.basename(word).startswith(name) for word in process.cmdline()[:3]):
                     return process.pid
     return 0
+
+
+def command_lines_between(pid: int, ancestor: int) -> list[str]:
+    """Those of the processes above one and below its `ancestor`, the closest first."""
+    lines = []
+    with contextlib.suppress(psutil.Error):
+        process = psutil.Process(pid).parent()
+        while process and process.pid != ancestor:
+            with contextlib.suppress(psutil.AccessDenied):
+                lines.append(" ".join(process.cmdline()))
+            process = process.parent()
+        return lines if process else []
+    return []
+
+
+def listener(port: int, name: str) -> int:
+    """The process whose name begins so and that listens on a TCP port, or 0."""
+    for process in psutil.process_iter():
+        with contextlib.suppress(psutil.Error):
+            sockets = process.net_connections("tcp") if _name(process).startswith(name) else ()
+            if any(one.status == psutil.CONN_LISTEN and one.laddr.port == port for one in sockets):
+                return process.pid
+    return 0
