@@ -248,3 +248,37 @@ def test_plain_sessions_on_one_server_are_told_apart_by_thread(rig, model):
     claimer = until(lambda: desk.json("show", item)["claimed_by"], "the claim")
     assert claimer != other and f"You are {claimer}" in model.hears("claim the streak").everything
     assert "[hcom] You have mail" in model.hears("@kiwi by the queue").new
+
+
+def test_a_plain_session_ends_with_its_own_terminal_and_comes_back_when_resumed(rig, model):
+    desk = with_codex(rig.machine())
+    desk("connect")
+    names = {}
+    for title in ("one", "two"):
+        desk.window(title, "codex")
+        if not names:
+            trust_hooks(desk, title)
+        desk.sees(title, "GPT-6-Sol")
+        submit(desk, title, f"hello {title}")
+        names[title] = re.search(
+            r"You are (\w+) in hcom", model.hears(f"hello {title}").everything
+        )[1]
+        desk.reaches(names[title], "waiting")
+    thread = desk.session(names["one"])["session_id"]
+    desk("send", f"@{names['one']} by the courier", "--wait")
+    desk.reaches(names["one"], "waiting")
+    submit(desk, "one", "/quit")
+    until(lambda: "one" not in desk.windows())
+    until(lambda: list(desk.agents()) == [names["two"]], timeout=40)  # Codex would take 60 s.
+    desk.fails("send", f"@{names['one']} anyone there")
+
+    desk.window("back", "codex", "resume", thread)
+    desk.sees("back", "hello one")
+    desk.sees("back", "GPT-6-Sol")
+    submit(desk, "back", "carry on")
+    model.hears("carry on")
+    desk.reaches(names["one"], "waiting")
+    desk("send", f"@{names['one']} welcome", "--wait")
+    desk.reaches(names["one"], "waiting")
+    submit(desk, "back", "/quit")
+    until(lambda: list(desk.agents()) == [names["two"]], timeout=40)

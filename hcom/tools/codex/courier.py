@@ -18,7 +18,7 @@ from hcom.ipc import calls
 from hcom.ipc.client import Client
 from hcom.ipc.hook import note
 from hcom.platform import processes
-from hcom.tools.codex import hooks, locating
+from hcom.tools.codex import hooks, locating, terminal
 from hcom.tools.codex.app_server import AppServer, Fields, ServerError
 from hcom.tools.courier import batches
 
@@ -46,7 +46,7 @@ class ThreadFollower:
                 self._changed.notify_all()
             answered = before.get("activeFlags") and not params["status"].get("activeFlags")
             if thread == self.thread and answered and self._is_active(thread):
-                self._report_answer()
+                self._report(hooks.ANSWERED)
         # Opening a thread, even one that is loaded already, announces its goal.
         shown = method in _SHOWN or (method == "thread/status/changed" and self._is_active(thread))
         if shown and not self._fixed and thread != self.thread:
@@ -59,10 +59,16 @@ class ThreadFollower:
     def _is_active(self, thread: str) -> bool:
         return self._states.get(thread, {}).get("type") == "active"
 
-    def _report_answer(self) -> None:
+    def _report(self, hook: str) -> None:
         payload = json.dumps({"session_id": self.thread}).encode()
         with contextlib.suppress(HcomError), Client(start=False) as client:
-            client.call(calls.HOOK, "codex", hooks.ANSWERED, payload, False)
+            client.call(calls.HOOK, "codex", hook, payload, False)
+
+    def report_end(self) -> None:
+        """Its terminal has gone. A turn that was left running is the agent's last."""
+        with self._changed:
+            self._changed.wait_for(lambda: not self._is_active(self.thread))
+        self._report("SessionEnd")
 
     def wait_for_thread(self) -> None:
         with self._changed:
@@ -102,6 +108,7 @@ def courier() -> int:
             status = server.call("thread/read", threadId=thread)["thread"]["status"]
             watch.hear("thread/status/changed", {"threadId": thread, "status": status})
             threading.Thread(target=server.follow, args=(watch.hear,), daemon=True).start()
+            terminal.when_it_quits(server, thread, watch.report_end)
             watch.carry_mail()
             return 0
     # Queued text cannot be taken back, so it holds no mail: the prompt's hook brings that.
