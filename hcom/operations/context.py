@@ -135,6 +135,16 @@ class Context:
         if not history.matching(history.compile(Filter(reader=self.me.id)), [event_id]):
             raise NotAllowed(f"#{event_id} is other people's mail.")
 
+    def check_is_own_project(self, name: str) -> None:
+        """For a call that runs unasked. One that joined in no project has none to be kept to."""
+        ledger = self.hub.board.ledger
+        own, named = ledger.project(self.me.room), ledger.project_named(name)
+        if own and named and own != named:
+            raise NotAllowed(
+                f"{named.name} is another project. Read its board in the shell, where your user "
+                "can approve that: hcom show --project NAME"
+            )
+
     def check(self, access: Access) -> None:
         if access is Access.HUMAN and self.caller.is_in_a_tool:
             whose = self.inside.full_name if self.inside else "a coding tool"

@@ -29,7 +29,7 @@ from hcom.store.signals import attempted
 from hcom.tools.events import HookEvent, HookKind
 from hcom.tools.install_record import InstallRecord
 from hcom.tools.session import Session, SessionOrigin
-from hcom.tools.shell import SUBAGENT_VARIABLE
+from hcom.tools.shell import SUBAGENT_VARIABLE, subagent_around
 from hcom.tools.tool import Tool
 
 T = TypeVar("T")
@@ -376,9 +376,12 @@ class Sessions:
                 named = recognition.of_shell(live, self.sight(caller, tool, session_id)) or named
             found += named
         session = recognition.innermost([launched, *found])
-        if session and (child := self.table.by_subagent(env.get(SUBAGENT_VARIABLE, ""))):
+        if not session:
+            return None
+        subagent = env.get(SUBAGENT_VARIABLE) or subagent_around(caller.origin.pid, session.host)
+        if subagent and (child := self.table.by_subagent(subagent)):
             session = child if child.parent in (session.agent, session.parent) else session
-        return self.agent(session) if session else None
+        return self.agent(session)
 
     def expect_call(self, call: str, session: Session) -> None:
         """A subagent shares its parent's MCP connection, so only a hook tells their calls apart."""
