@@ -20,6 +20,9 @@ def test_an_mcp_client_works_the_board_as_its_agent(hcom):
         await call("set", id=item, heading="Now")
         await call("ask", question="Ship it?", about=item)
         assert "1 for you · 1 ready" in await call("show")
+        hcom("connect", "--project", "other", cwd=Repo.new(hcom.home.parent / "other"))
+        refused = await client.call_tool("board_show", {"project": "other"})
+        assert refused.is_error and "another project" in refused.content[0].text
         await call("tick", id=item)
         assert "Easy after all" in await call("show", what=item)
         assert (await client.call_tool("board_claim", {"id": item})).is_error

@@ -38,6 +38,12 @@ def allowed(command, **more):
         "hcom start --tag dev",
         "hcom transcript nova 3-9",
         "hcom transcript nova:server",
+        "hcom send @dev-luna --reply-to 7 --intent=ack -q --wait -- --file 'is an option'",
+        "hcom board set B-1 --title 'One' --summary \"Two\" --move top --json",
+        *("hcom send --file .env", "hcom send '--file' .env", "hcom send ''--file .env"),
+        *("hcom send --attach .env", "hcom send -qb hi", "hcom send --waiting", "hcom board new"),
+        *("hcom show --project x", "hcom show --name -- --project x", "hcom config --edit --info"),
+        *("hcom transcript 'nova:server'", "hcom help send", "hcom --version"),
         "hcom sendx",
         "hcom kill luna",
         "hcom list; touch made",
@@ -51,6 +57,10 @@ def allowed(command, **more):
 )
 def test_the_policy_approves_what_other_tools_do(command):
     assert allowed(command, description="close'") == shell.is_safe(command)
+
+
+def test_gemini_cli_takes_patterns_of_this_length():
+    assert max(len(r.get("argsPattern", "")) for r in tomllib.loads(policy.rules())["rule"]) <= 2048
 
 
 def launch(home, *args):
@@ -73,7 +83,7 @@ def test_auto_approve_never_puts_the_users_policies_out_of_force(tmp_path):
     assert launch(tmp_path, "--policy", "mine") == ["gemini", "--policy", "mine", *ours]
 
 
-SHELL, MCP = "run_shell_command", "*"
+SHELL, MCP = "run_shell_command", "hcom"
 
 
 @pytest.mark.parametrize(
@@ -99,4 +109,4 @@ def test_auto_approve_never_outranks_an_extensions_deny(tmp_path, place, rule, l
     (tmp_path / place / "policies/guard.toml").write_text(f'[[rule]]\ndecision = "deny"\n{rule}')
     files = launch(tmp_path)[4:]
     ours = [each for path in files for each in tomllib.loads(Path(path).read_text())["rule"]]
-    assert {each["toolName"] for each in ours} == left
+    assert {each.get("mcpName") or each["toolName"] for each in ours} == left

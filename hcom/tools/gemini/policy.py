@@ -15,31 +15,44 @@ from typing import Any
 import tomli_w
 
 from hcom import platform
-from hcom.config import keys
 from hcom.platform.windows_commands import TYPOGRAPHIC_QUOTES
 from hcom.tools import shell
 from hcom.tools.gemini.courier import COMMAND
 from hcom.tools.gemini.hooks import SHELL
 
 Rule = Mapping[str, Any]
-# Patterns are RE2, and match the arguments as JSON with a NUL round each. Gemini CLI refuses
-# nested quantifiers, so they are flat, and a command may have only so many quoted strings.
-MAX_QUOTED = 6
+# Patterns are RE2, and match the arguments as JSON with a NUL round each. Gemini CLI refuses long
+# ones and nested quantifiers, so a command may have only so many options and quoted strings.
+MAX_PARTS = 7
 # In PowerShell more quotes end a string, and `--%` has variables filled in.
-_BARE = r"[\w@+=:,./ -]*" if platform.WINDOWS else r"[\w@%+=:,./ -]*"
+_BARE = "@+=:,./ " if platform.WINDOWS else "@%+=:,./ "
 _ENDS = TYPOGRAPHIC_QUOTES if platform.WINDOWS else ""
-_QUOTED = rf"""(|'[^'{_ENDS}\x00]*'|\\"[^"{_ENDS}$`\\\x00]*\\")"""
-_WORDS = _BARE + (_QUOTED + _BARE) * MAX_QUOTED
+
+
+def _quoted(banned: str, *, any_start: bool) -> str:
+    """One that is empty or begins with a dash could make an option of its word."""
+    single, double = rf"'{_ENDS}{banned}\x00", rf'"{_ENDS}{banned}$`\\\x00'
+    inner = [f"[^{each}]*" if any_start else f"[^{each}-][^{each}]*" for each in (single, double)]
+    return rf"""'{inner[0]}'|\\"{inner[1]}\\\""""
+
+
+def _arguments(safe: shell.SafeCommand) -> str:
+    """A dash stands only in an allowed option, inside a word, or after the -- that begins text."""
+    bare = "".join(each for each in _BARE if each not in safe.banned)
+    option = f"--({'|'.join(each[2:] for each in safe.allowed if each.startswith('--'))})"
+    option += "".join(f"|{each}" for each in safe.allowed if not each.startswith("--"))
+    part = rf"[\w{bare}]*(|({option})[ =]|\w-|{_quoted(safe.banned, any_start=False)})"
+    text = rf"[\w{bare}-]*"
+    quoted = f"(|{_quoted('', any_start=True)}){text}"
+    tail = f"(| -- {text}{quoted * 3})" if safe.takes_text else ""
+    return rf"{part * MAX_PARTS}[\w{bare}]*(|{option}){tail}"
 
 
 def rules(outranked: Sequence[Rule] = ()) -> str:
     """The policy file, without any rule that could overrule one of `outranked`."""
-    readable = [key.name for key in keys.ALL if shell.is_safe(f"hcom config {key.name}")]
     commands = [
-        f"hcom ({'|'.join(shell.SAFE_COMMANDS)})(| {_WORDS})",
-        *(f"hcom {name}{form}" for name, form in shell.SAFE_FORMS.items()),
-        "hcom relay(| status)(| --json)",
-        rf"hcom config(| \w+ --info| ({'|'.join(readable)}))(| --json)",
+        *(f"hcom {name}(| {_arguments(safe)})" for name, safe in shell.SAFE_COMMANDS.items()),
+        *(f"hcom ({form})" for form in shell.safe_forms()),
         COMMAND,
     ]
     matches: list[dict[str, object]] = []
@@ -47,7 +60,7 @@ def rules(outranked: Sequence[Rule] = ()) -> str:
         patterns = (rf'\x00"command":"{each}"\x00' for each in commands)
         matches += [{"toolName": SHELL, "argsPattern": each} for each in patterns]
     if not any(map(_may_cover_mcp, outranked)):
-        matches.append({"mcpName": "hcom", "toolName": "*"})
+        matches += [{"mcpName": "hcom", "toolName": each} for each in shell.SAFE_MCP_TOOLS]
     # Plan mode is read-only through built-in rules, which these would outrank.
     allow = {"decision": "allow", "priority": 0, "modes": ["default", "autoEdit"]}
     return tomli_w.dumps({"rule": [match | allow for match in matches]}) if matches else ""
