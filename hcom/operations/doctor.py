@@ -165,8 +165,11 @@ def _tool(tool: Tool) -> Iterator[Finding]:
         yield Finding(tool.name, "ok", text.one_line(said.decode(errors="replace"))[:80])
     except (OSError, subprocess.SubprocessError):
         yield Finding(tool.name, "fail", f"{program} --version fails", tool.install_hint)
-    if not tool.has("installing"):
-        return
+    if tool.has("installing"):
+        yield from _hooks(tool)
+
+
+def _hooks(tool: Tool) -> Iterator[Finding]:
     check, add = f"{tool.name} hooks", f"hcom hooks add {tool.name}"
     try:
         states = {
@@ -178,7 +181,9 @@ def _tool(tool: Tool) -> Iterator[Finding]:
         return
     if fix := tool.waking.fix(os.environ):
         yield Finding(f"{tool.name} waking", "warn", "mail cannot wake it in a terminal", fix)
-    if states == {"absent"} and tool.installing.needed_to_launch:
+    if why := tool.installing.obstacle(os.environ, Path()):
+        yield Finding(check, "fail", "turned off", why)
+    elif states == {"absent"} and tool.installing.needed_to_launch:
         yield Finding(check, "warn", "not added, so hcom cannot launch it", add)
     elif states == {"absent"}:
         yield Finding(check, "ok", "not added; agents that hcom launches need none")

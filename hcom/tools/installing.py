@@ -98,6 +98,10 @@ class Installing(ABC):
     def patches(self, place: InstallScope) -> Sequence[Patch]:
         """The changes to the user's files that install hooks for good."""
 
+    def obstacle(self, environ: Environ, cwd: Path) -> str:
+        """A setting of the tool's that keeps hcom's hooks from running, and its fix; or ''."""
+        return ""
+
     def slash_command(self, place: InstallScope) -> Sequence[Patch]:
         """/hcom, which shows the board."""
         return ()
