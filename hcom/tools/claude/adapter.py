@@ -1,6 +1,5 @@
 """Claude Code as a `Tool`, and how it is launched."""
 
-import contextlib
 import hashlib
 import json
 import os
@@ -12,8 +11,9 @@ from pathlib import Path
 from hcom import text
 from hcom.errors import HcomError
 from hcom.platform.files import write_atomic
+from hcom.tools import shell
 from hcom.tools.arguments import Arguments, Syntax
-from hcom.tools.claude import hooks, transcript
+from hcom.tools.claude import hook_switches, hooks, transcript
 from hcom.tools.claude.installing import ClaudeInstalling, config_dir
 from hcom.tools.launching import NO_TURN, Asked, Invocation, Launching, Plan
 from hcom.tools.profiles import Profiles
@@ -40,26 +40,6 @@ _FLAGS = """
     --no-session-persistence --print --replay-user-messages --restricted --safe-mode
     --strict-mcp-config --tmux --verbose
 """
-
-
-def _hooks_disabled_by(plan: Plan) -> str:
-    """The settings that turn hooks off, or ''. The strongest that names the key decides."""
-    files = {
-        "local": plan.cwd / ".claude" / "settings.local.json",
-        "project": plan.cwd / ".claude" / "settings.json",
-        "user": config_dir(plan.agent_environ) / "settings.json",
-    }
-    if plan.arguments.has("--setting-sources"):
-        chosen = plan.arguments.value("--setting-sources")
-        files = {name: path for name, path in files.items() if name in chosen}
-    for source in (plan.arguments.value("--settings"), *map(str, files.values())):
-        inline = source.lstrip().startswith("{")
-        with contextlib.suppress(OSError, ValueError, LookupError, TypeError):
-            found = json.loads(source if inline else (plan.cwd / source).read_bytes())
-            if found["disableAllHooks"] is not True:
-                return ""
-            return "--settings" if inline else source
-    return ""
 
 
 class ClaudeLaunching(Launching):
@@ -109,11 +89,8 @@ class ClaudeLaunching(Launching):
         return ["--agent", known.get(name, name)]
 
     def command(self, plan: Plan) -> Invocation:
-        if source := _hooks_disabled_by(plan):
-            raise HcomError(
-                f"disableAllHooks in {source} turns off the hooks that hcom needs. "
-                """Remove it, or add --settings '{"disableAllHooks": false}'."""
-            )
+        if why := hook_switches.obstacle(config_dir(plan.agent_environ), plan.cwd, plan.arguments):
+            raise HcomError(why)
         arguments, session_id = plan.arguments, str(uuid.uuid4())
         session = ["--session-id", session_id]
         if plan.earlier:
@@ -127,7 +104,8 @@ class ClaudeLaunching(Launching):
             session, session_id = [], ""
         argv = ["claude", "--plugin-dir", str(self._plugin(plan)), *session]
         if not arguments.has(*_WITHOUT_MCP):
-            argv.append(f"--allowedTools={hooks.MCP_TOOLS}")
+            safe = ",".join(f"{hooks.MCP_TOOLS}__{each}" for each in shell.SAFE_MCP_TOOLS)
+            argv.append(f"--allowedTools={safe}")
             # A connected folder registers the same server. Hide that copy, or tools appear twice.
             argv.append(f"--disallowedTools=mcp__{hooks.SERVER}")
         # With no inbox, hooks start the turns for mail, and Claude Code allows only eight in a row.

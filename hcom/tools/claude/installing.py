@@ -10,7 +10,8 @@ from typing import Any
 
 from hcom.errors import HcomError
 from hcom.tools import own_command
-from hcom.tools.claude import PLACE_VARIABLES, hooks
+from hcom.tools.arguments import Arguments
+from hcom.tools.claude import PLACE_VARIABLES, hook_switches, hooks
 from hcom.tools.installing import Content, Installing, InstallScope, Patch, json_file, json_hooks
 from hcom.tools.session import Environ
 
@@ -45,6 +46,9 @@ class ClaudeInstalling(Installing):
         if place.project:
             path = place.project / ".claude" / "settings.local.json"
         return [json_hooks(path, "claude", hooks.table(place.hcom, standing=True))]
+
+    def obstacle(self, environ: Environ, cwd: Path) -> str:
+        return hook_switches.obstacle(config_dir(environ), cwd, Arguments())
 
     def slash_command(self, place: InstallScope) -> Sequence[Patch]:
         def add(old: Content) -> bytes:
