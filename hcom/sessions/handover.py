@@ -23,6 +23,7 @@ from hcom.eventlog.records import Act
 from hcom.ipc.caller import Caller
 from hcom.platform.waiting import Waiter
 from hcom.sessions import prompts
+from hcom.sessions.doubted_mail import DoubtedMail
 from hcom.sessions.handover_machine import Fate, HandoverMachine, Obstacle, Offer, Route
 from hcom.sessions.loop_guard import LoopGuard
 from hcom.sessions.records import UNWAKEABLE
@@ -59,6 +60,7 @@ class Handover:
     _live: dict[int, LiveAgent] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
+        self.doubted = DoubtedMail(self._store, self._mail, self._sessions)
         for session in self._sessions.live():
             if self._sessions.agent(session).unread:
                 self.of(session).machine.doubt_queue()

@@ -45,6 +45,8 @@ class Hooks:
             # A subagent that was stopped runs on, and must not be taken for its parent.
             left = kind is HookKind.BEFORE_TOOL and self._sessions.table.by_subagent(event.subagent)
             return self._before(left, event) if left else Reply()
+        if event.takes_context:
+            self._handover.doubted.settle(session)
         if event.compacted:
             session.primed = False
         if kind is HookKind.BLOCKED and self._approves(session, event.command):
@@ -118,7 +120,7 @@ class Hooks:
         if event.mcp_call and session.parent:
             self._sessions.expect_call(event.mcp_call, session)
         command = event.command
-        if "hcom" not in command:
+        if not command:
             return Reply()
         tagged = session.subagent and not event.mcp_call
         return Reply(

@@ -46,6 +46,8 @@ class Watchdog:
             sooner, due = soonest < due or due <= time.monotonic(), soonest
             return sooner
 
+        for session in self._sessions.live():
+            attempted(self._handover.doubted.look_for, session)
         while True:
             self._store.wait(waiter, [SESSIONS, SETTINGS], look, due)
             for session in filter(_can_be_probed, self._sessions.live()):

@@ -154,13 +154,19 @@ def test_a_subagent_has_its_own_name_and_mail(desk, model):
     task = {"description": "help", "prompt": "subtask", "subagent_type": "general-purpose"}
     model.on("delegate", Call("Agent", task))
     by_shell, by_tool = Run("hcom send @bigboss one"), Call(SEND, {"text": "@bigboss two"})
-    model.on("subtask", by_shell, by_tool, Run("hcom stop nova"), Say("finished"))
+    (desk.project / "report.sh").write_text('timeout 60 hcom send @bigboss "$1"')
+    by_script, stop = Run("sh report.sh three"), Run("hcom stop nova")
+    model.on("subtask", by_shell, by_tool, by_script, stop, Say("finished"))
     env = {"HCOM_SUBAGENT_TIMEOUT": "30", "HCOM_AUTO_APPROVE": "1"}
-    desk("claude", "--as", "nova", "--allowedTools=Bash(hcom stop:*)", "delegate", env=env)
+    allowed = "--allowedTools=Bash(hcom stop:*),Bash(sh report.sh three),Bash(sh report.sh four)"
+    desk("claude", "--as", "nova", allowed, "delegate", env=env)
     first = model.hears("subtask")
     name = re.search(r"You are (\w+), a subagent of nova", first.everything)[1]
     model.hears("a subagent cannot end its parent")
-    assert desk.letters() == [(name, "one"), (name, "@bigboss two")]
+    assert desk.letters() == [(name, "one"), (name, "@bigboss two"), (name, "three")]
+    model.on("@nova report", Run("sh report.sh four"))
+    desk("send", "@nova report")
+    assert desk.letters() == [("nova", "four")]
 
     desk.reaches(name, "waiting")
     desk("config", "-i", name, "subagent_timeout", "0")
@@ -320,3 +326,22 @@ def test_mail_that_the_tool_refuses_is_not_called_delivered(rig, model):
         json.loads((desk.home / ".claude/settings.json").read_text())["crossSessionInbound"]
         == "refuse"
     )
+
+
+def test_mail_that_came_in_mid_turn_is_not_given_again_by_the_next_daemon(desk, model):
+    thought = threading.Event()
+    model.on("begin", Run("sh wait.sh"))
+    (desk.project / "wait.sh").write_text("until [ -e go ]; do sleep .02; done")
+    desk("claude", "--as", "nova", "--allowedTools=Bash(sh wait.sh)", "begin")
+    desk.reaches("nova", "executing")
+    sent = desk.json("send", "@nova plum pudding")["event_id"]
+    model.on("plum pudding", Say("", until=thought))
+    (desk.project / "go").touch()
+    model.hears("plum pudding")
+    until(lambda: "plum pudding" in desk("transcript", "nova"))
+    assert desk.states(sent) == {"nova": "arrived"}
+    desk.kill_daemon()
+    until(lambda: desk.states(sent) == {"nova": "delivered"})
+    thought.set()
+    desk("send", "@nova and then", "--wait")
+    assert model.hears("and then").everything.count("plum pudding") == 1

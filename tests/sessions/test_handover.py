@@ -1,3 +1,4 @@
+import json
 import re
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -31,6 +32,22 @@ def test_mail_is_delivered_only_once_the_tool_has_gone_on(hcom, nova):
     sent = hcom.json("send", "@nova hello")["event_id"]
     assert "bigboss -> nova: @nova hello" in nova.context()
     assert hcom.states(sent) == {"nova": "arrived"}
+    assert nova.context() == ""
+    assert hcom.states(sent) == {"nova": "delivered"}
+
+
+@pytest.mark.parametrize("reached", [True, False], ids=["answer arrived", "answer lost"])
+def test_mail_in_a_hooks_answer_comes_once_though_the_daemon_dies(hcom, nova, reached):
+    path = hcom.home / "session.jsonl"
+    sent = hcom.json("send", "@nova hello <b>\nagain")["event_id"]
+    context = nova.context(transcript_path=str(path))
+    # Otherwise it holds another message of that number, from before a restore.
+    kept = context if reached else context.replace("hello", "bye")
+    row = {"attachment": {"type": "hook_additional_context", "content": [kept]}}
+    path.write_text(json.dumps(row))
+    hcom.kill_daemon()
+    hcom("daemon", "start")
+    assert ("hello" in nova.context()) is not reached
     assert nova.context() == ""
     assert hcom.states(sent) == {"nova": "delivered"}
 

@@ -43,7 +43,10 @@ class Resident(Pipe):
         # Most calls only change a status, and the tool need not wait for that.
         answered = event in ("UserPromptSubmit", "PostToolBatch") or (
             event == "PreToolUse"
-            and "hcom" in f"{fields.get('tool_name')}{fields.get('tool_input')}"
+            and (
+                fields.get("agent_id")  # A subagent's commands are marked as its own.
+                or "hcom" in f"{fields.get('tool_name')}{fields.get('tool_input')}"
+            )
         )
         if not answered:
             self._reply(message, "")
