@@ -12,6 +12,7 @@ from hcom.agents.table import Agent
 from hcom.board.claims import inherits
 from hcom.board.ledger import Ledger
 from hcom.board.merge import Item, Revision
+from hcom.board.records import Work
 from hcom.board.render import clipped
 from hcom.board.views import Views, verb
 from hcom.chat.mail import Mail
@@ -66,6 +67,16 @@ class BoardNotices:
             self._turned(after.key, before.holder, operation, said)
             undone = ": its merge was undone" if change.action == "unmerged" else ""
             self._turned(after.key, after.holder, operation, f"{name} is yours after all{undone}.")
+
+    def on_awaiting_tick(self, item: Item, work: Work) -> None:
+        holder, item_id = self._agents.get(item.holder), self._ledger.id_of(item.key)
+        if holder.device == HERE and holder.live:
+            self._mail.notify(
+                holder,
+                f"The commits so far for {self._name(item)} are on the default branch. "
+                f"If that finishes it: hcom board tick {item_id}",
+                about=f"landed {item.key} {work.tip}".encode(),
+            )
 
     def _turned(self, key: str, agent_id: int, operation: Revision, words: str) -> None:
         """An agent lost or gained an item. Catching up can do both, and then there is no news."""

@@ -9,6 +9,9 @@ branch that had none before and is no other item's, with no other item held in t
 where hooks report the holder's edits, to a file that it edited. In any doubt only the branch is
 recorded, until a tick says that the work is done. Work is recorded in the log, so any device with
 the repository can see it land. A clone whose default branch loses it again takes the merge back.
+
+Git cannot say that work is complete, nor who typed a commit. So an item that an agent holds is
+merged without a tick only once that agent has ended, and only if hooks showed the work to be its.
 """
 
 import logging
@@ -31,6 +34,7 @@ from hcom.git import reflog
 from hcom.git.checkout import Checkout, checkout_at
 from hcom.git.runner import Git, GitError
 from hcom.store import Store
+from hcom.store.signals import Signal
 
 # How many of the last merges are checked when a default branch loses commits.
 MAX_UNDONE = 50
@@ -76,6 +80,8 @@ class WorkTracker:
         self._judged: dict[tuple[str, str, str], int] = {}
         # The undoings of merges that this process has heard of.
         self._undoings: set[str] = set()
+        # An item's commits have landed, and its holder has not said that they are all of it.
+        self.awaits_tick: Signal[[Item, Work]] = Signal()
 
     def start(
         self, item: Item, agent: Agent, place: Location, bookmark: str, branch: str | None = None
@@ -160,13 +166,30 @@ class WorkTracker:
                     is_old = memo not in self._judged and self._is_behind(item, work, before)
                     if is_old or self._is_unfinished(item, work, repository):
                         continue
-                    with self._store.transaction():
-                        if self._ledger.item(item.key) == item:
-                            self._ledger.record(HCOM, "merged", item.key, work=work)
+                    self._conclude(item, work)
                 else:
                     self._judged[memo] = facts
             except GitError as error:
                 log.warning("cannot check %s: %s", self._ledger.id_of(item.key), error)
+
+    def _conclude(self, item: Item, work: Work) -> None:
+        """Its work has landed."""
+        with self._store.transaction():
+            if self._ledger.item(item.key) != item:
+                return
+            if self._needs_tick(item):
+                self.awaits_tick.send(item, work)
+            else:
+                self._ledger.record(HCOM, "merged", item.key, work=work)
+
+    def _needs_tick(self, item: Item) -> bool:
+        holder = self._agents.get(item.holder) if item.holder else None
+        if not holder or holder.is_human:
+            return False
+        watch = self.of(item)
+        is_its_work = holder.tool in plugins.TOOLS or (watch and watch.named)
+        # Only its own device knows for sure that an agent has ended.
+        return bool(holder.device != HERE or holder.live or not is_its_work)
 
     def _is_unfinished(self, item: Item, work: Work, repository: Repository) -> bool:
         """Whether what has landed is plainly only a part: it was given up, or is going on."""

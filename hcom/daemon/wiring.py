@@ -140,6 +140,8 @@ def assemble(home: Path) -> Hub:
     agents.status_changed.connect(requests.on_status)
     agents.stopped.connect(mail.bounce, requests.on_stop, subscriptions.on_stop, activity.on_stop)
     agents.stopped.connect(collisions.on_stop, sessions.on_stop, ties.untie, handover.on_stop)
+    agents.stopped.connect(follower.on_stop)
+    tracker.awaits_tick.connect(notices.on_awaiting_tick)
     ledger.changed.connect(tracker.on_change, follower.on_change, notices.on_change)
 
     archives = Archives(store, events, history)

@@ -94,7 +94,7 @@ def test_a_restarted_agent_has_its_claim_and_its_branch_back(site, repo, nova, t
     repo.commit()
     repo.switch("main")
     repo.squash("feature")
-    assert site.desk(repo).show(item).state == "merged"
+    assert site.desk(repo, again).tick(item).state == "merged"
 
 
 def test_an_agent_changes_only_its_own_projects_board(site, repo, nova, tmp_path):

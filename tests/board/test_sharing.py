@@ -78,7 +78,7 @@ def test_connecting_shares_the_items_as_they_are_now(site, repo, nova, peer, new
     repo.commit()
     repo.switch("main")
     repo.squash("feature")
-    assert site.desk(repo).show(item).state == "merged"
+    assert site.desk(repo, nova).tick(item).state == "merged"
     peer.hear(site)
     assert peer.desk(repo).show(item).state == "merged"
 
@@ -145,8 +145,8 @@ def test_a_board_goes_in_short_batches_that_outlast_a_restart(site, repo, peer, 
     assert [peer.desk(repo).show(each).note_count for each in items] == [0, 0, 40]
 
 
-def test_a_merge_undone_after_sharing_leaves_one_state_and_no_false_tick(site, repo, nova, peer):
-    item = site.desk(repo, nova).claim(site.desk(repo).add("Never ticked").id).id
+def test_a_merge_undone_after_sharing_leaves_one_state_and_no_false_tick(site, repo, peer):
+    item = site.desk(repo).claim(site.desk(repo).add("Never ticked").id).id
     repo.switch("-c", "feature")
     repo.commit()
     repo.switch("main")

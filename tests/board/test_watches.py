@@ -7,18 +7,21 @@ from tests.board.rig import Repo
 
 
 @pytest.fixture
-def claim(site, repo, nova):
-    """Claims a new item in a checkout, and returns a function that gives its state."""
+def claim(site, repo):
+    """Claims a new item in a checkout, and returns a function that gives its state.
 
-    def make(where=repo):
+    By default the human claims it, whose items need no tick unless something is in doubt.
+    """
+
+    def make(where=repo, by=None):
         item = site.desk(where).add("Streak counter").id
-        site.desk(where, nova).claim(item)
+        site.desk(where, by).claim(item)
 
         def state():
             return site.desk(repo).show(item).state
 
         state.id = item
-        state.tick = lambda: site.desk(where, nova).tick(item)
+        state.tick = lambda: site.desk(where, by).tick(item)
         return state
 
     return make
@@ -101,16 +104,14 @@ def test_commits_inherited_from_another_branch_are_not_its_own(repo, claim):
     ("then", "outcome"),
     [("nothing", "claimed"), ("release", "open"), ("rebase", "claimed"), ("tick", "merged")],
 )
-def test_commits_made_before_the_claim_count_only_after_a_tick(
-    site, repo, nova, claim, then, outcome
-):
+def test_commits_made_before_the_claim_count_only_after_a_tick(site, repo, claim, then, outcome):
     repo.switch("-c", "feature")
     repo.commit()
     state = claim()
     if then == "rebase":
         repo.git("rebase", "--force-rebase", "main")
     elif then != "nothing":
-        getattr(site.desk(repo, nova), then)(state.id)
+        getattr(site.desk(repo), then)(state.id)
     repo.switch("main")
     fast_forward(repo)
     assert state() == outcome
@@ -337,15 +338,14 @@ def test_a_detached_head(repo, claim):
 
 
 def test_an_agent_that_moves_to_a_worktree_is_followed_there(site, repo, nova, claim, tmp_path):
-    state = claim()
+    state = claim(by=nova)
     tree = repo.worktree(tmp_path / "tree", "feature")
     site.board.activity.stepped(nova, str(tree))
     tree.commit()
     assert state() == "claimed"
     repo.git("worktree", "remove", tree)
     repo.squash("feature")
-    assert state() == "merged"
-    assert "is merged" in site.mail(nova)[-1]
+    assert state.tick().state == "merged"
 
 
 def test_a_branch_named_by_hand(site, repo):
@@ -407,7 +407,7 @@ def test_an_empty_repository_grows_into_one_that_is_followed(site, tmp_path, def
     assert site.desk(empty).show(item).branch == "feature"
     empty.switch(default)
     empty.git("merge", "feature")
-    assert site.desk(empty).show(item).state == "merged"
+    assert site.desk(empty, agent).tick(item).state == "merged"
 
 
 def test_a_folder_with_no_git_has_a_board(site, tmp_path):
@@ -482,7 +482,7 @@ def test_a_later_branch_of_the_same_name_is_not_the_items(repo, claim, then, out
 
 
 def test_work_that_was_given_up_is_merged_only_after_a_tick(site, repo, nova, claim):
-    state = claim()
+    state = claim(by=nova)
     commit_on_a_branch(repo)
     site.desk(repo, nova).release(state.id, "Only scaffolding")
     repo.switch("main")
@@ -492,19 +492,48 @@ def test_work_that_was_given_up_is_merged_only_after_a_tick(site, repo, nova, cl
     assert state.tick().state == "merged"
 
 
-@pytest.mark.parametrize(("edited", "outcome"), [("app.py", "merged"), ("other.py", "claimed")])
-def test_a_commit_with_none_of_a_sessions_edits_waits_for_a_tick(
-    site, repo, nova, claim, edited, outcome
+@pytest.mark.parametrize(
+    ("tool", "edited", "outcome"),
+    [("claude", "app.py", "merged"), ("claude", "other.py", "claimed"), ("shell", "", "claimed")],
+)
+def test_an_agents_item_needs_a_tick_unless_it_has_ended_and_the_commits_hold_its_edits(
+    site, repo, nova, claim, tool, edited, outcome
 ):
-    with site.hub.store.transaction():
-        site.hub.store.run("UPDATE agents SET tool = 'claude' WHERE id = ?", nova.id)
-    state = claim()
-    site.board.activity.edited(nova, f"{repo}/{edited}")
-    site.rest()
+    site.hub.agents.set_tool(nova, tool)
+    state = claim(by=nova)
+    if edited:
+        site.board.activity.edited(nova, f"{repo}/{edited}")
+        site.rest()
     commit_on_a_branch(repo, "app.py")
     repo.switch("main")
     fast_forward(repo)
+    assert state() == "claimed"
+    site.hub.agents.stop(nova)
     assert state() == outcome
+
+
+def test_an_agent_keeps_its_item_when_a_first_commit_lands_and_is_told_once(
+    site, repo, nova, claim, new_site, tmp_path
+):
+    state = claim(by=nova)
+    commit_on_a_branch(repo)
+    repo.switch("main")
+    fast_forward(repo)
+    assert state() == "claimed"
+    repo.commit()
+    assert state() == "claimed"
+    (notice,) = site.mail(nova)
+    assert f"hcom board tick {state.id}" in notice
+    laptop, clone = new_site("laptop"), repo.clone(tmp_path / "elsewhere")
+    laptop.hear(site)
+    laptop.connect(clone)
+    assert laptop.desk(clone).show(state.id).state == "claimed"
+    repo.switch("feature")
+    repo.commit()
+    assert state.tick().state == "done"
+    repo.switch("main")
+    repo.git("merge", "feature")
+    assert state() == "merged"
 
 
 @pytest.mark.parametrize("sign", ["back on the branch", "uncommitted"])
