@@ -178,8 +178,9 @@ AUTO_APPROVE = Key(
     "Let agents run hcom's safe commands without asking you.",
     "These are send, start, list, events, listen, receipts, transcript, archive, status, show, "
     "board, help and --version, and the forms of config and relay that only read and show no "
-    "secret. Setting a key or making an invite always needs your approval, since otherwise an "
-    "injected prompt could run a program or enrol a machine. So do reset, stop and every launch.",
+    "secret. Options that send a file or name another project still ask. Setting a key or making "
+    "an invite always needs your approval, since otherwise an injected prompt could run a program "
+    "or enrol a machine. So do reset, stop and every launch.",
     "true",
 )
 NAME_EXPORT = Key(
