@@ -13,6 +13,7 @@ class Remedy(Enum):
     CHECK_LOGIN = "Check both."
     GIVE_CA = "If a private authority signed it, give that one's certificate as the CA."
     REPLACE_CA = "Give it again."
+    GIVE_CERT = "Give a certificate that the broker accepts, and its key."
     GIVE_BARE_HOST = "Give it with no scheme or port, as in broker.example.com."
     CHANGE_BROKER = "Allow that in its settings, or use another broker."
     CHOOSE_PORT = "Name one to listen on."
@@ -69,6 +70,14 @@ class BadCa(BrokerError):
     """The CA file holds no usable certificate."""
 
 
+class BadClientCertificate(BrokerError):
+    """This device's certificate is unusable, missing or refused."""
+
+
+class BadDestination(BrokerError):
+    """The text does not name a machine for SSH."""
+
+
 class ClearPassword(BrokerError):
     """The password would cross a network unencrypted."""
 
@@ -83,6 +92,22 @@ class Unreachable(BrokerError):
 
 class CutOff(Unreachable):
     """The broker ended a working connection or ignored a publish, as one with a rate limit does."""
+
+
+class ProxyFailed(Unreachable):
+    """The proxy is unusable or out of reach, or made no connection to the broker."""
+
+
+class SshFailed(Unreachable):
+    """ssh made no connection."""
+
+
+class SshRefused(SshFailed):
+    """It will make none until the user does something."""
+
+
+class SshDenied(SshRefused):
+    """The server accepted none of the user's keys."""
 
 
 class UnfitBroker(BrokerError):

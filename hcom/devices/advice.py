@@ -28,6 +28,7 @@ ADVICE = {
         "config key relay_ca."
     ),
     Remedy.REPLACE_CA: "Set relay_ca again.",
+    Remedy.GIVE_CERT: "Name the two files with the config keys relay_cert and relay_key.",
     Remedy.GIVE_BARE_HOST: "Give it with no scheme or port, as in --host broker.example.com.",
     Remedy.CHANGE_BROKER: (
         "Allow that in its settings, or use another broker: `hcom relay broker-config` sets one up."
