@@ -3,17 +3,18 @@
 - A certificate pin is part of its URL, so changing the URL drops the pin.
 - No error repeats a credential that was typed into a URL.
 - A password never goes in clear to another host.
+- A client certificate and an SSH destination are one device's own, and no URL can name either.
 - Importing `relay` imports this module, so it loads nothing heavy.
 """
 
 import base64
 import ipaddress
 import re
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from urllib.parse import quote, urlsplit
 
-from relay.errors import BadCa, BadUrl, ClearPassword, LoginRefused, Remedy
+from relay.errors import BadCa, BadDestination, BadUrl, ClearPassword, LoginRefused, Remedy
 
 # The ports on which these brokers show certificates from public authorities.
 PUBLIC_BROKERS = (
@@ -28,12 +29,24 @@ DEFAULT_PATH = "/mqtt"
 DEFAULT_USERNAME = "hcom"
 # A frame of 64 KiB, with room for its topic and MQTT's header.
 MAX_PACKET = 66 * 1024
-# Each address is dialled on a thread of its own.
+# All of a broker's addresses are dialled at about the same time.
 MAX_URLS = 16
 # A user name or password. Some hosted brokers take a signed token as the password.
 MAX_CREDENTIAL = 8 * 1024
 # A whole system bundle of roots is about 300 KiB.
 MAX_CA_FILE = 1024 * 1024
+# The private ranges, and the shared one from which Tailscale and other VPNs take addresses.
+_NEARBY_RANGES = tuple(
+    ipaddress.ip_network(each)
+    for each in ("10.0.0.0/8", "172.16.0.0/12", "192.168.0.0/16", "100.64.0.0/10", "fc00::/7")
+)
+_NEARBY_DOMAINS = (".local", ".lan", ".home.arpa", ".internal", ".localdomain", ".localhost")
+# No part can start an option, or means anything to the shell that runs a ProxyCommand.
+_DESTINATION = re.compile(
+    r"(?:ssh://)?(?:(?P<user>\w[\w.@+-]{0,127})@)?"
+    r"(?:(?P<host>\w[\w.+-]{0,252})|\[(?P<ipv6>[0-9A-Fa-f:.]{2,45})\])(?::(?P<port>\d{1,5}))?",
+    re.ASCII,
+)
 
 
 @dataclass(frozen=True)
@@ -73,6 +86,17 @@ class Broker:
     password: str = field(default="", repr=False)
     # PEM text. Empty means the system's roots and certifi's.
     ca: str = field(default="", repr=False)
+    # The rest is this device's own. These are the paths of a client certificate and its key, in
+    # PEM. Without `key`, the certificate's file holds both.
+    cert: str = ""
+    key: str = ""
+    # A machine, as `[USER@]HOST[:PORT]`, on whose loopback the broker can be reached by SSH.
+    ssh: str = ""
+
+    @property
+    def shared(self) -> "Broker":
+        """What may be told to another device, or taken from one."""
+        return replace(self, cert="", key="", ssh="")
 
     @property
     def public(self) -> bool:
@@ -108,6 +132,53 @@ class Broker:
                     f"clear. Use the broker's {address.scheme}s:// address."
                 )
         return addresses
+
+
+@dataclass(frozen=True)
+class Destination:
+    """A machine as `ssh` knows it. What is not given is left to the user's SSH config."""
+
+    host: str
+    user: str = ""
+    port: int | None = None
+
+    @property
+    def arguments(self) -> list[str]:
+        """For `ssh`, after its other options."""
+        return [*self._port_option, "--", self._login]
+
+    @property
+    def command(self) -> str:
+        """What the user would type to log in."""
+        return " ".join(["ssh", *self._port_option, self._login])
+
+    @property
+    def _port_option(self) -> list[str]:
+        return ["-p", str(self.port)] if self.port else []
+
+    @property
+    def _login(self) -> str:
+        return f"{self.user}@{self.host}" if self.user else self.host
+
+    def __str__(self) -> str:
+        host = f"[{self.host}]" if ":" in self.host else self.host
+        return f"{self.user}{'@' * bool(self.user)}{host}{f':{self.port}' * bool(self.port)}"
+
+
+def parse_destination(text: str) -> Destination:
+    """Read `[USER@]HOST[:PORT]`. The host may be an alias from the user's SSH config."""
+    user, at, host = text.strip().rpartition("@")
+    if ":" in host and ip_address(host):
+        host = f"[{host}]"
+    found = _DESTINATION.fullmatch(user + at + host)
+    port = int(found["port"]) if found and found["port"] else None
+    if not found or not (port is None or 0 < port < 2**16):
+        shown = f"...@{host}" if ":" in user else text  # That may be a password.
+        raise BadDestination(
+            f"{shown[:100]!r} is not an SSH destination. Give HOST or USER@HOST, with :PORT if "
+            "need be. Anything more goes in your SSH config."
+        )
+    return Destination(found["host"] or found["ipv6"], found["user"] or "", port)
 
 
 def parse_url(text: str) -> Address:
@@ -176,6 +247,14 @@ def is_host(text: str) -> bool:
 def is_loopback(host: str) -> bool:
     address = ip_address(host)
     return address.is_loopback if address else host == "localhost"
+
+
+def is_nearby(host: str) -> bool:
+    """Whether the address, or the form of the name, is that of this machine, a LAN or a VPN."""
+    if ip := ip_address(host):
+        return ip.is_loopback or ip.is_link_local or any(ip in each for each in _NEARBY_RANGES)
+    name = host.lower().rstrip(".")
+    return "." not in name or name.endswith(_NEARBY_DOMAINS)
 
 
 def pin_of(certificate: bytes) -> str:

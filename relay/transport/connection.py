@@ -35,7 +35,9 @@ from relay.errors import (
     WrongProtocol,
 )
 from relay.packets import PINGREQ, PINGRESP, WRONG_VERSION, BrokerMessage, Splitter
-from relay.transport.stream import Stream, hung_up, silent
+from relay.transport.stream import Stream, hung_up
+from relay.transport.tcp import silent
+from relay.transport.tunnel import Tunnel
 
 # Seconds. The broker may drop a client that is silent for one and a half times this.
 KEEPALIVE = 60
@@ -45,6 +47,10 @@ PING_WHEN_IDLE = 50.0
 PING_WHEN_UNANSWERED = 2.0
 # Seconds of silence after a ping, beyond a few round trips, before the connection counts as dead.
 PING_TIMEOUT = 5.0
+# The same after a change of network, when it is likely to be dead.
+DOUBTED_TIMEOUT = 1.0
+# Seconds, beyond a few round trips, after which a SUBSCRIBE sent behind the CONNECT is sent again.
+RESUBSCRIBE = 2.0
 # A ping waits behind earlier data. Allow for an uplink this slow, in bytes a second.
 SLOWEST_UPLINK = 8 * 1024
 # Bytes, in either direction, after which a ping marks how far the link has got.
@@ -128,9 +134,10 @@ class _Pipe:
 
 
 class Connection:
-    def __init__(self, address: Address, stream: Stream) -> None:
+    def __init__(self, address: Address, stream: Stream, tunnel: Tunnel | None = None) -> None:
         self.address = address
         self.stream = stream
+        self.tunnel = tunnel
         self._lock = threading.RLock()
         self._splitter = Splitter()
         self._failure: BrokerError | None = None
@@ -152,14 +159,18 @@ class Connection:
         self._unanswered_since: float | None = None
         self._unanswered_bytes = 0
         self._pinged_at: float | None = None
+        self._doubted = False
         self._pings: deque[_Ping] = deque()
         self._paho = _Paho(self._write)
         self._paho.on_connect = self._take_connack
         self._paho.on_subscribe = self._take_suback
         self._paho.on_message = self._take_publish
 
-    def log_in(self, login: Login, deadline: float) -> None:
-        """Block until the broker has accepted the login and every subscription."""
+    def log_in(self, login: Login, deadline: float, *, eager: bool) -> None:
+        """Block until the broker has accepted the login and every subscription.
+
+        If `eager`, subscribe without waiting for the answer to the login, as MQTT allows.
+        """
         broker, subscriptions, will = login
         if broker.username or broker.password:
             self._paho.username_pw_set(broker.username or DEFAULT_USERNAME, broker.password or None)
@@ -167,14 +178,35 @@ class Connection:
             self._paho.will_set(*will)
         began = time.monotonic()
         self._paho.connect(self.address.host, self.address.port, KEEPALIVE)
-        if self.wait(lambda: self._accepted, deadline):
-            self.round_trip = time.monotonic() - began
-            if not subscriptions:
-                return
+        if eager and subscriptions:
             self.subscribe(subscriptions)
-            if self.wait(lambda: self._subscribed, deadline):
-                return
-        raise silent(self.address)
+        self._await(lambda: self._accepted, deadline)
+        if self.tunnel and not self.address.tls:  # That time included ssh's own login.
+            began = time.monotonic()
+            self.ping()
+            self._await(lambda: self.answered, deadline)
+        self.round_trip = time.monotonic() - began
+        soon = min(deadline, time.monotonic() + RESUBSCRIBE + 4 * self.round_trip)
+        if subscriptions and not (eager and self.wait(lambda: self._subscribed, soon)):
+            self.subscribe(subscriptions)
+            self._await(lambda: self._subscribed, deadline)
+
+    def _await(self, done: Callable[[], bool], deadline: float) -> None:
+        if not self.wait(done, deadline):
+            raise silent(self.address)
+
+    @property
+    def local_address(self) -> str:
+        """This end's IP address. Empty if ssh holds the connection, or it is closed."""
+        with contextlib.suppress(OSError, IndexError):
+            return str(self.stream.socket.getsockname()[0])
+        return ""
+
+    def doubt(self) -> None:
+        """Ping now, and have `keep_alive` give up soon unless the broker is heard."""
+        with self._lock:
+            self.ping()
+            self._doubted, self._pinged_at = True, self._pinged_at or time.monotonic()
 
     def subscribe(self, topics: Sequence[str]) -> None:
         """Subscribing again makes the broker send what it retains again (MQTT-3.8.4-3)."""
@@ -279,7 +311,7 @@ class Connection:
             # A ping follows every frame that is large, so an answer is due after one at most.
             ahead = MAX_PACKET if self.congested_from < math.inf else self._unanswered_bytes
             delay = min(ahead, MAX_PACKET) / SLOWEST_UPLINK + 4 * self.round_trip
-            due = self._pinged_at + PING_TIMEOUT + delay
+            due = self._pinged_at + (DOUBTED_TIMEOUT if self._doubted else PING_TIMEOUT) + delay
             if now >= due:
                 raise Unreachable(f"{self.address} stopped answering.")
             return due
@@ -332,6 +364,8 @@ class Connection:
             # paho's callbacks make a cycle, so do not leave these for the collector.
             self.stream.unsent.clear()
             self._retained.clear()
+        if self.tunnel:
+            self.tunnel.close()
 
     # The rest runs with the lock held.
 
@@ -359,6 +393,7 @@ class Connection:
         while size < MAX_BATCH and (data := self.stream.read()) is not None:
             size += len(data) or 1
             self._unanswered_since = self._pinged_at = None
+            self._doubted = False
             self._unanswered_bytes = len(self.stream.unsent)
             for packet in self._splitter.feed(data):
                 if packet == PINGRESP:
@@ -392,7 +427,7 @@ class Connection:
             cause = str(error.strerror or error).lower()
             kind = CutOff if isinstance(error, ConnectionError | ssl.SSLError) else Unreachable
             self._failure = kind(f"Lost the connection to {self.address}: {cause}.")
-        self._failure = self._failure or hung_up(self.address)
+        self._failure = self._failure or hung_up(self.address, self.stream.socket, error)
 
     def _take_connack(self, _c: Client, _u: Any, _f: Any, reason: ReasonCode, _p: Any) -> None:
         if not reason.is_failure:

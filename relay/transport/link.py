@@ -4,31 +4,31 @@
   queued when it goes down: after `link_up`, publish again whatever matters.
 - The listener is called only on the link's thread, with no lock of the link held.
 - `publish` writes to the socket on the caller's thread, so a message costs no thread switch.
+- After a sleep or a change of network it dials at once, unless its connection proves to be alive.
 """
 
 import contextlib
 import logging
 import math
 import random
-import selectors
-import socket
 import threading
 import time
 from collections.abc import Callable, Sequence
 from typing import Protocol
 
-from relay.address import MAX_PACKET, Address, Broker
+from relay.address import MAX_PACKET, Broker
 from relay.errors import BrokerError, Unreachable, WrongProtocol
+from relay.network import NetworkChange, watch_network
 from relay.packets import BrokerMessage
+from relay.poller import Poller
 from relay.transport.connection import Connection, Login
 from relay.transport.dialer import SHORT_RETRY, Dialer
+from relay.transport.routes import Route, routes_to
 
 log = logging.getLogger(__name__)
 
-# Seconds between looks at the clock. Nothing portable announces that the machine has slept.
+# Seconds between looks at a connection, since a publish does not wake the link's thread.
 TICK = 2.0
-# A wait that overruns by this many seconds on the wall clock means that the machine slept.
-SLEEP_GAP = 3.0
 # A connection that lasted fewer seconds is not redialled at once, or the link could spin.
 STEADY = 1.0
 # MQTT's fixed header, topic length and packet id, in bytes.
@@ -70,15 +70,14 @@ class BrokerLink:
         self._lock = threading.Lock()
         self._connection: Connection | None = None
         self._stopping = False
-        self._redial = False
+        self._redial = False  # Drop the connection, or the attempts to make one, and start anew.
+        self._retry = False
         self._wakes_at = math.inf  # When the link's thread will next look for congestion.
         self._reason = ""
         self._has_worked = False
         self._thread = threading.Thread(target=self._run, name="link", daemon=True)
-        self._selector = selectors.DefaultSelector()
-        self._woken, self._waker = socket.socketpair()
-        self._waker.setblocking(False)
-        self._selector.register(self._woken, selectors.EVENT_READ)
+        self._poller = Poller()
+        self._wake = self._poller.wake
 
     @property
     def url(self) -> str:
@@ -91,6 +90,11 @@ class BrokerLink:
         """Seconds to the broker and back. Zero while the link is down."""
         connection = self._connection
         return connection.round_trip if connection else 0.0
+
+    @property
+    def over_ssh(self) -> bool:
+        connection = self._connection
+        return bool(connection and connection.tunnel)
 
     def start(self) -> None:
         self._thread.start()
@@ -108,9 +112,14 @@ class BrokerLink:
                 connection.drain(deadline)
             connection.close()
         if self._thread.ident is None:
-            self._release()
+            self._poller.close()
         elif self._thread is not threading.current_thread():
             self._thread.join(max(0.0, deadline - time.monotonic()))
+
+    def retry(self) -> None:
+        """If the link is down, dial now. An attempt that is under way is left to finish."""
+        self._retry = True
+        self._wake()
 
     def publish(self, topic: str, payload: bytes, *, retain: bool = False) -> bool:
         """Send without blocking. False means dropped: the link is down, or its queue is full.
@@ -139,21 +148,20 @@ class BrokerLink:
             connection.watch(topics)
             self._wake()
 
-    def _wake(self) -> None:
-        with contextlib.suppress(OSError):  # Already full of wake-ups, or closed.
-            self._waker.send(b"\0")
-
-    def _release(self) -> None:
-        self._selector.close()
-        self._woken.close()
-        self._waker.close()
+    def _network_changed(self, change: NetworkChange) -> None:
+        connection = self._connection
+        if connection is None or change.woke or connection.local_address in change.lost:
+            self._redial = True
+        elif change.gained or change.lost:  # Its route may have gone with a VPN, or under ssh.
+            connection.doubt()
+        self._wake()
 
     def _run(self) -> None:
+        stop_watching = watch_network(self._network_changed)
         try:
-            addresses = self._login.broker.addresses()
+            routes = routes_to(self._login.broker)
             while not self._stopping:
-                if connection := self._dial(addresses):
-                    addresses.sort(key=connection.address.__ne__)  # The good one goes first.
+                if connection := self._dial(routes):
                     began = time.monotonic()
                     self._serve(connection)
                     if time.monotonic() - began < STEADY:
@@ -161,36 +169,32 @@ class BrokerLink:
         except BrokerError as error:  # Settings that no retry can mend.
             self._down(error)
         finally:
-            self._release()
+            stop_watching()
+            self._poller.close()
 
     @property
     def _interrupted(self) -> bool:
         return self._stopping or self._redial
 
-    def _wait(self, timeout: float) -> None:
-        timeout = min(max(timeout, 0.0), TICK)
-        before = time.time()
-        for key, _ in self._selector.select(timeout):
-            if key.fileobj is self._woken:
-                self._woken.recv(4096)
-        if time.time() - before > timeout + SLEEP_GAP:
-            self._redial = True
-
     def _rest(self, seconds: float) -> None:
         until = time.monotonic() + seconds
         while not self._interrupted and time.monotonic() < until:
-            self._wait(until - time.monotonic())
+            self._poller.wait(until - time.monotonic())
 
-    def _dial(self, addresses: list[Address]) -> Connection | None:
-        self._redial = False
-        dialer = Dialer(self._login, tuple(addresses), self._wake)
+    def _dial(self, routes: list[Route]) -> Connection | None:
+        """Moves the route that wins to the front, for the next time."""
+        self._redial = self._retry = False
+        dialer = Dialer(self._login, tuple(routes), self._poller)
         try:
             while not self._interrupted:
-                if connection := dialer.take():
-                    return connection
+                if self._retry:
+                    self._retry = False
+                    dialer.retry()
+                if won := dialer.wait():
+                    routes.sort(key=won[0].__ne__)
+                    return won[1]
                 if dialer.failed:
                     self._down(self._explain(dialer.error))
-                self._wait(TICK)
             return None
         finally:
             dialer.cancel()
@@ -204,12 +208,12 @@ class BrokerLink:
         return error
 
     def _serve(self, connection: Connection) -> None:
-        events = connection.events
+        events, selector = connection.events, self._poller.selector
         with self._lock:
             if self._stopping:
                 connection.close()
                 return
-            descriptor = self._selector.register(connection.stream.socket.fileno(), events).fd
+            descriptor = selector.register(connection.stream.socket.fileno(), events).fd
             self._connection = connection
         self._reason, self._has_worked = "", True
         self._tell(self._listener.link_up)
@@ -222,7 +226,7 @@ class BrokerLink:
                     connection.poll()
                     due = connection.keep_alive()
                     if events != connection.events:
-                        events = self._selector.modify(descriptor, connection.events).events
+                        events = selector.modify(descriptor, connection.events).events
                 if messages := connection.take():
                     self._tell(self._listener.link_received, messages)
                 if topics := connection.take_confirmed():
@@ -234,13 +238,13 @@ class BrokerLink:
                     reported = time.monotonic()
                     self._tell(self._listener.link_congested)
                 due = min(due, max(congested, reported + CONGESTION_REPORTS))
-                self._wait(due - time.monotonic())
+                self._poller.wait(min(TICK, due - time.monotonic()))
         except BrokerError as error:
             reason = error
         except Exception as error:
             log.exception("The connection to %s failed unexpectedly", connection.address)
             reason = Unreachable(f"Lost the connection to {connection.address}: {error!r}.")
-        self._selector.unregister(descriptor)
+        selector.unregister(descriptor)
         with self._lock:
             ours, self._connection = self._connection, None
         if ours:

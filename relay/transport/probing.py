@@ -15,8 +15,10 @@ from collections.abc import Callable, Sequence
 from relay.address import Broker
 from relay.errors import BrokerError, CutOff, NoUsableBroker, Remedy, UnfitBroker, Unreachable
 from relay.packets import BrokerMessage
+from relay.poller import Poller
 from relay.transport.connection import SLOWEST_UPLINK, Connection, Login, access_denied
 from relay.transport.dialer import Dialer
+from relay.transport.routes import routes_to
 
 # Seconds between a check's tries. Some brokers start matching a while after their SUBACK.
 RESEND = 0.5
@@ -26,6 +28,7 @@ LARGEST = 64 * 1024  # Bytes in the relay's largest frame.
 # More seconds for that to go there and back.
 LARGEST_TIME = 2 * LARGEST / SLOWEST_UPLINK
 SMALL = b"probe"
+LAST_WORD = 0.25
 
 
 class Probe:
@@ -155,15 +158,17 @@ class Probe:
         return BrokerMessage(self._kept, SMALL, True) in self._heard
 
     def _dial(self) -> Connection:
-        deadline, news = time.monotonic() + self._timeout, threading.Semaphore(0)
-        login, addresses = Login(self._broker, ()), self._broker.addresses()
-        dialer = Dialer(login, addresses, news.release, once_within=self._timeout)
-        try:
-            while not (connection := dialer.take()):
-                if dialer.failed or not news.acquire(timeout=max(0.0, deadline - time.monotonic())):
-                    raise dialer.error
-        finally:
-            dialer.cancel()
+        # A moment past the attempts' own deadline, so that they can say what held them up.
+        deadline, routes = time.monotonic() + self._timeout + LAST_WORD, routes_to(self._broker)
+        with contextlib.closing(Poller()) as poller:
+            dialer = Dialer(Login(self._broker, ()), routes, poller, once_within=self._timeout)
+            try:
+                while not (won := dialer.wait(deadline - time.monotonic())):
+                    if dialer.failed or time.monotonic() >= deadline:
+                        raise dialer.error
+            finally:
+                dialer.cancel()
+        connection = won[1]
         self._address, self._heard = connection.address, []
         return connection
 
