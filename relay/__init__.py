@@ -16,10 +16,13 @@ from relay.address import (
     Broker,
     display_url,
     is_loopback,
+    is_nearby,
+    parse_destination,
     parse_url,
     read_ca,
 )
 from relay.errors import RelayError
+from relay.variables import use_variables
 
 if TYPE_CHECKING:
     from relay.brokers import EmbeddedBroker, default_listen, write_config
@@ -34,6 +37,7 @@ if TYPE_CHECKING:
         RelayStatus,
         Waiting,
     )
+    from relay.network import NetworkChange, lan_addresses, watch_network
     from relay.node import Node
     from relay.protocol import MAX_TOKEN, SCHEMA, Token
     from relay.sqlite_host import SqliteHost
@@ -60,6 +64,7 @@ _LAZY = {
         "Hindrance",
         "Waiting",
     ),
+    "network": ("NetworkChange", "lan_addresses", "watch_network"),
     "node": ("Node",),
     "protocol": ("MAX_TOKEN", "SCHEMA", "Token"),
     "sqlite_host": ("SqliteHost",),
@@ -73,4 +78,6 @@ __all__ += ["MAX_TOKEN", "Token"]
 __all__ += ["Address", "Broker", "display_url", "is_loopback", "parse_url", "read_ca"]
 __all__ += ["DEFAULT_USERNAME", "MAX_CREDENTIAL", "MAX_URLS", "PUBLIC_BROKERS"]
 __all__ += ["BrokerLink", "BrokerMessage", "Probe", "probe", "quickest"]
+__all__ += ["NetworkChange", "is_nearby", "lan_addresses", "watch_network"]
+__all__ += ["parse_destination", "use_variables"]
 __all__ += ["EmbeddedBroker", "default_listen", "write_config"]

@@ -127,7 +127,7 @@ def test_a_refused_local_network_is_named(monkeypatch):
         raise OSError(errno.EHOSTUNREACH, "No route to host")
 
     monkeypatch.setattr(socket.socket, "connect", refuse)
-    monkeypatch.setattr("relay.transport.stream.GUARDS_THE_LAN", True)
+    monkeypatch.setattr("relay.transport.tcp.GUARDS_THE_LAN", True)
     with pytest.raises(RelayError, match="Local Network"):
         probe(Broker(("mqtt://127.0.0.1:9",)))
 
