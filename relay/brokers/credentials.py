@@ -1,7 +1,7 @@
 """What a broker of our own needs: a certificate, its key, a password and addresses to give out.
 
 Clients trust the certificate by its pin, so it outlives changes of name and address.
-`cryptography.x509` and `psutil` are loaded only by the functions that need them.
+`cryptography.x509` is loaded only by the function that needs it.
 """
 
 import datetime
@@ -17,6 +17,7 @@ from pathlib import Path
 
 from relay import disk
 from relay.address import DEFAULT_USERNAME, Address, Broker, ip_address, is_host, pin_of
+from relay.network import own_addresses
 
 CERTIFICATE_FILE = "server.crt"
 KEY_FILE = "server.key"
@@ -24,12 +25,6 @@ KEY_FILE = "server.key"
 CERTIFICATE_DAYS = 20 * 365
 # Every address lengthens the token.
 MAX_OWN_ADDRESSES = 5
-# Interfaces that lead to this machine's containers and virtual machines, not to other computers.
-_BRIDGES = (
-    *("docker", "br-", "veth", "virbr", "lxc", "lxd", "incus", "podman", "cni", "flannel"),
-    *("cali", "cilium", "kube", "vmnet", "vboxnet", "bridge", "vethernet"),
-)
-_TUNNELS = ("tun", "tap", "utun", "wg", "tailscale", "zt", "ppp", "nebula", "ipsec")
 
 
 def make_password() -> str:
@@ -91,30 +86,10 @@ def write_new(path: Path, text: str, mode: int) -> None:
 
 def own_hosts(*, ipv6: bool = False) -> list[str]:
     """How other computers may reach this one: LAN addresses, VPN addresses, then its name."""
-    import psutil
-
-    stats = psutil.net_if_stats()
-    families = (socket.AF_INET, socket.AF_INET6) if ipv6 else (socket.AF_INET,)
-    found = []
-    for interface, entries in psutil.net_if_addrs().items():
-        name = interface.lower()
-        if interface in stats and not stats[interface].isup:
-            continue
-        # A bridge can also be the machine's own way out, as on a host of virtual machines.
-        if name.startswith(_BRIDGES) and not _bridges_hardware(interface):
-            continue
-        for entry in entries:
-            ip = ip_address(entry.address) if entry.family in families else None
-            if ip and not ip.is_loopback and not ip.is_link_local:
-                found.append((ip.version, name.startswith(_TUNNELS), entry.address))
-    found.sort(key=lambda item: item[:2])
-    hosts = [address for *_, address in found[:MAX_OWN_ADDRESSES]]
+    found = own_addresses(ipv6=ipv6)
+    hosts = found[:MAX_OWN_ADDRESSES]
     name = socket.gethostname().lower()
     if is_host(name) and name != "localhost":
         hosts.append(name)
     # With no network, other devices on this same machine can still join.
     return list(dict.fromkeys(hosts if found else ["127.0.0.1", *hosts]))
-
-
-def _bridges_hardware(interface: str) -> bool:
-    return any(Path("/sys/class/net", interface).glob("lower_*/device"))
