@@ -245,6 +245,10 @@ def _set(
     if raw and key is keys.RELAY_CA:
         raw = os.path.abspath(os.path.expanduser(raw))
         read_ca(raw)
+    if raw and key in (keys.RELAY_CERT, keys.RELAY_KEY):
+        raw = os.path.abspath(os.path.expanduser(raw))
+        if not os.path.isfile(raw):
+            raise ConfigError(f"there is no file {raw}. Nothing was changed.")
     if raw and key is keys.TERMINAL:
         from hcom.cli import config_terminal
 

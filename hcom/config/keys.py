@@ -345,6 +345,24 @@ RELAY_CA = Key(
     "/etc/ssl/team-ca.pem",
     file_only=True,
 )
+RELAY_CERT = Key(
+    "relay.cert",
+    kinds.PATH,
+    "",
+    "A PEM file with this device's client certificate, for a broker that demands one.",
+    "Each device has its own: no token carries it.",
+    "/etc/ssl/laptop.crt",
+    file_only=True,
+)
+RELAY_KEY = Key(
+    "relay.key",
+    kinds.PATH,
+    "",
+    "A PEM file with the client certificate's key, not encrypted.",
+    "Without it, the key is read from the certificate's file.",
+    "/etc/ssl/private/laptop.key",
+    file_only=True,
+)
 RELAY_LISTEN = Key(
     "relay.listen",
     kinds.HOST_AND_PORT,

@@ -36,7 +36,15 @@ def configured_broker(settings: Settings, home: Path) -> Broker:
         settings[keys.RELAY_USERNAME] if named else "",
         password,
         read_ca(home / Path(ca).expanduser()) if ca else "",
+        *client_certificate(settings, home),
     )
+
+
+def client_certificate(settings: Settings, home: Path) -> tuple[str, str]:
+    """The paths of this device's certificate and key. Each may be empty."""
+    paths = settings[keys.RELAY_CERT], settings[keys.RELAY_KEY]
+    cert, key = (path and str(home / Path(path).expanduser()) for path in paths)
+    return cert, key
 
 
 class Uplink:

@@ -12,7 +12,7 @@ from hcom.chat.mail import DELIVERIES
 from hcom.config import keys, relay_defaults
 from hcom.devices.registry import RELAY_STATE, device_name
 from hcom.devices.report import RelayReport
-from hcom.devices.uplink import configured_broker
+from hcom.devices.uplink import client_certificate, configured_broker
 from hcom.errors import BadUsage, HcomError
 from hcom.operations.context import Access, Context
 from hcom.operations.dispatch import Seconds, operation
@@ -154,6 +154,7 @@ def _with_options(ctx: Context, base: Broker, options: BrokerOptions) -> Broker:
         username or (DEFAULT_USERNAME if password else ""),
         password,
         read_ca(Path(ctx.directory, Path(ca).expanduser())) if ca else base.ca,
+        *client_certificate(ctx.caller.settings, ctx.hub.home),
     )
 
 
