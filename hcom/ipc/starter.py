@@ -6,13 +6,15 @@ from hcom import ipc, platform, plugins
 from hcom.errors import HcomError
 from hcom.ipc import READY, START_LOCK_FILE
 from hcom.platform.home import make_home
+from relay.variables import DIALLING_VARIABLES
 
-# The daemon outlives its starter and serves everyone, so it inherits only what Python, TLS, git and
-# finding programs need.
+# The daemon outlives its starter and serves everyone, so it inherits only what Python, TLS, git,
+# ssh, proxies and finding programs need.
 _INHERITED = (
     *("HOME", "USERPROFILE", "XDG_RUNTIME_DIR", "XDG_CONFIG_HOME"),
     *("SYSTEMROOT", "APPDATA", "LOCALAPPDATA", "PATHEXT", "COMSPEC", "TEMP", "TMP"),
     *("PATH", "PYTHONPATH", "LANG", "LC_ALL", "TZ", "SSL_CERT_FILE", "SSL_CERT_DIR"),
+    *("USER", "LOGNAME", "USERNAME", "PROGRAMDATA", *DIALLING_VARIABLES),
 )
 _FROM_A_SANDBOX = (
     'Use the MCP tools of hcom, send with `echo "HCOM_SEND:@NAME text"`, '
