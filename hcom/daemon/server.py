@@ -12,6 +12,7 @@ import time
 from typing import Any
 
 from hcom import cli, ipc, platform
+from hcom.devices.surroundings import Surroundings
 from hcom.errors import HcomError
 from hcom.ipc.caller import WANTED_VARIABLES, Caller, Origin
 from hcom.operations import dispatch
@@ -34,6 +35,7 @@ log = logging.getLogger(__name__)
 class Server:
     def __init__(self, hub: Hub) -> None:
         self._hub = hub
+        self._surroundings = Surroundings(hub.home)
         self._build = ipc.build()
         self._secret = secrets.token_hex(ipc.SECRET_LENGTH // 2).encode()
         self._busy: set[Waiter] = set()
@@ -136,6 +138,7 @@ class Server:
                 return False
             caller = Caller(Origin.of(origin), self._hub.config, waiter, holdings)
             self._hub.notice_config()
+            self._surroundings.follow(caller)
             if kind == "run":
                 cli.run_for(Context(self._hub, caller), channel, *rest)
                 return False

@@ -10,6 +10,7 @@ import msgspec
 from hcom import plugins
 from hcom.config import ConfigFile, Settings
 from hcom.platform.waiting import Waiter
+from relay.variables import DIALLING_VARIABLES
 
 # The variable that ties a launched process to the agent reserved for it.
 LAUNCH_TOKEN = "HCOM_LAUNCH"
@@ -18,6 +19,7 @@ _AMBIENT = frozenset(plugins.ambient_variables())
 # Beside HCOM_*, all that the daemon learns of a client's environment.
 WANTED_VARIABLES = [
     *("NO_COLOR", "TERM", "PATH"),
+    *DIALLING_VARIABLES,
     *plugins.identifying_variables(),
     *plugins.place_variables(),
 ]

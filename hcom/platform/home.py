@@ -14,6 +14,7 @@ from hcom.platform.files import block, read_or_empty, without_block, write_atomi
 
 KEYS_FILE = "device.keys"
 STAMP_FILE = "store.stamp"
+SURROUNDINGS_FILE = "surroundings.json"
 AUTOSTART_FILE = "autostart.py"
 # Leads to the executable, for hooks that name no path.
 PROGRAM_LINK = "tools/hcom"
@@ -28,6 +29,7 @@ OWN_FILES = (
     *("config-draft-*.toml", ".config.toml.????????"),
     *("daemon.log", "daemon.log.[12]", "hooks.log", "hooks.log.1"),
     *("daemon.lock", "daemon.addr", "daemon.vars", "daemon.sock", "start.lock"),
+    *(SURROUNDINGS_FILE, f".{SURROUNDINGS_FILE}.????????"),
     *("views.json", "views.lock", "panels.json", "panels.lock"),
     *("broker/password", "broker/server.crt", "broker/server.key", "broker/retained.db*"),
     *(PROGRAM_LINK, AGENT_LOG.format("*"), "scripts/hcom-launch-*"),
