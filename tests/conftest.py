@@ -1,9 +1,13 @@
+import contextlib
 import os
+import tempfile
 
 import pytest
 
+from relay import variables
 from tests import groups
 from tests.devices import Device
+from tests.sshd import Sshd
 
 
 @pytest.fixture(autouse=True)
@@ -12,6 +16,9 @@ def scratch_home(tmp_path, monkeypatch):
     for name in os.environ:
         if name.startswith(("HCOM_", "CLAUDE", "CODEX", "GEMINI", "OPENCODE", "ANTHROPIC", "XDG_")):
             monkeypatch.delenv(name)
+    for name in variables.DIALLING_VARIABLES:
+        monkeypatch.delenv(name, raising=False)
+    monkeypatch.setattr(variables, "_given", None)
     monkeypatch.setenv("HOME", str(tmp_path))
     monkeypatch.setenv("USERPROFILE", str(tmp_path))
     monkeypatch.setenv("HCOM_DIR", str(tmp_path / ".hcom"))
@@ -31,6 +38,21 @@ def new_device(tmp_path_factory):
         device.close()
     for device in made:
         assert " ERROR " not in device.log(), device.log()
+
+
+@pytest.fixture
+def new_sshd(monkeypatch):
+    """Starts an SSH server, which this process's `ssh` then knows as `far`."""
+    with contextlib.ExitStack() as stack:
+
+        def start(*args, **options):
+            # Its sockets need a shorter path than pytest's.
+            folder = stack.enter_context(tempfile.TemporaryDirectory(ignore_cleanup_errors=True))
+            server = stack.enter_context(Sshd(folder, *args, **options))
+            monkeypatch.setenv("PATH", str(server.bin), prepend=os.pathsep)
+            return server
+
+        yield start
 
 
 @pytest.fixture
