@@ -14,15 +14,20 @@ import shutil
 import socket
 import subprocess
 import threading
+from collections import deque
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
 
 from relay import Broker, BrokerLink, EmbeddedBroker, parse_url, probe, write_config
 from relay.errors import BrokerError
+from relay.packets import Splitter
 from tests.devices import until
 
 HOST = "127.0.0.1"
+# A name for loopback that does not look like one, and so is given to a proxy.
+DISTANT = "127.1"
 _claims = []
 
 
@@ -61,6 +66,10 @@ def accepts(port):
 def serves(broker):
     with contextlib.suppress(BrokerError):
         return probe(broker, timeout=1)
+
+
+def distant(broker):
+    return replace(broker, urls=tuple(url.replace(HOST, DISTANT) for url in broker.urls))
 
 
 def private_ca(directory, name=HOST, expired=False):
@@ -184,6 +193,21 @@ class CaMosquitto(Mosquitto):
         self.configure(f"allow_anonymous true\nlistener {self.port} {HOST}\n{self.tls}")
 
 
+class ChoosyMosquitto(CaMosquitto):
+    """Demands a client certificate. `.broker` has one, which is in `.cert` and `.key`."""
+
+    def __init__(self, directory):
+        super().__init__(directory)
+        (client := self.directory / "client").mkdir()
+        (client / "ca.crt").write_text(private_ca(client, name="client"))
+        self.cert, self.key = client / "server.crt", client / "server.key"
+        self.broker = replace(self.broker, cert=str(self.cert), key=str(self.key))
+        self.configure(
+            f"allow_anonymous true\nlistener {self.port} {HOST}\n{self.tls}\n"
+            f"cafile {client}/ca.crt\nrequire_certificate true"
+        )
+
+
 class WssMosquitto(CaMosquitto):
     """WebSockets over TLS with a private CA.
 
@@ -219,6 +243,23 @@ class WssNats(Server):
     def start(self):
         super().start()
         until(lambda: serves(self.broker))
+
+
+class TinyProxy(Server):
+    """An HTTP proxy. `settings` adds lines."""
+
+    def __init__(self, directory, settings=""):
+        super().__init__(directory)
+        conf = self.directory / "tinyproxy.conf"
+        conf.write_text(f"Listen {HOST}\nPort {self.port}\nLogLevel Connect\n{settings}\n")
+        self.command = [program("tinyproxy"), "-d", "-c", str(conf)]
+
+    def tunnels(self):
+        """How many it has been asked for."""
+        return (self.directory / "broker.log").read_text().count(": CONNECT ")
+
+    def stop(self):
+        self.kill()
 
 
 class Embedded(assemble):
@@ -335,7 +376,7 @@ class Proxy(assemble):
         self.target = parse_url(broker.urls[0]).port
         self.port = free_port()
         url = broker.urls[0].replace(f":{self.target}", f":{self.port}", 1)
-        self.broker = Broker((url,), broker.username, broker.password, broker.ca)
+        self.broker = replace(broker, urls=(url,))
         self.sent = bytearray()
         self.connections = 0
         self._frozen = False
@@ -394,3 +435,21 @@ class Proxy(assemble):
                 (server if source is client else client).sendall(data)
         client.close()
         server.close()
+
+
+class Meddler(Proxy):
+    """Makes a Mosquitto behave as a hosted broker does, by the packets that it lets through."""
+
+    def passes(self, packet, from_client, memory):
+        """Whether to pass the packet on, or other bytes to pass in its place."""
+        raise NotImplementedError
+
+    def _pass(self, client, era):
+        server, memory = socket.create_connection((HOST, self.target)), deque()
+        ends = {client: (server, Splitter()), server: (client, Splitter())}
+        with client, server, contextlib.suppress(OSError, ValueError):
+            while data := (source := select.select(ends, [], [])[0][0]).recv(65536):
+                target, splitter = ends[source]
+                for packet in splitter.feed(data):
+                    if passed := self.passes(packet, source is client, memory):
+                        target.sendall(packet if passed is True else passed)

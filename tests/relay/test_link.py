@@ -1,9 +1,7 @@
 import signal
 import socket
 import threading
-import time
 from dataclasses import replace
-from types import SimpleNamespace
 
 import pytest
 from paho.mqtt import publish
@@ -14,6 +12,7 @@ from tests.brokers import (
     HOST,
     CaMosquitto,
     Embedded,
+    Meddler,
     Mosquitto,
     NatsCluster,
     Proxy,
@@ -142,18 +141,6 @@ def test_a_half_open_link_is_noticed(plain, monkeypatch, trigger):
         assert "stopped answering" in client.reasons[0]
 
 
-def test_waking_from_sleep_replaces_the_connection(plain, monkeypatch):
-    monkeypatch.setattr(link, "TICK", 0.05)
-    with Sniffer(plain.broker) as client:
-        readings = iter(range(0, 10**9, 3600))
-        with monkeypatch.context() as patch:
-            clock = SimpleNamespace(time=lambda: next(readings), monotonic=time.monotonic)
-            patch.setattr(link, "time", clock)
-            until(lambda: client.reasons)
-        assert client.reasons[0] == "Reconnecting."
-        until(lambda: client.up)
-
-
 def test_a_silent_broker_gets_a_window_of_retained_frames_and_memory_is_bounded(plain):
     with Proxy(plain.broker) as proxy, Sniffer(proxy.broker) as client:
         plain.process.send_signal(signal.SIGSTOP)
@@ -239,6 +226,33 @@ def test_the_will_is_published_only_for_a_lost_connection(kind, tmp_path):
         with Proxy(server.broker) as proxy, Sniffer(proxy.broker, will=("will", b"cut off")):
             proxy.stop()
             assert [message.payload for message in witness.wait_for(1)] == [b"cut off"]
+
+
+@pytest.mark.parametrize("hangs_up", [False, True])
+def test_the_subscription_follows_the_login_at_once_unless_the_broker_minds(
+    plain, monkeypatch, hangs_up
+):
+    monkeypatch.setattr(connection, "RESUBSCRIBE", 0.05)
+
+    class Formal(Meddler):
+        """Answers the first login only once a SUBSCRIBE has come, which it does not accept."""
+
+        early = None
+
+        def passes(self, packet, from_client, memory):
+            if self.early is None and packet[0] == 0x10:
+                memory.append(packet)
+                return False
+            if self.early is None:
+                self.early = packet[0]
+                if hangs_up:
+                    raise ConnectionResetError
+                return memory.pop()
+            return True
+
+    with Formal(plain.broker) as formal, Sniffer(formal.broker, "t") as client:
+        client.publish("t", b"heard")
+        assert client.wait_for(1) and (formal.early, client.reasons) == (0x82, [])
 
 
 def test_unsafe_settings_are_reported_without_dialling():

@@ -1,38 +1,16 @@
 """What a broker must offer, and how the relay learns its rate limit, on real connections."""
 
-import contextlib
-import select
-import socket
 import time
-from collections import deque
 from contextlib import closing
 
 import pytest
 
 from relay import SqliteHost, Token, errors, probe
-from relay.packets import Splitter
 from relay.transport import probing
-from tests.brokers import HOST, Embedded, Mosquitto, Proxy, Sniffer, WssNats
+from tests.brokers import Embedded, Meddler, Mosquitto, Sniffer, WssNats
 from tests.devices import until
 
 PUBLISH = 3
-
-
-class Meddler(Proxy):
-    """Makes a Mosquitto behave as a hosted broker does, by the packets that it lets through."""
-
-    def passes(self, packet, from_client, memory):
-        raise NotImplementedError
-
-    def _pass(self, client, era):
-        server, memory = socket.create_connection((HOST, self.target)), deque()
-        ends = {client: (server, Splitter()), server: (client, Splitter())}
-        with client, server, contextlib.suppress(OSError, ValueError):
-            while data := (source := select.select(ends, [], [])[0][0]).recv(65536):
-                target, splitter = ends[source]
-                for packet in splitter.feed(data):
-                    if self.passes(packet, source is client, memory):
-                        target.sendall(packet)
 
 
 class NothingRetainedForWildcards(Meddler):
