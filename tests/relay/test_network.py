@@ -1,5 +1,6 @@
 """What links do when the network changes, and what they cost while they wait."""
 
+import itertools
 import os
 import socket
 import subprocess
@@ -71,12 +72,16 @@ def test_lan_addresses_leave_out_public_ones_and_containers(monkeypatch):
 
 def test_waking_from_sleep_replaces_the_connection(plain, monkeypatch):
     monkeypatch.setattr(network, "TICK", 0.05)
-    with Sniffer(plain.broker) as client:
-        readings = iter(range(0, 10**9, 3600))
-        with monkeypatch.context() as patch:
-            clock = SimpleNamespace(**vars(time) | {"time": lambda: next(readings)})
-            patch.setattr(network, "time", clock)
-            until(lambda: client.reasons)
+    wakes, hours = [], itertools.count()
+
+    def clock():
+        """It leaps until that is noticed once, so no second wake reaches a later test."""
+        return time.time() + (0 if wakes else 3600 * next(hours))
+
+    with Sniffer(plain.broker) as client, ExitStack() as stack:
+        stack.callback(network.watch_network(lambda change: change.woke and wakes.append(change)))
+        monkeypatch.setattr(network, "time", SimpleNamespace(**vars(time) | {"time": clock}))
+        until(lambda: client.reasons)
         assert client.reasons[0] == "Reconnecting."
         until(lambda: client.up)
 
