@@ -135,7 +135,7 @@ class Broker:
 
 
 @dataclass(frozen=True)
-class Destination:
+class SshDestination:
     """A machine as `ssh` knows it. What is not given is left to the user's SSH config."""
 
     host: str
@@ -165,7 +165,7 @@ class Destination:
         return f"{self.user}{'@' * bool(self.user)}{host}{f':{self.port}' * bool(self.port)}"
 
 
-def parse_destination(text: str) -> Destination:
+def parse_destination(text: str) -> SshDestination:
     """Read `[USER@]HOST[:PORT]`. The host may be an alias from the user's SSH config."""
     user, at, host = text.strip().rpartition("@")
     if ":" in host and ip_address(host):
@@ -178,7 +178,7 @@ def parse_destination(text: str) -> Destination:
             f"{shown[:100]!r} is not an SSH destination. Give HOST or USER@HOST, with :PORT if "
             "need be. Anything more goes in your SSH config."
         )
-    return Destination(found["host"] or found["ipv6"], found["user"] or "", port)
+    return SshDestination(found["host"] or found["ipv6"], found["user"] or "", port)
 
 
 def parse_url(text: str) -> Address:

@@ -18,7 +18,7 @@ from enum import Enum
 from hcom.errors import BadInput, HcomError
 from hcom.platform import installation
 from hcom.platform.windows_commands import powershell_line
-from relay.address import Destination, parse_destination
+from relay.address import SshDestination, parse_destination
 from relay.errors import SshDenied
 from relay.transport.ssh import FAILED, SshProcess, has_shared_connection
 
@@ -64,7 +64,7 @@ class FarResult:
 
 @dataclass(frozen=True)
 class FarHcom:
-    destination: Destination
+    destination: SshDestination
     shell: FarShell
     path: str
 
@@ -103,7 +103,7 @@ def find_hcom(destination: str, needs: str = _OURS, timeout: float = TIMEOUT_S) 
     raise _no_shell(where)
 
 
-def _choose(where: Destination, commands: dict[str, list[str]], needs: str) -> str:
+def _choose(where: SshDestination, commands: dict[str, list[str]], needs: str) -> str:
     paths = [path for path in commands if path.isprintable()]
     ours = [path for path in paths if _OURS in commands[path]]
     if fit := [path for path in ours if needs in commands[path]]:
@@ -129,7 +129,7 @@ def _how_to_install() -> str:
     )
 
 
-def _no_shell(where: Destination) -> HcomError:
+def _no_shell(where: SshDestination) -> HcomError:
     return HcomError(
         f"{where} accepts the login, but runs neither sh nor PowerShell for it. "
         f"Check that `{where.command} echo ok` prints ok."
@@ -137,7 +137,7 @@ def _no_shell(where: Destination) -> HcomError:
 
 
 def _run(
-    where: Destination, shell: FarShell, script: str, secret: str, timeout: float
+    where: SshDestination, shell: FarShell, script: str, secret: str, timeout: float
 ) -> FarResult | None:
     """None if that shell did not start."""
     command, given = _READ_A_LINE, f"echo {_MARK}; {script}\n{secret}"

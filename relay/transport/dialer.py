@@ -21,7 +21,7 @@ from relay.errors import BrokerError, SshFailed, WrongProtocol
 from relay.poller import Poller
 from relay.transport import proxy, tcp
 from relay.transport.connection import Connection, Login
-from relay.transport.routes import Attempt, Route
+from relay.transport.routes import BrokerRoute, DialAttempt
 
 log = logging.getLogger(__name__)
 
@@ -57,7 +57,7 @@ _MOST_TELLING = (
 class _Lane:
     """One route's part in the race. It waits, knocks with `socket`, or makes an `attempt`."""
 
-    route: Route
+    route: BrokerRoute
     # Where to knock, if the route needs no look-up, proxy or ssh.
     target: tcp.Target | None
     nearby: bool
@@ -65,7 +65,7 @@ class _Lane:
     began: float = 0.0
     pause: float = 0.0
     socket: "socket.socket | None" = None
-    attempt: Attempt | None = None
+    attempt: DialAttempt | None = None
     error: BrokerError | None = None
 
 
@@ -75,7 +75,7 @@ class Dialer:
     def __init__(
         self,
         login: Login,
-        routes: Sequence[Route],
+        routes: Sequence[BrokerRoute],
         poller: Poller,
         once_within: float | None = None,
     ) -> None:
@@ -92,7 +92,7 @@ class Dialer:
         self._over = False
         self._outcomes: list[tuple[_Lane, Connection | BrokerError]] = []
 
-    def wait(self, timeout: float = math.inf) -> tuple[Route, Connection] | None:
+    def wait(self, timeout: float = math.inf) -> tuple[BrokerRoute, Connection] | None:
         """Return when there may be news. The winning connection is the caller's to close."""
         now = time.monotonic()
         ready = self._poller.wait(min(timeout, *(lane.due - now for lane in self._lanes)))
@@ -181,13 +181,13 @@ class Dialer:
         if self._once_within is not None:
             deadline = self._started + self._once_within
         patience = max(SHORT_TCP_TIMEOUT, self._patience(lane) / 2)
-        lane.attempt = attempt = Attempt(lane.route, self._login, deadline, patience)
+        lane.attempt = attempt = DialAttempt(lane.route, self._login, deadline, patience)
         lane.due = math.inf
         threading.Thread(
             target=self._run, args=(lane, attempt, sock), name="dial", daemon=True
         ).start()
 
-    def _run(self, lane: _Lane, attempt: Attempt, sock: socket.socket | None) -> None:
+    def _run(self, lane: _Lane, attempt: DialAttempt, sock: socket.socket | None) -> None:
         outcome: Connection | BrokerError
         try:
             outcome = attempt.run(sock)
@@ -234,7 +234,7 @@ def _next_knock(lane: _Lane) -> float:
     return (round(lane.began / NEARBY_RETRY) + 1) * NEARBY_RETRY
 
 
-def _target(route: Route) -> tcp.Target | None:
+def _target(route: BrokerRoute) -> tcp.Target | None:
     address = route.address
     ip = ip_address(address.host)
     # An IPv6 address with a zone needs a look-up too, of its interface.

@@ -23,7 +23,7 @@ from relay.packets import BrokerMessage
 from relay.poller import Poller
 from relay.transport.connection import Connection, Login
 from relay.transport.dialer import SHORT_RETRY, Dialer
-from relay.transport.routes import Route, routes_to
+from relay.transport.routes import BrokerRoute, routes_to
 
 log = logging.getLogger(__name__)
 
@@ -181,7 +181,7 @@ class BrokerLink:
         while not self._interrupted and time.monotonic() < until:
             self._poller.wait(until - time.monotonic())
 
-    def _dial(self, routes: list[Route]) -> Connection | None:
+    def _dial(self, routes: list[BrokerRoute]) -> Connection | None:
         """Moves the route that wins to the front, for the next time."""
         self._redial = self._retry = False
         dialer = Dialer(self._login, tuple(routes), self._poller)

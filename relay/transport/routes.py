@@ -5,7 +5,7 @@ import socket
 import threading
 from dataclasses import dataclass, replace
 
-from relay.address import Address, Broker, Destination, is_loopback, parse_destination
+from relay.address import Address, Broker, SshDestination, is_loopback, parse_destination
 from relay.errors import BrokerError, SshDenied, Unreachable, WrongProtocol
 from relay.transport import proxy, tls
 from relay.transport.connection import Connection, Login
@@ -15,27 +15,29 @@ from relay.transport.tunnel import Tunnel
 
 
 @dataclass(frozen=True)
-class Route:
+class BrokerRoute:
     address: Address
-    ssh: Destination | None = None
+    ssh: SshDestination | None = None
 
 
-def routes_to(broker: Broker) -> list[Route]:
+def routes_to(broker: Broker) -> list[BrokerRoute]:
     """Raises if the settings are unusable. With SSH, a loopback URL means the far machine's."""
     addresses = broker.addresses()
     if not broker.ssh:
-        return [Route(address) for address in addresses]
+        return [BrokerRoute(address) for address in addresses]
     destination = parse_destination(broker.ssh)
-    direct = [Route(address) for address in addresses if not is_loopback(address.host)]
+    direct = [BrokerRoute(address) for address in addresses if not is_loopback(address.host)]
     # Addresses that differ only by host are one and the same at the far end.
-    tunnelled = {replace(each, host=""): Route(each, destination) for each in reversed(addresses)}
+    tunnelled = {
+        replace(each, host=""): BrokerRoute(each, destination) for each in reversed(addresses)
+    }
     return [*direct, *reversed(tunnelled.values())]
 
 
-class Attempt:
+class DialAttempt:
     """`run` blocks, and `abort` is for another thread."""
 
-    def __init__(self, route: Route, login: Login, deadline: float, patience: float) -> None:
+    def __init__(self, route: BrokerRoute, login: Login, deadline: float, patience: float) -> None:
         """`patience` is the seconds that TCP gets to connect."""
         self._route, self._login, self._deadline, self._patience = route, login, deadline, patience
         self._lock = threading.Lock()

@@ -18,7 +18,7 @@ from collections.abc import Sequence
 from typing import IO, Any, cast
 
 from relay import variables
-from relay.address import Destination
+from relay.address import SshDestination
 from relay.errors import SshDenied, SshFailed, SshRefused
 
 # Seconds to reach the server and hear its greeting.
@@ -78,7 +78,7 @@ class SshProcess:
 
     def __init__(
         self,
-        destination: Destination,
+        destination: SshDestination,
         options: Sequence[str] = (),
         command: str = "",
         *,
@@ -150,7 +150,7 @@ class SshProcess:
                     self._said.append(words)
 
 
-def has_shared_connection(destination: Destination) -> bool:
+def has_shared_connection(destination: SshDestination) -> bool:
     """Whether the user has one open, by ControlMaster. Asking uses no network."""
     ssh = SshProcess(destination, ("-O", "check"), shared=True)
     with ssh.stdin, ssh.stdout:

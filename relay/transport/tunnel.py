@@ -8,7 +8,7 @@ import contextlib
 import socket
 import threading
 
-from relay.address import Destination
+from relay.address import SshDestination
 from relay.errors import SshFailed
 from relay.transport.ssh import SshProcess
 
@@ -21,7 +21,7 @@ LAST_WORDS = 2.0
 class Tunnel:
     """Made at once. A failure to connect shows as the end of `socket`, which is the caller's."""
 
-    def __init__(self, destination: Destination, port: int, *, shared: bool = False) -> None:
+    def __init__(self, destination: SshDestination, port: int, *, shared: bool = False) -> None:
         self._port = port
         self._ssh = SshProcess(destination, ("-W", f"127.0.0.1:{port}"), shared=shared)
         self._heard = self._over = False
