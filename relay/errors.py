@@ -1,7 +1,7 @@
 """Every failure that the relay reports, and what a user can do about it."""
 
 from collections.abc import Sequence
-from enum import Enum
+from enum import Enum, IntEnum
 
 LOST = "This device has lost its store, and is cut off until another member is online."
 
@@ -20,6 +20,9 @@ class Remedy(Enum):
     CREATE_OR_JOIN = "Create one, or join one with a token."
     COPY_TOKEN = "Make an invite on a member and copy the whole token."
     GET_NEW_TOKEN = "Make a new token on a member."
+    RETYPE_CODE = "Type it as the inviting device shows it."
+    GET_NEW_CODE = "Make a new invite on a member."
+    USE_TOKEN = "Use the invite's token instead."
     COPY_FINGERPRINT = "Copy all 26 characters from that device."
     GIVE_OTHER_FINGERPRINT = "Give the other device's."
     SEE_STATUS = "See the group's status."
@@ -132,6 +135,36 @@ class LoginRefused(BrokerError):
     """The broker rejected the user name or password."""
 
 
+class Refusal(IntEnum):
+    """Why a broker that knows the roster refused a login. MQTT leaves these CONNACK codes free."""
+
+    NEEDS_KEY = 0x40
+    BAD_SIGNATURE = 0x41
+    STRANGER = 0x42
+    REMOVED = 0x43
+    INVITE_EXPIRED = 0x44
+    INVITE_REVOKED = 0x45
+
+
+_REFUSALS = {
+    Refusal.NEEDS_KEY: ("it logs each device in by its own key", None),
+    Refusal.BAD_SIGNATURE: ("it serves another group", None),
+    Refusal.STRANGER: ("its host has not heard of this device, or of its inviter", None),
+    Refusal.REMOVED: ("its host says that this device was removed from the group", Remedy.REJOIN),
+    Refusal.INVITE_EXPIRED: ("the token has expired", Remedy.GET_NEW_TOKEN),
+    Refusal.INVITE_REVOKED: ("the token was revoked or cancelled", Remedy.GET_NEW_TOKEN),
+}
+
+
+class KeyRefused(LoginRefused):
+    """A broker that knows the roster refused this device. That is only its host's word."""
+
+    def __init__(self, address: str, why: Refusal) -> None:
+        reason, remedy = _REFUSALS[why]
+        super().__init__(f"{address} refused the login: {reason}.", remedy)
+        self.why = why
+
+
 class AccessDenied(BrokerError):
     """The broker's ACL keeps this user out of the relay's topics."""
 
@@ -142,6 +175,10 @@ class BadListen(RelayError):
 
 class EmbeddedBrokerError(RelayError):
     """The embedded broker cannot start."""
+
+
+class PortTaken(EmbeddedBrokerError):
+    """Another program listens on the embedded broker's port."""
 
 
 class BrokerConfigError(RelayError):
@@ -222,3 +259,27 @@ class OlderToken(BadToken):
 
 class ExpiredToken(BadToken):
     """The token's deadline has passed."""
+
+
+class CodeError(RelayError):
+    """A short code cannot be offered or used."""
+
+
+class BadCode(CodeError):
+    """The text is not a short code. Nothing was sent, so nothing is spent."""
+
+
+class CodeNotFound(CodeError):
+    """No device on this network offers a code with that number."""
+
+
+class AmbiguousCode(CodeError):
+    """Several devices offer a code with that number, so none was tried."""
+
+
+class WrongCode(CodeError):
+    """The words were not the inviter's, and the try has spent its code."""
+
+
+class ClosedCode(CodeError):
+    """The code was used, spent, revoked or expired before this try."""

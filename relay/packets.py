@@ -6,11 +6,14 @@ Neither paho nor amqtt limits what it reads, so both are handed only whole packe
 from typing import NamedTuple
 
 from relay.address import MAX_PACKET
+from relay.errors import Refusal
 
 PINGREQ = b"\xc0\x00"
 PINGRESP = b"\xd0\x00"
 # The CONNACK that refuses our version of the protocol.
 WRONG_VERSION = b"\x20\x02\x00\x01"
+# Those by which an embedded broker says why it refuses a device.
+REFUSALS = {b"\x20\x02\x00" + bytes([why]): why for why in Refusal}
 
 
 class BrokerMessage(NamedTuple):

@@ -39,6 +39,9 @@ ADVICE = {
     Remedy.CREATE_OR_JOIN: "Run `hcom relay new` or `hcom relay join TOKEN`.",
     Remedy.COPY_TOKEN: "Run `hcom relay invite` on a member and copy the whole line.",
     Remedy.GET_NEW_TOKEN: "Run `hcom relay invite` on a member for a new token.",
+    Remedy.RETYPE_CODE: "Type it as `hcom relay invite` printed it.",
+    Remedy.GET_NEW_CODE: "Run `hcom relay invite` on a member for a new code.",
+    Remedy.USE_TOKEN: "Give `hcom relay join` the token instead.",
     Remedy.COPY_FINGERPRINT: "Copy all 26 characters from `hcom relay status` on that device.",
     Remedy.GIVE_OTHER_FINGERPRINT: (
         "Give the other device's, which `hcom relay status` prints there."

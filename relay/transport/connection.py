@@ -29,12 +29,13 @@ from relay.errors import (
     AccessDenied,
     BrokerError,
     CutOff,
+    KeyRefused,
     LoginRefused,
     Remedy,
     Unreachable,
     WrongProtocol,
 )
-from relay.packets import PINGREQ, PINGRESP, WRONG_VERSION, BrokerMessage, Splitter
+from relay.packets import PINGREQ, PINGRESP, REFUSALS, WRONG_VERSION, BrokerMessage, Splitter
 from relay.transport.stream import Stream, hung_up, silent
 
 # Seconds. The broker may drop a client that is silent for one and a half times this.
@@ -369,6 +370,8 @@ class Connection:
                         f"{self.address} does not offer MQTT 3.1.1. Enable it, or use another "
                         "broker."
                     )
+                elif len(packet) == 4 and packet in REFUSALS:
+                    self._failure = KeyRefused(str(self.address), REFUSALS[packet])
                 else:
                     self._paho.handle(packet)
         if self.congested_from == math.inf:
