@@ -74,8 +74,12 @@ def make_certificate_apart(host: str) -> tuple[str, str]:
     return certificate, key
 
 
+def certificate_pin(certificate: str) -> str:
+    return pin_of(ssl.PEM_cert_to_DER_cert(certificate.strip()))
+
+
 def pinned_broker(hosts: Sequence[str], port: int, certificate: str, password: str) -> Broker:
-    pin = pin_of(ssl.PEM_cert_to_DER_cert(certificate))
+    pin = certificate_pin(certificate)
     urls = tuple(Address("mqtts", host, port, pin=pin).url for host in hosts)
     return Broker(urls, DEFAULT_USERNAME, password)
 

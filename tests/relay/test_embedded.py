@@ -16,7 +16,7 @@ from relay.brokers.credentials import own_hosts
 from relay.brokers.embedded import parse_listen
 from relay.brokers.embedded.retained import MAX_MEMORY, Retained
 from relay.brokers.embedded.server import MAX_STRANGERS
-from relay.errors import BadListen, EmbeddedBrokerError, LoginRefused, TlsExpected
+from relay.errors import BadListen, EmbeddedBrokerError, LoginRefused, PortTaken, TlsExpected
 from tests.brokers import HOST, Embedded, Sniffer, free_port
 from tests.devices import alive, until
 
@@ -262,7 +262,7 @@ def test_a_taken_port_is_named_and_can_be_waited_for(tmp_path):
     embedded = EmbeddedBroker(tmp_path / "broker", f"{HOST}:{port}")
     try:
         with socket.create_server((HOST, port)):
-            with pytest.raises(EmbeddedBrokerError, match=f"port {port} is in use"):
+            with pytest.raises(PortTaken, match=f"port {port} is in use"):
                 embedded.start()
             embedded.start(keep_trying=True)
             assert "in use" in embedded.error

@@ -1,25 +1,24 @@
 """The embedded broker, as its parent sees it: a child process to start, watch and stop.
 
 - The folder keeps the certificate, key and password, so tokens stay good over restarts.
-- The child reads them from there. No secret is on its command line or in its environment.
 - Retained messages are kept there too, until `forget_retained`.
-- The child exits when its stdin closes, which happens however the parent dies.
-- This module loads neither amqtt nor asyncio. `__main__`, `server` and `client` are the child's.
+- The roster and the addresses can be given at any time. No such call waits for the child.
+- This module and `orders` load neither amqtt nor asyncio. The package's others are the child's.
 """
 
 import contextlib
 import logging
-import os
 import socket
-import subprocess
-import sys
 import tempfile
 import threading
 import time
+from collections.abc import Callable, Sequence
 from functools import cached_property
 from pathlib import Path
 
-from relay.address import Broker, ip_address, parse_url
+import msgspec
+
+from relay.address import MAX_URLS, Broker, ip_address, is_loopback, parse_url
 from relay.brokers import credentials
 from relay.brokers.credentials import (
     CERTIFICATE_FILE,
@@ -28,12 +27,15 @@ from relay.brokers.credentials import (
     pinned_broker,
     write_new,
 )
+from relay.brokers.embedded.orders import BrokerOrders, BrokerReport, BrokerRoster
+from relay.child import ChildProcess
 from relay.errors import BadListen, BadUrl, EmbeddedBrokerError, Remedy
 
 log = logging.getLogger(__name__)
 
 PASSWORD_FILE = "password"
 RETAINED_FILE = "retained.db"
+ROSTER_FILE = "roster.json"
 # One fixed port is one firewall rule. It is not 8883, which a system's own broker may want later.
 PREFERRED_PORT = 18883
 # Ports tried from there on. They lie below the range that outgoing connections take theirs from.
@@ -43,8 +45,6 @@ START_TIMEOUT = 30.0
 # Seconds before a restart. The wait doubles, and starts afresh once a child has outlived it.
 FIRST_RESTART = 0.1
 LAST_RESTART = 15.0
-# The child's one line of output is this, or a failure as `REMEDY:cause`.
-READY = "ready"
 # Each wildcard address, and the loopback address that reaches it.
 WILDCARDS = {"0.0.0.0": "127.0.0.1", "::": "::1"}
 
@@ -72,24 +72,37 @@ def default_listen() -> str:
 
 
 class EmbeddedBroker:
-    def __init__(self, directory: Path, listen: str) -> None:
+    def __init__(
+        self, directory: Path, listen: str, changed: Callable[[], None] = lambda: None
+    ) -> None:
+        """`changed` is called on another thread, when clients, addresses or `failure` may have."""
         self.directory = directory.absolute()
         self.listen = listen
         self.host, self.port = parse_listen(listen)
         self._own_host = WILDCARDS.get(self.host, self.host)
+        self._changed = changed
         # Why it is down although it was started.
         self.failure: EmbeddedBrokerError | None = None
-        self._lock = threading.Lock()
-        self._process: subprocess.Popen[bytes] | None = None
+        self._lock = threading.Condition()
+        self._child: ChildProcess[BrokerReport] | None = None
+        self._orders = BrokerOrders(str(self.directory), listen)
+        self._state = BrokerReport()
+        self._hosts: tuple[str, ...] = ()
+        self._saved: BrokerRoster | None = None
         # Each start has its own, so a watcher that was stopped cannot be revived by the next.
         self._stopped = threading.Event()
         self._stopped.set()
 
     @property
+    def pin(self) -> str:
+        """Its certificate's, which is made on first use and needs no running broker."""
+        return credentials.certificate_pin(self._credentials[0])
+
+    @property
     def broker(self) -> Broker:
         """How other devices connect, by the addresses that this machine has now."""
         hosts = own_hosts(ipv6=self.host == "::") if self.host in WILDCARDS else [self.host]
-        return pinned_broker(hosts, self.port, *self._credentials)
+        return pinned_broker(self._hosts or hosts, self.port, *self._credentials)
 
     @property
     def local(self) -> Broker:
@@ -102,8 +115,68 @@ class EmbeddedBroker:
 
     @property
     def pid(self) -> int | None:
-        process = self._process
-        return process.pid if process and process.returncode is None else None
+        child = self._child
+        return child.process.pid if child and child.process.returncode is None else None
+
+    @property
+    def listening(self) -> tuple[str, ...]:
+        """The addresses from `listen_on` at which it accepts connections."""
+        covered = self.host in WILDCARDS and self._state.number >= 0
+        return self._hosts if covered else self._state.listening
+
+    @property
+    def troubles(self) -> dict[str, EmbeddedBrokerError]:
+        """Why it cannot listen on the others. It keeps trying."""
+        return {host: trouble.error() for host, trouble in self._state.troubles.items()}
+
+    @property
+    def members(self) -> frozenset[str]:
+        """The fingerprints of the members that are connected."""
+        return self._state.members
+
+    @property
+    def guests(self) -> frozenset[str]:
+        """Those of the devices that are connected to join or to pair."""
+        return self._state.guests
+
+    def set_roster(self, roster: BrokerRoster, *, partial: bool = False) -> None:
+        """From now on, log devices in by their keys. Give it before `start`, and on each change.
+
+        A `partial` roster is that of a host whose store was lost or restored. It is added to the
+        last whole one, which the folder keeps, so that no removal is forgotten meanwhile.
+        """
+        from relay.protocol import World
+
+        with self._lock:
+            if partial:
+                roster = self._completed(roster)
+            else:
+                self._save(BrokerRoster(roster.relay_id, roster.members, roster.removed))
+            self._order(roster=roster, roster_given=World().uptime())
+
+    def listen_on(self, hosts: Sequence[str], *, advertise: bool = True) -> None:
+        """Listen on these IP addresses as well, in place of the last ones, and advertise them.
+
+        Call it on each change of network. Clients on the addresses that stay are not disturbed.
+        Nothing is advertised without a roster, or for loopback.
+        """
+        addresses = [ip_address(host) for host in hosts]
+        for host, address in zip(hosts, addresses, strict=True):
+            if address is None or address.is_unspecified or address.is_multicast:
+                raise BadListen(f"{host[:100]!r} is not one IP address of this machine.")
+        wanted = tuple(dict.fromkeys(map(str, addresses)))[:MAX_URLS]
+        shown = tuple(host for host in wanted if advertise and not is_loopback(host))
+        with self._lock:
+            self._hosts = wanted
+            more = () if self.host in WILDCARDS else wanted
+            self._order(hosts=more, advertised=shown, moves=self._orders.moves + 1)
+
+    def settle(self, timeout: float = START_TIMEOUT) -> bool:
+        """Wait until all that it was told is in force. False if it is down, or time ran out."""
+        with self._lock:
+            number = self._orders.number
+            self._lock.wait_for(lambda: not self._child or self._state.number >= number, timeout)
+            return self._state.number >= number
 
     def start(self, *, keep_trying: bool = False) -> None:
         """Return once it accepts connections, and from then on restart it whenever it dies.
@@ -113,28 +186,58 @@ class EmbeddedBroker:
         """
         self.stop()
         stopped = self._stopped = threading.Event()
-        process = None
+        child = None
         try:
-            process = self._spawn(stopped)
+            child = self._spawn(stopped)
         except EmbeddedBrokerError as error:
             self.failure = error
             if not keep_trying:
                 raise
         threading.Thread(
-            target=self._watch, args=(process, stopped), name="broker", daemon=True
+            target=self._watch, args=(child, stopped), name="broker", daemon=True
         ).start()
 
     def stop(self) -> None:
-        """Return once the port is free. The child has nothing left to save."""
+        """Return once the port is free. Retained messages are on disk already, and stay."""
         with self._lock:
             self._stopped.set()
-            process, self._process = self._process, None
-            self.failure = None
-        if process:
-            _end(process)
+            child, self._child = self._child, None
+            self.failure, self._state = None, BrokerReport()
+            self._lock.notify_all()
+        if child:
+            child.end()
 
     def forget_retained(self) -> None:
+        """Delete what it kept of its group: the messages and the roster."""
         forget_retained(self.directory)
+        self._saved = None
+        with contextlib.suppress(OSError):
+            (self.directory / ROSTER_FILE).unlink()
+
+    def _order(self, **changes: object) -> None:
+        number = self._orders.number + 1
+        self._orders = msgspec.structs.replace(self._orders, number=number, **changes)
+        if self._child:
+            self._child.order(self._orders)
+
+    def _save(self, roster: BrokerRoster) -> None:
+        """The file is only a second copy, so a full disk must not hold up a removal."""
+        if roster != self._saved:
+            with contextlib.suppress(OSError, EmbeddedBrokerError):
+                self._credentials  # noqa: B018 - it makes the folder.
+                draft = self.directory / f"{ROSTER_FILE}.new"
+                draft.touch(0o600)
+                draft.write_bytes(msgspec.json.encode(roster))
+                draft.replace(self.directory / ROSTER_FILE)
+                self._saved = roster
+
+    def _completed(self, roster: BrokerRoster) -> BrokerRoster:
+        with contextlib.suppress(OSError, msgspec.DecodeError):
+            text = (self.directory / ROSTER_FILE).read_bytes()
+            if (old := msgspec.json.decode(text, type=BrokerRoster)).relay_id == roster.relay_id:
+                members, removed = roster.members | old.members, roster.removed | old.removed
+                return msgspec.structs.replace(roster, members=members, removed=removed)
+        return roster
 
     @cached_property
     def _credentials(self) -> tuple[str, str]:
@@ -165,61 +268,76 @@ class EmbeddedBroker:
                 self.directory.rmdir()
             draft.rename(self.directory)
 
-    def _spawn(self, stopped: threading.Event) -> subprocess.Popen[bytes] | None:
+    def _spawn(self, stopped: threading.Event) -> ChildProcess[BrokerReport] | None:
         self._credentials  # noqa: B018 - the child needs them on disk.
         with self._lock:
             if stopped.is_set():
                 return None
             try:
-                # -P: a folder named relay in the working directory must not be imported.
-                process = self._process = subprocess.Popen(
-                    [sys.executable, "-P", "-m", __name__, self.directory, self.listen],
-                    stdin=subprocess.PIPE,
-                    stdout=subprocess.PIPE,
-                    cwd=os.sep,
-                )
+                child = ChildProcess(__name__, BrokerReport, self._take_report, self._take_end)
             except OSError as error:
                 raise EmbeddedBrokerError(f"Cannot start the broker: {error}.") from None
-        timer = threading.Timer(START_TIMEOUT, process.kill)
-        timer.daemon = True
-        timer.start()
-        assert process.stdout
-        with process.stdout:
-            answer = process.stdout.readline().decode().strip()
-        timer.cancel()
-        if answer != READY:
-            _end(process)
-            remedy, _, cause = answer.partition(":")
-            cause = cause or "The broker ended as it started. See the log."
-            raise EmbeddedBrokerError(cause, Remedy.__members__.get(remedy))
-        self.failure = None
-        return process
+            self._child, self._state = child, BrokerReport()
+            child.order(self._orders)
+            self._lock.wait_for(
+                lambda: self._child is not child or self._state.number >= 0, START_TIMEOUT
+            )
+            if self._child is child and self._state.number >= 0:
+                self.failure = None
+                return child
+            failure = self._state.failure
+        child.end()
+        if failure:
+            raise failure.error()
+        raise EmbeddedBrokerError("The broker ended as it started. See the log.")
 
-    def _watch(self, process: subprocess.Popen[bytes] | None, stopped: threading.Event) -> None:
+    def _take_report(self, child: ChildProcess[BrokerReport], report: BrokerReport) -> None:
+        with self._lock:
+            if child is not self._child:
+                return
+            self._state = report
+            if not report.failure:
+                self.failure = None
+            self._lock.notify_all()
+        if not report.failure:  # `start` waits for the end that follows, maybe under a lock.
+            self._changed()
+
+    def _take_end(self, child: ChildProcess[BrokerReport]) -> None:
+        with self._lock:
+            if child is self._child:
+                self._child, self._state = None, BrokerReport(failure=self._state.failure)
+                self._lock.notify_all()
+
+    def _watch(self, child: ChildProcess[BrokerReport] | None, stopped: threading.Event) -> None:
         pause = FIRST_RESTART
         while True:
-            if process:
+            if child:
                 began = time.monotonic()
-                code = process.wait()
-                _end(process)
+                code = child.process.wait()
                 if time.monotonic() - began > pause:
                     pause = FIRST_RESTART
+                self._take_end(child)
                 cause = f"The broker ended with status {code}, and is restarting."
-                self._report(EmbeddedBrokerError(cause), stopped)
+                self._fail(EmbeddedBrokerError(cause), stopped)
             if stopped.wait(pause):
                 return
             pause = min(pause * 2, LAST_RESTART)
             try:
-                process = self._spawn(stopped)
+                child = self._spawn(stopped)
             except EmbeddedBrokerError as error:
-                process = None
-                self._report(error, stopped)
+                child = None
+                self._fail(error, stopped)
 
-    def _report(self, error: EmbeddedBrokerError, stopped: threading.Event) -> None:
+    def _fail(self, error: EmbeddedBrokerError, stopped: threading.Event) -> None:
         with self._lock:
-            if not stopped.is_set() and str(error) != self.error:
-                self.failure = error
-                log.warning("%s", error)
+            if stopped.is_set() or str(error) == self.error:
+                return
+            self.failure = error
+        log.warning("%s", error)
+        try:
+            self._changed()
+        except Exception:
+            log.exception("The broker's listener failed")
 
 
 def forget_retained(directory: Path) -> None:
@@ -234,10 +352,3 @@ def damaged(directory: Path, error: Exception) -> EmbeddedBrokerError:
         f"Cannot use the broker's certificate and password in {directory}: {error}. Restore the "
         "folder, or remove it and give the other devices the new URL and password."
     )
-
-
-def _end(process: subprocess.Popen[bytes]) -> None:
-    process.kill()
-    process.wait()
-    assert process.stdin
-    process.stdin.close()

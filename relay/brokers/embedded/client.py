@@ -13,10 +13,11 @@ from typing import cast
 
 from amqtt.adapters import WriterAdapter
 
+from relay.address import MAX_CREDENTIAL
 from relay.packets import Splitter, packet_size
 
 # Bytes in a CONNECT: a client id, a will, a user name and a password.
-MAX_CONNECT = 8 * 1024
+MAX_CONNECT = MAX_CREDENTIAL + 1024
 # Bytes waiting for one client, past which messages for it are dropped.
 MAX_BACKLOG = 16 * 1024 * 1024
 # Seconds. This also applies to a client that asks for no keep-alive.

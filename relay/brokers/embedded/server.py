@@ -1,16 +1,16 @@
 """amqtt, with the guards that it lacks.
 
-- The password is checked before amqtt sees a connection, since amqtt deletes the session of any
+- The login is checked before amqtt sees a connection, since amqtt deletes the session of any
   client whose id is named. Strangers, who have not logged in, are limited in number and in time.
 - amqtt keeps the sessions, subscriptions and wills. PUBLISH packets skip its
   queues, which have no bound and are emptied at a disconnect, and are passed on as they are read.
 - Every session is clean and every delivery is QoS 0, which is all that the relay uses.
+- Until it is given a roster, the password opens every topic. From then on, the `Gate` decides.
 - Retained messages are bounded, and sent only when asked for.
 - No other module uses amqtt's private names. Its plugins cannot replace routing or clean-up.
 """
 
 import asyncio
-import asyncio.sslproto
 import collections
 import contextlib
 import hmac
@@ -18,7 +18,7 @@ import logging
 import os
 import socket
 import ssl
-from collections.abc import Callable
+from collections.abc import Callable, Coroutine
 from pathlib import Path
 
 from amqtt.adapters import BufferReader, StreamReaderAdapter
@@ -26,7 +26,7 @@ from amqtt.broker import Broker
 from amqtt.contexts import BrokerConfig, ListenerConfig, ListenerType
 from amqtt.mqtt.connack import NOT_AUTHORIZED, SERVER_UNAVAILABLE, ConnackPacket
 from amqtt.mqtt.connect import ConnectPacket
-from amqtt.mqtt.packet import DISCONNECT, PUBLISH
+from amqtt.mqtt.packet import DISCONNECT, PINGREQ, PUBLISH
 from amqtt.mqtt.puback import PubackPacket
 from amqtt.mqtt.publish import PublishPacket
 from amqtt.plugins.base import BaseAuthPlugin
@@ -34,7 +34,11 @@ from amqtt.session import Session
 
 from relay.address import DEFAULT_USERNAME
 from relay.brokers.embedded.client import ClientConnection
+from relay.brokers.embedded.gate import Gate, Visit
+from relay.brokers.embedded.orders import BrokerRoster
 from relay.brokers.embedded.retained import Retained
+from relay.brokers.embedded.rights import Role, TopicKind
+from relay.packets import BrokerMessage
 
 log = logging.getLogger(__name__)
 
@@ -44,8 +48,6 @@ LOGIN_TIMEOUT = 5.0
 MAX_STRANGERS = 64
 # Logged-in clients. With the strangers, this stays under macOS's 256 open files.
 MAX_CLIENTS = 160
-# Bytes of TLS read buffer for each connection. With asyncio's 256 KiB, strangers cost too much.
-TLS_BUFFER = 32 * 1024
 # What else amqtt keeps for members has no bound. Past this many bytes the process ends, and its
 # parent starts another. Memory is looked at once in so many packets handed to amqtt.
 MAX_MEMORY = 512 * 1024 * 1024
@@ -54,21 +56,29 @@ MEMORY_CHECK_EVERY = 1000
 
 class AlreadyLoggedIn(BaseAuthPlugin):
     async def authenticate(self, *, session: Session) -> bool:
-        return True  # `GuardedBroker._serve` has checked the password.
+        return True  # `GuardedBroker._serve` has checked the login.
 
 
 class GuardedBroker(Broker):
-    def __init__(self, context: ssl.SSLContext, password: str, directory: Path) -> None:
+    def __init__(
+        self,
+        context: ssl.SSLContext,
+        password: str,
+        pin: str,
+        directory: Path,
+        clients_changed: Callable[[], None],
+    ) -> None:
         listeners = {"default": ListenerConfig(type=ListenerType.EXTERNAL)}
         plugin = f"{__name__}.{AlreadyLoggedIn.__name__}"
         super().__init__(BrokerConfig(listeners=listeners, plugins={plugin: {}}))
         self._context = context
-        self._login = f"{DEFAULT_USERNAME}\0{password}".encode()
+        self._password, self._pin, self._clients_changed = password, pin, clients_changed
+        self.gate: Gate | None = None
         self._tasks: set[asyncio.Task[None]] = set()
         self._strangers: dict[asyncio.Task[None] | None, str] = {}
-        # Clients by the id that amqtt knows, which is ours and unique, and by the one they gave.
+        # Clients by the id that amqtt knows, which is ours and unique, and by device and their own.
         self._peers: dict[str | None, ClientConnection] = {}
-        self._named: dict[str | None, ClientConnection] = {}
+        self._named: dict[tuple[str, str | None], ClientConnection] = {}
         self._kept = Retained(directory, self._start_over)
         self._handed_over = 0
 
@@ -77,9 +87,30 @@ class GuardedBroker(Broker):
         if self._peers:  # Its parent starts another, and they publish theirs again.
             os._exit(1)
 
+    def follow(self, roster: BrokerRoster, given: float) -> None:
+        if not self.gate:
+            from relay.brokers.embedded.doorkeeper import Doorkeeper
+            from relay.protocol import World
+
+            doorkeeper = Doorkeeper(self._pin, self._password, World().uptime)
+            self.gate = Gate(doorkeeper, self._kept, self._promote)
+            for peer in self._peers.values():
+                peer.transport.abort()
+        self.gate.follow(roster, given)
+
+    def drop_clients_at(self, host: str) -> None:
+        for peer in self._peers.values():
+            if (peer.transport.get_extra_info("sockname") or ("",))[0] == host:
+                peer.transport.abort()
+
     async def accept(self, listener: socket.socket) -> None:
+        """Serve until cancelled, and then close the listener."""
+        with listener:
+            listener.setblocking(False)
+            await self._accept(listener)
+
+    async def _accept(self, listener: socket.socket) -> None:
         loop = asyncio.get_running_loop()
-        listener.setblocking(False)
         while True:
             try:
                 sock, (host, *_) = await loop.sock_accept(listener)
@@ -91,11 +122,14 @@ class GuardedBroker(Broker):
                 oldest = next(t for t, at in self._strangers.items() if t and at == busiest)
                 del self._strangers[oldest]
                 oldest.cancel()
-            task = asyncio.create_task(self._serve(sock))
-            self._tasks.add(task)
-            task.add_done_callback(self._tasks.discard)
-            self._strangers[task] = host
+            self._strangers[self._spawn(self._serve(sock))] = host
             await asyncio.sleep(0)  # A flood of connections must not starve the members.
+
+    def _spawn(self, work: Coroutine[None, None, None]) -> asyncio.Task[None]:
+        task = asyncio.create_task(work)
+        self._tasks.add(task)
+        task.add_done_callback(self._tasks.discard)
+        return task
 
     async def _serve(self, sock: socket.socket) -> None:
         loop, peer = asyncio.get_running_loop(), ClientConnection(self._on_packet)
@@ -108,20 +142,38 @@ class GuardedBroker(Broker):
                     await loop.connect_accepted_socket(lambda: peer, sock, ssl=self._context)
                     cleanup.callback(peer.transport.abort)
                     hello = await ConnectPacket.from_stream(BufferReader(await peer.hello))
-                    login = f"{hello.username}\0{hello.password}".encode()
+                    username, password = hello.username or "", hello.password or ""
             except Exception:  # A stranger's junk, in whatever way it trips the parser.
                 return
             finally:
                 self._strangers.pop(asyncio.current_task(), None)
-            if not hmac.compare_digest(login, self._login):
-                peer.write(ConnackPacket.build(0, NOT_AUTHORIZED).to_bytes())
-            elif len(self._peers) >= MAX_CLIENTS:
-                peer.write(ConnackPacket.build(0, SERVER_UNAVAILABLE).to_bytes())
+            cleanup.callback(self._see_off, peer)
+            if refusal := self._refusal(peer, username, password):
+                peer.write(ConnackPacket.build(0, refusal).to_bytes())
             elif not peer.transport.is_closing():
                 await self._run_session(peer, hello)
 
+    def _refusal(self, peer: ClientConnection, username: str, password: str) -> int:
+        """The CONNACK's code, which is 0 for a client that may come in."""
+        if self.gate:
+            entry = self.gate.enter(peer, username, password)
+            if not isinstance(entry, Visit):
+                return entry or NOT_AUTHORIZED
+        elif username != DEFAULT_USERNAME or not hmac.compare_digest(
+            password.encode(), self._password.encode()
+        ):
+            return NOT_AUTHORIZED
+        return SERVER_UNAVAILABLE if len(self._peers) >= MAX_CLIENTS else 0
+
+    def _see_off(self, peer: ClientConnection) -> None:
+        if self.gate:
+            self.gate.leave(peer)
+            self._clients_changed()
+
     async def _run_session(self, peer: ClientConnection, hello: ConnectPacket) -> None:
-        name, unique = hello.client_id, os.urandom(8).hex()
+        device = self.gate.visits[peer].badge.tag if self.gate else ""
+        name, unique = (device, hello.client_id), os.urandom(8).hex()
+        self._clients_changed()
         if older := self._named.get(name):
             older.transport.abort()
         self._peers[unique] = self._named[name] = peer
@@ -138,6 +190,10 @@ class GuardedBroker(Broker):
 
     def _on_packet(self, peer: ClientConnection, packet: bytes) -> None:
         kind = packet[0] >> 4
+        if self.gate and kind == PUBLISH:
+            self.gate.charge(peer, published=len(packet))
+        elif self.gate:
+            self.gate.charge(peer, subscribed=0 if kind == PINGREQ else len(packet))
         if kind == PUBLISH:
             self._on_publish(peer, packet)
             return
@@ -161,23 +217,60 @@ class GuardedBroker(Broker):
             raise ValueError("a topic that MQTT forbids")
         if qos > 1 or end + 2 * qos > len(packet) or (not packet_id if qos else duplicate):
             raise ValueError("a malformed PUBLISH, or one at QoS 2")
-        payload = packet[end + 2 * qos :]
-        self._forward(topic, _publish(topic, payload) if qos or retain else packet)
-        if retain:
-            self._kept.put(topic, payload)
+        message = BrokerMessage(topic, packet[end + 2 * qos :], bool(retain))
+        self._take(peer, message, b"" if qos or retain else packet)
         if qos:
             peer.write(PubackPacket.build(packet_id).to_bytes())
 
-    def _forward(self, topic: str, packet: bytes) -> None:
-        clients = {
-            session.client_id
+    def _take(self, peer: ClientConnection, message: BrokerMessage, packet: bytes = b"") -> None:
+        """`packet` is the message as its subscribers are to get it, if that is at hand."""
+        topic, payload, retain = message
+        if self.gate:
+            visit, parts = self.gate.visits[peer], self.gate.parse(topic)
+            if parts.kind is TopicKind.PROBE:
+                visit.probed = message if retain else visit.probed
+                if peer in self._subscribers(topic):
+                    peer.write(_publish(topic, payload))
+                return
+            if not self.gate.passes(visit, message, parts):
+                return
+        self._forward(topic, packet or _publish(topic, payload))
+        if retain:
+            self._kept.put(topic, payload)
+
+    def _subscribers(self, topic: str) -> set[ClientConnection]:
+        return {
+            peer
             for pattern, subscribers in self.subscriptions.items()
             if subscribers and self._matches(topic, pattern)
             for session, _ in subscribers
+            if (peer := self._peers.get(session.client_id))
         }
-        for client in clients:
-            if peer := self._peers.get(client):
-                peer.write(packet)
+
+    def _forward(self, topic: str, packet: bytes) -> None:
+        peers = self._subscribers(topic)
+        if gate := self.gate:
+            parts = gate.parse(topic)
+            peers = {peer for peer in peers if gate.delivers(peer, parts)}
+        for peer in peers:
+            peer.write(packet)
+
+    def _promote(self, peer: ClientConnection, held: list[BrokerMessage]) -> None:
+        """Give a new member the retained messages that it asked for, and pass on its own."""
+        assert self.gate
+        gate, tag = self.gate, self.gate.visits[peer].badge.tag
+        unread = (topic for topic in self._kept.topics() if gate.parse(topic).recipient != tag)
+        self._spawn(self._send_kept(peer, [t for t in unread if peer in self._subscribers(t)]))
+        for message in held:
+            self._take(peer, message)
+
+    async def _send_kept(self, peer: ClientConnection, topics: list[str]) -> None:
+        for topic in topics:
+            if not await peer.writable():
+                return
+            allowed = not self.gate or self.gate.delivers(peer, self.gate.parse(topic))
+            if allowed and (payload := self._kept.get(topic)):
+                peer.write(_publish(topic, payload, retain=True))
 
     # The rest replaces methods of amqtt's.
 
@@ -199,8 +292,14 @@ class GuardedBroker(Broker):
         force_qos: int | None = None,
     ) -> None:
         """Only wills come this way."""
-        if session and topic and not self._peers[session.client_id].said_goodbye:
-            self._forward(topic, _publish(topic, bytes(data or b"")))
+        if not (session and topic) or (peer := self._peers[session.client_id]).said_goodbye:
+            return
+        will = bytes(data or b"")
+        if self.gate:
+            visit = self.gate.visits.get(peer)
+            if not visit or visit.badge.role is not Role.MEMBER or will != visit.badge.will:
+                return
+        self._take(peer, BrokerMessage(topic, will, False))
 
     async def retain_message(
         self,
@@ -209,7 +308,9 @@ class GuardedBroker(Broker):
         data: bytes | bytearray | None,
         qos: int | None = None,
     ) -> None:
-        self._kept.put(topic_name or "", bytes(data or b""))
+        """Only wills come this way, and a member's is never retained."""
+        if not self.gate:
+            self._kept.put(topic_name or "", bytes(data or b""))
 
     async def _publish_retained_messages_for_subscription(
         self, subscription: tuple[str, int], session: Session
@@ -218,33 +319,12 @@ class GuardedBroker(Broker):
         # amqtt also calls this for each newcomer with everyone else's filters.
         if all(other is not session for other, _ in self.subscriptions.get(pattern, ())):
             return
-        for topic in [topic for topic in self._kept.topics() if self._matches(topic, pattern)]:
-            if not await peer.writable():
-                return
-            if payload := self._kept.get(topic):
-                peer.write(_publish(topic, payload, retain=True))
+        visit = self.gate.visits.get(peer) if self.gate else None
+        probed = visit.probed if visit else None
+        if probed and probed.payload and self._matches(probed.topic, pattern):
+            peer.write(_publish(*probed))
+        await self._send_kept(peer, [t for t in self._kept.topics() if self._matches(t, pattern)])
 
 
 def _publish(topic: str, payload: bytes, retain: bool = False) -> bytes:
     return bytes(PublishPacket.build(topic, payload, None, False, 0, retain).to_bytes())
-
-
-def run(
-    listener: socket.socket,
-    context: ssl.SSLContext,
-    password: str,
-    directory: Path,
-    ready: Callable[[], None],
-) -> None:
-    async def serve() -> None:
-        broker = GuardedBroker(context, password, directory)
-        await broker.start()
-        ready()
-        await broker.accept(listener)
-
-    # amqtt logs an ordinary disconnect as a failure, and a stranger must not fill the log.
-    for name in ("amqtt", "transitions"):
-        logging.getLogger(name).setLevel(logging.CRITICAL)
-    logging.getLogger("asyncio").setLevel(logging.ERROR)
-    asyncio.sslproto.SSLProtocol.max_size = TLS_BUFFER
-    asyncio.run(serve())
