@@ -22,7 +22,7 @@ from relay.address import (
 from relay.errors import RelayError
 
 if TYPE_CHECKING:
-    from relay.brokers import EmbeddedBroker, default_listen, write_config
+    from relay.brokers import BrokerRoster, EmbeddedBroker, default_listen, write_config
     from relay.interface import (
         Event,
         Hindrance,
@@ -34,6 +34,17 @@ if TYPE_CHECKING:
         RelayStatus,
         Waiting,
     )
+    from relay.lan import (
+        ClosedOffer,
+        CodeDesk,
+        CodeState,
+        FoundBroker,
+        Scout,
+        ShortCode,
+        looks_like_code,
+        redeem,
+    )
+    from relay.logins import invite_id, key_login, make_ticket
     from relay.node import Node
     from relay.protocol import MAX_TOKEN, SCHEMA, Token
     from relay.sqlite_host import SqliteHost
@@ -48,7 +59,7 @@ else:  # Hidden from type checkers, which would otherwise accept any misspelt na
 
 
 _LAZY = {
-    "brokers": ("EmbeddedBroker", "default_listen", "write_config"),
+    "brokers": ("BrokerRoster", "EmbeddedBroker", "default_listen", "write_config"),
     "interface": (
         "Event",
         "Host",
@@ -60,6 +71,11 @@ _LAZY = {
         "Hindrance",
         "Waiting",
     ),
+    "lan": (
+        *("ClosedOffer", "CodeDesk", "CodeState", "ShortCode", "looks_like_code", "redeem"),
+        *("Scout", "FoundBroker"),
+    ),
+    "logins": ("invite_id", "key_login", "make_ticket"),
     "node": ("Node",),
     "protocol": ("MAX_TOKEN", "SCHEMA", "Token"),
     "sqlite_host": ("SqliteHost",),
@@ -74,3 +90,5 @@ __all__ += ["Address", "Broker", "display_url", "is_loopback", "parse_url", "rea
 __all__ += ["DEFAULT_USERNAME", "MAX_CREDENTIAL", "MAX_URLS", "PUBLIC_BROKERS"]
 __all__ += ["BrokerLink", "BrokerMessage", "Probe", "probe", "quickest"]
 __all__ += ["EmbeddedBroker", "default_listen", "write_config"]
+__all__ += ["BrokerRoster", "FoundBroker", "Scout", "invite_id", "key_login", "make_ticket"]
+__all__ += ["ClosedOffer", "CodeDesk", "CodeState", "ShortCode", "looks_like_code", "redeem"]

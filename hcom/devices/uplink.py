@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 BROKER_FOLDER = "broker"
 # What the embedded broker keeps there. `relay broker-config` may have written beside them.
 BROKER_FILES = (
-    *("password", "server.crt", "server.key"),
+    *("password", "server.crt", "server.key", "roster.json"),
     *("retained.db", "retained.db-wal", "retained.db-shm", "retained.db-journal"),
 )
 NO_GROUP = "This device is in no group. Run `hcom relay new`, or `hcom relay join TOKEN`."
