@@ -117,6 +117,7 @@ def test_a_file_that_is_no_ca_is_named(tmp_path):
     [
         ("relay", "ssl paho hashlib msgspec cryptography"),
         ("relay.transport, relay.brokers", "amqtt asyncio psutil cryptography certifi websockets"),
+        ("relay.lan", "zeroconf spake2 asyncio psutil cryptography"),
     ],
 )
 def test_heavy_libraries_load_only_when_used(modules, heavy):
