@@ -54,8 +54,8 @@ class Doorway(NamedTuple):
 
 class KeyExchange:
     def __init__(self, code: ShortCode, offer_id: bytes, *, inviting: bool) -> None:
-        side = SPAKE2_B if inviting else SPAKE2_A
-        self._spake: Any = side(str(code).encode(), idA=HELLO, idB=offer_id)
+        side: Any = SPAKE2_B if inviting else SPAKE2_A
+        self._spake = side(str(code).encode(), idA=HELLO, idB=offer_id)
         self.message: bytes = self._spake.start()
 
     def finish(self, theirs: bytes) -> None:
