@@ -25,7 +25,7 @@ from relay.errors import RelayError
 from relay.variables import use_variables
 
 if TYPE_CHECKING:
-    from relay.brokers import EmbeddedBroker, default_listen, write_config
+    from relay.brokers import BrokerRoster, EmbeddedBroker, default_listen, write_config
     from relay.interface import (
         Event,
         Hindrance,
@@ -37,6 +37,17 @@ if TYPE_CHECKING:
         RelayStatus,
         Waiting,
     )
+    from relay.lan import (
+        ClosedOffer,
+        CodeDesk,
+        CodeState,
+        FoundBroker,
+        Scout,
+        ShortCode,
+        looks_like_code,
+        redeem,
+    )
+    from relay.logins import invite_id, key_login, make_ticket
     from relay.network import NetworkChange, lan_addresses, watch_network
     from relay.node import Node
     from relay.protocol import MAX_TOKEN, SCHEMA, Token
@@ -52,7 +63,7 @@ else:  # Hidden from type checkers, which would otherwise accept any misspelt na
 
 
 _LAZY = {
-    "brokers": ("EmbeddedBroker", "default_listen", "write_config"),
+    "brokers": ("BrokerRoster", "EmbeddedBroker", "default_listen", "write_config"),
     "interface": (
         "Event",
         "Host",
@@ -64,6 +75,11 @@ _LAZY = {
         "Hindrance",
         "Waiting",
     ),
+    "lan": (
+        *("ClosedOffer", "CodeDesk", "CodeState", "ShortCode", "looks_like_code", "redeem"),
+        *("Scout", "FoundBroker"),
+    ),
+    "logins": ("invite_id", "key_login", "make_ticket"),
     "network": ("NetworkChange", "lan_addresses", "watch_network"),
     "node": ("Node",),
     "protocol": ("MAX_TOKEN", "SCHEMA", "Token"),
@@ -81,3 +97,5 @@ __all__ += ["BrokerLink", "BrokerMessage", "Probe", "probe", "quickest"]
 __all__ += ["NetworkChange", "is_nearby", "lan_addresses", "watch_network"]
 __all__ += ["parse_destination", "use_variables"]
 __all__ += ["EmbeddedBroker", "default_listen", "write_config"]
+__all__ += ["BrokerRoster", "FoundBroker", "Scout", "invite_id", "key_login", "make_ticket"]
+__all__ += ["ClosedOffer", "CodeDesk", "CodeState", "ShortCode", "looks_like_code", "redeem"]
