@@ -18,6 +18,7 @@ from hcom.chat.history import Filter, Line
 from hcom.chat.letters import Letter
 from hcom.chat.records import Intent
 from hcom.chat.sending import Outgoing, Receipts, too_large
+from hcom.chat.short_ids import MessageId
 from hcom.errors import BadInput, HcomError
 from hcom.eventlog.records import MAX_TEXT
 from hcom.ipc.client import Client
@@ -92,16 +93,18 @@ class Participant:
         to: To = None,
         *,
         intent: Intent | None = None,
-        reply_to: int | None = None,
+        reply_to: MessageId | None = None,
         thread: str | None = None,
+        hold: bool = False,
         wait: float = 0,
     ) -> Receipts:
         """Send to `to` or, without it, to the text's @mentions, as `hcom send` does.
 
+        With `hold` it is kept for a stopped agent until that is resumed.
         With `wait`, return once it is delivered or that many seconds have passed.
         """
         _check_wait(wait)  # Afterwards, an error would hide that the message was sent.
-        outgoing = Outgoing(_text(text), _addresses(to), intent, reply_to, thread)
+        outgoing = Outgoing(_text(text), _addresses(to), intent, reply_to, thread, hold=hold)
         (sent,) = _daemon(self.name).call(chat.send, [outgoing])
         return receipts(sent.event_id, wait=wait) if wait else sent
 
@@ -112,6 +115,7 @@ class Participant:
         *,
         intent: Intent | None = None,
         thread: str | None = None,
+        hold: bool = False,
     ) -> list[Receipts]:
         """Send many in order, far faster. It stops at a failure, which says how many went."""
         if isinstance(texts, str):  # It would go as one message for each character.
@@ -120,7 +124,9 @@ class Participant:
         addresses, sent = _addresses(to), list[Receipts]()
         try:
             for run in _runs(texts):
-                batch = [Outgoing(text, addresses, intent, thread=thread) for text in run]
+                batch = [
+                    Outgoing(text, addresses, intent, thread=thread, hold=hold) for text in run
+                ]
                 while batch:  # If only some went, sending the rest raises the reason.
                     accepted = _daemon(self.name).call(chat.send, batch)
                     sent += accepted
@@ -159,8 +165,10 @@ _me = Participant()
 send, send_many, listen = _me.send, _me.send_many, _me.listen
 
 
-def receipts(event_id: int, *, wait: float = 0) -> Receipts:
+def receipts(event_id: MessageId, *, wait: float = 0) -> Receipts:
     _check_wait(wait)
+    if isinstance(event_id, str):
+        event_id = _daemon().call(history.number, event_id)
     if wait:
         _daemon().call(chat.wait_delivered, event_id, wait)
     return _daemon().call(chat.receipts, event_id)

@@ -4,7 +4,7 @@ A mistake is always an error and never a broadcast. Every address that hcom prin
 """
 
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from itertools import chain
 
 from hcom import text
@@ -17,6 +17,7 @@ from hcom.names import BIGBOSS, EVERYONE, ROOM
 
 # Longer words are not near any name, and comparing them is slow.
 MAX_SHOWN = 80
+HOW_TO_HOLD = "To keep the message until that agent is resumed, add --hold."
 
 
 class AddressBook:
@@ -59,23 +60,45 @@ class AddressBook:
     def means_the_room(self, address: str) -> bool:
         return address.lower().removesuffix(":") == ROOM and not self.candidates(ROOM)
 
-    def recipients(self, draft: Draft, sender: Agent) -> list[Agent] | None:
-        """Those whom the draft names, or None if it names nobody."""
+    def is_an_agents(self, name: str) -> bool:
+        return bool(self._by_name.get(name.lower()))
+
+    def recipients(
+        self, draft: Draft, sender: Agent, stopped: Callable[[str], list[Agent]], hold: bool
+    ) -> list[Agent] | None:
+        """Those whom the draft names, or None if it names nobody.
+
+        `stopped` finds those that could be resumed. With `hold` they count, if no live one does.
+        """
+
+        def meant(address: str) -> list[Agent]:
+            if (live := self.lookup(address, sender)) or not hold:
+                return live
+            if len(ended := stopped(address)) > 1:
+                choices = " or ".join(f"@{self.qualified(agent)}" for agent in ended)
+                raise HcomError(f"@{address} could be {choices}. Name one of them.")
+            return ended
+
+        def unknown(address: str) -> HcomError:
+            if not stopped(address):
+                return self._unknown(address, sender)
+            return NotFound(f"@{address} is not running, so nothing was sent.\n{HOW_TO_HOLD}")
+
         found: dict[int, Agent] = {}
         for address in draft.required:
-            matches = self.lookup(address, sender)
+            matches = meant(address)
             if not matches:
-                raise self._unknown(address, sender)
+                raise unknown(address)
             found |= {agent.id: agent for agent in matches}
         strangers = []
         for address in draft.optional:
-            matches = self.lookup(address, sender)
+            matches = meant(address)
             if not matches:
                 strangers.append(address)
             # "This is @nova" is not a note to oneself.
             found |= {agent.id: agent for agent in matches if agent.id != sender.id}
         if strangers and not found:
-            raise self._unknown(strangers[0], sender)
+            raise unknown(strangers[0])
         return list(found.values()) or None
 
     def lookup(self, address: str, sender: Agent) -> list[Agent]:

@@ -6,8 +6,13 @@ from enum import IntEnum
 from msgspec import Struct
 
 from hcom import text
-from hcom.agents.table import HUMAN, SYSTEM, Agent, AgentTable
+from hcom.agents.table import HUMAN, Agent, AgentTable
+from hcom.chat.held_mail import IS_HELD
+from hcom.chat.human_mail import Reading
 from hcom.store import Store
+
+# Shown for `arrived` while a delivery waits for its agent to be resumed.
+HELD = "held"
 
 
 class DeliveryState(IntEnum):
@@ -25,12 +30,13 @@ class DeliveryCounts(Struct, frozen=True, array_like=True):
     arrived: int = 0
     undeliverable: int = 0
     delivered: int = 0
-    # Whether this device's human is a recipient, and has yet to see it.
+    # Whether it is for the human here, who has not seen it on any device.
     unread: bool = False
+    held: int = 0
 
     @property
     def settled(self) -> bool:
-        return not (self.queued or self.arrived or self.unread)
+        return not (self.queued or self.arrived or self.held or self.unread)
 
 
 class Deliveries:
@@ -44,18 +50,6 @@ class Deliveries:
     def to_agent_after(self, agent: Agent, event_id: int) -> list[int]:
         sql = "SELECT event FROM deliveries WHERE event > ? AND agent = ?"
         return [newer for (newer,) in self._store.all(sql, event_id, agent.id)]
-
-    def first_unread(self, agent: Agent) -> int | None:
-        sql = "SELECT min(event) FROM deliveries WHERE agent = ? AND state < 2"
-        return self._store.one(sql, agent.id)[0] or None
-
-    def unread_but_for_notices(self, agent: Agent) -> int:
-        ((count,),) = self._store.scanned(
-            "SELECT count(*) FROM deliveries JOIN events ON events.id = event"
-            " JOIN agents ON agents.id = actor WHERE agent = ? AND state < 2 AND agents.uid != ?",
-            *(agent.id, SYSTEM),
-        )
-        return int(count)
 
     def queued_here(self) -> int:
         """How many of this device's messages have yet to reach some recipient's device."""
@@ -71,16 +65,18 @@ class Deliveries:
         rows = self._store.all(
             "SELECT event, sum(state = 0 AND other), sum(state = 1 AND other),"
             " sum(state = 2 AND other), sum(state = 3 AND other),"
-            " max(agent = ? AND state < 2), max(iif(other, NULL, state))"
-            " FROM (SELECT *, agent NOT IN (SELECT value FROM json_each(?)) AS other"
-            " FROM deliveries WHERE event IN (SELECT value FROM json_each(?))) GROUP BY event",
-            *(self._agents.human().id, text.json_line(humans), text.json_line(event_ids)),
+            " sum(held), max(iif(other, NULL, state)),"
+            " (SELECT state FROM human_mail WHERE event = each.event)"
+            " FROM (SELECT *, agent NOT IN (SELECT value FROM json_each(?)) AS other,"
+            f" state = 1 AND {IS_HELD} AND NOT (SELECT live FROM agents WHERE id = agent) AS held"
+            " FROM deliveries WHERE event IN (SELECT value FROM json_each(?))) each GROUP BY event",
+            *(text.json_line(humans), text.json_line(event_ids)),
         )
         found = {}
-        for event_id, *counts, unread, humans_state in rows:
+        for event_id, *counts, held, humans_state, reading in rows:
             if humans_state is not None:
-                counts[humans_state] += 1
+                counts[DeliveryState.delivered if reading == Reading.READ else humans_state] += 1
             found[event_id] = DeliveryCounts(
-                counts[0], counts[1], counts[2], counts[3], bool(unread)
+                counts[0], counts[1] - held, counts[2], counts[3], reading == Reading.UNREAD, held
             )
         return found

@@ -15,6 +15,7 @@ from hcom.chat.letters import Letters
 from hcom.chat.records import Intent, Message
 from hcom.chat.rooms import ALL_ROOMS, Rooms
 from hcom.chat.search import MAX_SIFTED, SearchIndex, sieve_for
+from hcom.chat.short_ids import cited
 from hcom.devices.registry import Devices
 from hcom.errors import BadInput, NotFound
 from hcom.eventlog.log import HISTORY, EventLog, StoredEvent
@@ -175,14 +176,15 @@ class History:
         query, marks = self.compile(wanted), ", ".join("?" * len(kinds))
         return Query(f"+kind IN ({marks}) AND {query.where}", (*kinds, *query.values), query.sieve)
 
-    def correspondence(self, wanted: Filter, agent_id: int) -> Query:
-        """The messages to someone, and their replies."""
+    def correspondence(self, wanted: Filter) -> Query:
+        """The human's mail and their replies, on whichever device."""
         query = self.compile(wanted)
         where = (
-            "(EXISTS (SELECT 1 FROM deliveries WHERE event = id AND agent = ?)"
-            " OR actor = ? AND kind = 'message' AND json_extract(body, '$.reply_to') IS NOT NULL)"
+            "(EXISTS (SELECT 1 FROM human_mail WHERE event = id AND state != 1)"
+            " OR actor IN (SELECT id FROM agents WHERE uid = 'human')"
+            " AND kind = 'message' AND json_extract(body, '$.reply_to') IS NOT NULL)"
         )
-        return Query(f"{where} AND {query.where}", (agent_id, agent_id, *query.values), query.sieve)
+        return Query(f"{where} AND {query.where}", query.values, query.sieve)
 
     def threads(self, most: int) -> list[str]:
         """Those of the current conversation, the latest first."""
@@ -222,7 +224,8 @@ class History:
         shown = text.json_line(facts)
         if len(shown) > MAX_SUMMARY:
             shown = f"{shown[:MAX_SUMMARY]}... (more: hcom events --after-id {line.id - 1})"
-        return f"#{line.id} {line.type} {line.instance} {shown}"
+        name = cited(line.id, line.data["short_id"] if is_message else "")
+        return f"{name} {line.type} {line.instance} {shown}"
 
     def recent(self, wanted: Filter, count: int) -> list[Line]:
         """For one answer of bounded size: a text past its share of that is cut, and marked so."""

@@ -6,6 +6,7 @@ from hcom import text
 from hcom.agents.registry import Agents
 from hcom.agents.table import HUMAN, SYSTEM, Agent
 from hcom.chat.records import Intent, Message
+from hcom.chat.short_ids import ShortIds, cited
 from hcom.devices.registry import Devices
 from hcom.errors import NotFound
 from hcom.eventlog.log import EventLog, StoredEvent
@@ -17,7 +18,7 @@ MAX_ID = 2**63 - 1
 
 
 class Letter(msgspec.Struct, frozen=True):
-    """One line of `listen --json`. Ids are this device's own."""
+    """One line of `listen --json`. Numbers are this device's own, and short ids everyone's."""
 
     event_id: int
     sender: str = msgspec.field(name="from")
@@ -30,12 +31,15 @@ class Letter(msgspec.Struct, frozen=True):
     reply_to: int | None
     broadcast: bool
     ts: str
+    short_id: str = ""
+    reply_to_short_id: str | None = None
 
     def render(self) -> str:
         """For a terminal or a prompt. Only this method can start a line with `[`."""
-        marks = [f"#{self.event_id}", self.intent]
+        marks = [cited(self.event_id, self.short_id), self.intent]
         marks.append(self.thread and f"thread {text.json_line(self.thread)}")
-        marks.append(f"reply to #{self.reply_to}" if self.reply_to else None)
+        if parent := self.reply_to_short_id:
+            marks.append(f"reply to {cited(self.reply_to, parent) if self.reply_to else parent}")
         to = "all" if self.broadcast else ", ".join(self.to)
         return f"[{' '.join(filter(None, marks))}] {self.sender} -> {to}: {text.quoted(self.text)}"
 
@@ -43,6 +47,7 @@ class Letter(msgspec.Struct, frozen=True):
 class Letters:
     def __init__(self, store: Store, events: EventLog, devices: Devices, agents: Agents) -> None:
         self._store, self._events, self._devices, self._agents = store, events, devices, agents
+        self.ids = ShortIds(store)
 
     def stored(self, event_id: int) -> tuple[StoredEvent, Message]:
         row = 0 < event_id <= MAX_ID and self._store.one(
@@ -52,7 +57,7 @@ class Letters:
         if not row:
             raise NotFound(
                 f"there is no message #{event_id} on this device. Each device numbers its own: "
-                "see `hcom events --type message`."
+                "use its short id, or see `hcom events --type message`."
             )
         return StoredEvent(*row[:4]), self._events.decode(Message.kind, row[4])
 
@@ -74,6 +79,8 @@ class Letters:
             self._events.find(stored(parent.device, origin), parent.uid) if parent else None,
             message.broadcast,
             text.timestamp(message.ts),
+            self.ids.of(entry.uid),
+            self.ids.of(parent.uid) if parent else None,
         )
 
     def index(self, entry: StoredEvent, message: Message, involved: set[int]) -> None:

@@ -19,8 +19,10 @@ from typing import Any
 
 from hcom import text
 from hcom.agents.registry import Agents
-from hcom.agents.table import HCOM, Agent
+from hcom.agents.table import HCOM, HUMAN, Agent
 from hcom.chat.deliveries import DeliveryState
+from hcom.chat.held_mail import IS_HELD, HeldDeliveries
+from hcom.chat.human_mail import HumanMail, Reading
 from hcom.chat.letters import Letter, Letters
 from hcom.chat.records import Message, Receipt, Recipient
 from hcom.devices.registry import AGENTS, Devices
@@ -75,16 +77,21 @@ class Mail:
     ) -> None:
         self._store, self._events, self._devices = store, events, devices
         self._agents, self._letters = agents, letters
+        self.human = HumanMail(store, events, devices)
+        self.held = HeldDeliveries(store, events, devices, agents.table)
         self._leases: dict[int, Lease] = {}
         # Receipts that the open transaction owes: (agent's uid, sender's device, state) -> uids.
         self._owed: dict[tuple[str, str, DeliveryState], list[bytes]] = {}
         # The arguments of each `_give_up` that had more to end.
         self._leftovers: set[tuple[Any, ...]] = set()
 
-    def take(self, agent: Agent, limit: int) -> Lease | None:
+    def unread_count(self, agent: Agent) -> int:
+        return self.human.unread_count() if agent.is_human else agent.unread
+
+    def take(self, agent: Agent, limit: int, *, in_person: bool = False) -> Lease | None:
         """Lease the oldest waiting mail, if nobody else holds any."""
         with self._store.lock:
-            if self.is_leased(agent) or not (letters := self.peek(agent, limit)):
+            if self.is_leased(agent) or not (letters := self.peek(agent, limit, in_person)):
                 return None
             lease = self._leases[agent.id] = Lease(self, agent, letters)
             return lease
@@ -92,23 +99,30 @@ class Mail:
     def is_leased(self, agent: Agent) -> bool:
         return agent.id in self._leases
 
-    def peek(self, agent: Agent, limit: int) -> list[Letter]:
+    def peek(self, agent: Agent, limit: int, in_person: bool = False) -> list[Letter]:
+        """The human `in_person` gets only what they have not read on any device."""
         if self._devices.recovering:
             return []
-        letters, size = [], 0
+        letters, size, limit = [], 0, min(limit, MAX_LEASE_LETTERS)
         sql = "SELECT event FROM deliveries WHERE agent = ? AND state < 2 ORDER BY event LIMIT ?"
-        for (event_id,) in self._store.all(sql, agent.id, min(limit, MAX_LEASE_LETTERS)):
+        if in_person:
+            waiting = self.human.unread(limit)
+        else:
+            waiting = [event_id for (event_id,) in self._store.all(sql, agent.id, limit)]
+        for event_id in waiting:
             letters.append(letter := self._letters.get(event_id))
             size += len(letter.text) + RECIPIENT_CHARACTERS * len(letter.to)
             if size > MAX_LEASE_CHARACTERS:
                 break
         return letters
 
-    def wait(self, agent: Agent, waiter: Waiter, deadline: float, limit: int) -> Lease | None:
+    def wait(
+        self, agent: Agent, waiter: Waiter, deadline: float, limit: int, in_person: bool = False
+    ) -> Lease | None:
         """Like `take`, but waits until `deadline`. Raises HcomError if the agent stops."""
 
         def check() -> Lease | None:
-            lease = self.take(agent, limit)
+            lease = self.take(agent, limit, in_person=in_person)
             if lease:
                 lease.holder = waiter
             elif not self._agents.get(agent.id).live:
@@ -147,6 +161,9 @@ class Mail:
                     " WHERE event = ? AND agent = ? AND state < 3",
                     *(event_id, agent.id),
                 )
+                if not row and agent.is_human and self.human.state(event_id) is Reading.UNREAD:
+                    # It was sent to another device, and is being read on this one.
+                    row = self._store.one("SELECT origin, uid FROM events WHERE id = ?", event_id)
                 if row:
                     self._owe(agent.uid, row[0], DeliveryState.delivered, row[1])
 
@@ -164,6 +181,10 @@ class Mail:
         )
         uid = _notice_uid(agent, about) if about else None
         return self._events.emit(notice, uid=uid, private=True)
+
+    def withdraw_notice(self, about: bytes) -> None:
+        """What the human was told of is settled, so the notice no longer counts as unread."""
+        self.human.mark_read(HERE, [_notice_uid(self._agents.human(), about)])
 
     def holds_early_receipts(self) -> bool:
         """Whether `was_told` is worth asking."""
@@ -232,7 +253,8 @@ class Mail:
             # By the index of unread mail, so that an agent counts only if `bounce` finds some.
             stopped = self._store.one(
                 "SELECT id FROM agents WHERE device = '' AND NOT live AND unread > 0"
-                " AND EXISTS (SELECT 1 FROM deliveries WHERE agent = id AND state < 2)"
+                " AND EXISTS (SELECT 1 FROM deliveries"
+                f" WHERE agent = id AND state < 2 AND NOT {IS_HELD})"
             )
             if stopped:
                 with self._store.transaction():
@@ -244,11 +266,16 @@ class Mail:
         for recipient in message.to:
             device = self._devices.stored(recipient.device, entry.origin)
             agent_id = self._agents.table.id_for(device, recipient.uid, recipient.name)
+            uid = recipient.uid
+            if message.hold:  # It may have been resumed while the message was on its way.
+                successor = self.held.latest(agent_id)
+                agent_id, uid = successor.id, successor.uid
+                self.held.hold(agent_id, entry.id)
             involved.add(agent_id)
             state = (
                 DeliveryState.arrived if device in (HERE, entry.origin) else DeliveryState.queued
             )
-            if device == HERE and self._was_read_before(entry, recipient):
+            if device == HERE and self._was_read_before(entry, uid):
                 state = DeliveryState.delivered
             self._store.run(
                 "INSERT OR IGNORE INTO deliveries VALUES (?, ?, ?)", entry.id, agent_id, state
@@ -256,16 +283,26 @@ class Mail:
             if device != HERE or state is DeliveryState.delivered:
                 continue
             self._store.announce(inbox(agent_id))
-            if not self._agents.get(agent_id).live:
-                self._owe(recipient.uid, entry.origin, DeliveryState.undeliverable, entry.uid)
+            agent = self._agents.get(agent_id)
+            if not (agent.live or (message.hold and self.held.can_resume(agent))):
+                self._owe(uid, entry.origin, DeliveryState.undeliverable, entry.uid)
             elif entry.origin != HERE:
-                self._owe(recipient.uid, entry.origin, DeliveryState.arrived, entry.uid)
+                self._owe(uid, entry.origin, DeliveryState.arrived, entry.uid)
         self._letters.index(entry, message, involved)
+        self.human.on_message(entry, message)
+        if message.reply_to and message.by.uid == HUMAN:  # Its parent may have become read.
+            self._store.announce(DELIVERIES)
         self._store.announce(AGENTS)  # Unread counts.
 
-    def _was_read_before(self, entry: StoredEvent, recipient: Recipient) -> bool:
+    def on_human_mail(self, entry: StoredEvent, message: Message) -> None:
+        self._store.announce(inbox(self._agents.human().id))
+
+    def on_handed_on(self, agent: Agent, event_ids: list[int]) -> None:
+        self._store.announce(inbox(agent.id), DELIVERIES, AGENTS)
+
+    def _was_read_before(self, entry: StoredEvent, agent_uid: str) -> bool:
         sql = "DELETE FROM read_before WHERE (uid, origin, agent) = (?, ?, ?)"
-        return bool(self._store.run(sql, entry.uid, entry.origin, recipient.uid).rowcount)
+        return bool(self._store.run(sql, entry.uid, entry.origin, agent_uid).rowcount)
 
     def on_receipt(self, entry: StoredEvent, receipt: Receipt) -> None:
         origin = self._devices.stored(receipt.device, entry.origin)
@@ -275,6 +312,9 @@ class Mail:
             for uid in (uid for uid, event_id in found.items() if not event_id):
                 sql = "INSERT OR IGNORE INTO read_before VALUES (?, ?, ?)"
                 self._store.run(sql, uid, origin, receipt.agent)
+        if receipt.agent == HUMAN and receipt.state == "delivered":
+            self.human.mark_read(origin, receipt.messages)
+            self._store.announce(DELIVERIES)
         # Found under the receipt's author, so a device reports only on its own agents.
         if agent_id := self._agents.table.find_id(entry.origin, receipt.agent):
             event_ids = list(filter(None, found.values()))
@@ -295,13 +335,17 @@ class Mail:
     def _tell_senders(self, recipient: Agent, event_ids: Sequence[int], why: str) -> None:
         lost = defaultdict(list)
         for event_id in event_ids:
+            if recipient.is_human and self.human.state(event_id) is Reading.READ:
+                continue
             sql = "SELECT actor FROM events WHERE id = ? AND origin = ''"
             if row := self._store.one(sql, event_id):
-                lost[row[0]].append(f"#{event_id}")
+                lost[row[0]].append(event_id)
         for sender_id, ids in lost.items():
             sender = self._agents.get(sender_id)
             if sender.live:
-                listed = ", ".join(ids[:10]) + (", ..." if len(ids) > 10 else "")
+                listed = ", ".join(map(self._letters.ids.cite, ids[:10])) + ", ..." * (
+                    len(ids) > 10
+                )
                 self.notify(
                     sender,
                     f"{text.plural(len(ids), 'message')} ({listed}) could not be delivered to "
@@ -309,10 +353,11 @@ class Mail:
                 )
 
     def bounce(self, agent: Agent) -> None:
-        """An agent has stopped, so its unread mail is undeliverable."""
+        """An agent has stopped, so its unread mail is undeliverable, unless that is held."""
+        self.held.drop_unless_resumable(agent)
         for origin, uid in self._store.all(
             "SELECT origin, uid FROM deliveries JOIN events ON id = event"
-            " WHERE agent = ? AND state < 2 ORDER BY event LIMIT ?",
+            f" WHERE agent = ? AND state < 2 AND NOT {IS_HELD} ORDER BY event LIMIT ?",
             *(agent.id, MAX_ENDED),
         ):
             self._owe(agent.uid, origin, DeliveryState.undeliverable, uid)

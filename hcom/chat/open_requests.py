@@ -6,12 +6,14 @@ The recipient's device judges, since only it sees every change of status. The se
 import time
 from dataclasses import dataclass
 
+from hcom import text
 from hcom.agents.records import Status
 from hcom.agents.registry import Agents
 from hcom.agents.table import Agent
 from hcom.chat.deliveries import DeliveryState
 from hcom.chat.mail import Mail
 from hcom.chat.records import Message, Silence, Unanswered
+from hcom.chat.short_ids import ShortIds
 from hcom.devices.registry import Devices
 from hcom.eventlog.log import EventLog, StoredEvent
 from hcom.eventlog.records import HERE, Act, EventRef
@@ -41,6 +43,15 @@ class OpenRequests:
                 " FROM deliveries JOIN agents ON id = agent"
                 " WHERE event = ?2 AND device = '' AND live AND tool != '' AND agent != ?1",
                 *(entry.actor, entry.id),
+            )
+
+    def on_handed_on(self, agent: Agent, event_ids: list[int]) -> None:
+        if agent.device == HERE:
+            self._store.run(
+                "INSERT OR IGNORE INTO open_requests SELECT ?, id, actor FROM events"
+                " WHERE id IN (SELECT value FROM json_each(?))"
+                " AND json_extract(body, '$.intent') = 'request'",
+                *(agent.id, text.json_line(event_ids)),
             )
 
     def on_stop(self, agent: Agent) -> None:
@@ -79,5 +90,6 @@ class OpenRequests:
         )
         if asked and (asker := self._agents.get(asked[1])).live:
             who = self._agents.label(entry.origin, report.by.name)
-            words = f"{who} {report.reason} without answering #{asked[0]}."
+            request = ShortIds(self._store).cite(asked[0])
+            words = f"{who} {report.reason} without answering {request}."
             self._mail.notify(asker, words, about=b"unanswered" + entry.origin.encode() + entry.uid)

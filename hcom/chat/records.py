@@ -4,7 +4,7 @@ from typing import Annotated, Literal
 
 from msgspec import Meta, Struct
 
-from hcom.eventlog.records import MAX_TEXT, Act, Body, EventRef, FullName, Name, Short
+from hcom.eventlog.records import MAX_TEXT, Act, Actor, Body, EventRef, FullName, Name, Short
 
 MAX_RECIPIENTS = 5000
 
@@ -30,6 +30,17 @@ class Message(Act, kw_only=True):
     room: Short | None = None
     # How many agents a broadcast passed over for being in other rooms.
     left_out: Annotated[int, Meta(ge=0, le=MAX_RECIPIENTS * 100)] = 0
+    # Whether it waits for a recipient that has stopped, until that one is resumed.
+    hold: bool = False
+
+
+class Resumed(Body, kw_only=True):
+    """A stopped agent of the author's goes on as another, which gets the mail held for it."""
+
+    kind = "resumed"
+
+    agent: Name
+    successor: Actor
 
 
 class Unanswered(Act, kw_only=True):

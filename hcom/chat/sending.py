@@ -15,19 +15,21 @@ from hcom.agents.records import Status
 from hcom.agents.registry import Agents
 from hcom.agents.table import SYSTEM, Agent
 from hcom.chat import mentions
-from hcom.chat.addressing import AddressBook
-from hcom.chat.deliveries import Deliveries, DeliveryState
+from hcom.chat.addressing import HOW_TO_HOLD, AddressBook
+from hcom.chat.deliveries import HELD, Deliveries, DeliveryState
+from hcom.chat.human_mail import Reading
 from hcom.chat.letters import Letter, Letters
-from hcom.chat.mail import DELIVERIES, inbox
+from hcom.chat.mail import DELIVERIES, Mail, inbox
 from hcom.chat.mentions import Draft
 from hcom.chat.records import Intent, Message, Recipient
 from hcom.chat.rooms import ALL_ROOMS, Rooms
+from hcom.chat.short_ids import MessageId, cited
 from hcom.chat.slips import slip_in
 from hcom.config import keys
 from hcom.devices.advice import REMOVED, STORE_LOST
 from hcom.devices.registry import AGENTS, Devices
 from hcom.devices.uplink import Uplink
-from hcom.errors import BadInput, HcomError, NotFound
+from hcom.errors import BadInput, HcomError, NotAllowed, NotFound
 from hcom.eventlog.log import EventLog, StoredEvent
 from hcom.eventlog.records import HERE, MAX_SHORT, Actor, EventRef
 from hcom.ipc.caller import Caller
@@ -41,10 +43,20 @@ class Outgoing(msgspec.Struct, frozen=True):
     text: str
     to: Sequence[str] | None = None
     intent: Intent | None = None
-    reply_to: int | None = None
+    reply_to: MessageId | None = None
     thread: str | None = None
     # Whether the text's @mentions add recipients. By default they do only if there is no `to`.
     scanned: bool | None = None
+    # Whether it waits for a recipient that has stopped, until that one is resumed.
+    hold: bool = False
+    # From a pipe or a file. It follows the text, and names nobody.
+    appended: str = ""
+    # Whether the text's first word was an argument of its own.
+    first_word_apart: bool = False
+
+    @property
+    def whole_text(self) -> str:
+        return f"{self.text}\n\n{self.appended}" if self.appended else self.text
 
     def draft(self) -> Draft:
         if self.scanned is None:
@@ -62,9 +74,14 @@ class Delivery(msgspec.Struct, frozen=True, omit_defaults=True):
 
 class Receipts(msgspec.Struct, frozen=True, omit_defaults=True):
     event_id: int
+    short_id: str
     recipients: list[Delivery]
     # Agents in other rooms, whom a message that named nobody did not go to.
     left_out: int = 0
+
+    @property
+    def citation(self) -> str:
+        return cited(self.event_id, self.short_id)
 
     @property
     def delivered(self) -> bool:
@@ -72,7 +89,8 @@ class Receipts(msgspec.Struct, frozen=True, omit_defaults=True):
 
     @property
     def may_yet_arrive(self) -> bool:
-        return any(DeliveryState[one.state] <= DeliveryState.arrived for one in self.recipients)
+        final = DeliveryState.undeliverable.name, DeliveryState.delivered.name
+        return any(one.state not in final for one in self.recipients)
 
     def render(self) -> str:
         outside = (
@@ -82,13 +100,13 @@ class Receipts(msgspec.Struct, frozen=True, omit_defaults=True):
         if not self.recipients:
             nobody = "is in your room" if outside else "has joined"
             return (
-                f"#{self.event_id} is in the history, but nobody else {nobody} to hear it.{outside}"
+                f"{self.citation} is in the history, but nobody else {nobody} to hear it.{outside}"
             )
         each = (
             f"{one.name}: {one.state}" + (f" ({text.one_line(one.note)})" if one.note else "")
             for one in self.recipients
         )
-        return f"#{self.event_id} {', '.join(each)}{outside}"
+        return f"{self.citation} {', '.join(each)}{outside}"
 
 
 def too_large(limit: int) -> HcomError:
@@ -108,6 +126,7 @@ class Chat:
     _letters: Letters
     _deliveries: Deliveries
     _rooms: Rooms
+    _mail: Mail
 
     def address_book(self) -> AddressBook:
         with self._store.lock:
@@ -136,14 +155,20 @@ class Chat:
         book = self.address_book()
         # A request that is tried again must finish what it began, whoever has left since.
         if len(batch) > 1 and not self._events.find(HERE, caller.derived_id(first)):
-            for draft in {(each.required, each.optional): each for each in drafts}.values():
-                self._resolve(draft, sender, book)
+            casts = {(d.required, d.optional, o.hold) for d, o in zip(drafts, batch, strict=True)}
+            for required, optional, hold in casts:
+                self._resolve(Draft("", required, optional), sender, book, hold)
         # Found here, since reading a long text takes too long for the lock.
         recent = functools.cache(self._agents.recent)
         slips = [
-            None if one.required else slip_in(one.text, book, sender, recent) for one in drafts
+            None
+            if draft.required
+            else slip_in(one.text, book, sender, recent, one.first_word_apart)
+            for draft, one in zip(drafts, batch, strict=True)
         ]
         by = self._agents.signature(sender, caller.settings)
+        if sender.is_human:
+            self._refuse_an_agents_name(by.name, sender, book)
 
         def accept(at: int) -> int:
             uid = caller.derived_id(first + at)
@@ -157,6 +182,12 @@ class Chat:
             if not ids:
                 raise
         return ids
+
+    def _refuse_an_agents_name(self, name: str, human: Agent, book: AddressBook) -> None:
+        """The human would pass for that agent, and get its mail once it has stopped."""
+        is_borrowed = name.lower() != human.name
+        if book.is_an_agents(name) or (is_borrowed and self._mail.held.stopped(name)):
+            raise NotAllowed(f"{name!r} is an agent's name, so nothing was sent. Choose another.")
 
     def _accept(
         self,
@@ -173,12 +204,12 @@ class Chat:
             return sent
         thread, parent, parent_ref = outgoing.thread, None, None
         if outgoing.reply_to is not None:
-            parent, parent_body = self._letters.stored(outgoing.reply_to)
+            parent, parent_body = self._letters.stored(self._letters.ids.number(outgoing.reply_to))
             parent_ref = EventRef(parent.origin, parent.uid)
             thread = thread or parent_body.thread
-        recipients, to_room = self._resolve(draft, sender, book)
+        recipients, to_room = self._resolve(draft, sender, book, outgoing.hold)
         if recipients is None and not to_room:
-            recipients = self._implied(sender, room, parent, thread)
+            recipients = self._implied(sender, room, parent, thread, outgoing.hold)
         if recipients is None and outgoing.intent == "ack":
             raise HcomError("an ack answers someone. Add --reply-to ID or @NAME.")
         if slip and recipients is None and not to_room:
@@ -200,24 +231,28 @@ class Chat:
             ts=round(time.time(), 3),
             by=by,
             thread=thread,
-            text=outgoing.text,
+            text=outgoing.whole_text,
             to=[Recipient(agent.device, agent.uid, agent.full_name) for agent in recipients],
             intent=outgoing.intent,
             reply_to=parent_ref,
             broadcast=broadcast,
             room=filed,
             left_out=left_out,
+            hold=outgoing.hold,
         )
         foreign = parent is not None and parent.origin != HERE
         return self._events.emit(message, uid=uid, after=parent_ref if foreign else None)
 
     def _resolve(
-        self, draft: Draft, sender: Agent, book: AddressBook
+        self, draft: Draft, sender: Agent, book: AddressBook, hold: bool
     ) -> tuple[list[Agent] | None, bool]:
-        """As `_named`. A name may be unknown only because this device is cut off from its group."""
+        """Those whom the draft names, and whether it also names the sender's room."""
+        named = tuple(each for each in draft.required if not book.means_the_room(each))
+        to_room = named != draft.required
+        rest = Draft(draft.text, named) if to_room else draft
         try:
-            return _named(draft, sender, book)
-        except HcomError as error:
+            return book.recipients(rest, sender, self._mail.held.stopped, hold), to_room
+        except HcomError as error:  # It may be only that this device is cut off from its group.
             if self._devices.store_lost:
                 raise HcomError(f"{error}\n{STORE_LOST}") from None
             if self._devices.removed and isinstance(error, NotFound):
@@ -225,19 +260,22 @@ class Chat:
             raise
 
     def _implied(
-        self, sender: Agent, room: str, parent: StoredEvent | None, thread: str | None
+        self, sender: Agent, room: str, parent: StoredEvent | None, thread: str | None, hold: bool
     ) -> list[Agent] | None:
         """The recipients of a message that names nobody, or None for a broadcast."""
         if parent and parent.actor != sender.id:
-            return [self._author(parent)]
+            return [self._author(parent, hold)]
         if parent:  # Adding to one's own message.
-            known, what = [agent for agent, _ in self._deliveries.of(parent.id)], f"#{parent.id}"
+            known = [agent for agent, _ in self._deliveries.of(parent.id)]
+            what = self._letters.ids.cite(parent.id)
         elif thread:
             known, what = self._in_thread(sender, room, thread), f"thread {thread!r}"
         else:
             return None
         others = [agent for agent in known if agent.id != sender.id]
-        present = [agent for agent in others if agent.live]
+        if hold:
+            others = list(dict.fromkeys(self._mail.held.latest(agent.id) for agent in others))
+        present = [one for one in others if one.live or (hold and self._mail.held.may_resume(one))]
         if others and not present:
             raise HcomError(f"everyone else in {what} has stopped. Name a recipient, or @all.")
         if parent and not others:  # Adding to a note to oneself must not broadcast it.
@@ -260,31 +298,38 @@ class Chat:
         partners = self._letters.thread_partners(thread, {each.id for each in insiders})
         return [each for each in members if each.id in partners]
 
-    def _author(self, parent: StoredEvent) -> Agent:
-        author = self._agents.get(parent.actor)
+    def _author(self, parent: StoredEvent, hold: bool) -> Agent:
+        author, cite = self._mail.held.latest(parent.actor), self._letters.ids.cite
         if author.uid == SYSTEM:
-            raise HcomError(f"#{parent.id} is a notice from hcom. Name a recipient.")
+            raise HcomError(f"{cite(parent.id)} is a notice from hcom. Name a recipient.")
         # Another device's presence can lag behind its mail, so that device is left to judge.
         if not author.live and author.device not in self._devices.members:
-            raise HcomError(
-                f"{self._agents.label_of(author)}, who wrote #{parent.id}, has stopped. "
-                "Name a recipient."
-            )
+            can_wait = self._mail.held.may_resume(author)
+            if not (hold and can_wait):
+                raise HcomError(
+                    f"{self._agents.label_of(author)}, who wrote {cite(parent.id)}, has stopped. "
+                    + (HOW_TO_HOLD if can_wait else "Name a recipient.")
+                )
         return author
 
     def receipts(self, event_id: int) -> Receipts:
-        deliveries = self._deliveries.of(event_id)
-        left_out = self._letters.stored(event_id)[1].left_out  # Refuses what is no message.
-        return Receipts(
-            event_id,
-            [
-                Delivery(
-                    self._agents.label_of(agent), state.name, self._note(event_id, agent, state)
-                )
-                for agent, state in deliveries
-            ],
-            left_out,
-        )
+        entry, message = self._letters.stored(event_id)
+        recipients = [self._delivery(event_id, *each) for each in self._deliveries.of(event_id)]
+        return Receipts(event_id, self._letters.ids.of(entry.uid), recipients, message.left_out)
+
+    def _delivery(self, event_id: int, agent: Agent, state: DeliveryState) -> Delivery:
+        name, delivered = self._agents.label_of(agent), DeliveryState.delivered
+        if agent.is_human and state is not delivered and self._is_read(event_id):
+            return Delivery(name, delivered.name, "read elsewhere")
+        if state is DeliveryState.arrived and self._awaits_resume(event_id, agent):
+            return Delivery(name, HELD, "it has stopped, and gets this when it is resumed")
+        return Delivery(name, state.name, self._note(event_id, agent, state))
+
+    def _is_read(self, event_id: int) -> bool:
+        return self._mail.human.state(event_id) is Reading.READ
+
+    def _awaits_resume(self, event_id: int, agent: Agent) -> bool:
+        return not agent.live and self._mail.held.holds(agent, event_id)
 
     def _note(self, event_id: int, agent: Agent, state: DeliveryState) -> str:
         if state is DeliveryState.queued and not self._devices.is_online(agent.device):
@@ -300,9 +345,7 @@ class Chat:
         deliveries = self._deliveries.of(event_id)
         states = [state for agent, state in deliveries if not agent.is_human]
         if human := [state for agent, state in deliveries if agent.is_human]:
-            states.append(
-                DeliveryState.delivered if DeliveryState.delivered in human else min(human)
-            )
+            states.append(DeliveryState.delivered if self._is_read(event_id) else min(human))
         worst = min(states, default=DeliveryState.undeliverable)
         return worst if worst >= DeliveryState.undeliverable else None
 
@@ -316,11 +359,12 @@ class Chat:
         self, caller: Caller, sender: Agent, event_id: int, seconds: float
     ) -> Letter | None:
         """The first reply to a message or, failing that, a recipient's next words to its sender."""
-        asked = {agent.id for agent, _ in self._deliveries.of(event_id)}
         seen = event_id
 
         def check() -> Letter | DeliveryState | None:
             nonlocal seen
+            deliveries = self._deliveries.of(event_id)  # Held mail changes hands.
+            asked = {agent.id for agent, _ in deliveries}
             for newer in self._deliveries.to_agent_after(sender, seen):
                 seen = newer
                 entry, message = self._letters.stored(seen)
@@ -330,8 +374,9 @@ class Chat:
                     return letter
             # Another device's presence can run ahead of its mail, so only a stop here is final.
             hopeless = all(
-                state is DeliveryState.undeliverable or (agent.device == HERE and not agent.live)
-                for agent, state in self._deliveries.of(event_id)
+                state is DeliveryState.undeliverable
+                or (state is DeliveryState.delivered and agent.device == HERE and not agent.live)
+                for agent, state in deliveries
             )
             return DeliveryState.undeliverable if hopeless else None
 
@@ -340,16 +385,8 @@ class Chat:
         return found if isinstance(found, Letter) else None
 
 
-def _named(draft: Draft, sender: Agent, book: AddressBook) -> tuple[list[Agent] | None, bool]:
-    """Those whom the draft names, and whether it also names the sender's room."""
-    named = tuple(each for each in draft.required if not book.means_the_room(each))
-    to_room = named != draft.required
-    rest = Draft(draft.text, named) if to_room else draft
-    return book.recipients(rest, sender), to_room
-
-
 def _check(outgoing: Outgoing, limit: int) -> None:
-    words, thread = outgoing.text, outgoing.thread
+    words, thread = outgoing.whole_text, outgoing.thread
     if not words.strip():
         raise BadInput("the message is empty, and nothing was sent.")
     try:

@@ -24,7 +24,8 @@ def listen(
     """Wait for mail, print it and acknowledge it.
 
     Outside an agent and without --name, this reads the human's mail. It waits without end unless
-    given SEC, and exits 1 if nothing came by then.
+    given SEC, and exits 1 if nothing came by then. On a terminal it skips what you have read on
+    any device. A script, or --json, gets every message to this device.
 
     \b
       hcom listen --name nova
@@ -35,10 +36,11 @@ def listen(
         return
     name = request.call(agents.whoami).name
     patience = next((each for each in (seconds, timeout) if each is not None), math.inf)
+    on_screen = request.origin.stdout_is_terminal and not request.as_json
     taken = request.patiently(
         f"Waiting for mail to {name}",
         lambda part: request.call(
-            chat.take, part, limit, DEFAULT_LIMIT, request.caller.is_in_a_tool
+            chat.take, part, limit, DEFAULT_LIMIT, request.caller.is_in_a_tool, on_screen
         ),
         patience,
     )

@@ -7,17 +7,20 @@ import msgspec
 
 from hcom.chat import mentions
 from hcom.chat.records import Intent
-from hcom.chat.sending import Outgoing, too_large
+from hcom.chat.sending import Outgoing, Receipts, too_large
 from hcom.cli import parsing
 from hcom.cli.request import Request
 from hcom.config import keys
 from hcom.errors import BadInput, HcomError, SentButUnconfirmed
 from hcom.names import BIGBOSS, ROOM
 from hcom.operations import chat
+from hcom.platform.pipes import InputSource, input_source
 
 _BARE_NAME = re.compile(r"[\w:.-]+")
 _SHORT_OPTION = re.compile(r"-\w")
 _AS_TEXT = "To send it as text, put -- before the message."
+# How long a program's pipe may take to bring its first byte, and then each further one.
+FIRST_BYTE_S, PAUSE_S = 0.25, 10.0
 
 
 class _SendCommand(parsing.BaseCommand):
@@ -52,12 +55,13 @@ def _cuts_text(words: tuple[str, ...], args: list[str]) -> bool:
 @parsing.name_option
 @click.option("--from", "label", metavar="NAME", help="As the human, under this name.")
 @click.option("-b", "bigboss", is_flag=True, help="The same as --from bigboss.")
-@click.option("--file", metavar="PATH", help="Take the text from a file; - is standard input.")
+@click.option("--file", metavar="PATH", help="Send a file's text too; - is standard input.")
 @click.option("--intent", type=click.Choice(["request", "inform", "ack"]), help="What you expect.")
 @click.option(
     "--reply-to", type=parsing.EVENT_ID, help="Answer a message; alone, goes to its author."
 )
 @click.option("--thread", metavar="NAME", help="Write in a thread; alone, goes to its members.")
+@click.option("--hold", is_flag=True, help="Keep it for a stopped agent until that is resumed.")
 @parsing.wait_option("--wait", default=60, help="Wait until it is delivered")
 @parsing.wait_option("--wait-reply", default=600, help="Wait for the answer, and print it")
 @click.option("-q", "--quiet", is_flag=True, help="Print no receipts.")
@@ -70,6 +74,7 @@ def send(
     intent: Intent | None,
     reply_to: int | None,
     thread: str | None,
+    hold: bool,
     wait: float | None,
     wait_reply: float | None,
     quiet: bool,
@@ -78,38 +83,47 @@ def send(
     """Send a message to agents, tags or everyone.
 
     Address @nova, @nova:laptop, a tag such as @dev, @all, or the human, @bigboss. With no mention,
-    or with @here, it goes to your project's room. Text after -- adds no recipient. Standard input
-    is read only if there is no text, or the text is -.
+    or with @here, it goes to your project's room. Text after -- adds no recipient. What is piped
+    to this command follows the text.
 
     Exit 1 or 2 means that nothing was sent. Exit 3 means that it was sent, but a wait came to
     nothing or the outcome could not be reported: do not send it again.
 
     \b
       hcom send '@nova tests are green' --wait
-      hcom send --reply-to 7 --name nova -- 'use @dataclass here'
-      git diff | hcom send @nova --intent request --wait-reply
+      hcom send --reply-to m-3fa9c1d --name nova -- 'use @dataclass here'
+      git diff | hcom send @nova 'review this' --intent request --wait-reply
     """
     if file is not None and file != "-":
         file = request.call(chat.sendable_path, file)
-    to, body, scanned = _compose(request, words, verbatim, file)
-    if scanned is None:  # A file or a pipe adds no recipient to those named.
-        scanned = not to and reply_to is None and thread is None
+    to, typed, file = _sort(words, verbatim, file)
+    if typed:
+        body, scanned = " ".join(typed), not verbatim
+        appended = _piped(request, quiet) if file is None else _read_text(request, file)
+    elif file is None and request.origin.stdin_is_terminal:
+        raise click.UsageError("there is no text. Try: hcom send '@nova hello'")
+    else:
+        body, appended = _read_text(request, "-" if file is None else file), ""
+        # A file or a pipe adds no recipient to those named.
+        scanned = verbatim is None and not to and reply_to is None and thread is None
         if scanned and "\n" in body:  # Further down, a diff or a log may mention anyone.
             to, scanned = mentions.at_start(body), False
     if not (to or reply_to or thread or (scanned and mentions.anywhere(body))):
         _refuse_if_dropped(request)
-    outgoing = Outgoing(body, to, intent, reply_to, thread, scanned)
+    apart = not verbatim and bool(typed and _BARE_NAME.fullmatch(typed[0].rstrip(",")))
+    apart = apart and bool(typed[1:] or appended)
+    outgoing = Outgoing(body, to, intent, reply_to, thread, scanned, hold, appended, apart)
     (states,) = request.call(chat.send, [outgoing], BIGBOSS if bigboss and label is None else label)
     event_id = states.event_id
     request.mark_sent()
     if wait is not None or wait_reply is not None:
         request.flush()  # The daemon may be gone before the wait ends.
     failure, reply = "", None
-    if wait is not None and not _wait_delivered(request, event_id, wait):
+    if wait is not None and not _wait_delivered(request, states, wait):
         failure = "has not been delivered"
     elif wait_reply is not None:
         reply = request.patiently(
-            f"Waiting for an answer to #{event_id}",
+            f"Waiting for an answer to {states.citation}",
             lambda seconds: request.call(chat.wait_reply, event_id, seconds),
             wait_reply,
         )
@@ -126,32 +140,40 @@ def send(
         request.report(states, states.render)
     if failure:
         next_step = (
-            f" It is not lost: see `hcom receipts {event_id}`." if states.may_yet_arrive else ""
+            f" It is not lost: see `hcom receipts {states.short_id}`."
+            if states.may_yet_arrive
+            else ""
         )
-        raise SentButUnconfirmed(f"#{event_id} {failure}.{next_step}")
+        raise SentButUnconfirmed(f"{states.citation} {failure}.{next_step}")
 
 
-def _compose(
-    request: Request, words: tuple[str, ...], verbatim: list[str] | None, file: str | None
-) -> tuple[list[str], str, bool | None]:
-    """The recipients, the text, and whether its mentions count too; None for text that was read."""
+def _sort(
+    words: tuple[str, ...], verbatim: list[str] | None, file: str | None
+) -> tuple[list[str], list[str], str | None]:
+    """The recipients, the words of the text, and the file to read."""
     to, rest = mentions.split_recipients(words)
     if rest and verbatim is not None:
         raise click.UsageError(f"only @recipients go before --, and {rest[0]!r} is not one.")
     if rest == ["-"] and file is None:
         rest, file = [], "-"
-    if file is not None and (rest or verbatim):
-        raise click.UsageError("give the text as arguments or with --file, not both.")
-    if verbatim:
-        return to, " ".join(verbatim), False
     if not to and len(rest) > 1 and _BARE_NAME.fullmatch(rest[0]) and " " in rest[1]:
         raise click.UsageError(f"a recipient needs its @, as in: hcom send @{rest[0]} 'TEXT'")
-    if rest:
-        return to, " ".join(rest), True
-    if file is None and request.origin.stdin_is_terminal:
-        raise click.UsageError("there is no text. Try: hcom send '@nova hello'")
-    body = _read_text(request, "-" if file is None else file)
-    return to, body, None if verbatim is None else False
+    return to, verbatim or rest, file
+
+
+def _piped(request: Request, quiet: bool) -> str:
+    """Standard input, if it was given to this very command."""
+    if not request.origin.stdin_is_piped:
+        return ""
+    source = input_source(request.origin.pid)
+    if source is InputSource.SHELL:
+        return _read_text(request, "-")
+    if source is InputSource.PROGRAM and request.has_input(FIRST_BYTE_S):
+        return _read_text(request, "-", PAUSE_S)
+    if not quiet and (source is InputSource.PROGRAM or request.has_input(0)):
+        why = "is silent" if source is InputSource.PROGRAM else "is the calling script's"
+        request.err(f"hcom: standard input {why}, so it is left out. To send it, add --file -")
+    return ""
 
 
 def _refuse_if_dropped(request: Request) -> None:
@@ -165,10 +187,10 @@ def _refuse_if_dropped(request: Request) -> None:
         )
 
 
-def _read_text(request: Request, path: str) -> str:
+def _read_text(request: Request, path: str, pause: float | None = None) -> str:
     limit = request.caller.settings[keys.MAX_MESSAGE_SIZE]
     most = limit + 8  # A BOM and a single line's end do not count towards the limit.
-    data = request.read(path, most)
+    data = request.read(path, most, pause)
     if len(data) == most:
         raise too_large(limit)
     try:
@@ -186,22 +208,24 @@ def _read_text(request: Request, path: str) -> str:
 def receipts(request: Request, event_id: int, wait: float | None) -> None:
     """Show how far a message has got with each recipient.
 
-    The states are queued (only on the sender's device), arrived (on the recipient's), delivered
-    (handed over) and undeliverable.
+    The states are queued (only on the sender's device), arrived (on the recipient's), held (until
+    its agent is resumed), delivered (handed over) and undeliverable. ID is a short id or a number.
 
     \b
-      hcom receipts 7
+      hcom receipts m-3fa9c1d
     """
-    delivered = wait is None or _wait_delivered(request, event_id, wait)
     states = request.call(chat.receipts, event_id)
+    delivered = wait is None or _wait_delivered(request, states, wait)
+    if wait is not None:
+        states = request.call(chat.receipts, event_id)
     request.report(states, states.render)
     if not delivered:
-        raise HcomError(f"#{event_id} has not been delivered.")
+        raise HcomError(f"{states.citation} has not been delivered.")
 
 
-def _wait_delivered(request: Request, event_id: int, seconds: float) -> bool:
+def _wait_delivered(request: Request, sent: Receipts, seconds: float) -> bool:
     return request.patiently(
-        f"Waiting for #{event_id} to be delivered",
-        lambda part: request.call(chat.wait_delivered, event_id, part),
+        f"Waiting for {sent.citation} to be delivered",
+        lambda part: request.call(chat.wait_delivered, sent.event_id, part),
         seconds,
     )

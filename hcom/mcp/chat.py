@@ -9,9 +9,11 @@ from hcom import model_text, text
 from hcom.chat.history import Filter
 from hcom.chat.records import Intent
 from hcom.chat.sending import Outgoing
+from hcom.chat.short_ids import MessageId
 from hcom.mcp.table import Answer, HeldMail, ToolArguments, tool
 from hcom.operations import agents, chat, history
 from hcom.operations.context import Context
+from hcom.operations.dispatch import Count
 
 MAX_WAIT_S = 3600
 
@@ -29,16 +31,18 @@ class Send(ToolArguments):
         Intent | None, Meta(description="request wants an answer; ack wakes nobody.")
     ] = None
     reply_to: Annotated[
-        int | None, Meta(description="The # of a message. Alone, goes to its author.")
+        MessageId | None,
+        Meta(description="A message's m- id or number. Alone, goes to its author."),
     ] = None
     thread: str | None = None
+    hold: Annotated[bool, Meta(description="Keep it for a stopped agent until resumed.")] = False
 
 
 @tool("send")
 def send(ctx: Context, given: Send) -> Answer:
     """Send a message to other agents or the human, on any device."""
     to = [given.to] if isinstance(given.to, str) else given.to
-    outgoing = Outgoing(given.text, to, given.intent, given.reply_to, given.thread)
+    outgoing = Outgoing(given.text, to, given.intent, given.reply_to, given.thread, hold=given.hold)
     (receipts,) = chat.send(ctx, [outgoing])
     return Answer(receipts.render(), receipts)
 
@@ -98,7 +102,7 @@ class Events(ToolArguments):
     sender: str | None = None
     thread: str | None = None
     search: Annotated[str, Meta(description="Words that must all occur.")] = ""
-    id: Annotated[int, Meta(ge=0, le=2**62, description="Only this event, never clipped.")] = 0
+    id: Annotated[Count | str, Meta(description="Only this event, never clipped.")] = 0
 
 
 @tool("events", read_only=True)
@@ -106,7 +110,8 @@ def events(ctx: Context, given: Events) -> Answer:
     """Look through the conversation's history, oldest first. This marks nothing as read."""
     wanted = Filter.of(given.type, given.agent, given.sender, given.thread, given.search)
     if given.id:
-        lines = history.page(ctx, wanted, history.Span(given.id - 1, given.id))
+        number = history.number(ctx, given.id)
+        lines = history.page(ctx, wanted, history.Span(number - 1, number))
     else:
         lines = history.recent(ctx, wanted, given.last)
     return Answer(_json_lines(lines) or "No events.", {"events": lines})

@@ -52,7 +52,7 @@ def send(ctx: Context, batch: list[Outgoing], alias: str | None = None) -> list[
         signed = {keys.SENDER_NAME.variable: keys.SENDER_NAME.parse(alias)}
         caller.settings = caller.settings.overlay(signed)
     for parent in {each.reply_to for each in batch if each.reply_to is not None}:
-        ctx.check_may_see(parent)
+        ctx.check_may_see(ctx.hub.letters.ids.number(parent))
     sent = chat.send(caller, ctx.me, ctx.room, batch)
     try:
         return [chat.receipts(event_id) for event_id in sent]
@@ -100,10 +100,12 @@ def take(
     limit: Count | None = None,
     usual: Count | None = None,
     for_a_model: bool = False,
+    for_a_person: bool = False,
 ) -> TakenMail:
     """Wait for mail, and lease it to this connection until `confirm`, `give_back` or its end.
 
     With no `limit`, max_messages_per_delivery is one. While that is not set, `usual` replaces it.
+    `for_a_person` leaves out what the human has read on any device, and a script still gets.
     """
     agents, mail, me = ctx.hub.agents, ctx.hub.mail, ctx.me
     settings, key = agents.settings(me, ctx.caller.settings), keys.MAX_MESSAGES_PER_DELIVERY
@@ -111,7 +113,8 @@ def take(
         limit = usual if usual and settings.source(key) is Source.DEFAULT else settings[key]
     with contextlib.ExitStack() as listening:
         listening.enter_context(agents.listening(me))
-        lease = mail.wait(me, ctx.caller.waiter, ctx.caller.deadline(seconds), max(1, limit))
+        deadline, in_person = ctx.caller.deadline(seconds), for_a_person and me.is_human
+        lease = mail.wait(me, ctx.caller.waiter, deadline, max(1, limit), in_person)
         if not lease:
             return TakenMail([], held_by_another=mail.is_leased(me))
         lease.duration.push(listening.pop_all())  # The reader does not wait for a status change.
@@ -119,7 +122,8 @@ def take(
         sizes = itertools.accumulate(len(msgspec.json.encode(each)) for each in lease.letters)
         del lease.letters[max(1, sum(size <= MAX_BYTES_FOR_A_MODEL for size in sizes)) :]
     # The dashboard may have marked these letters as read meanwhile.
-    remaining = max(0, agents.get(me.id).unread - len(lease.letters))
+    unread = mail.human.unread_count() if in_person else agents.get(me.id).unread
+    remaining = max(0, unread - len(lease.letters))
     return TakenMail(lease.letters, remaining, "" if me.is_human else settings[keys.HINTS])
 
 

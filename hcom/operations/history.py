@@ -8,6 +8,7 @@ import msgspec
 
 from hcom.chat.archives import Archive
 from hcom.chat.history import Filter, Line
+from hcom.chat.short_ids import MessageId
 from hcom.chat.subscriptions import Subscription
 from hcom.operations.context import Access, Context
 from hcom.operations.dispatch import Count, Operator, Seconds, operation
@@ -25,6 +26,12 @@ class Span(NamedTuple):
 
 def _readable(ctx: Context, wanted: Filter) -> Filter:
     return msgspec.structs.replace(wanted, reader=ctx.reader.id if ctx.reader else 0)
+
+
+@operation(Access.ANYONE)
+def number(ctx: Context, event_id: MessageId) -> int:
+    """This device's number for a short id. Other operations take that."""
+    return ctx.hub.letters.ids.number(event_id)
 
 
 @operation(Access.ANYONE)

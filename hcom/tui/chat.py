@@ -12,6 +12,7 @@ from rich.text import Text
 from hcom import text
 from hcom.chat.deliveries import DeliveryCounts
 from hcom.chat.sending import Outgoing
+from hcom.chat.short_ids import cited
 from hcom.names import EVERYONE
 from hcom.operations import chat, dashboard, history
 from hcom.operations.dashboard_views import YOU, Post, PostLog, Snapshot
@@ -28,6 +29,7 @@ MAX_NAMED_RECIPIENTS = 3
 MARKS = {
     "queued": ("◌", look.WARNING),
     "arrived": ("✓", look.FAINT),
+    "held": ("◌", look.WARNING),
     "undeliverable": ("✗", look.BAD),
     "delivered": ("✓✓", look.GOOD),
 }
@@ -46,7 +48,7 @@ def delivery(mark: DeliveryCounts, brief: bool = False) -> Text:
     if mark.unread:
         return look.plain("● new", f"bold {look.ACCENT}")
     total = sum(getattr(mark, state) for state in MARKS)
-    for state in ("undeliverable", "queued", "arrived"):
+    for state in ("undeliverable", "queued", "held", "arrived"):
         if count := getattr(mark, state):
             sign, colour = MARKS[state]
             if state == "arrived" and mark.delivered:
@@ -157,7 +159,7 @@ class Conversation(TabPage):
             await self.app.send(Outgoing(words, reply_to=post.id))
             self.app.go_home()
 
-        self.app.ask(Prompt(f"Reply to {post.sender} (#{post.id})", accept))
+        self.app.ask(Prompt(f"Reply to {post.sender} ({cited(post.id, post.short_id)})", accept))
 
     async def _open(self, post: Post) -> None:
         link = self.app.link
@@ -177,7 +179,9 @@ class Conversation(TabPage):
         whole = Text("\n").join([head, when, Text(), look.prose(words), Text(), *states])
         copy = Action("c", "copy", lambda: self.app.copy(words))
         actions = [*self._answers(post), copy]
-        self.app.read(Reader(f"Message {post.id}", lambda w: look.wrapped(whole, w), actions))
+        self.app.read(
+            Reader(f"Message {post.id} {post.short_id}", lambda w: look.wrapped(whole, w), actions)
+        )
 
 
 def _draw(

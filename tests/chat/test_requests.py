@@ -4,9 +4,9 @@ import pytest
 @pytest.fixture
 def asked(hcom):
     hcom.join("nova")
-    event_id = hcom.json("send", "@nova", "--intent", "request", "well?")["event_id"]
+    sent = hcom.json("send", "@nova", "--intent", "request", "well?")
     hcom.mail("nova")
-    return event_id
+    return f"{sent['event_id']} {sent['short_id']}"
 
 
 def test_the_sender_is_told_once_when_the_recipient_goes_idle(hcom, asked):

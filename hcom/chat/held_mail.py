@@ -1,0 +1,101 @@
+"""Mail that waits for a stopped agent until it is resumed.
+
+A resumed session is a new agent, with a new uid. Its device says in a `Resumed` event which stopped
+agent it carries on, and every device then moves the held deliveries to it. Names play no part in
+that, so a later agent of the same name gets nothing.
+"""
+
+from collections.abc import Callable
+
+from hcom import text
+from hcom.agents.table import HUMAN, SHELL, SYSTEM, Agent, AgentTable
+from hcom.chat.records import Resumed
+from hcom.devices.registry import Devices
+from hcom.eventlog.log import EventLog, StoredEvent
+from hcom.eventlog.records import HERE
+from hcom.store import Store
+from hcom.store.signals import Signal
+
+# In a query of `deliveries`.
+IS_HELD = (
+    "EXISTS (SELECT 1 FROM held_mail h"
+    " WHERE h.agent = deliveries.agent AND h.event = deliveries.event)"
+)
+
+
+class HeldDeliveries:
+    def __init__(
+        self, store: Store, events: EventLog, devices: Devices, agents: AgentTable
+    ) -> None:
+        self._store, self._events, self._devices, self._agents = store, events, devices, agents
+        # Of an agent of this device. Only the sessions know, so the wiring sets it.
+        self.can_resume: Callable[[Agent], bool] = lambda agent: False
+        # A resumed agent, and the messages that have become its mail.
+        self.handed_on: Signal[[Agent, list[int]]] = Signal()
+
+    def stopped(self, address: str) -> list[Agent]:
+        """Whom `hcom resume` would bring back for this address, at most one on each device.
+
+        Only an agent's own device knows for sure, and it refuses mail that it cannot hold.
+        """
+        name, _, device = text.repaired(address).lower().partition(":")
+        rows = self._store.all(
+            "SELECT max(id) FROM agents WHERE ? IN (name, tag || '-' || name)"
+            " AND tool != ? AND uid NOT IN (?, ?) GROUP BY device",
+            *(name, SHELL, HUMAN, SYSTEM),
+        )
+        return [
+            agent
+            for agent in (self._agents.get(agent_id) for (agent_id,) in rows)
+            if not agent.live and device in ("", self._devices.name(agent.device))
+            if self.may_resume(agent)
+        ]
+
+    def may_resume(self, agent: Agent) -> bool:
+        if agent.device == HERE:
+            return self.can_resume(agent)
+        return agent.device in self._devices.members and agent.tool != SHELL
+
+    def latest(self, agent_id: int) -> Agent:
+        """The agent that has carried this one on, through any number of resumes; or itself."""
+        while row := self._store.one("SELECT successor FROM successors WHERE agent = ?", agent_id):
+            (agent_id,) = row
+        return self._agents.get(agent_id)
+
+    def hold(self, agent_id: int, event_id: int) -> None:
+        self._store.run("INSERT OR IGNORE INTO held_mail VALUES (?, ?)", agent_id, event_id)
+
+    def holds(self, agent: Agent, event_id: int) -> bool:
+        sql = "SELECT 1 FROM held_mail WHERE agent = ? AND event = ?"
+        return bool(self._store.one(sql, agent.id, event_id))
+
+    def drop_unless_resumable(self, agent: Agent) -> None:
+        """For an agent of this device that has stopped."""
+        if not self.can_resume(agent):
+            self._store.run("DELETE FROM held_mail WHERE agent = ?", agent.id)
+
+    def resumed(self, earlier: Agent, successor: Agent) -> None:
+        """It is told even if nothing is held yet, as mail may be on its way."""
+        if self._may_follow(earlier.id, successor.id):
+            self._events.emit(Resumed(agent=earlier.uid, successor=successor.actor))
+
+    def _may_follow(self, earlier: int, successor: int) -> bool:
+        """An agent has one successor, and no chain of them loops."""
+        return self.latest(earlier).id == earlier != self.latest(successor).id
+
+    def on_resumed(self, entry: StoredEvent, resumed: Resumed) -> None:
+        earlier, successor = (
+            self._agents.id_for(entry.origin, uid, resumed.successor.name)
+            for uid in (resumed.agent, resumed.successor.uid)
+        )
+        if not self._may_follow(earlier, successor):
+            return
+        self._store.run("INSERT INTO successors VALUES (?, ?)", earlier, successor)
+        waiting = f"agent = ?1 AND state < 2 AND {IS_HELD}"
+        moved = self._store.all(f"SELECT event FROM deliveries WHERE {waiting}", earlier)
+        sql = f"UPDATE OR IGNORE deliveries SET agent = ?2 WHERE {waiting}"
+        self._store.run(sql, earlier, successor)
+        self._store.run(
+            "UPDATE OR REPLACE held_mail SET agent = ? WHERE agent = ?", successor, earlier
+        )
+        self.handed_on.send(self._agents.get(successor), [event_id for (event_id,) in moved])

@@ -1,0 +1,93 @@
+"""Telling a standard input that was given to a command from one that it merely inherited.
+
+In `git diff | hcom send @nova text` the pipe is for hcom. In `while read line; do hcom send ...;
+done < list` it is the loop's, and reading it would send the rest of the list. What differs is
+whether the shell has the same standard input.
+"""
+
+import os
+import sys
+from enum import Enum, auto
+
+# These run one command, and hand it their own standard input.
+_WRAPPERS = frozenset({"timeout", "gtimeout", "time", "sudo", "doas", "uv", "uvx", "pipx"})
+_POLL_S = 0.01
+
+
+class InputSource(Enum):
+    # Or it cannot be told.
+    INHERITED = auto()
+    # A shell's `|` or `<`, which ends when its writer does.
+    SHELL = auto()
+    # A program's pipe, which it may keep open and never write to.
+    PROGRAM = auto()
+
+
+def input_source(pid: int) -> InputSource:
+    from hcom.platform import processes
+
+    starter, name = processes.starter_of(pid, _WRAPPERS)
+    if sys.platform == "win32":  # Another process's handles are out of reach.
+        loops = not starter or name in ("bash", "sh")
+        return InputSource.INHERITED if loops else InputSource.PROGRAM
+    ours, theirs = _identity(pid), _identity(starter)
+    if ours is None or theirs in (None, ours):
+        return InputSource.INHERITED
+    return InputSource.SHELL if processes.is_shell(name) else InputSource.PROGRAM
+
+
+def _identity(pid: int) -> object:
+    """Equal for two processes that have the same standard input. None if it is unknown."""
+    if sys.platform == "darwin":
+        return _identity_on_macos(pid)
+    try:
+        found = os.stat(f"/proc/{pid}/fd/0")
+    except OSError:
+        return None
+    return found.st_dev, found.st_ino
+
+
+def _identity_on_macos(pid: int) -> bytes | None:
+    import ctypes
+
+    describe = ctypes.CDLL(None).proc_pidfdinfo
+    answer = ctypes.create_string_buffer(2048)
+    # From <sys/proc_info.h>: the call for a pipe, a socket and a file, and where its answer has
+    # the kernel's handle or, for a file, the device and inode.
+    for flavour, part in ((6, slice(160, 168)), (3, slice(160, 168)), (1, slice(24, 40))):
+        if describe(pid, 0, flavour, answer, len(answer)) > 0:
+            return answer.raw[part]
+    return None
+
+
+def has_input(seconds: float) -> bool:
+    """Whether reading standard input would not wait, or no longer does within `seconds`."""
+    if sys.platform == "win32":
+        import _winapi
+        import msvcrt
+        import time
+
+        deadline = time.monotonic() + seconds
+        try:
+            while not _winapi.PeekNamedPipe(msvcrt.get_osfhandle(0))[0]:
+                if time.monotonic() >= deadline:
+                    return False
+                time.sleep(_POLL_S)
+        except OSError:  # It is a file, or its writer has closed it.
+            pass
+        return True
+    import select
+
+    return bool(select.select([0], [], [], seconds)[0])
+
+
+def read_while_flowing(limit: int, seconds: float) -> bytes | str:
+    """Up to `limit` bytes of standard input, or why not: it must never pause for `seconds`."""
+    data = b""
+    while len(data) < limit:
+        if not has_input(seconds):
+            return "it paused and was not closed, so nothing was sent. To wait, add --file -"
+        if not (part := os.read(0, limit - len(data))):
+            break
+        data += part
+    return data

@@ -1,0 +1,62 @@
+"""Text together with a pipe, and a first word that may be a mistyped name."""
+
+import subprocess
+
+import pytest
+
+from hcom.errors import BadInput
+from tests.brokers import program
+from tests.chat.people import computers
+from tests.devices import PATIENCE_S, WINDOWS
+
+DIFF = "@@ -1 +1 @@\n-@luna\n+b\n"
+
+
+@pytest.mark.skipif(WINDOWS, reason="it is about a Unix shell")
+@pytest.mark.parametrize("shell", ["sh", "bash"])
+def test_a_commands_own_input_follows_the_text_and_a_loops_is_left_alone(hcom, shell):
+    hcom.join("nova", "luna")
+    (hcom.home / "diff").write_text(DIFF)
+    script = """
+        (sleep 0.5; cat diff) | hcom send '@nova slow'
+        hcom send @nova file $OPTION < diff
+        true | hcom send @nova empty
+        printf '1\\n2\\n' | while read line; do hcom send @nova "piped $line"; done
+        while read line; do hcom send -q @nova read; done < diff
+        hcom send @nova idle
+        true
+    """
+    # dash makes a redirection its own standard input while the command runs.
+    env = hcom.env | {"OPTION": "--file=-" if shell == "sh" else ""}
+    argv = [program(shell), "-ec", script]
+    streams = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
+    with subprocess.Popen(argv, env=env, cwd=hcom.home, text=True, **streams) as run:
+        assert run.wait(4 * PATIENCE_S) == 0
+        assert "add --file -" in run.stderr.read()
+    own = [f"@nova slow\n\n{DIFF}", f"file\n\n{DIFF}", "empty"]
+    assert hcom.texts("nova") == [*own, "piped 1", "piped 2", *["read"] * 3, "idle"]
+    assert hcom.mail("luna", wait=0) == []
+
+
+def test_a_programs_pipe_is_read_unless_it_is_idle(hcom):
+    hcom.join("nova")
+    assert hcom.spawn("send", "@nova", "idle", stdin=subprocess.PIPE).wait(PATIENCE_S) == 0
+    (hcom.home / "diff").write_bytes(DIFF.encode())
+    with open(hcom.home / "diff") as file:
+        hcom("send", "@nova", "given", stdin=file)
+    hcom("send", "@nova", "named", "--file", "diff")
+    assert hcom.texts("nova") == ["idle", f"given\n\n{DIFF}", f"named\n\n{DIFF}"]
+    assert "meant for nova" in hcom.fails("send", "nov", "hi")
+
+
+def test_a_mistyped_name_is_no_broadcast_and_a_sentence_is(tmp_path):
+    with computers(tmp_path, "laptop") as (laptop,):
+        laptop.start("nova")
+        laptop.hub.agents.stop(laptop.start("luna"))
+        for word in "nvoa", "Nva", "novaa", "nofa", "nvoa:laptop", "luna", "lnua":
+            with pytest.raises(BadInput, match="looks meant for"):
+                laptop.send(f"{word} hi", first_word_apart=True)
+        with pytest.raises(BadInput, match="meant for nova"):
+            laptop.send("nvoa, hi")
+        for words, apart in ("now go", True), ("no more", True), ("nota bene", False):
+            assert laptop.send(words, first_word_apart=apart).recipients
