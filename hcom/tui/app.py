@@ -25,6 +25,7 @@ from hcom.operations import chat
 from hcom.operations.dashboard_views import Snapshot, View
 from hcom.tui import frame, look, saved, visibility
 from hcom.tui.agents import AgentsPage, ask_launch, census, roster
+from hcom.tui.attention import Attention
 from hcom.tui.board import BoardPage, Branches, Changes, Map, OverviewPage, Quiet
 from hcom.tui.chat import ChatPage, Conversation, Shown
 from hcom.tui.composer import Composer, Prompt
@@ -75,6 +76,7 @@ class Dashboard(App[None], inherit_bindings=False):
         self.theme = "ansi-dark"  # It leaves the terminal's colours alone, dark or light.
         self.link = DaemonLink(home)
         self.sheet = Sheet()
+        self._attention = Attention(self)
         self.composer = Composer(self.press, self.draw_frame)
         self.composer.id = "composer"
         self._tabs, self._top, self._label = Lines("tabs"), Lines("top"), Lines("label")
@@ -105,6 +107,9 @@ class Dashboard(App[None], inherit_bindings=False):
         self.set_interval(CLOCK_S, self._tick)
         self.watch(self, "app_focus", self._report_seen, init=False)
         self.show(self.page)
+
+    def on_unmount(self) -> None:
+        self._attention.close()
 
     def _tick(self) -> None:
         # A terminal can close without a hang-up signal, and Textual would then spin for ever.
@@ -168,6 +173,7 @@ class Dashboard(App[None], inherit_bindings=False):
                 else:
                     self.outage, self.snapshot = "", news
                     page.hear(news)
+                    self._attention.hear(news)
                     tags = sorted({card.tag for card in news.agents if card.tag})
                     self.composer.addresses = [*(c.address for c in news.agents), *tags, EVERYONE]
                     self.composer.names = {*tags, EVERYONE, BIGBOSS, news.me.lower()}

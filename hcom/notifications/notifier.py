@@ -1,0 +1,223 @@
+"""Deciding when the human is told of an alert, and by which device.
+
+An alert is *claimed* for an outlet, by an event, before it is sent. So it is told at most once: the
+claim outlasts a restart, comes back from the group after a restore, and tells another device with
+the same phone to keep quiet. Devices take turns to claim a shared outlet, the alert's own first.
+
+Claimed alerts gather in each outlet's `AlertBatch` until the news has died down. One that has been
+dealt with by then is dropped. Each send has a thread of its own, and nothing waits for it.
+"""
+
+import logging
+import math
+import threading
+import time
+from collections import deque
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+
+import msgspec
+
+from hcom.config import ConfigFile, keys
+from hcom.devices.registry import AGENTS, Devices
+from hcom.eventlog.log import EventLog, StoredEvent
+from hcom.eventlog.records import HERE
+from hcom.notifications.outlets import COMMAND, DESKTOP, Outlet, Outlets
+from hcom.notifications.records import MAX_CLAIMED, Alert, Need, Notification, Notified
+from hcom.platform.waiting import Waiter
+from hcom.store import Store
+from hcom.store.signals import attempted
+
+# What is read or approved this soon is not even claimed.
+FIRST_WAIT_S = 1.0
+# How long each device leaves the one before it to claim a shared outlet.
+TURN_S = 5.0
+# A batch goes once nothing has joined it for the first time, or else after the second; and no
+# sooner than the third after the last one.
+QUIET_S, LONGEST_S, GAP_S = 1.5, 20.0, 5.0
+# Another device's list of agents can lag this far behind its events.
+LAG_S = 30.0
+TICK_S = 0.25
+# Past these, the oldest go.
+MAX_WAITING, MAX_CLAIMS_KEPT = 1000, 50_000
+_ALERTS = "alerts"
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(eq=False)
+class _Candidate:
+    alert: Alert
+    origin: str
+    is_current: Callable[[], bool]
+    # For how long it may yet become current.
+    patience: float
+    rings: bool
+    came: float | None = None
+    current_since: float | None = None
+    settled: set[str] = field(default_factory=set)
+
+
+@dataclass
+class AlertBatch:
+    waiting: deque[_Candidate] = field(default_factory=lambda: deque(maxlen=MAX_WAITING))
+    first: float = 0.0
+    last: float = 0.0
+    sent: float = -math.inf
+    sender: threading.Thread | None = None
+
+    def add(self, candidate: _Candidate, now: float) -> None:
+        self.first, self.last = self.first if self.waiting else now, now
+        self.waiting.append(candidate)
+
+    def take(self, now: float) -> list[Alert]:
+        """Those that still matter, if it is time."""
+        due = max(min(self.last + QUIET_S, self.first + LONGEST_S), self.sent + GAP_S)
+        if now < due or (self.sender and self.sender.is_alive()):
+            return []
+        alerts = [each.alert for each in self.waiting if each.is_current()]
+        self.waiting.clear()
+        if alerts:
+            self.sent = now
+        return alerts
+
+
+class Notifier:
+    def __init__(
+        self, config: ConfigFile, store: Store, events: EventLog, devices: Devices, outlets: Outlets
+    ) -> None:
+        self._config, self._store, self._events, self._devices = config, store, events, devices
+        self.outlets = outlets
+        # Gives the page on which an alert can be dealt with, or ''.
+        self.link_to: Callable[[Alert], str] = lambda alert: ""
+        # How often the dashboards have been told to ring.
+        self.bells = 0
+        self._new: deque[_Candidate] = deque(maxlen=MAX_WAITING)
+        # Only `step` touches these.
+        self._candidates: deque[_Candidate] = deque(maxlen=MAX_WAITING)
+        self._batches: dict[str, AlertBatch] = {}
+        self._bell = AlertBatch()
+
+    def add(
+        self, alert: Alert, origin: str, is_current: Callable[[], bool], *, lags: bool = False
+    ) -> None:
+        """Tell the human of something from the device `origin`, in a transaction or not.
+
+        `is_current` is asked until then whether it still needs them, and must be quick. If it
+        `lags`, it may say no for a while before it first says yes.
+        """
+        rings = not self._devices.recovering  # Otherwise it may have rung before the restore.
+        candidate = _Candidate(
+            alert, origin, lambda: bool(attempted(is_current)), LAG_S if lags else 0, rings
+        )
+        with self._store.transaction(durable=False):
+            self._store.after_commit(lambda: self._new.append(candidate))
+            self._store.announce(_ALERTS)
+
+    def note_caller(self, env: Mapping[str, str]) -> None:
+        self.outlets.desktop.note(env)
+
+    def test(self) -> None:
+        """Send through every outlet at once, and wait. The reports then say how it went."""
+        words = "This is a test. Notifications work."
+        alert = Alert("test", Need.WROTE, "hcom", self._devices.own_name, words)
+        told = Notification.of([alert])
+        senders = [self._send(each, told) for each in self.outlets.usable(self._config.load())]
+        self._ring()
+        for sender in senders:
+            sender.join()
+
+    def run(self, waiter: Waiter) -> None:
+        while True:
+            self._store.wait(waiter, [_ALERTS], lambda: bool(self._new))
+            while attempted(self.step, time.monotonic()) is not False:
+                self._store.wait(waiter, [], lambda: None, time.monotonic() + TICK_S)
+
+    def step(self, now: float) -> bool:
+        """Do what is due at `now`. Returns whether anything is left."""
+        with self._store.lock:
+            self._candidates += self._new
+            self._new.clear()
+        if self._devices.recovering:  # This device's own claims may be on their way back.
+            return bool(self._candidates)
+        settings = self._config.last_good()
+        if not settings[keys.NOTIFY]:
+            self._candidates.clear()
+        outlets = {each.key: each for each in self.outlets.usable(settings)}
+        self._batches = {key: self._batches.get(key) or AlertBatch() for key in outlets}
+        self._claim_what_is_due(outlets, now)
+        if self._bell.take(now):
+            self._ring()
+        for key, batch in self._batches.items():
+            if alerts := batch.take(now):
+                linked = [msgspec.structs.replace(a, link=self.link_to(a)) for a in alerts]
+                batch.sender = self._send(outlets[key], Notification.of(linked))
+        batches = self._bell, *self._batches.values()
+        return bool(self._candidates) or any(each.waiting for each in batches)
+
+    def _claim_what_is_due(self, outlets: dict[str, Outlet], now: float) -> None:
+        due: dict[str, list[_Candidate]] = {key: [] for key in outlets}
+        left = []
+        for each in self._candidates:
+            each.came = now if each.came is None else each.came
+            if not each.is_current():
+                if each.current_since is None and now < each.came + each.patience:
+                    left.append(each)
+                continue
+            if each.current_since is None:
+                each.current_since = now
+            waited = now - each.current_since - FIRST_WAIT_S
+            if waited >= 0 and each.rings:
+                each.rings = False
+                self._bell.add(each, now)
+            for key in outlets.keys() - each.settled:
+                if waited >= (self._turn(each.origin) if outlets[key].shared_as else 0):
+                    each.settled.add(key)
+                    due[key].append(each)
+            if waited < 0 or outlets.keys() - each.settled:
+                left.append(each)
+        self._candidates = deque(left, MAX_WAITING)
+        for key, candidates in due.items():
+            for each in self._claim(key, candidates) if candidates else ():
+                self._batches[key].add(each, now)
+
+    def _turn(self, origin: str) -> float:
+        if origin == HERE:
+            return 0
+        own, others = self._devices.own_fingerprint, self._devices.online - {origin}
+        return TURN_S * (1 + sum(other < own for other in others))
+
+    def _claim(self, outlet: str, candidates: list[_Candidate]) -> list[_Candidate]:
+        """Those that nobody had claimed."""
+        sql = "SELECT 1 FROM notified WHERE outlet = ? AND alert = ?"
+        with self._store.transaction():
+            free = {
+                each.alert.id: each
+                for each in candidates
+                if not self._store.one(sql, outlet, each.alert.id)
+            }
+            for start in range(0, len(free), MAX_CLAIMED):
+                ids = list(free)[start : start + MAX_CLAIMED]
+                self._events.emit(Notified(outlet=outlet, alerts=ids))
+        return list(free.values())
+
+    def on_notified(self, entry: StoredEvent, claim: Notified) -> None:
+        if entry.origin != HERE and claim.outlet in (DESKTOP, COMMAND):
+            return  # Each device has its own.
+        for alert in claim.alerts:
+            self._store.run("INSERT OR IGNORE INTO notified VALUES (?, ?)", claim.outlet, alert)
+        sql = "DELETE FROM notified WHERE rowid <= (SELECT max(rowid) FROM notified) - ?"
+        self._store.run(sql, MAX_CLAIMS_KEPT)
+
+    def _ring(self) -> None:
+        self.bells += 1
+        self._store.announce(AGENTS)
+
+    def _send(self, outlet: Outlet, told: Notification) -> threading.Thread:
+        def send() -> None:
+            if failure := self.outlets.attempt(outlet, told):
+                log.warning("%s failed: %s", outlet.name, failure)
+
+        sender = threading.Thread(target=send, daemon=True)
+        sender.start()
+        return sender
