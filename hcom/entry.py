@@ -42,6 +42,10 @@ class Stdio:
                 answer = True
             elif step == "read":
                 answer = self._read(*value)
+            elif step == "has input":
+                from hcom.platform.pipes import has_input
+
+                answer = has_input(value)
             elif step == "line":
                 answer = sys.stdin.buffer.readline()
             elif step == "sent":
@@ -58,10 +62,14 @@ class Stdio:
         except (OSError, AttributeError) as error:  # A closed stream is None.
             raise HcomError(f"cannot write the output: {error}") from None
 
-    def _read(self, path: str, limit: int) -> bytes | str:
+    def _read(self, path: str, limit: int, pause: float = 0) -> bytes | str:
         """Up to `limit` bytes, or why not. Kept for a retry, since a pipe reads only once."""
         if path == "-" and sys.stdin is None:  # Its descriptor may now be the daemon's socket.
             return "it is closed"
+        if pause and path not in self._reads:
+            from hcom.platform.pipes import read_while_flowing
+
+            self._reads[path] = read_while_flowing(limit, pause)
         if path not in self._reads:
             try:
                 with open(0 if path == "-" else path, "rb", 0, closefd=path != "-") as file:

@@ -112,11 +112,20 @@ class Request:
             self._steps.append(("resume", resume))
         self._send(("confirm", None), True)
 
-    def read(self, path: str, limit: int) -> bytes:
-        """Up to `limit` bytes of a file, or of stdin for "-", read with the client's rights."""
+    def has_input(self, seconds: float) -> bool:
+        """As `platform.pipes.has_input`, of the client."""
+        return bool(self._send(("has input", seconds), True))
+
+    def read(self, path: str, limit: int, pause: float | None = None) -> bytes:
+        """Up to `limit` bytes of a file, or of stdin for "-", read with the client's rights.
+
+        With `pause`, it is an error if stdin is silent for that many seconds.
+        """
         if path == "-" and self.origin.stdin_is_terminal:
             self.err("Type or paste it, then press Enter and Ctrl-D.")
-        data: bytes | str = self._send(("read", (path, limit)), True)
+        data: bytes | str = self._send(
+            ("read", (path, limit, pause) if pause else (path, limit)), True
+        )
         if isinstance(data, str):
             raise HcomError(f"cannot read {'standard input' if path == '-' else path}: {data}.")
         return data

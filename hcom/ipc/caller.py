@@ -17,7 +17,7 @@ _MARKS_OF_A_TOOL = frozenset({LAUNCH_TOKEN, *plugins.identifying_variables()})
 _AMBIENT = frozenset(plugins.ambient_variables())
 # Beside HCOM_*, all that the daemon learns of a client's environment.
 WANTED_VARIABLES = [
-    *("NO_COLOR", "TERM", "PATH"),
+    *("NO_COLOR", "TERM", "PATH", "DBUS_SESSION_BUS_ADDRESS"),
     *plugins.identifying_variables(),
     *plugins.place_variables(),
 ]
@@ -32,6 +32,7 @@ class Origin(msgspec.Struct, frozen=True):
     env: dict[str, str]
     pid: int
     stdin_is_terminal: bool = False
+    stdin_is_piped: bool = False
     stdout_is_terminal: bool = False
     stderr_is_terminal: bool = False
     # Seconds that earlier tries of this request have used.

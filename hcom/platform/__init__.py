@@ -5,6 +5,7 @@ The entry point loads this module on every run, so the rest is imported where it
 
 import _socket
 import os
+import stat
 import sys
 
 TYPE_CHECKING = False
@@ -115,8 +116,6 @@ def make_private_dir(path: "Path | str") -> None:
     """Make `path` a folder that only this user can enter."""
     os.makedirs(path, 0o700, exist_ok=True)
     if sys.platform != "win32":
-        import stat
-
         found = os.stat(path)
         if found.st_uid != os.geteuid() or found.st_mode & stat.S_ISVTX:
             raise PermissionError(0, "the folder is shared or belongs to another user", str(path))
@@ -225,6 +224,15 @@ def write_whole(stream: "Any", data: bytes) -> None:
             _until_ready([], [raw])
         else:
             rest = rest[count:]
+
+
+def is_piped() -> bool:
+    """Whether standard input is a pipe or a file, and not a terminal or nothing."""
+    try:
+        kind = stat.S_IFMT(os.fstat(0).st_mode)
+    except OSError:
+        return False
+    return sys.stdin is not None and kind in (stat.S_IFIFO, stat.S_IFSOCK, stat.S_IFREG)
 
 
 def read_whole(raw: "Any", limit: int) -> bytes:

@@ -66,6 +66,18 @@ def nearest_program(pid: int) -> int:
     return 0
 
 
+def starter_of(pid: int, passed_over: Collection[str]) -> tuple[int, str]:
+    """The pid and name of the closest ancestor that has none of these names, or 0 and ''."""
+    with contextlib.suppress(psutil.Error):
+        if process := _starter(pid, passed_over):
+            return process.pid, _name(process)
+    return 0, ""
+
+
+def is_shell(name: str) -> bool:
+    return name in _SHELLS
+
+
 def is_run_by_powershell(pid: int) -> bool:
     with contextlib.suppress(psutil.Error):
         if process := _starter(pid):
