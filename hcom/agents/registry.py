@@ -200,7 +200,7 @@ class Agents:
                 self._update(agent.id, status=status, detail=detail, since=int(time.time()))
             if now.status != status:
                 if status is Status.BLOCKED:
-                    self.record(now, "blocked")
+                    self.record(now, "blocked", detail)
                 self.status_changed.send(now, status)
 
     def set_tool(self, agent: Agent, tool: str) -> None:

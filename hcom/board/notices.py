@@ -17,6 +17,7 @@ from hcom.board.views import Views, verb
 from hcom.chat.mail import Mail
 from hcom.eventlog.records import HERE
 from hcom.store import Store
+from hcom.store.signals import Signal
 
 # More of a note than this is left to `hcom show`.
 MAX_QUOTED = 1500
@@ -25,12 +26,18 @@ MAX_QUOTED = 1500
 FRESH_S = 86400
 
 
+def _about_question(key: str) -> bytes:
+    return f"question {key}".encode()
+
+
 class BoardNotices:
     def __init__(
         self, store: Store, agents: Agents, mail: Mail, ledger: Ledger, views: Views
     ) -> None:
         self._store, self._agents, self._mail = store, agents, mail
         self._ledger, self._views = ledger, views
+        # The human has been told of a question: who asks, its title, and the notice's id.
+        self.asked: Signal[[Agent, str, int]] = Signal()
         # What the open transaction will say of an item to an agent that lost or gained it.
         self._turns: dict[tuple[str, int], str] = {}
 
@@ -47,6 +54,8 @@ class BoardNotices:
         words = f": {text.json_line(clipped(change.text, MAX_QUOTED))}" if change.text else "."
         said = f"{who} {verb(change)} {name}{words}"
         if after.is_question:
+            if before.state == "open" != after.state:
+                self._mail.withdraw_notice(_about_question(after.key))
             subject = self._ledger.item(after.about or "")
             if change.text or before.state != after.state:
                 for agent_id in {after.author, subject.holder if subject else 0}:
@@ -84,12 +93,14 @@ class BoardNotices:
         """At the end of the transaction, which may have brought the answer too."""
         item = self._ledger.item(key)
         if item and item.state == "open" and not self._agents.get(item.author).is_human:
-            self._mail.notify(
+            notice = self._mail.notify(
                 self._agents.human(),
                 f"{self._views.who(item.author)} asks {self._name(item)}. "
                 f"Answer with: hcom board answer {self._ledger.id_of(key)} TEXT",
-                about=f"question {key}".encode(),
+                about=_about_question(key),
             )
+            if notice:
+                self.asked.send(self._agents.get(item.author), item.title, notice)
 
     def _name(self, item: Item) -> str:
         return f"{self._ledger.id_of(item.key)} {text.json_line(item.title)}"

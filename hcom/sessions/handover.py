@@ -29,7 +29,7 @@ from hcom.sessions.records import UNWAKEABLE
 from hcom.sessions.registry import Sessions
 from hcom.sessions.table import SESSIONS
 from hcom.store import Store
-from hcom.tools.events import HookEvent, HookKind
+from hcom.tools.events import API_ERROR, HookEvent, HookKind
 from hcom.tools.session import Session
 
 T = TypeVar("T")
@@ -91,6 +91,8 @@ class Handover:
         live.heard = time.time()
         self._carry_out(live, live.machine.hear(event, bool(carried), time.monotonic()))
         self.show(session)
+        if event.kind is HookKind.INTERRUPTED and event.detail.startswith(API_ERROR):
+            self._agents.record(self._sessions.agent(session), "failed", live.machine.detail)
         return bool(carried)
 
     def tick(self, session: Session) -> float:

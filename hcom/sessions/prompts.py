@@ -30,7 +30,7 @@ def primer(name: str, human: str, *, mcp: bool, parent: str = "", sandboxed: boo
 terminals and computers. Others see only what you send, not your replies here.
 - Send {sending} `echo "HCOM_SEND:@NAME text"` also sends.
 - Address @name, @name:device, a @tag, @{human}, @here (your project) or @all.
-- `--reply-to ID` answers message #ID.
+- `--reply-to ID` answers. Cite a message by its m- id: numbers differ between computers.
 - Intents: request wants an answer, inform needs none, ack wakes nobody.
 - `hcom list` shows who is here, `hcom events` the history, and `hcom --help` the rest.
 - Mail comes by itself, between tool calls or when you are idle. Do not poll or sleep for it: \
@@ -57,7 +57,7 @@ def frame(
     humans = [each.sender for each in letters if each.sender_kind == "human"]
     whose = "others in hcom" + (f" ({humans[0]} is the human)" if humans else "")
     more = f" {remaining} more will follow." if remaining else ""
-    last = letters[-1].event_id
+    last = letters[-1].short_id
     shell = f"hcom, as in: hcom send --reply-to {last} -- 'text'"
     how = f"hcom's `send` MCP tool, as in reply_to={last}." if mcp else shell
     lines.append(
@@ -78,6 +78,6 @@ def _cut(letter: Letter, room: int, size: Measure, mcp: bool) -> str:
     end = bisect.bisect(range(1, len(shown)), room, key=lambda end: size(shown[:end]))
     how = "hcom's `events` MCP tool, id=" if mcp else "hcom events --id "
     return (
-        f"{shown[:end]}\n[hcom] #{letter.event_id} is cut here: it has {len(letter.text)} "
-        f"characters. Read it whole with: {how}{letter.event_id}"
+        f"{shown[:end]}\n[hcom] {letter.short_id} is cut here: it has {len(letter.text)} "
+        f"characters. Read it whole with: {how}{letter.short_id}"
     )

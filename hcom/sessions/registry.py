@@ -36,6 +36,7 @@ T = TypeVar("T")
 
 # How many subagents' MCP calls are kept, and how many sessions that may yet run `hcom start`.
 MAX_REMEMBERED = 200
+_AT_WORK = (Status.THINKING, Status.RESPONDING, Status.EXECUTING)
 
 
 def _remember(newest: dict[Any, T], key: object, value: T) -> None:
@@ -328,10 +329,17 @@ class Sessions:
             from hcom.platform import processes
 
             processes.wait_for_end(session.pid, session.born)
-            attempted(self.end, session, "its process ended")
+            attempted(self._outlived, session)
 
         if session.pid:
             threading.Thread(target=wait, daemon=True).start()
+
+    def _outlived(self, session: Session) -> None:
+        """Its process has gone, and no hook or command had ended it."""
+        with self._store.transaction():
+            if self.is_live(session) and (agent := self.agent(session)).status in _AT_WORK:
+                self._agents.record(agent, "failed", "its process ended in the middle of a turn")
+            self.end(session, "its process ended")
 
     def end(self, session: Session, reason: str) -> None:
         """The session is over, but may be resumed."""

@@ -4,6 +4,7 @@ import msgspec
 
 from hcom import text
 from hcom.store import Store
+from hcom.store.signals import Signal
 from hcom.tools.session import Session
 
 # Announced when a session comes, goes, becomes ready, or turns idle or busy.
@@ -15,6 +16,7 @@ class SessionTable:
 
     def __init__(self, store: Store) -> None:
         self._store = store
+        self.saved: Signal[[Session]] = Signal()
         self.live: dict[int, Session] = {}
         self.live = {each.agent: each for each in self._select("live")}
 
@@ -29,6 +31,9 @@ class SessionTable:
 
     def by_id(self, session_id: str) -> Session | None:
         return self._newest("session_id = ? AND session_id != ''", session_id)
+
+    def ended_with_id(self, session_id: str) -> list[Session]:
+        return self._select("session_id = ? AND subagent = '' AND NOT live", session_id)
 
     def by_subagent(self, subagent: str) -> Session | None:
         return self._newest("subagent = ? AND subagent != ''", subagent)
@@ -49,6 +54,7 @@ class SessionTable:
                 msgspec.json.encode(session).decode(),
             )
             self._store.announce(SESSIONS)
+            self.saved.send(session)
 
     def add_live(self, session: Session) -> None:
         self.live[session.agent] = session

@@ -13,6 +13,8 @@ from hcom.tools.session import Session
 
 # What reading a tool's file can raise while it is missing or half written.
 UNREADABLE = (OSError, ValueError, LookupError, TypeError, AttributeError)
+# The `detail` of a turn that an error ended starts so.
+API_ERROR = "API error: "
 
 
 class HookKind(Enum):

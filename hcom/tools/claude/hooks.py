@@ -12,7 +12,15 @@ import msgspec
 from hcom.errors import HcomError
 from hcom.tools import own_command, shell
 from hcom.tools.claude import transcript
-from hcom.tools.events import HookEvent, HookEvents, HookKind, HookPayload, Reply, StatusLineInput
+from hcom.tools.events import (
+    API_ERROR,
+    HookEvent,
+    HookEvents,
+    HookKind,
+    HookPayload,
+    Reply,
+    StatusLineInput,
+)
 from hcom.tools.installing import QUICK_S, UNTIL_ENDED
 from hcom.tools.session import Session
 
@@ -150,7 +158,7 @@ class ClaudeEvents(HookEvents[ClaudePayload]):
             subagent=payload.agent_id,
             takes_context=kind in _TAKE_CONTEXT,
             continues=payload.source in ("clear", "resume", "fork"),
-            detail=f"API error: {payload.error}" if name == "StopFailure" else tool,
+            detail=f"{API_ERROR}{payload.error}" if name == "StopFailure" else tool,
             prompt=payload.prompt,
             by_person=kind is HookKind.PROMPT and not payload.prompt.startswith(_NOT_A_PERSON),
             # Not at BLOCKED: if it asks despite our approval, a rule of the user's says to ask.

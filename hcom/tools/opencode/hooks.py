@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 
 from hcom.model_text import confirmed
-from hcom.tools.events import HookEvent, HookEvents, HookKind, HookPayload, Reply
+from hcom.tools.events import API_ERROR, HookEvent, HookEvents, HookKind, HookPayload, Reply
 
 _KINDS = {
     "SessionStart": HookKind.START,
@@ -46,7 +46,7 @@ class OpenCodeEvents(HookEvents[OpenCodePayload]):
             transcript=payload.transcript,
             takes_context=kind in (HookKind.START, HookKind.PROMPT, HookKind.AFTER_TOOL),
             continues=True,
-            detail=payload.tool if payload.error == _ESC else f"API error: {payload.error}",
+            detail=payload.tool if payload.error == _ESC else f"{API_ERROR}{payload.error}",
             prompt=payload.prompt,
             by_person=kind is HookKind.PROMPT and not confirmed(payload.prompt),
             command=payload.command,
