@@ -85,10 +85,14 @@ class EventId(click.ParamType):  # type: ignore[type-arg]
     name = "id"
 
     def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> int:
-        match = re.fullmatch(r"#?(\d{1,18})", str(value))
-        if not match:
-            self.fail(f"{value!r} is not an event's id, such as 7.", param, ctx)
-        return int(match[1])
+        """This device's number, which is looked up for a short id."""
+        from hcom.chat.short_ids import is_an_id
+        from hcom.operations import history
+
+        if not is_an_id(str(value)):
+            self.fail(f"{value!r} is not an event's id, such as m-3fa9c1d or 7.", param, ctx)
+        request = ctx.obj if ctx else None  # There is none while a shell completes.
+        return request.call(history.number, str(value)) if isinstance(request, Request) else 0
 
 
 SECONDS, EVENT_ID = Seconds(), EventId()

@@ -87,12 +87,13 @@ def stop(ctx: Context, names: list[str]) -> list[str]:
 @operation(Access.ANYONE)
 def whoami(ctx: Context) -> Whoami:
     me = ctx.known
-    return Whoami(me.full_name, me.is_human, me.unread) if me else Whoami("", False, 0)
+    unread = ctx.hub.mail.unread_count(me) if me else 0
+    return Whoami(me.full_name, me.is_human, unread) if me else Whoami("", False, 0)
 
 
 @operation(Access.ANYONE)
 def humans_unread(ctx: Context) -> int:
-    return ctx.hub.agents.human().unread
+    return ctx.hub.mail.human.unread_count()
 
 
 @operation(Access.ANYONE)

@@ -133,7 +133,7 @@ class Context:
         if self.owns(self.hub.agents.get(entry.actor)):
             return
         if not history.matching(history.compile(Filter(reader=self.me.id)), [event_id]):
-            raise NotAllowed(f"#{event_id} is other people's mail.")
+            raise NotAllowed(f"{self.hub.letters.ids.cite(event_id)} is other people's mail.")
 
     def check(self, access: Access) -> None:
         if access is Access.HUMAN and self.caller.is_in_a_tool:

@@ -82,6 +82,7 @@ def watch(ctx: Context, wanted: View, had: Cursor, unsettled: list[Count]) -> Sn
         agents=cards(ctx),
         relay=hub.group.report(),
         waiting=_waiting(hub, projects),
+        bells=hub.notifier.bells,
         log=log,
         board=board,
         questions=[views.detail(row.id) for row in asked] if wanted.tab == "you" else [],
@@ -106,15 +107,14 @@ def _stamp(hub: "Hub") -> str:
     relay = hub.group.report()
     peers = [(peer.online, peer.backlog, peer.unheard_removals) for peer in relay.devices]
     steady = msgspec.structs.replace(relay, devices=[])
-    return repr((hub.store.change_count, steady, peers))
+    return repr((hub.store.change_count, hub.notifier.bells, steady, peers))
 
 
 def _waiting(hub: "Hub", projects: list[Project]) -> int:
     """A question comes with a notice from hcom, and the two count as one."""
-    human = hub.agents.human()
     if questions := sum(hub.board.views.tally(each).questions for each in projects):
-        questions += hub.deliveries.unread_but_for_notices(human)
-    return max(questions, human.unread)
+        questions += hub.mail.human.unread_but_for_notices()
+    return max(questions, hub.mail.human.unread_count())
 
 
 def _board(hub: "Hub", caller: Caller, view: View) -> BoardView | None:
@@ -168,15 +168,15 @@ def _query(hub: "Hub", view: View) -> Query:
         words=[word for word in words if word not in agents + senders],
     )
     if view.tab == "you":
-        return hub.history.correspondence(wanted, hub.agents.human().id)
+        return hub.history.correspondence(wanted)
     return hub.history.of_kinds(wanted, (Message.kind, Life.kind, Unanswered.kind))
 
 
 def _log(hub: "Hub", view: View, after: int, upto: int, unsettled: Sequence[int]) -> PostLog:
     floor = hub.history.floor()
     # `hcom clear` does not hide mail that has yet to be read.
-    if view.tab == "you" and (first := hub.deliveries.first_unread(hub.agents.human())):
-        floor = min(floor, first - 1)
+    if view.tab == "you" and (unread := hub.mail.human.unread(1)):
+        floor = min(floor, unread[0] - 1)
     count = BURST if after else WINDOW
     pages = hub.history.last(_query(hub, view), count, max(floor, after), upto)
     humans = {hub.agents.label_of(each) for each in hub.agents.table.with_uid(HUMAN)}
@@ -200,6 +200,7 @@ def _post(line: Line, humans: set[str]) -> Post:
             intent=data["intent"],
             thread=data["thread"],
             reply_to=data["reply_to"],
+            short_id=data["short_id"],
         )
     if line.type == Life.kind:
         words = _LIFE.get(data["action"], data["action"])

@@ -59,6 +59,7 @@ class Post(Struct, frozen=True, kw_only=True):
     intent: str | None = None
     thread: str | None = None
     reply_to: int | None = None
+    short_id: str = ""
 
 
 class PostLog(Struct, frozen=True):
@@ -98,6 +99,8 @@ class Snapshot(Struct, frozen=True, kw_only=True):
     relay: RelayReport
     # Open questions and unread mail.
     waiting: int
+    # How many notifications this daemon has given.
+    bells: int = 0
     log: PostLog | None = None
     # None while there is no project.
     board: BoardView | None = None

@@ -25,7 +25,7 @@ from hcom.devices import advice
 from hcom.devices.uplink import configured_broker
 from hcom.errors import HcomError
 from hcom.ipc.client import Client
-from hcom.operations import agents, daemon, relay
+from hcom.operations import agents, daemon, notifications, relay
 from hcom.platform.home import KEYS_FILE
 from hcom.platform.installation import hcom_path
 from hcom.platform.network import hosting_advice
@@ -99,6 +99,9 @@ def examine(home: Path, client: Client) -> Iterator[Finding]:
         for card in client.call(agents.cards):
             if card.local and (why := card.status_detail.partition(UNWAKEABLE)[2]):
                 yield Finding(card.name, "warn", "mail does not wake it", why)
+        for outlet in client.call(notifications.outlets):
+            state: Literal["ok", "warn"] = "warn" if outlet.problem else "ok"
+            yield Finding(outlet.name, state, outlet.problem or outlet.detail, outlet.fix)
         yield from _relay(home, settings, client)
 
 
