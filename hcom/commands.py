@@ -61,6 +61,7 @@ SECTIONS: "dict[str, dict[str, tuple[str, bool | Callable[[list[str]], bool]]]]"
     "Look after hcom": {
         "config": ("config:config", OWN_PROCESS),
         "status": ("health:status", DAEMON),
+        "notify": ("notify:notify", DAEMON),
         "doctor": ("health:doctor", OWN_PROCESS),
         "daemon": ("daemon:daemon", OWN_PROCESS),
         "clear": ("archive:clear", DAEMON),

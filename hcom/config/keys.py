@@ -295,6 +295,57 @@ RETENTION_DAYS = Key(
     file_only=True,
 )
 
+# Notifications
+
+NOTIFY = Key(
+    "notify.enabled",
+    kinds.FLAG,
+    True,
+    "Tell you when an agent is blocked, asks, fails, or writes to you.",
+    "It covers the desktop, the dashboard's bell, notify_url and notify_command.",
+    "false",
+    file_only=True,
+    called="notify",
+)
+NOTIFY_DESKTOP = Key(
+    "notify.desktop",
+    kinds.one_of("auto", "always", "never", synonyms={"false": "never", "off": "never"}),
+    "auto",
+    "Whether notifications show on this device's desktop.",
+    "auto shows them unless HOME is not your account's, or HCOM_DIR is a temporary folder.",
+    "never",
+    file_only=True,
+)
+NOTIFY_URL: Key[tuple[str, ...]] = Key(
+    "notify.url",
+    kinds.NOTIFY_URLS,
+    (),
+    "Where notifications reach your phone or chat, as apprise URLs.",
+    "It needs hcom's extra `notify`. Try it with `hcom notify test`.",
+    "ntfys://ntfy.example.com/TOPIC",
+    file_only=True,
+    secret=True,
+)
+NOTIFY_URL_TEXT = Key(
+    "notify.url_text",
+    kinds.FLAG,
+    False,
+    "Let notify_url say what an agent wrote, and not only who needs you.",
+    "The service can read it.",
+    "true",
+    file_only=True,
+)
+NOTIFY_COMMAND = Key(
+    "notify.command",
+    kinds.TEXT,
+    "",
+    "A shell command that gets each notification as JSON on standard input.",
+    "It is ended after 20 seconds.",
+    "cat >> ~/hcom-notifications.jsonl",
+    file_only=True,
+    secret=True,
+)
+
 # The relay
 
 RELAY: Key[tuple[str, ...]] = Key(

@@ -28,6 +28,7 @@ T = TypeVar("T")
 # Hints and prompts end up in an agent's arguments, of which Linux allows 128 KiB each.
 MAX_TEXT_LENGTH = 30_000
 MAX_NAME_LENGTH = 32
+MAX_NOTIFY_URLS = 10
 VARIABLE_NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
 
 _TRUE, _FALSE = ("true", "on", "yes", "1"), ("false", "off", "no", "0")
@@ -191,6 +192,15 @@ def _broker_urls(raw: object) -> tuple[str, ...]:
     return urls
 
 
+def _notify_urls(raw: object) -> tuple[str, ...]:
+    urls = tuple(map(_word, raw)) if isinstance(raw, list | tuple) else tuple(_text(raw).split())
+    if len(urls) > MAX_NOTIFY_URLS:
+        raise ValueError(f"there are more than {MAX_NOTIFY_URLS}")
+    if not all(re.fullmatch(r"[A-Za-z0-9]{1,32}://\S*", url) for url in urls):
+        raise ValueError
+    return urls
+
+
 def _uuid(raw: object) -> str:
     try:
         return str(uuid.UUID(_word(raw)))
@@ -238,6 +248,7 @@ ARGUMENTS = Kind("arguments, quoted as in a shell", _arguments, shlex.join)
 VARIABLE = Kind("the name of an environment variable", _variable)
 VARIABLES: Kind[Mapping[str, str]] = Kind("NAME=VALUE pairs, or a table of them", _variables, dict)
 BROKER_URLS = Kind("broker URLs, separated by commas", _broker_urls, ",".join, False)
+NOTIFY_URLS = Kind("URLs such as SERVICE://..., separated by spaces", _notify_urls, " ".join)
 UUID = Kind("a UUID", _uuid, can_be_empty=False)
 PATH = Kind("the full path of a file", _absolute_path, can_be_empty=False)
 HOST_AND_PORT = Kind("HOST:PORT, such as 0.0.0.0:8883", _host_and_port, can_be_empty=False)

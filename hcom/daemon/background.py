@@ -28,6 +28,7 @@ def start(hub: Hub, stack: contextlib.ExitStack) -> None:
         hub.uplink.apply()
     watchdog = Watchdog(hub.store, hub.sessions, hub.handover)
     _on_a_thread(stack, watchdog.run)
+    _on_a_thread(stack, hub.notifier.run)
     _on_a_thread(stack, lambda waiter: _make_rounds(hub, waiter))
 
 

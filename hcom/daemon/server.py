@@ -136,6 +136,7 @@ class Server:
                 return False
             caller = Caller(Origin.of(origin), self._hub.config, waiter, holdings)
             self._hub.notice_config()
+            self._hub.notifier.note_caller(caller.env)
             if kind == "run":
                 cli.run_for(Context(self._hub, caller), channel, *rest)
                 return False

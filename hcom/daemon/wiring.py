@@ -26,7 +26,7 @@ from hcom.chat.history import History
 from hcom.chat.letters import Letters
 from hcom.chat.mail import Mail
 from hcom.chat.open_requests import OpenRequests
-from hcom.chat.records import Message, Receipt, Unanswered
+from hcom.chat.records import Message, Receipt, Resumed, Unanswered
 from hcom.chat.rooms import Rooms
 from hcom.chat.sending import Chat
 from hcom.chat.subscriptions import Subscriptions
@@ -37,10 +37,15 @@ from hcom.devices.remote_control import ControlRequest, ControlStep, RemoteContr
 from hcom.devices.replication import Replication
 from hcom.devices.uplink import Uplink
 from hcom.eventlog.log import EventLog
+from hcom.notifications.causes import Causes
+from hcom.notifications.notifier import Notifier
+from hcom.notifications.outlets import Outlets
+from hcom.notifications.records import Notified
 from hcom.operations.hub import Hub
 from hcom.sessions.handover import Handover
 from hcom.sessions.hooks import Hooks
 from hcom.sessions.registry import Sessions
+from hcom.sessions.resuming import Resuming
 from hcom.sessions.ties import Ties
 from hcom.store import Store
 
@@ -69,7 +74,7 @@ def assemble(home: Path) -> Hub:
     rooms = Rooms(projects.keys_of)
     letters, deliveries = Letters(store, events, devices, agents), Deliveries(store, table)
     mail = Mail(store, events, devices, agents, letters)
-    chat = Chat(store, events, devices, uplink, agents, letters, deliveries, rooms)
+    chat = Chat(store, events, devices, uplink, agents, letters, deliveries, rooms, mail)
     history = History(store, events, devices, agents, letters, rooms)
     requests = OpenRequests(store, events, devices, agents, mail)
     subscriptions = Subscriptions(store, devices, agents, history, mail)
@@ -102,10 +107,17 @@ def assemble(home: Path) -> Hub:
     sessions = Sessions(home, config, store, agents, projects, ties)
     handover = Handover(store, agents, mail, sessions)
     hooks = Hooks(store, chat, mail, sessions, handover, board, config)
+    resuming = Resuming(sessions, mail.held)
+    mail.held.can_resume = resuming.can_resume
+
+    notifier = Notifier(config, store, events, devices, Outlets(home))
+    causes = Causes(devices, agents, letters, mail, notifier)
 
     events.register(Life, lambda entry, body: None)
     events.register(Message, mail.on_message)
     events.register(Receipt, mail.on_receipt)
+    events.register(Resumed, mail.held.on_resumed)
+    events.register(Notified, notifier.on_notified)
     events.register(Unanswered, requests.on_unanswered)
     events.register(ControlRequest, remote_control.on_request)
     events.register(ControlStep, remote_control.on_step)
@@ -132,10 +144,17 @@ def assemble(home: Path) -> Hub:
     agents.stopped.connect(mail.bounce, requests.on_stop, subscriptions.on_stop, activity.on_stop)
     agents.stopped.connect(collisions.on_stop, sessions.on_stop, ties.untie, handover.on_stop)
     ledger.changed.connect(tracker.on_change, follower.on_change, notices.on_change)
+    sessions.table.saved.connect(resuming.on_saved)
+    mail.held.handed_on.connect(mail.on_handed_on, requests.on_handed_on)
+    mail.human.came.connect(mail.on_human_mail, causes.on_mail)
+    events.recorded.connect(causes.observe)
+    notices.asked.connect(causes.on_question)
 
     archives = Archives(store, events, history)
     return Hub(
         *(home, config, store, events, devices, replication, uplink, group, remote_control, agents),
         *(letters, deliveries, mail, chat, history, archives, subscriptions, board),
         *(sessions, ties, handover, hooks),
+        notifier=notifier,
+        causes=causes,
     )

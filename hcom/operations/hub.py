@@ -20,6 +20,8 @@ from hcom.devices.remote_control import RemoteControl
 from hcom.devices.replication import Replication
 from hcom.devices.uplink import Uplink
 from hcom.eventlog.log import EventLog
+from hcom.notifications.causes import Causes
+from hcom.notifications.notifier import Notifier
 from hcom.platform.waiting import Shutdown
 from hcom.sessions.handover import Handover
 from hcom.sessions.hooks import Hooks
@@ -55,6 +57,8 @@ class Hub:
     ties: Ties
     handover: Handover
     hooks: Hooks
+    notifier: Notifier
+    causes: Causes
     shutdown: Shutdown = field(default_factory=Shutdown)
     started: float = field(default_factory=time.time)
     # The config as it was last noticed.
@@ -68,6 +72,7 @@ class Hub:
             self.store.announce(CONFIG)
 
     def close(self) -> None:
+        self.notifier.outlets.errands.close()
         self.history.index.close()
         self.board.follower.close()
         self.board.sharing.close()

@@ -286,6 +286,32 @@ CREATE TABLE read_before (
 CREATE TABLE store_stamp (stamp TEXT NOT NULL);
 """
 
+_ONE_PERSON = """
+CREATE INDEX events_by_short_id ON events (substr(uid, 7)) WHERE kind = 'message';
+
+-- Every message to the human, on whichever device. state: a `chat.human_mail.Reading`.
+CREATE TABLE human_mail (event INTEGER PRIMARY KEY, state INTEGER NOT NULL);
+CREATE INDEX human_mail_unread ON human_mail (event) WHERE state = 0;
+INSERT INTO human_mail
+    SELECT event, iif(max(state) = 3, 2, iif(max(device = '' AND state < 2), 0, 1))
+    FROM deliveries JOIN agents ON id = agent WHERE uid = 'human' GROUP BY event;
+-- Messages that the human has read, and that have yet to come here.
+CREATE TABLE read_early (uid BLOB PRIMARY KEY) WITHOUT ROWID;
+
+-- The deliveries that outlast their agent's stop, and the agents that were resumed as others.
+CREATE TABLE held_mail (
+    agent INTEGER NOT NULL, event INTEGER NOT NULL, PRIMARY KEY (agent, event)
+) WITHOUT ROWID;
+CREATE TABLE successors (agent INTEGER PRIMARY KEY, successor INTEGER NOT NULL);
+CREATE TRIGGER count_handed_on AFTER UPDATE OF agent ON deliveries WHEN new.state < 2 BEGIN
+    UPDATE agents SET unread = unread - 1 WHERE id = old.agent;
+    UPDATE agents SET unread = unread + 1 WHERE id = new.agent;
+END;
+
+-- The alerts that each outlet has been given, by this device or another.
+CREATE TABLE notified (outlet TEXT NOT NULL, alert TEXT NOT NULL, UNIQUE (outlet, alert));
+"""
+
 STEPS = [
     _CONVERSATION,
     _RELAY,
@@ -295,6 +321,7 @@ STEPS = [
     _SHARING,
     _NO_TRIGRAMS,
     _AGES_AND_RESTORES,
+    _ONE_PERSON,
 ]
 
 
