@@ -62,7 +62,7 @@ def test_a_long_wait_outlives_any_number_of_restarts_that_are_far_apart(hcom, mo
 
 
 def test_an_argument_of_the_wrong_type_is_the_callers_mistake_and_not_a_bug():
-    for call in (lambda: api.listen("1"), lambda: api.receipts("1"), lambda: api.events(10**30)):
+    for call in (lambda: api.listen("1"), lambda: api.receipts(1.5), lambda: api.events(10**30)):
         with pytest.raises(api.HcomError, match="bad argument"):
             call()
 

@@ -83,7 +83,7 @@ def test_a_launched_agent_is_woken_and_steered_and_keeps_its_sandbox(rig, model)
     desk("send", "@nova still there", "--wait")
     model.hears("still there")
 
-    long = desk.json("send", f"@nova {'z' * 12_000} the end", "--intent", "ack")["event_id"]
+    long = desk.json("send", f"@nova {'z' * 12_000} the end", "--intent", "ack")["short_id"]
     model.on("is cut here", Call("mcp__hcom.events", {"id": long}))
     desk.reaches("nova", "waiting")
     submit(desk, "nova", "read on")
