@@ -139,6 +139,7 @@ class Server:
             caller = Caller(Origin.of(origin), self._hub.config, waiter, holdings)
             self._hub.notice_config()
             self._surroundings.follow(caller)
+            self._hub.notifier.note_caller(caller.env)
             if kind == "run":
                 cli.run_for(Context(self._hub, caller), channel, *rest)
                 return False
