@@ -319,6 +319,36 @@ END;
 CREATE TABLE notified (outlet TEXT NOT NULL, alert TEXT NOT NULL, UNIQUE (outlet, alert));
 """
 
+_SCHEDULING = """
+-- The uid of an item's assignee, and whether a prerequisite holds it back.
+ALTER TABLE board_items ADD COLUMN assignee TEXT NOT NULL DEFAULT '';
+ALTER TABLE board_items ADD COLUMN blocked INTEGER NOT NULL DEFAULT 0;
+CREATE INDEX board_assigned ON board_items (project, state, assignee, rank, key)
+    WHERE assignee != '';
+CREATE TABLE board_dependencies (
+    item TEXT NOT NULL, prerequisite TEXT NOT NULL, clock INTEGER NOT NULL,
+    ignored INTEGER NOT NULL,
+    PRIMARY KEY (item, prerequisite)
+) WITHOUT ROWID;
+CREATE INDEX board_dependents ON board_dependencies (prerequisite);
+CREATE INDEX board_circular ON board_dependencies (item) WHERE ignored;
+-- This device's agents that are told when an item is ready, and the last change that each knows of.
+CREATE TABLE board_waiters (
+    item TEXT NOT NULL, agent INTEGER NOT NULL, PRIMARY KEY (item, agent)
+) WITHOUT ROWID;
+CREATE TABLE board_seen (agent INTEGER PRIMARY KEY, project TEXT NOT NULL, seq INTEGER NOT NULL);
+
+-- What this device waits for, and what any device has asked it to report of its own agents.
+CREATE TABLE triggers (
+    id TEXT PRIMARY KEY, owner INTEGER NOT NULL, agent INTEGER NOT NULL, record BLOB NOT NULL
+);
+CREATE TABLE lookouts (
+    agent INTEGER NOT NULL, device TEXT NOT NULL, id TEXT NOT NULL, state TEXT NOT NULL,
+    once INTEGER NOT NULL, armed INTEGER NOT NULL, reports INTEGER NOT NULL,
+    PRIMARY KEY (agent, device, id)
+) WITHOUT ROWID;
+"""
+
 STEPS = [
     _CONVERSATION,
     _RELAY,
@@ -330,6 +360,7 @@ STEPS = [
     _AGES_AND_RESTORES,
     _CONTROL_PINS,
     _ONE_PERSON,
+    _SCHEDULING,
 ]
 
 
