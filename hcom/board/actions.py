@@ -6,7 +6,7 @@ A request that is tried again changes things once.
 
 import contextlib
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -14,14 +14,23 @@ import msgspec
 
 from hcom import text
 from hcom.agents.table import Agent
+from hcom.board import render
+from hcom.board.checks import (
+    check_prerequisite_count,
+    checked_branch,
+    checked_heading,
+    checked_line,
+    checked_list,
+    checked_text,
+)
 from hcom.board.ledger import ID_PREFIX, Project
-from hcom.board.merge import LATER, QUESTIONS, TODO, UNFINISHED, Item
+from hcom.board.merge import QUESTIONS, TODO, UNFINISHED, Item
 from hcom.board.parts import TOPICS, Board
-from hcom.board.records import MAX_LABEL, MAX_NOTE, MAX_TITLE, Action
+from hcom.board.records import MAX_TITLE, Action, Assignee
 from hcom.board.repository import Repository
 from hcom.board.views import EVERYTHING, Detail, Overview
-from hcom.errors import BadInput, HcomError, NotAllowed, NotFound
-from hcom.git.checkout import MAX_BRANCH
+from hcom.errors import HcomError, NotAllowed, NotFound
+from hcom.eventlog.records import HERE
 from hcom.git.reflog import NEXT_LOOK
 from hcom.git.runner import GitError
 from hcom.ipc.caller import Caller
@@ -30,6 +39,9 @@ from hcom.ipc.caller import Caller
 CONFIRM_S = 2.0
 # Items shown of each list, and of one that is asked for by name.
 OVERVIEW_ITEMS, LIST_ITEMS = 15, 100
+# Of a cycle that is refused, this many items are named.
+MAX_CYCLE_SHOWN = 8
+_QUESTIONS_WAIT_FOR_NOTHING = "a question waits for no item. An item can wait for a question."
 
 
 @dataclass(frozen=True)
@@ -45,36 +57,13 @@ class Edits:
     # "top" or "bottom".
     move: str | None = None
     note: str = ""
+    # The ids of prerequisites to add, and to remove.
+    after: tuple[str, ...] = ()
+    not_after: tuple[str, ...] = ()
 
 
-def checked_text(words: str, what: str, limit: int = MAX_NOTE, *, required: bool = True) -> str:
-    if "\n" not in words.strip():  # Several lines may be code or a diff, where each space counts.
-        words = words.strip()
-    if required and not words:
-        raise BadInput(f"{what} is empty, and nothing was changed.")
-    if words != text.repaired(words):
-        raise BadInput(f"{what} is not UTF-8 text, and nothing was changed.")
-    if len(words) > limit:
-        advice = "Put the rest in a summary or a note." if limit == MAX_TITLE else "Shorten it."
-        raise BadInput(f"{what} is over the limit of {limit} characters. {advice}")
-    return words
-
-
-def checked_line(words: str, what: str, limit: int = MAX_LABEL, *, required: bool = True) -> str:
-    return checked_text(" ".join(words.split()), what, limit, required=required)
-
-
-def _list_name(name: str) -> str:
-    return checked_line(checked_line(name, "the list's name").lower(), "the list's name")
-
-
-def _branch_name(name: str) -> str:
-    return checked_line(name, "the branch", MAX_BRANCH).removeprefix("refs/heads/")
-
-
-def _heading(name: str) -> str:
-    name = checked_line(name, "the heading", required=False)
-    return LATER if name.casefold() == LATER.casefold() else name
+class _TooEarly(Exception):
+    """The item has an unfinished prerequisite."""
 
 
 class BoardActions:
@@ -108,6 +97,10 @@ class BoardActions:
                 f"this folder is not connected to a project. Run `hcom connect`{other}.{choices}"
             )
         return self.place.project
+
+    def working_project(self, name: str | None) -> Project:
+        """As `project`, but an agent's own wherever it is."""
+        return (name is None and not self.agent.is_human and self._own) or self.project(name)
 
     def catch_up(self, project: Project | None) -> None:
         """Give git a moment to report what has happened in the project's checkouts."""
@@ -151,20 +144,24 @@ class BoardActions:
         heading: str = "",
         summary: str = "",
         about: str | None = None,
+        after: Sequence[str] = (),
     ) -> Detail:
         with self._store.transaction():
             subject = None if about is None else self._ledger.find(about)
             key = subject.project if subject else self.project(project).key
             self._require_own(key)
+            if after and checked_list(list_name) == QUESTIONS:
+                raise HcomError(_QUESTIONS_WAIT_FOR_NOTHING)
             item = self._ledger.recorded(self._caller.origin.request_id) or self._record(
                 "add",
                 self._ledger.free_key(),
                 project=key,
                 title=checked_line(title, "the title", MAX_TITLE),
                 summary=checked_text(summary, "the summary", required=False) or None,
-                list_name=_list_name(list_name),
-                heading=_heading(heading) or None,
+                list_name=checked_list(list_name),
+                heading=checked_heading(heading) or None,
                 about=subject.key if subject else None,
+                after=self._prerequisites(after, key, shared=not self._ledger.is_withheld(key)),
             )
             return self._board.views.detail(item.key)
 
@@ -180,10 +177,16 @@ class BoardActions:
             self._require_unfinished(item)
             if not (force and self.agent.is_human):
                 self._require_free(item, "Pick another, or ask them to release it.")
-            self._watch(self._record("claim", item.key, turn=item.turn))
+                self._require_ready(item)
+            self._take(item)
 
         self._prepare_watch()
-        key = self._change(item_id, change)
+        with self._store.lock:
+            try:
+                key = self._change(item_id, change)
+            except _TooEarly as error:
+                self._board.summons.remember(self.agent, self._ledger.find(item_id))
+                raise HcomError(str(error)) from None
 
         def decided() -> bool:
             item = self._ledger.item(key)
@@ -200,12 +203,57 @@ class BoardActions:
             raise HcomError(f"{detail.id} is not yours: {winner}. Pick another.")
         return detail
 
-    def release(self, item_id: str, note: str = "") -> Detail:
+    def next(self, project_name: str | None, only: str | None, seconds: float) -> Detail | None:
+        """Claim the first item that is ready, waiting up to `seconds` for one."""
+        if done := self._ledger.recorded(self._caller.origin.request_id):
+            return self.show(done.key)
+        project = self.working_project(project_name)
+        self._require_own(project.key)
+        if only is not None:
+            (page,) = self._board.views.lists(project, only, limit=0)  # Refuses an unknown list.
+            only = page.name
+        dealt = self._board.dealer.deal(
+            self._caller, self.agent, project, only, seconds, self._prepare_watch, self._take
+        )
+        if not dealt:
+            return None
+        remark = (
+            f"No word came from {', '.join(dealt.unheard)}. If an agent there took this first, "
+            "you will be told."
+        )
+        detail = self._board.views.detail(dealt.key)
+        return msgspec.structs.replace(detail, remark=remark) if dealt.unheard else detail
+
+    def assign(self, item_id: str, to: Agent, note: str = "") -> Detail:
         def change(item: Item) -> None:
-            if not item.holder:
+            if item.is_question:
+                raise HcomError(f"{self._id(item)} is a question for the human, not work to give.")
+            self._require_unfinished(item)
+            self._require_reach(item, to)
+            if item.holder != to.id:
+                self._require_say(item)
+                if item.holder:
+                    by = self._board.agents.signature(self.agent, self._caller.settings)
+                    self._ledger.record(by, "release", item.key, turn=item.turn)
+            assignee = Assignee(to.uid, to.full_name)
+            self._record("set", item.key, assignee=assignee, text=self._note(note))
+
+        return self._board.views.detail(self._change(item_id, change))
+
+    def release(self, item_id: str, note: str = "") -> Detail:
+        """It ends an assignment too."""
+
+        def change(item: Item) -> None:
+            if not (item.holder or (item.assignee and item.state == "open")):
                 raise HcomError(f"{self._id(item)} is {item.state}, and nobody has claimed it.")
             self._require_say(item)
-            self._record("release", item.key, turn=item.turn, text=self._note(note))
+            self._record(
+                "release" if item.holder else "set",
+                item.key,
+                turn=item.turn,
+                unassign=bool(item.assignee),
+                text=self._note(note),
+            )
 
         return self.show(self._change(item_id, change))
 
@@ -247,7 +295,9 @@ class BoardActions:
                 self._watch(item)
 
         if edits == Edits():
-            raise HcomError("nothing to change. Give a title, summary, list, heading or state.")
+            raise HcomError(
+                "nothing to change. Give a title, summary, list, heading, state or --after."
+            )
         if edits.state == "done" or edits.branch is not None:
             self._prepare_watch()
         detail = self.show(self._change(item_id, change))
@@ -256,7 +306,7 @@ class BoardActions:
     def _remark(self, branch: str | None) -> str:
         """Why a branch that was named may never be seen to merge."""
         if branch is not None and self.place.checkout:
-            name = _branch_name(branch)
+            name = checked_branch(branch)
             with contextlib.suppress(GitError):
                 repository = Repository(self.place.checkout)
                 if name == repository.default:
@@ -292,9 +342,9 @@ class BoardActions:
         if edits.summary is not None:
             fields["summary"] = checked_text(edits.summary, "the summary", required=False)
         if edits.heading is not None:
-            fields["heading"] = _heading(edits.heading)
+            fields["heading"] = checked_heading(edits.heading)
         if edits.list_name is not None:
-            fields["list_name"] = _list_name(edits.list_name)
+            fields["list_name"] = checked_list(edits.list_name)
             if (fields["list_name"] == QUESTIONS) != item.is_question:
                 raise HcomError(f"the list {QUESTIONS!r} holds what `hcom board ask` adds.")
         if edits.move:
@@ -308,10 +358,54 @@ class BoardActions:
         if edits.state and edits.state != item.state and not is_ticked:
             self._require_say(item)
             fields["state"] = edits.state
+        if edits.after or edits.not_after:
+            fields |= self._ordering(item, edits)
         return fields
 
+    def _ordering(self, item: Item, edits: Edits) -> dict[str, tuple[str, ...]]:
+        if item.is_question:
+            raise HcomError(_QUESTIONS_WAIT_FOR_NOTHING)
+        added = self._prerequisites(
+            edits.after, item.project, shared=self._board.audience.follows(item.key)
+        )
+        removed = tuple({self._prerequisite_of(item, each) for each in edits.not_after})
+        check_prerequisite_count(len({*item.after, *added}.difference(removed)))
+        new = [key for key in added if key not in item.after]
+        if cycle := self._ledger.dependencies.cycle(item.key, new):
+            ids = [self._ledger.id_of(key) for key in cycle[:MAX_CYCLE_SHOWN]]
+            ids += ["…", self._id(item)] if cycle[MAX_CYCLE_SHOWN:] else []
+            raise HcomError(
+                f"that would make a cycle: {' after '.join(ids)}. Nothing was changed. "
+                "Remove one of the others with `hcom board set ID --not-after ID`."
+            )
+        return {"after": added, "not_after": removed}
+
+    def _prerequisites(self, ids: Sequence[str], project: str, *, shared: bool) -> tuple[str, ...]:
+        check_prerequisite_count(len(ids))
+        found = {item.key: item for item in map(self._ledger.find, ids)}
+        for item in found.values():
+            if self._ledger.project(item.project) != self._ledger.project(project):
+                raise HcomError(
+                    f"{self._id(item)} is in another project, and cannot be waited for."
+                )
+            if shared:  # Other devices would wait for it for ever.
+                self._require_shared(item)
+        return tuple(found)
+
+    def _prerequisite_of(self, item: Item, item_id: str) -> str:
+        """One that has not arrived goes by its whole key."""
+        key = item_id.lower().removeprefix(ID_PREFIX.lower())
+        if key not in item.after and (key := self._ledger.find(item_id).key) not in item.after:
+            raise HcomError(f"{self._id(item)} does not come after {self._ledger.id_of(key)}.")
+        return key
+
+    def _take(self, item: Item) -> Item:
+        item = self._record("claim", item.key, turn=item.turn)
+        self._watch(item)
+        return item
+
     def _follow(self, item: Item, branch: str) -> None:
-        branch, place = _branch_name(branch), self.place
+        branch, place = checked_branch(branch), self.place
         if not place.checkout or place.off or place.project != self._ledger.project(item.project):
             raise HcomError("set a branch from a checkout of the item's project, with hcom on.")
         if item.is_question or item.state in ("merged", "dropped"):
@@ -370,6 +464,35 @@ class BoardActions:
             raise HcomError(
                 f"{self._id(item)} is {item.state}. "
                 f"Reopen it with `hcom board set {self._id(item)} --state open`."
+            )
+
+    def _require_ready(self, item: Item) -> None:
+        name, assignee = self._id(item), self._board.claims.assignee(item)
+        if assignee and assignee.id != self.agent.id:
+            who = self._board.views.who(assignee.id)
+            raise HcomError(f"{name} is assigned to {who}. Pick another: hcom board next")
+        if waits_for := self._board.views.row(item.key).waits_for:
+            raise _TooEarly(
+                f"{name} waits for {render.some(waits_for)}. You will be told when it is ready."
+            )
+        if device := self._board.dealer.promised_to(item.key):
+            raise HcomError(f"{name} is being given to an agent on {device}. Pick another.")
+
+    def _require_reach(self, item: Item, agent: Agent) -> None:
+        """An agent that joined in no project has that of whichever folder it is in."""
+        if agent.room and self._ledger.project(agent.room) != self._ledger.project(item.project):
+            raise NotAllowed(
+                f"{self._board.views.who(agent.id)} works in another project, "
+                f"and could not claim {self._id(item)}."
+            )
+        if agent.device != HERE:
+            self._require_shared(item)
+
+    def _require_shared(self, item: Item) -> None:
+        if not self._board.audience.follows(item.key):
+            raise HcomError(
+                f"other devices do not have {self._id(item)}. "
+                "Share its project by running `hcom connect` in its folder."
             )
 
     def _require_say(self, item: Item) -> None:

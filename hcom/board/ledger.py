@@ -15,6 +15,7 @@ import msgspec
 from hcom import text
 from hcom.board import merge
 from hcom.board.audience import Audience
+from hcom.board.dependencies import Dependencies
 from hcom.board.merge import Item, Revision
 from hcom.board.records import KEY_ALPHABET, KEY_LENGTH, MAX_CLOCK, Action, Change, ProjectLink
 from hcom.errors import HcomError, NotFound
@@ -56,6 +57,7 @@ class Ledger:
         self._store, self._events, self._audience = store, events, audience
         self._catalogue: merge.Catalogue | None = None
         self._last_clock = 0
+        self.dependencies = Dependencies(store)
         # The items that the open transaction has yet to replay, and the change to name as cause.
         self._stale: dict[str, Revision] = {}
         # An operation, and its item before and after.
@@ -234,6 +236,7 @@ class Ledger:
             self._save(after, change if before else None)
             if not before:
                 self._shorten_ids(after.key)
+            self.dependencies.follow(before, after)
             self.changed.send(operation, before, after)
             self._store.announce(BOARD)
 
@@ -261,6 +264,7 @@ class Ledger:
         cause, before, after = self._stale.pop(key), self.item(key), self._replayed(key)
         if after and after != before:
             self._save(after)
+            self.dependencies.follow(before, after)
             # Listeners have had its note already.
             bare = cause._replace(change=msgspec.structs.replace(cause.change, text=""))
             self.changed.send(bare, before, after)
@@ -285,6 +289,7 @@ class Ledger:
             "state": item.state,
             "rank": item.rank,
             "holder": item.holder,
+            "assignee": item.assignee.uid if item.assignee else "",
             "about": item.about,
             "unmerged": item.awaits_merge,
             "changed": changed,

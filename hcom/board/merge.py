@@ -7,19 +7,28 @@ other the first wins. Where an event came from decides nothing.
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field
+from itertools import islice
 from operator import attrgetter
 from typing import NamedTuple
 
 import msgspec
 
-from hcom.board.records import Change, ProjectLink, Standing, State, Work
+from hcom.board.records import (
+    MAX_PREREQUISITES,
+    Assignee,
+    Change,
+    ProjectLink,
+    Standing,
+    State,
+    Work,
+)
 from hcom.board.repository_marks import one_repository, respelt, roots
 
 TODO, QUESTIONS, LATER = "todo", "questions", "Later"
 UNFINISHED = ("open", "claimed")
 # The mark of a project whose name someone chose.
 NAME_MARK = "name:"
-_FIELDS = ("project", "title", "summary", "list_name", "heading", "rank")
+_FIELDS = ("project", "title", "summary", "list_name", "heading", "rank", "assignee")
 _WORDS = ("title", "summary")
 
 
@@ -56,6 +65,9 @@ class Item(msgspec.Struct, array_like=True):
     before_merge: State = "done"
     # The id of the change that last undid the merge of this work.
     undone: str = ""
+    # The key of each prerequisite, and the clock of the change that made it one.
+    after: dict[str, int] = {}
+    assignee: Assignee | None = None
 
     @property
     def holder(self) -> int:
@@ -97,7 +109,10 @@ def _apply(item: Item, operation: Revision) -> None:
         case "set" if item.answer:
             _copy(change, item, ("heading", "rank"))
         case "add" | "set":
+            if change.standing:
+                item.after, item.assignee = {}, None
             _copy(change, item, _FIELDS)
+            _schedule(change, item)
             if change.standing:
                 _stand(item, change.standing)
             elif change.state == "open":
@@ -116,6 +131,7 @@ def _apply(item: Item, operation: Revision) -> None:
             item.claimant, item.claimed = operation.actor, change.ts
         case "release" if item.state == "claimed" and current:
             item.state, item.claimant, item.released = "open", 0, True
+            _schedule(change, item)
         case "answer":
             item.state, item.answer = "answered", change.text
             _copy(change, item, _WORDS)  # As the human read them, whatever was changed meanwhile.
@@ -132,6 +148,17 @@ def _copy(change: Change, item: Item, names: Iterable[str]) -> None:
     for name in names:
         if (value := getattr(change, name)) is not None:
             setattr(item, name, value)
+
+
+def _schedule(change: Change, item: Item) -> None:
+    """Each prerequisite is a field of its own, so devices that add different ones keep them all."""
+    if change.after or change.not_after:
+        removed = set(change.not_after)
+        kept = {key: clock for key, clock in item.after.items() if key not in removed}
+        kept |= {key: change.clock for key in change.after if key not in kept}
+        item.after = dict(islice(kept.items(), MAX_PREREQUISITES))
+    if change.unassign:
+        item.assignee = None
 
 
 def _stand(item: Item, standing: Standing) -> None:

@@ -13,7 +13,7 @@ from hcom.board.claims import inherits
 from hcom.board.ledger import Ledger
 from hcom.board.merge import Item, Revision
 from hcom.board.records import Work
-from hcom.board.render import clipped
+from hcom.board.render import clipped, named, some
 from hcom.board.views import Views, verb
 from hcom.chat.mail import Mail
 from hcom.eventlog.records import HERE
@@ -64,6 +64,9 @@ class BoardNotices:
         elif after.holder == before.holder:
             if change.text or (before.title, before.summary) != (after.title, after.summary):
                 self._tell(after.holder, operation, said)
+            elif gained := after.after.keys() - before.after.keys():
+                ids = some(sorted(map(self._ledger.id_of, gained)))
+                self._tell(after.holder, operation, f"{who} put {name} after {ids}.")
         else:
             if after.holder:
                 how = "took it over" if change.turn == before.turn else "claimed it first"
@@ -114,7 +117,7 @@ class BoardNotices:
                 self.asked.send(self._agents.get(item.author), item.title, notice)
 
     def _name(self, item: Item) -> str:
-        return f"{self._ledger.id_of(item.key)} {text.json_line(item.title)}"
+        return named(self._ledger.id_of(item.key), item.title)
 
     def _tell(self, agent_id: int, operation: Revision, words: str, news: str = "change") -> None:
         """One change can bring both kinds of `news`, and each is told only once."""

@@ -6,14 +6,18 @@ from dataclasses import dataclass
 from hcom.agents.registry import Agents
 from hcom.agents.table import Agent
 from hcom.board.activity import Activity
-from hcom.board.briefing import at_start, for_subagent
+from hcom.board.audience import Audience
+from hcom.board.briefing import for_subagent
 from hcom.board.claims import Claims, inherits
+from hcom.board.dealer import Dealer
 from hcom.board.folders import Folders
 from hcom.board.git_follower import GitFollower
 from hcom.board.ledger import BOARD, Ledger
 from hcom.board.merge import Item
+from hcom.board.news import BoardNews
 from hcom.board.rooms import ProjectRooms
 from hcom.board.sharing import Sharing
+from hcom.board.summons import Summons
 from hcom.board.views import Views
 from hcom.board.work_tracker import WorkTracker
 from hcom.devices.registry import AGENTS, RELAY_STATE
@@ -36,6 +40,10 @@ class Board:
     activity: Activity
     rooms: ProjectRooms
     sharing: Sharing
+    audience: Audience
+    dealer: Dealer
+    summons: Summons
+    news: BoardNews
 
     def briefing(self, agent: Agent, parent: Agent | None, *, first: bool) -> str:
         """What a session is told as it starts. The first time, it may inherit claims."""
@@ -45,7 +53,12 @@ class Board:
             return for_subagent(self.views, project, parent)
         if first:
             self.succeed(agent)
-        return at_start(self.views, project, agent)
+        return self.news.whole(project, agent)
+
+    def news_for(self, agent: Agent, fits: Callable[[str], bool]) -> str:
+        """What a session is told as a later turn starts. It may be asked under the lock."""
+        project = self.folders.recall(agent.directory).followed
+        return self.news.unseen(project, agent, fits) if project else ""
 
     def succeed(self, agent: Agent) -> None:
         """A new session carries on where one of its tool stopped: same folder, same work branch."""

@@ -4,13 +4,15 @@ from typing import Annotated, Literal
 
 from msgspec import Meta, Struct, field
 
-from hcom.eventlog.records import Act, Actor, Body, Name, PathText, Short, Time
+from hcom.eventlog.records import Act, Actor, Body, FullName, Name, PathText, Short, Time
 
 MAX_LABEL = 60
 MAX_TITLE = 300
 MAX_NOTE = 20_000
 MAX_PROMPT = 120
 MAX_MARKS = 8
+MAX_PREREQUISITES = 1000
+MAX_VOTERS = 1000
 # A longer branch is still recognised by ancestry, and as one squashed change.
 MAX_PATCHES = 100
 # What JSON numbers hold exactly.
@@ -21,6 +23,7 @@ KEY_ALPHABET = "0123456789bcdfghjkmnpqrstvwxz"
 KEY_LENGTH = 14
 
 Key = Annotated[str, Meta(pattern=rf"\A[{KEY_ALPHABET}]{{{KEY_LENGTH}}}\Z")]
+Keys = Annotated[tuple[Key, ...], Meta(max_length=MAX_PREREQUISITES)]
 Label = Annotated[str, Meta(max_length=MAX_LABEL)]
 Clock = Annotated[int, Meta(ge=0, le=MAX_CLOCK)]
 Marks = Annotated[tuple[Short, ...], Meta(max_length=MAX_MARKS)]
@@ -58,6 +61,13 @@ class Standing(Struct, frozen=True, omit_defaults=True):
     unticked: bool = False
 
 
+class Assignee(Struct, array_like=True, frozen=True):
+    """An agent on any device, or the human."""
+
+    uid: Name
+    name: FullName
+
+
 class Change(Act, kw_only=True):
     """One operation on one item. A field that is None is left as it was."""
 
@@ -84,6 +94,31 @@ class Change(Act, kw_only=True):
     work: Work | None = None
     # Set on the `add` that copies an item into a group.
     standing: Standing | None = None
+    # Prerequisites that it gains, and that it loses.
+    after: Keys = ()
+    not_after: Keys = ()
+    assignee: Assignee | None = None
+    unassign: bool = False
+
+
+class Bid(Body, kw_only=True):
+    """The author would give an item to one of its agents: see `dealer`."""
+
+    kind = "bid"
+
+    item: Key
+    agent: Name
+    # The devices that are to vote.
+    asked: Annotated[list[Short], Meta(max_length=MAX_VOTERS)]
+
+
+class Vote(Body, kw_only=True):
+    kind = "vote"
+
+    # The id of the bid's event.
+    bid: bytes
+    item: Key
+    agrees: bool
 
 
 class ProjectLink(Act, kw_only=True):

@@ -16,10 +16,35 @@ SIGNS = {"open": "○", "claimed": "◐", "done": "✓", "answered": "✓", "mer
 _COLOURS = {"claimed": "yellow", "done": "green", "answered": "green", "merged": "magenta"}
 # Characters of a title in the status line, and of an answer beside its question.
 STATUS_TITLE, MAX_ANSWER = 32, 100
+# Ids that are named beside an item in a list, and when it is shown alone.
+IDS_IN_A_LINE, IDS_IN_DETAIL = 3, 30
+WAITING_SIGN = "◌"
 
 
 def clipped(words: str, limit: int) -> str:
     return words if len(words) <= limit else words[: limit - 1].rstrip() + "…"
+
+
+def named(item_id: str, words: str) -> str:
+    """An item inside a sentence of hcom's."""
+    return f"{item_id} {text.json_line(words)}"
+
+
+def some(ids: Sequence[str], limit: int = IDS_IN_A_LINE) -> str:
+    return ", ".join(ids[:limit]) + (f" and {len(ids) - limit} more" if ids[limit:] else "")
+
+
+def sign_of(row: Row) -> str:
+    if row.awaits_answer:
+        return "?"
+    return WAITING_SIGN if row.waits_for and row.state == "open" else SIGNS[row.state]
+
+
+def schedule(row: Row) -> str:
+    """For whom the item is kept, and what it waits for."""
+    kept = f"for {row.assigned_to}" if row.assigned_to and not row.claimed_by else ""
+    after = f"after {some(row.waits_for)}" if row.waits_for else ""
+    return " · ".join(filter(None, (kept, after)))
 
 
 def standing(row: Row) -> str:
@@ -34,8 +59,8 @@ def standing(row: Row) -> str:
 
 
 def line(row: Row, colour: bool = False, width: int | None = None) -> str:
-    sign = "?" if row.awaits_answer else SIGNS[row.state]
-    facts = [standing(row), row.branch, row.note_count and text.plural(row.note_count, "note")]
+    sign, notes = sign_of(row), row.note_count and text.plural(row.note_count, "note")
+    facts = [standing(row), schedule(row), row.branch, notes]
     title = text.one_line(row.title)
     aside = text.one_line(" · ".join(fact for fact in facts if fact))
     if width:
@@ -55,10 +80,15 @@ def counts(tally: Tally) -> str:
         (tally.questions, "for you"),
         (tally.claimed, "claimed"),
         (tally.ready, "ready"),
+        (tally.waiting, "waiting"),
         (tally.later, "later"),
         (tally.finished, "finished"),
     ]
     return " · ".join(f"{count} {what}" for count, what in parts if count)
+
+
+def nothing_ready(tally: Tally) -> str:
+    return f"no item is ready for you. The board has {counts(tally) or 'none'}."
 
 
 def title(words: str, colour: bool) -> str:
@@ -122,6 +152,12 @@ def detail(item: Detail, colour: bool = False) -> str:
     lines = [line(item, colour), text.one_line(f"In {place} · added by {item.added_by}{about}")]
     if item.summary:
         lines.append(f"Summary: {text.quoted(item.summary)}")
+    links = {
+        "After": item.after,
+        "Ignored, to break a cycle": item.circular,
+        "Needed by": item.needed_by,
+    }
+    lines += [f"{label}: {some(ids, IDS_IN_DETAIL)}" for label, ids in links.items() if ids]
     lines += [f"Question: {line(row, colour)}" for row in item.questions]
     return "\n".join([*lines, *map(note, item.notes)])
 

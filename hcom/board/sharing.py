@@ -151,6 +151,8 @@ class Sharing:
             heading=item.heading,
             rank=item.rank,
             about=item.about,
+            after=tuple(item.after),
+            assignee=item.assignee,
             # For 0.1.0, which does not read `standing`.
             state=None
             if item.state in UNFINISHED

@@ -15,7 +15,8 @@ from hcom import text
 from hcom.agents.registry import Agents
 from hcom.agents.table import Agent
 from hcom.board.claims import Claims
-from hcom.board.ledger import Ledger, Project, decode_change, decode_item
+from hcom.board.dependencies import WAITING, Prerequisite
+from hcom.board.ledger import ID_PREFIX, Ledger, Project, decode_change, decode_item
 from hcom.board.merge import LATER, QUESTIONS, TODO, UNFINISHED, Item
 from hcom.board.records import Change, Workplace
 from hcom.devices.registry import Devices
@@ -23,7 +24,7 @@ from hcom.errors import NotFound
 from hcom.store import Store
 
 # The order of states under a heading.
-STATES = ("claimed", "open", "done", "answered", "merged", "dropped")
+STATES = ("claimed", "open", WAITING, "done", "answered", "merged", "dropped")
 # SQLite's way to say no LIMIT.
 EVERYTHING = -1
 
@@ -45,6 +46,10 @@ class Row(Struct, kw_only=True):
     answer: str | None
     note_count: int
     changed: str
+    # For whom it is kept. None once that agent is gone, or the item is finished.
+    assigned_to: str | None = None
+    # The ids of its unfinished prerequisites, while it is unfinished itself.
+    waits_for: list[str] = []
 
     @property
     def awaits_answer(self) -> bool:
@@ -68,6 +73,11 @@ class Detail(Row, kw_only=True):
     about: str | None
     questions: list[Row]
     notes: list[Note]
+    # The ids of all its prerequisites, and of those that are ignored because they close a cycle.
+    after: list[str] = []
+    circular: list[str] = []
+    # The ids of the items that have it as a prerequisite.
+    needed_by: list[str] = []
     # What whoever just changed it should know.
     remark: str = ""
 
@@ -96,6 +106,8 @@ class Tally(Struct):
     ready: int
     later: int
     finished: int
+    # Open, but for an unfinished prerequisite.
+    waiting: int = 0
 
 
 class RecentChange(Struct):
@@ -151,12 +163,18 @@ class _Group(NamedTuple):
     size: int
     first_rank: int
 
+    @property
+    def is_ready(self) -> bool:
+        return self.state == "open" and self.list_name != QUESTIONS and self.heading != LATER
+
 
 def verb(change: Change) -> str:
     if change.standing:
         return "shared"
     if change.action == "add":
         return "asked" if change.list_name == QUESTIONS else "added"
+    if change.action == "set" and (change.assignee or change.unassign):
+        return "assigned" if change.assignee else "unassigned"
     if change.action == "set":
         verbs = {"open": "reopened", "done": "finished", "dropped": "dropped", None: "changed"}
         return verbs[change.state]
@@ -171,6 +189,10 @@ def verb(change: Change) -> str:
     }[change.action]
 
 
+def _id_of(prerequisite: Prerequisite) -> str:
+    return prerequisite.id or ID_PREFIX + prerequisite.key
+
+
 class Views:
     def __init__(
         self, store: Store, agents: Agents, devices: Devices, ledger: Ledger, claims: Claims
@@ -182,12 +204,14 @@ class Views:
         counts = Counter[str]()
         sql = "SELECT list, heading, state, size FROM board_counts WHERE project = ?"
         for list_name, heading, state, size in self._store.all(sql, project.key):
-            if state != "open":
+            if state not in ("open", WAITING):
                 counts["claimed" if state == "claimed" else "finished"] += size
             elif list_name == QUESTIONS:
                 counts["questions"] += size
+            elif heading == LATER:
+                counts["later"] += size
             else:
-                counts["later" if heading == LATER else "ready"] += size
+                counts["ready" if state == "open" else WAITING] += size
         return Tally(*(counts[name] for name in Tally.__struct_fields__))
 
     def lists(
@@ -222,10 +246,41 @@ class Views:
         rows: list[Row] = []
         with self._store.lock:
             for group in self._groups(project):
-                wanted = group.list_name != QUESTIONS and group.heading != LATER
-                if wanted and group.state == "open" and len(rows) < limit:
+                if group.is_ready and len(rows) < limit:
                     rows += self._members(project, group, limit - len(rows))
         return rows
+
+    def places_of_ready(self, project: Project) -> list[tuple[str, str]]:
+        """The lists and headings that have ready items, in order."""
+        return [group[:2] for group in self._groups(project) if group.is_ready]
+
+    def waiting(self, project: Project, limit: int) -> list[Row]:
+        """The first of those that a prerequisite holds back."""
+        rows: list[Row] = []
+        for group in self._groups(project):
+            if group.state == WAITING and group.heading != LATER and len(rows) < limit:
+                rows += self._members(project, group, limit - len(rows))
+        return rows
+
+    def assignees(self, project: Project) -> dict[str, Agent]:
+        """Whom each uid that an unfinished item is assigned to now means. The gone are left out."""
+        rows = self._store.all(
+            "SELECT assignee, min(key) FROM board_items INDEXED BY board_assigned"
+            " WHERE assignee != '' AND project = ? AND state IN ('open', ?, 'claimed')"
+            " GROUP BY assignee",
+            *(project.key, WAITING),
+        )
+        samples = ((uid, self._ledger.item(key)) for uid, key in rows)
+        return {uid: now for uid, item in samples if item and (now := self._claims.assignee(item))}
+
+    def assigned_to(self, project: Project, agent: Agent, limit: int) -> list[Row]:
+        """Those that it has yet to claim, the ready ones first."""
+        uids = [uid for uid, now in self.assignees(project).items() if now.uid == agent.uid]
+        return self._rows(
+            "assignee != '' AND project = ? AND state IN ('open', ?)"
+            " AND assignee IN (SELECT value FROM json_each(?)) ORDER BY blocked, rank LIMIT ?",
+            *(project.key, WAITING, text.json_line(uids), limit if uids else 0),
+        )
 
     def questions(self, project: Project, limit: int = EVERYTHING) -> list[Row]:
         """Those that wait for the human, oldest first."""
@@ -266,6 +321,7 @@ class Views:
         sql = "SELECT actor, body FROM board_changes WHERE item = ? AND noted ORDER BY clock, id"
         with self._store.scan(sql, item.key) as rows:
             notes = [(row[0], decode_change(row[1])) for row in rows]
+        prerequisites = self._ledger.dependencies.of(item.key) if item.after else []
         return Detail(
             **msgspec.structs.asdict(self.row(item.key)),
             project=project.name if project else "",
@@ -279,6 +335,9 @@ class Views:
                 Note(self.who(by), text.timestamp(one.ts), one.text, one.action == "answer")
                 for by, one in notes
             ],
+            after=[_id_of(one) for one in prerequisites],
+            circular=[_id_of(one) for one in prerequisites if one.ignored],
+            needed_by=self._ledger.dependencies.needed_by(item.key),
         )
 
     def recent(self, project: Project, limit: int) -> list[RecentChange]:
@@ -386,9 +445,10 @@ class Views:
     ) -> Page:
         page = Page(name, 0, 0, 0, [])
         for group in groups:
-            put_off = group.heading == LATER and group.state == "open" and name != QUESTIONS
+            is_open = group.state in ("open", WAITING)
+            put_off = group.heading == LATER and is_open and name != QUESTIONS
             page.later += group.size * put_off
-            if group.state in UNFINISHED:
+            if is_open or group.state in UNFINISHED:
                 page.open += group.size
             else:
                 page.finished += group.size
@@ -416,6 +476,9 @@ class Views:
             return [self._row(decode_item(row[0]), *row[1:]) for row in rows]
 
     def _row(self, item: Item, item_id: str, notes: int, changed: float) -> Row:
+        unfinished = item.state in UNFINISHED
+        assignee = self._claims.assignee(item) if unfinished else None
+        prerequisites = self._ledger.dependencies.of(item.key) if item.after and unfinished else []
         return Row(
             id=item_id,
             title=item.title,
@@ -429,4 +492,6 @@ class Views:
             answer=item.answer or None,
             note_count=notes,
             changed=text.timestamp(changed),
+            assigned_to=self._agents.label_of(assignee) if assignee else None,
+            waits_for=[_id_of(one) for one in prerequisites if one.unmet],
         )

@@ -23,6 +23,20 @@ project_option = click.option("--project", metavar="NAME", help="By default, thi
 note_option = click.option("--note", default="", metavar="TEXT", help="Add a note as well.")
 
 
+def _ids(ctx: click.Context, _: click.Parameter, given: tuple[str, ...]) -> tuple[str, ...]:
+    ids = tuple(each.strip() for listed in given for each in listed.split(","))
+    if "" in ids:
+        raise click.BadParameter("an id is empty. Is a variable unset?")
+    return ids
+
+
+def _ids_option(flag: str, words: str) -> Callable[[Any], Any]:
+    return click.option(flag, multiple=True, metavar="ID", callback=_ids, help=words)
+
+
+after_option = _ids_option("--after", "It waits until this item is finished. Repeatable.")
+
+
 @parsing.command()
 @click.argument("what", required=False, metavar="[LIST|ID]")
 @project_option
@@ -50,7 +64,7 @@ def show(request: Request, what: str | None, project: str | None, everything: bo
 
 @click.group(cls=parsing.CommandGroup, json=False)
 def board() -> None:
-    """Change the board: add, claim, note, tick, ask and answer.
+    """Change the board: add, assign, claim, note, tick, ask and answer.
 
     In an agent's shell a change is made as that agent. Elsewhere it is yours, or with --name that
     of an agent that has joined. Where a text is -, it is read from standard input.
@@ -86,6 +100,7 @@ def _report(request: Request, did: str, item: Detail) -> None:
     "--heading", default="", metavar="NAME", help="Under Later, agents hear only a count."
 )
 @click.option("--summary", default="", metavar="TEXT", help="What whoever claims it should know.")
+@after_option
 @project_option
 def add(
     request: Request,
@@ -93,6 +108,7 @@ def add(
     list_name: str,
     heading: str,
     summary: str,
+    after: tuple[str, ...],
     project: str | None,
 ) -> None:
     """Add an item, by default to the list todo.
@@ -100,20 +116,56 @@ def add(
     \b
       hcom board add 'Streak counter' --summary 'Count days in a row.'
       hcom board add 'Dark mode' --heading Later
+      hcom board add 'Release' --after B-k3f9,B-25qb
     """
     words, summary = _text(request, *title), _text(request, summary)
-    _report(
-        request, "Added", request.call(operations.add, words, project, list_name, heading, summary)
-    )
+    added = request.call(operations.add, words, project, list_name, heading, summary, after)
+    _report(request, "Added", added)
+
+
+@_action("assign")
+@item_argument
+@click.argument("agent")
+@note_option
+def assign(request: Request, item: str, agent: str, note: str) -> None:
+    """Keep an item for an agent on any device, and wake it.
+
+    If the item waits for others, the agent is woken again when it is ready. `board release` ends
+    an assignment.
+
+    \b
+      hcom board assign B-k3f9 nova:laptop
+    """
+    _report(request, "Assigned", request.call(operations.assign, item, agent, _text(request, note)))
+
+
+@_action("next")
+@click.option("--list", "only", metavar="NAME", help="Only from this list.")
+@parsing.wait_option("--wait", default=60, help="Wait for an item to become ready")
+@project_option
+def next_item(request: Request, only: str | None, wait: float | None, project: str | None) -> None:
+    """Claim the first item that is ready for you, and print it.
+
+    Each item goes to one agent, however many ask at once, on any device. Exits 1 if none is ready.
+
+    \b
+      hcom board next
+      hcom board next --list bugs --wait 10m
+    """
+    claimed = request.call(operations.claim_next, project, only, wait or 0)
+    if not claimed:
+        raise HcomError(render.nothing_ready(request.call(operations.tally, project)))
+    request.report(claimed, lambda: f"Claimed {briefing.of_item(claimed)}")
 
 
 @_action("claim")
 @item_argument
-@click.option("--force", is_flag=True, help="Take it from an agent that is there. Humans only.")
+@click.option("--force", is_flag=True, help="Even if another's, or not ready. Humans only.")
 def claim(request: Request, item: str, force: bool) -> None:
     """Take an item, and print its summary and notes.
 
-    Exits 1 if someone else has it. A quiet claim, whose agent is gone, is taken over.
+    Exits 1 if it is someone else's, or waits for another item. A quiet claim, whose agent is gone,
+    is taken over.
 
     \b
       hcom board claim B-k3f9
@@ -126,7 +178,7 @@ def claim(request: Request, item: str, force: bool) -> None:
 @item_argument
 @note_option
 def release(request: Request, item: str, note: str) -> None:
-    """Give up a claim, so that someone else can take the item.
+    """Give up a claim or an assignment, so that someone else can take the item.
 
     \b
       hcom board release B-k3f9 --note 'The tests are still to write.'
@@ -167,12 +219,15 @@ def note(request: Request, item: str, words: tuple[str, ...]) -> None:
 @click.option("--state", type=click.Choice(["open", "done", "dropped"]), help="Reopen or close it.")
 @click.option("--move", type=click.Choice(["top", "bottom"]), help="Put it first or last.")
 @click.option("--branch", metavar="NAME", help="Follow this branch for its work.")
+@after_option
+@_ids_option("--not-after", "It no longer waits for this item. Repeatable.")
 @note_option
 def set_item(request: Request, /, item: str, **options: Any) -> None:
     """Change an item.
 
     \b
       hcom board set B-k3f9 --heading Later
+      hcom board set B-k3f9 --after B-25qb
       hcom board set B-k3f9 --state dropped --note 'Done by B-25qb.'
     """
     for key in ("summary", "note"):

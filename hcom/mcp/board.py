@@ -9,11 +9,13 @@ from hcom.board import briefing, render
 from hcom.board.actions import Edits
 from hcom.board.merge import TODO
 from hcom.board.views import Detail
+from hcom.mcp.chat import MAX_WAIT_S
 from hcom.mcp.table import Answer, ToolArguments, tool
 from hcom.operations import board
 from hcom.operations.context import Context
 
 Project = Annotated[str | None, Meta(description="By default, your folder's.")]
+After = Annotated[tuple[str, ...], Meta(description="Ids of items that must be finished first.")]
 
 
 def _did(verb: str, item: Detail) -> Answer:
@@ -40,16 +42,15 @@ class Add(ToolArguments):
     summary: Annotated[str, Meta(description="What whoever claims it should know.")] = ""
     list_name: str = msgspec.field(default=TODO, name="list")
     heading: Annotated[str, Meta(description="Later puts it off.")] = ""
+    after: After = ()
     project: Project = None
 
 
 @tool("board_add")
 def add(ctx: Context, given: Add) -> Answer:
     """Add an item to the board."""
-    return _did(
-        "Added",
-        board.add(ctx, given.title, given.project, given.list_name, given.heading, given.summary),
-    )
+    place = given.project, given.list_name, given.heading
+    return _did("Added", board.add(ctx, given.title, *place, given.summary, given.after))
 
 
 class Claim(ToolArguments):
@@ -62,13 +63,37 @@ def claim(ctx: Context, given: Claim) -> Answer:
     return Answer(f"Claimed {briefing.of_item(board.claim(ctx, given.id))}")
 
 
+class Next(ToolArguments):
+    list_name: str | None = msgspec.field(default=None, name="list")
+    seconds: Annotated[float, Meta(ge=0, le=MAX_WAIT_S, description="To wait for one.")] = 0
+    project: Project = None
+
+
+@tool("board_next", waits=True)
+def claim_next(ctx: Context, given: Next) -> Answer:
+    """Claim the first item that is ready for you. No other agent is given the same one."""
+    if item := board.claim_next(ctx, given.project, given.list_name, given.seconds):
+        return Answer(f"Claimed {briefing.of_item(item)}")
+    return Answer(f"Nothing claimed: {render.nothing_ready(board.tally(ctx, given.project))}")
+
+
 class Closing(Claim):
     note: str = ""
 
 
+class Assign(Closing, kw_only=True):
+    agent: str
+
+
+@tool("board_assign")
+def assign(ctx: Context, given: Assign) -> Answer:
+    """Keep an item for an agent on any device, and wake it."""
+    return _did("Assigned", board.assign(ctx, given.id, given.agent, given.note))
+
+
 @tool("board_release", waits=True)
 def release(ctx: Context, given: Closing) -> Answer:
-    """Give up your claim on an item that is not finished."""
+    """Give up your claim on, or the assignment of, an item that is not finished."""
     return _did("Released", board.release(ctx, given.id, given.note))
 
 
@@ -96,6 +121,8 @@ class Set(Closing):
     state: Literal["open", "done", "dropped"] | None = None
     move: Literal["top", "bottom"] | None = None
     branch: Annotated[str | None, Meta(description="Follow this branch for its work.")] = None
+    after: After = ()
+    not_after: Annotated[tuple[str, ...], Meta(description="Ids to wait for no longer.")] = ()
 
 
 @tool("board_set", waits=True)

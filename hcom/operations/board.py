@@ -5,8 +5,9 @@ import msgspec
 from hcom.board.actions import BoardActions, Edits
 from hcom.board.merge import TODO
 from hcom.board.views import Detail, Overview, Row, Tally
+from hcom.chat.naming import one_named
 from hcom.operations.context import Access, Context
-from hcom.operations.dispatch import operation
+from hcom.operations.dispatch import Seconds, operation
 
 
 class StatusLine(msgspec.Struct, frozen=True):
@@ -34,6 +35,11 @@ def overview(
     """The lists, or `only` one. Unless `whole`, long ones are cut short."""
     actions = _actions(ctx)
     return actions.overview(actions.project(project), only, whole=whole, finished=finished)
+
+
+@operation(Access.ANYONE)
+def tally(ctx: Context, project: str | None = None) -> Tally:
+    return ctx.hub.board.views.tally(_actions(ctx).working_project(project))
 
 
 @operation(Access.ANYONE)
@@ -70,8 +76,9 @@ def add(
     list_name: str = TODO,
     heading: str = "",
     summary: str = "",
+    after: tuple[str, ...] = (),
 ) -> Detail:
-    return _actions(ctx).add(title, project, list_name, heading, summary)
+    return _actions(ctx).add(title, project, list_name, heading, summary, after=after)
 
 
 @operation(Access.IN_PERSON)
@@ -84,6 +91,23 @@ def ask(
 @operation(Access.IN_PERSON)
 def claim(ctx: Context, item_id: str, force: bool = False) -> Detail:
     return _actions(ctx).claim(item_id, force=force)
+
+
+@operation(Access.IN_PERSON)
+def claim_next(
+    ctx: Context, project: str | None = None, only: str | None = None, seconds: Seconds = 0
+) -> Detail | None:
+    """Claim the first item that is ready for the caller, in any list or `only` one.
+
+    None if there is none within `seconds`.
+    """
+    return _actions(ctx).next(project, only, seconds)
+
+
+@operation(Access.IN_PERSON)
+def assign(ctx: Context, item_id: str, agent: str, note: str = "") -> Detail:
+    """Keep an item for an agent on any device, and wake it. `release` undoes that."""
+    return _actions(ctx).assign(item_id, one_named(ctx.hub.chat.address_book(), agent), note)
 
 
 @operation(Access.IN_PERSON)

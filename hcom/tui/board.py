@@ -9,6 +9,7 @@ from rich.text import Text
 from hcom import text
 from hcom.agents.records import Status
 from hcom.board import render
+from hcom.board.actions import Edits
 from hcom.board.merge import QUESTIONS, TODO, UNFINISHED
 from hcom.board.views import Detail, RecentChange, Row
 from hcom.board.views import Page as BoardList
@@ -41,7 +42,7 @@ class Mention:
 
 
 def item_title(row: Row) -> Text:
-    sign = look.plain(render.SIGNS[row.state], _STATE_COLOURS.get(row.state, look.FAINT))
+    sign = look.plain(render.sign_of(row), _STATE_COLOURS.get(row.state, look.FAINT))
     if row.awaits_answer:
         sign = look.plain("?", f"bold {look.WARNING}")
     return look.joined([sign, look.faint(row.id), look.plain(row.title)], " ")
@@ -54,7 +55,8 @@ def item_block(row: Row, width: int, section: str = "", indent: int = 0) -> Bloc
         doubt = f"quiet: {row.quiet}" if row.quiet else "provisional" * row.provisional
         standing = look.joined([look.name(row.claimed_by), look.plain(doubt, look.WARNING)], " ")
     notes = text.plural(row.note_count, "note") if row.note_count else ""
-    title, aside = Text(" " * indent) + item_title(row), look.joined([look.faint(notes), standing])
+    title = Text(" " * indent) + item_title(row)
+    aside = look.joined([look.faint(notes), look.faint(render.schedule(row)), standing])
     if width < look.NARROW and aside and title.cell_len + aside.cell_len >= width:
         lines = [look.fitted(title, width), look.fitted(Text(" " * (indent + 2)) + aside, width)]
     else:
@@ -62,17 +64,45 @@ def item_block(row: Row, width: int, section: str = "", indent: int = 0) -> Bloc
     return Block(lines, (section, row.id), row)
 
 
-def item_actions(app: "Dashboard", subject: object) -> list[Action]:
+def item_actions(app: "Dashboard", subject: object, agents: Sequence[str] = ()) -> list[Action]:
+    """`agents` are the addresses that an assignment can be completed to."""
     if not isinstance(subject, Row | Mention):
         return []
     item_id = subject.id
 
-    def write(verb: str, label: str, change: Operation[[str, str], Detail], did: str) -> None:
+    def write(
+        verb: str,
+        label: str,
+        change: Operation[[str, str], Detail],
+        did: str,
+        choices: Sequence[str] = (),
+    ) -> None:
         async def accept(words: str) -> None:
             app.say(f"{did} {render.line(await app.link.call(change, item_id, words))}")
             app.read(None)
 
-        app.ask(Prompt(f"{label} {item_id}", accept, verb))
+        app.ask(Prompt(f"{label} {item_id}", accept, verb, choices=choices))
+
+    def assign() -> None:
+        write("assign", "Assign", operations.assign, "Assigned", agents)
+
+    async def order() -> None:
+        item = await app.link.call(operations.item, item_id)
+        had = item.after if item else []
+
+        async def accept(words: str) -> None:
+            wanted = words.replace(",", " ").split()
+            edits = Edits(
+                after=tuple(each for each in wanted if each not in had),
+                not_after=tuple(each for each in had if each not in wanted),
+            )
+            if edits != Edits():
+                changed = await app.link.call(operations.edit, item_id, edits)
+                app.say(f"Changed {render.line(changed)}")
+            app.read(None)
+
+        hint = "the ids of the items to finish first"
+        app.ask(Prompt(f"{item_id} after", accept, "set", hint, " ".join(had), optional=True))
 
     def confirm(question: str, change: Operation[[str], Detail], did: str) -> None:
         async def act() -> str:
@@ -89,7 +119,8 @@ def item_actions(app: "Dashboard", subject: object) -> list[Action]:
     elif isinstance(subject, Row) and subject.state in UNFINISHED:
         done = f"Mark {item_id} as done?"
         actions.append(Action("d", "done", lambda: confirm(done, operations.tick, "Ticked")))
-        if holder := subject.claimed_by:
+        actions += [Action("f", "assign", assign), Action("w", "after", order)]
+        if holder := subject.claimed_by or subject.assigned_to:
             question = f"Take {item_id} from {holder}, so that others can claim it?"
             actions.append(
                 Action("u", "release", lambda: confirm(question, operations.release, "Released"))
@@ -121,7 +152,8 @@ class BoardPage(TabPage):
     def actions(self, subject: object) -> list[Action]:
         if not (board := self.snapshot and self.snapshot.board):
             return []
-        actions = item_actions(self.app, subject)
+        agents = [card.address for card in self.snapshot.agents] if self.snapshot else []
+        actions = item_actions(self.app, subject, agents)
         actions.append(Action("a", "add", lambda: self._ask_add(board, subject)))
         if board.projects[1:]:
             actions.append(Action("p", "project", lambda: self._ask_project(board)))
@@ -147,7 +179,9 @@ class BoardPage(TabPage):
         self.app.ask(Prompt("Project", accept, "show", choices=board.projects))
 
     def items(self, rows: Iterable[Row], width: int, section: str = "") -> list[Block]:
-        wanted = (row for row in rows if self.matches(row.id, row.title, row.claimed_by))
+        wanted = (
+            row for row in rows if self.matches(row.id, row.title, row.claimed_by, row.assigned_to)
+        )
         return [item_block(row, width, section) for row in wanted]
 
     def happenings(self, changes: Iterable[RecentChange], width: int) -> list[Block]:
@@ -193,6 +227,7 @@ class OverviewPage(BoardPage):
             ("For you", board.questions, tally.questions),
             ("In progress", board.claimed, tally.claimed),
             ("Next up", board.ready, tally.ready),
+            ("Waiting", board.waiting, tally.waiting),
         ]
         blocks = sections(
             [
@@ -206,7 +241,7 @@ class OverviewPage(BoardPage):
         )
         if not blocks:
             return self.no_items(width)
-        total = tally.finished + tally.claimed + tally.ready + tally.later
+        total = tally.finished + tally.claimed + tally.ready + tally.waiting + tally.later
         summary = _progress(tally.finished, total) + " " + look.plain(render.counts(tally))
         return [Block([*look.wrapped(summary, width), Text()]), *blocks]
 

@@ -30,4 +30,20 @@ def test_an_mcp_client_works_the_board_as_its_agent(hcom):
         assert (shown["state"], shown["list"], shown["heading"]) == ("done", "bugs", "Now")
         assert {shown["added_by"], *(note["by"] for note in shown["notes"])} == {"nova"}
 
+        first = (await call("add", title="First")).split()[2]
+        second = (await call("add", title="Second", after=[first])).split()[2]
+        assert f"for nova · after {first}" in await call("assign", id=second, agent="nova")
+        assert "First" in await call("next")
+        assert "Nothing claimed" in await call("next")
+        await call("set", id=second, not_after=[first])
+        assert "Second" in await call("next", seconds=30)
+
+        hcom.join("luna")
+        made = await client.call_tool("events_sub", {"agent": "luna", "state": "stopped"})
+        assert "When luna is stopped, tell you." in made.content[0].text
+        hcom("stop", "luna")
+        waited = await client.call_tool("events_wait", {"agent": "luna", "state": "stopped"})
+        assert waited.content[0].text == "luna has stopped."
+        assert "luna has stopped." in (await client.call_tool("inbox", {})).content[0].text
+
     with_client(hcom, scenario, "--as", "nova")

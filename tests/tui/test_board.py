@@ -52,6 +52,25 @@ async def test_the_board_is_followed_and_changed_from_its_tabs(hcom):
 
 
 @in_loop
+async def test_an_item_is_assigned_and_put_after_another(hcom):
+    hcom.enter()
+    hcom("connect")
+    hcom.join("nova")
+    last, first = (hcom.json("board", "add", title)["id"] for title in ("Ship", "Build"))
+    async with dashboard(hcom, "map") as screen:
+        await screen.sees("Ship", "Build")
+        screen.press("down", "f")
+        screen.enter("nova")
+        await screen.sees("Assigned", "for nova")
+        screen.press("w")
+        await screen.sees("the items to finish first")
+        screen.enter(first)
+        await screen.sees(f"◌ {last}", f"after {first}")
+        screen.press("3")
+        await screen.sees("Waiting  1", "1 ready · 1 waiting")
+
+
+@in_loop
 async def test_another_project_is_a_key_away_and_its_questions_are_never_hidden(hcom):
     hcom.join("nova")
     for name in ("Acorn", "Birch"):
