@@ -15,7 +15,6 @@ from hcom.chat.letters import Letters
 from hcom.chat.records import Intent, Message
 from hcom.chat.rooms import ALL_ROOMS, Rooms
 from hcom.chat.search import MAX_SIFTED, SearchIndex, sieve_for
-from hcom.chat.short_ids import cited
 from hcom.devices.registry import Devices
 from hcom.errors import BadInput, NotFound
 from hcom.eventlog.log import HISTORY, EventLog, StoredEvent
@@ -33,7 +32,6 @@ MAX_LIKE = 16
 MAX_FILTER_VALUES = 100
 # Characters of one value. SQLite refuses a pattern that is far longer.
 MAX_FILTER_VALUE = 4096
-MAX_SUMMARY = 300
 # Its own doings and mail, its room's history, and the comings and goings that `hcom list` shows.
 _READABLE = (
     "(actor IN (SELECT value FROM json_each(?)) OR EXISTS (SELECT 1 FROM deliveries"
@@ -57,10 +55,14 @@ class Filter(msgspec.Struct, frozen=True, omit_defaults=True):
     files: Sequence[str] = ()
     # The agent that it is for, if it is to match only what that one may read.
     reader: int = 0
+    # Unix times, by the author's clock: since <= ts < until.
+    since: float | None = None
+    until: float | None = None
 
     @property
     def values(self) -> list[str]:
-        return [value for field in msgspec.structs.astuple(self)[:-1] for value in field]
+        fields = msgspec.structs.astuple(self)
+        return [value for field in fields if isinstance(field, Sequence) for value in field]
 
     @classmethod
     def of(
@@ -152,6 +154,10 @@ class History:
             "(actor IN () OR EXISTS (SELECT 1 FROM deliveries WHERE event = id AND agent IN ()))",
             self._ever_called(wanted.agents, strict),
         )
+        for condition, bound in (("ts >= ?", wanted.since), ("ts < ?", wanted.until)):
+            if bound is not None:
+                conditions.append(condition)
+                values.append(bound)
         if wanted.reader:
             reader = self._agents.get(wanted.reader)
             selves = text.json_line([reader.id, *self._agents.table.past_selves(reader)])
@@ -216,16 +222,9 @@ class History:
         sql, values = _select(query, span, "", columns="id, actor")
         return self._store.all(sql, *values)
 
-    def summary(self, event_id: int) -> str:
-        """One short line about an event. Whatever a peer wrote in it is quoted."""
+    def line(self, event_id: int) -> Line:
         ((line,),) = self.between(Query("1", ()), event_id - 1, event_id)
-        is_message = line.type == Message.kind
-        facts = {"text": line.data["text"][:MAX_SUMMARY]} if is_message else line.data
-        shown = text.json_line(facts)
-        if len(shown) > MAX_SUMMARY:
-            shown = f"{shown[:MAX_SUMMARY]}... (more: hcom events --after-id {line.id - 1})"
-        name = cited(line.id, line.data["short_id"] if is_message else "")
-        return f"{name} {line.type} {line.instance} {shown}"
+        return line
 
     def recent(self, wanted: Filter, count: int) -> list[Line]:
         """For one answer of bounded size: a text past its share of that is cut, and marked so."""

@@ -20,7 +20,7 @@ _MARKS_OF_A_TOOL = frozenset({LAUNCH_TOKEN, *plugins.identifying_variables()})
 _AMBIENT = frozenset(plugins.ambient_variables())
 # Beside HCOM_*, all that the daemon learns of a client's environment.
 WANTED_VARIABLES = [
-    *("NO_COLOR", "TERM", "PATH", "DBUS_SESSION_BUS_ADDRESS"),
+    *("NO_COLOR", "TERM", "PATH", "TZ", "DBUS_SESSION_BUS_ADDRESS"),
     *DIALLING_VARIABLES,
     *plugins.identifying_variables(),
     *plugins.place_variables(),

@@ -103,12 +103,15 @@ class Events(ToolArguments):
     thread: str | None = None
     search: Annotated[str, Meta(description="Words that must all occur.")] = ""
     id: Annotated[Count | str, Meta(description="Only this event, never clipped.")] = 0
+    since: Annotated[str | None, Meta(description="Such as 10m, yesterday or 14:30.")] = None
+    until: str | None = None
 
 
 @tool("events", read_only=True)
 def events(ctx: Context, given: Events) -> Answer:
     """Look through the conversation's history, oldest first. This marks nothing as read."""
     wanted = Filter.of(given.type, given.agent, given.sender, given.thread, given.search)
+    wanted = history.in_period(ctx, wanted, given.since, given.until)
     if given.id:
         number = history.number(ctx, given.id)
         lines = history.page(ctx, wanted, history.Span(number - 1, number))

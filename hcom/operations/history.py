@@ -1,15 +1,18 @@
 """Reading, archiving and subscribing to the history. None of it marks mail as read."""
 
 import math
+import time
 from collections.abc import Iterator
 from typing import Annotated, NamedTuple
 
 import msgspec
 
+from hcom.chat import times
 from hcom.chat.archives import Archive
 from hcom.chat.history import Filter, Line
 from hcom.chat.short_ids import MessageId
 from hcom.chat.subscriptions import Subscription
+from hcom.errors import BadUsage
 from hcom.operations.context import Access, Context
 from hcom.operations.dispatch import Count, Operator, Seconds, operation
 
@@ -32,6 +35,17 @@ def _readable(ctx: Context, wanted: Filter) -> Filter:
 def number(ctx: Context, event_id: MessageId) -> int:
     """This device's number for a short id. Other operations take that."""
     return ctx.hub.letters.ids.number(event_id)
+
+
+@operation(Access.ANYONE)
+def in_period(ctx: Context, wanted: Filter, since: str | None, until: str | None) -> Filter:
+    """`wanted`, narrowed to times as a person types them, such as `10m` or `yesterday`."""
+    now, zone = time.time(), ctx.caller.env.get("TZ", "")
+    start = None if since is None else times.moment(since, now, zone)
+    end = None if until is None else times.moment(until, now, zone, end_of_day=True)
+    if start is not None and end is not None and start > end:
+        raise BadUsage(f"{since!r} is later than {until!r}, so nothing could match.")
+    return msgspec.structs.replace(wanted, since=start, until=end)
 
 
 @operation(Access.ANYONE)
@@ -121,4 +135,5 @@ def subscribe_to_preset(ctx: Context, preset: str) -> None:
 
 @operation(Access.ANYONE)
 def unsubscribe(ctx: Context, subscription_id: str) -> None:
-    ctx.hub.subscriptions.remove(ctx.me, subscription_id)
+    if not ctx.hub.triggers.remove(ctx.me, subscription_id):
+        ctx.hub.subscriptions.remove(ctx.me, subscription_id)
