@@ -18,6 +18,7 @@ from hcom.agents.registry import Agents
 from hcom.agents.table import SYSTEM, Agent
 from hcom.chat.history import Filter, History, Query
 from hcom.chat.mail import Mail
+from hcom.chat.sentences import sentence
 from hcom.config import Settings, keys
 from hcom.devices.registry import Devices
 from hcom.errors import HcomError
@@ -174,7 +175,7 @@ class Subscriptions:
             self._tell(hits)
 
     def _tell(self, hits: dict[int, list[_Hit]]) -> None:
-        summary = cache(self._history.summary)
+        summary = cache(lambda event_id: sentence(self._history.line(event_id)))
         for agent_id, found in hits.items():
             agent = self._agents.get(agent_id)
             news = self._news(agent, [hit for hit, _ in found])
