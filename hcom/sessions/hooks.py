@@ -76,6 +76,8 @@ class Hooks:
         if not takes_context or machine.is_delegating:
             return self._finish(session) if kind is HookKind.TURN_END else Reply()
         primer = self.primer(session) if kind is HookKind.START or not session.primed else ""
+        if kind is HookKind.PROMPT and not primer:
+            primer = self._with_news(session, tool, "")
         if kind is HookKind.PROMPT and machine.may_ask_for_courier:
             primer = "\n".join(filter(None, (primer, tool.waking.arming(session))))
         if was_mail or kind is HookKind.START:
@@ -172,7 +174,7 @@ class Hooks:
         if machine.route and not machine.route.doorbell:
             return Reply()
         if letters := self._handover.offer(session, Offer.TURN_END, tool.events.context_limit):
-            return Reply(letters)
+            return Reply(self._with_news(session, tool, letters))
         if machine.may_ask_for_courier and (words := tool.waking.arming(session)):
             machine.asked_for_courier(time.monotonic())
             self._handover.show(session)
@@ -198,7 +200,17 @@ class Hooks:
         finally:
             if not letters:
                 self._finish(session)
-        return Reply(letters)
+        return Reply(letters and self._with_news(session, tool, letters))
+
+    def _with_news(self, session: Session, tool: Tool, letters: str) -> str:
+        """For the start of a turn: what is new on the board, if there is room for it."""
+
+        def fits(news: str) -> bool:
+            return tool.events.size(f"{news}\n{letters}") <= tool.events.context_limit
+
+        agent = self._sessions.agent(session)
+        news = "" if session.parent else attempted(self._board.news_for, agent, fits)
+        return "\n".join(filter(None, (news, letters)))
 
     def _finish(self, session: Session) -> Reply:
         if session.parent:
