@@ -14,7 +14,18 @@ DAEMON, OWN_PROCESS = True, False
 # `hcom tick ID` is `hcom board tick ID`.
 SHORT_FORMS: dict[str, tuple[str, ...]] = {
     verb: ("board", verb)
-    for verb in ("add", "answer", "ask", "claim", "note", "release", "set", "tick")
+    for verb in (
+        "add",
+        "answer",
+        "ask",
+        "assign",
+        "claim",
+        "next",
+        "note",
+        "release",
+        "set",
+        "tick",
+    )
 } | {"message": ("send",)}
 
 

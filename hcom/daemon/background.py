@@ -55,6 +55,8 @@ def _make_rounds(hub: Hub, waiter: Waiter) -> None:
         attempted(hub.calls.greet)
         if hub.store.wait(waiter, [CONFIG], lambda: hub.settings is not seen, due):  # noqa: B023
             continue
+        for review in (hub.board.dealer.review, hub.lookouts.review, hub.triggers.review):
+            attempted(review)
         attempted(index_if_quiet, hub)
         while not hub.shutdown.requested and attempted(hub.mail.end_leftovers):
             hub.store.rest()

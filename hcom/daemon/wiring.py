@@ -10,26 +10,32 @@ from hcom.board.activity import Activity
 from hcom.board.audience import Audience
 from hcom.board.claims import Claims
 from hcom.board.collisions import Collisions
+from hcom.board.dealer import Dealer
 from hcom.board.folders import Folders
 from hcom.board.git_follower import GitFollower
 from hcom.board.ledger import Ledger
+from hcom.board.news import BoardNews
 from hcom.board.notices import BoardNotices
 from hcom.board.parts import Board
-from hcom.board.records import Change, Edit, HashedEdit, ProjectLink, Workplace
+from hcom.board.readiness import Readiness
+from hcom.board.records import Bid, Change, Edit, HashedEdit, ProjectLink, Vote, Workplace
 from hcom.board.rooms import ProjectRooms
 from hcom.board.sharing import Sharing
+from hcom.board.summons import Summons
 from hcom.board.views import Views
 from hcom.board.work_tracker import WorkTracker
 from hcom.chat.archives import Archives
 from hcom.chat.deliveries import Deliveries
 from hcom.chat.history import History
 from hcom.chat.letters import Letters
+from hcom.chat.lookouts import Lookout, LookoutReport, Lookouts
 from hcom.chat.mail import Mail
 from hcom.chat.open_requests import OpenRequests
 from hcom.chat.records import Message, Receipt, Resumed, Unanswered
 from hcom.chat.rooms import Rooms
 from hcom.chat.sending import Chat
 from hcom.chat.subscriptions import Subscriptions
+from hcom.chat.triggers import Triggers
 from hcom.config import ConfigFile
 from hcom.devices.calls import Calls
 from hcom.devices.group import Group
@@ -45,6 +51,7 @@ from hcom.notifications.outlets import Outlets
 from hcom.notifications.records import Notified
 from hcom.operations import screens, stopped
 from hcom.operations.hub import Hub
+from hcom.platform.waiting import Shutdown
 from hcom.sessions.handover import Handover
 from hcom.sessions.hooks import Hooks
 from hcom.sessions.registry import Sessions
@@ -85,8 +92,11 @@ def assemble(home: Path) -> Hub:
     history = History(store, events, devices, agents, letters, rooms)
     requests = OpenRequests(store, events, devices, agents, mail)
     subscriptions = Subscriptions(store, devices, agents, history, mail)
+    shutdown = Shutdown()
+    lookouts = Lookouts(store, events, devices, agents, mail, shutdown)
+    triggers = Triggers(config, store, events, devices, agents, mail, chat)
 
-    claims = Claims(agents, devices, replication, uplink, audience)
+    claims = Claims(store, agents, devices, replication, uplink, audience, ledger)
     views = Views(store, agents, devices, ledger, claims)
     tracker = WorkTracker(store, agents, ledger)
     follower = GitFollower(store, ledger, folders, tracker)
@@ -96,6 +106,9 @@ def assemble(home: Path) -> Hub:
     )
     notices = BoardNotices(store, agents, mail, ledger, views)
     sharing = Sharing(store, events, agents, ledger, audience, tracker)
+    readiness = Readiness(store, ledger, claims, views)
+    dealer = Dealer(store, events, devices, agents, ledger, audience, claims, readiness)
+    summons, news = Summons(store, agents, mail, ledger, claims, views), BoardNews(store, views)
     board = Board(
         store,
         agents,
@@ -108,6 +121,10 @@ def assemble(home: Path) -> Hub:
         activity,
         projects,
         sharing,
+        audience,
+        dealer,
+        summons,
+        news,
     )
 
     ties = Ties(store, agents)
@@ -133,6 +150,10 @@ def assemble(home: Path) -> Hub:
     events.register(Edit, collisions.on_edit)
     events.register(HashedEdit, collisions.on_hashed_edit)
     events.register(Workplace, activity.on_workplace)
+    events.register(Bid, dealer.on_bid)
+    events.register(Vote, dealer.on_vote)
+    events.register(Lookout, lookouts.on_request)
+    events.register(LookoutReport, triggers.on_report)
 
     events.made.connect(replication.mirror)
     events.recorded.connect(
@@ -160,6 +181,10 @@ def assemble(home: Path) -> Hub:
     mail.human.came.connect(mail.on_human_mail, causes.on_mail)
     events.recorded.connect(causes.observe)
     notices.asked.connect(causes.on_question)
+    ledger.changed.connect(dealer.on_change, summons.on_change)
+    ledger.dependencies.freed.connect(summons.on_freed)
+    agents.status_changed.connect(lookouts.on_status)
+    agents.stopped.connect(summons.on_stop, news.on_stop, triggers.on_stop, lookouts.on_stop)
 
     archives = Archives(store, events, history)
     hub = Hub(
@@ -168,6 +193,9 @@ def assemble(home: Path) -> Hub:
         *(sessions, ties, handover, hooks, calls),
         notifier=notifier,
         causes=causes,
+        lookouts=lookouts,
+        triggers=triggers,
+        shutdown=shutdown,
     )
     screens.serve(hub)
     stopped.serve(hub)

@@ -18,6 +18,7 @@ from hcom.operations.context import Context
 MODULES = (
     "hcom.mcp.chat",
     "hcom.mcp.board",
+    "hcom.mcp.triggers",
 )
 
 

@@ -141,6 +141,7 @@ def _board(hub: "Hub", caller: Caller, view: View) -> BoardView | None:
                 questions=views.questions(project, GLANCE),
                 claimed=views.claimed(project, MAX_ROWS),
                 ready=views.ready(project, GLANCE),
+                waiting=views.waiting(project, GLANCE),
                 changes=views.recent(project, GLANCE),
             )
         case "map" if view.search:

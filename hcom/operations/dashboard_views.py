@@ -82,6 +82,7 @@ class BoardView(Struct, frozen=True, kw_only=True):
     questions: list[views.Row] = []
     claimed: list[views.Row] = []
     ready: list[views.Row] = []
+    waiting: list[views.Row] = []
     # Quiet claims, or what a search of the lists has found.
     found: list[views.Row] = []
     lists: list[views.Page] = []

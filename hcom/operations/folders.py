@@ -52,7 +52,7 @@ def is_off(ctx: Context) -> bool:
 @operation(Access.ANYONE)
 def connect(ctx: Context, project: str | None) -> Connected:
     # Imported here, so that the commands which call this module do not load the board.
-    from hcom.board.actions import checked_line
+    from hcom.board.checks import checked_line
     from hcom.git.checkout import checkouts_below
 
     name = None if project is None else checked_line(project, "the project's name")

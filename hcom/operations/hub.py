@@ -10,9 +10,11 @@ from hcom.chat.archives import Archives
 from hcom.chat.deliveries import Deliveries
 from hcom.chat.history import History
 from hcom.chat.letters import Letters
+from hcom.chat.lookouts import Lookouts
 from hcom.chat.mail import Mail
 from hcom.chat.sending import Chat
 from hcom.chat.subscriptions import Subscriptions
+from hcom.chat.triggers import Triggers
 from hcom.config import ConfigFile, Settings, keys
 from hcom.devices.calls import Calls
 from hcom.devices.group import Group
@@ -61,6 +63,8 @@ class Hub:
     calls: Calls
     notifier: Notifier
     causes: Causes
+    lookouts: Lookouts
+    triggers: Triggers
     shutdown: Shutdown = field(default_factory=Shutdown)
     started: float = field(default_factory=time.time)
     # The config as it was last noticed.
