@@ -239,7 +239,7 @@ class Triggers:
         draft = mentions.compose(then, to or None)
         if any(map(book.means_the_room, draft.required)):
             raise BadInput("a trigger's text goes to names, tags or @all, and not to a room.")
-        return book.recipients(draft, owner) or []
+        return book.recipients(draft, owner, lambda _: [], hold=False) or []
 
     def _begin(self, record: _Record) -> None:
         self._save(record)
