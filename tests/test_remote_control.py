@@ -66,7 +66,7 @@ def test_reading_takes_its_own_level_finds_a_bare_name_and_leaves_no_trace(pair)
     listed = [(c["address"], c["status"], c["directory"]) for c in laptop.json("list", "--stopped")]
     assert listed == [
         ("nova", "inactive", str(laptop.home)),
-        ("nova:desktop", "inactive", str(desktop.home)),
+        ("nova:desktop", "inactive", ""),  # It was in no shared project.
     ]
     until(lambda: not laptop.agents())
     desktop("relay", "off")

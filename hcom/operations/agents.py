@@ -13,7 +13,7 @@ from hcom.errors import BadUsage, NotFound
 from hcom.eventlog.records import HERE
 from hcom.operations import joining, remote
 from hcom.operations.context import Access, Context
-from hcom.operations.dispatch import Direct, operation
+from hcom.operations.dispatch import InProcess, operation
 
 
 class Joined(msgspec.Struct, frozen=True):
@@ -81,7 +81,7 @@ def stop(ctx: Context, names: list[str]) -> list[str]:
                 agents.stop(agent, "hcom stop")
         return [agent.full_name for agent in chosen]
 
-    return remote.end_each(Direct(ctx), "stop", names, here) if names else here([])
+    return remote.end_each(InProcess(ctx), "stop", names, here) if names else here([])
 
 
 @operation(Access.ANYONE)

@@ -69,7 +69,7 @@ class Operator(Protocol):
     def call(self, call: Operation[P, R], /, *args: P.args, **kwargs: P.kwargs) -> R: ...
 
 
-class Direct:
+class InProcess:
     """The `Operator` of code that runs in the daemon."""
 
     def __init__(self, ctx: Context) -> None:

@@ -32,6 +32,7 @@ OWN_FILES = (
     *(SURROUNDINGS_FILE, f".{SURROUNDINGS_FILE}.????????"),
     *("views.json", "views.lock", "panels.json", "panels.lock"),
     *("broker/password", "broker/server.crt", "broker/server.key", "broker/retained.db*"),
+    "broker/roster.json",
     *(PROGRAM_LINK, AGENT_LOG.format("*"), "scripts/hcom-launch-*"),
     *(f"tools/{each}" for each in plugins.launch_files()),
 )

@@ -37,47 +37,60 @@ class SafeCommand(NamedTuple):
 
 # The --file of these filters is a pattern, and no file is read.
 _FILTERS = "--type --agent --from --thread --intent --action --file --search"
+_STATES = "--idle --blocked --stopped"
 SAFE_COMMANDS = {
     "send": SafeCommand(
-        "--name --intent --reply-to --thread --wait --wait-reply -q --quiet", takes_text=True
+        "--name --intent --reply-to --thread --hold --wait --wait-reply -q --quiet", takes_text=True
     ),
     "listen": SafeCommand("--name --timeout --limit"),
-    "list": SafeCommand("--name --names"),
+    "list": SafeCommand("--name --names --stopped"),
     "receipts": SafeCommand("--wait"),
     "start": SafeCommand("--as"),
-    "events": SafeCommand(f"{_FILTERS} --last --after-id --id --all --wait --follow"),
-    "events sub": SafeCommand(f"{_FILTERS} --once --name"),
+    "events": SafeCommand(
+        f"{_FILTERS} {_STATES} --last --after-id --id --all --since --until --wait --follow"
+    ),
+    "events sub": SafeCommand(f"{_FILTERS} {_STATES} --then --to --once --name"),
     "events unsub": SafeCommand("--name"),
     "archive": SafeCommand(f"{_FILTERS} --last"),
-    "transcript": SafeCommand("--last --agent", banned=":"),  # A colon names another device.
+    "transcript": SafeCommand(
+        "--last --agent --output", banned=":"
+    ),  # A colon names another device.
     "status": SafeCommand(),
     "show": SafeCommand("--all --name"),
-    "board add": SafeCommand("--name --list --heading --summary"),
+    "board add": SafeCommand("--name --list --heading --summary --after"),
     "board ask": SafeCommand("--name --about --summary"),
+    "board assign": SafeCommand("--name --note"),
+    "board next": SafeCommand("--name --list --wait"),
     "board claim": SafeCommand("--name"),
     "board note": SafeCommand("--name"),
     "board release": SafeCommand("--name --note"),
     "board tick": SafeCommand("--name --note"),
     "board set": SafeCommand(
-        "--name --title --summary --list --heading --state --move --branch --note"
+        "--name --title --summary --list --heading --state --move --branch --note "
+        "--after --not-after"
     ),
 }
 # Each of hcom's MCP tools that is safe, with all the arguments that it has. A tool's rules cannot
 # tell arguments apart, so a test fails when one of these gains an argument.
 SAFE_MCP_TOOLS = {
-    "send": "text to intent reply_to thread",
+    "send": "text to intent reply_to thread hold",
     "inbox": "",
     "wait": "seconds",
     "list": "",
-    "events": "last type agent sender thread search id",
+    "events": "last type agent sender thread search id since until",
+    "events_wait": "agent state seconds",
+    "events_sub": "agent state then once",
+    "events_unsub": "id",
     "board_show": "what project",
-    "board_add": "title summary list heading project",
+    "board_add": "title summary list heading after project",
     "board_ask": "question summary about project",
+    "board_assign": "id agent note",
+    "board_next": "list seconds project",
     "board_claim": "id",
     "board_note": "id text",
     "board_release": "id note",
     "board_tick": "id note",
-    "board_set": "id note title summary list heading state move branch",
+    "board_set": "id note title summary list heading state move branch after not_after",
 }
 # The entry point turns the flag into the variable.
 SUBAGENT_FLAG, SUBAGENT_VARIABLE = "--subagent=", "HCOM_SUBAGENT"
