@@ -48,7 +48,7 @@ def test_reading_and_talking_are_safe(command):
         *("hcom config --edit --info", "hcom board answer B-1 yes", "hcom board claim B-1 --force"),
         # What is not listed asks, whether or not it exists.
         *("hcom approve 7", "hcom answer 7 yes", "hcom screen nova", "hcom get 7", "hcom run x"),
-        *("hcom send --attach .env", "hcom board new", "hcom events sub --then x", "hcom list -x"),
+        *("hcom send --attach .env", "hcom board new", "hcom events sub --exec x", "hcom list -x"),
     ],
 )
 def test_everything_else_is_left_to_the_user(command):
