@@ -150,7 +150,7 @@ class Chat:
             )
         limit = caller.settings[keys.MAX_MESSAGE_SIZE]
         for outgoing in batch:
-            _check(outgoing, limit)
+            check(outgoing, limit)
         drafts = [outgoing.draft() for outgoing in batch]
         book = self.address_book()
         # A request that is tried again must finish what it began, whoever has left since.
@@ -385,7 +385,7 @@ class Chat:
         return found if isinstance(found, Letter) else None
 
 
-def _check(outgoing: Outgoing, limit: int) -> None:
+def check(outgoing: Outgoing, limit: int) -> None:
     words, thread = outgoing.whole_text, outgoing.thread
     if not words.strip():
         raise BadInput("the message is empty, and nothing was sent.")

@@ -169,3 +169,9 @@ def listener(port: int, name: str) -> int:
             if any(one.status == psutil.CONN_LISTEN and one.laddr.port == port for one in sockets):
                 return process.pid
     return 0
+
+
+def descends_from(pid: int, ancestors: Collection[int]) -> bool:
+    with contextlib.suppress(psutil.Error):
+        return any(each.pid in ancestors for each in psutil.Process(pid).parents())
+    return False
