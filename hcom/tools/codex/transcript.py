@@ -6,6 +6,7 @@ from typing import Any
 
 import msgspec
 
+from hcom.tools.events import API_ERROR
 from hcom.tools.transcripts import Turn, is_after, last_lines, mail_in, tool_call, tool_output
 
 # Holds the line that ends a failed turn, which has no answer in it.
@@ -67,3 +68,15 @@ def ended_since(path: str, since: float) -> bool:
             if row["payload"]["type"] in ("task_complete", "turn_aborted"):
                 return is_after(row["timestamp"], since)
     return False
+
+
+def last_error(path: str) -> str:
+    """What the last turn failed with, or ''."""
+    for line in last_lines(path, TAIL_BYTES):
+        if b'"task_started"' in line:
+            break
+        if b'"task_complete"' in line:
+            match msgspec.json.decode(line)["payload"]:
+                case {"type": "task_complete", "error": {"message": str(words)}}:
+                    return f"{API_ERROR}{words}"
+    return ""

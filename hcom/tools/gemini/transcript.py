@@ -1,5 +1,6 @@
 """Gemini CLI's transcripts: JSON lines, in which a message is written again whenever it grows."""
 
+import contextlib
 import html
 import json
 from collections.abc import Iterable, Iterator
@@ -20,6 +21,9 @@ from hcom.tools.transcripts import (
 TAIL_BYTES = 65_536
 # Put in the model's mouth after a summary. Copies of the messages that are kept follow it.
 COMPRESSED = "Got it. Thanks for the additional context!"
+# How far back to look for the beginning of a turn.
+TURN_BYTES = 4 * 1024 * 1024
+_HINT = b"User steering update:"
 _CONTEXT = "hook_context"
 _MACHINERY = ("<session_context>", "[hcom]")
 _WOKEN = "[Background command completed"
@@ -87,3 +91,22 @@ def was_cut_short(path: str, since: float) -> bool:
             ended = row["type"] == "error" or row["content"] == "Request cancelled."
             return ended and is_after((latest or row)["timestamp"], since)
     return False
+
+
+def last_error(path: str) -> str:
+    """The error that is its last message, or ''."""
+    for row in map(json.loads, last_lines(path, TAIL_BYTES)):
+        if row.get("type") in ("info", "error", "user"):
+            return str(row["content"]) if row["type"] == "error" else ""
+    return ""
+
+
+def was_steered(path: str) -> bool:
+    """Whether its user may have typed into the last turn, which fires no hook."""
+    with contextlib.suppress(OSError):
+        for line in last_lines(path, TURN_BYTES):
+            if _HINT in line and _WOKEN.encode() not in line:
+                return True
+            if b'"type":"user"' in line and b'"functionResponse"' not in line:
+                return False
+    return True
