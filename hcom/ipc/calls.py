@@ -36,7 +36,7 @@ class Call(_Signature[P, R]):
 
 class HookAnswer(TypedDict):
     output: str
-    # The agent has nothing else to do, so the hook should wait for mail with HOLD.
+    # The hook should wait with HOLD: for mail, or for the answer to what the agent asks.
     hold: bool
 
 
@@ -49,6 +49,8 @@ ATTACH: "Call[[str, str, dict[str, object]], bool]" = Call("hooks.attach")
 COLLECT: "Call[[str, str, dict[str, object]], tuple[str, list[str], str] | None]" = Call(
     "hooks.collect"
 )
+# Given the tool and the session's id. True when the turn is to be ended, False at the end.
+INTERRUPTION: "Call[[str, str], bool]" = Call("hooks.interruption")
 # From a launched process: it has begun, and gets the file for its errors.
 STARTED: "Call[[], str]" = Call("hooks.started")
 # From a launched process whose tool fires no hook before a prompt: why it is not ready, or ''.

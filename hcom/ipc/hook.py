@@ -1,10 +1,12 @@
-"""`hcom hook TOOL EVENT [--standing]`: hands a hook's payload to the daemon, and prints the answer.
+"""`hcom hook TOOL EVENT [FLAG]`: hands a hook's payload to the daemon, and prints the answer.
 
 Whatever goes wrong, it prints nothing, exits 0 soon and writes the reason to hooks.log. It runs on
 every tool call, so it imports no more than the entry point does.
 
-`--standing` marks a persistent hook that a launch's own hooks replace. An EVENT in lower case
-is no hook: it names a function of the tool's `courier` module, which runs in this process.
+`--standing` marks a persistent hook that a launch's own hooks replace. `--patient [OUTPUT]` marks
+one whose agent cannot go on without an answer: it outwaits a daemon that is down, and prints OUTPUT
+if the daemon has nothing to say. An EVENT in lower case is no hook: it names a function of the
+tool's `courier` module, which runs in this process.
 """
 
 import os
@@ -12,6 +14,7 @@ import sys
 import time
 
 from hcom import ipc
+from hcom.errors import BadInput, HcomError
 from hcom.ipc import calls
 from hcom.ipc.client import Client
 
@@ -19,6 +22,8 @@ LOG_FILE = "hooks.log"
 LOG_BYTES = 256 * 1024
 # An answer takes a millisecond, so a daemon that needs this long is stuck.
 PATIENCE_S = 3.0
+# While the daemon is stopped or cannot start, how often to look for it.
+RETRY_S = 1.0
 
 
 def main(argv: list[str]) -> int:
@@ -28,7 +33,11 @@ def main(argv: list[str]) -> int:
             from hcom import plugins
 
             return int(getattr(plugins.part(tool, "courier"), event)())
-        output = Asker().ask(tool, event, sys.stdin.buffer.read(), "--standing" in argv[2:])
+        asker, payload = Asker(), sys.stdin.buffer.read()
+        if argv[2:3] == ["--patient"]:
+            output = asker.ask_patiently(tool, event, payload) or "".join(argv[3:])
+        else:
+            output = asker.ask(tool, event, payload, "--standing" in argv[2:])
         sys.stdout.buffer.write(output.encode("utf-8", "replace"))
         sys.stdout.buffer.flush()
     except Exception as error:
@@ -53,6 +62,27 @@ class Asker:
         # A daemon that is stopped for good says so. One that dies under this wait is replaced.
         client.starts, client.patience = True, None
         return client.call(calls.HOLD, tool, event, payload)
+
+    def ask_patiently(self, tool: str, event: str, payload: bytes) -> str:
+        """Until there is an answer, `cancel` is called, or the parent ends."""
+        parent = os.getppid()
+        while os.getppid() == parent and not self._client.cancelled:
+            try:
+                return self.ask(tool, event, payload)
+            except BadInput as error:
+                note(f"{tool} {event}: {error}")
+                break
+            except (HcomError, TimeoutError):
+                self.close()
+                time.sleep(RETRY_S)
+        return ""
+
+    def cancel(self) -> None:
+        """From any thread."""
+        self._client.cancel()
+
+    def close(self) -> None:
+        self._client.close()
 
 
 def note(line: str) -> None:

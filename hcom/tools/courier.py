@@ -16,10 +16,8 @@ from typing import NamedTuple
 from hcom.errors import HcomError
 from hcom.ipc import calls
 from hcom.ipc.client import Client
-from hcom.ipc.hook import note
+from hcom.ipc.hook import RETRY_S, note
 
-# While the daemon is stopped or cannot start, how often to look for it.
-RETRY_S = 1.0
 # With no daemon to ask, a new courier cannot know that it is needed, and soon gives up.
 MAX_FIRST_TRIES = 3
 
@@ -67,3 +65,18 @@ def batches(
             if not found:
                 return
             yield Batch(*found)
+
+
+def interruptions(tool: str, session_id: str = "") -> Iterator[None]:
+    """Yields each time that the agent's turn is to be ended, for as long as the agent lives."""
+    parent = os.getppid()
+    with Client(start=False) as client:
+        while os.getppid() == parent:
+            try:
+                if not client.call(calls.INTERRUPTION, tool, session_id):
+                    return
+            except HcomError:
+                client.close()
+                time.sleep(RETRY_S)
+            else:
+                yield

@@ -2,13 +2,14 @@
 
 import contextlib
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from enum import Enum, auto
-from typing import Generic, TypeVar
+from typing import Any, Generic, TypeVar
 
 import msgspec
 
+from hcom.tools.asking import Answering, Ask, Dialog, UserVerdict
 from hcom.tools.session import Session
 
 # What reading a tool's file can raise while it is missing or half written.
@@ -64,9 +65,19 @@ class HookEvent:
     edits: Sequence[str] = ()
     # At TURN_END, if the tool says: the subagents that are still at work.
     running_subagents: Sequence[str] | None = None
+    # At BLOCKED: what it asks its user.
+    ask: Ask | None = field(default=None, kw_only=True)
+    # The tool draws no dialog until this hook has ended, so in a terminal it must not wait.
+    delays_dialog: bool = field(default=False, kw_only=True)
+    # Words by which its dialog can be told from another's, if there are any.
+    dialog_mark: str = field(default="", kw_only=True)
+    # At TURN_END, the model's last message. At INTERRUPTED, the API's error if there was one.
+    last_words: str = field(default="", kw_only=True)
     # For `answer`: the tool's own name for the hook, and the arguments of its tool call.
     name: str = ""
     tool_input: Mapping[str, object] = field(default_factory=dict)
+    # For `answer` too: whatever else of the payload it needs to word a verdict.
+    asked_with: Any = field(default=None, kw_only=True)
 
     def specific_output(self, **fields: object) -> dict[str, object]:
         """The form of answer that several tools share. Empty fields are left out."""
@@ -83,6 +94,8 @@ class Reply:
     approve: bool = False
     # At BEFORE_TOOL in a subagent: the command to run instead, which says who is calling hcom.
     command: str = ""
+    # At BLOCKED: the user's answer to the event's `ask`.
+    verdict: UserVerdict | None = field(default=None, kw_only=True)
 
 
 class HookPayload(msgspec.Struct):
@@ -106,6 +119,9 @@ class HookEvents(ABC, Generic[Payload]):
     payload_type: type[Payload]
     # The greatest `size` that `Reply.context` carries whole.
     context_limit: int
+    answering = Answering.IN_TERMINAL
+    # Finds the dialog on its screen, for requests that no hook waits for.
+    dialog: Callable[[str], Dialog | None] | None = None
 
     def size(self, words: str) -> int:
         """The length of text, as the tool counts it when it cuts a result."""
@@ -116,7 +132,10 @@ class HookEvents(ABC, Generic[Payload]):
         if name not in self.kinds:
             raise ValueError(f"there is no hook {name[:100]!r}")
         payload = msgspec.json.decode(data, type=self.payload_type)
-        event = self.translate(name, self.kinds[name], payload)
+        try:
+            event = self.translate(name, self.kinds[name], payload)
+        except (LookupError, TypeError, AttributeError) as error:  # In a part that has no type.
+            raise ValueError(f"a field is missing or malformed ({type(error).__name__})") from None
         return event and replace(event, name=name, session_id=payload.session_id, cwd=payload.cwd)
 
     def render(self, event: HookEvent, reply: Reply) -> str:
@@ -151,6 +170,17 @@ class HookEvents(ABC, Generic[Payload]):
 
     def was_interrupted(self, path: str, since: float) -> bool:
         """Where Esc or an error fires no hook: whether this transcript ends in one."""
+        return False
+
+    def error_in(self, path: str) -> str:
+        """Where an error fires no hook: the one that this transcript ends in, or ''."""
+        return ""
+
+    def was_answered(self, session: Session, event: HookEvent, since: float) -> bool:
+        """Whether the terminal has answered what was asked at `since`.
+
+        For a subagent's request, `session` is its parent's. It may raise one of `UNREADABLE`.
+        """
         return False
 
     def was_approved(self, session: Session, since: float) -> bool:

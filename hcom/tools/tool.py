@@ -56,6 +56,8 @@ class Tool:
     sandboxed: bool = False
     # Whether a launched agent has hcom's MCP tools, which the primer then prefers.
     launched_with_mcp: bool = False
+    # What ends a turn in its terminal, unless a child of it takes `courier.interruptions`.
+    interrupt_keys: Sequence[str] = ()
     waking = Waking()
 
     @property
@@ -92,6 +94,10 @@ class Tool:
         """The tool's process, given a hook, courier or command that it started."""
         named = env.get(self.host_variable, "")
         return int(named) if named.isdecimal() else nearest_program(pid)
+
+    def is_scripted(self, env: Environ) -> bool:
+        """Whether a hook's variables show a one-shot run, whose script must not wait for a user."""
+        return False
 
     def shares_process(self, session: Session) -> bool:
         """Whether its process also runs other sessions, and so is not hcom's to end."""

@@ -8,12 +8,12 @@ import uuid
 from collections.abc import Iterable
 from pathlib import Path
 
-from hcom import text
+from hcom import platform, text
 from hcom.errors import HcomError
 from hcom.platform.files import write_atomic
 from hcom.tools import shell
 from hcom.tools.arguments import Arguments, Syntax
-from hcom.tools.claude import hook_switches, hooks, transcript
+from hcom.tools.claude import ATTENDED, hook_switches, hooks, transcript
 from hcom.tools.claude.installing import ClaudeInstalling, config_dir
 from hcom.tools.launching import NO_TURN, Asked, Invocation, Launching, Plan
 from hcom.tools.profiles import Profiles
@@ -115,6 +115,10 @@ class ClaudeLaunching(Launching):
         if not plan.headless:
             prompt = ["--", plan.prompt] if plan.prompt else []
             return Invocation([*argv, *arguments.words, *prompt], env, session_id)
+        # With nobody named to ask, it would have no tools for questions and plans.
+        if not arguments.has("--permission-prompt-tool", "--permission-prompts"):
+            argv += ["--permission-prompt-tool", "stdio"]
+        argv = platform.python_module("hcom.tools.claude.headless", *argv)
         argv += ["--print", *_STREAMING, *arguments.without(*_STREAMING).words]
         content = "\n".join(filter(None, (plan.prompt, plan.piped)))
         first = {"type": "user", "message": {"role": "user", "content": content}}
@@ -125,10 +129,11 @@ class ClaudeLaunching(Launching):
         """Named after its content, so that no launch changes what a running agent has loaded."""
         resident = not plan.arguments.has(*_WITHOUT_MCP)
         server = {"command": plan.hcom, "args": ["hook", "claude", "resident"], "alwaysLoad": True}
+        table = hooks.table(plan.hcom, resident=resident, headless=plan.headless)
         files = {
             ".claude-plugin/plugin.json": {"name": "hcom"},
             ".mcp.json": {"mcpServers": {hooks.SERVER: server} if resident else {}},
-            "hooks/hooks.json": {"hooks": hooks.table(plan.hcom, resident=resident)},
+            "hooks/hooks.json": {"hooks": table},
         }
         folder = plan.files / hashlib.sha256(json.dumps(files).encode()).hexdigest()[:12]
         for name, content in files.items():
@@ -146,17 +151,21 @@ class Claude(Tool):
     install_hint = "npm install -g @anthropic-ai/claude-code"
     session_variables = (
         *("CLAUDECODE", "CLAUDE_PID", "CLAUDE_ENV_FILE", "CLAUDE_PROJECT_DIR"),
-        *("CLAUDE_CODE_SESSION_ID", "CLAUDE_CODE_SESSION_ATTENDED", "CLAUDE_CODE_CHILD_SESSION"),
+        *("CLAUDE_CODE_SESSION_ID", ATTENDED, "CLAUDE_CODE_CHILD_SESSION"),
         *("CLAUDE_CODE_MESSAGING_SOCKET", "CLAUDE_CODE_MESSAGING_TOKEN", "CLAUDE_CODE_ENTRYPOINT"),
         *("CLAUDE_CODE_LAUNCHED_BY_SESSION_IDS", "CLAUDE_CODE_CHILD_NOTES_DIR"),
     )
     shell_mark = "CLAUDECODE"
     session_variable = "CLAUDE_CODE_SESSION_ID"
     host_variable = "CLAUDE_PID"
+    interrupt_keys = ("Escape",)
     launching = ClaudeLaunching()
     events = hooks.ClaudeEvents()
     waking = ClaudeWaking()
     installing = ClaudeInstalling()
+
+    def is_scripted(self, env: Environ) -> bool:
+        return env.get(ATTENDED) == "0"
 
     def has_mcp(self, session: Session) -> bool:
         arguments = self.launching.syntax.parse(session.args)

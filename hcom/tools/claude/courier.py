@@ -6,6 +6,7 @@ import socket
 import sys
 
 from hcom.ipc.hook import note
+from hcom.tools.claude import ATTENDED
 from hcom.tools.courier import Batch, batches
 
 SOCKET, AUTH = "CLAUDE_CODE_MESSAGING_SOCKET", "CLAUDE_CODE_MESSAGING_TOKEN"
@@ -55,7 +56,7 @@ def _post(batch: Batch) -> None:
 
 def rewake() -> int:
     """One batch, on standard error. In a headless session this would hold up the exit."""
-    if os.environ.get(SOCKET) or os.environ.get("CLAUDE_CODE_SESSION_ATTENDED") == "0":
+    if os.environ.get(SOCKET) or os.environ.get(ATTENDED) == "0":
         return 0
     for batch in batches("claude", limit=REWAKE_LIMIT):
         sys.stderr.buffer.write(f"from hcom:\n{batch.text}\n".encode())

@@ -11,7 +11,8 @@ import msgspec
 
 from hcom.errors import HcomError
 from hcom.tools import own_command, shell
-from hcom.tools.claude import transcript
+from hcom.tools.asking import Answering
+from hcom.tools.claude import asking, transcript
 from hcom.tools.events import (
     API_ERROR,
     HookEvent,
@@ -57,15 +58,23 @@ _FOR_THE_RESIDENT = {
 }
 _TAKE_CONTEXT = (HookKind.START, HookKind.PROMPT, HookKind.AFTER_TOOL, HookKind.TURN_END)
 _PROBED = {"idle": HookKind.INTERRUPTED, "busy": HookKind.UNBLOCKED}
+# A headless session that is no agent any more has nobody to ask.
+_NOBODY = (
+    '{"hookSpecificOutput": {"hookEventName": "PermissionRequest",'
+    ' "decision": {"behavior": "deny", "message": "Nobody is here to approve this."}}}'
+)
 # Prompts that Claude Code makes up itself.
 _NOT_A_PERSON = ("<cross-session-message", "<task-notification>")
 
 
-def table(hcom: str, *, standing: bool = False, resident: bool = False) -> dict[str, list[Any]]:
+def table(
+    hcom: str, *, standing: bool = False, resident: bool = False, headless: bool = False
+) -> dict[str, list[Any]]:
     """The `hooks` of a plugin or, with `standing`, of a settings file."""
 
     def process(event: str, timeout: int, more: Mapping[str, object]) -> dict[str, object]:
         words = ["hook", "claude", event]
+        words += ["--patient", _NOBODY] if headless and event == "PermissionRequest" else []
         command, *args = (
             own_command.argv(hcom, *words, "--standing") if standing else [hcom, *words]
         )
@@ -73,9 +82,8 @@ def table(hcom: str, *, standing: bool = False, resident: bool = False) -> dict[
 
     def handler(event: str) -> dict[str, object]:
         if not (resident and event in _FOR_THE_RESIDENT):
-            return process(
-                event, UNTIL_ENDED if _KINDS[event] is HookKind.TURN_END else QUICK_S, {}
-            )
+            waits = _KINDS[event] in (HookKind.TURN_END, HookKind.BLOCKED)
+            return process(event, UNTIL_ENDED if waits else QUICK_S, {})
         fields = ("hook_event_name", "session_id", "cwd", "agent_id", *_FOR_THE_RESIDENT[event])
         given = {field: f"${{{field}}}" for field in fields}
         call = {"server": f"plugin:hcom:{SERVER}", "tool": "hook", "input": given}
@@ -123,6 +131,8 @@ class ClaudePayload(HookPayload):
     tool_input: Mapping[str, Any] = {}
     tool_use_id: str = ""
     tool_calls: Sequence[ToolCall] = ()
+    permission_suggestions: Sequence[Mapping[str, Any]] | None = None
+    last_assistant_message: str | None = None
     error: str = ""
     command_args: str = ""
     background_tasks: list[Task] | None = None
@@ -132,6 +142,8 @@ class ClaudeEvents(HookEvents[ClaudePayload]):
     kinds = _KINDS | {_SLASH: HookKind.SHOW_BOARD}
     payload_type = ClaudePayload
     context_limit = 10_000
+    answering = Answering.BY_HOOK
+    dialog = staticmethod(asking.dialog)
     was_interrupted = staticmethod(transcript.interrupted_after)
 
     def translate(self, name: str, kind: HookKind, payload: ClaudePayload) -> HookEvent | None:
@@ -152,6 +164,9 @@ class ClaudeEvents(HookEvents[ClaudePayload]):
         if payload.tool_name == "PowerShell" and not shell.is_plain_in_powershell(command):
             command = ""
         tasks = payload.background_tasks if name == "Stop" else None
+        suggestions, ask = payload.permission_suggestions or (), None
+        if kind is HookKind.BLOCKED:
+            ask = asking.ask(payload.tool_name, given, suggestions)
         return HookEvent(
             kind,
             transcript=path,
@@ -167,12 +182,20 @@ class ClaudeEvents(HookEvents[ClaudePayload]):
             mcp_call=payload.tool_use_id if "hcom" in payload.tool_name else "",
             edits=[str(file)] if file else (),
             running_subagents=None if tasks is None else [task.id for task in tasks],
+            ask=ask,
+            delays_dialog=bool(payload.agent_id),
+            dialog_mark=asking.mark(given),
+            last_words=payload.last_assistant_message or "",
             tool_input=given,
+            asked_with=suggestions,
         )
 
     def answer(self, event: HookEvent, reply: Reply) -> Mapping[str, object]:
         if reply.shown:
             return {"decision": "block", "reason": reply.shown}
+        if reply.verdict and event.ask:
+            decision = asking.decision(event.ask, event.tool_input, event.asked_with, reply.verdict)
+            return event.specific_output(decision=decision)
         # The user's own deny and ask rules still apply after this.
         allow = reply.approve and not event.tool_input.get("dangerouslyDisableSandbox")
         return event.specific_output(
@@ -195,10 +218,18 @@ class ClaudeEvents(HookEvents[ClaudePayload]):
 
         That file says busy while any subagent runs, and then only the transcript tells.
         """
-        if kind := super().probe(session, since):
-            return kind
-        with contextlib.suppress(OSError, ValueError, LookupError, TypeError):
-            path = Path(session.transcript).parents[2] / "sessions" / f"{session.host}.json"
-            if path.stat().st_mtime > since:
-                return _PROBED.get(json.loads(path.read_bytes())["status"])
-        return None
+        return super().probe(session, since) or _change_of_state(session, since)
+
+    def was_answered(self, session: Session, event: HookEvent, since: float) -> bool:
+        """While a second dialog is open the state stays as it is, and only a result tells."""
+        if _change_of_state(session, since):
+            return True
+        return asking.has_result(event.transcript, event.tool_input, since)
+
+
+def _change_of_state(session: Session, since: float) -> HookKind | None:
+    with contextlib.suppress(OSError, ValueError, LookupError, TypeError):
+        path = Path(session.transcript).parents[2] / "sessions" / f"{session.host}.json"
+        if path.stat().st_mtime > since:
+            return _PROBED.get(json.loads(path.read_bytes())["status"])
+    return None

@@ -43,6 +43,7 @@ class Codex(Tool):
     trusts_token = False
     sandboxed = True
     host_variable = locating.SERVER_VARIABLE
+    interrupt_keys = ("Escape",)
     launching = CodexLaunching()
     events = hooks.CodexEvents()
     waking = CodexWaking()

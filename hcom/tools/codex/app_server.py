@@ -6,7 +6,7 @@ import json
 import os
 import queue
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from websockets.exceptions import WebSocketException
@@ -18,13 +18,9 @@ from hcom.ipc import jsonrpc
 # Starting a thread waits for the user's MCP servers.
 ANSWER_WAIT_S = 120.0
 _NOBODY = "this agent is headless: nobody is here to answer"
-_DECLINED = {
-    "item/commandExecution/requestApproval": {"decision": "decline"},
-    "item/fileChange/requestApproval": {"decision": "decline"},
-    "mcpServer/elicitation/request": {"action": "decline"},
-}
 
 Fields = dict[str, Any]
+RequestId = int | str
 
 
 class ServerError(OSError):
@@ -32,14 +28,13 @@ class ServerError(OSError):
 
 
 class AppServer:
-    """`call` is thread-safe. With `declines`, requests for the user's approval are refused."""
+    """Its methods are thread-safe."""
 
-    def __init__(self, path: str, *, declines: bool = False) -> None:
+    def __init__(self, path: str) -> None:
         try:  # `path` is a link, to one that is short enough for a socket.
             self._link = unix_connect(os.path.realpath(path), compression=None, max_size=None)
         except WebSocketException as error:
             raise ServerError(f"Codex's app server did not answer: {error}") from None
-        self._declines = declines
         self._numbers = itertools.count(1)
         self._answers: dict[int, queue.SimpleQueue[Fields]] = {}
         self._news: queue.SimpleQueue[Fields | None] = queue.SimpleQueue()
@@ -61,11 +56,26 @@ class AppServer:
             raise ServerError(f"{method}: {answer['error'].get('message')}")
         return dict(answer["result"])
 
-    def follow(self, hear: Callable[[str, Fields], None]) -> None:
-        """Give `hear` each notification, until the server goes. It may `call`."""
+    def respond(self, number: RequestId, result: Mapping[str, object]) -> None:
+        self._send(jsonrpc.result(number, result))
+
+    def refuse(self, number: RequestId) -> None:
+        self._send(jsonrpc.error(number, jsonrpc.METHOD_NOT_FOUND, _NOBODY))
+
+    def follow(
+        self, hear: Callable[[str, Fields], None], take: Callable[[RequestId, str, Fields], None]
+    ) -> None:
+        """Give `hear` each notification and `take` each request, until the server goes.
+
+        Both may `call`.
+        """
         while message := self._news.get():
+            method, params = message["method"], message.get("params") or {}
             with contextlib.suppress(ServerError):  # Such as about a thread that has closed since.
-                hear(message["method"], message.get("params") or {})
+                if "id" in message:
+                    take(message["id"], method, params)
+                else:
+                    hear(method, params)
 
     def _send(self, line: str) -> None:
         try:
@@ -79,12 +89,8 @@ class AppServer:
                 if "method" not in message:
                     if box := self._answers.get(message.get("id")):
                         box.put(message)
-                elif "id" not in message:
+                else:
                     self._news.put(message)
-                elif self._declines and message["method"] in _DECLINED:
-                    self._send(jsonrpc.result(message["id"], _DECLINED[message["method"]]))
-                elif self._declines:
-                    self._send(jsonrpc.error(message["id"], jsonrpc.METHOD_NOT_FOUND, _NOBODY))
         self._news.put(None)
         for box in list(self._answers.values()):
             box.put({"error": {"message": "Codex's app server has gone"}})

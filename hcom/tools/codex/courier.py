@@ -20,6 +20,7 @@ from hcom.ipc.hook import note
 from hcom.platform import processes
 from hcom.tools.codex import hooks, locating, terminal
 from hcom.tools.codex.app_server import AppServer, Fields, ServerError
+from hcom.tools.codex.steering import Steering
 from hcom.tools.courier import batches
 
 # hcom hears of a turn's end from a hook inside that turn. The user's own hooks may prolong it.
@@ -32,11 +33,12 @@ _SHOWN = ("thread/started", "thread/goal/cleared", "thread/goal/updated")
 class ThreadFollower:
     """Follows one thread on a server. Given none, it follows the one that the terminal shows."""
 
-    def __init__(self, server: AppServer, thread: str = "") -> None:
+    def __init__(self, server: AppServer, thread: str = "", *, headless: bool = False) -> None:
         self.thread = thread
         self._server, self._fixed = server, bool(thread)
         self._states: dict[str, Fields] = {}
         self._changed = threading.Condition()
+        self.steering = Steering(server, lambda: self.thread, shared=self._fixed, headless=headless)
 
     def hear(self, method: str, params: Fields) -> None:
         thread = params.get("threadId") or params.get("thread", {}).get("id", "")
@@ -55,6 +57,7 @@ class ThreadFollower:
                 with self._changed:
                     self.thread = thread
                     self._changed.notify_all()
+        self.steering.hear(method, params)
 
     def _is_active(self, thread: str) -> bool:
         return self._states.get(thread, {}).get("type") == "active"
@@ -86,6 +89,7 @@ class ThreadFollower:
 
     def carry_mail(self) -> None:
         """For as long as the agent lives."""
+        threading.Thread(target=self.steering.carry_interruptions, daemon=True).start()
         for batch in batches("codex", self.thread if self._fixed else ""):
             try:
                 self.start_turn(batch.text)
@@ -107,7 +111,8 @@ def courier() -> int:
             watch = ThreadFollower(server, thread)
             status = server.call("thread/read", threadId=thread)["thread"]["status"]
             watch.hear("thread/status/changed", {"threadId": thread, "status": status})
-            threading.Thread(target=server.follow, args=(watch.hear,), daemon=True).start()
+            listeners = watch.hear, watch.steering.take
+            threading.Thread(target=server.follow, args=listeners, daemon=True).start()
             terminal.when_it_quits(server, thread, watch.report_end)
             watch.carry_mail()
             return 0

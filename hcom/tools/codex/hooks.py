@@ -8,7 +8,8 @@ from collections.abc import Mapping
 from typing import Any
 
 from hcom.tools import own_command, shell
-from hcom.tools.codex import transcript
+from hcom.tools.asking import Answering
+from hcom.tools.codex import asking, transcript
 from hcom.tools.events import HookEvent, HookEvents, HookKind, HookPayload, Reply
 from hcom.tools.installing import QUICK_S, UNTIL_ENDED
 
@@ -29,6 +30,10 @@ _KINDS = {
 }
 # No hook fires when the user approves something. The courier sees it, and reports it as this.
 ANSWERED = "Answered"
+# A hook that waited would keep the dialog from the terminal, so the courier brings requests too.
+ASKED = "Asked"
+# What the reason for a denial begins with, when it is added to the turn as a prompt.
+_TOLD = "[hcom] "
 _ADD_CONTEXT = (HookKind.START, HookKind.PROMPT, HookKind.AFTER_TOOL)
 _TIMEOUTS = {
     HookKind.TURN_END: UNTIL_ENDED,
@@ -67,18 +72,29 @@ class CodexPayload(HookPayload):
     tool_name: str = ""
     tool_input: Any = None
     tool_response: Any = None
+    last_assistant_message: str | None = None
+    # In ASKED: the app server's request.
+    method: str = ""
+    params: Mapping[str, Any] = {}
 
 
 class CodexEvents(HookEvents[CodexPayload]):
-    kinds = _KINDS | {ANSWERED: HookKind.UNBLOCKED}
+    kinds = _KINDS | {ANSWERED: HookKind.UNBLOCKED, ASKED: HookKind.BLOCKED}
     payload_type = CodexPayload
     # Codex cuts a Stop hook's reason at about this length.
     context_limit = 9_000
     was_interrupted = staticmethod(transcript.ended_since)  # An API error fires no hook.
+    error_in = staticmethod(transcript.last_error)
+    answering = Answering.BY_COURIER
 
     def translate(self, name: str, kind: HookKind, payload: CodexPayload) -> HookEvent | None:
         if payload.transcript_path is None:
             return None  # A side conversation, which is thrown away.
+        if name == ASKED:
+            request = payload.method, payload.params
+            ask = asking.ask(*request)
+            return HookEvent(kind, subagent=payload.agent_id, ask=ask, asked_with=request)
+        typed = not (payload.agent_id or payload.prompt.startswith(_TOLD))
         tool, given = payload.tool_name, payload.tool_input
         source = str(given.get("command", "")) if isinstance(given, dict) else ""
         command = shell.of_mcp_tool(tool)
@@ -91,13 +107,18 @@ class CodexEvents(HookEvents[CodexPayload]):
             takes_context=kind in (*_ADD_CONTEXT, HookKind.TURN_END),
             detail=tool,
             prompt=payload.prompt,
-            by_person=kind is HookKind.PROMPT and not payload.agent_id,
+            by_person=kind is HookKind.PROMPT and typed,
             command=source if tool == "Bash" else command,
             outputs=[(source, str(payload.tool_response))] if ran else (),
             edits=[path.strip() for path in _PATCHED.findall(source)] if patched else (),
+            last_words=payload.last_assistant_message or "",
         )
 
     def answer(self, event: HookEvent, reply: Reply) -> Mapping[str, object]:
+        if verdict := reply.verdict:
+            method, params = event.asked_with
+            tell = f"{_TOLD}{verdict.refusal}" if verdict.reason else ""
+            return {"result": asking.result(method, params, verdict), "tell": tell}
         if event.kind is HookKind.BLOCKED and reply.approve:  # What a rule forbids never gets here.
             return event.specific_output(decision={"behavior": "allow"})
         if event.kind is HookKind.TURN_END and reply.context:

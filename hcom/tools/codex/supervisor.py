@@ -131,7 +131,7 @@ class _Supervisor:
         family = [psutil.Process(pid), *psutil.Process(pid).children()]
         servers = [each for each in family if "app-server" in locating.arguments_of(each.pid)]
         os.environ[locating.SERVER_VARIABLE] = str(servers[-1].pid)
-        watch = ThreadFollower(server)
+        watch = ThreadFollower(server, headless=self._headless)
 
         def hear(method: str, params: Fields) -> None:
             watch.hear(method, params)
@@ -147,13 +147,13 @@ class _Supervisor:
         if not self._headless:
             print(watch.thread, flush=True)  # The terminal starts once it has this line.
         threading.Thread(target=self._deliver, args=(server, watch), daemon=True).start()
-        server.follow(hear)
+        server.follow(hear, watch.steering.take)
 
     def _connect(self) -> AppServer:
         deadline = time.monotonic() + LISTEN_WAIT_S
         while True:
             try:
-                return AppServer(str(self._socket), declines=self._headless)
+                return AppServer(str(self._socket))
             except (FileNotFoundError, ConnectionRefusedError):
                 if time.monotonic() > deadline:
                     raise HcomError("Codex's app server did not begin to listen.") from None

@@ -193,6 +193,7 @@ class Gemini(Tool):
         *("GEMINI_PROJECT_DIR", "GEMINI_CWD", "GEMINI_PLANS_DIR"),
     )
     shell_mark = "GEMINI_CLI"
+    interrupt_keys = ("Escape",)
     launching = GeminiLaunching()
     events = hooks.GeminiEvents()
     waking = GeminiWaking()

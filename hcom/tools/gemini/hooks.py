@@ -7,7 +7,8 @@ from typing import Any
 import msgspec
 
 from hcom.platform import processes
-from hcom.tools import own_command
+from hcom.tools import asking, own_command
+from hcom.tools.asking import Ask, AskKind, Dialog
 from hcom.tools.events import HookEvent, HookEvents, HookKind, HookPayload, Reply
 from hcom.tools.gemini import resuming, transcript
 from hcom.tools.session import Session
@@ -28,6 +29,7 @@ _KINDS = {
     "AfterTool": HookKind.AFTER_TOOL,
     "AfterAgent": HookKind.TURN_END,
 }
+_CANCELLED = "Command was cancelled by user"
 _NOT_A_PERSON = ("[hcom]", "[#", "User steering update:", "System: ")
 
 
@@ -51,9 +53,27 @@ class GeminiPayload(HookPayload):
     transcript_path: str = ""
     prompt: str = ""
     notification_type: str = "ToolPermission"
+    details: Mapping[str, Any] = {}
+    prompt_response: str = ""
     tool_name: str = ""
     tool_input: Mapping[str, Any] = {}
     tool_response: Response = msgspec.field(default_factory=Response)
+
+
+def _ask(details: Mapping[str, Any]) -> Ask:
+    match details:
+        case {"type": "exec", "command": str(command)}:
+            return Ask(AskKind.PERMISSION, SHELL, command, command)
+        case {"type": "edit", "filePath": str(path), "fileDiff": str(diff)}:
+            return Ask(AskKind.PERMISSION, "edit", path, diff)
+    what = str(details.get("type", ""))
+    kind = {"ask_user": AskKind.QUESTION, "exit_plan_mode": AskKind.PLAN}.get(what)
+    title, detail = str(details.get("title", "")), asking.described("", details, "type")
+    return Ask(kind or AskKind.PERMISSION, what, title, detail)
+
+
+def _dialog(screen: str) -> Dialog | None:
+    return asking.dialog(screen, "╭", "Allow once", r"No, suggest changes \(esc\)")
 
 
 class GeminiEvents(HookEvents[GeminiPayload]):
@@ -62,6 +82,8 @@ class GeminiEvents(HookEvents[GeminiPayload]):
     # Of a long tool result, with our text at its end, it keeps the last 32,000 characters.
     context_limit = 24_000
     was_interrupted = staticmethod(transcript.was_cut_short)
+    error_in = staticmethod(transcript.last_error)
+    dialog = staticmethod(_dialog)
 
     def __init__(self) -> None:
         self._searched: dict[str, int] = {}  # How many bytes of each transcript.
@@ -89,11 +111,14 @@ class GeminiEvents(HookEvents[GeminiPayload]):
             path = resuming.real_transcript(path, payload.session_id)
         if kind is HookKind.PROMPT and path != payload.transcript_path:
             resuming.wait_for_history(path)
-        tool, prompt = payload.tool_name, payload.prompt
+        details = payload.details
+        tool, prompt, words = payload.tool_name, payload.prompt, payload.prompt_response
         given = {} if payload.tool_response.error else payload.tool_input
         file = kind is HookKind.AFTER_TOOL and tool in EDITORS and given.get("file_path")
         command = str(given.get("command", "")) if tool == SHELL else ""
         output = str(payload.tool_response.told).replace("Output: ", "", 1)
+        if kind is HookKind.AFTER_TOOL and output.startswith(_CANCELLED):
+            kind = HookKind.TOOL_RAN  # Esc ended the turn, so the model is not asked again.
         return HookEvent(
             kind,
             transcript=path,
@@ -108,6 +133,9 @@ class GeminiEvents(HookEvents[GeminiPayload]):
             command=command,
             outputs=[(command, output)] if command and kind is HookKind.AFTER_TOOL else (),
             edits=[str(file)] if file else (),
+            ask=_ask(details) if kind is HookKind.BLOCKED else None,
+            dialog_mark=str(details.get("command") or details.get("fileName", ""))[:200],
+            last_words=words if words and not transcript.was_steered(path) else "",
         )
 
     def answer(self, event: HookEvent, reply: Reply) -> Mapping[str, object]:

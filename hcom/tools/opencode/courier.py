@@ -1,15 +1,27 @@
-"""Waking OpenCode: each batch is one JSON line, which the plugin turns into a prompt."""
+"""Waking OpenCode: each JSON line is a prompt for the plugin to give, or null to interrupt."""
 
 import contextlib
 import json
+import threading
 
 from hcom import platform
-from hcom.tools.courier import batches
+from hcom.tools.courier import batches, interruptions
 
 
 def courier() -> int:
+    printing = threading.Lock()
+
+    def say(order: str | None) -> None:
+        with printing:
+            print(json.dumps(order), flush=True)
+
+    def interrupt() -> None:
+        for _ in interruptions("opencode"):
+            say(None)
+
+    threading.Thread(target=interrupt, daemon=True).start()
     for batch in batches("opencode"):
-        print(json.dumps(batch.text), flush=True)
+        say(batch.text)
     return 0
 
 

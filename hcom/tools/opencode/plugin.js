@@ -23,6 +23,8 @@ const HCOM = find()
 const HOOK_TIMEOUT_MS = 10_000
 const COPY_TIMEOUT_MS = 10_000
 const SCREEN_TIMEOUT_MS = 3_000
+const UNWIND_MS = 250
+const ABORTED = "<shell_metadata>\nUser aborted the command"
 // Set by a launch for this process alone.
 const NOT_FOR_CHILDREN = ["HCOM_OPENCODE", "OPENCODE_SERVER_PASSWORD"]
 
@@ -38,11 +40,13 @@ function database() {
   return resolve(data, "opencode", process.env.OPENCODE_DB || "opencode.db")
 }
 
-function hook(event, payload) {
+// With `until`, it waits for as long as it takes, or until that signal aborts it.
+function hook(event, payload, until) {
   if (!HCOM) return Promise.resolve({})
   return new Promise((done) => {
-    const options = { stdio: ["pipe", "pipe", "ignore"], timeout: HOOK_TIMEOUT_MS }
-    const child = spawn(HCOM, ["hook", "opencode", event], options)
+    const limit = until ? { signal: until } : { timeout: HOOK_TIMEOUT_MS }
+    const words = ["hook", "opencode", event, ...(until ? ["--patient"] : [])]
+    const child = spawn(HCOM, words, { stdio: ["pipe", "pipe", "ignore"], ...limit })
     const chunks = []
     child.on("error", done)
     child.on("close", () => done(Buffer.concat(chunks).toString()))
@@ -61,6 +65,8 @@ export const Hcom = async ({ client, directory }) => {
   const wanted = (shared.wanted ??= await hook("options", {}))
   const parents = new Map()
   const approved = new Set()
+  const asking = new Map() // Each open request, and what withdraws it from hcom.
+  let [lastWords, running] = ["", false]
   let queue = Promise.resolve()
   let [unseen, onCreated] = [null, null]
   const created = new Promise((done) => (onCreated = done))
@@ -109,10 +115,13 @@ export const Hcom = async ({ client, directory }) => {
     if (!HCOM || courier || blind || wanted.oneShot) return
     courier = spawn(HCOM, ["hook", "opencode", "courier"], { stdio: ["ignore", "pipe", "ignore"] })
     courier.on("error", () => {}).on("close", () => (courier = null))
-    createInterface(courier.stdout).on("line", (line) => wake(JSON.parse(line)).catch(report))
+    createInterface(courier.stdout).on("line", (line) => obey(JSON.parse(line)).catch(report))
   }
 
-  const wake = async (text) => prompt(text, screen && (await askScreen()))
+  async function obey(text) {
+    if (text === null) await client.session.abort({ path: { id: shared.session } })
+    else await prompt(text, screen && (await askScreen()))
+  }
 
   function report(error) {
     const message = String(error?.stack ?? JSON.stringify(error))
@@ -184,35 +193,66 @@ export const Hcom = async ({ client, directory }) => {
       await follow(sessionID)
     } else if (type === "session.deleted" && ours) {
       shared.session = ""
-    } else if (type === "message.part.updated" && ours && busy && !responding) {
-      responding = properties.part.type === "text" && Boolean(properties.part.time)
-      if (responding) await tell("Responding")
+    } else if (type === "message.part.updated" && ours && busy) {
+      if (properties.part.type !== "text" || !properties.part.time) return // Not the model's words.
+      lastWords = properties.part.text
+      if (responding) return
+      responding = true
+      await tell("Responding")
     } else if (type === "session.error" && ours) {
-      failure = properties.error?.name ?? "UnknownError"
+      failure = { error: properties.error?.name ?? "UnknownError", words: properties.error?.data?.message }
     } else if (type === "session.status" && ours && properties.status.type === "busy") {
-      busy = true // A prompt that comes as a turn ends is heard of before that turn's idle.
-    } else if (type === "session.idle" && ours && busy) {
+      busy = running = true // A prompt that comes as a turn ends is heard of before that turn's idle.
+    } else if (type === "session.idle" && ours && busy && (running || failure)) {
       const error = failure
-      ;[busy, failure] = [false, null]
-      await (error ? tell("Interrupted", { error }) : tell("Idle"))
+      ;[busy, running, failure] = [false, false, null]
+      // A turn that was cut short goes idle again as it unwinds, which must not end the next one.
+      if (error) queue = queue.then(() => sleep(UNWIND_MS))
+      // An abort leaves a request's dialog open, where a Yes would still run its command.
+      for (const { request } of error ? asking.values() : []) {
+        withdraw(request.id)
+        respond(request, {}).catch(() => {}) // It may have gone already.
+      }
+      await (error ? tell("Interrupted", error) : tell("Idle", { words: lastWords }))
       listen()
       await showAgain()
-    } else if (/^(permission|question)\.(asked|replied|rejected)$/.test(type)) {
-      if ((await root(sessionID)) === shared.session) await onQuestion(type, properties)
+    } else if (/^(permission|question)\.asked$/.test(type)) {
+      await onRequest(properties)
+    } else if (/^(permission|question)\.(replied|rejected)$/.test(type)) {
+      if (withdraw(properties.requestID) && busy) await tell("Unblocked")
     }
   }
 
-  // OpenCode never asks about what the user's rules deny, so those rules still apply.
-  async function onQuestion(type, { id, sessionID, permission, tool }) {
-    if (!type.endsWith(".asked")) return busy && tell("Unblocked")
+  function withdraw(id) {
+    asking.get(id)?.over.abort()
+    return asking.delete(id)
+  }
+
+  // The terminal's dialog is open meanwhile, and OpenCode takes the first answer.
+  async function onRequest(request) {
+    const { id, sessionID, permission, tool } = request
+    const over = new AbortController()
+    asking.set(id, { request, over })
+    if ((await root(sessionID)) !== shared.session) return asking.delete(id)
+    // OpenCode never asks about what the user's rules deny, so those rules still apply.
     const safe = permission === "bash" && approved.has(tool?.callID)
-    if (!permission || !(safe || wanted.headless)) {
-      return Promise.all([tell("Blocked", { tool: permission }), showAgain()])
-    }
-    await client.postSessionIdPermissionsPermissionId({
-      path: { id: sessionID, permissionID: id },
-      body: { response: safe || wanted.auto ? "once" : "reject" },
-    })
+    if (safe || (permission && wanted.headless && wanted.auto)) return respond(request, { reply: "once" })
+    await Promise.all([queue, showAgain()])
+    if (over.signal.aborted) return
+    const answer = await hook("Blocked", { session_id: shared.session, ...place, request }, over.signal)
+    if (over.signal.aborted) return
+    // With no answer it is no agent any more, and a headless one has nobody else to ask.
+    if (answer.reply || wanted.headless) await respond(request, answer)
+  }
+
+  // The client has no public method for a question, or for the message of a rejection.
+  function respond({ id, questions }, { reply = "reject", message, reason, answers }) {
+    const post = (url, body) =>
+      client._client.post({ url, body, headers: { "Content-Type": "application/json" }, throwOnError: true })
+    if (!questions) return post(`/permission/${id}/reply`, { reply, message })
+    if (reply === "reject" && !reason) return post(`/question/${id}/reject`, {})
+    // A rejected question ends the turn and takes no message, so a reason goes as the answer.
+    return post(`/question/${id}/reply`, { answers: answers ?? questions.map(() => [message]) })
   }
 
   const hooks = {
@@ -228,7 +268,7 @@ export const Hcom = async ({ client, directory }) => {
     async "chat.message"({ sessionID }, { message, parts }) {
       if ((await root(sessionID)) !== sessionID) return
       if (sessionID !== shared.session) await follow(sessionID)
-      ;[busy, responding, failure] = [true, false, null]
+      ;[busy, responding, failure, lastWords] = [true, false, null, ""]
       // From here on the session knows these, and its user may change them.
       wanted.agent = wanted.model = wanted.variant = undefined
       const typed = parts.filter((part) => part.type === "text" && !part.synthetic)
@@ -254,7 +294,9 @@ export const Hcom = async ({ client, directory }) => {
       approved.delete(callID)
       if ((await root(sessionID)) !== shared.session) return
       responding = false
-      const { context } = await tell(sessionID === shared.session ? "AfterTool" : "SubagentTool", {
+      // A command that Esc cut off still ends here, though the model is not asked again.
+      const goesOn = sessionID === shared.session && busy && !failure && !result.output?.includes(ABORTED)
+      const { context } = await tell(goesOn ? "AfterTool" : "ToolRan", {
         command: tool === "bash" ? args.command : "",
         output: tool === "bash" ? result.output : "",
         edits: edited(tool, result.metadata),
@@ -269,6 +311,7 @@ export const Hcom = async ({ client, directory }) => {
     },
 
     dispose() {
+      for (const id of asking.keys()) withdraw(id)
       courier?.kill()
       screen?.close()
     },

@@ -1,0 +1,129 @@
+"""What a tool asks its user, and the answer, in a form that is the same for every tool.
+
+An adapter puts an `Ask` in its BLOCKED event, and turns `Reply.verdict` into its hook's output.
+"""
+
+import json
+import re
+from collections.abc import Mapping, Sequence
+from enum import Enum, StrEnum, auto
+
+from msgspec import Struct
+
+
+class AskKind(StrEnum):
+    PERMISSION = auto()
+    QUESTION = auto()
+    PLAN = auto()
+
+
+class Answering(Enum):
+    """How a tool's requests get an answer from outside, and how hcom learns that one is over."""
+
+    # Only by keys, if `HookEvents.dialog` can read its dialogs. Its next hook ends a request.
+    IN_TERMINAL = auto()
+    # The tool's own hook waits beside the dialog, and is left running if the terminal answers.
+    BY_HOOK = auto()
+    # A plugin or courier makes a hook call for each, and hangs up when the request is over.
+    BY_COURIER = auto()
+
+
+class Question(Struct, frozen=True):
+    text: str
+    options: Sequence[str] = ()
+    # Whether several options may be chosen.
+    many: bool = False
+    secret: bool = False
+
+
+class Ask(Struct, frozen=True):
+    kind: AskKind
+    # Every device sees this, so it is a tool's name and never a command.
+    tool: str
+    # A few words for a list. They may leave things out, and `detail` may not.
+    summary: str
+    detail: str
+    questions: Sequence[Question] = ()
+    # What allowing it for the session would also allow; '' if the tool cannot do that.
+    for_session: str = ""
+    # Why `detail` is not all that would be allowed, if it is not. Then it can only be denied.
+    incomplete: str = ""
+
+
+class UserVerdict(Struct, frozen=True):
+    allows: bool
+    for_session: bool = False
+    reason: str = ""
+    # For each question, the options that were chosen or the user's own words.
+    answers: Sequence[Sequence[str]] = ()
+
+    @property
+    def refusal(self) -> str:
+        """A denial, in words for the model."""
+        return "Your user denied this." + (f" They said: {self.reason}" if self.reason else "")
+
+
+class Dialog(Struct, frozen=True):
+    """A request for permission, as a terminal shows it, and the keys that answer it once."""
+
+    text: str
+    yes: str
+    no: str
+
+    def shows(self, mark: str) -> bool:
+        """Whatever way its lines are broken and framed."""
+        return _squeezed(mark) in _squeezed(self.text)
+
+
+def _squeezed(words: str) -> str:
+    return "".join(words.replace("│", "").split())
+
+
+def dialog(screen: str, top: str, yes: str, no: str) -> Dialog | None:
+    """From the last line that begins with `top`, if numbered options with these words follow."""
+    _, found, text = f"\n{screen}".rpartition(f"\n{top}")
+    keys = [re.findall(rf"(?m)^\W*(\d)\. {words}[ │]*$", text) for words in (yes, no)]
+    if not found or any(len(each) != 1 for each in keys):
+        return None
+    # What is below the options, such as a clock, may change while it waits.
+    return Dialog(text[: text.rindex(f"{keys[1][0]}. ")], keys[0][0], keys[1][0])
+
+
+def questions(tool: str, given: Sequence[Mapping[str, object]], many: str = "") -> Ask:
+    """From the form that tools share. `many` is the tool's key for a multiple choice."""
+    asked, lines = [], []
+    for each in given:
+        listed = each.get("options")
+        options = listed if isinstance(listed, list) else []
+        words, labels = str(each["question"]), [str(option["label"]) for option in options]
+        asked.append(Question(words, labels, bool(each.get(many)), bool(each.get("isSecret"))))
+        lines.append(words + " (one or more, with commas)" * asked[-1].many)
+        for label, option in zip(labels, options, strict=True):
+            lines.append(": ".join(filter(None, (f"- {label}", option.get("description")))))
+    return Ask(AskKind.QUESTION, tool, " ".join(q.text for q in asked), "\n".join(lines), asked)
+
+
+def described(main: str, rest: Mapping[str, object], *but: str) -> str:
+    """`main`, then each field of `rest` that has a value, so that no argument goes unseen."""
+    fields = [
+        f"{name}: {json.dumps(value, ensure_ascii=False)}"
+        for name, value in rest.items()
+        if name not in but and value not in (None, "", [], {})
+    ]
+    return "\n\n".join(filter(None, (main, "\n".join(fields))))
+
+
+def diff(path: str, old: str, new: str) -> str:
+    """Every line of both texts. Only lines that they begin or end with count as unchanged."""
+    before, after = (each.split("\n") if each else [] for each in (old, new))
+    head = _shared(before, after)
+    tail = _shared(before[head:][::-1], after[head:][::-1])
+    lines = [f"--- {path}", f"+++ {path}", *(f" {line}" for line in before[:head])]
+    lines += [f"-{line}" for line in before[head : len(before) - tail]]
+    lines += [f"+{line}" for line in after[head : len(after) - tail]]
+    return "\n".join([*lines, *(f" {line}" for line in after[len(after) - tail :])])
+
+
+def _shared(one: Sequence[str], other: Sequence[str]) -> int:
+    differing = (at for at, (a, b) in enumerate(zip(one, other, strict=False)) if a != b)
+    return next(differing, min(len(one), len(other)))

@@ -1,0 +1,96 @@
+"""Claude Code's permission requests, questions and plans, and the decisions that answer them."""
+
+import json
+import os
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from hcom.tools import asking
+from hcom.tools.asking import Ask, AskKind, Dialog, UserVerdict
+from hcom.tools.transcripts import is_after, last_lines
+
+Fields = Mapping[str, Any]
+# Enough of a transcript's end to hold most calls together with their results.
+TAIL_BYTES = 256 * 1024
+
+
+def ask(tool: str, given: Fields, suggestions: Sequence[Fields]) -> Ask:
+    match tool, given:
+        case "AskUserQuestion", {"questions": list(questions)}:
+            return asking.questions(tool, questions, "multiSelect")
+        case "ExitPlanMode", _:
+            plan = str(given.get("plan", ""))
+            detail = asking.described(plan, given, "plan")
+            return Ask(AskKind.PLAN, tool, plan.strip().partition("\n")[0], detail)
+        case "Bash" | "PowerShell", {"command": str(summary)}:
+            detail = asking.described(summary, given, "command")
+        case "Edit", {"file_path": str(summary), "old_string": str(old), "new_string": str(new)}:
+            shown = "file_path", "old_string", "new_string"
+            detail = asking.described(asking.diff(summary, old, new), given, *shown)
+        case "Write", {"file_path": str(summary), "content": str(new)}:
+            whole = f"{asking.diff(summary, '', new)}\n\nThis replaces the file, if there is one."
+            detail = asking.described(whole, given, "file_path", "content")
+        case _:
+            detail = asking.described("", given)
+            summary = detail or tool
+    also = ", ".join(map(_worded, _for_session(suggestions)))
+    return Ask(AskKind.PERMISSION, tool.rpartition("__")[2], summary, detail, for_session=also)
+
+
+def _for_session(suggestions: Sequence[Fields]) -> list[Fields]:
+    """What its own dialog offers: the rules alone if there are any, and never saved to a file."""
+    rules = [each for each in suggestions if each.get("type") == "addRules"]
+    return [{**each, "destination": "session"} for each in rules or suggestions]
+
+
+def _worded(update: Fields) -> str:
+    match update:
+        case {"type": "addRules", "rules": list(rules)}:
+            return ", ".join(f"{r['toolName']}({r.get('ruleContent') or '*'})" for r in rules)
+        case {"type": "addDirectories", "directories": list(folders)}:
+            return f"working in {', '.join(folders)}"
+        case {"type": "setMode", "mode": mode}:
+            return f"the mode {mode}"
+    return asking.described("", update, "destination")
+
+
+def decision(
+    asked: Ask, given: Fields, suggestions: Sequence[Fields], verdict: UserVerdict
+) -> Fields:
+    if not verdict.allows:
+        return {"behavior": "deny", "message": verdict.refusal}
+    if asked.kind is AskKind.PERMISSION:
+        updates = {"updatedPermissions": _for_session(suggestions)} if verdict.for_session else {}
+        return {"behavior": "allow", **updates}
+    # A question or a plan takes no bare allow.
+    pairs = zip(asked.questions, verdict.answers, strict=True)
+    answers = {question.text: ", ".join(chosen) for question, chosen in pairs}
+    return {
+        "behavior": "allow",
+        "updatedInput": {**given, "answers": answers} if answers else given,
+    }
+
+
+def mark(given: Fields) -> str:
+    """The start of its command, or its file's name."""
+    return str(given.get("command") or os.path.basename(str(given.get("file_path", ""))))[:200]
+
+
+def dialog(screen: str) -> Dialog | None:
+    return asking.dialog(screen, "─" * 20, "Yes", "No")
+
+
+def has_result(transcript: str, given: Fields, since: float) -> bool:
+    """Whether the newest call with these arguments has ended, after the time `since`."""
+    if os.stat(transcript).st_mtime <= since:
+        return False
+    ended = set()
+    for line in last_lines(transcript, TAIL_BYTES):
+        row = json.loads(line) if b'"tool_use' in line else {}
+        for block in row.get("message", {}).get("content", ()):
+            match block:
+                case {"tool_use_id": call} if is_after(row["timestamp"], since):
+                    ended.add(call)
+                case {"type": "tool_use", "id": call, "input": arguments} if arguments == given:
+                    return call in ended
+    return False
