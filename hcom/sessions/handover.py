@@ -29,7 +29,9 @@ from hcom.sessions.loop_guard import LoopGuard
 from hcom.sessions.records import UNWAKEABLE
 from hcom.sessions.registry import Sessions
 from hcom.sessions.table import SESSIONS
+from hcom.sessions.turn_origin import TurnOrigin
 from hcom.store import Store
+from hcom.store.signals import Signal
 from hcom.tools.events import API_ERROR, HookEvent, HookKind
 from hcom.tools.session import Session
 
@@ -49,6 +51,9 @@ class LiveAgent:
     shown: Status
     lease: Lease | None = None
     courier: Waiter | None = None
+    origin: TurnOrigin = field(default_factory=TurnOrigin)
+    # While it has a request open: the tool that this is about. Its status is then `blocked`.
+    asking: str | None = None
 
 
 @dataclass
@@ -61,7 +66,11 @@ class Handover:
 
     def __post_init__(self) -> None:
         self.doubted = DoubtedMail(self._store, self._mail, self._sessions)
+        # After each hook. Then, for a turn that mail began, with those messages and its last words.
+        self.heard = Signal[[Session, HookEvent]]()
+        self.turn_ended = Signal[[Session, Sequence[int], str]]()
         for session in self._sessions.live():
+            self.of(session).origin.doubt()
             if self._sessions.agent(session).unread:
                 self.of(session).machine.doubt_queue()
 
@@ -91,11 +100,19 @@ class Handover:
         if carried:
             self._mail.mark_delivered(self._sessions.agent(session), carried)
         live.heard = time.time()
+        began_by = live.origin.hear(event, carried, was_idle=live.machine.is_idle)
         self._carry_out(live, live.machine.hear(event, bool(carried), time.monotonic()))
+        self.heard.send(session, event)
+        if began_by and event.last_words.strip():  # Before it is seen to go idle with no answer.
+            self.turn_ended.send(session, began_by, event.last_words)
         self.show(session)
         if event.kind is HookKind.INTERRUPTED and event.detail.startswith(API_ERROR):
             self._agents.record(self._sessions.agent(session), "failed", live.machine.detail)
         return bool(carried)
+
+    def show_asking(self, session: Session, tool: str | None) -> None:
+        self.of(session).asking = tool
+        self.show(session)
 
     def tick(self, session: Session) -> float:
         """Act on what is overdue for an idle agent. Returns when to look again."""
@@ -142,9 +159,11 @@ class Handover:
         changed, live.shown = {live.shown, machine.status}, machine.status
         if len(changed) > 1 and changed & {Status.WAITING, Status.INACTIVE}:
             self._store.announce(SESSIONS, inbox(agent.id))
-        self._agents.set_status(
-            agent, machine.status, "; ".join(filter(None, (machine.detail, why)))
-        )
+        if live.asking is None:
+            detail = "; ".join(filter(None, (machine.detail, why)))
+            self._agents.set_status(agent, machine.status, detail)
+        else:
+            self._agents.set_status(agent, Status.BLOCKED, live.asking)
 
     def offer(self, session: Session, how: Offer, limit: int) -> str:
         """The next mail, framed to fit `limit` as the tool measures text, or ''."""
@@ -163,6 +182,7 @@ class Handover:
         if not lease:
             return ""
         machine.offered(how, now)
+        live.origin.offered(how, [letter.event_id for letter in lease.letters])
         machine.guard.count(lease.letters, now)
         if how is Offer.TURN_END:
             self.show(session)

@@ -2,7 +2,7 @@
 
 import os
 import time
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from hcom import model_text, text, tools
 from hcom.agents.table import Agent
@@ -20,6 +20,7 @@ from hcom.sessions.registry import Sessions
 from hcom.store import Store
 from hcom.store.signals import attempted
 from hcom.tools import echoes, shell
+from hcom.tools.asking import Answering
 from hcom.tools.events import HookEvent, HookKind, Reply
 from hcom.tools.session import Session, SessionOrigin
 from hcom.tools.tool import Tool
@@ -36,12 +37,16 @@ class Hooks:
     _config: ConfigFile
 
     def answer(self, caller: Caller, tool: Tool, event: HookEvent, standing: bool) -> Reply | None:
-        """None asks the hook to `hold`."""
+        """None asks the hook to wait: in `hold` or, if the event has an `ask`, for its answer."""
         seen = self._sessions.sight(caller, tool, event.session_id)
         if standing and (known := recognition.of_hook(self._sessions.live(), seen)) and known.token:
             return Reply()  # It was launched, with hooks of its own.
         session, kind = self._bind(caller, seen, event), event.kind
+        if event.ask and tool.events.answering is Answering.BY_COURIER:
+            return None  # It may be over already, so only the call that waits shows it as blocked.
         if not session:
+            if event.ask and event.subagent and (parent := self.asker(caller, tool, event)):
+                return None if self._waits(caller, tool, parent, event) else Reply()
             # A subagent that was stopped runs on, and must not be taken for its parent.
             left = kind is HookKind.BEFORE_TOOL and self._sessions.table.by_subagent(event.subagent)
             return self._before(left, event) if left else Reply()
@@ -68,6 +73,8 @@ class Hooks:
             return Reply()
         if kind is HookKind.BEFORE_TOOL:
             return self._before(session, event)
+        if event.ask and self._waits(caller, tool, session, event):
+            return None
         self._pass_on(caller, session, event, was_mail)
         # Mail given to a hook that has timed out would be confirmed by the next one, unseen.
         takes_context = event.takes_context and not caller.waiter.has_left()
@@ -86,6 +93,19 @@ class Hooks:
             room = tool.events.context_limit - tool.events.size(primer)
             letters = self._handover.offer(session, Offer.MID_TURN, room)
         return Reply("\n".join(filter(None, (primer, letters))))
+
+    def _waits(self, caller: Caller, tool: Tool, session: Session, event: HookEvent) -> bool:
+        """Whether the hook of a request waits. A script's own run is refused, as without hcom."""
+        if tool.events.answering is not Answering.BY_HOOK:
+            return False
+        headless = self._sessions.table.live.get(session.parent, session).headless
+        return headless or not (event.delays_dialog or tool.is_scripted(caller.env))
+
+    def asker(self, caller: Caller, tool: Tool, event: HookEvent) -> Session | None:
+        """Whose request it is. That of a subagent which is no agent counts as its parent's."""
+        seen = self._sessions.sight(caller, tool, event.session_id)
+        parents = replace(event, subagent="", transcript="")
+        return self._bind(caller, seen, event) or self._bind(caller, seen, parents)
 
     def _bind(self, caller: Caller, seen: Sighting, event: HookEvent) -> Session | None:
         locate = self._board.folders.locate

@@ -3,6 +3,7 @@
 It sleeps until something is due. Only a busy agent is looked at regularly.
 """
 
+import contextlib
 import math
 import threading
 import time
@@ -18,7 +19,7 @@ from hcom.sessions.registry import Sessions
 from hcom.sessions.table import SESSIONS
 from hcom.store import Store
 from hcom.store.signals import attempted
-from hcom.tools.events import HookEvent, HookKind
+from hcom.tools.events import UNREADABLE, HookEvent, HookKind
 from hcom.tools.session import Session
 
 PROBE_EVERY_S = 0.5
@@ -88,13 +89,17 @@ class Watchdog:
         kind = events.probe(session, heard)
         if not kind and blocked and events.was_approved(session, heard):
             kind = HookKind.UNBLOCKED
+        error = ""
+        if kind is HookKind.INTERRUPTED:
+            with contextlib.suppress(*UNREADABLE):
+                error = events.error_in(session.transcript)
         with self._store.lock:
             if live.heard != heard:  # A hook has come meanwhile, and knows better.
                 return
             if kind is HookKind.INTERRUPTED and session.parent:
                 self._sessions.end(session, "it was interrupted")
             elif kind is HookKind.INTERRUPTED:
-                self._handover.hear(session, HookEvent(kind))
+                self._handover.hear(session, HookEvent(kind, last_words=error))
             elif kind and blocked:
                 self._handover.hear(session, HookEvent(kind, detail=live.machine.detail))
 

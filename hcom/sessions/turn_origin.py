@@ -1,0 +1,46 @@
+"""Which mail began an agent's turn. There is no input or output here.
+
+A turn's last words may be sent to whoever began it, so this errs towards nobody: a turn that its
+user began or typed into, or whose beginning was not seen, was begun by no mail.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from hcom.model_text import DOORBELL
+from hcom.sessions.handover_machine import Offer
+from hcom.tools.events import HookEvent, HookKind
+
+
+@dataclass
+class TurnOrigin:
+    _messages: Sequence[int] = ()
+    # A doorbell has begun the turn, and the answer to this hook brings the mail.
+    _rung: bool = False
+    _in_doubt: bool = False
+
+    def doubt(self) -> None:
+        """Hooks may have been missed, so an agent that seems idle may be in its user's turn."""
+        self._in_doubt = True
+
+    def hear(self, event: HookEvent, carried: Sequence[int], *, was_idle: bool) -> Sequence[int]:
+        """If the event ends the turn: the messages that began it."""
+        self._rung = False
+        if event.kind in (HookKind.TURN_END, HookKind.INTERRUPTED):
+            began_by, self._messages, self._in_doubt = self._messages, (), False
+            return began_by
+        if event.kind is HookKind.PROMPT:
+            rings = DOORBELL in event.prompt
+            if was_idle and not self._in_doubt:
+                self._messages, self._rung = carried, rings
+            elif event.by_person and not (carried or rings):
+                self._messages = ()
+        return ()
+
+    def offered(self, how: Offer, messages: Sequence[int]) -> None:
+        if how is Offer.TURN_END or (how is Offer.MID_TURN and self._rung):
+            self._messages = messages
+
+    def keep_private(self) -> None:
+        """The model has asked for a secret, which its last words might repeat."""
+        self._messages = ()
