@@ -42,7 +42,13 @@ def hook(ctx: Context, tool: str, name: str, payload: bytes, standing: bool, /) 
 def hold(ctx: Context, tool: str, name: str, payload: bytes, /) -> str:
     adapter = tools.get(tool)
     event = _parse(adapter, name, payload)
-    return _render(adapter, event, ctx.hub.hooks.hold(ctx.caller, adapter, event)) if event else ""
+    if not event:
+        return ""
+    if not event.ask:
+        return _render(adapter, event, ctx.hub.hooks.hold(ctx.caller, adapter, event))
+    session = ctx.hub.hooks.asker(ctx.caller, adapter, event)
+    verdict = session and ctx.hub.requests.hold(ctx.caller, session, event)
+    return _render(adapter, event, Reply(verdict=verdict)) if verdict else ""
 
 
 def _parse(tool: Tool, name: str, payload: bytes) -> HookEvent | None:
@@ -81,8 +87,20 @@ def collect(
     return ctx.hub.handover.collect(ctx.caller, session) if session else None
 
 
+@serves(calls.INTERRUPTION)
+def interruption(ctx: Context, tool: str, session_id: str, /) -> bool:
+    session = _parent_session(ctx, tool, session_id)
+    return bool(session and ctx.hub.interrupts.listen(ctx.caller, session))
+
+
 def _attached(ctx: Context, tool: str, session_id: str, route: dict[str, object]) -> Session | None:
     """The session whose courier the caller now is."""
+    session, wanted = _parent_session(ctx, tool, session_id), msgspec.convert(route, Route)
+    return session if session and ctx.hub.handover.attach(ctx.caller, session, wanted) else None
+
+
+def _parent_session(ctx: Context, tool: str, session_id: str) -> Session | None:
+    """The session that a courier serves."""
     hub, caller = ctx.hub, ctx.caller
     seen = hub.sessions.sight(caller, tools.get(tool), session_id)
 
@@ -95,9 +113,7 @@ def _attached(ctx: Context, tool: str, session_id: str, route: dict[str, object]
         live = hub.sessions.live()
         return recognition.of_hook(live, seen) or next(filter(is_ours, live), None)
 
-    session = hub.store.wait(caller.waiter, [SESSIONS], find, caller.deadline(BIND_WAIT_S))
-    wanted = msgspec.convert(route, Route)
-    return session if session and hub.handover.attach(caller, session, wanted) else None
+    return hub.store.wait(caller.waiter, [SESSIONS], find, caller.deadline(BIND_WAIT_S))
 
 
 @serves(calls.STARTED)
