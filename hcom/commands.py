@@ -16,7 +16,6 @@ SHORT_FORMS: dict[str, tuple[str, ...]] = {
     verb: ("board", verb)
     for verb in (
         "add",
-        "answer",
         "ask",
         "assign",
         "claim",
@@ -45,6 +44,13 @@ SECTIONS: "dict[str, dict[str, tuple[str, bool | Callable[[list[str]], bool]]]]"
         "start": ("agents:start", DAEMON),
         "stop": ("agents:stop", DAEMON),
         "mcp": ("mcp:mcp", OWN_PROCESS),
+    },
+    "Steer agents": {
+        "pending": ("steering:pending", DAEMON),
+        "approve": ("steering:approve", DAEMON),
+        "deny": ("steering:deny", DAEMON),
+        "answer": ("steering:answer", DAEMON),
+        "interrupt": ("steering:interrupt", DAEMON),
     },
     "Across computers": {
         "relay": ("relay:relay", lambda args: args[:1] not in (["broker-config"], ["remove"])),

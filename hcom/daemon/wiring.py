@@ -57,6 +57,11 @@ from hcom.sessions.hooks import Hooks
 from hcom.sessions.registry import Sessions
 from hcom.sessions.resuming import Resuming
 from hcom.sessions.ties import Ties
+from hcom.steering.approvals import Approvals
+from hcom.steering.elsewhere import Elsewhere
+from hcom.steering.interrupts import Interrupts
+from hcom.steering.last_words import LastWords
+from hcom.steering.requests import Requests
 from hcom.store import Store
 
 
@@ -137,6 +142,11 @@ def assemble(home: Path) -> Hub:
     notifier = Notifier(config, store, events, devices, Outlets(home))
     causes = Causes(devices, agents, letters, mail, notifier)
 
+    asked = Requests(store, agents, mail, sessions, handover)
+    elsewhere = Elsewhere(store, config, devices, calls, agents)
+    approvals = Approvals(store, devices, calls, agents, asked, elsewhere)
+    interrupts = Interrupts(store, calls, agents, sessions, handover)
+
     events.register(Life, lambda entry, body: None)
     events.register(Message, mail.on_message)
     events.register(Receipt, mail.on_receipt)
@@ -175,6 +185,10 @@ def assemble(home: Path) -> Hub:
     agents.stopped.connect(collisions.on_stop, sessions.on_stop, ties.untie, handover.on_stop)
     agents.stopped.connect(follower.on_stop)
     tracker.awaits_tick.connect(notices.on_awaiting_tick)
+    agents.status_changed.connect(asked.on_status)
+    agents.stopped.connect(asked.on_stop, interrupts.on_stop)
+    handover.heard.connect(asked.on_hook, interrupts.on_hook)
+    handover.turn_ended.connect(LastWords(store, config, chat, sessions).on_turn_end)
     ledger.changed.connect(tracker.on_change, follower.on_change, notices.on_change)
     sessions.table.saved.connect(resuming.on_saved)
     mail.held.handed_on.connect(mail.on_handed_on, requests.on_handed_on)
@@ -196,6 +210,9 @@ def assemble(home: Path) -> Hub:
         lookouts=lookouts,
         triggers=triggers,
         shutdown=shutdown,
+        requests=asked,
+        approvals=approvals,
+        interrupts=interrupts,
     )
     screens.serve(hub)
     stopped.serve(hub)

@@ -30,6 +30,9 @@ from hcom.sessions.handover import Handover
 from hcom.sessions.hooks import Hooks
 from hcom.sessions.registry import Sessions
 from hcom.sessions.ties import Ties
+from hcom.steering.approvals import Approvals
+from hcom.steering.interrupts import Interrupts
+from hcom.steering.requests import Requests
 from hcom.store import Store
 
 # Announced when config.toml has changed.
@@ -65,6 +68,9 @@ class Hub:
     causes: Causes
     lookouts: Lookouts
     triggers: Triggers
+    requests: Requests
+    approvals: Approvals
+    interrupts: Interrupts
     shutdown: Shutdown = field(default_factory=Shutdown)
     started: float = field(default_factory=time.time)
     # The config as it was last noticed.
