@@ -10,12 +10,18 @@ __all__ = [
     "Letter",
     "Line",
     "Participant",
+    "Pending",
     "Receipts",
     "Screen",
+    "answer",
+    "approve",
+    "deny",
     "events",
+    "interrupt",
     "join",
     "list",
     "listen",
+    "pending",
     "receipts",
     "screen",
     "send",
@@ -27,12 +33,27 @@ from hcom.errors import HcomError
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from hcom.agents.cards import Card
-    from hcom.api import Participant, events, join, listen, receipts, screen, send, send_many
+    from hcom.api import (
+        Participant,
+        answer,
+        approve,
+        deny,
+        events,
+        interrupt,
+        join,
+        listen,
+        pending,
+        receipts,
+        screen,
+        send,
+        send_many,
+    )
     from hcom.api import list_agents as list
     from hcom.chat.history import Line
     from hcom.chat.letters import Letter
     from hcom.chat.sending import Receipts
     from hcom.operations.screens import Screen
+    from hcom.steering.records import Pending
 else:
 
     def __getattr__(name: str) -> object:

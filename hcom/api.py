@@ -22,9 +22,10 @@ from hcom.chat.short_ids import MessageId
 from hcom.errors import BadInput, HcomError
 from hcom.eventlog.records import MAX_TEXT
 from hcom.ipc.client import Client
-from hcom.operations import agents, chat, history, screens
+from hcom.operations import agents, chat, history, screens, steering
 from hcom.operations.screens import Screen
 from hcom.operations.stopped import cards as stopped_cards
+from hcom.steering.records import Choice, Interrupted, Pending
 
 To = str | Sequence[str] | None
 _local = threading.local()
@@ -147,6 +148,10 @@ class Participant:
             daemon.call(chat.confirm, taken.event_ids)
         return taken.letters
 
+    def interrupt(self, agent: str, text: str = "") -> Interrupted:
+        """End the agent's turn, as Esc does, and then give it the text."""
+        return _daemon(self.name).call(steering.interrupt, agent, _text(text))
+
     def leave(self) -> None:
         _daemon(self.name).call(agents.leave)
 
@@ -165,6 +170,33 @@ def join(name: str | None = None, *, tag: str | None = None) -> Participant:
 
 _me = Participant()
 send, send_many, listen = _me.send, _me.send_many, _me.listen
+interrupt = _me.interrupt
+
+
+def pending(wait: float = 0) -> list[Pending]:
+    """What agents are waiting on, on all devices. With `wait`, once there is anything."""
+    _check_wait(wait)
+    return _daemon().call(steering.pending, wait)
+
+
+def _decide(request: Pending | str, choice: Choice, *words: str) -> Pending:
+    if isinstance(request, Pending):
+        return _daemon().call(steering.decide, request.id, choice, list(words), request.digest)
+    return _daemon().call(steering.decide, request, choice, list(words))
+
+
+def approve(request: Pending | str, *, session: bool = False) -> Pending:
+    """`request` is one that `pending` gave, its id, or its agent's name."""
+    return _decide(request, Choice.APPROVE_FOR_SESSION if session else Choice.APPROVE)
+
+
+def deny(request: Pending | str, reason: str = "") -> Pending:
+    return _decide(request, Choice.DENY, reason)
+
+
+def answer(request: Pending | str, *answers: str) -> Pending:
+    """One answer for each of its questions."""
+    return _decide(request, Choice.ANSWER, *answers)
 
 
 def receipts(event_id: MessageId, *, wait: float = 0) -> Receipts:

@@ -33,6 +33,7 @@ from hcom.operations.dashboard_views import (
     View,
 )
 from hcom.operations.dispatch import Count, operation
+from hcom.steering import approvals
 
 if TYPE_CHECKING:
     from hcom.operations.hub import Hub
@@ -62,7 +63,7 @@ def watch(ctx: Context, wanted: View, had: Cursor, unsettled: list[Count]) -> Sn
         return now if now.stamp != had.stamp else None
 
     # The cursor is taken before anything is read, so a change during the reading is not missed.
-    now = hub.store.wait(caller.waiter, [HISTORY, DELIVERIES, *TOPICS], moved)
+    now = hub.store.wait(caller.waiter, [HISTORY, DELIVERIES, *TOPICS, *approvals.TOPICS], moved)
     assert now
     log, board, problem = None, None, ""
     try:
@@ -81,10 +82,11 @@ def watch(ctx: Context, wanted: View, had: Cursor, unsettled: list[Count]) -> Sn
         emoji=hub.config.last_good().overlay(caller.env)[keys.SENDER_EMOJI],
         agents=cards(ctx),
         relay=hub.group.report(),
-        waiting=_waiting(hub, projects),
+        waiting=_waiting(hub, projects) + len(hub.approvals.briefs()),
         bells=hub.notifier.bells,
         log=log,
         board=board,
+        requests=hub.approvals.listed() if wanted.tab == "you" else [],
         questions=[views.detail(row.id) for row in asked] if wanted.tab == "you" else [],
         held=list(held) if wanted.tab == "agents" else [],
         problem=problem,
@@ -103,11 +105,11 @@ def message(ctx: Context, event_id: Count) -> str:
 
 
 def _stamp(hub: "Hub") -> str:
-    """The store's count of changes, and what only the relay's memory knows."""
+    """The store's count of changes, and what only memory knows."""
     relay = hub.group.report()
     peers = [(peer.online, peer.backlog, peer.unheard_removals) for peer in relay.devices]
     steady = msgspec.structs.replace(relay, devices=[])
-    return repr((hub.store.change_count, hub.notifier.bells, steady, peers))
+    return repr((hub.store.change_count, hub.notifier.bells, steady, peers, hub.approvals.stamp()))
 
 
 def _waiting(hub: "Hub", projects: list[Project]) -> int:

@@ -12,6 +12,7 @@ from hcom.agents.cards import Card
 from hcom.board import views
 from hcom.chat.deliveries import DeliveryCounts
 from hcom.devices.report import RelayReport
+from hcom.steering.records import Pending
 
 Tab = Literal["chat", "agents", "overview", "you", "map", "quiet", "changes", "branches", "devices"]
 
@@ -98,13 +99,15 @@ class Snapshot(Struct, frozen=True, kw_only=True):
     emoji: str
     agents: list[Card]
     relay: RelayReport
-    # Open questions and unread mail.
+    # Agents' requests, open questions and unread mail.
     waiting: int
     # How many notifications this daemon has given.
     bells: int = 0
     log: PostLog | None = None
     # None while there is no project.
     board: BoardView | None = None
+    # What agents are waiting on, for For you.
+    requests: list[Pending] = []
     # The open questions of all projects, for For you.
     questions: list[views.Detail] = []
     # Every claimed item, for Agents.

@@ -18,7 +18,7 @@ from hcom.config import ConfigFile
 from hcom.errors import HcomError
 from hcom.operations import agents, transcripts
 from hcom.operations.dashboard_views import Snapshot
-from hcom.tui import look
+from hcom.tui import look, requests
 from hcom.tui.composer import Prompt
 from hcom.tui.page import Action, Reader, TabPage
 from hcom.tui.screen import ScreenReader
@@ -184,10 +184,11 @@ class AgentsPage(TabPage):
         actions = [
             Action("m", "message", lambda: self.app.write(f"@{card.address} ")),
             Action("t", "transcript", lambda: self._transcript(card)),
+            Action("i", "interrupt", lambda: requests.ask_interrupt(self.app, card.address)),
             Action("v", "screen", lambda: self._screen(card)),
             Action("x", verb, lambda: self.app.confirm(question, lambda: self._end(card))),
         ]
-        return [action for action in actions if card.tool != SHELL or action.key not in ("t", "v")]
+        return [action for action in actions if card.tool != SHELL or action.key in ("m", "x")]
 
     def _screen(self, card: Card) -> None:
         opening = ScreenReader(self.app, card.address).open()

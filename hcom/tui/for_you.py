@@ -1,4 +1,4 @@
-"""The For you tab: the open questions of every project, then the human's mail, newest first."""
+"""The For you tab: agents' requests, every project's open questions, then the human's mail."""
 
 from collections import defaultdict
 
@@ -6,7 +6,8 @@ from rich.text import Text
 
 from hcom.board.views import Detail
 from hcom.operations.dashboard_views import Post, Snapshot
-from hcom.tui import look
+from hcom.steering.records import Pending
+from hcom.tui import look, requests
 from hcom.tui.board import item_actions, item_title
 from hcom.tui.chat import Conversation, Shown
 from hcom.tui.page import Action, heading, sections
@@ -25,7 +26,13 @@ class ForYou(Conversation):
             for each in snapshot.questions
             if self.matches(each.id, each.title, each.summary, each.added_by)
         ]
+        asked = [
+            requests.block(each, width)
+            for each in snapshot.requests
+            if self.matches(each.id, each.agent, each.tool, each.summary)
+        ]
         parts = [
+            (heading("Waiting for you", str(len(asked))), asked),
             (heading("Questions", str(len(questions))), questions),
             (heading("Mail"), self._mail(snapshot, width)),
         ]
@@ -52,6 +59,8 @@ class ForYou(Conversation):
         return blocks
 
     def actions(self, subject: object) -> list[Action]:
+        if isinstance(subject, Pending):
+            return requests.actions(self.app, subject)
         if isinstance(subject, Shown):
             return super().actions(subject)
         return item_actions(self.app, subject)

@@ -123,10 +123,17 @@ _HELP: dict[str, Sequence[tuple[str | Text, str]]] = {
     ),
     "Chat and For you": (
         ("r", "reply, or answer a question"),
+        ("y n", "approve or deny a request; Y for the session, N with a reason"),
         ("t", "show a thread, or start one"),
         ("/", "words, @name for by or to someone, from:name"),
     ),
-    "Agents": (("m", "message"), ("t", "transcript"), ("v", "screen"), ("x", "kill")),
+    "Agents": (
+        ("m", "message"),
+        ("i", "interrupt"),
+        ("t", "transcript"),
+        ("v", "screen"),
+        ("x", "kill"),
+    ),
     "The board": (
         ("a", "add an item"),
         ("n", "add a note"),
