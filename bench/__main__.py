@@ -10,6 +10,7 @@ RUNS = (
     ["local"],
     ["stalls"],
     ["across"],
+    ["steering"],
     ["board"],
     ["dashboard"],
     ["agents", "hooks"],

@@ -50,6 +50,8 @@ class Fail:
     """An API error, for as long as the tool retries."""
 
     status: int = 400
+    # Whether the trigger is the newest mail. Otherwise mail after it ends the failure.
+    even_in_mail: bool = False
 
 
 @dataclass
@@ -229,6 +231,10 @@ class Model:
         with self._lock:
             self._rules += [(trigger, steps)] * times
 
+    def forget(self, trigger):
+        with self._lock:
+            self._rules = [each for each in self._rules if each[0] != trigger]
+
     def hears(self, words):
         """The first request that newly holds `words`, once there is one."""
         return until(lambda: next(iter(self.all(words)), None), f"the model to hear {words!r}")
@@ -246,7 +252,9 @@ class Model:
             if rule and not isinstance(rule[1][0], Fail):
                 self._rules.remove(rule)
                 steps[:0] = rule[1]
-            elif rule and heard.new.rfind(rule[0]) > heard.new.rfind("[hcom mail"):
+            elif rule and heard.new.rfind(rule[0]) > heard.new.rfind(
+                "[#" if rule[1][0].even_in_mail else "[hcom mail"
+            ):
                 return rule[1][0]
             step = steps.pop(0) if steps else Say()
         return step(heard) if callable(step) else step

@@ -125,7 +125,8 @@ def test_a_headless_agent_gets_mail_mid_turn_and_after_it_and_resumes(desk, mode
     model.on("x" * 60_000, Run("cat trap"), Run("hcom list"))
     desk("send", "@nova", "x" * 60_000, "--wait")
     model.hears("HCOM_SEND:output")
-    assert "You are nova" not in model.hears("requires approval").new  # auto_approve is off.
+    desk("deny", desk.json("pending", "--wait")[0]["id"])  # auto_approve is off.
+    assert "You are nova" not in model.hears("Your user denied").new
     desk.reaches("nova", "waiting")
     assert len(desk.lines("events", "--from", "nova", "--type", "message")) == 1
 

@@ -173,6 +173,7 @@ def test_settings_and_memory_carry_through_resume_fork_and_headless(rig, model):
         "fork", "nova", "--as", "kiwi", "--headless", "-s", "workspace-write", "--dir", "sub"
     )
     desk("send", "@kiwi copy", "--wait")
+    desk("deny", desk.json("pending", "--wait")[0]["id"])
     assert desk.letters() == [("kiwi", "done")]
     copy = model.hears("@kiwi copy")
     assert copy.conversation != first.conversation and "plum" in copy.everything

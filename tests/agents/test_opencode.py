@@ -102,7 +102,7 @@ def test_a_woken_agent_keeps_its_draft_its_mode_and_its_users_rules(rig, model):
     assert desk.windows() == ["cat"]
 
 
-def test_a_headless_agent_is_refused_what_would_need_asking(rig, model):
+def test_a_headless_agent_delegates_and_waits_for_what_needs_asking(rig, model):
     desk = with_opencode(rig.machine(), permission={"bash": "ask"})
     write = Call("write", {"filePath": "notes.txt", "content": "hi\n"})
     edit = Call("edit", {"filePath": "old.txt", "oldString": "hi", "newString": "ho"})
@@ -117,6 +117,7 @@ def test_a_headless_agent_is_refused_what_would_need_asking(rig, model):
     model.on("begin", write, errand, Run("hcom send @bigboss -- 'unapproved'"))
     assert desk("opencode", "--as", "nova", "run", input="begin").startswith("nova: ready")
     until(lambda: "bash: hcom send" in desk("transcript", "nova", code=None), "the command")
+    desk("deny", desk.json("pending", "--wait")[0]["id"])
     desk.reaches("nova", "waiting")
     assert desk.mail(wait=0) == []
     assert model.hears("for the parent").conversation == model.hears("begin").conversation

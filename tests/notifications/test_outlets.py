@@ -196,5 +196,5 @@ def test_the_dashboard_rings_and_counts_in_its_title(hcom):
             return tmux("display", "-p", "-t", "%0", "#{window_bell_flag} #{pane_title}").strip()
 
         until(lambda: state() == "0 hcom")
-        nova.fire("PermissionRequest", tool_name="Bash", tool_input={"command": "make"})
+        nova.asks(command="make")
         until(lambda: state().startswith("1 hcom: 1 blocked"))

@@ -10,7 +10,7 @@ import sys
 import uuid
 
 from hcom.ipc.client import Client
-from tests.devices import WINDOWS
+from tests.devices import PATIENCE_S, WINDOWS
 
 # A process that lives until its input ends.
 IDLER = [sys._base_executable, "-c", "input()"] if WINDOWS else ["cat"]
@@ -39,6 +39,12 @@ class McpClient:
         return self("list")["result"]["structuredContent"]["you"]
 
 
+def decision(hook):
+    """What the hook of `Played.asks` ends with; None if it gives no answer."""
+    out = hook.communicate(timeout=PATIENCE_S)[0]
+    return json.loads(out)["hookSpecificOutput"]["decision"] if out else None
+
+
 class Played:
     def __init__(self, device, env=None, session_id=None, cwd=None):
         self.device, self.cwd = device, cwd or device.home
@@ -58,6 +64,15 @@ class Played:
         """The hook's answer."""
         out = self.device("hook", "claude", event, input=self.payload(**fields), env=self.shell)
         return json.loads(out)["hookSpecificOutput"] if out else {}
+
+    def asks(self, tool="Bash", flags=(), more=None, **tool_input):
+        """A hook that waits for the answer to a request, which `decision` reads."""
+        payload = self.payload(tool_name=tool, tool_input=tool_input, **(more or {}))
+        path = self.device.home / f"payload-{uuid.uuid4()}"
+        path.write_text(payload)
+        with path.open() as given:
+            words = "hook", "claude", "PermissionRequest", *flags
+            return self.device.spawn(*words, stdin=given, env=self.shell)
 
     def context(self, event="PostToolBatch", **fields):
         return self.fire(event, **fields).get("additionalContext", "")

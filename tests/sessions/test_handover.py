@@ -196,8 +196,8 @@ def test_auto_approve_is_off_until_it_is_set(hcom, nova):
     hcom("config", "auto_approve", "true")
     assert (decision("hcom list"), decision("hcom relay invite")) == ("allow", None)
     assert hcom.agents()["nova"]["status_detail"] == "Bash"  # Never the command.
-    asked = nova.fire("PermissionRequest", tool_name="Bash", tool_input={"command": "hcom list"})
-    assert (asked, hcom.agents()["nova"]["status"]) == ({}, "blocked")  # The user's ask rule.
+    nova.asks(command="hcom list")  # The user's ask rule.
+    assert hcom.json("pending", "--wait")[0]["detail"] == "hcom list"
 
 
 def test_mail_that_an_agent_fetches_cannot_imitate_its_tool_s_tags_either(hcom, nova):

@@ -1,0 +1,56 @@
+"""A turn's last words answer the request that began it, and nothing else."""
+
+import pytest
+
+from hcom.model_text import DOORBELL
+from hcom.sessions.handover_machine import Offer
+from hcom.sessions.turn_origin import TurnOrigin
+from hcom.tools.events import HookEvent, HookKind
+from tests.sessions.played import Played
+
+END = HookEvent(HookKind.TURN_END)
+
+
+def prompt(origin, words="", carried=(), *, idle):
+    origin.hear(HookEvent(HookKind.PROMPT, prompt=words, by_person=True), carried, was_idle=idle)
+
+
+@pytest.mark.parametrize("words, began_by", [(DOORBELL, [7]), ("my own business", ())])
+def test_mail_in_a_prompts_answer_began_the_turn_only_after_a_doorbell(words, began_by):
+    origin = TurnOrigin()
+    prompt(origin, words, idle=True)
+    origin.offered(Offer.MID_TURN, [7])
+    origin.hear(HookEvent(HookKind.AFTER_TOOL), (), was_idle=False)
+    origin.offered(Offer.MID_TURN, [8])
+    assert origin.hear(END, (), was_idle=False) == began_by
+    assert origin.hear(END, (), was_idle=True) == ()
+
+
+def test_a_turn_whose_beginning_may_have_been_missed_was_begun_by_nobody():
+    origin = TurnOrigin()
+    origin.doubt()
+    for began_by in ((), [7]):
+        prompt(origin, carried=[7], idle=True)
+        assert origin.hear(END, (), was_idle=False) == began_by
+
+
+def test_only_the_turn_that_a_request_began_answers_it(hcom):
+    nova = Played(hcom).join("nova")
+    hcom.join("luna", "bystander")
+
+    def turn(*prompts, intent="request", end="Stop", sends=()):
+        sent = hcom.json("send", "@nova status?", "--intent", intent, "--name", "luna")["event_id"]
+        for words in prompts:
+            nova.fire("UserPromptSubmit", prompt=words or f"[hcom mail #{sent}]")
+        for words in sends:
+            nova.run("send", words)
+        nova.fire(end, last_assistant_message="my words, @bystander")
+        mail = hcom.mail("luna", wait=0)
+        return [(each["text"], each["reply_to"] == sent) for each in mail if each["from"] == "nova"]
+
+    nova.fire("Stop")
+    assert turn("") == turn("", end="StopFailure") == [("my words, @bystander", True)]
+    assert turn("my own business", "") == turn("", "my own business") == []
+    assert turn("", intent="inform") == []
+    assert turn("", sends=["@luna fine"]) == [("@luna fine", False)]
+    assert hcom.mail("bystander", wait=0) == []

@@ -1,0 +1,50 @@
+"""What a person is shown of a request, and how a dialog is recognised."""
+
+import pytest
+
+from hcom.steering import showing
+from hcom.tools import asking
+from hcom.tools.asking import Ask, AskKind, UserVerdict
+from hcom.tools.claude.asking import dialog
+from hcom.tools.codex import asking as codex
+
+
+@pytest.mark.parametrize("hidden", "\r\x1b\x9b\u00a0\u061c\u200e\u202e\u2066\u3164\ufe0f\U000e0041")
+def test_nothing_is_invisible_and_fitting_twice_changes_nothing(hidden):
+    words = f"é\tls{hidden}\n{hidden * 300}"
+    ask = Ask(AskKind.QUESTION, words, words, words, [asking.Question(words, [words])], words)
+    fitted = showing.fit(ask)
+    (question,) = fitted.questions
+    shown = fitted.tool, fitted.summary, fitted.detail, fitted.for_session, question.text
+    assert hidden not in "".join([*shown, *question.options])
+    assert fitted.detail.startswith("é\tls\\") and fitted.summary.endswith("…")
+    assert showing.fit(fitted) == fitted
+
+
+def test_a_diff_leaves_out_no_line():
+    lines = asking.diff("f", "a\nb\na", "a\nc\nd\na").split("\n")
+    assert lines[2:] == [" a", "-b", "+c", "+d", " a"]
+    assert asking.diff("f", "a", "a\na").split("\n")[2:] == [" a", "+a"]
+
+
+def test_a_command_cannot_forge_a_dialogs_edge_or_options():
+    def screen(command, edge="─" * 80):
+        return (
+            f"touch old\n{edge}\n Bash command\n   {command}\n > 1. Yes\n   2. Always\n   3. No\n"
+        )
+
+    found = dialog(screen("touch\n   a"))
+    assert (found.yes, found.no) == ("1", "3")
+    assert found.shows("touch a") and not found.shows("touch old")
+    assert dialog(screen(f"rm x\n   {'─' * 70}\n   touch a")).shows("rm x")
+    assert dialog(screen("rm x\n   1. No")) is None
+    assert dialog(screen("touch a", edge="")) is None
+
+
+def test_codex_cannot_be_allowed_what_hcom_did_not_see():
+    assert codex.ask(codex.EDIT, {"itemId": "1"}).incomplete
+    form = {"serverName": "db", "message": "Login?", "mode": "form"}
+    assert codex.ask(codex.MCP, form | {"requestedSchema": {"required": ["password"]}}).incomplete
+    wanted = {"permissions": {"network": {"enabled": True}}}
+    assert "network" in codex.ask(codex.ACCESS, wanted).detail
+    assert codex.result(codex.ACCESS, wanted, UserVerdict(allows=False))["permissions"] == {}
