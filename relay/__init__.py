@@ -27,11 +27,15 @@ from relay.variables import use_variables
 if TYPE_CHECKING:
     from relay.brokers import BrokerRoster, EmbeddedBroker, default_listen, write_config
     from relay.interface import (
+        BrokerStatus,
+        DeviceKey,
         Event,
+        GroupBroker,
         Hindrance,
         Host,
         Joining,
         Member,
+        MemberPath,
         MemberStatus,
         Notice,
         RelayStatus,
@@ -50,7 +54,7 @@ if TYPE_CHECKING:
     from relay.logins import invite_id, key_login, make_ticket
     from relay.network import NetworkChange, lan_addresses, watch_network
     from relay.node import Node
-    from relay.protocol import MAX_TOKEN, SCHEMA, Token
+    from relay.protocol import MAX_TOKEN, SCHEMA, Token, verify_statement
     from relay.sqlite_host import SqliteHost
     from relay.transport import BrokerLink, BrokerMessage, Probe, probe, quickest
 else:  # Hidden from type checkers, which would otherwise accept any misspelt name.
@@ -74,6 +78,10 @@ _LAZY = {
         "RelayStatus",
         "Hindrance",
         "Waiting",
+        "BrokerStatus",
+        "DeviceKey",
+        "GroupBroker",
+        "MemberPath",
     ),
     "lan": (
         *("ClosedOffer", "CodeDesk", "CodeState", "ShortCode", "looks_like_code", "redeem"),
@@ -82,7 +90,7 @@ _LAZY = {
     "logins": ("invite_id", "key_login", "make_ticket"),
     "network": ("NetworkChange", "lan_addresses", "watch_network"),
     "node": ("Node",),
-    "protocol": ("MAX_TOKEN", "SCHEMA", "Token"),
+    "protocol": ("MAX_TOKEN", "SCHEMA", "Token", "verify_statement"),
     "sqlite_host": ("SqliteHost",),
     "transport": ("BrokerLink", "BrokerMessage", "Probe", "probe", "quickest"),
 }
@@ -90,6 +98,7 @@ _LAZY = {
 __all__ = ["SCHEMA", "Host", "Node", "RelayError", "SqliteHost"]
 __all__ += ["Event", "Joining", "Member", "MemberStatus", "Notice", "RelayStatus"]
 __all__ += ["Hindrance", "Waiting"]
+__all__ += ["BrokerStatus", "DeviceKey", "GroupBroker", "MemberPath", "verify_statement"]
 __all__ += ["MAX_TOKEN", "Token"]
 __all__ += ["Address", "Broker", "display_url", "is_loopback", "parse_url", "read_ca"]
 __all__ += ["DEFAULT_USERNAME", "MAX_CREDENTIAL", "MAX_URLS", "PUBLIC_BROKERS"]

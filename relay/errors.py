@@ -194,6 +194,14 @@ class AccessDenied(BrokerError):
     """The broker's ACL keeps this user out of the relay's topics."""
 
 
+class BadBrokerList(RelayError):
+    """The group's list of brokers cannot be changed in that way."""
+
+
+class LastBroker(BadBrokerList):
+    """The group would be left with no broker."""
+
+
 class BadListen(RelayError):
     """The text is not an address to listen on."""
 

@@ -3,6 +3,7 @@
 Devices are named here by their printable fingerprints. Times are Unix times.
 """
 
+import hashlib
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
@@ -11,11 +12,14 @@ from typing import Literal, Protocol
 
 import msgspec
 
+from relay.address import Broker, parse_url
 from relay.errors import JoinRefused, RelayError, Remedy
 
 NoticeKind = Literal[
-    "joined", "removed", "left", "renamed", "cloned", "conflict", "refused", "restored", "outdated"
-]
+    "joined", "removed", "left", "renamed", "cloned", "conflict", "refused", "restored", "outdated",
+    "brokers",
+]  # fmt: skip
+HOST_KEY = "host:"  # With a fingerprint after it, the key of that device's own broker.
 # Which of two devices must be updated before they can talk.
 Outdated = Literal["here", "there"]
 
@@ -51,6 +55,59 @@ class Member:
     outdated: Outdated | None
 
 
+@dataclass(frozen=True)
+class DeviceKey:
+    fingerprint: str
+    id: bytes  # The fingerprint's 16 bytes. Topics have the first 8, in hex.
+    signing_key: bytes  # Ed25519.
+    member: bool  # False once it has left or been removed.
+
+
+def outside_key(broker: Broker) -> str:
+    places = sorted({str(parse_url(url)) for url in broker.urls})
+    return "broker:" + hashlib.sha256(" ".join(places).encode()).hexdigest()[:16]
+
+
+@dataclass(frozen=True)
+class GroupBroker:
+    """One of the group's brokers."""
+
+    broker: Broker
+    host: str | None = None  # The member whose own broker it is. None for an outside one.
+    running: bool = True  # False if its host only says where it would be.
+    listed: bool = True  # False if this is a token's word, which the group's list will replace.
+
+    @property
+    def key(self) -> str:
+        """Its name in `Node.dial`. A member's broker keeps it when its addresses change."""
+        return HOST_KEY + self.host if self.host else outside_key(self.broker)
+
+
+@dataclass(frozen=True)
+class BrokerStatus:
+    """One of the brokers that this device dials."""
+
+    key: str
+    url: str  # The address in use, or else all that are tried.
+    connected: bool = False
+    answering: bool = False  # Connected, and no ping is overdue. It turns False first.
+    trouble: RelayError | None = None  # Why not, when not connected.
+    round_trip: float | None = None  # Seconds.
+    rate_limit: int | None = None  # Publishes a second that this device keeps to.
+    unfit: RelayError | None = None  # What it was found to lack, after it lost frames.
+    members: tuple[str, ...] = ()  # The other devices that are online there.
+    only_here: tuple[str, ...] = ()  # Those of them that share no other broker with this device.
+
+
+@dataclass(frozen=True)
+class MemberPath:
+    """How live frames go to a member."""
+
+    broker: str  # The key of the one that they leave by.
+    through: tuple[str, ...]  # The members that carry them, if it shares no broker with us.
+    round_trip: float | None  # Seconds, if known.
+
+
 class Hindrance(StrEnum):
     """Why events are only on the device that wrote them."""
 
@@ -73,6 +130,7 @@ class MemberStatus(Member):
     parked_bytes: int  # Of the backlog, which the broker has confirmed.
     unparked: Waiting | None  # The part of the backlog that the broker does not hold.
     awaited: Waiting | None  # Its events that cannot come until it is online again.
+    path: MemberPath | None = None  # None while it is offline.
 
 
 @dataclass(frozen=True)
@@ -83,7 +141,7 @@ class Joining:
 
 @dataclass(frozen=True)
 class RelayStatus:
-    connected: bool
+    connected: bool  # To any broker.
     trouble: RelayError | None  # Why not, when not connected.
     cloned: bool  # Paused, because a live copy of this device answered.
     removed: bool  # The group has dropped this device.
@@ -91,8 +149,20 @@ class RelayStatus:
     members: tuple[MemberStatus, ...]
     trusted: tuple[str, ...]  # Devices that we trust, and that have yet to trust us.
     knocking: tuple[str, ...]  # The reverse. Anyone on the broker can appear here.
-    rate_limit: int | None = None  # Publishes a second that this device keeps to.
-    unfit: RelayError | None = None  # What the broker was found to lack, after it lost frames.
+    brokers: tuple[BrokerStatus, ...] = ()
+
+    @property
+    def rate_limit(self) -> int | None:
+        """The lowest of the brokers'."""
+        return min((each.rate_limit for each in self.brokers if each.rate_limit), default=None)
+
+    @property
+    def unfit(self) -> RelayError | None:
+        return next((each.unfit for each in self.brokers if each.unfit), None)
+
+    @property
+    def reaches_a_broker(self) -> bool:
+        return any(each.answering for each in self.brokers)
 
     @property
     def reason(self) -> str:
@@ -140,3 +210,6 @@ class Host(GroupListener, Protocol):
 
     def changed(self) -> None:
         """Something that `Node.status` or `Node.acknowledged` reports may have changed."""
+
+    def brokers_changed(self) -> None:
+        """`Node.brokers` has changed. The lock is held, so another thread must call `dial`."""

@@ -1,4 +1,4 @@
-"""The relay as an application uses it: the protocol joined to a link, a clock and a database.
+"""The relay as an application uses it: the protocol joined to links, a clock and a database.
 
 The application's lock guards everything here. Frames are published only after the transaction
 that produced them has committed, and a rollback reloads the protocol from the journal. A link is
@@ -10,38 +10,28 @@ import math
 import sqlite3
 import threading
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from relay.address import Broker
-from relay.errors import CutOff, RelayError
-from relay.interface import Event, Host, Member, Pruned, RelayStatus
-from relay.packets import BrokerMessage
+from relay.errors import BadBrokerList, RelayError
+from relay.interface import DeviceKey, Event, GroupBroker, Host, Member, Pruned, RelayStatus
+from relay.linking import CONNECTING, LinkDriver
 from relay.protocol import Identity, Journal, Replica, Sync, Token, World
-from relay.protocol.arrivals import Inbound
-from relay.protocol.collector import Fetch
-from relay.protocol.identity import parse_fingerprint, printable
-from relay.protocol.pace import PUBLIC_RATE, Pace
+from relay.protocol.identity import application_purpose, parse_fingerprint, printable
+from relay.protocol.links import ONLY
 
-if TYPE_CHECKING:
-    from relay.transport import BrokerLink
-
-
+MAX_DIALLED = 96  # Every outside broker, and one for each member.
 RECOVERY = 1.0  # Seconds of rest after a failed transaction, so that a full disk does not spin.
-# Catching up commits after this many bytes of entries, and then leaves the application's lock free
-# for this many seconds: the lock is not fair, and would come straight back to the link's thread.
-STEP_BYTES, REST = 32 * 1024, 0.001
 PRUNE_TIME = 0.003  # Seconds after which a batch of pruning starts on no further page.
 PRUNE_EVENTS = 256  # Or this many own events, each of which the application may act on.
 FAREWELL = 5.0  # Most seconds spent parking unasked, and again on the last frames.
 JUST_NOW = 0.5  # Seconds for which a `park` that ran out of time is not tried again unasked.
 PARK_RECHECK = 0.25  # Seconds between looks at whether members' answers have ended a wait to park.
 OFF = RelayError("The relay is off.")
-CONNECTING = RelayError("Connecting to the broker.")
 
 log = logging.getLogger(__name__)
 
@@ -50,9 +40,10 @@ class Node:
     def __init__(self, db: sqlite3.Connection, keys_path: Path, app: Host) -> None:
         self._app, self._keys_path, self._journal = app, keys_path, Journal(db)
         self._world = World()
-        self._connection: _LinkObserver | None = None
+        self._drivers: dict[str, LinkDriver] = {}
+        self._stopping: list[threading.Thread] = []
         self._connecting = threading.RLock()  # Taken before the application's lock.
-        self._trouble = OFF
+        self._failure: RelayError | None = None  # Of a transaction, until the protocol resumes.
         self._presence: bytes | None = None
         self._committed_presence: bytes | None = None
         self._resume_at = math.inf  # When to tell a reloaded protocol that the link is up.
@@ -63,6 +54,7 @@ class Node:
         self._closed = False
         with app.lock:
             self._replica = Replica(Identity.load(keys_path), self._journal, app, self._world)
+        self._brokers = self._replica.brokers()  # As the application last heard.
         self._clock = threading.Thread(target=self._run_timers, name="relay-clock", daemon=True)
         self._clock.start()
 
@@ -123,7 +115,8 @@ class Node:
         with self._entering():
             self._replica.join(token, name)
 
-    def invite(self, broker: Broker, *, expires: float = 3600, uses: int = 1) -> str:
+    def invite(self, broker: Broker | None = None, *, expires: float = 3600, uses: int = 1) -> str:
+        """A token with the group's running brokers. `broker` goes first, login and all."""
         with self._change():
             return self._replica.invite(broker, expires, uses)
 
@@ -159,7 +152,7 @@ class Node:
     def leave(self) -> None:
         """Tell the group if the link is up, forget it, and make new keys. Needs the lock free."""
         with self._connecting:
-            self._stop_link(leaving=True)
+            self._stop_links(leaving=True)
             with self._app.lock:
                 with self._app.transaction():
                     self._journal.wipe()
@@ -168,20 +161,70 @@ class Node:
                 finally:
                     self._reload()
 
-    def connect(self, broker: Broker) -> None:
-        """Start the link, or restart it on another broker. Needs the lock free."""
-        from relay.transport import BrokerLink  # Only a device that connects loads paho and ssl.
+    def brokers(self) -> list[GroupBroker]:
+        """The group's brokers, and those of a token until its maker has been heard."""
+        with self._app.lock:
+            return self._replica.brokers()
 
+    def add_broker(self, broker: Broker) -> None:
+        """List an outside broker for the whole group, in place of any with one of its URLs.
+
+        Only its URLs, login and CA are shared.
+        """
+        with self._change():
+            self._replica.change_brokers(lambda directory: directory.add(broker))
+
+    def remove_broker(self, url: str) -> None:
+        with self._change():
+            self._replica.change_brokers(lambda directory: directory.remove(url))
+
+    def announce_hosting(self, urls: Sequence[str], *, running: bool) -> None:
+        """Say where this device's own broker is, or would be. No URLs withdraw that.
+
+        Each URL has the pin. Saying the same again changes nothing.
+        """
+        with self._change():
+            self._replica.change_brokers(lambda directory: directory.announce(urls, running))
+
+    def follow_token(self, token: Token) -> None:
+        """Add the brokers in a token of this group to `brokers`, on this device alone."""
+        with self._change():
+            self._replica.follow(token)
+
+    def connect(self, broker: Broker) -> None:
+        """Use this one broker alone, starting afresh. Needs the lock free."""
         with self._connecting:
-            self._stop_link(leaving=False)
+            self._stop_links(leaving=False)
+            self.dial({ONLY: broker})
+
+    def dial(self, brokers: Mapping[str, Broker]) -> None:
+        """Be connected to just these, each under its `GroupBroker.key` or a name of your own.
+
+        A link whose key and settings are the same as before is not disturbed. This waits for no
+        broker, but needs the lock free.
+        """
+        if len(brokers) > MAX_DIALLED:
+            raise BadBrokerList(f"A device may dial {MAX_DIALLED} brokers at once.")
+        with self._connecting:
             with self._app.lock:
                 sync = self._replica.require()
-                sync.paused = False
-                topics = sync.state.topics
-                connection = _LinkObserver(self, broker)
-                connection.link = BrokerLink(broker, topics.subscriptions, connection, topics.will)
-                self._connection, self._trouble = connection, CONNECTING
-            connection.link.start()
+                if not self._drivers:
+                    sync.paused = False
+                old = [d for key, d in self._drivers.items() if brokers.get(key) != d.broker]
+                for driver in old:
+                    self._retire(driver)
+                parts = self._app.lock, self._sync, self._attempt, self._confirmation
+                new = [
+                    LinkDriver(key, broker, *parts)
+                    for key, broker in brokers.items()
+                    if key not in self._drivers
+                ]
+                self._drivers.update({driver.key: driver for driver in new})
+                if old or new:
+                    self._announce()
+            for driver in new:
+                driver.transport.start()
+            self._stop_in_background(old)
 
     def park(self, timeout: float) -> bool:
         """Park what is unacknowledged. False if time ran out first. Needs the lock free.
@@ -206,9 +249,9 @@ class Node:
             self._confirmation.wait(min(PARK_RECHECK, deadline - time.monotonic()))
 
     def disconnect(self) -> None:
-        """Park for a few seconds at most, say goodbye and stop the link. Needs the lock free."""
+        """Park for a few seconds at most, say goodbye and stop the links. Needs the lock free."""
         with self._connecting:
-            self._stop_link(leaving=False)
+            self._stop_links(leaving=False)
 
     def close(self) -> None:
         self.disconnect()
@@ -289,10 +332,25 @@ class Node:
         with self._app.lock:
             return self._replica.members()
 
+    def device_keys(self) -> list[DeviceKey]:
+        """Of every device that was ever admitted, this one included."""
+        with self._app.lock:
+            return self._replica.device_keys()
+
+    def sign(self, purpose: str, data: bytes) -> bytes:
+        """Sign with this device's key, for `verify_statement`. It serves no other purpose."""
+        return self._replica.me.sign(application_purpose(purpose), data)
+
     def status(self) -> RelayStatus:
         with self._app.lock:
-            lack = self._connection.inspector.lack if self._connection else None
-            return replace(self._replica.status(self._trouble), unfit=lack)
+            sync, drivers = self._replica.sync, self._drivers.values()
+            brokers = tuple(driver.status(sync) for driver in drivers) if sync else ()
+            troubles = [driver.trouble for driver in drivers] or [OFF]
+            trouble = next((each for each in troubles if each is not CONNECTING), CONNECTING)
+            return replace(self._replica.status(self._failure or trouble), brokers=brokers)
+
+    def _sync(self) -> Sync | None:
+        return self._replica.sync
 
     @contextmanager
     def _change(self, *, durable: bool = True) -> Iterator[None]:
@@ -332,7 +390,7 @@ class Node:
             sync.paused = old.paused
             sync.state.stamp = max(sync.state.stamp, old.state.stamp)
         self._restore_presence()
-        if self._connection:
+        if self._drivers:
             self._resume_at = time.monotonic() + RECOVERY
         self._wake.set()
         self._announce()
@@ -341,12 +399,11 @@ class Node:
         """Publish what is ready, and make sure that the clock wakes for the rest."""
         if (sync := self._replica.sync) is None:
             return
-        for topic, payload, retain in sync.outgoing():
-            if self._connection:
-                self._connection.link.publish(topic, payload, retain=retain)
-        if self._connection:
-            self._connection.follow(sync.repair.collector.fetch)
-            self._connection.explain_losses(sync.state.outbox.pace)
+        for link, message in sync.outgoing():
+            if driver := self._drivers.get(link.key):
+                driver.send(message)
+        for driver in self._drivers.values():
+            driver.follow(sync)
         deadline = sync.deadline()
         if deadline is not None and deadline < self._wake_at:
             self._wake_at = deadline
@@ -358,6 +415,9 @@ class Node:
     def _announce(self) -> None:
         try:
             self._app.changed()
+            if (brokers := self._replica.brokers()) != self._brokers:
+                self._brokers = brokers
+                self._app.brokers_changed()
         except Exception:  # What is committed stands, and the clock's thread must live on.
             log.exception("The application failed to take in a change of the relay")
 
@@ -369,19 +429,16 @@ class Node:
                     step(self._replica.sync)
         except Exception as error:
             log.exception("The relay could not store a change")
-            self._trouble = RelayError(f"The relay could not store a change: {error}")
+            self._failure = RelayError(f"The relay could not store a change: {error}")
             self._resume_at = time.monotonic() + RECOVERY
             self._reload()
 
-    def _link_up(self, sync: Sync) -> None:
-        if self._connection and self._connection.up and not sync.state.up:
-            self._connection.prepare(sync)
-            sync.link_up()
-
     def _resume(self, sync: Sync) -> None:
-        self._link_up(sync)
-        if connection := self._connection:  # What was parked for us may have been rolled back.
-            self._app.after_commit(connection.link.fetch_retained)
+        self._failure = None
+        for driver in self._drivers.values():
+            driver.bring_up(sync)
+            # What was parked for us may have been rolled back.
+            self._app.after_commit(driver.transport.fetch_retained)
 
     def _run_timers(self) -> None:
         while not self._closed:
@@ -402,137 +459,50 @@ class Node:
         resting = self._resume_at < math.inf
         return math.inf if deadline is None or resting else deadline
 
-    def _stop_link(self, *, leaving: bool) -> None:
-        if (connection := self._connection) is None:
-            return
+    def _retire(self, driver: LinkDriver) -> None:
+        def step(sync: Sync) -> None:
+            driver.keep_pace(sync)
+            for message in sync.retire(sync.link(driver.key)):
+                self._app.after_commit(partial(driver.send, message))
+
+        driver.detach()
+        del self._drivers[driver.key]
+        self._attempt(step, durable=False)
+
+    def _stop_in_background(self, drivers: list[LinkDriver]) -> None:
+        """Hanging up waits for the broker, and a silent one must hold up nothing."""
+        self._stopping = [thread for thread in self._stopping if thread.is_alive()]
+        for driver in drivers:
+            self._stopping.append(threading.Thread(target=driver.stop, name="hang-up", daemon=True))
+            self._stopping[-1].start()
+
+    def _stop_links(self, *, leaving: bool) -> None:
+        if drivers := list(self._drivers.values()):
+            self._say_goodbye(drivers, leaving)
+        self._stop_in_background(drivers)
+        for thread in self._stopping:
+            thread.join()
+
+    def _say_goodbye(self, drivers: list[LinkDriver], leaving: bool) -> None:
         if time.monotonic() > self._gave_up_at + JUST_NOW:
             self.park(FAREWELL)
         with self._app.lock:
-            connection.up = False
-            self._attempt(connection.keep_pace, durable=False)
+            for driver in drivers:
+                driver.detach()
+                self._attempt(driver.keep_pace, durable=False)
             self._attempt(lambda sync: sync.say_goodbye(leaving=leaving))
         patience = time.monotonic() + FAREWELL
         while time.monotonic() < patience:
             with self._app.lock:
-                due = self._replica.sync.state.outbox.next() if self._replica.sync else None
                 self._flush()
+                links = self._replica.sync.state.links.values() if self._replica.sync else ()
+                due = min(filter(None, (link.outbox.next() for link in links)), default=None)
             if due is None:
                 break
             time.sleep(max(0, due - time.monotonic()))
         with self._app.lock:
-            self._connection = None
-            self._went_down(OFF)
-        connection.inspector.stop()
-        connection.link.stop()
-
-    def _went_down(self, reason: RelayError) -> None:
-        self._trouble = reason
-        if self._replica.sync:
-            self._replica.sync.link_down()
-            self._flush()
-
-
-class _LinkObserver:
-    """Listens to one link, and ignores it once the node has moved on to another."""
-
-    link: "BrokerLink"
-
-    def __init__(self, node: Node, broker: Broker) -> None:
-        from relay.transport import Inspector
-
-        self._node, self._broker, self.up = node, broker, False
-        self.inspector = Inspector(broker, lambda: self._tell(self._inspected))
-        self._fetch: Fetch | None = None
-        self._prepared: Sync | None = None
-        self._cut_off = False  # By the broker, with no failure to reach it since.
-
-    def prepare(self, sync: Sync) -> None:
-        """Tell the protocol what is known of this broker, and keep what it has learnt."""
-        broker, outbox = self._broker, sync.state.outbox
-        if self._prepared is not sync:
-            self._prepared = sync
-            rate = sync.state.journal.records("pace", int).get(broker.display.encode())
-            ceiling = PUBLIC_RATE if broker.public else None
-            outbox.pace.begin(rate, ceiling=ceiling, learns=not broker.pinned)
-        if self._cut_off:
-            self._cut_off = False
-            outbox.pace.strike()
-        self.keep_pace(sync)
-        outbox.round_trip, sync.mailbox.shared = self.link.round_trip, broker.public
-
-    def keep_pace(self, sync: Sync) -> None:
-        if self._prepared is not sync:  # Its pace is not this broker's.
-            return
-        if rate := sync.state.outbox.pace.rate:
-            sync.state.journal.put("pace", self._broker.display.encode(), rate)
-        else:
-            sync.state.journal.drop("pace", self._broker.display.encode())
-
-    def explain_losses(self, pace: Pace) -> None:
-        if self.inspector.lack:
-            pace.acquit()
-        elif pace.losses > 1:  # One may be a restart of the broker.
-            pace.losses = 0
-            self.inspector.suspect()
-
-    def _inspected(self, sync: Sync) -> None:
-        sync.state.outbox.pace.acquit()
-        sync.state.journal.drop("pace", self._broker.display.encode())
-        sync.state.changed = True
-
-    def follow(self, fetch: Fetch | None) -> None:
-        if fetch is not self._fetch:
-            self._fetch = fetch
-            self.link.watch(fetch.topics if fetch else "")
-
-    def link_up(self) -> None:
-        node = self._node
-        with node._app.lock:
-            if node._connection is self:
-                self.up = True
-                node._attempt(node._link_up)
-
-    def link_down(self, reason: RelayError) -> None:
-        with self._node._app.lock:
-            if self._node._connection is self:
-                self.up, self._cut_off = False, isinstance(reason, CutOff)
-                self._node._went_down(reason)
-
-    def link_confirmed(self, topics: list[str]) -> None:
-        self._tell(lambda sync: sync.confirmed(topics))
-        self._node._confirmation.set()
-
-    def link_congested(self) -> None:
-        self._tell(lambda sync: sync.liveness.congested())
-
-    def _tell(self, step: Callable[[Sync], None]) -> None:
-        with self._node._app.lock:
-            if self._node._connection is self:
-                self._node._attempt(step, durable=False)
-
-    def link_received(self, messages: list[BrokerMessage]) -> None:
-        node = self._node
-        with node._app.lock:
-            sync = node._replica.sync
-            if node._connection is not self or sync is None:
-                return
-            steps = _in_steps(sync.open(messages))
-        for inbound, size in steps:
-            with node._app.lock:
-                if node._connection is self:
-                    durable = any(item.matters for item in inbound)
-                    node._attempt(partial(Sync.receive, inbound=inbound), durable=durable)
-            if size >= STEP_BYTES:
-                time.sleep(REST)
-
-
-def _in_steps(inbound: list[Inbound]) -> list[tuple[list[Inbound], int]]:
-    """What each transaction takes in, and the size of its entries."""
-    steps, step, size = [], [], 0
-    for item in inbound:
-        step.append(item)
-        size += sum(run.size for run in item.frame.runs) if item.frame else 0
-        if size >= STEP_BYTES:
-            steps.append((step, size))
-            step, size = [], 0
-    return [*steps, (step, size)] if step else steps
+            self._drivers, self._failure = {}, None
+            if sync := self._replica.sync:
+                for link in sync.state.links.values():
+                    sync.link_down(link)
+                self._flush()

@@ -88,6 +88,9 @@ class SqliteHost:
     def changed(self) -> None:
         self.lock.notify_all()
 
+    def brokers_changed(self) -> None:
+        """`wait` sees it too. Override this to follow the list without waiting."""
+
     def apply(self, author: str, events: Sequence[Event]) -> None:
         rows = [(author, event.id, event.kind, event.body) for event in events]
         self.db.executemany("INSERT OR IGNORE INTO events VALUES (?, ?, ?, ?)", rows)

@@ -37,6 +37,8 @@ class Replication:
         self.direct_received: Signal[[str, str, bytes]] = Signal()
         # The fingerprints of all former members, whenever the members change.
         self.departed: Signal[[list[str]]] = Signal()
+        # `node.brokers()` has changed. The store's lock is held.
+        self.brokers_moved: Signal[[]] = Signal()
         # Something that the human should be told.
         self.noticed: Signal[[str]] = Signal()
         # `Devices.recovering` has ended.
@@ -95,6 +97,9 @@ class Replication:
     def notice(self, notice: Notice) -> None:
         log.info("relay: %s %s", notice.kind, notice.device)
         self.noticed.send(advice.notice_text(notice))
+
+    def brokers_changed(self) -> None:
+        self.brokers_moved.send()
 
     def changed(self) -> None:
         devices, members = self._devices, self.node.members()

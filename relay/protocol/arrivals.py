@@ -1,7 +1,7 @@
 """Messages as they come in, held back until the membership news that the broker has is in too.
 
 A broker sends what it retains in any order. Any member's greeting may show that the sender of some
-mail, or of a removal, had been removed. So on each connection:
+mail, or of a removal, had been removed. So on each connection to each broker:
 
 - Other messages wait for a greeting or an answer from every member, and briefly if one is missing.
 - A greeting with a new removal by its own sender waits, until a message of another kind comes.
@@ -11,6 +11,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from relay.protocol.frames import Frame
+from relay.protocol.links import Link
 from relay.protocol.sealing import Opened
 from relay.protocol.state import GroupState
 
@@ -23,17 +24,21 @@ REST = 0.005  # Seconds between held frames with entries, so that other work get
 class Inbound:
     """A message that is worth a transaction: an authentic frame, or a hint that is unsealed."""
 
+    link: Link
     topic: str
     payload: bytes
     retained: bool
     opened: Opened | None = None
     frame: Frame | None = None
+    carried: bool = False  # It came inside a member's frame.
 
     @property
     def matters(self) -> bool:
         """Whether it may change something that has to survive a power cut."""
         frame = self.frame
-        return not frame or bool(frame.runs or frame.roster or frame.petition or frame.verdict)
+        return not frame or any(
+            (frame.runs, frame.roster, frame.brokers, frame.petition, frame.verdict)
+        )
 
 
 class Arrivals:
@@ -60,6 +65,7 @@ class Arrivals:
         early = greeting and item.retained
         if not (early or self._awaited or self._held):
             return False
+        self._awaited -= {peer.device for peer in state.online()}  # Heard on another link.
         removal = False
         if opened and frame:
             removal = state.roster.brings_removal(frame.roster, opened.sender)

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 
 from relay.interface import Hindrance, Waiting
 from relay.protocol.frames import Frame, Index, MailboxPage, Position
+from relay.protocol.links import Link
 from relay.protocol.logs import author_of
 from relay.protocol.state import BOOT_SHIFT, GroupState
 from relay.protocol.topics import PAGE, SPENT
@@ -38,8 +39,8 @@ class Fetch:
 
 
 class Collector:
-    def __init__(self, state: GroupState, given_up: Callable[[], None]) -> None:
-        self._state, self._given_up = state, given_up
+    def __init__(self, state: GroupState, link: Link, given_up: Callable[[], None]) -> None:
+        self._state, self._link, self._given_up = state, link, given_up
         self._parked: dict[bytes, _Parked] = {}
         self._unwanted: dict[bytes, list[int]] = {}  # Slots of former members, to be erased.
         self.fetch: Fetch | None = None
@@ -59,17 +60,17 @@ class Collector:
     def discard(self, sender: bytes, index: Index) -> bool:
         """Erase the pages of a device that is no longer a member. False if it is too soon."""
         self._parked.pop(sender, None)
-        if due := self._state.at_most_every(DISCARD_GAP, "discard", sender):
+        if due := self._state.at_most_every(DISCARD_GAP, f"discard {self._link.key}", sender):
             self._unwanted[sender] = [p.number * PAGE + n for p in index.pages for n in range(PAGE)]
             self._erase(sender)
         return due
 
     def _erase(self, sender: bytes) -> None:
-        state, slots = self._state, self._unwanted[sender]
-        while slots and state.up and state.outbox.has_room:
-            state.erase(state.topics.incoming(sender, slots.pop()))
+        state, link, slots = self._state, self._link, self._unwanted[sender]
+        while slots and link.up and link.outbox.has_room:
+            state.erase(state.topics.incoming(sender, slots.pop()), link)
         if slots:
-            state.timers.after(ERASE_GAP if state.up else DISCARD_GAP, self._erase, sender)
+            state.timers.after(ERASE_GAP if link.up else DISCARD_GAP, self._erase, sender)
 
     def link_down(self) -> None:
         self._stop()
@@ -85,7 +86,7 @@ class Collector:
         if self.fetch and not self._lacking(self.fetch.page.ends):
             self._stop()
             self._state.changed = True
-        if self.fetch or not self._state.up:
+        if self.fetch or not self._parked or self._link not in self._state.answering():
             return
         for sender in list(self._parked):
             self._release(sender)
@@ -120,7 +121,8 @@ class Collector:
             del self._parked[sender]
             state.changed = True
             frame = Frame(spent=[each.number for each in parked.index.pages])
-            state.publish(state.topics.outgoing(sender, SPENT), frame, [peer.keys], retain=True)
+            topic = state.topics.outgoing(sender, SPENT)
+            state.publish(topic, frame, [peer.keys], retain=True, links=[self._link])
 
     def _next_page(self, parked: _Parked) -> MailboxPage | None:
         return next((page for page in parked.index.pages if self._lacking(page.ends)), None)

@@ -46,7 +46,7 @@ class DirectMessages:
             )
         state, peer = self._state, self._state.peers.get(device)
         parts = [body[at : at + DIRECT_PART] for at in range(0, len(body) or 1, DIRECT_PART)]
-        if not (peer and peer.online and state.outbox.takes(len(parts))):
+        if not (peer and peer.online and peer.route and peer.route.link.outbox.takes(len(parts))):
             return False
         run, number = peer.known.stamp >> BOOT_SHIFT, state.next_stamp()
         for at, part in enumerate(parts):

@@ -12,9 +12,10 @@ from relay.errors import PresenceTooLarge
 from relay.interface import Event
 from relay.protocol import frames
 from relay.protocol.frames import Frame, Opening, Position, Run
+from relay.protocol.links import Link
 from relay.protocol.liveness import Liveness
 from relay.protocol.logs import ChainedLog, pieces
-from relay.protocol.mailbox import Mailbox
+from relay.protocol.parking import Parking
 from relay.protocol.state import GroupState, PeerState
 
 # In seconds.
@@ -29,9 +30,12 @@ PRESENCE_LINGER = 0.5  # For presence that is not urgent.
 
 
 class Feed:
-    def __init__(self, state: GroupState, liveness: Liveness, mailbox: Mailbox) -> None:
-        self._state, self._liveness, self._mailbox = state, liveness, mailbox
+    def __init__(self, state: GroupState, liveness: Liveness, parking: Parking) -> None:
+        self._state, self._liveness, self._parking = state, liveness, parking
         self._unsent: dict[bytes, int] = {}  # For each log, the last entry before the unsent ones.
+        # The same for each link with a rate limit, which must not hold up the others.
+        self._held: dict[Link, dict[bytes, int]] = {}
+        self._free_at: dict[Link, float] = {}
         self._urgent = False
         self._last = -math.inf
         self._recent: deque[float] = deque(maxlen=STREAM_EVENTS)  # When urgent events came.
@@ -78,35 +82,54 @@ class Feed:
                 self.push()
 
     def _gap(self) -> float:
-        if rate := self._state.outbox.pace.rate:
-            return 1 / (rate * PACED_SHARE)
         full = len(self._recent) == STREAM_EVENTS
         return STREAM_GAP if full and self._state.world.now() - self._recent[0] < BUSY else GAP
 
     def push(self) -> None:
         state = self._state
-        if state.outbox.pace.rate and len(state.outbox):
-            state.timers.after(self._gap(), self.push)
-            return
         state.timers.cancel(self.push)
         unsent, self._unsent = self._unsent, {}
         urgent, self._urgent = self._urgent, False
         if urgent:
             self._last = state.world.now()
-        online = state.online()
+        free = []
+        for peer in state.peers.values():
+            if not peer.online:
+                if unsent:
+                    self._parking.schedule(peer.device)
+            elif peer.route and peer.route.link.outbox.pace.rate:
+                self._held[peer.route.link] = unsent | self._held.get(peer.route.link, {})
+            else:
+                free.append(peer)
+        self._push_to(free, unsent)
+        if self._held:
+            self._push_held()
+
+    def _push_held(self) -> None:
+        state, now = self._state, self._state.world.now()
+        for link in list(self._held):
+            gap = 1 / (rate * PACED_SHARE) if (rate := link.outbox.pace.rate) else GAP
+            wait = gap if len(link.outbox) else self._free_at.get(link, now) - now
+            if wait > 0:
+                state.timers.within(wait, self._push_held)
+            else:
+                peers = [peer for peer in state.online() if peer.route and peer.route.link is link]
+                self._push_to(peers, self._held.pop(link))
+                if len(link.outbox):
+                    self._free_at[link] = now + gap
+
+    def _push_to(self, peers: list[PeerState], unsent: dict[bytes, int]) -> None:
+        state = self._state
         missed: set[bytes] = set()
         for name, after in unsent.items():
             if log := state.logs.held.get(name):
-                missed |= self._push_log(log, after, online)
-        if stale := [peer for peer in online if peer.told != state.version]:
+                missed |= self._push_log(log, after, peers)
+        if stale := [peer for peer in peers if peer.told != state.version]:
             self._send([], stale)
-        for peer in state.peers.values() if unsent else ():
+        for peer in peers if unsent else ():
             if peer.device in missed:
                 self._liveness.acknowledge(peer.device)
-            if peer.online:
-                self._liveness.expect(peer)
-            else:
-                self._mailbox.schedule(peer.device)
+            self._liveness.expect(peer)
 
     def _push_log(self, log: ChainedLog, after: int, online: list[PeerState]) -> set[bytes]:
         """Returns the members that were not sent all of it."""

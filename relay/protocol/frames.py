@@ -26,6 +26,8 @@ MAX_SEQ = 2**40 - 1  # The journal packs a log's number and an entry's into 63 b
 MAX_STAMP = 2**62
 MAX_CONGESTED = 16  # Seconds.
 MAX_PAGES = 256  # In a mailbox's index.
+MAX_CARRIERS = 3  # Members between a frame's sender and its recipient.
+MAX_ROUND_TRIP = 60_000  # Milliseconds.
 LOG_SIZE = 24  # The author's fingerprint, 1 if permanent or else 0, and 7 random bytes.
 MARK_SIZE = 8  # Enough of a hash to notice a fork; signatures cover all of it.
 ID_SIZE = 16
@@ -112,7 +114,7 @@ class Index(Record):
 
 
 class Signed(Record):
-    """A roster entry: `signer`'s signature of the encoded `statement`."""
+    """An entry of the roster or the broker list: `signer`'s signature of `statement`."""
 
     signer: Device
     statement: bytes
@@ -141,14 +143,38 @@ class Direct(Record):
     parts: Annotated[int, Meta(ge=1, le=-(-MAX_DIRECT // DIRECT_PART))] = 1
 
 
+Chain = Annotated[list[Device], Meta(min_length=1, max_length=MAX_CARRIERS)]
+
+
+class Hail(Record):
+    """How the sender stands to the broker that it published this frame on."""
+
+    since: Stamp  # It may have left the brokers that have had no later frame from it.
+    round_trip: Annotated[int, Meta(ge=0, le=MAX_ROUND_TRIP)] = 0  # Milliseconds.
+    # Members that are not here and that it can carry frames to, each after any further carriers.
+    reaches: Annotated[list[Chain], Meta(max_length=128)] = []
+    aside: bool = False  # The frame makes no other claim, so it cannot outdate one it overtakes.
+    reply: bool = False  # It wants a hail on this broker.
+
+
+class Carried(Record):
+    """A sealed live frame for another member's inbox, on its way from member to member."""
+
+    payload: bytes
+    # Whom it has yet to reach after the recipient of this frame.
+    ahead: Annotated[list[Device], Meta(max_length=MAX_CARRIERS)] = []
+
+
 class Frame(Struct, forbid_unknown_fields=True, omit_defaults=True, gc=False):
-    # These four are filled in as the frame is published.
+    # These five are filled in as the frame is published.
     stamp: Stamp = field(default=0, name="t")  # Grows with each frame that a device sends.
     digest: Short = field(default=b"", name="d")  # Of the sender's roster.
     version: Stamp = field(default=0, name="v")  # Of the sender's presence.
+    listed: Short = field(default=b"", name="f")  # The digest of the sender's broker list.
     barred: list[Short] = field(default_factory=list, name="b")  # Whom `runs` must not reach.
 
     roster: list[Signed] = field(default_factory=list, name="m")
+    brokers: list[Signed] = field(default_factory=list, name="B")
     presence: bytes = field(default=b"", name="p")
     runs: list[Run] = field(default_factory=list, name="r")
     heads: list[Head] = field(default_factory=list, name="h")
@@ -170,6 +196,8 @@ class Frame(Struct, forbid_unknown_fields=True, omit_defaults=True, gc=False):
     petition: Petition | None = field(default=None, name="j")
     verdict: Verdict | None = field(default=None, name="k")
     direct: Direct | None = field(default=None, name="i")
+    hail: Hail | None = field(default=None, name="y")
+    carried: Carried | None = field(default=None, name="C")
 
 
 encode = msgspec.msgpack.Encoder().encode
@@ -199,12 +227,13 @@ def split(frame: Frame, room: int) -> Iterator[Frame]:
     if len(encode(frame)) <= room:
         yield frame
         return
-    for name in ("roster", "presence", "runs", "heads"):
+    for name in ("roster", "brokers", "presence", "runs", "heads"):
         value: Any = getattr(frame, name)
         if not value:
             continue
         cut = len(value) if name == "presence" else max(1, len(value) // 2)
-        front = Frame(frame.stamp, frame.digest, frame.version, frame.barred, **{name: value[:cut]})
+        common = frame.stamp, frame.digest, frame.version, frame.listed, frame.barred
+        front = Frame(*common, **{name: value[:cut]})
         rest = msgspec.structs.replace(frame, **{name: value[cut:]})
         rest.complete = frame.complete and name != "heads"
         if front == frame:

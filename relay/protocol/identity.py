@@ -51,6 +51,18 @@ def verify(keys: bytes, purpose: str, data: bytes, signature: bytes) -> bool:
     return True
 
 
+def application_purpose(purpose: str) -> str:
+    """No purpose of the protocol's starts this way, so an application can sign nothing of its."""
+    if not purpose or "\0" in purpose:
+        raise ValueError("a purpose is some text with no NUL")
+    return f"application {purpose}"
+
+
+def verify_statement(signing_key: bytes, purpose: str, data: bytes, signature: bytes) -> bool:
+    """Whether this came from `Node.sign` on the device with that key."""
+    return verify(signing_key, application_purpose(purpose), data, signature)
+
+
 @lru_cache(maxsize=256)
 def printable(device: bytes) -> str:
     return base64.b32encode(device).decode().rstrip("=").lower()

@@ -109,6 +109,7 @@ class Admission:
         frame = Frame(verdict=Verdict(petition.proof, refusal=refusal))
         if not refusal:
             frame = Frame(roster=state.roster.since(0), presence=state.presence)
+            frame.brokers = state.brokers
             frame.verdict = Verdict(petition.proof, state.roster.name(joiner))
         state.publish(reply_to, frame, [opened.keys], retain=True)
         state.erase(topic)
@@ -240,7 +241,7 @@ class Admission:
         for device in state.group.trusted if state.up else ():
             topic = state.topics.outgoing(device, "knock")
             signature = state.me.sign("knock", topic.encode() + device)
-            state.outbox.add(topic, KNOCK + state.me.keys + signature, retain=True)
+            state.queue(topic, KNOCK + state.me.keys + signature, retain=True)
         if waits:
             state.timers.after(min(waits), self._repeat)
             self._retry = min(MAX_RETRY, self._retry * 2)

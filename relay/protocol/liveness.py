@@ -10,9 +10,11 @@
 import math
 
 from relay.protocol.frames import MAX_CONGESTED, Frame, Head
+from relay.protocol.links import Link, Route
 from relay.protocol.logs import author_of
-from relay.protocol.mailbox import Mailbox
+from relay.protocol.parking import Parking
 from relay.protocol.repair import Repair
+from relay.protocol.routes import Routes
 from relay.protocol.state import GroupState, PeerState
 
 # All in seconds. Those marked * are scaled by the group's size, to limit its traffic.
@@ -21,6 +23,7 @@ FIRST_SEARCH = 2.0
 HEARTBEAT = 60.0  # * Between frames to the whole group when nothing else is sent.
 GREET_SOON = 1.0  # *
 GREET_LAZILY = 60.0  # Or a tenth of the time that the absent have been away, if that is longer.
+STRANDED = 0.5  # For another way to a member to show, once the last has gone.
 MAX_SEARCH_GAP = 3600.0
 MAX_UNANSWERED = 3
 MAX_DOUBLINGS = 6  # How often the wait between questions doubles while answers do not help.
@@ -28,9 +31,10 @@ ACK_BYTES = 128 * 1024  # Past this much, the author's window needs the acknowle
 
 
 class Liveness:
-    def __init__(self, state: GroupState, mailbox: Mailbox, repair: Repair) -> None:
-        self._state, self._mailbox, self._repair = state, mailbox, repair
-        self.session = b""  # Random for each connection, which tells our frames from a copy's.
+    def __init__(self, state: GroupState, parking: Parking, repair: Repair) -> None:
+        self._state, self._parking, self._repair = state, parking, repair
+        self.routes = Routes(state, self._moved)
+        self.session = b""  # Random for each spell online, which tells our frames from a copy's.
         self._search_gap = FIRST_SEARCH
         self._congestion = 0  # Seconds for which we last said that our link is congested.
 
@@ -38,47 +42,85 @@ class Liveness:
     def scale(self) -> float:
         return max(1.0, len(self._state.peers) / 8)
 
-    def link_up(self) -> None:
+    def begin(self) -> None:
+        """This device has come online, or has just become a member."""
         state = self._state
         self.session = state.world.random.randbytes(8)
         for peer in state.peers.values():
-            peer.gone = False
             peer.flight.clear()
-        self._mailbox.review(state.patience())
+        self._arrive(state.live)
         self.hello()
+
+    def extend(self, link: Link) -> None:
+        """This device is on one more broker."""
+        state = self._state
+        self._arrive([link])
+        self._hello_on([link], [peer for peer in state.peers.values() if not peer.online])
+        self.routes.hail(link, state.online(), reply=True)
+        self.routes.choose()
+
+    def _arrive(self, links: list[Link]) -> None:
+        state = self._state
+        for peer in state.peers.values():
+            peer.gone = False
+        for link in links:
+            self._parking.at[link].review(state.patience())
+        self.routes.check_links()
         self.look_for_members()
         self.greet_soon()
 
     def hello(self) -> None:
         """Tell everyone, a copy of ourselves included, all that they may have missed."""
         state = self._state
-        peers = list(state.peers.values())
+        self._hello_on(state.live, list(state.peers.values()))
+        for peer in self.beyond_our_brokers():
+            self.ask(peer)
+
+    def beyond_our_brokers(self) -> list[PeerState]:
+        return [peer for peer in self._state.online() if peer.route and peer.route.through]
+
+    def _hello_on(self, links: list[Link], peers: list[PeerState]) -> None:
+        state = self._state
         frame = self._summary(peers, ask=True)
         frame.session = self.session
-        state.publish(state.topics.everyone, frame, [state.me.keys, *(p.keys for p in peers)])
-        for peer in peers:
-            peer.flight.asked(state.stamp, state.world.now())
+        readers = [state.me.keys, *(peer.keys for peer in peers)]
+        for link in links:
+            frame.hail = link.hail(state.since)
+            state.publish(state.topics.everyone, frame, readers, links=[link])
+            for peer in peers:
+                peer.flight.asked(state.stamp, state.world.now())
+
+    def spread_brokers(self) -> None:
+        """This device has changed the broker list."""
+        state = self._state
+        state.send(Frame(brokers=state.brokers), state.online())
+        self.greet()
 
     def ask(self, peer: PeerState) -> None:
         state = self._state
+        state.timers.cancel(self._resume, peer.device)
         state.send(self._summary([peer], ask=True), [peer])
         peer.flight.asked(state.stamp, state.world.now())
         if peer.online:
             state.timers.within(state.patience(peer), self._silent, peer.device)
 
-    def congested(self) -> None:
+    def congested(self, link: Link) -> None:
         """Our link is behind. Senders cannot see that, and would take us for gone."""
         state = self._state
         now = state.world.now()
         if not state.congested():
             self._congestion = 0
-        state.outbox.congested_at = now
+        link.outbox.congested_at = now
         # Ever more rarely, since these frames add to the queue.
-        if not len(state.outbox) and state.at_most_every(self._congestion, "congested"):
+        if not len(link.outbox) and state.at_most_every(self._congestion, "congested"):
             self._congestion = min(MAX_CONGESTED, 2 * self._congestion or 1)
-            state.send(Frame(congested=self._congestion), state.online())
+            state.send(
+                Frame(congested=self._congestion),
+                [p for p in state.online() if link in (*p.on, *state.links_to(p))],
+            )
 
     def answer(self, peer: PeerState) -> None:
+        self._state.timers.cancel(self._resume, peer.device)
         frame = self._summary([peer])
         frame.seen = peer.known.stamp
         frame.heads = [
@@ -110,19 +152,22 @@ class Liveness:
         if frame.complete and not (frame.ask or frame.seen) and len(state.peers) == 1:
             state.timers.after(HEARTBEAT / 2, self._heartbeat)  # Two devices take turns.
         if returned:
-            state.changed = True
+            self.routes.choose()
             self.expect(peer)
-        if behind or frame.digest != state.roster.digest:
+        if behind or frame.digest != state.roster.digest or frame.listed != state.brokers_digest:
             wait = ACK_DELAY * self.scale * 2**peer.disagreements
             state.timers.within(wait, self._reconcile, peer.device)
         else:
             peer.disagreements = 0
             state.timers.cancel(self._reconcile, peer.device)
 
-    def suspect(self, peer: PeerState) -> None:
-        """The broker says that the member's connection broke."""
+    def suspect(self, peer: PeerState, link: Link) -> None:
+        """This broker says that the member's connection to it broke."""
         state = self._state
-        if peer.online and not peer.unanswered and state.at_most_every(5, "will", peer.device):
+        if link not in peer.on or not state.at_most_every(5, f"will {link.key}", peer.device):
+            return
+        self.routes.doubt(peer, Route(link))
+        if not peer.unanswered:
             peer.unanswered, peer.flight.congested_until = MAX_UNANSWERED - 1, -math.inf
             self.ask(peer)
 
@@ -130,8 +175,9 @@ class Liveness:
         state = self._state
         if peer.online:
             peer.online, state.changed = False, True
+            self.routes.forget(peer)
             self._repair.forget(peer.device)
-            self._mailbox.schedule(peer.device)
+            self._parking.schedule(peer.device)
             self.greet_lazily()
             if state.timers.cancel(self.acknowledge, peer.device):
                 self.greet_soon()
@@ -190,7 +236,9 @@ class Liveness:
         if peers := list(state.peers.values()):
             frame = self._summary(peers)
             frame.going = going
-            self._mailbox.save()
+            if going:  # They see no greeting.
+                state.send(frame, self.beyond_our_brokers())
+            self._parking.save()
             topic = state.topics.greeting(state.me.device)
             state.publish(topic, frame, [state.me.keys, *(p.keys for p in peers)], retain=True)
 
@@ -200,11 +248,38 @@ class Liveness:
         for peer in peers:
             peer.told = state.version
         news, heads = state.roster_news(peers), state.heads()
-        return Frame(roster=news, presence=state.presence, heads=heads, complete=True, ask=ask)
+        frame = Frame(roster=news, presence=state.presence, heads=heads, complete=True, ask=ask)
+        frame.brokers = state.broker_news(peers)
+        return frame
 
     def _online(self, device: bytes) -> PeerState | None:
         peer = self._state.peers.get(device)
         return peer if peer and peer.online else None
+
+    def _moved(self, peer: PeerState) -> None:
+        """What went by the old way may be lost, or be overtaken."""
+        timers = self._state.timers
+        if peer.route is None:
+            if peer.online:
+                timers.within(STRANDED, self._stranded, peer.device)
+        elif peer.online or peer.route.through:
+            peer.flight.clear()
+            self._repair.forget(peer.device)
+            timers.within(0, self._resume, peer.device)
+
+    def _resume(self, device: bytes) -> None:
+        if peer := self._state.peers.get(device):
+            self.ask(peer)
+            self._repair.request()
+
+    def _stranded(self, device: bytes) -> None:
+        if (peer := self._online(device)) and peer.route is None:
+            self._give_up(peer)
+
+    def _give_up(self, peer: PeerState) -> None:
+        self.lost(peer)
+        self.look_for_members()
+        self._repair.request()
 
     def _reconcile(self, device: bytes) -> None:
         if peer := self._online(device):
@@ -215,7 +290,8 @@ class Liveness:
         if (peer := self._online(device)) and self._state.owed(peer):
             peer.stalls = min(MAX_DOUBLINGS, peer.stalls + 1)
             if not self._state.congested(peer):
-                self._mailbox.park(device, even_if_online=True)
+                self._parking.park(device, even_if_online=True)
+                self.routes.doubt(peer, peer.route)
             self.ask(peer)
             self.expect(peer)
 
@@ -227,17 +303,17 @@ class Liveness:
             return
         peer.unanswered += 1
         if peer.unanswered < MAX_UNANSWERED:
+            self.routes.doubt(peer, peer.route)
             self.ask(peer)
         else:
-            self.lost(peer)
-            self.look_for_members()
-            self._repair.request()
+            self._give_up(peer)
 
     def _heartbeat(self) -> None:
         state = self._state
         if peers := state.online():
             self.piggyback_acks(peers)
             state.send(Frame(heads=state.heads(), complete=True), peers)
+            self.routes.renew()
             jitter = state.world.random.uniform(0.9, 1.1)
             state.timers.after(HEARTBEAT * self.scale * jitter, self._heartbeat)
 

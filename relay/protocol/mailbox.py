@@ -11,12 +11,14 @@
   erases them once their recipient has done with them, or once their index is gone.
 """
 
+from collections.abc import Callable
 from itertools import takewhile
 
 from msgspec import Struct
 
 from relay.interface import Hindrance, Waiting
 from relay.protocol.frames import MAX_RUN, Frame, Index, MailboxPage, Position
+from relay.protocol.links import ONLY, Link, Standing
 from relay.protocol.state import GroupState, PeerState
 from relay.protocol.topics import INDEX, PAGE
 
@@ -47,14 +49,17 @@ class _Stock(Struct):
 
 
 class Mailbox:
-    def __init__(self, state: GroupState) -> None:
-        self._state = state
-        self.shared = False  # Strangers use the broker too, so only the first page is written.
-        self._slots = state.journal.records("parked", list[_Slot])
+    def __init__(self, state: GroupState, link: Link, serves: Callable[[PeerState], bool]) -> None:
+        """New entries are parked here only for the members that it `serves`."""
+        self._state, self._link, self._outbox, self._serves = state, link, link.outbox, serves
+        self._parked_kind, self._used_kind = _kinds(link.key)
+        self._slots = state.journal.records(self._parked_kind, list[_Slot])
         self._earlier: dict[bytes, list[_Slot]] = {}  # Those of the connection before this one.
         self._connected = 0  # Our stamp when this connection began.
         # Which topics may hold something, even from an earlier run.
-        self._used = state.journal.records("slots", set[int])
+        self._used = state.journal.records(self._used_kind, set[int])
+        if link.key != ONLY:  # This may be the broker that was used when there was only one.
+            self._used = state.journal.records("slots", set[int]) | self._used
         self._indexes: dict[bytes, Index] = {}  # As written on this connection.
         self._forgotten: dict[str, list[int]] = {}  # The pages in such an index, by its topic.
         self._unconfirmed: dict[str, tuple[bytes, _Slot]] = {}
@@ -64,16 +69,27 @@ class Mailbox:
         self._paused: dict[bytes, None] = {}  # Those that wait for room, in turn.
 
     @property
+    def _shared(self) -> bool:
+        """Strangers use the broker too, so only the first page is written."""
+        return self._link.standing is Standing.PUBLIC
+
+    @property
     def in_use(self) -> bool:
         """Whether the broker may hold anything of ours for a member."""
         return any(map(self._used.get, self._state.peers))
+
+    def discard(self) -> None:
+        """The broker is no longer used, and no record of it is kept."""
+        for device in self._used:
+            self._state.journal.drop(self._parked_kind, device)
+            self._state.journal.drop(self._used_kind, device)
 
     def repark(self, device: bytes) -> None:
         """What is parked for this member can no longer be counted on."""
         self._slots.pop(device, None)
         self._earlier.pop(device, None)
         self._stocks.pop(device, None)
-        self._state.journal.drop("parked", device)
+        self._state.journal.drop(self._parked_kind, device)
         self.schedule(device)
 
     def schedule(self, device: bytes, delay: float = PARK_DELAY) -> None:
@@ -125,30 +141,30 @@ class Mailbox:
         self._forgotten.pop(state.topics.outgoing(device, INDEX), None)
         slots = {page * PAGE + number for page in (0, *pages) for number in range(PAGE)}
         self._used[device] = self._used.get(device, set()) | slots | {INDEX}
-        state.journal.put("slots", device, self._used[device])
+        state.journal.put(self._used_kind, device, self._used[device])
         self.schedule(device, state.patience())
 
     def save(self) -> None:
         """Record the slots that the next greeting vouches for, so a restart does not redo them."""
         for device in self._unsaved:
             if slots := self._slots.get(device):
-                self._state.journal.put("parked", device, slots)
+                self._state.journal.put(self._parked_kind, device, slots)
             else:
-                self._state.journal.drop("parked", device)
+                self._state.journal.drop(self._parked_kind, device)
         self._unsaved.clear()
 
     def confirmed(self, topics: list[str]) -> bool:
         """Carry on, now that the broker has these. Returns whether a full slot is among them."""
         state, full = self._state, False
         for topic in topics:
-            if topic in self._unconfirmed and not state.outbox.awaits(topic):
+            if topic in self._unconfirmed and not self._outbox.awaits(topic):
                 device, slot = self._unconfirmed.pop(topic)
                 slot.confirmed = state.changed = True
                 self._unsaved.add(device)
                 self._stocks.pop(device, None)
                 full |= slot.full
         for device in list(self._paused):
-            if state.outbox.has_room:
+            if self._outbox.has_room:
                 self.park(device)
         return full
 
@@ -158,8 +174,8 @@ class Mailbox:
         for device in state.peers:
             self.park(device, even_if_online=True, exact=True)
         indexes = (state.topics.outgoing(device, INDEX) for device in self._indexes)
-        unfinished = self._insisting or self._unconfirmed or any(map(state.outbox.awaits, indexes))
-        return not (state.up and unfinished)
+        unfinished = self._insisting or self._unconfirmed or any(map(self._outbox.awaits, indexes))
+        return not (self._link.up and unfinished)
 
     def unparked(self, peer: PeerState) -> Waiting | None:
         """Our events that the member can get neither from the broker nor from its own store."""
@@ -172,6 +188,9 @@ class Mailbox:
 
     def parked_bytes(self, peer: PeerState) -> int:
         return self._stock(peer).slot.size
+
+    def is_full(self, peer: PeerState) -> bool:
+        return self._stock(peer).full
 
     def has_no_room_for(self, peer: PeerState, log: bytes, seq: int) -> bool:
         stock = self._stock(peer)
@@ -188,10 +207,12 @@ class Mailbox:
     def park(self, device: bytes, *, even_if_online: bool = False, exact: bool = False) -> None:
         """With `exact`, the index gets the very number of events that did not fit."""
         state = self._state
-        if not state.up:
+        if not self._link.up:
             return
         if device in self._earlier and device not in self._slots:
-            state.journal.drop("parked", device)  # Its topics are about to be written over.
+            state.journal.drop(
+                self._parked_kind, device
+            )  # Its topics are about to be written over.
         self._paused.pop(device, None)
         self._stocks.pop(device, None)
         peer = state.peers.get(device)
@@ -204,7 +225,8 @@ class Mailbox:
         first = slots[0].number if slots else 0
         self._erase(device, used, {number for number in used if PAGE <= number < first})
         done = True
-        if peer and (even_if_online or device in self._insisting or not peer.online):
+        wanted = peer and (even_if_online or device in self._insisting or not peer.online)
+        if peer and wanted and self._serves(peer):
             done = self._top_up(peer, slots)
             used |= {slot.number for slot in slots}
             self._write_index(peer, slots, used, done, exact)
@@ -220,19 +242,19 @@ class Mailbox:
             self._paused[device] = None
         if used != self._used.get(device, set()):
             self._used[device] = used
-            state.journal.put("slots", device, used)
+            state.journal.put(self._used_kind, device, used)
         index = state.topics.outgoing(device, INDEX)
-        if index in self._forgotten and state.outbox.awaits(index):  # Replaced or erased just now.
+        if index in self._forgotten and self._outbox.awaits(index):  # Replaced or erased just now.
             self.sweep(device, self._forgotten[index])
 
     def _erase(self, device: bytes, used: set[int], numbers: set[int]) -> bool:
         """Returns whether there was room to erase them all."""
         state = self._state
         for number in sorted(numbers):
-            if number >= PAGE and not state.outbox.has_room:
+            if number >= PAGE and not self._outbox.has_room:
                 return False
             topic = state.topics.outgoing(device, number)
-            state.erase(topic)
+            state.erase(topic, self._link)
             used.remove(number)
             self._unconfirmed.pop(topic, None)
             if number == INDEX:
@@ -268,7 +290,7 @@ class Mailbox:
         return max(2, min(PAGE, RETAINED_BUDGET // (len(self._state.peers) + 1) ** 2))
 
     def _is_full(self, slots: list[_Slot]) -> bool:
-        if self.shared:
+        if self._shared:
             return len(slots) >= self._first_page
         return sum(slot.size for slot in slots) >= CAPACITY
 
@@ -276,7 +298,7 @@ class Mailbox:
         if slots and slots[-1].number >= PAGE:
             return slots[-1].number + 1
         # The first page is sent to a member that is connected, even behind the same entries.
-        if not (self.shared or peer.gone) and peer.flight.size > SMALL_FLIGHT:
+        if not (self._shared or peer.gone) and peer.flight.size > SMALL_FLIGHT:
             return PAGE
         return min(set(range(self._first_page)) - {slot.number for slot in slots}, default=PAGE)
 
@@ -291,11 +313,11 @@ class Mailbox:
         # runs out are the part-filled ones packed together.
         loose = next((n for n, slot in enumerate(slots) if not slot.full), len(slots))
         page_ends = len(slots) - loose > 1 and self._next_number(peer, slots) % PAGE == 0
-        if unparked() and (page_ends or self._is_full(slots)) and state.outbox.has_room:
+        if unparked() and (page_ends or self._is_full(slots)) and self._outbox.has_room:
             del slots[loose:]
             reach = self._reach(peer, slots)
         while unparked() and not self._is_full(slots):
-            if not state.outbox.has_room:
+            if not self._outbox.has_room:
                 return False
             if not (runs := state.logs.fill(peer.device, reach)):
                 break
@@ -307,11 +329,11 @@ class Mailbox:
             if peer.told != state.version and len(state.presence) <= SMALL_PRESENCE:
                 frame.presence = state.presence
             topic = state.topics.outgoing(peer.device, slot.number)
-            state.publish(topic, frame, [peer.keys], retain=True)
+            state.publish(topic, frame, [peer.keys], retain=True, links=[self._link])
             slot.stamp = state.stamp
             self._unconfirmed[topic] = peer.device, slot
             self._unsaved.add(peer.device)
-        return not (unparked() and loose < len(slots) and not state.outbox.has_room)
+        return not (unparked() and loose < len(slots) and not self._outbox.has_room)
 
     def _write_index(
         self, peer: PeerState, slots: list[_Slot], used: set[int], done: bool, exact: bool
@@ -339,7 +361,13 @@ class Mailbox:
         self._indexes[peer.device] = index
         used.add(INDEX)
         topic = state.topics.outgoing(peer.device, INDEX)
-        state.publish(topic, Frame(index=index), [state.me.keys, peer.keys], retain=True)
+        readers = [state.me.keys, peer.keys]
+        state.publish(topic, Frame(index=index), readers, retain=True, links=[self._link])
+
+
+def _kinds(key: str) -> tuple[str, str]:
+    """The journal's names for a link's slots, and for the topics that they have used."""
+    return ("parked", "slots") if key == ONLY else (f"parked {key}", f"slots {key}")
 
 
 def _positions(reach: dict[bytes, int]) -> list[Position]:

@@ -4,11 +4,13 @@ from collections.abc import Sequence
 
 from relay.errors import LOST, BadName, CannotTrust, NotAMember, Remedy
 from relay.protocol import contests
+from relay.protocol.directory import Directory
 from relay.protocol.frames import Frame
 from relay.protocol.identity import printable
 from relay.protocol.joining import Admission
+from relay.protocol.links import Link
 from relay.protocol.liveness import Liveness
-from relay.protocol.mailbox import Mailbox
+from relay.protocol.parking import Parking
 from relay.protocol.repair import Repair
 from relay.protocol.roster import Fact, check_name
 from relay.protocol.state import GroupState, PeerRecord, PeerState
@@ -20,9 +22,15 @@ REMOVED = "This device was removed from its group."
 
 class Membership:
     def __init__(
-        self, state: GroupState, liveness: Liveness, mailbox: Mailbox, repair: Repair
+        self,
+        state: GroupState,
+        liveness: Liveness,
+        parking: Parking,
+        repair: Repair,
+        directory: Directory,
     ) -> None:
-        self._state, self._liveness, self._mailbox, self._repair = state, liveness, mailbox, repair
+        self._state, self._liveness, self._parking, self._repair = state, liveness, parking, repair
+        self._directory = directory
         self.admission = Admission(state, self.changed)
         self._parting = state.journal.records("parting", type(None))  # They have just left.
         self._awaiting_since = 0.0
@@ -90,7 +98,7 @@ class Membership:
 
     def _stop_awaiting_mail(self) -> None:
         state = self._state
-        if self._repair.collector.fetch and state.world.now() - self._awaiting_since < LAST_PAGES:
+        if self._repair.fetching and state.world.now() - self._awaiting_since < LAST_PAGES:
             state.timers.after(LAST_WORDS, self._stop_awaiting_mail)
             return
         while state.up and self._parting:
@@ -102,16 +110,16 @@ class Membership:
         news = set(roster.facts[peer.known.roster :])
         return [r.subject for r in roster.removals if r in news and r.signer != r.subject]
 
-    def turn_away(self, topic: str, sender: bytes, frame: Frame) -> None:
+    def turn_away(self, link: Link, topic: str, sender: bytes, frame: Frame) -> None:
         """Answer a former member's frame, and clear it from the broker."""
         state = self._state
         live = state.topics.is_live(topic)
         if (contests.warn(state, frame.roster) and live) or frame.ask:
             self.dismiss(sender)
-        if frame.index and not self._repair.collector.discard(sender, frame.index):
+        if frame.index and not self._repair.collectors[link].discard(sender, frame.index):
             return
         if not (live or (state.topics.is_greeting(topic) and self._greeting_is_needed(sender))):
-            state.erase(topic)
+            state.erase(topic, link)
 
     def _greeting_is_needed(self, device: bytes) -> bool:
         """Whether a member may still need a former member's greeting.
@@ -164,9 +172,11 @@ class Membership:
             if device not in state.peers:
                 state.peers[device] = PeerState(device, roster.keys[device], PeerRecord())
                 self._liveness.look_for_members()
-                self._mailbox.schedule(device, 2)
+                self._parking.schedule(device, 2)
                 if device in state.group.trusted:
                     self._liveness.ask(state.peers[device])
+        self._directory.members_changed()
+        self._liveness.routes.choose()
         if state.group.lost and len(roster.keys) > 1:
             state.group.lost = False
             if others:
@@ -193,7 +203,7 @@ class Membership:
         state.journal.drop("peer", device)
         self.admission.stop_knocking(device)
         self._repair.forget(device)
-        self._mailbox.schedule(device, 0)
+        self._parking.schedule(device, 0)
 
     def _announce(self, removals: list[Fact]) -> None:
         state, roster, me = self._state, self._state.roster, self._state.me.device

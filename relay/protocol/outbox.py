@@ -61,6 +61,12 @@ class Outbox:
         self._queue.clear()
         self._unconfirmed.clear()
 
+    def rush(self) -> list[BrokerMessage]:
+        """All that is queued, whatever the pace."""
+        taken = list(self._queue)
+        self.clear()
+        return taken
+
     def next(self) -> float | None:
         """When `take` will next have something."""
         return self.pace.next() if self._queue else None

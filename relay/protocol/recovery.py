@@ -67,7 +67,7 @@ class Recovery:
         if state.up and len(state.roster.keys) == 1 and (state.group.lost or self._doubted):
             self.has_pleaded = True
             topic = state.topics.greeting(state.me.device)
-            state.outbox.add(topic, PLEA + state.me.sign("plea", topic.encode()), retain=True)
+            state.queue(topic, PLEA + state.me.sign("plea", topic.encode()), retain=True)
             if state.group.lost:
                 state.timers.after(PLEA_GAP, self.plead)
 

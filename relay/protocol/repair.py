@@ -8,8 +8,10 @@ the link, asking again never brings the same ones twice.
 
 from dataclasses import dataclass
 
+from relay.interface import Waiting
 from relay.protocol.collector import Collector
 from relay.protocol.frames import Frame, Head, Position, Run
+from relay.protocol.links import Link
 from relay.protocol.logs import MAX_LOGS, author_of
 from relay.protocol.state import GroupState, PeerState
 
@@ -30,12 +32,20 @@ class _Request:
 class Repair:
     def __init__(self, state: GroupState) -> None:
         self._state = state
-        self.collector = Collector(state, self.request)
+        self.collectors: dict[Link, Collector] = {}
         self._requests: dict[bytes, _Request] = {}
         self._failures: dict[bytes, int] = {}
         # For a (holder, log): our head when it turned out that the holder could not help.
         self._useless: dict[tuple[bytes, bytes], int] = {}
         self._early: dict[tuple[bytes, int], tuple[Run, int]] = {}
+
+    @property
+    def fetching(self) -> bool:
+        return any(collector.fetch for collector in self.collectors.values())
+
+    def awaited(self, sender: bytes) -> Waiting | None:
+        waiting = (collector.awaited(sender) for collector in self.collectors.values())
+        return min(filter(None, waiting), key=lambda each: each.events, default=None)
 
     def keep(self, run: Run) -> None:
         """Hold a run that came too soon, if there is room. Otherwise it is fetched again."""
@@ -74,8 +84,10 @@ class Repair:
         """Ask for each log that an online member has more of, and nobody is being asked for."""
         state = self._state
         busy = {log for request in self._requests.values() for log in request.wants}
-        self.collector.advance(busy)
-        busy |= self.collector.logs
+        # One that is fetching goes first, so that no other starts on the same logs.
+        for link in sorted(state.live, key=lambda link: not self.collectors[link].fetch):
+            self.collectors[link].advance(busy)
+            busy |= self.collectors[link].logs
         offers: dict[bytes, list[PeerState]] = {}
         for peer in state.online():
             # Our own come first: after a restore they tell what we had done about the others'.
@@ -117,15 +129,17 @@ class Repair:
             return
         holds, lacks = {}, []
         for want in frame.wants[:MAX_WANTS]:
-            if (sent := peer.flight.dropped(want.log, want.seq, frame.since)) is not None:
-                state.outbox.pace.strike(sent)
+            sent = peer.flight.dropped(want.log, want.seq, frame.since)
+            if sent is not None and peer.route and not peer.route.through:
+                peer.route.link.outbox.pace.strike(sent)
             log = logs.held.get(want.log)
             if log and want.seq < log.head and logs.resume(log, peer.device, want.seq) is not None:
                 holds[want.log] = want.seq
             else:
                 lacks.append(want.log)
         replies = [Frame(runs=logs.fill(peer.device, holds))]
-        while len(replies) + len(state.outbox) < WINDOW and (runs := logs.fill(peer.device, holds)):
+        queued = max((len(link.outbox) for link in state.links_to(peer)), default=0)
+        while len(replies) + queued < WINDOW and (runs := logs.fill(peer.device, holds)):
             replies.append(Frame(runs=runs))
         replies[-1].served, replies[-1].lacks = frame.stamp, lacks
         for reply in replies:

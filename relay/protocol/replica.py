@@ -5,10 +5,22 @@ Methods that change anything must be called inside a transaction.
 
 import re
 import uuid
+from collections.abc import Callable
+from dataclasses import replace
 
-from relay.address import Broker
+from relay.address import Broker, parse_url
 from relay.errors import LOST, AlreadyInGroup, BadRelayId, BadToken, NoGroup, RelayError, Remedy
-from relay.interface import GroupListener, Joining, Member, MemberStatus, RelayStatus
+from relay.interface import (
+    DeviceKey,
+    GroupBroker,
+    GroupListener,
+    Joining,
+    Member,
+    MemberPath,
+    MemberStatus,
+    RelayStatus,
+)
+from relay.protocol.directory import Directory
 from relay.protocol.elapsed import Stopwatch
 from relay.protocol.identity import Identity, printable
 from relay.protocol.joining import refused
@@ -59,14 +71,63 @@ class Replica:
     def join(self, token: Token, name: str) -> None:
         if token.inviter == self.me.device:
             raise BadToken("This token was made on this device. Use it on the other one.")
-        self._enter(token.relay_id, name).membership.admission.apply(token)
+        token.broker.addresses()
+        sync = self._enter(token.relay_id, name)
+        sync.directory.follow(token.inviter, token.brokers)
+        sync.membership.admission.apply(token)
 
-    def invite(self, broker: Broker, expires: float, uses: int) -> str:
+    def follow(self, token: Token) -> None:
+        sync = self.require()
+        if token.relay_id != sync.state.group.relay_id:
+            raise AlreadyInGroup("This token is for another group.", Remedy.LEAVE_FIRST)
+        if token.inviter in sync.state.roster.banned or token.inviter == self.me.device:
+            raise BadToken("This token is not from another member.", Remedy.GET_NEW_TOKEN)
+        token.broker.addresses()
+        sync.directory.follow(token.inviter, token.brokers)
+
+    def brokers(self) -> list[GroupBroker]:
+        return list(self.sync.directory.brokers) if self.sync else []
+
+    def change_brokers(self, change: Callable[[Directory], None]) -> None:
         sync = self.require()
         sync.membership.require()
+        digest = sync.state.brokers_digest
+        change(sync.directory)
+        if digest != sync.state.brokers_digest:
+            sync.liveness.spread_brokers()
+
+    def device_keys(self) -> list[DeviceKey]:
+        if not self.sync:
+            return []
+        roster = self.sync.state.roster
+        return [
+            DeviceKey(printable(device), device, keys[:32], device in roster.members)
+            for device, keys in roster.keys.items()
+        ]
+
+    def invite(self, broker: Broker | None, expires: float, uses: int) -> str:
+        sync = self.require()
+        sync.membership.require()
+        first, *others = self._for_token(broker)
         invite = sync.membership.admission.invite(expires, uses)
         relay_id, term = sync.state.group.relay_id, (invite.deadline, invite.lasts)
-        return Token(broker, relay_id, self.me.keys, invite.secret, *term).text()
+        token = Token(first.broker, relay_id, self.me.keys, invite.secret, *term)
+        return replace(token, host=first.host, others=tuple(others)).text()
+
+    def _for_token(self, first: Broker | None) -> list[GroupBroker]:
+        """The brokers that are running. The joiner needs one that this device is on."""
+        links = self.require().state.links
+        listed = [each for each in self.brokers() if each.listed and each.running]
+        listed.sort(key=lambda each: not (each.key in links and links[each.key].up))
+        if first is None:
+            if not listed:
+                raise BadToken("The group lists no broker for a token to name. Add one.")
+            return listed
+        same = next((each for each in listed if _marks(each.broker) & _marks(first)), None)
+        return [
+            GroupBroker(first, same.host if same else None),
+            *(e for e in listed if e is not same),
+        ]
 
     def acknowledged(self, event_id: bytes) -> set[str]:
         if not self.sync:
@@ -87,7 +148,7 @@ class Replica:
             printable(peer.device)
             for log, seq in self.sync.state.logs.locate(self.me.device, event_id)
             for peer in self.sync.state.peers.values()
-            if self.sync.mailbox.has_no_room_for(peer, log.name, seq)
+            if self.sync.parking.has_no_room_for(peer, log.name, seq)
         }
 
     def members(self) -> list[Member]:
@@ -123,7 +184,6 @@ class Replica:
             joining=Joining(joining.deadline, refusal) if joining else None,
             members=tuple(self._member_status(sync, member, peer) for member, peer in members),
             trusted=tuple(printable(d) for d in state.group.trusted if d not in state.peers),
-            rate_limit=state.outbox.pace.rate,
             knocking=tuple(
                 printable(d) for d in sync.membership.admission.knocks if d not in state.peers
             ),
@@ -134,10 +194,11 @@ class Replica:
         return MemberStatus(
             **vars(member),
             backlog=sum(count(log, holds) for log, holds in sync.state.owed(peer)),
-            parked_bytes=sync.mailbox.parked_bytes(peer),
-            unparked=sync.mailbox.unparked(peer),
-            awaited=None if peer.online else sync.repair.collector.awaited(peer.device),
+            parked_bytes=sync.parking.parked_bytes(peer),
+            unparked=sync.parking.unparked(peer),
+            awaited=None if peer.online else sync.repair.awaited(peer.device),
             unheard_removals=tuple(map(sync.state.roster.name, sync.membership.unheard(peer))),
+            path=_path(peer),
         )
 
     def _enter(self, relay_id: str, name: str) -> Sync:
@@ -157,3 +218,16 @@ class Replica:
             self.sync = Sync(GroupState(self.me, self.group, *parts))
         self.sync.state.group.name = name
         return self.sync
+
+
+def _marks(broker: Broker) -> set[str]:
+    """Two settings that share one of these are for the same broker."""
+    return {address.pin or str(address) for address in map(parse_url, broker.urls)}
+
+
+def _path(peer: PeerState) -> MemberPath | None:
+    if not (peer.online and peer.route):
+        return None
+    link, through = peer.route
+    round_trip = (peer.flight.round_trip or None) if through else peer.round_trip_on(link)
+    return MemberPath(link.key, tuple(map(printable, through)), round_trip)

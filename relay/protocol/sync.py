@@ -9,20 +9,24 @@ Claims about the present (heads, wants, being online) are taken only from its ne
 
 from collections import deque
 from collections.abc import Iterable, Sequence
+from functools import partial
 
 from relay.errors import Remedy
 from relay.packets import BrokerMessage
 from relay.protocol import contests, forks
 from relay.protocol.arrivals import Arrivals, Inbound
+from relay.protocol.collector import Collector
 from relay.protocol.delivery import EventDelivery
 from relay.protocol.direct import DirectMessages
+from relay.protocol.directory import Directory
 from relay.protocol.feed import Feed
 from relay.protocol.frames import FRAME, MARK_SIZE, MAX_PRESENCE, Frame, Head, Run, decode, inflate
 from relay.protocol.identity import printable
+from relay.protocol.links import ONLY, PING, Link, Route
 from relay.protocol.liveness import Liveness
 from relay.protocol.logs import ChainedLog, RunOutcome, author_of, chain
-from relay.protocol.mailbox import Mailbox
 from relay.protocol.membership import Membership
+from relay.protocol.parking import Parking
 from relay.protocol.recovery import Recovery
 from relay.protocol.repair import Repair
 from relay.protocol.sealing import VERSION, Opened, unseal
@@ -30,6 +34,7 @@ from relay.protocol.state import BOOT_SHIFT, GroupState, PeerState
 from relay.protocol.topics import KNOCK, TAG_SIZE, WILL
 from relay.protocol.versions import Versions
 
+MAX_LINKS = 128  # That are remembered, with what is parked at each.
 MAX_DEFERRED = 32  # Frames kept to try again once the roster changes.
 CLONED = "Another machine is using this device's keys, so the relay here is paused."
 REPARK_DELAY = 5.0  # Seconds for pruning to finish, so that a mailbox is written again only once.
@@ -39,50 +44,125 @@ SEEK_DELAY = 0.3  # Seconds for an awaited entry to come by itself before its ho
 class Sync:
     def __init__(self, state: GroupState) -> None:
         self.state = state
-        self.mailbox = Mailbox(state)
+        self.parking = Parking(state)
+        self.directory = Directory(state)
         self.repair = Repair(state)
         self.delivery = EventDelivery(state)
-        self.liveness = Liveness(state, self.mailbox, self.repair)
-        self.membership = Membership(state, self.liveness, self.mailbox, self.repair)
-        self.feed = Feed(state, self.liveness, self.mailbox)
+        self.liveness = Liveness(state, self.parking, self.repair)
+        self.routes = self.liveness.routes
+        self.membership = Membership(
+            state, self.liveness, self.parking, self.repair, self.directory
+        )
+        self.feed = Feed(state, self.liveness, self.parking)
         self.recovery = Recovery(state, self.repair)
         self.versions = Versions(state)
         self.direct = DirectMessages(state)
         self.paused = False
-        self._deferred: deque[tuple[str, bytes, bool]] = deque(maxlen=MAX_DEFERRED)
-        self._arrivals = Arrivals(state, self._settle, self._take_all)
+        self._deferred: deque[Inbound] = deque(maxlen=MAX_DEFERRED)
+        self._arrivals: dict[Link, Arrivals] = {}
+        for key in (ONLY.encode(), *state.journal.records("link", type(None))):
+            self.link(key.decode())
 
-    def link_up(self) -> None:
-        if not self.paused:
-            self.state.up = True
-            self.state.save()
-            self.membership.admission.start_asking()
-            self.membership.await_parting_mail()
-            self._arrivals.expect(set(self.state.peers))
-            self.recovery.plead()
-            if not self.state.group.joining:
-                self.liveness.link_up()
+    def link(self, key: str) -> Link:
+        """The link that the application knows by this key. It starts out down."""
+        state = self.state
+        if (link := state.links.get(key)) is None:
+            link = state.links[key] = Link(key, state.world.now, state.timers)
+            link.pulse.on_stall = partial(self._stalled, link)
+            self.parking.add(link)
+            self.repair.collectors[link] = Collector(state, link, self.repair.request)
+            self._arrivals[link] = Arrivals(state, self._settle, self._take_all)
+        return link
+
+    def link_up(self, link: Link, round_trip: float) -> None:
+        state = self.state
+        if self.paused:
+            return
+        link.up, link.outbox.round_trip = True, round_trip
+        link.pulse.start(round_trip)
+        state.live.append(link)
+        state.save()
+        self._remember(link)
+        self.membership.admission.start_asking()
+        self.membership.await_parting_mail()
+        self._arrivals[link].expect(set(state.peers))
+        self.recovery.plead()
+        if state.group.joining:
+            return
+        if len(state.live) == 1:
+            self.liveness.begin()
+        else:
+            self.liveness.extend(link)
+
+    def _remember(self, link: Link) -> None:
+        journal = self.state.journal
+        if link.key != ONLY and not journal.has("link", link.key.encode()):
+            journal.put("link", link.key.encode(), None)
+            keys = [key.decode() for key in journal.records("link", type(None))]
+            for key in [key for key in keys if not self.link(key).up][MAX_LINKS:]:
+                journal.drop("link", key.encode())
+                self.parking.at[self.link(key)].discard()
 
     def doubt(self) -> None:
         """The journal may be from a backup, which knows of no token's use since it was made."""
         self.membership.admission.void_invites("restored")
         self.recovery.doubt()
 
-    def link_down(self) -> None:
-        self.state.outbox.clear()
-        self._fall_silent()
+    def link_down(self, link: Link) -> None:
+        link.outbox.clear()
+        self.state.changed = True
+        if self.state.live == [link]:
+            self._fall_silent()
+        elif link.up:
+            self._close(link)
+            self._avoid(link)
+            self.liveness.greet_soon()  # Members park where our newest greeting is.
 
-    def confirmed(self, topics: list[str]) -> None:
+    def retire(self, link: Link) -> list[BrokerMessage]:
+        """Stop using a broker. Returns the last frames, which tell those on it where we are."""
+        link.outbox.clear()
+        if link.up:
+            self.liveness.greet()
+            self.routes.take_leave(link)
+        last = link.outbox.rush()
+        self.link_down(link)
+        return last
+
+    def confirmed(self, link: Link, topics: list[str]) -> None:
         """The broker has taken a retained frame on each of these topics."""
+        link.pulse.heard_at = self.state.world.now()
         for topic in topics:
-            self.state.outbox.confirm(topic)
-        if self.mailbox.confirmed(topics):
+            link.outbox.confirm(topic)
+        if self.parking.confirmed(link, topics):
             self.liveness.greet_soon()  # On the next connection, it shows that the slots lasted.
+
+    def answered(self, link: Link) -> None:
+        """The broker has answered the link's ping."""
+        stalled = link.pulse.stalled
+        link.pulse.answered()
+        if stalled:
+            self.routes.choose()
+            self.routes.hail(link, self.state.online_on(link))
+            self.parking.reconsider()
+            self.repair.request()
+        elif link.up:
+            self.routes.measured(link)
+
+    def _stalled(self, link: Link) -> None:
+        self.state.changed = True
+        if link not in self.state.answering():
+            self._avoid(link)
+
+    def _avoid(self, link: Link) -> None:
+        self.repair.collectors[link].link_down()
+        self.routes.left(link)
+        self.parking.reconsider()
+        self.repair.request()
 
     def hand_over(self) -> bool:
         """Park what is unacknowledged. Call it until it returns True, and then say goodbye."""
         self.feed.push()
-        return self.mailbox.hand_over()
+        return self.parking.hand_over()
 
     def say_goodbye(self, *, leaving: bool = False) -> None:
         """Park what there is still room for, then tell the members that we are going."""
@@ -94,11 +174,11 @@ class Sync:
 
     def prune(self, age: float) -> list[bytes] | None:
         """As `Logs.prune`. What is given up must not be delivered from the broker after all."""
-        if self.mailbox.in_use and not self.state.up:
+        if self.parking.in_use and not self.state.up:
             return None  # It could not be erased there.
         if ours := self.state.logs.prune(age):
             for device in self.state.peers:
-                self.mailbox.schedule(device, REPARK_DELAY)
+                self.parking.schedule(device, REPARK_DELAY)
         return ours
 
     def tick(self) -> None:
@@ -107,34 +187,52 @@ class Sync:
 
     def deadline(self) -> float | None:
         """When `tick` and `outgoing` next have work."""
-        times = (self.state.timers.next(), self.state.outbox.next())
-        return min((time for time in times if time is not None), default=None)
+        times = [link.outbox.next() for link in self.state.links.values()]
+        return min((t for t in (*times, self.state.timers.next()) if t is not None), default=None)
 
-    def outgoing(self) -> list[BrokerMessage]:
+    def outgoing(self) -> list[tuple[Link, BrokerMessage]]:
         self.feed.flush()
-        return self.state.outbox.take()
+        outgoing = []
+        for link in self.state.links.values():
+            if len(link.outbox):
+                outgoing += [(link, message) for message in link.outbox.take()]
+                if link.up and (len(self.state.live) > 1 or link.pulse.constant):
+                    link.pulse.check()
+            if link.pulse.due:
+                link.pulse.due = False
+                outgoing.append((link, PING))
+        return outgoing
 
-    def open(self, messages: Iterable[tuple[str, bytes, bool]]) -> list[Inbound]:
+    def open(self, link: Link, messages: Iterable[tuple[str, bytes, bool]]) -> list[Inbound]:
         """Decrypt and authenticate. This writes nothing, so junk costs no transaction."""
-        state, inbound = self.state, []
-        for topic, payload, retained in messages if state.up else ():
-            if payload.startswith((WILL, KNOCK)):
-                inbound.append(Inbound(topic, payload, retained))
-            elif payload and payload[0] != VERSION:
-                if self._greeter(topic):
-                    inbound.append(Inbound(topic, payload, retained))
-                elif state.topics.is_greeting(topic) and state.group.joining:
-                    self._deferred.append((topic, payload, retained))
-            elif opened := unseal(state.me, topic, payload):
-                keys = opened.keys or state.roster.keys.get(opened.sender)
-                if keys is None:
-                    self._deferred.append((topic, payload, retained))
-                elif opened.signed_by(keys) and (frame := decode(FRAME, opened.body)):
-                    inbound.append(Inbound(topic, payload, retained, opened, frame))
-        return inbound
+        link.pulse.heard_at = self.state.world.now()
+        return [item for m in messages for item in self._open(link, *m)] if link.up else []
+
+    def _open(
+        self, link: Link, topic: str, payload: bytes, retained: bool, carried: bool = False
+    ) -> list[Inbound]:
+        state, item = self.state, partial(Inbound, link, topic, payload, retained, carried=carried)
+        if payload and payload[0] != VERSION:
+            if carried:
+                return []
+            if payload.startswith((WILL, KNOCK)) or self._greeter(topic):
+                return [item()]
+            if state.topics.is_greeting(topic) and state.group.joining:
+                self._deferred.append(item())
+        elif opened := unseal(state.me, topic, payload):
+            keys = opened.keys or state.roster.keys.get(opened.sender)
+            if keys is None:
+                self._deferred.append(item())
+            elif opened.signed_by(keys) and (frame := decode(FRAME, opened.body)):
+                inner = None if carried or opened.sender not in state.peers else frame.carried
+                if inner and not inner.ahead:
+                    held = self._open(link, state.topics.inbox, inner.payload, retained, True)
+                    return [item(opened, frame), *held]
+                return [item(opened, frame)]
+        return []
 
     def receive(self, inbound: Sequence[Inbound]) -> None:
-        self._take_all(item for item in inbound if not self._arrivals.holds(item))
+        self._take_all(item for item in inbound if not self._arrivals[item.link].holds(item))
 
     def _settle(self, held: list[Inbound]) -> None:
         """Work out who is a member before taking anything else that these bring."""
@@ -163,13 +261,16 @@ class Sync:
         elif not item.retained:
             for peer in self.state.online():
                 if item.payload == WILL + peer.device[:TAG_SIZE]:
-                    self.liveness.suspect(peer)
+                    self.liveness.suspect(peer, item.link)
 
     def _follow_up(self, digest: bytes) -> None:
         if self.state.roster.digest != digest and self._deferred:
             waiting = list(self._deferred)
             self._deferred.clear()
-            self.receive(self.open(waiting))
+            for item in waiting:
+                self.receive(
+                    self._open(item.link, item.topic, item.payload, item.retained, item.carried)
+                )
         self.repair.request()
         self.recovery.review()
 
@@ -190,10 +291,20 @@ class Sync:
         elif not self.state.roster.excluded:
             self.membership.dismiss(device)
 
+    def _close(self, link: Link) -> None:
+        link.up = False
+        link.pulse.stop()
+        self.state.live.remove(link)
+        self._arrivals[link].expect(set())
+
     def _fall_silent(self) -> None:
-        self.state.up, self.state.changed = False, True
-        self._arrivals.expect(set())
-        self.repair.collector.link_down()
+        self.state.changed = True
+        links = list(self.state.live)
+        for link in links:
+            self._close(link)
+        for link in links:
+            self.repair.collectors[link].link_down()
+            self.routes.left(link)
         for peer in self.state.online():
             self.liveness.lost(peer)
 
@@ -204,9 +315,9 @@ class Sync:
             if live:
                 self._own_frame(frame)
             elif item.retained and state.topics.is_greeting(item.topic):
-                self.mailbox.greeting_survived(frame.stamp)
+                self.parking.at[item.link].greeting_survived(frame.stamp)
             elif item.retained and frame.index:
-                self.mailbox.index_survived(item.topic, frame.index)
+                self.parking.at[item.link].index_survived(item.topic, frame.index)
             return
         if frame.petition:
             if opened.keys:
@@ -215,7 +326,7 @@ class Sync:
         admitted = bool(frame.verdict and admission.take_verdict(item.topic, opened, frame.verdict))
         if state.group.joining:
             if not frame.verdict:
-                self._deferred.append((item.topic, item.payload, item.retained))
+                self._deferred.append(item)
             return
         if opened.keys and sender in state.group.trusted and sender not in state.roster.keys:
             admission.trusted_by(opened.keys)  # It has had our knock, and we missed its own.
@@ -227,17 +338,17 @@ class Sync:
                 self.recovery.take_answer(item.topic, sender)
                 if alone and self.recovery.has_pleaded and not admitted:
                     self.recovery.doubt()
-                    self.liveness.link_up()
+                    self.liveness.begin()
         if peer := state.peers.get(sender):
             self._member_frame(peer, frame, item, live)
         elif self.membership.just_left(sender, item.retained):
             self._runs(frame, item, sender)
         elif sender in state.roster.keys and not state.roster.excluded:
-            self.membership.turn_away(item.topic, sender, frame)
+            self.membership.turn_away(item.link, item.topic, sender, frame)
         elif frame.ask and state.roster.sponsors.get(sender) == state.me.device:
             self.membership.dismiss(sender)  # No other member knows of it, to tell it.
         if admitted:
-            self.liveness.link_up()
+            self.liveness.begin()
 
     def _own_frame(self, frame: Frame) -> None:
         """Tell a live copy of this device from a replay, by whether it echoes our session."""
@@ -272,30 +383,63 @@ class Sync:
             known.presence = frame.version
             if presence is not None:
                 state.app.presence(printable(peer.device), presence)
-        fresh = frame.stamp > known.stamp
+        if frame.brokers:
+            self._take_brokers(frame)
+        link = None if item.carried else item.link
+        if live:
+            self.routes.heard(peer, frame, link)
+        elif state.topics.is_greeting(item.topic):
+            self.parking.greeted(peer, item.link, frame.stamp)
+        fresh, aside = frame.stamp > known.stamp, bool(frame.hail and frame.hail.aside)
         restarted = frame.stamp >> BOOT_SHIFT != known.stamp >> BOOT_SHIFT
         # Ignore a parked frame's claims, or its stamp could make a greeting read later look stale.
-        claims = fresh and (live or state.topics.is_greeting(item.topic))
+        claims = fresh and not aside and (live or state.topics.is_greeting(item.topic))
         if claims and restarted:
             peer.heads.clear()
             self.repair.forget(peer.device)
         self._runs(frame, item, peer.device)
         self.repair.replied(peer, frame)
         if frame.spent is not None:
-            self.mailbox.sweep(peer.device, frame.spent)
-            state.erase(item.topic)
+            self.parking.at[item.link].sweep(peer.device, frame.spent)
+            state.erase(item.topic, item.link)
         if claims:
             known.stamp = frame.stamp
             self._claims(peer, frame, live, item.retained)
             self.recovery.heard(peer, frame)
-        elif live and (restarted or frame.ask) and state.at_most_every(1, "stale", peer.device):
-            state.send(Frame(seen=known.stamp), [peer])  # It may have been restored.
+        if live:
+            self._show_presence(peer, frame, link, claims, stale=restarted and not fresh)
         unexpected = fresh and not (item.retained or peer.online or frame.going or frame.verdict)
         if unexpected and state.at_most_every(1, "nudge", peer.device):
             self.liveness.ask(peer)
         state.journal.put("peer", peer.device, known)
         if frame.direct and live:
             self.direct.take(peer, frame.stamp, frame.direct)
+        if frame.carried and frame.carried.ahead and live and link:
+            self.routes.carry(peer, frame.stamp, frame.carried)
+
+    def _take_brokers(self, frame: Frame) -> None:
+        digest = self.state.brokers_digest
+        if self.directory.merge(frame.brokers):
+            self.liveness.spread_brokers()
+        elif digest != self.state.brokers_digest:
+            self.liveness.greet_soon()
+
+    def _show_presence(
+        self, peer: PeerState, frame: Frame, link: Link | None, claims: bool, *, stale: bool
+    ) -> None:
+        """Reply on the broker that a question came by, unless the answer has gone that way."""
+        state, seen = self.state, peer.known.stamp
+        if claims:
+            if frame.ask and link and peer.route != Route(link):
+                self.routes.hail(link, [peer])
+        elif stale or frame.ask or (frame.hail and frame.hail.reply):
+            # It may be a replay. Or its sender was restored, and needs to know `seen`.
+            if not state.at_most_every(0.5, f"reply {link and link.key}", peer.device):
+                return
+            if link:
+                self.routes.hail(link, [peer], seen=seen)
+            else:
+                state.send(Frame(seen=seen), [peer])
 
     def _claims(self, peer: PeerState, frame: Frame, live: bool, retained: bool) -> None:
         state, known = self.state, peer.known
@@ -304,6 +448,7 @@ class Sync:
         count = state.roster.prefixes.get(frame.digest, 0)
         if count != known.roster:
             known.roster, state.changed = count, True
+        known.listed = frame.listed
         if not retained:
             known.see(state.world)
         self._heads(peer, frame)
@@ -312,8 +457,10 @@ class Sync:
             self.liveness.lost(peer)
         elif live:
             self.liveness.heard(peer, frame)
-            if frame.roster and not frame.ask:
-                self.liveness.owe_acknowledgement(peer, 0)  # To tell it our roster's digest.
+            if (frame.roster or frame.brokers) and not frame.ask:
+                self.liveness.owe_acknowledgement(peer, 0)  # To tell it our digests.
+            if frame.listed == state.brokers_digest:
+                self.directory.agreed(peer.device)
             if frame.wants:
                 self.repair.serve(peer, frame)
 
@@ -331,8 +478,8 @@ class Sync:
         if acked != before:
             state.changed = True
             if any(acked.get(name, 0) < seq for name, seq in before.items()):
-                self.mailbox.repark(peer.device)
-            self.mailbox.acknowledged(peer)
+                self.parking.repark(peer.device)
+            self.parking.acknowledged(peer)
             self.liveness.expect(peer, progress=True)
 
     def _acknowledged(self, peer: PeerState, log: ChainedLog, head: Head) -> None:
@@ -353,21 +500,22 @@ class Sync:
                 self.repair.give_up(other.device, log.name)  # We have left that branch.
         if len(self.state.logs.own) > logs_before:
             for other in self.state.peers.values():
-                self.mailbox.repark(other.device)
+                self.parking.repark(other.device)
                 self.liveness.owe_acknowledgement(other, 0)  # That carries our new heads.
                 self.liveness.expect(other)
 
     def _runs(self, frame: Frame, item: Inbound, carrier: bytes) -> None:
         state = self.state
-        self.repair.collector.heard(item.topic)
+        collector = self.repair.collectors[item.link]
+        collector.heard(item.topic)
         if frame.index:
-            self.repair.collector.take(carrier, frame.stamp, frame.index)
+            collector.take(carrier, frame.stamp, frame.index)
         if frame.barred:
             out = (state.roster.keys.keys() | state.roster.banned) - state.peers.keys()
             if not {device[:TAG_SIZE] for device in out}.issuperset(frame.barred):
                 # We have yet to hear of a removal, and perhaps of the join before it, so we might
                 # hand these entries to the removed device.
-                self._deferred.append((item.topic, item.payload, item.retained))
+                self._deferred.append(item)
                 return
         for run in frame.runs:
             self._run(run, carrier)

@@ -15,21 +15,48 @@ from typing import Annotated, Self
 import msgspec
 
 from relay.address import Broker
-from relay.errors import BadToken, ExpiredToken, NewerToken, NotAToken, OlderToken, Remedy
+from relay.errors import (
+    BadToken,
+    BrokerError,
+    ExpiredToken,
+    NewerToken,
+    NotAToken,
+    OlderToken,
+    Remedy,
+)
+from relay.interface import GroupBroker
 from relay.protocol.elapsed import MAX_TERM
 from relay.protocol.frames import Record, Short, decode, encode, inflate
-from relay.protocol.identity import Keys, device_of, digest, labelled
+from relay.protocol.identity import (
+    Device,
+    Keys,
+    device_of,
+    digest,
+    labelled,
+    parse_fingerprint,
+    printable,
+)
 from relay.protocol.sealing import usable
 
 VERSION = 2
 PREFIX = f"hcom{VERSION}_"
 MAX_TOKEN = 64 * 1024  # Characters, and bytes once inflated: room for a long chain of CAs.
+MAX_PLAIN = MAX_TOKEN * 2 // 3
+MAX_OTHERS = 8  # Brokers besides the first.
 CHECKSUM_SIZE = 4
 MAX_DEADLINE = 2**35  # About the year 3000, which every platform can print.
 RELAY_ID = r"\A[A-Za-z0-9_.-]{1,64}\Z"  # One MQTT topic level, without wildcards.
 
 _NOISE = re.compile(r"[\s\"'`\\<>\u200b\ufeff\u2018\u2019\u201c\u201d]")
 _SHAPE = re.compile(r"hcom([0-9]{1,4})_([A-Za-z0-9_-]*)")
+
+
+class _Other(Record):
+    urls: Annotated[tuple[str, ...], msgspec.Meta(min_length=1)]
+    host: Device | None = None
+    username: str = ""
+    password: str = ""
+    ca: str = ""
 
 
 class _Fields(Record):
@@ -42,6 +69,8 @@ class _Fields(Record):
     secret: Short
     deadline: Annotated[int, msgspec.Meta(ge=0, le=MAX_DEADLINE)]
     lasts: Annotated[int, msgspec.Meta(ge=0, le=MAX_TERM)]
+    host: Device | None = None
+    others: Annotated[list[_Other], msgspec.Meta(max_length=MAX_OTHERS)] = []
 
 
 _FIELDS = msgspec.msgpack.Decoder(_Fields)
@@ -64,6 +93,12 @@ class Token:
     secret: bytes = field(repr=False)
     deadline: int  # Unix time, by the inviter's clock.
     lasts: int = 3600  # Seconds from its making, so the longest that a joiner need wait.
+    host: str | None = None  # The member whose own broker `broker` is.
+    others: tuple[GroupBroker, ...] = ()
+
+    @property
+    def brokers(self) -> tuple[GroupBroker, ...]:
+        return GroupBroker(self.broker, self.host, listed=False), *self.others
 
     @property
     def inviter(self) -> bytes:
@@ -81,8 +116,16 @@ class Token:
         broker = self.broker
         access = (broker.urls, broker.username, broker.password, broker.ca)
         term = (self.deadline, self.lasts)
-        plain = encode((*access, self.relay_id, self.inviter_keys, self.secret, *term))
-        if len(plain) > MAX_TOKEN * 2 // 3:
+        fields = (*access, self.relay_id, self.inviter_keys, self.secret, *term)
+        others = [_other(each) for each in self.others[:MAX_OTHERS]]
+        host = parse_fingerprint(self.host) if self.host else None
+        # A joiner needs only one broker, and then gets the whole list.
+        while (
+            len(plain := encode((*fields, host, others) if host or others else fields)) > MAX_PLAIN
+            and others
+        ):
+            others.pop()
+        if len(plain) > MAX_PLAIN:
             raise BadToken(
                 "The broker's CA file is too large for a token. "
                 "Keep only the certificate that signed the broker's."
@@ -105,9 +148,27 @@ class Token:
         if fields is None or not usable(fields.inviter):
             raise BadToken("This token is cut short or damaged.", Remedy.COPY_TOKEN)
         broker = Broker(fields.urls, fields.username, fields.password, fields.ca)
-        return cls(
-            broker, fields.relay_id, fields.inviter, fields.secret, fields.deadline, fields.lasts
-        )
+        host, others = _printed(fields.host), tuple(filter(None, map(_lead, fields.others)))
+        term = fields.deadline, fields.lasts
+        return cls(broker, fields.relay_id, fields.inviter, fields.secret, *term, host, others)
+
+
+def _printed(host: bytes | None) -> str | None:
+    return printable(host) if host else None
+
+
+def _other(each: GroupBroker) -> _Other:
+    broker, host = each.broker, parse_fingerprint(each.host) if each.host else None
+    return _Other(broker.urls, host, broker.username, broker.password, broker.ca)
+
+
+def _lead(other: _Other) -> GroupBroker | None:
+    broker = Broker(other.urls, other.username, other.password, other.ca)
+    try:
+        broker.addresses()
+    except BrokerError:
+        return None
+    return GroupBroker(broker, _printed(other.host), listed=False)
 
 
 def _read(word: str) -> _Fields | None:

@@ -73,6 +73,7 @@ class BrokerLink:
         self._redial = False  # Drop the connection, or the attempts to make one, and start anew.
         self._retry = False
         self._wakes_at = math.inf  # When the link's thread will next look for congestion.
+        self._answered: Callable[[], None] | None = None
         self._reason = ""
         self._has_worked = False
         self._thread = threading.Thread(target=self._run, name="link", daemon=True)
@@ -135,6 +136,13 @@ class BrokerLink:
         if connection.needs_poll or connection.congested_from < self._wakes_at:
             self._wake()
         return accepted
+
+    def ping(self, answered: Callable[[], None]) -> None:
+        """Call `answered` on the link's thread once the broker has read all that was published."""
+        if connection := self._connection:
+            connection.ping()
+            self._answered = answered
+            self._wake()
 
     def fetch_retained(self) -> None:
         """Have the broker send what it retains under the subscriptions again."""
@@ -231,6 +239,9 @@ class BrokerLink:
                     self._tell(self._listener.link_received, messages)
                 if topics := connection.take_confirmed():
                     self._tell(self._listener.link_confirmed, topics)
+                if (answered := self._answered) and connection.pings_answered:
+                    self._answered = None
+                    self._tell(answered)
                 connection.stream.acknowledge()
                 self._wakes_at = math.inf
                 congested = self._wakes_at = connection.congested_from

@@ -1,4 +1,4 @@
-"""The real protocol on simulated devices, with a simulated broker and clock. One seed, one run."""
+"""The real protocol on simulated devices, with simulated brokers and a clock. One seed, one run."""
 
 import dataclasses
 import heapq
@@ -12,6 +12,7 @@ from hcom.devices import advice
 from relay import SCHEMA, Broker, Event, RelayError, Token
 from relay.protocol.identity import Identity, printable
 from relay.protocol.journal import Journal
+from relay.protocol.links import ONLY, PING
 from relay.protocol.replica import Replica
 from relay.protocol.world import World
 
@@ -47,19 +48,96 @@ class Line:
         self.free = self.last = 0
 
 
-class Device:
-    def __init__(self, net, name):
-        self.up, self.down = Line(net), Line(net)
+class Hub:
+    """A broker. One that is `silent` has gone without closing its connections."""
+
+    def __init__(self, key, delay=0):
+        self.key, self.delay = key, delay  # Seconds each way, on top of a device's own line.
+        self.retained = {}
+        self.alive, self.silent = True, False
+
+
+class Session:
+    """One connection of a device to a broker."""
+
+    def __init__(self, device, hub):
+        self.device, self.hub, self.net = device, hub, device.net
+        self.link = device.sync.link(hub.key)
         self.fetch = None
         self.watching = False  # For the congestion to end.
         self.recent = deque()  # When the broker got its last second's publishes.
+        self.broken = False  # It carries nothing, and neither end knows.
+
+    @property
+    def current(self):
+        return self.device.sessions.get(self.hub) is self
+
+    @property
+    def subscriptions(self):
+        topics = self.device.sync.state.topics.subscriptions
+        return [*topics, *([self.fetch.topics] if self.fetch else [])]
+
+    def send(self, message):
+        if message is PING:
+            self.net.pings.append(self.net.now)
+            self.net.carry(self, self.device.up, 2, self.pinged)
+        else:
+            self.net.carry(
+                self, self.device.up, len(message.payload), self.net.accept, self, message
+            )
+
+    def follow(self):
+        fetch = self.device.sync.repair.collectors[self.link].fetch
+        if self.fetch is not fetch:
+            self.fetch = fetch
+            if fetch:
+                self.net.carry(self, self.device.up, 100, self.subscribe, [fetch.topics])
+
+    def subscribe(self, patterns):
+        for pattern in patterns:
+            found = [item for item in self.hub.retained.items() if matches(pattern, item[0])]
+            for topic, payload in found:
+                self.net.deliver(self, topic, payload, True)
+
+    def pinged(self):
+        self.net.carry(self, self.device.down, 2, self.answered, delay=0.001)
+
+    def answered(self):
+        with self.device.step() as sync:
+            sync.answered(self.link)
+
+    def confirmed(self, topic):
+        with self.device.step() as sync:
+            sync.confirmed(self.link, [topic])
+
+    def receive(self, message):
+        self.device.receive(message, hub=self.hub)
+
+    def watch(self):
+        """Report congestion as the real link does."""
+        self.watching = max(self.device.up.free, self.device.down.free) > self.net.now
+        if self.watching:
+            self.net.later(self.net.now + 0.5, self, self.watch)
+            with self.device.step() as sync:
+                sync.liveness.congested(self.link)
+
+    def cut_off(self):
+        self.link.outbox.pace.strike()
+        self.device.connect()
+
+
+class Device:
+    def __init__(self, net, name):
+        self.up, self.down = Line(net), Line(net)
+        self.reach = list(net.hubs)  # The brokers that it dials.
+        self.sessions = {}
         self.net, self.name = net, name
         self.me = Identity(net.random.randbytes(64))
         self.db = sqlite3.connect(":memory:", isolation_level=None)
         self.db.executescript(SCHEMA + APPLIED)
         self.skew = 0
         self.boots = 0  # Of the machine, which a crash of the program does not restart.
-        self.link = None
+        self.link = False  # Whether it dials at all.
         self.notices, self.presences = [], {}
         self.doubles, self.directs = 0, []
         self.state = None
@@ -105,57 +183,53 @@ class Device:
         self.db.execute("BEGIN")
         with self.db:
             yield self.sync
-        for publish in self.sync.outgoing() if self.sync else ():
-            if self.link:
-                self.net.carry(self, self.up, len(publish.payload), self.net.accept, self, publish)
-        if self.link and self.fetch is not self.sync.repair.collector.fetch:
-            self.fetch = self.sync.repair.collector.fetch
-            if self.fetch:
-                self.net.carry(self, self.up, 100, self.subscribe, [self.fetch.topics])
+        for link, message in self.sync.outgoing() if self.sync else ():
+            for session in [each for each in self.sessions.values() if each.link is link]:
+                session.send(message)
+        for session in list(self.sessions.values()):
+            session.follow()
 
     def shape(self, kbit=None, rtt=0):
         """Put the device behind a link of this speed, with this many seconds to the broker."""
         for line in (self.up, self.down):
             line.rate, line.delay = kbit and kbit * 125, rtt / 2
 
-    @property
-    def subscriptions(self):
-        return [*self.sync.state.topics.subscriptions, *([self.fetch.topics] if self.fetch else [])]
-
-    def subscribe(self, patterns):
-        for pattern in patterns:
-            found = [item for item in self.net.retained.items() if matches(pattern, item[0])]
-            for topic, payload in found:
-                self.net.deliver(self, topic, payload, True)
-
-    def confirmed(self, topic):
-        with self.step() as sync:
-            sync.confirmed([topic])
-
-    def watch(self):
-        """Report congestion as the real link does."""
-        self.watching = max(self.up.free, self.down.free) > self.net.now
-        if self.watching:
-            self.net.later(self.net.now + 0.5, self, self.watch)
-            with self.step() as sync:
-                sync.liveness.congested()
-
     def connect(self):
         self.drop()
-        self.link, self.fetch, self.watching = object(), None, False
+        self.link = True
         self.up.reset()
         self.down.reset()
-        with self.step() as sync:
-            sync.state.outbox.round_trip = 2 * self.up.delay
-            sync.link_up()
-        self.subscribe(self.sync.state.topics.subscriptions)
+        for hub in self.reach:
+            self.attach(hub)
+
+    def attach(self, hub):
+        if self.link and hub.alive and not hub.silent and hub not in self.sessions:
+            session = self.sessions[hub] = Session(self, hub)
+            with self.step() as sync:
+                sync.link_up(session.link, 2 * (self.up.delay + hub.delay))
+            session.subscribe(self.sync.state.topics.subscriptions)
+
+    def detach(self, hub):
+        """Lose one connection without a goodbye."""
+        if session := self.sessions.pop(hub, None):
+            with self.step() as sync:
+                sync.link_down(session.link)
+            self.net.publish(self, *self.sync.state.topics.will, False, hub)
+
+    def retire(self, hub):
+        self.reach.remove(hub)
+        if session := self.sessions.pop(hub, None):
+            with self.step() as sync:
+                last = sync.retire(session.link)
+            for message in last:
+                self.net.publish(self, *message, hub)
 
     def drop(self):
-        """Lose the connection without a goodbye."""
-        if self.link:
-            self.link = None
-            self.sync.link_down()
-            self.net.publish(self, *self.sync.state.topics.will, False)
+        """Lose every connection without a goodbye."""
+        sessions, self.sessions, self.link = self.sessions, {}, False
+        for hub, session in sessions.items():
+            self.sync.link_down(session.link)
+            self.net.publish(self, *self.sync.state.topics.will, False, hub)
 
     def hand_over(self):
         began = self.net.now
@@ -170,10 +244,12 @@ class Device:
         self.hand_over()
         with self.step() as sync:
             sync.say_goodbye(leaving=leaving)
-        if self.up.last > self.net.now:
-            self.net.run(self.up.last - self.net.now)
-        self.link = None
-        self.sync.link_down()
+        last = max(self.up.last, self.net.now) + max(hub.delay for hub in self.net.hubs)
+        if last > self.net.now:
+            self.net.run(last - self.net.now + 1e-6)
+        sessions, self.sessions, self.link = self.sessions, {}, False
+        for session in sessions.values():
+            self.sync.link_down(session.link)
 
     def crash(self):
         self.drop()
@@ -196,8 +272,8 @@ class Device:
         self.db.deserialize(backup)
         self.boot()
 
-    def receive(self, *messages):
-        inbound = self.sync.open(messages)
+    def receive(self, *messages, hub=None):
+        inbound = self.sync.open(self.sync.link((hub or self.net.hubs[0]).key), messages)
         if self.net.chance(self.net.crashes):  # In mid-transaction.
             notices, presences = list(self.notices), dict(self.presences)
             self.db.execute("BEGIN")
@@ -257,11 +333,13 @@ class Device:
 
 
 class Net:
-    def __init__(self, seed=0):
+    def __init__(self, seed=0, delays=(0,)):
+        """There is a broker for each of the `delays`."""
         self.random = Random(seed)
         self.now = 0.0
         self.devices = []
-        self.retained = {}
+        self.hubs = [Hub(f"hub{n}" if n else ONLY, delay) for n, delay in enumerate(delays)]
+        self.pings = []
         self.loss = self.duplication = self.reordering = self.crashes = 0
         self.cut = set()  # Devices that hear, and are heard by, only each other.
         self.published = []  # (time, sender, topic, payload, retain)
@@ -269,6 +347,14 @@ class Net:
         self.refusals = 0
         self._queue = []
         self._order = itertools.count()
+
+    @property
+    def retained(self):
+        return self.hubs[0].retained
+
+    @retained.setter
+    def retained(self, retained):
+        self.hubs[0].retained = retained
 
     def chance(self, probability):
         return probability and self.random.random() < probability
@@ -288,56 +374,71 @@ class Net:
         self.run(10)
         return list(self.devices)
 
-    def later(self, when, device, action, *arguments):
-        """Unless the device's connection ends first."""
-        item = (device, device.link, action, arguments)
-        heapq.heappush(self._queue, (when, next(self._order), item))
+    def later(self, when, session, action, *arguments):
+        """Unless the connection ends first."""
+        heapq.heappush(self._queue, (when, next(self._order), (session, action, arguments)))
 
-    def carry(self, device, line, size, action, *arguments, delay=0):
-        when = line.cross(size) + delay
+    def carry(self, session, line, size, action, *arguments, delay=0):
+        if session.hub.silent or session.broken:
+            return
+        when = line.cross(size) + delay + session.hub.delay
         if when <= self.now:
             action(*arguments)
             return
-        self.later(when, device, action, *arguments)
-        if line.free > self.now + 0.5 and not device.watching:
-            device.watching = True
-            self.later(self.now + 0.5 + 4 * line.delay, device, device.watch)
+        self.later(when, session, action, *arguments)
+        if line.free > self.now + 0.5 and not session.watching:
+            session.watching = True
+            self.later(self.now + 0.5 + 4 * line.delay, session, session.watch)
 
-    def accept(self, sender, message):
+    def accept(self, session, message):
         """A publish has reached the broker."""
-        while sender.recent and sender.recent[0] <= self.now - 1:
-            sender.recent.popleft()
-        if self.rate_limit and len(sender.recent) >= self.rate_limit:
+        while session.recent and session.recent[0] <= self.now - 1:
+            session.recent.popleft()
+        if self.rate_limit and len(session.recent) >= self.rate_limit:
             self.refusals += 1
             if self.hangs_up or message.retained:  # The link gives up on an unacknowledged one.
-                self.later(self.now + 1, sender, self.cut_off, sender)
+                self.later(self.now + 1, session, session.cut_off)
             return
-        sender.recent.append(self.now)
-        self.publish(sender, *message)
+        session.recent.append(self.now)
+        self.publish(session.device, *message, session.hub)
         if message.retained:
-            self.carry(sender, sender.down, 4, sender.confirmed, message.topic, delay=0.001)
+            down = session.device.down
+            self.carry(session, down, 4, session.confirmed, message.topic, delay=0.001)
 
-    def cut_off(self, device):
-        device.sync.state.outbox.pace.strike()
-        device.connect()
-
-    def publish(self, sender, topic, payload, retain):
+    def publish(self, sender, topic, payload, retain, hub=None):
+        hub = hub or self.hubs[0]
         assert len(payload) <= 64 * 1024
+        if hub.silent or not hub.alive:
+            return
         self.published.append((self.now, sender, topic, payload, retain))
         if retain and payload:
-            self.retained[topic] = payload
+            hub.retained[topic] = payload
         elif retain:
-            self.retained.pop(topic, None)
+            hub.retained.pop(topic, None)
         for device in self.devices:
-            reachable = device.link and (device in self.cut) == (sender in self.cut)
-            if reachable and any(matches(p, topic) for p in device.subscriptions):
-                self.deliver(device, topic, payload, False)
+            session = (device in self.cut) == (sender in self.cut) and device.sessions.get(hub)
+            if session and any(matches(p, topic) for p in session.subscriptions):
+                self.deliver(session, topic, payload, False)
 
-    def deliver(self, device, topic, payload, retained):
+    def deliver(self, session, topic, payload, retained):
         for _ in range(0 if self.chance(self.loss) else 2 if self.chance(self.duplication) else 1):
             delay = self.random.uniform(0, 3) if self.chance(self.reordering) else 0.001
-            message = (topic, payload, retained)
-            self.carry(device, device.down, len(payload), device.receive, message, delay=delay)
+            message, down = (topic, payload, retained), session.device.down
+            self.carry(session, down, len(payload), session.receive, message, delay=delay)
+
+    def kill(self, hub):
+        """Its connections end, and it forgets what it retained."""
+        hub.alive, hub.silent, hub.retained = False, False, {}
+        for device in self.devices:
+            device.detach(hub)
+
+    def revive(self, hub):
+        if hub.silent:
+            self.kill(hub)
+        hub.alive = True
+        for device in self.devices:
+            if hub in device.reach:
+                device.attach(hub)
 
     def heal(self):
         self.loss = self.duplication = self.reordering = self.crashes = 0
@@ -362,8 +463,8 @@ class Net:
             ]
             when, device = min(due, key=lambda pair: pair[0], default=(end + 1, None))
             if self._queue and self._queue[0][0] <= min(when, end):
-                self.now, _, (device, link, action, arguments) = heapq.heappop(self._queue)
-                if device.link is link:
+                self.now, _, (session, action, arguments) = heapq.heappop(self._queue)
+                if session.current and not (session.hub.silent or session.broken):
                     action(*arguments)
             elif when <= end:
                 self.now = max(self.now, when)
@@ -377,7 +478,8 @@ class Net:
     def traffic(self, since=0, until=float("inf")):
         """Bytes into the broker, with MQTT's own."""
         sent = (entry for entry in self.published if since <= entry[0] < until)
-        return sum(len(topic) + len(payload) + 7 for _, _, topic, payload, _ in sent)
+        pings = sum(since <= when < until for when in self.pings)
+        return 2 * pings + sum(len(topic) + len(payload) + 7 for _, _, topic, payload, _ in sent)
 
 
 class Storm:

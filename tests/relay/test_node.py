@@ -170,7 +170,7 @@ def test_a_copy_pauses_and_its_leaving_spares_the_original(pair, start, server, 
 def test_a_pace_that_changed_with_the_link_up_is_kept(pair, server):
     node = pair[0].node
     for rate in (20, None):  # As after dropped frames, and after a calm spell.
-        node._replica.sync.state.outbox.pace.rate = rate
+        node._replica.sync.link("").outbox.pace.rate = rate
         node.connect(server.broker)
         pair[0].wait(lambda: node.status().connected)
         assert node.status().rate_limit == rate

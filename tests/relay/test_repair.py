@@ -46,7 +46,7 @@ def test_a_flood_waits_for_a_receiver_that_is_not_acknowledging():
 def test_a_public_broker_is_never_sent_more_than_its_rate():
     net = Net()
     a, b = net.group(2)
-    a.sync.state.outbox.pace.begin(None, ceiling=PUBLIC_RATE, learns=True)
+    a.sync.link("").outbox.pace.begin(None, ceiling=PUBLIC_RATE, learns=True)
     began = net.now
     for number in range(400):
         a.send(bytes(500_000 if number == 100 else 100))

@@ -90,7 +90,7 @@ def chatter(net, device, seconds):
 def test_a_rate_limit_is_learnt_and_kept(hangs_up):
     net = Net()
     a, b = net.group(2)
-    a.sync.state.outbox.pace.begin(None, ceiling=None, learns=True)
+    a.sync.link("").outbox.pace.begin(None, ceiling=None, learns=True)
     net.rate_limit, net.hangs_up = 10, hangs_up
     chatter(net, a, 15)
     assert a.status().rate_limit == 8
