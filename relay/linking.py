@@ -1,4 +1,4 @@
-"""A node's links to its brokers: starting and stopping them, and telling the protocol their news.
+"""One link to a broker, joined to the protocol: publishing its frames, and telling it the news.
 
 Everything here is guarded by the application's lock, except that a link is never started or
 stopped with that lock held, since its thread needs it.
@@ -20,7 +20,7 @@ from relay.protocol import Sync
 from relay.protocol.arrivals import Inbound
 from relay.protocol.collector import Fetch
 from relay.protocol.identity import printable
-from relay.protocol.links import PING, Link, Standing
+from relay.protocol.links import PING, Durability, Link
 from relay.protocol.pace import PUBLIC_RATE
 
 # Catching up commits after this many bytes of entries, and then leaves the application's lock free
@@ -101,8 +101,10 @@ class LinkDriver:
             self._cut_off = False
             link.outbox.pace.strike()
         self.keep_pace(sync)
-        link.standing = self._standing(sync)
-        link.pulse.constant = link.standing is Standing.EMBEDDED and self.key.startswith(HOST_KEY)
+        link.durability = self._durability(sync)
+        link.pulse.constant = link.durability is Durability.EMBEDDED and self.key.startswith(
+            HOST_KEY
+        )
         sync.link_up(link, self.transport.round_trip)
 
     def keep_pace(self, sync: Sync) -> None:
@@ -133,14 +135,14 @@ class LinkDriver:
             pace.losses = 0
             self._inspector.suspect()
 
-    def _standing(self, sync: Sync) -> Standing:
+    def _durability(self, sync: Sync) -> Durability:
         if self.key == HOST_KEY + printable(sync.state.me.device):
-            return Standing.OWN
+            return Durability.OWN
         if self.broker.public:
-            return Standing.PUBLIC
+            return Durability.PUBLIC
         listed = any(each.key == self.key and not each.host for each in sync.directory.brokers)
         embedded = self.key.startswith(HOST_KEY) or (self.broker.pinned and not listed)
-        return Standing.EMBEDDED if embedded else Standing.OUTSIDE
+        return Durability.EMBEDDED if embedded else Durability.OUTSIDE
 
     def _inspected(self, sync: Sync, link: Link) -> None:
         link.outbox.pace.acquit()

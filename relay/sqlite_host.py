@@ -33,7 +33,8 @@ class SqliteHost:
         self.directs: deque[tuple[str, str, bytes]] = deque(maxlen=MAX_DIRECTS)
         # What is to follow the open transaction, by whether it commits. Empty if none is open.
         self._after: dict[bool, list[Callable[[], None]]] = {}
-        self.node = Node(self.db, directory / "device.keys", self)
+        with self.lock:  # The node's clock may call `apply` at once.
+            self.node = Node(self.db, directory / "device.keys", self)
 
     def append(self, kind: str, body: bytes, *, permanent: bool = False) -> Event:
         """Store an event here and send it to the group."""

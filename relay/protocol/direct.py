@@ -7,7 +7,7 @@ replayed, even after a restart or a restore, and nothing has to be stored to pre
 from dataclasses import dataclass, field
 
 from relay.errors import EventTooLarge
-from relay.protocol.frames import DIRECT_PART, MAX_DIRECT, MAX_KIND, Direct, Frame
+from relay.protocol.frames import DIRECT_PART, MAX_DIRECT, MAX_KIND, DirectPart, Frame
 from relay.protocol.identity import printable
 from relay.protocol.state import BOOT_SHIFT, GroupState, PeerState
 
@@ -50,10 +50,10 @@ class DirectMessages:
             return False
         run, number = peer.known.stamp >> BOOT_SHIFT, state.next_stamp()
         for at, part in enumerate(parts):
-            state.send(Frame(direct=Direct(run, number, kind, part, at, len(parts))), [peer])
+            state.send(Frame(direct=DirectPart(run, number, kind, part, at, len(parts))), [peer])
         return True
 
-    def take(self, peer: PeerState, stamp: int, direct: Direct) -> None:
+    def take(self, peer: PeerState, stamp: int, direct: DirectPart) -> None:
         state = self._state
         if direct.run != state.stamp >> BOOT_SHIFT or direct.part >= direct.parts:
             return
@@ -65,7 +65,7 @@ class DirectMessages:
         if body is not None and len(body) <= MAX_DIRECT:
             state.app.direct(printable(peer.device), direct.kind, body)
 
-    def _assemble(self, sender: bytes, direct: Direct) -> bytes | None:
+    def _assemble(self, sender: bytes, direct: DirectPart) -> bytes | None:
         key = sender, direct.number
         parts = self._partial.setdefault(key, {})
         if direct.part not in parts:

@@ -26,7 +26,7 @@ MAX_HOSTING = 4 * 1024
 Urls = Annotated[tuple[str, ...], Meta(max_length=MAX_URLS)]
 
 
-class Listing(Record, tag=0):
+class Enlisting(Record, tag=0):
     version: Annotated[int, Meta(ge=0, lt=MAX_SEQ)]  # So that it can always be removed.
     urls: Urls
     username: str = ""
@@ -46,7 +46,7 @@ class Hosting(Record, tag=2):
     running: bool = False
 
 
-Statement = Listing | Delisting | Hosting
+Statement = Enlisting | Delisting | Hosting
 _STATEMENT: msgspec.msgpack.Decoder[Statement] = msgspec.msgpack.Decoder(Statement)
 
 
@@ -77,10 +77,10 @@ def _entry(signed: Signed, says: Statement) -> _Entry:
     """Raises if the statement names a broker that could not be dialled safely."""
     if isinstance(says, Delisting):
         return _Entry(says.key, says, signed, None)
-    limit = MAX_LISTING if isinstance(says, Listing) else MAX_HOSTING
+    limit = MAX_LISTING if isinstance(says, Enlisting) else MAX_HOSTING
     if len(signed.statement) > limit:
         raise BadUrl(f"A broker's addresses, login and CA may take {limit // 1024} KiB in all.")
-    if isinstance(says, Listing):
+    if isinstance(says, Enlisting):
         listed = GroupBroker(Broker(says.urls, says.username, says.password, says.ca))
         listed.broker.addresses()
         return _Entry(listed.key, says, signed, listed)
@@ -105,7 +105,7 @@ class Directory:
         stored = map(_read, state.journal.records("broker", Signed).values())
         self._entries = {entry.key: entry for entry in stored if entry}
         self._leads = state.journal.records("leads", _Leads).get(b"") or _Leads()
-        self._publish()
+        self._summarise()
 
     def _gather(self) -> list[GroupBroker]:
         found = {each.key: each for each in self._listed()}
@@ -120,7 +120,7 @@ class Directory:
         key, replaced = outside_key(broker), self._having(broker.urls)
         if len(self._outside()) - len(replaced) >= MAX_BROKERS:
             raise BadBrokerList(f"A group may list {MAX_BROKERS} brokers. Remove one first.")
-        says = Listing(self._next(key), broker.urls, broker.username, broker.password, broker.ca)
+        says = Enlisting(self._next(key), broker.urls, broker.username, broker.password, broker.ca)
         if self._says_already(key, says):
             return
         if says.version >= MAX_SEQ:
@@ -177,7 +177,7 @@ class Directory:
                 self._store(entry)
                 taken.append(entry)
         meant = any(isinstance(entry.says, Delisting) and entry.says.last for entry in taken)
-        if not (self._outside() or meant or self._is_hosted()):
+        if not (self._outside() or self._is_hosted() or (meant and self._listed())):
             # Members removed different brokers at once, each counting on the other's.
             for key, old in before.items():
                 if self._next(key) < MAX_SEQ:
@@ -210,7 +210,7 @@ class Directory:
         return outside + [each for each in brokers if each.host]
 
     def _outside(self) -> list[str]:
-        return [key for key, entry in self._entries.items() if isinstance(entry.says, Listing)]
+        return [key for key, entry in self._entries.items() if isinstance(entry.says, Enlisting)]
 
     def _is_hosted(self) -> bool:
         return any(each.host and each.running for each in self._listed())
@@ -222,7 +222,7 @@ class Directory:
         wanted = places(urls)
         listings = ((key, entry.says) for key, entry in self._entries.items())
         return [
-            k for k, says in listings if isinstance(says, Listing) and wanted & places(says.urls)
+            k for k, says in listings if isinstance(says, Enlisting) and wanted & places(says.urls)
         ]
 
     def _next(self, key: str) -> int:
@@ -266,6 +266,10 @@ class Directory:
         self._publish()
 
     def _publish(self) -> None:
+        self._summarise()
+        self._state.changed = True
+
+    def _summarise(self) -> None:
         """Removals come last, so that a list that is split between frames is never empty."""
         state = self._state
         entries = sorted(self._entries.values(), key=lambda entry: (not entry.broker, entry.key))
@@ -273,7 +277,6 @@ class Directory:
         joined = encode([(signed.signer, signed.statement) for signed in state.brokers])
         state.brokers_digest = digest("brokers", joined)[:MARK_SIZE] if entries else b""
         self.brokers = self._gather()
-        state.changed = True
 
     def _tell(self, entry: _Entry, old: _Entry | None) -> None:
         state, signer = self._state, entry.signed.signer

@@ -132,7 +132,7 @@ class Verdict(Record):
     refusal: Annotated[str, Meta(max_length=16)] = ""
 
 
-class Direct(Record):
+class DirectPart(Record):
     """A message that is in no log, or one part of a large one."""
 
     run: Stamp  # The recipient's, as in its stamps.
@@ -195,7 +195,7 @@ class Frame(Struct, forbid_unknown_fields=True, omit_defaults=True, gc=False):
     echo: Short = field(default=b"", name="o")
     petition: Petition | None = field(default=None, name="j")
     verdict: Verdict | None = field(default=None, name="k")
-    direct: Direct | None = field(default=None, name="i")
+    direct: DirectPart | None = field(default=None, name="i")
     hail: Hail | None = field(default=None, name="y")
     carried: Carried | None = field(default=None, name="C")
 

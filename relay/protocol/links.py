@@ -20,7 +20,7 @@ STALLED_AFTER = 0.25  # Of silence after a ping, beyond two round trips.
 MAX_SLOWEST = 4.0
 
 
-class Standing(IntEnum):
+class Durability(IntEnum):
     """How likely a broker is to keep mail until its recipient comes. Higher is likelier."""
 
     OWN = 0  # It goes when the sender goes.
@@ -33,7 +33,7 @@ class Link:
     def __init__(self, key: str, now: Callable[[], float], timers: Timers) -> None:
         self.key = key  # The application's name for it. It means nothing to other devices.
         self.up = False
-        self.standing = Standing.OUTSIDE
+        self.durability = Durability.OUTSIDE
         self.outbox = Outbox(now)
         self.pulse = Pulse(now, timers)
         self.greetings: dict[bytes, int] = {}  # The stamp of each member's newest one here.
@@ -45,7 +45,7 @@ class Link:
         return Hail(since, min(MAX_ROUND_TRIP, round(self.told_round_trip * 1000)), self.reaches)
 
 
-class Route(NamedTuple):
+class MemberRoute(NamedTuple):
     link: Link
     through: tuple[bytes, ...] = ()  # The members that carry the frames, in order.
 

@@ -10,7 +10,7 @@
 import math
 
 from relay.protocol.frames import MAX_CONGESTED, Frame, Head
-from relay.protocol.links import Link, Route
+from relay.protocol.links import Link, MemberRoute
 from relay.protocol.logs import author_of
 from relay.protocol.parking import Parking
 from relay.protocol.repair import Repair
@@ -166,7 +166,7 @@ class Liveness:
         state = self._state
         if link not in peer.on or not state.at_most_every(5, f"will {link.key}", peer.device):
             return
-        self.routes.doubt(peer, Route(link))
+        self.routes.doubt(peer, MemberRoute(link))
         if not peer.unanswered:
             peer.unanswered, peer.flight.congested_until = MAX_UNANSWERED - 1, -math.inf
             self.ask(peer)

@@ -18,7 +18,7 @@ from msgspec import Struct
 
 from relay.interface import Hindrance, Waiting
 from relay.protocol.frames import MAX_RUN, Frame, Index, MailboxPage, Position
-from relay.protocol.links import ONLY, Link, Standing
+from relay.protocol.links import ONLY, Durability, Link
 from relay.protocol.state import GroupState, PeerState
 from relay.protocol.topics import INDEX, PAGE
 
@@ -71,7 +71,7 @@ class Mailbox:
     @property
     def _shared(self) -> bool:
         """Strangers use the broker too, so only the first page is written."""
-        return self._link.standing is Standing.PUBLIC
+        return self._link.durability is Durability.PUBLIC
 
     @property
     def in_use(self) -> bool:

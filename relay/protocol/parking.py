@@ -6,7 +6,7 @@ What is parked elsewhere stays there until it is acknowledged.
 """
 
 from relay.interface import Hindrance, Waiting
-from relay.protocol.links import Link, Standing
+from relay.protocol.links import Durability, Link
 from relay.protocol.mailbox import PARK_DELAY, Mailbox
 from relay.protocol.state import GroupState, PeerState
 
@@ -55,7 +55,7 @@ class Parking:
 
     def confirmed(self, link: Link, topics: list[str]) -> bool:
         full = self.at[link].confirmed(topics)
-        if full and link.standing is Standing.PUBLIC and len(self._state.live) > 1:
+        if full and link.durability is Durability.PUBLIC and len(self._state.live) > 1:
             self.reconsider()
         return full
 
@@ -88,7 +88,7 @@ class Parking:
         links = self._state.answering()
         if len(links) < 2:
             return links
-        links.sort(key=lambda link: (-link.standing, link.key))
+        links.sort(key=lambda link: (-link.durability, link.key))
         newest = max(link.greetings.get(peer.device, 0) for link in links)
         last_on = [link for link in links if link.greetings.get(peer.device, 0) == newest]
         if not newest:
@@ -97,6 +97,6 @@ class Parking:
 
     def _best(self, peer: PeerState, links: list[Link]) -> list[Link]:
         first = links[0]
-        if first.standing is Standing.PUBLIC and self.at[first].is_full(peer):
-            return [first, *[link for link in links if link.standing < Standing.PUBLIC][:1]]
+        if first.durability is Durability.PUBLIC and self.at[first].is_full(peer):
+            return [first, *[link for link in links if link.durability < Durability.PUBLIC][:1]]
         return [first]

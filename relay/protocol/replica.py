@@ -20,6 +20,7 @@ from relay.interface import (
     MemberStatus,
     RelayStatus,
 )
+from relay.protocol.copies import CLONED
 from relay.protocol.directory import Directory
 from relay.protocol.elapsed import Stopwatch
 from relay.protocol.identity import Identity, printable
@@ -27,7 +28,7 @@ from relay.protocol.joining import refused
 from relay.protocol.journal import Journal
 from relay.protocol.roster import check_name
 from relay.protocol.state import GroupRecord, GroupState, PeerState
-from relay.protocol.sync import CLONED, Sync
+from relay.protocol.sync import Sync
 from relay.protocol.tokens import RELAY_ID, Token
 from relay.protocol.world import World
 

@@ -11,8 +11,8 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 
 from relay.protocol.frames import MAX_CARRIERS, Carried, Frame
-from relay.protocol.links import Link, Route
-from relay.protocol.state import GroupState, PeerState, Sighting
+from relay.protocol.links import Link, MemberRoute
+from relay.protocol.state import Attendance, GroupState, PeerState
 
 # In seconds.
 DOUBT = 10.0  # For which a way that brought no answer is used only if there is no other.
@@ -32,7 +32,7 @@ class Routes:
             peer.on = {each: seen for each, seen in peer.on.items() if seen.stamp > hail.since}
         if link and link.up and frame.stamp > peer.since:
             if (seen := peer.on.get(link)) is None:
-                seen = peer.on[link] = Sighting(link.pulse.round_trip)
+                seen = peer.on[link] = Attendance(link.pulse.round_trip)
                 news = True
             if hail and frame.stamp > seen.stamp:
                 said = hail.round_trip / 1000, hail.reaches
@@ -49,7 +49,7 @@ class Routes:
             for link in self._state.live:
                 link.pulse.check()
 
-    def doubt(self, peer: PeerState, route: Route | None) -> None:
+    def doubt(self, peer: PeerState, route: MemberRoute | None) -> None:
         if route:
             now = self._state.world.now()
             peer.doubts = {way: until for way, until in peer.doubts.items() if until > now}
@@ -113,7 +113,7 @@ class Routes:
         self._choose_links()
         offered, now = self._offered(), state.world.now()
         for peer in state.peers.values():
-            ways = [*([Route(peer.link)] if peer.link else ()), *offered.get(peer.device, ())]
+            ways = [*([MemberRoute(peer.link)] if peer.link else ()), *offered.get(peer.device, ())]
             route = min(ways, key=lambda way: self._rank(peer, way), default=None)
             if route != peer.route:
                 peer.route = route
@@ -125,12 +125,12 @@ class Routes:
         if len(state.live) > 1 or any(link.reaches for link in state.live):
             state.timers.within(OFFER_DELAY, self._offer)
 
-    def _trouble(self, peer: PeerState, route: Route) -> tuple[bool, float]:
+    def _trouble(self, peer: PeerState, route: MemberRoute) -> tuple[bool, float]:
         """If every way is in doubt, the one that was tried longest ago has its turn."""
         until = peer.doubts.get(route, 0)
         return route.link.pulse.stalled, until if until > self._state.world.now() else 0
 
-    def _rank(self, peer: PeerState, route: Route) -> tuple[bool, float, int, bool]:
+    def _rank(self, peer: PeerState, route: MemberRoute) -> tuple[bool, float, int, bool]:
         return *self._trouble(peer, route), len(route.through), route != peer.route
 
     def _choose_links(self) -> None:
@@ -149,20 +149,20 @@ class Routes:
 
     def _quick_links(self, peer: PeerState) -> list[Link]:
         """Those about as quick as the quickest. The one in use has more leeway."""
-        troubles = {link: self._trouble(peer, Route(link)) for link in peer.on}
+        troubles = {link: self._trouble(peer, MemberRoute(link)) for link in peer.on}
         least = min(troubles.values())
         times = {link: peer.round_trip_on(link) for link in peer.on if troubles[link] == least}
         limit = 1.5 * min(times.values()) + NOTICEABLE
         return [link for link in times if times[link] <= limit * (1.5 if link is peer.link else 1)]
 
-    def _offered(self) -> dict[bytes, list[Route]]:
+    def _offered(self) -> dict[bytes, list[MemberRoute]]:
         state = self._state
-        offered: dict[bytes, list[Route]] = {}
+        offered: dict[bytes, list[MemberRoute]] = {}
         for carrier in state.online():
             for chain in (chain for seen in carrier.on.values() for chain in seen.reaches):
                 way = (carrier.device, *chain)
                 if carrier.link and len(set(way) & state.peers.keys()) == len(way):
-                    offered.setdefault(way[-1], []).append(Route(carrier.link, way[:-1]))
+                    offered.setdefault(way[-1], []).append(MemberRoute(carrier.link, way[:-1]))
         return offered
 
     def _offer(self) -> None:

@@ -16,7 +16,7 @@ from relay.protocol.flight import Flight
 from relay.protocol.frames import MAX_STAMP, Carried, Frame, Hail, Head, Signed, encode, split
 from relay.protocol.identity import Identity, printable
 from relay.protocol.journal import Journal
-from relay.protocol.links import Link, Route
+from relay.protocol.links import Link, MemberRoute
 from relay.protocol.logs import ChainedLog, Logs
 from relay.protocol.roster import Roster
 from relay.protocol.sealing import room, seal
@@ -81,7 +81,7 @@ class PeerRecord(msgspec.Struct, array_like=True):
 
 
 @dataclass
-class Sighting:
+class Attendance:
     """A member on a broker."""
 
     round_trip: float  # Seconds between the two.
@@ -103,11 +103,11 @@ class PeerState:
     unacknowledged: int = 0  # Bytes of its logs that we hold and have not told it of.
     told: int = 0  # The version of our presence that it was last sent.
     flight: Flight = field(default_factory=Flight)
-    on: dict[Link, Sighting] = field(default_factory=dict)
+    on: dict[Link, Attendance] = field(default_factory=dict)
     since: int = 0  # As in `Hail`.
     link: Link | None = None  # The best of those that it is on.
-    route: Route | None = None  # That link, unless going through a member is better.
-    doubts: dict[Route, float] = field(default_factory=dict)  # Until when each is avoided.
+    route: MemberRoute | None = None  # That link, unless going through a member is better.
+    doubts: dict[MemberRoute, float] = field(default_factory=dict)  # Until when each is avoided.
     carried: int = 0  # The stamp of the last frame that we passed on for it.
 
     def round_trip_on(self, link: Link) -> float:
@@ -296,7 +296,7 @@ class GroupState:
     def erase(self, topic: str, link: Link | None = None) -> None:
         self.queue(topic, b"", True, [link] if link else None)
 
-    def _send_through(self, frame: Frame, peer: PeerState, route: Route) -> None:
+    def _send_through(self, frame: Frame, peer: PeerState, route: MemberRoute) -> None:
         if (carrier := self.peers.get(route.through[0])) is None:
             return
         if frame.ask or frame.seen:

@@ -70,7 +70,7 @@ class _Fields(Record):
     deadline: Annotated[int, msgspec.Meta(ge=0, le=MAX_DEADLINE)]
     lasts: Annotated[int, msgspec.Meta(ge=0, le=MAX_TERM)]
     host: Device | None = None
-    others: Annotated[list[_Other], msgspec.Meta(max_length=MAX_OTHERS)] = []
+    others: Annotated[tuple[_Other, ...], msgspec.Meta(max_length=MAX_OTHERS)] = ()
 
 
 _FIELDS = msgspec.msgpack.Decoder(_Fields)

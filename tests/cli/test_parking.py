@@ -10,7 +10,7 @@ import time
 import psutil
 import pytest
 
-from relay.node import FAREWELL
+from relay.connections import FAREWELL
 from tests import brokers, groups
 from tests.devices import until
 from tests.groups import peers

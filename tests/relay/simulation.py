@@ -4,7 +4,7 @@ import dataclasses
 import heapq
 import itertools
 import sqlite3
-from collections import Counter, defaultdict, deque
+from collections import deque
 from contextlib import contextmanager
 from random import Random
 
@@ -12,7 +12,7 @@ from hcom.devices import advice
 from relay import SCHEMA, Broker, Event, RelayError, Token
 from relay.protocol.identity import Identity, printable
 from relay.protocol.journal import Journal
-from relay.protocol.links import ONLY, PING
+from relay.protocol.links import ONLY, PING, Durability
 from relay.protocol.replica import Replica
 from relay.protocol.world import World
 
@@ -51,8 +51,11 @@ class Line:
 class Hub:
     """A broker. One that is `silent` has gone without closing its connections."""
 
-    def __init__(self, key, delay=0):
-        self.key, self.delay = key, delay  # Seconds each way, on top of a device's own line.
+    def __init__(self, number, delay=0):
+        self.key = f"hub{number}" if number else ONLY
+        self.broker = Broker((f"mqtt://127.0.0.1:{1883 + number}",))
+        self.delay = delay  # Seconds each way, on top of a device's own line.
+        self.durability = Durability.OUTSIDE
         self.retained = {}
         self.alive, self.silent = True, False
 
@@ -71,6 +74,10 @@ class Session:
     @property
     def current(self):
         return self.device.sessions.get(self.hub) is self
+
+    @property
+    def dead(self):
+        return self.hub.silent or self.broken
 
     @property
     def subscriptions(self):
@@ -205,6 +212,7 @@ class Device:
     def attach(self, hub):
         if self.link and hub.alive and not hub.silent and hub not in self.sessions:
             session = self.sessions[hub] = Session(self, hub)
+            session.link.durability = hub.durability
             with self.step() as sync:
                 sync.link_up(session.link, 2 * (self.up.delay + hub.delay))
             session.subscribe(self.sync.state.topics.subscriptions)
@@ -233,7 +241,7 @@ class Device:
 
     def hand_over(self):
         began = self.net.now
-        while self.link:
+        while not all(session.dead for session in self.sessions.values()):
             with self.step() as sync:
                 if sync.hand_over():
                     return
@@ -312,6 +320,25 @@ class Device:
         with self.step() as sync:
             sync.membership.remove(other.me.device)
 
+    def change_brokers(self, change, *arguments):
+        with self.step():
+            self.replica.change_brokers(lambda directory: change(directory, *arguments))
+
+    def listed(self):
+        return [each.broker for each in self.replica.brokers() if each.listed]
+
+    def dial(self, hubs):
+        """Be on just these brokers."""
+        for hub in hubs:
+            if hub not in self.reach:
+                self.reach.append(hub)
+                self.attach(hub)
+        for hub in [hub for hub in self.reach if hub not in hubs]:
+            self.retire(hub)
+
+    def path(self, to):
+        return next(m.path for m in self.status().members if m.fingerprint == to.fingerprint)
+
     def bodies(self, author=None, kind=None):
         rows = self.db.execute("SELECT author, kind, body FROM applied ORDER BY rowid")
         author = author and author.fingerprint
@@ -338,7 +365,7 @@ class Net:
         self.random = Random(seed)
         self.now = 0.0
         self.devices = []
-        self.hubs = [Hub(f"hub{n}" if n else ONLY, delay) for n, delay in enumerate(delays)]
+        self.hubs = [Hub(n, delay) for n, delay in enumerate(delays)]
         self.pings = []
         self.loss = self.duplication = self.reordering = self.crashes = 0
         self.cut = set()  # Devices that hear, and are heard by, only each other.
@@ -374,12 +401,20 @@ class Net:
         self.run(10)
         return list(self.devices)
 
+    def spread(self, *reaches):
+        """A group whose devices then reach only the brokers with these numbers."""
+        devices = self.group(len(reaches))
+        for device, numbers in zip(devices, reaches, strict=True):
+            device.dial([self.hubs[number] for number in numbers])
+        self.run(10)
+        return devices
+
     def later(self, when, session, action, *arguments):
         """Unless the connection ends first."""
         heapq.heappush(self._queue, (when, next(self._order), (session, action, arguments)))
 
     def carry(self, session, line, size, action, *arguments, delay=0):
-        if session.hub.silent or session.broken:
+        if session.dead:
             return
         when = line.cross(size) + delay + session.hub.delay
         if when <= self.now:
@@ -464,7 +499,7 @@ class Net:
             when, device = min(due, key=lambda pair: pair[0], default=(end + 1, None))
             if self._queue and self._queue[0][0] <= min(when, end):
                 self.now, _, (session, action, arguments) = heapq.heappop(self._queue)
-                if session.current and not (session.hub.silent or session.broken):
+                if session.current and not session.dead:
                     action(*arguments)
             elif when <= end:
                 self.now = max(self.now, when)
@@ -480,186 +515,3 @@ class Net:
         sent = (entry for entry in self.published if since <= entry[0] < until)
         pings = sum(since <= when < until for when in self.pings)
         return 2 * pings + sum(len(topic) + len(payload) + 7 for _, _, topic, payload, _ in sent)
-
-
-class Storm:
-    """Random use under random faults, then calm, then a check of every promise."""
-
-    def __init__(self, seed, steps):
-        self.net = net = Net(seed)
-        self.random = net.random
-        self.members = net.group(self.random.randint(2, 5))
-        self.sent = defaultdict(list)  # By author and kind: (body, members then, removed by then).
-        self.removed = []
-        self.backups, self.restored = {}, set()
-        self.with_restores = seed % 3 == 0
-        self.counts = Counter()
-        net.loss, net.duplication, net.reordering, net.crashes = (
-            self.random.choice(rates)
-            for rates in ((0, 0.05, 0.3), (0, 0.2), (0, 0.1, 0.5), (0, 0.005))
-        )
-        actions = {
-            self.send: 40, self.flicker: 6, self.toggle: 12, self.crash: 4, self.partition: 3,
-            self.jump: 2, self.amnesia: 2, self.join: 3, self.remove: 1, self.restore: 4,
-            self.slow_down: 3,
-        }  # fmt: skip
-        for action in self.random.choices(list(actions), list(actions.values()), k=steps):
-            self.counts[action.__name__] += 1
-            action(self.random.choice(self.members))
-            net.run(self.random.choice((0, 0, 0.01, 0.5, 5)))
-        self.calm()
-        self.check()
-
-    def send(self, device):
-        permanent = self.random.random() < 0.25
-        padding = self.random.choice([0] * 20 + [30_000, 120_000])
-        body = f"{self.counts['send']:06} ".encode() + bytes(padding)
-        known = [d for d in self.net.devices if d.me.device in device.sync.state.peers]
-        banned = [d for d in self.removed if d.me.device in device.sync.state.roster.banned]
-        parents = device.db.execute("SELECT author, id FROM applied ORDER BY rowid DESC LIMIT 1")
-        by = {d.fingerprint: d.me.device for d in self.net.devices}
-        after = next(((by[author], event_id) for author, event_id in parents), None)
-        event = device.send(body, permanent=permanent, after=after, urgent=self.net.chance(0.7))
-        self.sent[device, event.kind].append((body, known, banned))
-
-    def flicker(self, device):
-        device.set_presence(self.random.randbytes(20), urgent=self.net.chance(0.5))
-
-    def toggle(self, device):
-        self.random.choice((device.drop, device.disconnect, device.connect, device.connect))()
-
-    def crash(self, device):
-        device.crash()
-        device.connect()
-
-    def partition(self, _):
-        self.net.cut = {d for d in self.net.devices if self.net.chance(0.3)}
-
-    def jump(self, device):
-        device.skew += self.random.uniform(-1, 1) * 86400 * 400
-
-    def slow_down(self, device):
-        device.shape(self.random.choice((None, 256, 1000)), self.random.choice((0, 0.1, 1.5)))
-
-    def amnesia(self, _):
-        self.net.restart_broker()
-
-    def join(self, inviter):
-        if len(self.net.devices) < 8 and inviter not in self.backups:
-            joiner = self.net.device()
-            joiner.join(inviter.invite(expires=10**9))
-            self.net.run(5)
-            self.adopt()
-
-    def adopt(self):
-        for device in self.net.devices:
-            admitted = not device.status().joining
-            if admitted and device not in self.members and device not in self.removed:
-                self.members.append(device)
-
-    def remove(self, device):
-        """Only the founder removes, and only devices that admitted nobody it does not know."""
-        founder = self.members[0]
-        known = founder.sync.state.roster
-        informed = all(d.me.device in known.keys for d in self.net.devices)
-        settled = len(known.facts) == 3 * len(self.net.devices) - 2 + len(self.removed)
-        if informed and settled and device is not founder and len(self.members) > 2:
-            founder.remove(device)
-            self.members.remove(device)
-            self.removed.append(device)
-
-    def restore(self, device):
-        if not self.with_restores or device is self.members[0]:
-            return
-        if device not in self.backups:
-            if not device.sync.state.group.invites:
-                self.backups[device] = device.backup()
-            return
-        self.restored.add(device)
-        device.restore(self.backups[device])
-        device.presences.clear()
-        device.connect()
-        # Nobody is owed what went with the disk, though all must agree on the board.
-        kept = set(device.bodies(device))
-        for kind in ("chat", "board"):
-            self.sent[device, kind] = [
-                (body, known if body in kept else None, banned)
-                for body, known, banned in self.sent[device, kind]
-            ]
-
-    def calm(self):
-        net = self.net
-        net.heal()
-        for device in net.devices:
-            if not device.link:
-                device.connect()
-        net.run(400)
-        self.adopt()
-
-    def check(self):
-        for device in self.members:
-            others = [d for d in self.members if d is not device]
-            status = device.status()
-            assert device.names() == sorted(d.name for d in others), "rosters differ"
-            assert all(m.online and not m.backlog for m in status.members), "not in step"
-            assert not any(m.unheard_removals for m in status.members), "a removal went unheard"
-            assert self.restored or not device.doubles, "an event was applied twice"
-            for other in others:
-                if other.state and device not in self.restored:
-                    assert device.presences.get(other.fingerprint) == other.state, "stale presence"
-            for author in self.net.devices:
-                # Only its author heals a fork, so one that was removed first may leave it open.
-                if author not in self.restored or author not in self.removed:
-                    boards = [set(d.bodies(author, "board")) for d in (device, self.members[0])]
-                    assert boards[0] == boards[1], "boards differ"
-        self.check_streams()
-
-    def check_streams(self):
-        for (author, kind), sent in self.sent.items():
-            for device in self.net.devices:
-                if device is not author:
-                    self.check_stream(author, kind, sent, device)
-
-    def check_stream(self, author, kind, sent, device):
-        got = device.bodies(author, kind)
-        if kind == "chat":
-            allowed = {body for body, known, _ in sent if known is None or device in known}
-            assert author in self.restored or set(got) <= allowed, "chat reached an outsider"
-        leaked = [body for body, _, banned in sent if device in banned and body in got]
-        assert author in self.restored or not leaked, "a removed device read what came after"
-        if device in self.members and author in self.members:
-            due = [
-                b
-                for b, known, _ in sent
-                if known is not None and (kind == "board" or device in known)
-            ]
-            assert set(due) <= set(got), "an event was lost"
-        if author not in self.restored:
-            assert got == sorted(got), "out of order"
-
-
-class TakingTurns(Storm):
-    """After the storm no two devices are online together, so only the mailbox can deliver."""
-
-    def join(self, _):
-        """Admission may need more turns than the calm has."""
-
-    def calm(self):
-        net = self.net
-        net.heal()
-        for device in net.devices:
-            device.drop()
-        for device in self.members:
-            self.counts["send"] += 1
-            self.send(device)
-        for device in self.members * 8:
-            net.run(5)
-            net.retained = dict(net.random.sample(list(net.retained.items()), len(net.retained)))
-            device.connect()
-            net.run(15)
-            net.random.choice((device.drop, device.disconnect))()
-
-    def check(self):
-        for device in self.members:
-            assert not any(member.backlog for member in device.status().members), "not in step"
-        self.check_streams()

@@ -2,7 +2,7 @@ import pytest
 
 from relay.errors import EventTooLarge
 from relay.protocol import direct
-from relay.protocol.frames import MAX_DIRECT, Direct, Frame
+from relay.protocol.frames import MAX_DIRECT, DirectPart, Frame
 from relay.protocol.state import BOOT_SHIFT
 from tests.relay.simulation import Net
 
@@ -49,6 +49,6 @@ def test_messages_that_are_never_completed_take_bounded_memory(monkeypatch):
     a, b = net.group(2)
     run = b.sync.state.stamp >> BOOT_SHIFT
     for number, part in [(1, 0), (2, 0), (3, 0), (4, 0), (4, 1), (1, 1)]:
-        a.forge(Frame(direct=Direct(run, number, "call", b"%d" % number, part, 2)), b)
+        a.forge(Frame(direct=DirectPart(run, number, "call", b"%d" % number, part, 2)), b)
         net.run(0.1)
     assert [body for _, _, body in b.directs] == [b"44"]

@@ -9,7 +9,7 @@ from relay.protocol.outbox import MAX_WINDOW
 from relay.protocol.roster import Admit, Remove
 from relay.protocol.sealing import unseal
 from relay.protocol.topics import PAGE
-from tests.relay.simulation import Net, matches
+from tests.relay.simulation import Net, Session, matches
 
 
 def rename(device, name):
@@ -144,10 +144,11 @@ def test_a_thief_cannot_keep_the_owners_removal_from_a_sleeper(owner_goes, seed)
     told, state = len(sleeper.notices), sleeper.sync.state
     sleeper.connect()
     net.random.seed(seed)
-    sleeper.link = object()  # What was on its way comes again, in any order.
+    hub = net.hubs[0]
+    session = sleeper.sessions[hub] = Session(sleeper, hub)  # All comes again, in any order.
     for topic, payload in net.random.sample(list(net.retained.items()), len(net.retained)):
         if any(matches(pattern, topic) for pattern in state.topics.subscriptions):
-            net.deliver(sleeper, topic, payload, True)
+            net.deliver(session, topic, payload, True)
     net.run(1)
     assert (sleeper.names(), sleeper.texts()) == ([], [])
     (notice,) = sleeper.notices[told:]

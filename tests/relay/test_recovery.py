@@ -5,7 +5,8 @@ import pytest
 from relay import SCHEMA
 from relay.protocol.frames import Frame, Head
 from relay.protocol.recovery import STALLED, Recovery
-from tests.relay.simulation import APPLIED, Net, Storm
+from tests.relay.simulation import APPLIED, Net
+from tests.relay.storms import Storm
 
 DAY = 86400
 YEAR = 365 * DAY

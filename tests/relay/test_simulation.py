@@ -7,7 +7,7 @@ from relay.protocol.logs import ChainedLog, ReaderStart
 from relay.protocol.mailbox import Mailbox
 from relay.protocol.repair import Repair
 from relay.protocol.roster import Roster
-from tests.relay.simulation import Storm, TakingTurns
+from tests.relay.storms import Storm, TakingTurns
 
 STEPS = 80
 
@@ -46,7 +46,7 @@ def forgetful(apply):
     ("owner", "method", "breakage", "complaint"),
     [
         (Repair, "request", lambda _: lambda self: None, "not in step"),
-        (EventDelivery, "_apply", backwards, "out of order|twice"),
+        (EventDelivery, "_apply", backwards, "out of order|twice|boards differ"),
         (EventDelivery, "_apply", forgetful, "was lost|boards differ"),
         (ChainedLog, "start_for", lambda _: lambda self, device: ReaderStart(0, True), "outsider"),
         (Roster, "since", lambda since: lambda self, n: since(self, n)[:4], "rosters|unheard|step"),

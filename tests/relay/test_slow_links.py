@@ -90,10 +90,11 @@ def chatter(net, device, seconds):
 def test_a_rate_limit_is_learnt_and_kept(hangs_up):
     net = Net()
     a, b = net.group(2)
-    a.sync.link("").outbox.pace.begin(None, ceiling=None, learns=True)
+    learner = a.sync.link("").outbox.pace
+    learner.begin(None, ceiling=None, learns=True)
     net.rate_limit, net.hangs_up = 10, hangs_up
     chatter(net, a, 15)
-    assert a.status().rate_limit == 8
+    assert learner.rate == 8
     net.refusals = 0
     chatter(net, a, 5)
     net.run(10)

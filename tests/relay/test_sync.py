@@ -55,7 +55,7 @@ def test_replaying_everything_changes_nothing():
     net.run(1)
     before = b.dump(), list(b.notices)
     for _, _, topic, payload, _ in list(net.published):
-        net.deliver(b, topic, payload, False)
+        net.deliver(b.sessions[net.hubs[0]], topic, payload, False)
     net.run(5)
     assert (b.dump(), b.notices) == before
     assert b.presences == {a.fingerprint: b"new"}
@@ -130,7 +130,7 @@ def test_a_joiner_gets_the_whole_board_and_no_older_chat_even_by_asking():
     net.run(5)
     assert joiner.texts() == ["old board", "new chat"]
     offered = []
-    joiner.sync._run = lambda run, _: offered.extend(run.entries)
+    joiner.sync.intake.logs._run = lambda run, _: offered.extend(run.entries)
     for holder in (a, b):
         for seq in range(chat_log(a).head):
             joiner.forge(Frame(wants=[Position(chat_log(a).name, seq)]), holder)
