@@ -14,11 +14,11 @@ import sys
 import tempfile
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
 
 from relay import Broker, Token
-from tests.brokers import Mosquitto
+from tests.brokers import Mosquitto, Proxy
 from tests.relay.apps import App
 from tests.relay.simulation import Net
 
@@ -83,9 +83,40 @@ def sustained() -> object:
         return {"events_per_s": round(20_000_000 / milliseconds(began))}
 
 
-def chat(size: int) -> object:
+def failover(silently: bool) -> object:
+    """The longest delay of any message in a burst, in which the broker in use goes."""
+    return [worst_delay(silently) for _ in range(5)]
+
+
+def worst_delay(silently: bool) -> float:
+    with tempfile.TemporaryDirectory() as root, ExitStack() as stack:
+        servers = [stack.enter_context(Mosquitto(Path(root, name))) for name in "xy"]
+        proxies = {str(n): stack.enter_context(Proxy(s.broker)) for n, s in enumerate(servers)}
+        a, b = (stack.enter_context(closing(App(Path(root, name)))) for name in "ab")
+        a.node.create("a")
+        b.node.join(Token.parse(a.node.invite(servers[0].broker)), "b")
+        for app in (a, b):
+            app.node.dial({key: proxy.broker for key, proxy in proxies.items()})
+        a.shares(2)
+        b.shares(2)
+        time.sleep(1.5)
+        sent: list[float] = []
+        came: list[float] = []
+        b.apply = lambda _, events: came.extend([time.perf_counter()] * len(events))
+        for number in range(150):
+            if number == 50:
+                victim = proxies[a.path().broker]
+                victim.freeze() if silently else victim.kill()
+            sent.append(time.perf_counter())
+            a.send(bytes(BODY))
+            time.sleep(0.01)
+        b.wait(lambda: len(came) == len(sent))
+        return round(1000 * max(end - start for start, end in zip(sent, came, strict=True)), 1)
+
+
+def chat(size: int, brokers: int = 1) -> object:
     """Each message brings two receipts and two changes of status from its one recipient."""
-    net = Net()
+    net = Net(delays=(0, 0.04)[:brokers])
     a, b, *_ = devices = net.group(size)
     for device in devices:
         device.set_presence(os.urandom(150))
@@ -117,6 +148,8 @@ SCENARIOS = {
     "backlog": lambda: {count: catch_up(count) for count in (500, 10_000, 100_000)},
     "sustained": sustained,
     "traffic": lambda: {size: chat(size) for size in (2, 5, 10, 25)},
+    "traffic_with_two_brokers": lambda: {size: chat(size, 2) for size in (2, 5, 10)},
+    "failover": lambda: {"killed_ms": failover(False), "silent_ms": failover(True)},
 }
 
 if __name__ == "__main__":

@@ -107,6 +107,14 @@ class Directory:
         self._leads = state.journal.records("leads", _Leads).get(b"") or _Leads()
         self._summarise()
 
+    @property
+    def forgets(self) -> bool:
+        """Whether old removals may have been dropped, so that a replay could undo them."""
+        return len(self._remembered()) >= MAX_REMEMBERED
+
+    def _remembered(self) -> list[_Entry]:
+        return [each for each in self._entries.values() if not isinstance(each.says, Hosting)]
+
     def _gather(self) -> list[GroupBroker]:
         found = {each.key: each for each in self._listed()}
         for lead in (_lead(*fields) for fields in self._leads.brokers):
@@ -252,8 +260,7 @@ class Directory:
         leads = [lead for lead in self._leads.brokers if _lead(*lead).key != entry.key]
         if leads != self._leads.brokers and replaces:  # This is later news.
             self._keep_leads(_Leads(self._leads.inviter, leads))
-        outside = [each for each in self._entries.values() if not isinstance(each.says, Hosting)]
-        if len(outside) > MAX_REMEMBERED:
+        if len(outside := self._remembered()) > MAX_REMEMBERED:
             self._drop(min(outside, key=lambda each: (bool(each.broker), each.rank)).key)
 
     def _drop(self, key: str) -> None:

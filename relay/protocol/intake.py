@@ -181,7 +181,7 @@ class Intake:
             known.presence = frame.version
             if presence is not None:
                 state.app.presence(printable(peer.device), presence)
-        if frame.brokers:
+        if frame.brokers and (frame.stamp > known.stamp or not self._directory.forgets):
             self._take_brokers(frame)
         link = None if item.carried else item.link
         if live:

@@ -16,6 +16,7 @@ PING = BrokerMessage("", b"", False)  # Among what is to be published, this stan
 # All in seconds.
 PING_AFTER = 0.15  # From a publish to the ping that vouches for it and for those that follow it.
 PING_IDLE = 3.0  # Between pings to a member's broker, whose lid may close at any time.
+PING_SPARE = 10.0  # Between pings to any other, while a second could take over its mail.
 STALLED_AFTER = 0.25  # Of silence after a ping, beyond two round trips.
 MAX_SLOWEST = 4.0
 
@@ -57,6 +58,7 @@ class Pulse:
         self._now, self._timers = now, timers
         self.on_stall: Callable[[], None] = lambda: None
         self.constant = False  # Ping even when nothing is published.
+        self.spared = False  # Another link is up.
         self.stalled = False
         self.due = False  # A ping is to go out.
         self.heard_at = -math.inf
@@ -104,8 +106,8 @@ class Pulse:
         return max(STALLED_AFTER + 2 * self.round_trip, 1.5 * self._slowest)
 
     def _rest(self) -> None:
-        if self.constant:
-            self._timers.within(PING_IDLE, self._ping)
+        if self.constant or self.spared:
+            self._timers.within(PING_IDLE if self.constant else PING_SPARE, self._ping)
 
     def _ping(self) -> None:
         self._sent_at, self.due, self._again = self._now(), True, False

@@ -8,6 +8,7 @@
 """
 
 import math
+from collections.abc import Sequence
 
 from relay.protocol.frames import MAX_CONGESTED, Frame, Head
 from relay.protocol.links import Link, MemberRoute
@@ -234,18 +235,22 @@ class Liveness:
         state = self._state
         state.timers.cancel(self.greet)
         if peers := list(state.peers.values()):
-            frame = self._summary(peers)
+            beyond = self.beyond_our_brokers()  # They see no greeting.
+            frame = self._summary(peers, unseen_by=beyond)
             frame.going = going
-            if going:  # They see no greeting.
-                state.send(frame, self.beyond_our_brokers())
+            if going:
+                state.send(frame, beyond)
             self._parking.save()
             topic = state.topics.greeting(state.me.device)
             state.publish(topic, frame, [state.me.keys, *(p.keys for p in peers)], retain=True)
 
-    def _summary(self, peers: list[PeerState], *, ask: bool = False) -> Frame:
-        state = self._state
-        self.piggyback_acks(peers)
-        for peer in peers:
+    def _summary(
+        self, peers: list[PeerState], *, ask: bool = False, unseen_by: Sequence[PeerState] = ()
+    ) -> Frame:
+        state, unseen = self._state, {peer.device for peer in unseen_by}
+        told = [peer for peer in peers if peer.device not in unseen]
+        self.piggyback_acks(told)
+        for peer in told:
             peer.told = state.version
         news, heads = state.roster_news(peers), state.heads()
         frame = Frame(roster=news, presence=state.presence, heads=heads, complete=True, ask=ask)

@@ -102,9 +102,10 @@ class Routes:
 
     def carry(self, sender: PeerState, stamp: int, carried: Carried) -> None:
         """Pass a frame on to the next member named, once."""
-        state = self._state
-        if stamp > sender.carried and (to := state.peers.get(carried.ahead[0])) and to.link:
-            sender.carried = stamp
+        state, last = self._state, carried.ahead[-1]
+        to = state.peers.get(carried.ahead[0])
+        if to and to.link and last in state.peers and stamp > sender.carried.get(last, 0):
+            sender.carried[last] = stamp
             frame = Frame(carried=Carried(carried.payload, carried.ahead[1:]))
             state.publish(state.topics.direct(to.device), frame, [to.keys], links=[to.link])
 
@@ -128,6 +129,9 @@ class Routes:
     def _trouble(self, peer: PeerState, route: MemberRoute) -> tuple[bool, float]:
         """If every way is in doubt, the one that was tried longest ago has its turn."""
         until = peer.doubts.get(route, 0)
+        if route.through:
+            carrier = self._state.peers[route.through[0]]
+            until = max(until, carrier.doubts.get(MemberRoute(route.link), 0))
         return route.link.pulse.stalled, until if until > self._state.world.now() else 0
 
     def _rank(self, peer: PeerState, route: MemberRoute) -> tuple[bool, float, int, bool]:

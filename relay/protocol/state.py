@@ -108,7 +108,8 @@ class PeerState:
     link: Link | None = None  # The best of those that it is on.
     route: MemberRoute | None = None  # That link, unless going through a member is better.
     doubts: dict[MemberRoute, float] = field(default_factory=dict)  # Until when each is avoided.
-    carried: int = 0  # The stamp of the last frame that we passed on for it.
+    # For each recipient, the stamp of the last frame that we passed on from this member.
+    carried: dict[bytes, int] = field(default_factory=dict)
 
     def round_trip_on(self, link: Link) -> float:
         return link.pulse.round_trip + self.on[link].round_trip

@@ -46,6 +46,7 @@ class Sync(Parts):
         link.up, link.outbox.round_trip = True, round_trip
         link.pulse.start(round_trip)
         state.live.append(link)
+        self._count_links()
         state.save()
         self._remember(link)
         self.membership.admission.start_asking()
@@ -141,7 +142,7 @@ class Sync(Parts):
         for link in self.state.links.values():
             if len(link.outbox):
                 outgoing += [(link, message) for message in link.outbox.take()]
-                if link.up and (len(self.state.live) > 1 or link.pulse.constant):
+                if link.up and (link.pulse.spared or link.pulse.constant):
                     link.pulse.check()
             if link.pulse.due:
                 link.pulse.due = False
@@ -163,6 +164,10 @@ class Sync(Parts):
                 journal.drop("link", key.encode())
                 self.parking.at[self.link(key)].discard()
 
+    def _count_links(self) -> None:
+        for link in self.state.links.values():
+            link.pulse.spared = link.up and len(self.state.live) > 1
+
     def _stalled(self, link: Link) -> None:
         self.state.changed = True
         if link not in self.state.answering():
@@ -178,6 +183,7 @@ class Sync(Parts):
         link.up = False
         link.pulse.stop()
         self.state.live.remove(link)
+        self._count_links()
         self.intake.arrivals[link].expect(set())
 
     def _pause(self) -> None:

@@ -25,5 +25,13 @@ class App(SqliteHost):
         """Woken only by commits and `changed`, so this also checks that the node calls it."""
         assert super().wait(condition, timeout), self.node.status()
 
+    def path(self):
+        """To the first member."""
+        return self.node.status().members[0].path
+
+    def shares(self, brokers):
+        """Wait until a member is online at so many brokers."""
+        self.wait(lambda: sum(bool(each.members) for each in self.node.status().brokers) == brokers)
+
     def sees(self, count):
         self.wait(lambda: sum(member.online for member in self.node.members()) == count)

@@ -7,7 +7,8 @@ from relay.protocol.logs import ChainedLog, ReaderStart
 from relay.protocol.mailbox import Mailbox
 from relay.protocol.repair import Repair
 from relay.protocol.roster import Roster
-from tests.relay.storms import Storm, TakingTurns
+from relay.protocol.routes import Routes
+from tests.relay.storms import ManyBrokers, Storm, TakingTurns
 
 STEPS = 80
 
@@ -20,6 +21,18 @@ def test_members_converge_and_get_each_event_once_in_order(seed):
 @pytest.mark.parametrize("seed", range(2))
 def test_the_mailbox_alone_delivers_everything(seed):
     TakingTurns(seed, STEPS)
+
+
+@pytest.mark.parametrize("seed", range(8, 12))
+def test_members_converge_while_brokers_come_and_go(seed):
+    ManyBrokers(seed, STEPS)
+
+
+def test_members_that_carry_nothing_fail_the_simulation(monkeypatch):
+    monkeypatch.setattr(Routes, "carry", lambda *_: None)
+    with pytest.raises(AssertionError, match="not in step"):
+        for seed in (9, 11, 13, 15):
+            ManyBrokers(seed, STEPS)
 
 
 def test_a_mailbox_that_is_never_filled_fails_the_simulation(monkeypatch):
