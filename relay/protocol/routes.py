@@ -17,6 +17,7 @@ from relay.protocol.state import Attendance, GroupState, PeerState
 # In seconds.
 DOUBT = 10.0  # For which a way that brought no answer is used only if there is no other.
 OFFER_DELAY = 0.1  # So that a member that is connecting to several brokers is not offered at all.
+RENEW_GAP = 300.0
 NOTICEABLE = 0.005  # Smaller differences between round trips are noise.
 
 
@@ -89,10 +90,13 @@ class Routes:
         self.hail(link, self._state.online_on(link))
 
     def renew(self) -> None:
-        """Make up for hails that were lost."""
+        """Make up for hails that were lost: seldom, unless members rely on our carrying."""
         state = self._state
-        for link in state.live if len(state.live) > 1 else ():
-            self.hail(link, state.online())
+        if len(state.live) > 1:
+            due = state.at_most_every(RENEW_GAP, "hail")
+            for link in state.live:
+                if due or link.reaches:
+                    self.hail(link, state.online())
 
     def measured(self, link: Link) -> None:
         low, high = sorted((link.pulse.round_trip, link.told_round_trip))
