@@ -52,6 +52,8 @@ def _successor(state: GroupState, log: ChainedLog, base: int) -> ChainedLog:
     successor = state.logs.begin(log.permanent)
     successor.active, log.active = log.active, False
     state.logs.save(log)
-    readers = [d for d, start in log.readers.items() if start.after < base and d in state.peers]
+    # A reader with no first Opening in our copy had one before that copy starts.
+    earlier = (d for d, start in log.readers.items() if start.after < base or not start.first)
+    readers = [device for device in earlier if device in state.peers]
     state.logs.write(successor, [Opening(readers, [], Position(log.name, base) if base else None)])
     return successor

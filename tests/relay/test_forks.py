@@ -92,3 +92,32 @@ def test_a_restored_device_hears_again_of_a_removal_that_it_forgot():
     b.connect()
     net.run(5)
     assert b.names() == ["d0"]
+
+
+def test_a_branch_fetched_from_a_later_member_reaches_the_earlier_ones():
+    net = Net()
+    a, b = net.group(2)
+    before_the_log = a.backup()
+    a.send("first")
+    c = net.device()
+    c.join(a.invite())
+    net.run(10)
+    before_the_fork = a.backup()
+    c.drop()
+    a.send("to b")
+    net.run(0.1)
+    b.drop()
+    for backup in (before_the_fork, before_the_log):
+        a.restore(backup)
+        net.retained.clear()
+        a.connect()
+        c.connect()
+        net.run(10)
+        if backup is before_the_fork:
+            a.send("to c")
+            net.run(10)
+    net.retained.clear()
+    b.connect()
+    net.run(120)
+    assert b.texts() == ["first", "to b", "to c"]
+    assert not any(member.backlog for member in a.status().members)
