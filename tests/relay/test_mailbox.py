@@ -2,7 +2,7 @@ import pytest
 
 from relay import Hindrance, Waiting
 from relay.protocol import mailbox
-from relay.protocol.links import Standing
+from relay.protocol.links import Durability
 from relay.protocol.mailbox import REWRITE_AFTER
 from relay.protocol.topics import PAGE
 from tests.relay.simulation import Net
@@ -60,7 +60,7 @@ def test_mail_for_a_member_that_died_silently_is_parked():
 def test_more_than_a_mailbox_holds_crosses_in_turns_oldest_first():
     net = Net()
     a, b = net.group(2)
-    a.sync.link("").standing = Standing.PUBLIC
+    a.sync.link("").durability = Durability.PUBLIC
     b.disconnect()
     bodies = [bytes([number]) * 20_000 for number in range(80)]
     for body in bodies:
