@@ -353,7 +353,7 @@ RELAY: Key[tuple[str, ...]] = Key(
     "relay.url",
     kinds.BROKER_URLS,
     (),
-    "The address of the MQTT broker.",
+    "The address of one of the group's MQTT brokers. `hcom relay brokers` lists them all.",
     "The schemes are mqtts, wss, mqtt and ws. Several URLs are addresses of one broker, tried in "
     "turn. One that ends in #pin=... accepts only that certificate. `hcom relay new` and "
     "`hcom relay join` set this and the other relay keys for you.",
@@ -420,7 +420,18 @@ RELAY_LISTEN = Key(
     kinds.HOST_AND_PORT,
     "",
     "Where the embedded broker listens, on the device that hosts it.",
+    "Without it, a device that hosts listens on its LAN and VPN addresses only.",
     example="0.0.0.0:8883",
+    file_only=True,
+)
+RELAY_HOST = Key(
+    "relay.host",
+    kinds.one_of("on", "off", "auto", synonyms={}),
+    "",
+    "Whether this device runs a broker: always, never, or when it reaches no other.",
+    "Unset, it is on for the device that made the group on its own broker, and auto for the rest. "
+    "In a group that uses only outside brokers, auto never hosts. `hcom relay host` sets this.",
+    "auto",
     file_only=True,
 )
 RELAY_ENABLED = Key(

@@ -15,6 +15,7 @@ from hcom.platform.files import block, read_or_empty, without_block, write_atomi
 KEYS_FILE = "device.keys"
 STAMP_FILE = "store.stamp"
 SURROUNDINGS_FILE = "surroundings.json"
+LINKS_FILE = "links.json"
 AUTOSTART_FILE = "autostart.py"
 # Leads to the executable, for hooks that name no path.
 PROGRAM_LINK = "tools/hcom"
@@ -30,6 +31,7 @@ OWN_FILES = (
     *("daemon.log", "daemon.log.[12]", "hooks.log", "hooks.log.1"),
     *("daemon.lock", "daemon.addr", "daemon.vars", "daemon.sock", "start.lock"),
     *(SURROUNDINGS_FILE, f".{SURROUNDINGS_FILE}.????????"),
+    *(LINKS_FILE, f".{LINKS_FILE}.????????"),
     *("views.json", "views.lock", "panels.json", "panels.lock"),
     *("broker/password", "broker/server.crt", "broker/server.key", "broker/retained.db*"),
     "broker/roster.json",
