@@ -41,6 +41,7 @@ if TYPE_CHECKING:
         RelayStatus,
         Waiting,
     )
+    from relay.keyring import as_device, as_guest
     from relay.lan import (
         ClosedOffer,
         CodeDesk,
@@ -83,6 +84,7 @@ _LAZY = {
         "GroupBroker",
         "MemberPath",
     ),
+    "keyring": ("as_device", "as_guest"),
     "lan": (
         *("ClosedOffer", "CodeDesk", "CodeState", "ShortCode", "looks_like_code", "redeem"),
         *("Scout", "FoundBroker"),
@@ -107,4 +109,5 @@ __all__ += ["NetworkChange", "is_nearby", "lan_addresses", "watch_network"]
 __all__ += ["parse_destination", "use_variables"]
 __all__ += ["EmbeddedBroker", "default_listen", "write_config"]
 __all__ += ["BrokerRoster", "FoundBroker", "Scout", "invite_id", "key_login", "make_ticket"]
+__all__ += ["as_device", "as_guest"]
 __all__ += ["ClosedOffer", "CodeDesk", "CodeState", "ShortCode", "looks_like_code", "redeem"]

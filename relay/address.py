@@ -10,6 +10,7 @@
 import base64
 import ipaddress
 import re
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from urllib.parse import quote, urlsplit
@@ -92,11 +93,20 @@ class Broker:
     key: str = ""
     # A machine, as `[USER@]HOST[:PORT]`, on whose loopback the broker can be reached by SSH.
     ssh: str = ""
+    # Gives the broker with this device's key login. It is called for each connection: at once if
+    # `by_key`, and otherwise only when a broker with a pin asks for a key.
+    signer: "Callable[[Broker], Broker] | None" = field(default=None, compare=False, repr=False)
+    by_key: bool = False
 
     @property
     def shared(self) -> "Broker":
         """What may be told to another device, or taken from one."""
-        return replace(self, cert="", key="", ssh="")
+        return replace(self, cert="", key="", ssh="", signer=None, by_key=False)
+
+    @property
+    def marks(self) -> frozenset[str]:
+        """Two settings that share one of these are for the same broker."""
+        return frozenset(address.pin or str(address) for address in map(parse_url, self.urls))
 
     @property
     def public(self) -> bool:

@@ -11,6 +11,7 @@ from pathlib import Path
 from relay.address import Broker
 from relay.connections import Connections
 from relay.interface import DeviceKey, Event, GroupBroker, Host, Member, Pruned, RelayStatus
+from relay.keyring import Keyring
 from relay.protocol import Identity, Replica, Token
 from relay.protocol.identity import application_purpose, parse_fingerprint, printable
 from relay.protocol.links import ONLY
@@ -25,6 +26,7 @@ class Node:
         self._app, self._keys_path = app, keys_path
         self._runtime = Runtime(db, keys_path, app)
         self._connections = Connections(self._runtime, app)
+        self.keyring = Keyring(app.lock, lambda: self._replica)
 
     @property
     def _replica(self) -> Replica:
@@ -150,6 +152,11 @@ class Node:
         with self._runtime.change():
             self._replica.change_brokers(lambda directory: directory.remove(url))
 
+    def was_removed(self, key: str) -> bool:
+        """Whether a member has taken the outside broker with this key off the list."""
+        with self._app.lock:
+            return bool(self._replica.sync and self._replica.sync.directory.was_removed(key))
+
     def announce_hosting(self, urls: Sequence[str], *, running: bool) -> None:
         """Say where this device's own broker is, or would be. No URLs withdraw that.
 
@@ -176,6 +183,13 @@ class Node:
         broker, but needs the lock free.
         """
         self._connections.dial(brokers)
+
+    def retry(self) -> None:
+        """Dial each broker that is not connected now, without waiting for its turn."""
+        with self._app.lock:
+            for driver in self._runtime.drivers.values():
+                if not driver.up:
+                    driver.transport.retry()
 
     def park(self, timeout: float) -> bool:
         """Park what is unacknowledged. False if time ran out first. Needs the lock free.

@@ -149,6 +149,9 @@ class Directory:
             self._sign(Delisting(self._next(key), key, last))
         self._publish()
 
+    def was_removed(self, key: str) -> bool:
+        return key in self._entries and isinstance(self._entries[key].says, Delisting)
+
     def announce(self, urls: Sequence[str], running: bool) -> None:
         key = GroupBroker(Broker(()), printable(self._state.me.device)).key
         says = Hosting(self._next(key), tuple(urls), running and bool(urls))

@@ -8,7 +8,7 @@ import uuid
 from collections.abc import Callable
 from dataclasses import replace
 
-from relay.address import Broker, parse_url
+from relay.address import Broker
 from relay.errors import LOST, AlreadyInGroup, BadRelayId, BadToken, NoGroup, RelayError, Remedy
 from relay.interface import (
     DeviceKey,
@@ -124,7 +124,7 @@ class Replica:
             if not listed:
                 raise BadToken("The group lists no broker for a token to name. Add one.")
             return listed
-        same = next((each for each in listed if _marks(each.broker) & _marks(first)), None)
+        same = next((each for each in listed if each.broker.marks & first.marks), None)
         return [
             GroupBroker(first, same.host if same else None),
             *(e for e in listed if e is not same),
@@ -219,11 +219,6 @@ class Replica:
             self.sync = Sync(GroupState(self.me, self.group, *parts))
         self.sync.state.group.name = name
         return self.sync
-
-
-def _marks(broker: Broker) -> set[str]:
-    """Two settings that share one of these are for the same broker."""
-    return {address.pin or str(address) for address in map(parse_url, broker.urls)}
 
 
 def _path(peer: PeerState) -> MemberPath | None:

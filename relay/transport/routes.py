@@ -6,7 +6,7 @@ import threading
 from dataclasses import dataclass, replace
 
 from relay.address import Address, Broker, SshDestination, is_loopback, parse_destination
-from relay.errors import BrokerError, SshDenied, Unreachable, WrongProtocol
+from relay.errors import BrokerError, KeyRefused, Refusal, SshDenied, Unreachable, WrongProtocol
 from relay.transport import proxy, tls
 from relay.transport.connection import Connection, Login
 from relay.transport.ssh import has_shared_connection
@@ -43,7 +43,7 @@ class DialAttempt:
         self._lock = threading.Lock()
         self._aborted = False
         self._tunnel: Tunnel | None = None
-        self._eager = True
+        self._eager, self._by_key = True, login.broker.by_key
 
     def run(self, sock: socket.socket | None = None) -> Connection:
         """On `sock`, if TCP is connected already."""
@@ -76,19 +76,32 @@ class DialAttempt:
                 connection = Connection(address, stream, tunnel)
                 cleanup.callback(connection.close)
                 self._check_wanted()
-                connection.log_in(self._login, self._deadline, eager=self._eager)
+                connection.log_in(self._signed(), self._deadline, eager=self._eager)
             except BrokerError as error:
                 if tunnel and (failure := tunnel.failure()):
                     raise failure from None
                 hasty = self._eager and connection and self._login.subscriptions
-                if not (hasty and isinstance(error, WrongProtocol)):
+                if self._is_asked_for_key(error):
+                    self._by_key = True
+                elif hasty and isinstance(error, WrongProtocol):
+                    # The broker may want to be waited for, or hanging up on unread bytes cut off
+                    # its answer.
+                    self._eager = False
+                else:
                     raise
             else:
                 cleanup.pop_all()
                 return connection
-        # The broker may want to be waited for, or hanging up on unread bytes cut off its answer.
-        self._eager = False
         return self._connect(None, shared)
+
+    def _signed(self) -> Login:
+        login, signer = self._login, self._login.broker.signer
+        return login._replace(broker=signer(login.broker)) if signer and self._by_key else login
+
+    def _is_asked_for_key(self, error: BrokerError) -> bool:
+        broker = self._login.broker
+        asked = isinstance(error, KeyRefused) and error.why is Refusal.NEEDS_KEY
+        return asked and not self._by_key and broker.pinned and broker.signer is not None
 
     def _reach(self, shared: bool) -> socket.socket:
         address, destination = self._route.address, self._route.ssh
