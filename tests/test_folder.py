@@ -4,7 +4,7 @@ from pathlib import PurePath
 import pytest
 
 from hcom.cli import panel
-from hcom.devices import group, uplink
+from hcom.devices import broker_settings, hosting
 from hcom.ipc import hook
 from hcom.platform import home
 from hcom.platform.home import make_home, purge
@@ -47,7 +47,8 @@ def test_files_that_only_some_commands_make_are_known_to_be_ours():
         panel.FILE_NAME,
         saved.FILE_NAME,
     ]
-    names += [group.CA_FILE, *(f"{uplink.BROKER_FOLDER}/{each}" for each in uplink.BROKER_FILES)]
+    names += [f"{hosting.BROKER_FOLDER}/{each}" for each in hosting.BROKER_FILES]
+    names += [broker_settings.CA_FILE]
     assert [name for name in names if not any(map(PurePath(name).match, home.OWN_FILES))] == []
 
 

@@ -14,7 +14,7 @@ GROUP = "3f2b8c1e-7a54-4d09-9c6e-1b2a3c4d5e6f"
 def hub(tmp_path, monkeypatch):
     """Its config has just been given a group by hand, which nothing has acted on yet."""
     with closing(assemble(tmp_path)) as made:
-        monkeypatch.setattr(made.replication.node, "connect", lambda broker: None)
+        monkeypatch.setattr(made.replication.node, "dial", lambda brokers: None)
         made.uplink.apply()
         made.config.update(
             {keys.RELAY: "mqtt://127.0.0.1:1", keys.RELAY_ID: GROUP, keys.RELAY_ENABLED: True}

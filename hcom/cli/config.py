@@ -265,8 +265,8 @@ def _set(
     notes += _new_host_notes(before, after)
     if key is keys.RELAY_ENABLED and after[key]:
         notes += _enabled_notes(after, running=running)
-    if key in (keys.RELAY_TOKEN, keys.RELAY_USERNAME) and _hosts_broker(request):
-        notes.append("This device hosts the broker, whose own login this does not change.")
+    if key is keys.RELAY_TOKEN and _hosts_broker(request):
+        notes.append("Members log in to this device's broker by key. A password is for pairing.")
     shadows = [name for name in key.variables if not key.is_unset(request.caller.env.get(name))]
     if shadows and not key.file_only:
         notes.append(f"In this shell {shadows[-1]} overrides it.")

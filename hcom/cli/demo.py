@@ -15,11 +15,11 @@ from pathlib import Path
 from hcom import platform
 from hcom.cli import parsing
 from hcom.cli.request import Request
-from hcom.config import ConfigFile
+from hcom.config import ConfigFile, keys
 from hcom.devices import advice
-from hcom.devices.uplink import configured_broker
 from hcom.errors import HcomError
-from relay import BrokerLink, BrokerMessage
+from hcom.platform.home import KEYS_FILE
+from relay import Broker, BrokerLink, BrokerMessage, as_device
 
 PATIENCE_S = 30
 WORDS = ("tests are green", "deploy when you are back")
@@ -63,7 +63,7 @@ class _Device:
 
 
 class _Eavesdropper:
-    """Sees all that the broker sees."""
+    """Sees frames as the broker does."""
 
     def __init__(self) -> None:
         self.frames: list[BrokerMessage] = []
@@ -87,8 +87,10 @@ class _Eavesdropper:
 
 @contextlib.contextmanager
 def _eavesdropping(home: Path) -> Iterator[list[BrokerMessage]]:
-    listener = _Eavesdropper()
-    link = BrokerLink(configured_broker(ConfigFile(home).load(), home), ["hcom/#"], listener)
+    """The broker lets in only members, and shows each what is meant for it or for all."""
+    listener, settings = _Eavesdropper(), ConfigFile(home).load()
+    broker = as_device(Broker(settings[keys.RELAY]), settings[keys.RELAY_ID], home / KEYS_FILE)
+    link = BrokerLink(broker, ["hcom/#"], listener)
     link.start()
     try:
         if reason := listener.news.get():
@@ -125,9 +127,9 @@ def demo(request: Request) -> None:
 
         request.out("1. The laptop makes a group, and the desktop joins it.\n")
         made = laptop.show("relay", "new", "--listen", listen, "--device", "laptop", only=" join h")
-        frames = stack.enter_context(_eavesdropping(laptop.home))
         token = made.partition("relay join ")[2].split()[0]
         desktop.show("relay", "join", "--device", "desktop", token)
+        views = [stack.enter_context(_eavesdropping(each.home)) for each in (laptop, desktop)]
 
         request.out("\n2. A mention finds its agent on the other device.\n")
         desktop.show("start", "--as", "nova", only="Joined")
@@ -142,7 +144,7 @@ def demo(request: Request) -> None:
         desktop.show("listen", str(PATIENCE_S), "--name", "nova")
         laptop.show("receipts", sent, "--wait", str(PATIENCE_S))
 
-        _show_ciphertext(request, list(frames))
+        _show_ciphertext(request, list(dict.fromkeys(f for view in views for f in view[:])))
     request.out("\nBoth devices are gone again. For real ones, start with `hcom relay new`.")
 
 

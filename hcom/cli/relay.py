@@ -6,7 +6,7 @@ import time
 import click
 
 from hcom import text
-from hcom.cli import parsing, relay_setup
+from hcom.cli import parsing, relay_brokers, relay_setup
 from hcom.cli.request import Request
 from hcom.devices.advice import REMOVED
 from hcom.devices.group import MIN_FINGERPRINT_PREFIX
@@ -28,7 +28,7 @@ def relay(ctx: click.Context) -> None:
         ctx.invoke(status)
 
 
-for _command in relay_setup.COMMANDS:
+for _command in (*relay_setup.COMMANDS, *relay_brokers.COMMANDS):
     relay.add_command(_command)
 relay.add_command(relay_setup.join, "connect")
 relay.add_command(relay_setup.invite, "token")
@@ -36,13 +36,11 @@ relay.add_command(relay_setup.invite, "token")
 
 def describe(report: RelayReport) -> str:
     lines = [
-        f"Link:    {'connected' if report.connected else 'down. ' + report.reason}",
+        f"Link:    {report.link}",
         f"Device:  {report.device}, fingerprint {report.fingerprint}",
     ]
-    if report.broker:
-        lines.insert(1, f"Broker:  {report.broker}{' (on this device)' * report.hosts_broker}")
-    if report.unfit:
-        lines.append(f"Problem: {report.unfit}")
+    problems = (report.unfit, report.hosting_problem)
+    lines += [f"Problem: {each}" for each in problems if each not in report.reason]
     if report.rate_limit:
         lines.append(f"Pace:    {report.rate_limit} publishes a second, to suit the broker")
     if report.relay_id:
@@ -50,8 +48,10 @@ def describe(report: RelayReport) -> str:
     if joining := report.joining:
         waiting = f"waiting for the inviter, until {text.local_time(joining.deadline)}"
         lines.append(f"Joining: {joining.refusal or waiting}")
+    if report.brokers:
+        lines += ["", *relay_brokers.table(report)]
     if report.devices:
-        heading = ("DEVICE", "STATE", "LAST CONTACT", "BEHIND BY", "FINGERPRINT", "NOTE")
+        heading = ("DEVICE", "STATE", "PATH", "LAST CONTACT", "BEHIND BY", "FINGERPRINT", "NOTE")
         lines += ["", text.table([heading, *map(_row, report.devices)])]
         lines += [note for peer in report.devices for note in peer.hold_ups]
     elif report.relay_id and not (joining or report.store_lost) and report.reason != REMOVED:
@@ -68,6 +68,7 @@ def _row(peer: Peer) -> tuple[str, ...]:
     return (
         peer.name,
         "online" if peer.online else "offline",
+        str(peer.path or ""),
         "never" if ago is None else f"{text.duration(ago)} ago",
         text.plural(peer.backlog, "event"),
         peer.fingerprint,
@@ -77,12 +78,12 @@ def _row(peer: Peer) -> tuple[str, ...]:
 
 @parsing.subcommand(relay)
 def status(request: Request) -> None:
-    """Show the link, and each device's last contact and backlog.
+    """Show the brokers, and each device's path, last contact and backlog.
 
     \b
       hcom relay status --json
     """
-    report = request.call(operations.status)
+    report = request.call(operations.status, retry=True)
     request.report(report, lambda: describe(report))
 
 
@@ -197,7 +198,7 @@ def rename(request: Request, name: str) -> None:
 
 
 @parsing.subcommand(relay)
-@click.option("--force", is_flag=True, help="Even if mail is unsent, or others use its broker.")
+@click.option("--force", is_flag=True, help="Even if mail is unsent, or it has the only broker.")
 def leave(request: Request, force: bool) -> None:
     """Take this device out of its group. Its history stays.
 
@@ -208,6 +209,7 @@ def leave(request: Request, force: bool) -> None:
     lines = ["This device has left the group."]
     if untold:
         lines.append(f"The others were not told. On one of them: hcom relay remove {before.device}")
-    if before.devices and before.hosts_broker:
+    remains = before.standby or any(each.host != before.device for each in before.brokers)
+    if before.devices and before.hosts_broker and not remains:
         lines.append("Its broker has stopped, so the others need one: `hcom config relay URL`.")
     request.report({"left": before.relay_id}, lambda: "\n".join(lines))

@@ -74,7 +74,7 @@ def assemble(home: Path) -> Hub:
     devices = Devices(store)
     replication = Replication(home, store, events, devices)
     uplink = Uplink(home, config, store, replication)
-    group = Group(home, config, store, replication, uplink)
+    group = Group(config, store, replication, uplink)
     elapsed = replication.node.elapsed
     permissions = Permissions(config, store, devices)
     calls = Calls(

@@ -6,44 +6,53 @@ join's check of the largest packet ends later.
 
 import time
 from collections.abc import Callable, Sequence
-from pathlib import Path
+from dataclasses import replace
 from typing import Any
 
 from hcom import text
 from hcom.config import ConfigFile, Key, Settings, keys
-from hcom.devices import advice
+from hcom.devices import advice, invites
+from hcom.devices.brokers import GroupBrokers
+from hcom.devices.hosting import LOOPBACK, free_port
+from hcom.devices.hosting_policy import HostMode
 from hcom.devices.registry import RELAY_STATE, device_name
 from hcom.devices.replication import Replication
-from hcom.devices.report import Peer, RelayReport
-from hcom.devices.uplink import BROKER_FILES, BROKER_FOLDER, NO_GROUP, Uplink
+from hcom.devices.report import RelayReport
+from hcom.devices.reporting import relay_report
+from hcom.devices.uplink import NO_GROUP, Uplink
 from hcom.errors import BadInput, HcomError, NotFound
 from hcom.ipc.caller import Caller
-from hcom.platform.files import write_atomic
 from hcom.store import Store
-from relay import Broker, Member, RelayError, Token, display_url
+from relay import Broker, GroupBroker, Member, RelayError, Token
 from relay.errors import BrokerError
 
-CA_FILE = "relay-ca.pem"
 # Shorter pieces of a fingerprint could be meant as names.
 MIN_FINGERPRINT_PREFIX = 8
 
 
 class Group:
     def __init__(
-        self, home: Path, config: ConfigFile, store: Store, replication: Replication, uplink: Uplink
+        self, config: ConfigFile, store: Store, replication: Replication, uplink: Uplink
     ) -> None:
-        self._home, self._config, self._store = home, config, store
+        self._config, self._store = config, store
         self._replication, self._uplink, self._node = replication, uplink, replication.node
         self._before_joining = Settings()
+        self.brokers = GroupBrokers(config, self._node, uplink)
 
     def require(self) -> None:
         if not self._node.relay_id:
             raise HcomError(NO_GROUP)
 
-    def refuse_if_member(self) -> None:
+    @property
+    def is_member(self) -> bool:
         """A join that has not completed is no membership, and a new try replaces it."""
         status = self._node.status()
-        if self._node.relay_id and not (status.joining or status.removed or self._node.lost):
+        return bool(self._node.relay_id) and not (
+            status.joining or status.removed or self._node.lost
+        )
+
+    def refuse_if_member(self) -> None:
+        if self.is_member:
             raise HcomError(
                 "this device is already in a group. Run `hcom relay invite` to add another device "
                 "to it, or `hcom relay leave` first."
@@ -56,7 +65,13 @@ class Group:
         with self._uplink.lock:
             self.refuse_if_member()
             probe(broker)
-            self._enter(broker, "", self._founding(device, relay_id))
+            found = self._founding(device, relay_id)
+
+            def begin() -> None:
+                found()
+                self._node.add_broker(broker)
+
+            self._enter(broker, GroupBroker(broker), begin)
 
     def create_embedded(self, listen: str | None, device: str | None, relay_id: str) -> None:
         from relay import default_listen
@@ -64,32 +79,29 @@ class Group:
         with self._uplink.lock:
             self.refuse_if_member()
             listen = keys.RELAY_LISTEN.parse(listen or default_listen())
-            embedded = self._uplink.new_embedded(listen)
-            embedded.start()
-            self._uplink.host(embedded)
-            try:
-                self._enter(embedded.broker, listen, self._founding(device, relay_id))
-            finally:
-                self._uplink.apply()  # Stops the broker again if that failed.
+            self._enter_hosting(listen, self._founding(device, relay_id))
 
     def _founding(self, device: str | None, relay_id: str) -> Callable[[], object]:
         name = device_name(device or self._replication.device_name)
         return lambda: self._node.adopt(relay_id, name) if relay_id else self._node.create(name)
 
-    def ask_to_join(self, token: Token, broker: Broker, device: str | None) -> None:
-        from relay import Probe
-
+    def ask_to_join(self, token: Token, broker: Broker | None, device: str | None) -> None:
+        """`broker` is the user's own way to the token's first. A member takes only the brokers."""
         with self._uplink.lock:
-            self.refuse_if_member()
-            probe = Probe(broker)
+            if self._node.relay_id != token.relay_id:
+                self.refuse_if_member()
             try:
-                probe.begin()
+                home, broker, probe = invites.first_usable(token, broker)
             except BrokerError:
                 token.check(time.time())  # An old token's broker is often gone too.
                 raise
-            self._before_joining = self._config.load()
-            name = device_name(device or self._replication.device_name)
-            self._enter(broker, "", lambda: self._node.join(token, name))
+            login = Broker(broker.urls) if home.host else broker
+            if self.is_member:
+                self.brokers.follow_token(token, home, login)
+            else:
+                self._before_joining = self._config.load()
+                name = device_name(device or self._replication.device_name)
+                self._enter(login, home, lambda: self._node.join(token, name))
         try:
             probe.finish()  # Its largest packet takes round trips, which the join now shares.
         except RelayError as error:
@@ -98,6 +110,22 @@ class Group:
                 f"{advice.explain(error)}\nThe join goes ahead and needs no new token, but mail "
                 "may not pass until that is put right. Then check with `hcom doctor`."
             ) from error
+
+    def host_for_inviter(self, token: Token, device: str | None) -> str:
+        """Join by a broker on loopback, to which the inviter comes by SSH. Returns its URL."""
+        with self._uplink.lock:
+            if self.is_member and self._node.relay_id == token.relay_id:
+                self.brokers.set_host_mode(HostMode.ON)
+            else:
+                self.refuse_if_member()
+                self._before_joining = self._config.load()
+                name = device_name(device or self._replication.device_name)
+                listen = f"{LOOPBACK}:{free_port([], local=True)}"
+                self._enter_hosting(listen, lambda: self._node.join(token, name))
+            hosting = self._uplink.hosting
+            if hosting.trouble or not hosting.embedded:
+                raise hosting.trouble or HcomError(self._uplink.problem())
+            return replace(hosting.embedded.local.addresses()[0], host=LOOPBACK).url
 
     def _undo_joining(self) -> None:
         old = self._before_joining
@@ -116,6 +144,7 @@ class Group:
         if joining and joining.refusal:
             self._undo_joining()
             raise HcomError(advice.explain(joining.refusal))
+        self._uplink.apply()  # So that the group knows at once where this device would host.
         return bool(answered)
 
     def wait_connected(self, caller: Caller, deadline: float) -> None:
@@ -123,26 +152,39 @@ class Group:
             caller.waiter, [RELAY_STATE], lambda: self._node.status().connected, deadline
         )
 
-    def _enter(self, broker: Broker, listen: str, begin: Callable[[], object]) -> None:
+    def _enter_hosting(self, listen: str, begin: Callable[[], object]) -> None:
+        try:
+            broker = self._uplink.hosting.start_afresh(listen)
+            self._enter(broker, None, begin, listen)
+        finally:
+            self._uplink.apply()  # Stops the broker again if that failed.
+
+    def _enter(
+        self,
+        broker: Broker,
+        home: GroupBroker | None,
+        begin: Callable[[], object],
+        listen: str = "",
+    ) -> None:
+        """With no `home`, the broker is this device's own."""
         if self._node.relay_id:
             self._uplink.leave()
+        self._uplink.saved.forget()
         with self._store.transaction():
             begin()
             self._replication.introduce()
         try:
-            if broker.ca:
-                write_atomic(self._home / CA_FILE, broker.ca.encode())
-            self._config.update(
-                {
-                    keys.RELAY: broker.urls,
-                    keys.RELAY_ID: self._node.relay_id,
-                    keys.RELAY_USERNAME: broker.username or None,
-                    keys.RELAY_TOKEN: broker.password or None,
-                    keys.RELAY_CA: str(self._home / CA_FILE) if broker.ca else None,
-                    keys.RELAY_LISTEN: listen or None,
-                    keys.RELAY_ENABLED: True,
-                }
-            )
+            if home:
+                self._uplink.hosting.stop()
+            membership: dict[Key[Any], object] = {
+                keys.RELAY_ID: self._node.relay_id,
+                keys.RELAY_LISTEN: listen or None,
+                keys.RELAY_ENABLED: True,
+            }
+            if listen:
+                membership[keys.RELAY_HOST] = None
+            home = home or GroupBroker(broker, self._node.fingerprint)
+            self._uplink.saved.save(broker, home, membership)
         except BaseException:
             self._uplink.leave()
             raise
@@ -163,9 +205,7 @@ class Group:
             self._config.update(dict.fromkeys(keys.MEMBERSHIP) | keep)
             self._uplink.leave()
             self._uplink.apply()
-            # The next group gets a password that no member of this one knows.
-            for name in BROKER_FILES:
-                (self._home / BROKER_FOLDER / name).unlink(missing_ok=True)
+            self._uplink.hosting.forget()
 
     def enable(self, on: bool) -> None:
         settings = self._config.load()
@@ -178,7 +218,13 @@ class Group:
     def invite(self, expires: float, uses: int) -> str:
         self._uplink.follow_config()
         self.require()
-        return self._node.invite(self._uplink.broker_for_others(), expires=expires, uses=uses)
+        return invites.make_token(self._node, self._uplink, expires, uses)
+
+    def revoke_invites(self) -> int:
+        self.require()
+        count = self._node.revoke_invites()
+        self._uplink.apply()
+        return count
 
     def member(self, wanted: str) -> Member:
         """By name or by fingerprint."""
@@ -219,6 +265,7 @@ class Group:
                     f"  hcom relay remove {gone.name} {' '.join(flags)}"
                 )
             self._node.remove(gone.fingerprint, [each.fingerprint for each in dropped])
+        self._uplink.apply()  # Throws them off this device's broker.
         return gone, [m for m in chain if m in kept], [m for m in chain if m in dropped]
 
     def round_trips(self, caller: Caller, seconds: float) -> dict[str, float]:
@@ -236,41 +283,7 @@ class Group:
         return answers
 
     def report(self) -> RelayReport:
-        settings, status = self._config.load(), self._node.status()
-        problem, now = self._uplink.problem(), time.time()
-        peers = [
-            Peer(
-                member.name,
-                member.fingerprint,
-                member.online,
-                None if member.last_seen is None else text.timestamp(member.last_seen),
-                None if member.last_seen is None else max(0, int(now - member.last_seen)),
-                member.backlog,
-                member.unheard_removals,
-                advice.version_gap(member),
-                parked_bytes=member.parked_bytes,
-                unparked=advice.unparked(member),
-                awaited=advice.awaited(member),
-            )
-            for member in status.members
-        ]
-        return RelayReport(
-            settings[keys.RELAY_ENABLED],
-            not problem,
-            problem,
-            ", ".join(map(display_url, settings[keys.RELAY])) or None,
-            self._uplink.embedded is not None,
-            self._node.relay_id,
-            self._replication.device_name,
-            self._node.fingerprint,
-            advice.join_progress(status.joining),
-            sorted(peers, key=lambda peer: peer.name),
-            status.trusted,
-            status.knocking,
-            self._node.lost,
-            rate_limit=status.rate_limit,
-            unfit=advice.explain(status.unfit) if status.unfit else "",
-        )
+        return relay_report(self._config.load(), self._replication, self._uplink)
 
 
 def _names(members: set[Member]) -> str:

@@ -39,6 +39,8 @@ class Replication:
         self.departed: Signal[[list[str]]] = Signal()
         # `node.brokers()` has changed. The store's lock is held.
         self.brokers_moved: Signal[[]] = Signal()
+        # Something that `node.status()` reports may have changed. The store's lock is held.
+        self.stirred: Signal[[]] = Signal()
         # Something that the human should be told.
         self.noticed: Signal[[str]] = Signal()
         # `Devices.recovering` has ended.
@@ -112,6 +114,7 @@ class Replication:
         if was_recovering and not devices.recovering:
             self.recovered.send()
         self._store.announce(RELAY_STATE)
+        self.stirred.send()
         for member in members:
             devices.remember(member.fingerprint, member.name.lower())
         if devices.members != self._known_members:

@@ -1,6 +1,64 @@
 """The link and the group, as `hcom relay status --json` shows them."""
 
+from enum import StrEnum, auto
+
 import msgspec
+
+from hcom.devices.hosting_policy import HostMode
+
+
+class BrokerState(StrEnum):
+    CONNECTED = auto()
+    STALLED = auto()  # Connected, but a ping is overdue.
+    DOWN = auto()
+    NOT_DIALLED = auto()  # This device has no way to it, or its link is off.
+
+
+class BrokerView(msgspec.Struct, frozen=True):
+    """One of the group's brokers, from this device. Those that only stand by are left out."""
+
+    url: str
+    # The device whose own broker it is. None for an outside one.
+    host: str | None
+    connected: bool
+    # Those that are known to be on it, this one included.
+    devices: list[str]
+    state: BrokerState
+    # Why it is not connected.
+    reason: str = ""
+    round_trip_ms: int | None = None
+    # The destination, if this device reaches it through SSH.
+    ssh: str | None = None
+
+    @property
+    def name(self) -> str:
+        return f"{self.host}'s broker" if self.host else self.url
+
+    @property
+    def address(self) -> str:
+        return f"ssh {self.ssh}" if self.ssh else self.url
+
+    @property
+    def condition(self) -> str:
+        if self.state is BrokerState.STALLED:
+            return "not answering"
+        return self.state.replace("_", " ")
+
+
+class PeerPath(msgspec.Struct, frozen=True):
+    """How live messages go to a member."""
+
+    # The `url` and `host` of the broker that they leave by.
+    broker: str
+    host: str | None
+    # The members that carry them on, if the two devices share no broker.
+    through: list[str]
+    over_ssh: bool
+    round_trip_ms: int | None
+
+    def __str__(self) -> str:
+        way = f"{self.host}'s broker" if self.host else self.broker
+        return way + " by SSH" * self.over_ssh + "".join(f", then {name}" for name in self.through)
 
 
 class JoinProgress(msgspec.Struct, frozen=True):
@@ -38,6 +96,10 @@ class Peer(msgspec.Struct, frozen=True):
     unparked: HeldUp | None = None
     # Its events that cannot come until it is online again.
     awaited: HeldUp | None = None
+    # None while it is offline.
+    path: PeerPath | None = None
+    # It starts a broker if it reaches no other.
+    stands_by: bool = False
 
     @property
     def hold_ups(self) -> list[str]:
@@ -56,6 +118,7 @@ class RelayReport(msgspec.Struct, frozen=True):
     connected: bool
     # Why it is not connected.
     reason: str
+    # The one that the settings name.
     broker: str | None
     hosts_broker: bool
     relay_id: str | None
@@ -72,3 +135,23 @@ class RelayReport(msgspec.Struct, frozen=True):
     rate_limit: int | None = None
     # What the broker was found to lack after it lost frames, in words; or ''.
     unfit: str = ""
+    brokers: list[BrokerView] = []
+    host_mode: HostMode = HostMode.AUTO
+    stands_by: bool = False
+    # Why this device's broker cannot run, in words; or ''.
+    hosting_problem: str = ""
+
+    @property
+    def link(self) -> str:
+        """In words."""
+        if not self.connected:
+            return f"down. {self.reason}"
+        elsewhere = any(each.connected and each.host != self.device for each in self.brokers)
+        if self.devices and not (elsewhere or any(peer.online for peer in self.devices)):
+            return "connected, but only to this device's own broker, which no other has reached"
+        return "connected"
+
+    @property
+    def standby(self) -> list[str]:
+        """The devices that would host if they had to."""
+        return [self.device] * self.stands_by + [p.name for p in self.devices if p.stands_by]

@@ -1,50 +1,43 @@
-"""Keeping the relay's link and the embedded broker as config.toml says they should be.
+"""Keeping the relay's links and this device's broker as the settings and the group say.
 
 `apply` may be called at any time, but never with the store's lock held: stopping a link waits for
-its thread, which needs that lock.
+its thread, which needs that lock. A thread of its own calls it when the group or the network
+changes. What it leaves in the public fields may be read under any lock.
 """
 
+import math
 import threading
+import time
+from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from hcom.config import ConfigFile, Settings, keys
-from hcom.devices import advice
+from hcom.devices import advice, dialling
+from hcom.devices.broker_settings import BrokerSettings, configured_broker
+from hcom.devices.dialling import Dialled
+from hcom.devices.discovery import Discovery
+from hcom.devices.hosting import Hosting, stays_on_loopback
+from hcom.devices.hosting_policy import HostMode
 from hcom.devices.registry import RELAY_STATE
+from hcom.devices.short_codes import ShortCodes
 from hcom.store import Store
-from relay import Broker, RelayError, parse_url, read_ca
+from hcom.store.signals import attempted
+from relay import Broker, GroupBroker, RelayError, RelayStatus, parse_url
+from relay.errors import KeyRefused
 
 if TYPE_CHECKING:
     from hcom.devices.replication import Replication
-    from relay import EmbeddedBroker
+    from relay import NetworkChange
 
-BROKER_FOLDER = "broker"
-# What the embedded broker keeps there. `relay broker-config` may have written beside them.
-BROKER_FILES = (
-    *("password", "server.crt", "server.key", "roster.json"),
-    *("retained.db", "retained.db-wal", "retained.db-shm", "retained.db-journal"),
-)
 NO_GROUP = "This device is in no group. Run `hcom relay new`, or `hcom relay join TOKEN`."
 OFF = "The relay is off. Run `hcom relay on`."
-
-
-def configured_broker(settings: Settings, home: Path) -> Broker:
-    password, ca = settings[keys.RELAY_TOKEN], settings[keys.RELAY_CA]
-    named = password or settings.source(keys.RELAY_USERNAME) != "default"
-    return Broker(
-        settings[keys.RELAY],
-        settings[keys.RELAY_USERNAME] if named else "",
-        password,
-        read_ca(home / Path(ca).expanduser()) if ca else "",
-        *client_certificate(settings, home),
-    )
-
-
-def client_certificate(settings: Settings, home: Path) -> tuple[str, str]:
-    """The paths of this device's certificate and key. Each may be empty."""
-    paths = settings[keys.RELAY_CERT], settings[keys.RELAY_KEY]
-    cert, key = (path and str(home / Path(path).expanduser()) for path in paths)
-    return cert, key
+STANDING_IN = "No other device is reached, so this one hosts a broker for them."
+# Between passes, unless the members or the brokers change. Every acknowledgement asks for one.
+REST_S = 0.25
+# Between retries that the user causes, so that a script which polls gets no ban from a server.
+RETRY_GAP_S = 10.0
 
 
 class Uplink:
@@ -55,11 +48,22 @@ class Uplink:
         self._node = replication.node
         # Held while the group or its settings change. Taken before the store's lock.
         self.lock = threading.RLock()
-        self.embedded: EmbeddedBroker | None = None
-        self._linked_to: Broker | None = None
+        self._stirred, self._urgent = threading.Event(), threading.Event()
+        self.saved = BrokerSettings(home, config, self._node)
+        self.hosting = Hosting(home, self._node, self._stirred.set)
+        self.codes = ShortCodes(self._tell_human)
+        self._discovery = Discovery(self._hurry)
+        self.brokers: list[Dialled] = []
+        self.linked: dict[str, Broker] = {}
         self._obstacle = "The daemon is starting."
         self._applied = config.last_good()  # The daemon applies these as it starts.
-        self._closed = False
+        self._configured: tuple[Settings, Broker] | None = None
+        self._stop_watching: Callable[[], object] | None = None
+        self._moved = self._closed = False
+        self._retried = -math.inf
+        replication.stirred.connect(self._stirred.set)
+        replication.brokers_moved.connect(self._hurry)
+        replication.departed.connect(lambda _: self._hurry())
 
     def problem(self) -> str:
         """Why this device can reach no other, or ''."""
@@ -67,14 +71,23 @@ class Uplink:
         return f"{advice.STORE_LOST} {trouble}".strip() if self._node.lost else trouble
 
     def _link_trouble(self) -> str:
-        status = self._node.status()
+        status, hosting = self._node.status(), self.hosting
         if status.removed:
             return advice.REMOVED
-        if status.connected:
+        if status.cloned and status.trouble:
+            return advice.explain(status.trouble)
+        elsewhere = any(each.connected and each.key != hosting.key for each in status.brokers)
+        standing_in = hosting.mode is HostMode.AUTO and not any(m.online for m in status.members)
+        if elsewhere or (status.connected and not (standing_in and status.members)):
             return ""
-        embedded = self.embedded
-        trouble = (embedded and embedded.failure) or status.trouble
-        return advice.explain(trouble) if trouble else ""
+        running = {each.key for each in self.brokers if each.shared.running}
+        troubles = [each.trouble for each in status.brokers if each.key in running]
+        refusals = [each.trouble for each in status.brokers if isinstance(each.trouble, KeyRefused)]
+        if status.trouble and status.trouble not in (each.trouble for each in status.brokers):
+            troubles.insert(0, status.trouble)  # The store's, and no broker's.
+        trouble = next(filter(None, [hosting.trouble, *refusals, *troubles, status.trouble]), None)
+        words = advice.explain(trouble) if trouble else ""
+        return f"{words} {STANDING_IN}".strip() if status.connected else words
 
     def why_away(self, device_name: str) -> str:
         named = (each for each in self._node.members() if each.name.lower() == device_name.lower())
@@ -88,54 +101,51 @@ class Uplink:
             return f"{why.rstrip('.')}; {advice.NO_ROOM}"
         return why
 
-    def broker_for_others(self) -> Broker:
-        if embedded := self.embedded:
-            return embedded.broker
-        return configured_broker(self._config.load(), self._home)
+    def retry(self) -> None:
+        """The user is looking, and may have put something right."""
+        if time.monotonic() > self._retried + RETRY_GAP_S:
+            self._retried = time.monotonic()
+            self._node.retry()
 
     def follow_config(self) -> None:
         """Return once a change of the file has been applied, by this thread or another."""
         if self._config.last_good() is not self._applied:
             self.apply()
 
-    def apply(self) -> None:
+    def apply(self, *, host_now: bool = False) -> None:
         with self.lock:
             if self._closed:
                 return
+            before = self._obstacle, self.brokers, self.hosting.mode, self.hosting.trouble
             settings = self._config.last_good()
             try:
                 self._follow_relay_id(settings)
-                self._link(self._wanted(settings))
+                settings = self._follow_group(settings, host_now)
                 self._obstacle = ""
             except RelayError as error:
-                self._link(None)
+                self._unlink()
                 self._obstacle = advice.explain(error)
-            if (old := self.embedded) and not self._hosts(settings, old):
-                self.host(None)
-                old.forget_retained()  # This device has left, or the group has moved.
-            self._applied = settings
-            self._store.announce(RELAY_STATE)
-
-    def host(self, embedded: "EmbeddedBroker | None") -> None:
-        """Take over an embedded broker, and stop the one before it."""
-        old, self.embedded = self.embedded, embedded
-        if old:
-            old.stop()
-
-    def new_embedded(self, listen: str) -> "EmbeddedBroker":
-        from relay import EmbeddedBroker
-
-        return EmbeddedBroker(self._home / BROKER_FOLDER, listen)
+            after = self._obstacle, self.brokers, self.hosting.mode, self.hosting.trouble
+            edited, self._applied = settings is not self._applied, settings
+            if edited or before != after:
+                self._store.announce(RELAY_STATE)
 
     def leave(self) -> None:
         self._node.leave()
-        self._linked_to = None
+        self.linked, self.brokers = {}, []
+        self.codes.close()
+        self.saved.forget()
 
     def close(self) -> None:
         with self.lock:
             self._closed = True
+            self._hurry()
+            if self._stop_watching:
+                self._stop_watching()
             self._replication.close()
-            self.host(None)
+            self._discovery.stop()
+            self.codes.close()
+            self.hosting.stop()
 
     def _follow_relay_id(self, settings: Settings) -> None:
         """The keys set by hand make a group of one, which `relay trust` can enlarge."""
@@ -161,38 +171,122 @@ class Uplink:
             node.adopt(wanted, name)
             self._replication.introduce()
 
-    def _wanted(self, settings: Settings) -> Broker:
-        """The broker to be linked to. Raises the reason if there is none."""
-        if not self._node.relay_id:
-            raise RelayError(NO_GROUP)
-        if not settings[keys.RELAY]:
-            raise RelayError("No broker is set. Run `hcom config relay URL`.")
-        # The embedded broker serves the other devices too, so it runs while our own link is off.
-        listen = settings[keys.RELAY_LISTEN]
-        if listen and not self._hosts(settings, self.embedded):
-            candidate = self.new_embedded(listen)
-            if self._hosts(settings, candidate):
-                self._link(None)
-                self.host(candidate)
-                candidate.start(keep_trying=True)
+    def _follow_group(self, settings: Settings, host_now: bool) -> Settings:
+        """Returns the settings that are in force. Raises the reason if nothing is to be dialled."""
+        node, hosting = self._node, self.hosting
+        if not (node.relay_id and settings[keys.RELAY]):
+            hosting.stop()
+            self.brokers = []
+            no_broker = "No broker is set. Run `hcom config relay URL`."
+            raise RelayError(no_broker if node.relay_id else NO_GROUP)
+        self._watch()
+        if self._moved:
+            self._moved = False
+            hosting.moved()
+            self._discovery.moved()
+            self.codes.moved()
+        self.codes.follow(node.keyring.open_invites)
+        status = node.status()
+        if self.saved.follow(self._named_in(settings), self._listed()):
+            settings = self._config.last_good()
+        # The broker here serves the other devices too, so it runs while our own link is off.
+        others = [each.shared for each in self._plan(settings) if each.key != hosting.key]
+        hosting.follow(settings, status, others, wanted_now=host_now)
+        self.brokers = self._plan(settings)
         if not settings[keys.RELAY_ENABLED]:
             raise RelayError(OFF)
-        if self.embedded and self._hosts(settings, self.embedded):
-            return self.embedded.local
-        return configured_broker(settings, self._home)
+        self._link(status)
+        self._look_around(settings, status)
+        return settings
 
-    def _hosts(self, settings: Settings, embedded: "EmbeddedBroker | None") -> bool:
-        """Whether the group meets on this broker: a group that has moved pins another, or none."""
-        if not (embedded and self._node.relay_id) or settings[keys.RELAY_LISTEN] != embedded.listen:
-            return False
-        pins = {parse_url(url).pin for url in settings[keys.RELAY]}
-        return parse_url(embedded.local.urls[0]).pin in pins
+    def _named_in(self, settings: Settings) -> Broker:
+        if not (self._configured and self._configured[0] is settings):
+            self._configured = settings, configured_broker(settings, self._home)
+        return self._configured[1]
 
-    def _link(self, broker: Broker | None) -> None:
-        if broker != self._linked_to:
-            self._linked_to = None
-            if broker:
-                self._node.connect(broker)
-            else:
-                self._node.disconnect()
-            self._linked_to = broker
+    def _listed(self) -> list[GroupBroker]:
+        """A device that may not sign yet, as when it is joining, still knows its own broker."""
+        listed, own = self._node.brokers(), self.hosting.announced
+        return [*(each for each in listed if each.key != own.key), own] if own else listed
+
+    def _plan(self, settings: Settings) -> list[Dialled]:
+        known = self._named_in(settings), self.saved.home_key, self.saved.ssh, self._discovery.urls
+        planned = dialling.plan(self._listed(), *known, loopback=stays_on_loopback(settings))
+        others = [each for each in planned if each.key != self.hosting.key]
+        if not (own := self.hosting.announced):
+            return others
+        embedded = self.hosting.embedded
+        local = Broker(embedded.local.urls, by_key=True) if embedded else None
+        mine = Dialled(own.key, own, local)
+        return [mine, *others] if planned[0].key == own.key else [*others, mine]
+
+    def _link(self, status: RelayStatus) -> None:
+        answering = {each.key for each in status.brokers if each.answering}
+        wanted = {}
+        for each in self.brokers:
+            new, old = each.own, self.linked.get(each.key)
+            if new and old and each.key in answering and _same_host(old, new):
+                wanted[each.key] = old  # New addresses are no reason to drop a link that works.
+            elif new:
+                wanted[each.key] = replace(new, signer=self._node.keyring.sign)
+        if wanted != self.linked:
+            self._node.dial(wanted)
+            self.linked = wanted
+
+    def _unlink(self) -> None:
+        self._discovery.follow("", frozenset(), time.monotonic(), alone=False)
+        if self.linked:
+            self.linked = {}
+            self._node.disconnect()
+
+    def _look_around(self, settings: Settings, status: RelayStatus) -> None:
+        online = {each.fingerprint for each in status.members if each.online}
+        answering = {each.key for each in status.brokers if each.answering}
+        missing = frozenset(
+            parse_url(each.own.urls[0]).pin
+            for each in self.brokers
+            if each.own and each.shared.host and each.key not in {*answering, self.hosting.key}
+            if each.shared.host not in online and not dialling.is_local(each.own)
+        )
+        if status.removed or stays_on_loopback(settings):
+            missing = frozenset()
+        relay_id = self._node.relay_id or ""
+        self._discovery.follow(relay_id, missing, time.monotonic(), alone=not online)
+
+    def _tell_human(self, news: str) -> None:
+        def tell() -> None:
+            with self._store.transaction():
+                self._replication.noticed.send(news)
+
+        attempted(tell)
+
+    def _hurry(self) -> None:
+        self._urgent.set()
+        self._stirred.set()
+
+    def _watch(self) -> None:
+        if not self._stop_watching:
+            from relay import watch_network
+
+            self._stop_watching = watch_network(self._network_changed)
+            self._stirred.set()
+            threading.Thread(target=self._run, name="uplink", daemon=True).start()
+
+    def _network_changed(self, change: "NetworkChange") -> None:
+        if change.gained or change.lost or change.woke:
+            self._moved = True
+            self._hurry()
+
+    def _run(self) -> None:
+        while not self._closed:
+            with self.lock:  # A pass on another thread may be about to set these.
+                left = min(self.hosting.due, self._discovery.due) - time.monotonic()
+            self._stirred.wait(None if left == math.inf else max(0.0, left))
+            self._stirred.clear()
+            self._urgent.clear()
+            attempted(self.apply)
+            self._urgent.wait(REST_S)
+
+
+def _same_host(old: Broker, new: Broker) -> bool:
+    return old.by_key and new.by_key and (old.marks, old.ssh) == (new.marks, new.ssh)

@@ -107,8 +107,9 @@ def message(ctx: Context, event_id: Count) -> str:
 def _stamp(hub: "Hub") -> str:
     """The store's count of changes, and what only memory knows."""
     relay = hub.group.report()
-    peers = [(peer.online, peer.backlog, peer.unheard_removals) for peer in relay.devices]
-    steady = msgspec.structs.replace(relay, devices=[])
+    peers = [(p.online, p.backlog, p.unheard_removals, str(p.path)) for p in relay.devices]
+    brokers = [msgspec.structs.replace(each, round_trip_ms=None) for each in relay.brokers]
+    steady = msgspec.structs.replace(relay, devices=[], brokers=brokers), relay.standby
     return repr((hub.store.change_count, hub.notifier.bells, steady, peers, hub.approvals.stamp()))
 
 

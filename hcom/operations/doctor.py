@@ -20,40 +20,25 @@ from typing import Literal
 import msgspec
 
 from hcom import store, text, tools
-from hcom.config import ConfigFile, Settings, keys
+from hcom.config import ConfigFile, keys
 from hcom.devices import advice
-from hcom.devices.uplink import configured_broker
+from hcom.devices.brokers import BrokerCheck, BrokerStep
 from hcom.errors import HcomError
 from hcom.ipc.client import Client
-from hcom.operations import agents, daemon, notifications, relay
+from hcom.operations import agents, brokers, daemon, notifications, relay
 from hcom.platform.home import KEYS_FILE
 from hcom.platform.installation import hcom_path
 from hcom.platform.network import hosting_advice
 from hcom.sessions.records import UNWAKEABLE
 from hcom.tools.installing import InstallScope
 from hcom.tools.tool import Tool
-from relay import RelayError, parse_url
-from relay.errors import (
-    BadCertificate,
-    ClearPassword,
-    Remedy,
-    UnfitBroker,
-    UnknownHost,
-    Unreachable,
-    WrongProtocol,
-)
+from relay.errors import Remedy
 
 LOW_DISK_BYTES = 50 * 1024 * 1024
 PATIENCE_S = 8.0
 # Longer than a daemon may wait for the one that it replaces.
 DAEMON_PATIENCE_S = 20.0
-# The steps of reaching a broker, each with the failures that mean it was not passed.
-_BROKER_STEPS = (
-    ("name lookup", (UnknownHost,)),
-    ("TCP", (Unreachable,)),
-    ("TLS", (BadCertificate, WrongProtocol, ClearPassword)),
-    ("login", (RelayError,)),
-)
+FEATURES = "QoS 1, retained messages, large packets"
 
 
 class Finding(msgspec.Struct, frozen=True):
@@ -102,7 +87,7 @@ def examine(home: Path, client: Client) -> Iterator[Finding]:
         for outlet in client.call(notifications.outlets):
             state: Literal["ok", "warn"] = "warn" if outlet.problem else "ok"
             yield Finding(outlet.name, state, outlet.problem or outlet.detail, outlet.fix)
-        yield from _relay(home, settings, client)
+        yield from _relay(client)
 
 
 def _modes(home: Path) -> Iterator[Finding]:
@@ -196,9 +181,18 @@ def _hooks(tool: Tool) -> Iterator[Finding]:
         yield Finding(check, "fail", "outdated or incomplete", add)
 
 
-def _relay(home: Path, settings: Settings, client: Client) -> Iterator[Finding]:
-    from relay import probe
+def _steps(check: BrokerCheck) -> Iterator[Finding]:
+    for step in BrokerStep:
+        last = step is BrokerStep.FEATURES
+        if step is check.failed:
+            fix = advice.ADVICE[Remedy.CHANGE_BROKER] if last else "see `hcom config relay --info`"
+            yield Finding(f"relay {step}", "fail", check.why, fix)
+            return
+        detail = "not used" if step is BrokerStep.TLS and not check.tls else check.url
+        yield Finding(f"relay {step}", "ok", FEATURES if last else detail)
 
+
+def _relay(client: Client) -> Iterator[Finding]:
     report = client.call(relay.status, PATIENCE_S / 4)
     if report.store_lost:
         yield Finding("relay", "fail", report.reason, "bring another member online")
@@ -215,24 +209,20 @@ def _relay(home: Path, settings: Settings, client: Client) -> Iterator[Finding]:
     if not report.relay_id or not report.enabled:
         yield Finding("relay", "fail" if report.enabled else "ok", report.reason)
         return
-    failure: Exception | None = None
-    features = Finding("relay features", "ok", "QoS 1, retained messages, large packets")
-    try:
-        probe(configured_broker(settings, home), PATIENCE_S)
-    except UnfitBroker as error:
-        features = Finding(
-            "relay features", "fail", error.cause, advice.ADVICE[Remedy.CHANGE_BROKER]
-        )
-    except RelayError as error:
-        failure = error
-    for step, errors in _BROKER_STEPS:
-        if isinstance(failure, errors):
-            why = advice.explain(failure)
-            yield Finding(f"relay {step}", "fail", why, "see `hcom config relay --info`")
-            return
-        plain = step == "TLS" and not any(parse_url(u).tls for u in settings[keys.RELAY])
-        yield Finding(f"relay {step}", "ok", "not used" if plain else report.broker or "")
-    yield features
+    checks = client.call(brokers.check, PATIENCE_S)
+    # A device that only stands in for the others shows nothing by reaching its own broker.
+    checks.sort(key=lambda each: (each.host == report.device and not report.connected, each.why))
+    if checks:
+        yield from _steps(checks[0])
+    for each in checks[1:]:
+        check = f"relay broker {each.host or each.url}"
+        fix = "wake that device" if each.host else "put it right, or `hcom relay brokers remove` it"
+        yield Finding(check, "warn", each.why, fix) if each.why else Finding(check, "ok", each.url)
+    if report.hosting_problem:
+        state: Literal["warn", "fail"] = "fail" if report.host_mode == "on" else "warn"
+        yield Finding("relay hosting", state, report.hosting_problem, "or `hcom relay host off`")
+    if checks and checks[0].failed not in (None, BrokerStep.FEATURES):
+        return
     if not report.connected:
         yield Finding("relay link", "fail", report.reason, "see `hcom relay status`")
         return
@@ -245,9 +235,9 @@ def _relay(home: Path, settings: Settings, client: Client) -> Iterator[Finding]:
         yield Finding("relay group", "warn", "this device is alone in its group", fix)
     for peer in report.devices:
         if peer.name in times:
-            yield Finding(
-                f"relay {peer.name}", "ok", f"answered in {times[peer.name] * 1e3:.0f} ms"
-            )
+            answer = f"answered in {times[peer.name] * 1e3:.0f} ms"
+            way = f", by {peer.path}" if peer.path else ""
+            yield Finding(f"relay {peer.name}", "ok", answer + way)
         elif peer.version_gap:
             gap, _, fix = peer.version_gap.partition(": ")
             yield Finding(f"relay {peer.name}", "fail", gap, fix)

@@ -1,5 +1,6 @@
 """Making, joining, looking after and leaving a group of devices."""
 
+import contextlib
 import dataclasses
 import time
 from collections.abc import Sequence
@@ -10,13 +11,16 @@ import msgspec
 from hcom import text
 from hcom.chat.mail import DELIVERIES
 from hcom.config import keys, relay_defaults
+from hcom.devices.broker_settings import client_certificate, configured_broker
+from hcom.devices.dialling import is_local
+from hcom.devices.hosting import stays_on_loopback
 from hcom.devices.registry import RELAY_STATE, device_name
 from hcom.devices.report import RelayReport
-from hcom.devices.uplink import client_certificate, configured_broker
 from hcom.errors import BadUsage, HcomError
 from hcom.operations.context import Access, Context
 from hcom.operations.dispatch import Seconds, operation
-from relay import DEFAULT_USERNAME, Broker, is_loopback, parse_url, read_ca
+from relay import DEFAULT_USERNAME, Broker, parse_url, read_ca
+from relay.errors import CodeError
 
 # How long to wait to be able to say that the link is up, in a new group and in an old one.
 FIRST_LINK_S, LINK_S = 5.0, 3.0
@@ -38,6 +42,19 @@ class Invitation(msgspec.Struct, frozen=True):
     token: str
     loopback_only: bool
     public: bool
+    # For a joiner on the same LAN, if one could be offered.
+    code: str | None = None
+    # All its brokers are members' own.
+    nearby_only: bool = False
+    # Why nobody can join yet, or ''.
+    problem: str = ""
+
+
+class JoinRequest(msgspec.Struct, frozen=True):
+    # When the token ends, by its maker's clock.
+    deadline: float
+    # This device was in that group already, and has only taken the token's brokers.
+    was_member: bool
 
 
 class Admitted(msgspec.Struct, frozen=True):
@@ -70,9 +87,14 @@ class Removal(msgspec.Struct, frozen=True):
 
 
 @operation(Access.ANYONE)
-def status(ctx: Context, patience: Seconds = 0) -> RelayReport:
-    """After giving a link that is still being made `patience` seconds."""
+def status(ctx: Context, patience: Seconds = 0, retry: bool = False) -> RelayReport:
+    """After giving a link that is still being made `patience` seconds.
+
+    `retry` has the brokers that are down dialled at once.
+    """
     ctx.hub.uplink.follow_config()
+    if retry:
+        ctx.hub.uplink.retry()
     if patience and ctx.hub.replication.node.relay_id:
         ctx.hub.group.wait_connected(ctx.caller, time.monotonic() + patience)
     return ctx.hub.group.report()
@@ -89,7 +111,7 @@ def create(
     relay_id, broker = defaults.get(keys.RELAY_ID, ""), configured_broker(settings, ctx.hub.home)
     if broker.urls and _chosen_urls(ctx, options) not in (None, broker.urls):
         broker = Broker(())  # What is saved for one broker is not offered to another.
-    broker = _with_options(ctx, broker, options)
+    broker = with_options(ctx, broker, options)
     if broker.urls and not (public or listen):
         group.create(broker, device, relay_id)
     elif any(msgspec.structs.astuple(options)):
@@ -105,32 +127,54 @@ def create(
 
 
 @operation(Access.ANYONE)
-def invite(ctx: Context, expires: Seconds, uses: int) -> Invitation:
-    token, broker = ctx.hub.group.invite(expires, uses), ctx.hub.uplink.broker_for_others()
-    return Invitation(token, all(is_loopback(at.host) for at in broker.addresses()), broker.public)
+def invite(ctx: Context, expires: Seconds, uses: int, code: bool = False) -> Invitation:
+    """A `code` opens a port on the LAN until the token is used, and takes a second to make."""
+    from relay import Token
+
+    uplink, node = ctx.hub.uplink, ctx.hub.replication.node
+    token, short = ctx.hub.group.invite(expires, uses), None
+    brokers = Token.parse(token).brokers
+    loopback_only = all(is_local(each.broker) for each in brokers)
+    if code and not (loopback_only or stays_on_loopback(ctx.hub.config.load())):
+        with contextlib.suppress(CodeError):  # There is no LAN, and the token still serves.
+            short = uplink.codes.offer(token, expires, uses)
+    return Invitation(
+        token,
+        loopback_only,
+        any(each.broker.public for each in brokers),
+        short,
+        all(each.host for each in brokers),
+        "" if node.status().connected or uplink.hosting.key in uplink.linked else uplink.problem(),
+    )
 
 
 @operation(Access.ANYONE)
 def revoke_invites(ctx: Context) -> int:
     """Returns how many of this device's tokens were open."""
-    ctx.hub.group.require()
-    return ctx.hub.replication.node.revoke_invites()
+    return ctx.hub.group.revoke_invites()
 
 
 @operation(Access.ANYONE)
-def ask_to_join(ctx: Context, pasted: str, options: BrokerOptions, device: str | None) -> float:
-    """Returns when the token ends, by its maker's clock. `wait_admitted` follows."""
-    from relay import Token
+def ask_to_join(
+    ctx: Context, pasted: str, options: BrokerOptions, device: str | None
+) -> JoinRequest:
+    """By a token or a short code. `wait_admitted` follows."""
+    from relay import ShortCode, Token, lan_addresses, looks_like_code, redeem
 
-    ctx.hub.group.refuse_if_member()
-    token = Token.parse(pasted)
-    broker = _with_options(ctx, token.broker, options)
+    if device:
+        device_name(device)  # Before a code is spent on it.
+    if looks_like_code(pasted):
+        pasted = redeem(ShortCode.parse(pasted), lan_addresses())
+    token, was_member = Token.parse(pasted), ctx.hub.group.is_member
+    broker = with_options(ctx, token.broker, options)
     if pin := parse_url(token.broker.urls[0]).pin:  # By any address, it is the same broker.
         addresses = map(parse_url, broker.urls)
         urls = (dataclasses.replace(each, pin=each.pin or pin).url for each in addresses)
         broker = dataclasses.replace(broker, urls=tuple(urls))
+    if token.host:  # Only the ticket opens a member's broker to a joiner.
+        broker = dataclasses.replace(token.broker, urls=broker.urls)
     ctx.hub.group.ask_to_join(token, broker, device)
-    return token.deadline
+    return JoinRequest(token.deadline, was_member)
 
 
 @operation(Access.ANYONE)
@@ -144,8 +188,11 @@ def _chosen_urls(ctx: Context, options: BrokerOptions) -> tuple[str, ...] | None
     return relay_defaults(ctx.caller.env).get(keys.RELAY)
 
 
-def _with_options(ctx: Context, base: Broker, options: BrokerOptions) -> Broker:
-    defaults = relay_defaults(ctx.caller.env)
+def with_options(
+    ctx: Context, base: Broker, options: BrokerOptions, *, variables: bool = True
+) -> Broker:
+    """The `variables` are for the broker in the settings, whose login no other may be given."""
+    defaults = relay_defaults(ctx.caller.env if variables else {})
     password = options.password or defaults.get(keys.RELAY_TOKEN) or base.password
     username = options.username or defaults.get(keys.RELAY_USERNAME) or base.username
     ca = options.ca or defaults.get(keys.RELAY_CA)
@@ -219,7 +266,9 @@ def leave(ctx: Context, force: bool) -> tuple[RelayReport, bool]:
     before, a_copy = status(ctx), ctx.hub.replication.node.status().cloned
     ctx.hub.group.leave()
     # A copy shares its name with the original, which must not be removed.
-    return before, bool(before.devices) and not before.connected and not a_copy
+    elsewhere = any(each.connected and each.host != before.device for each in before.brokers)
+    told = before.connected and (elsewhere or any(peer.online for peer in before.devices))
+    return before, bool(before.devices) and not told and not a_copy
 
 
 @operation(Access.ANYONE)
@@ -233,11 +282,11 @@ def why_stay(ctx: Context) -> str:
             f"other devices have yet to receive {unsent} from this one. Wait until they have: "
             "see `hcom relay status`."
         )
-    if report.hosts_broker and report.devices:
+    if report.hosts_broker and report.devices and not ctx.hub.group.brokers.others():
         reasons.append(
-            f"this device hosts the broker of {', '.join(each.name for each in report.devices)}. "
-            "First move the group to another with `hcom config relay URL` on each device, or let "
-            "the others leave."
+            f"this device hosts the broker of {', '.join(each.name for each in report.devices)}, "
+            "and there is no other. First run `hcom relay brokers add`, or `hcom relay host auto` "
+            "on one of them, or let them leave."
         )
     return "\nAlso, ".join(reasons)
 

@@ -13,7 +13,10 @@ from hcom.tui.page import BLANK, Action, Reader, TabPage, advice, glossary
 from hcom.tui.sheet import Block
 
 # Heading, and the width below which the column is better left out.
-_COLUMNS = (("DEVICE", 12), ("LINK", 12), ("BEHIND BY", 10), ("AGENTS", 6), ("FINGERPRINT", 19))
+_COLUMNS = (
+    *(("DEVICE", 12), ("LINK", 12), ("BEHIND BY", 10), ("AGENTS", 6)),
+    *(("PATH", 16), ("FINGERPRINT", 19)),
+)
 
 
 def link_state(relay: RelayReport) -> Text:
@@ -58,6 +61,7 @@ class DevicesPage(TabPage):
                 look.faint("this one"),
                 Text(),
                 look.plain(str(agents[relay.device])),
+                Text(),
                 look.faint(relay.fingerprint),
             ],
         ]
@@ -69,6 +73,7 @@ class DevicesPage(TabPage):
                 if peer.backlog
                 else look.faint("nothing"),
                 look.plain(str(agents[peer.name])),
+                look.plain(str(peer.path or "")),
                 look.faint(peer.fingerprint),
             ]
             for peer in peers
@@ -99,6 +104,7 @@ class DevicesPage(TabPage):
         remove = Action("x", "remove", lambda: self.app.confirm(question, ban))
         facts = [
             ("link", "online" if peer.online else "offline"),
+            *([("path", str(peer.path))] if peer.path else []),
             ("last heard", f"{look.local_time(peer.last_seen):%c}" if peer.last_seen else "never"),
             ("behind by", text.plural(peer.backlog, "event")),
             *(("waiting", note) for note in peer.hold_ups),
@@ -123,11 +129,15 @@ class DevicesPage(TabPage):
 
 
 def _facts(relay: RelayReport) -> list[tuple[Text, str]]:
-    facts = [("Link", "connected" if relay.connected else f"down. {relay.reason}")]
-    if relay.broker:
-        facts.append(("Broker", relay.broker + " (on this device)" * relay.hosts_broker))
-    if relay.unfit:
-        facts.append(("Problem", relay.unfit))
+    facts = [("Link", relay.link)]
+    for each in relay.brokers:
+        where = f"{each.address}, on {each.host}" if each.host else each.address
+        detail = ", ".join(each.devices) or ("" if each.reason in relay.reason else each.reason)
+        facts.append(("Broker", f"{where}: {each.condition}{f' ({detail})' * bool(detail)}"))
+    if relay.standby:
+        facts.append(("Standby", f"{', '.join(relay.standby)} would host if needed"))
+    problems = (relay.unfit, relay.hosting_problem)
+    facts += [("Problem", each) for each in problems if each not in relay.reason]
     if relay.rate_limit:
         facts.append(("Pace", f"{relay.rate_limit} publishes a second, to suit the broker"))
     if relay.joining:

@@ -12,7 +12,7 @@ def findings(device, code=0):
     return {each["check"]: each for each in device.json("doctor", code=code)["checks"]}
 
 
-def test_doctor_walks_the_relay_to_each_member(pair):
+def test_doctor_walks_the_relay_to_each_member(pair, tmp_path):
     laptop, desktop = pair
     found = findings(desktop)
     for step in ("name lookup", "TCP", "TLS", "login", "laptop"):
@@ -21,8 +21,10 @@ def test_doctor_walks_the_relay_to_each_member(pair):
     laptop("relay", "off")
     until(lambda: not peers(desktop)["laptop"]["online"])
     assert "hcom relay remove laptop" in findings(desktop)["relay laptop"]["fix"]
-    desktop("config", "relay_token", "wrong")
-    found = findings(desktop, code=1)
+    with brokers.Embedded(tmp_path) as server:
+        desktop("config", "relay", server.broker.urls[0])
+        desktop("config", "relay_token", "wrong")
+        found = findings(desktop, code=1)
     assert (found["relay TLS"]["state"], found["relay login"]["state"]) == ("ok", "fail")
     desktop("config", "relay", f"mqtts://127.0.0.1:{brokers.free_port()}")
     assert findings(desktop, code=1)["relay TCP"]["state"] == "fail"

@@ -3,8 +3,6 @@
 import json
 import socket
 
-from hcom.config import ConfigFile
-from hcom.devices.uplink import configured_broker
 from tests import brokers, groups
 from tests.devices import until
 from tests.groups import peers, sees, settle
@@ -13,7 +11,7 @@ from tests.groups import peers, sees, settle
 def test_the_main_job(new_device):
     laptop, desktop = new_device(), new_device()
     printed = laptop("relay", "new", "--listen", f"127.0.0.1:{brokers.free_port()}")
-    assert "nothing\nmoves while it sleeps" in printed
+    assert "hcom relay brokers add" in printed
     (line,) = [line for line in printed.splitlines() if "hcom relay join" in line]
     desktop(*line.split()[1:])
     desktop("start", "--as", "nova")
@@ -23,12 +21,11 @@ def test_the_main_job(new_device):
     assert laptop.json("relay")["device"] != desktop.json("relay")["device"]
 
 
-def test_the_broker_sees_no_text_name_host_or_path(new_device):
+def test_the_broker_sees_no_text_name_host_or_path(new_device, tmp_path):
     laptop, desktop = new_device(), new_device()
     laptop.join("lunaberry")
-    token = laptop.json("relay", "new", *groups.broker_options(laptop, None))["token"]
-    broker = configured_broker(ConfigFile(laptop.dir).load(), laptop.dir)
-    with brokers.Sniffer(broker, "#") as sniffer:
+    with brokers.Embedded(tmp_path) as server, brokers.Sniffer(server.broker, "#") as sniffer:
+        token = laptop.json("relay", "new", *groups.broker_options(laptop, server.broker))["token"]
         desktop("relay", "join", token, "--device", "workstation")
         desktop.join("novaberry")
         sees(laptop, "novaberry:workstation")
@@ -167,7 +164,7 @@ def test_a_removed_device_reads_nothing_more_and_status_says_who_has_not_heard(p
 def test_leaving_keeps_the_history_and_allows_joining_again(pair):
     laptop, desktop = pair
     token = laptop.json("relay", "invite")["token"]
-    assert "hcom relay leave" in desktop.fails("relay", "join", token)
+    assert "in that group already" in desktop("relay", "join", token)
     assert "hcom relay leave" in desktop.fails("relay", "new")
     desktop.join("nova")
     desktop("send", "@nova", "kept")

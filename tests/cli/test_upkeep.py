@@ -122,6 +122,8 @@ def test_purge_strands_no_group_unless_forced_and_deletes_only_what_hcom_wrote(p
     for name in theirs:
         (laptop.dir / name).parent.mkdir(parents=True, exist_ok=True)
         (laptop.dir / name).write_text("the user's")
+    pair[1]("relay", "host", "off")
+    until(lambda: not laptop.json("relay")["devices"][0]["stands_by"])
     assert "hosts the broker of desktop" in laptop.fails("relay", "leave")
     assert "hosts the broker of desktop" in laptop.fails("uninstall", "--purge")
     laptop("config", "--reset")
