@@ -22,8 +22,6 @@ def every_command(name: str, command: click.Command) -> Iterator[tuple[str, str]
     """The path and help of a command and of each one under it."""
     yield name, command.get_help(click.Context(command, info_name=name, terminal_width=96))
     for word, each in getattr(command, "commands", {}).items():
-        if each.hidden:
-            continue
         if word == each.name and not each.hidden:
             yield from every_command(f"{name} {word}", each)
 

@@ -136,11 +136,11 @@ class Group:
         """False while there is no answer. A refusal undoes `ask_to_join`, and is raised."""
 
         def settled() -> bool:
-            joining = self._node.status().joining
+            joining = self._uplink.joining()
             return joining is None or joining.refusal is not None
 
         answered = self._store.wait(caller.waiter, [RELAY_STATE], settled, caller.deadline(seconds))
-        joining = self._node.status().joining
+        joining = self._uplink.joining()
         if joining and joining.refusal:
             self._undo_joining()
             raise HcomError(advice.explain(joining.refusal))

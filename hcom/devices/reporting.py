@@ -44,7 +44,7 @@ def relay_report(settings: Settings, replication: "Replication", uplink: "Uplink
         node.relay_id,
         me,
         node.fingerprint,
-        advice.join_progress(status.joining),
+        advice.join_progress(uplink.joining()),
         sorted(peers, key=lambda peer: peer.name),
         status.trusted,
         status.knocking,

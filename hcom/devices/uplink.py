@@ -24,8 +24,8 @@ from hcom.devices.registry import RELAY_STATE
 from hcom.devices.short_codes import ShortCodes
 from hcom.store import Store
 from hcom.store.signals import attempted
-from relay import Broker, GroupBroker, RelayError, RelayStatus, parse_url
-from relay.errors import KeyRefused
+from relay import Broker, GroupBroker, Joining, RelayError, RelayStatus, parse_url
+from relay.errors import JoinRefused, KeyRefused, Refusal
 
 if TYPE_CHECKING:
     from hcom.devices.replication import Replication
@@ -38,6 +38,7 @@ STANDING_IN = "No other device is reached, so this one hosts a broker for them."
 REST_S = 0.25
 # Between retries that the user causes, so that a script which polls gets no ban from a server.
 RETRY_GAP_S = 10.0
+_DEAD_TOKEN = (Refusal.INVITE_EXPIRED, Refusal.INVITE_REVOKED)
 
 
 class Uplink:
@@ -88,6 +89,16 @@ class Uplink:
         trouble = next(filter(None, [hosting.trouble, *refusals, *troubles, status.trouble]), None)
         words = advice.explain(trouble) if trouble else ""
         return f"{words} {STANDING_IN}".strip() if status.connected else words
+
+    def joining(self) -> Joining | None:
+        """A member's broker turns a dead token away, so its inviter's refusal cannot come."""
+        status = self._node.status()
+        if status.joining and not (status.joining.refusal or status.connected):
+            for trouble in (each.trouble for each in status.brokers):
+                if isinstance(trouble, KeyRefused) and trouble.why in _DEAD_TOKEN:
+                    refusal = JoinRefused(trouble.cause, trouble.remedy)
+                    return replace(status.joining, refusal=refusal)
+        return status.joining
 
     def why_away(self, device_name: str) -> str:
         named = (each for each in self._node.members() if each.name.lower() == device_name.lower())

@@ -81,10 +81,11 @@ class Lan:
             raise NoNamespaces("network namespaces need Linux")
         as_user = os.geteuid() != 0
         unshare = [_program("unshare"), "--net"]
+        self._user = ["--user", "--preserve-credentials"] if as_user else []
         self._switch = Machine([*unshare, *(["--map-root-user"] if as_user else [])])
         self._machines = []
         inside = [_program("nsenter"), f"--target={self._switch.process.pid}", "--net"]
-        self._prefix = inside + (["--user", "--preserve-credentials"] if as_user else []) + unshare
+        self._prefix = inside + self._user + unshare
         try:
             self._switch.ip("link add lan type bridge mcast_snooping 0", "link set lan up")
         except (Raised, NoNamespaces) as error:
@@ -104,6 +105,10 @@ class Lan:
         machine.move(f"10.1.0.{number}")
         machine("from relay import *")
         return machine
+
+    def entering(self, machine):
+        """What to put before a command, to run it on that machine."""
+        return [_program("nsenter"), f"--target={machine.process.pid}", "--net", *self._user]
 
     def close(self):
         for machine in (*self._machines, self._switch):

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pytest
 
+from relay import EmbeddedBroker
 from tests import brokers, groups
 from tests.devices import until
 from tests.released.make import FILES
@@ -48,6 +49,22 @@ def test_devices_are_updated_one_at_a_time(first, second, new_device, tmp_path):
         assert second == "desktop" or updated.texts("nova") == ["unsent"]
         groups.settle(updated, behind)
         assert "older" not in updated("relay", "status")
+
+
+def test_a_group_on_an_embedded_broker_carries_on_and_outlives_its_host(new_device):
+    laptop, desktop = new_device(), new_device()
+    unpack("0.1.0", laptop=laptop, desktop=desktop)
+    listen = f"127.0.0.1:{brokers.free_port()}"
+    old = EmbeddedBroker(laptop.dir / "broker", listen).broker
+    laptop("config", "relay_listen", listen)
+    for device in (laptop, desktop):
+        device("config", "relay", old.urls[0])
+        device("config", "relay_token", "--", old.password)
+        device("relay", "on")
+    assert desktop.texts("nova") == ["unsent"]
+    until(lambda: groups.peers(laptop)["desktop"]["stands_by"])
+    laptop("relay", "leave")
+    until(lambda: desktop.json("relay")["hosts_broker"])
 
 
 @pytest.mark.parametrize("version", RELEASES)

@@ -1,0 +1,116 @@
+"""When a device hosts, looks around and dials, with no I/O."""
+
+import math
+from dataclasses import replace
+
+import pytest
+
+from hcom.devices import discovery, hosting_policy
+from hcom.devices.dialling import SshWay, plan
+from hcom.devices.hosting_policy import HostFacts, HostMode, HostPhase, HostState, step
+from relay import Broker, GroupBroker
+from relay.transport.routes import routes_to
+
+CUT_OFF = HostFacts(HostMode.AUTO, first_in_line=True)
+SERVED = replace(CUT_OFF, reaches_another=True)
+SERVING = HostState(HostPhase.SERVING)
+
+
+def settled(state, facts, now=0.0):
+    state = step(state, facts, now)
+    return state if state.due == math.inf else step(state, facts, state.due)
+
+
+@pytest.mark.parametrize(
+    ("facts", "starts", "stays"),
+    [
+        (CUT_OFF, True, True),
+        (SERVED, False, False),
+        (replace(SERVED, relied_on=True), False, True),
+        (replace(SERVED, wanted_now=True), True, True),
+        (replace(CUT_OFF, link_on=False), False, True),
+        (replace(SERVED, mode=HostMode.ON, link_on=False), True, True),
+        (replace(CUT_OFF, mode=HostMode.OFF, relied_on=True), False, False),
+    ],
+)
+def test_when_a_broker_starts_and_stays(facts, starts, stays):
+    assert settled(HostState(), facts).hosting == starts
+    assert settled(SERVING, facts).hosting == stays
+
+
+def test_a_brief_outage_starts_nothing_and_a_brief_calm_stops_nothing():
+    waiting = step(HostState(), CUT_OFF, 0)
+    assert not step(waiting, CUT_OFF, waiting.due - 0.1).hosting
+    assert step(step(waiting, SERVED, 1), CUT_OFF, 60).due > 60
+    spare = step(SERVING, SERVED, 0)
+    again = step(step(spare, CUT_OFF, 100), SERVED, 101)
+    assert step(again, SERVED, spare.due).hosting
+
+
+def test_devices_that_all_started_end_with_one_host_and_never_none():
+    states = [SERVING] * 6
+    for now in range(int(3 * hosting_policy.STOP_AFTER)):
+        hosts = [number for number, state in enumerate(states) if state.hosting]
+        assert hosts
+        for number, state in enumerate(states):
+            before = sum(host < number for host in hosts)
+            facts = HostFacts(HostMode.AUTO, reaches_another=hosts != [number], hosts_before=before)
+            states[number] = step(state, facts, now)
+    assert len(hosts) == 1
+
+
+def test_the_lan_is_asked_after_a_change_and_not_for_ever(monkeypatch):
+    class Scout:
+        found, looking = (), False
+
+        def __init__(self, changed):
+            pass
+
+        def look(self, *_):
+            Scout.looking = True
+
+        def stop(self):
+            Scout.looking = False
+
+    monkeypatch.setattr("relay.Scout", Scout, raising=False)
+    finder = discovery.Discovery(lambda: None)
+
+    def looks(now, alone=False):
+        finder.follow("group", frozenset({"pin"}), now, alone=alone)
+        return Scout.looking
+
+    assert [looks(now) for now in (0, 2, 100, 1000)] == [False, True, False, False]
+    assert looks(1001, alone=True)
+    finder.moved()
+    assert [looks(now) for now in (2000, 2002)] == [False, True]
+
+
+def url(host, port=18883, pin="a"):
+    return f"mqtts://{host}:{port}#pin={pin * 43}"
+
+
+OUTSIDE = GroupBroker(Broker(("mqtts://one.example:8883",), "team", "old"))
+SERVER = GroupBroker(Broker((url("127.0.0.1", 5432), url("10.0.0.2"))), "SERVER")
+
+
+def test_the_settings_say_how_this_device_reaches_its_home():
+    second = GroupBroker(Broker(("mqtts://two.example:8883",)))
+    mine = replace(OUTSIDE.broker, password="mine")
+    assert [e.own for e in plan([second, OUTSIDE], mine, OUTSIDE.key)] == [mine, second.broker]
+    moved = Broker(("mqtts://three.example:8883",))
+    assert [e.own for e in plan([second, OUTSIDE], moved, OUTSIDE.key)] == [moved, second.broker]
+
+
+def test_no_member_chooses_where_ssh_leads():
+    way = SshWay("SERVER", "far", url("127.0.0.1"))
+    other = GroupBroker(Broker((url("127.0.0.1"),)), "OTHER")
+    _, server, impostor = plan([OUTSIDE, SERVER, other], OUTSIDE.broker, OUTSIDE.key, [way])
+    assert [route.address.port for route in routes_to(server.own) if route.ssh] == [18883]
+    assert (server.shared, impostor.own) == (SERVER, None)
+
+
+def test_a_found_address_counts_only_for_its_own_pin():
+    found = [url("10.0.0.7"), url("10.0.0.8", pin="b")]
+    _, server = plan([OUTSIDE, SERVER], OUTSIDE.broker, OUTSIDE.key, found=found)
+    assert server.own.urls == (found[0], *SERVER.broker.urls)
+    assert server.shared == SERVER
