@@ -79,6 +79,11 @@ class BrokerSettings:
     def set_ssh(self, ways: Sequence[SshWay]) -> None:
         self._keep(_Links(self._links.home, tuple(ways)))
 
+    def drop_departed(self) -> None:
+        if self.ssh:
+            gone = {each.fingerprint for each in self._node.device_keys() if not each.member}
+            self.set_ssh([way for way in self.ssh if way.device not in gone])
+
     def forget(self) -> None:
         self._links = _Links()
         (self._home / LINKS_FILE).unlink(missing_ok=True)
@@ -101,8 +106,6 @@ class BrokerSettings:
         node, home = self._node, self._links.home
         if node.lost or node.recovering:  # Its list may be out of date.
             return False
-        gone = {each.fingerprint for each in node.device_keys() if not each.member}
-        self.set_ssh([way for way in self.ssh if way.device not in gone])
         unchanged = bool(home.marks & configured.marks)
         if match := matching(listed, configured):
             now = HomeBroker.of(match)

@@ -56,6 +56,7 @@ class Hosting:
         self.embedded: EmbeddedBroker | None = None  # Only while it is started.
         self.announced: GroupBroker | None = None  # How others reach it, or would.
         self.due = math.inf  # When to `follow` again, even if nothing changes.
+        self.withdrawn = False  # It neither hosts nor stands by.
         self._state = HostState()
         self._prepared: EmbeddedBroker | None = None
         self._failure: RelayError | None = None
@@ -94,6 +95,7 @@ class Hosting:
         embedded, self.embedded = self.embedded, None
         self._prepared = self._roster = self._hosts = self._failure = self.announced = None
         self._state, self.due = HostState(), math.inf
+        self.withdrawn = False
         if embedded:
             embedded.stop()
 
@@ -120,6 +122,7 @@ class Hosting:
             facts = replace(self._facts(mode, settings, status, others), wanted_now=wanted_now)
             self._state = hosting_policy.step(self._state, facts, now)
             self.due = self._state.due
+            self.withdrawn = False
             if mode is HostMode.OFF:
                 self._withdraw(status)
             elif now >= self._retry_at:
@@ -182,7 +185,7 @@ class Hosting:
             self.stop()
         if embedded:
             embedded.forget_retained()
-        self._failure = None
+        self._failure, self.withdrawn = None, True
 
     def _serve(
         self, settings: Settings, status: RelayStatus, others: Sequence[GroupBroker]

@@ -197,18 +197,26 @@ class Uplink:
             self._discovery.moved()
             self.codes.moved()
         self.codes.follow(node.keyring.open_invites)
+        self.saved.drop_departed()
         status = node.status()
-        if self.saved.follow(self._named_in(settings), self._listed()):
-            settings = self._config.last_good()
+        settings = self._updated(settings)
         # The broker here serves the other devices too, so it runs while our own link is off.
         others = [each.shared for each in self._plan(settings) if each.key != hosting.key]
         hosting.follow(settings, status, others, wanted_now=host_now)
+        settings = self._updated(settings)
         self.brokers = self._plan(settings)
         if not settings[keys.RELAY_ENABLED]:
             raise RelayError(OFF)
         self._link(status)
         self._look_around(settings, status)
         return settings
+
+    def _updated(self, settings: Settings) -> Settings:
+        """A broker of this device's own that is yet to be announced has not gone."""
+        if self.saved.home_key == self.hosting.key and not self.hosting.withdrawn:
+            return settings
+        changed = self.saved.follow(self._named_in(settings), self._listed())
+        return self._config.last_good() if changed else settings
 
     def _named_in(self, settings: Settings) -> Broker:
         if not (self._configured and self._configured[0] is settings):

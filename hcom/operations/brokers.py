@@ -105,7 +105,8 @@ def add_by_ssh(ctx: Context, destination: str, device: str | None) -> AddedDevic
     try:
         told = msgspec.json.decode(result.output, type=FarBroker)
     except msgspec.DecodeError:
-        raise HcomError(f"on {where}: {text.printable(result.errors).strip()}") from None
+        said = text.printable(result.errors).strip().removeprefix("hcom: ")
+        raise HcomError(f"on {where}: {said or 'hcom gave no answer.'}") from None
     if not (is_local(there := Broker((told.url,))) and there.pinned):
         raise HcomError(f"{where} named a broker that is not on its own loopback.")
     hub.group.brokers.reach_by_ssh(SshWay(told.fingerprint, where, told.url))

@@ -5,10 +5,11 @@ import contextlib
 import pytest
 
 from tests import groups
-from tests.cli.test_relay_brokers import ports
 from tests.devices import until
 from tests.groups import collect, peers, sees
 from tests.relay.lan import Lan, NoNamespaces
+
+LISTENING = "import psutil; [c.laddr.ip for c in psutil.net_connections() if c.status == 'LISTEN']"
 
 
 @pytest.fixture
@@ -50,7 +51,7 @@ def test_the_group_outlives_its_host_and_follows_everyone_to_a_new_network(on_la
     hosts = [each for each in (desktop, server) if each.json("relay")["hosts_broker"]]
     assert hosts
     for host in hosts:
-        assert ports(host) == {"127.0.0.1", host.machine.address}
+        assert set(host.machine(LISTENING)) == {"127.0.0.1", host.machine.address}
     until(lambda: "which no other has reached" in laptop("relay"))
 
     for number, device in enumerate((laptop, desktop, server), 1):
