@@ -23,9 +23,10 @@ from bench.testbed import HUB, Device, broker, group, need, now, same, sleep, te
 # Prints when each message came, on a clock that all the namespaces share.
 _READER = """
 import hcom, json, sys, time
+me = hcom.Participant(sys.argv[1])
 print(flush=True)
 while True:
-    for letter in hcom.listen(timeout=60, name=sys.argv[1]):
+    for letter in me.listen(timeout=60):
         print(json.dumps([time.monotonic(), letter.text]), flush=True)
 """
 

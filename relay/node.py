@@ -259,6 +259,13 @@ class Node:
             if (sync := self._replica.sync) and sync.state.up:
                 sync.liveness.hello()
 
+    def doubt_members(self) -> None:
+        """Have each that seems online answer or go offline, as when this machine has moved."""
+        with self._runtime.change(durable=False):
+            if (sync := self._replica.sync) and sync.state.up:
+                for peer in sync.state.online():
+                    sync.liveness.ask(peer)
+
     def acknowledged(self, event_id: bytes) -> set[str]:
         """The members known to hold this event of ours."""
         with self._app.lock:

@@ -49,7 +49,7 @@ def stays_on_loopback(settings: Settings) -> bool:
     return not open_port and is_local(Broker(settings[keys.RELAY]))
 
 
-class Hosting:
+class OwnBroker:
     def __init__(self, home: Path, node: Node, changed: Callable[[], None]) -> None:
         self._folder, self._node, self._changed = home / BROKER_FOLDER, node, changed
         self.mode = HostMode.AUTO

@@ -18,7 +18,7 @@ from hcom.devices import advice, dialling
 from hcom.devices.broker_settings import BrokerSettings, configured_broker
 from hcom.devices.dialling import Dialled
 from hcom.devices.discovery import Discovery
-from hcom.devices.hosting import Hosting, stays_on_loopback
+from hcom.devices.hosting import OwnBroker, stays_on_loopback
 from hcom.devices.hosting_policy import HostMode
 from hcom.devices.registry import RELAY_STATE
 from hcom.devices.short_codes import ShortCodes
@@ -51,7 +51,7 @@ class Uplink:
         self.lock = threading.RLock()
         self._stirred, self._urgent = threading.Event(), threading.Event()
         self.saved = BrokerSettings(home, config, self._node)
-        self.hosting = Hosting(home, self._node, self._stirred.set)
+        self.hosting = OwnBroker(home, self._node, self._stirred.set)
         self.codes = ShortCodes(self._tell_human)
         self._discovery = Discovery(self._hurry)
         self.brokers: list[Dialled] = []
@@ -196,6 +196,7 @@ class Uplink:
             hosting.moved()
             self._discovery.moved()
             self.codes.moved()
+            node.doubt_members()  # A link to this device's own broker outlasts any move.
         self.codes.follow(node.keyring.open_invites)
         self.saved.drop_departed()
         status = node.status()

@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests import groups
+from tests import brokers, groups
 from tests.devices import HCOM, until
 from tests.groups import peers
 from tests.tmux import Tmux
@@ -41,10 +41,16 @@ def test_tokens_are_for_one_device_unless_told_and_can_be_revoked(new_device):
         laptop.fails("relay", "invite", flag, "--uses", 2, code=2)
 
 
-def test_a_removed_device_cannot_drop_its_remover(pair, new_device):
-    laptop, desktop = pair
-    stolen = admit(laptop, new_device(), "stolen")
-    groups.settle(laptop, desktop, stolen)
+@pytest.fixture
+def outside(tmp_path):
+    """A broker with one password, which cannot throw a removed device off."""
+    with brokers.Embedded(tmp_path) as server:
+        yield server.broker
+
+
+def test_a_removed_device_cannot_drop_its_remover(outside, new_device):
+    laptop, desktop, stolen = new_device(), new_device(), new_device()
+    groups.form({"laptop": laptop, "desktop": desktop, "stolen": stolen}, outside)
     stolen("relay", "off")
     laptop("relay", "remove", "stolen")
     until(lambda: "stolen was removed by laptop" in notices(desktop))
