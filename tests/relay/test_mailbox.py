@@ -60,7 +60,7 @@ def test_mail_for_a_member_that_died_silently_is_parked():
 def test_more_than_a_mailbox_holds_crosses_in_turns_oldest_first():
     net = Net()
     a, b = net.group(2)
-    a.sync.link("").durability = Durability.PUBLIC
+    net.hubs[0].durability = a.sync.link("").durability = Durability.PUBLIC
     b.disconnect()
     bodies = [bytes([number]) * 20_000 for number in range(80)]
     for body in bodies:
