@@ -349,7 +349,7 @@ def test_a_broken_file_does_not_turn_finished_work_into_a_failure(config, hcom):
     assert hcom("stop", "nova") == "Stopped nova.\n"
 
 
-def test_the_host_of_the_broker_is_told_that_its_password_stays(pair):
+def test_the_host_of_the_broker_is_told_what_its_password_is_for(pair):
     laptop, desktop = pair
-    assert "does not change" in laptop.run("config", "relay_token", "other").stderr
+    assert "for pairing" in laptop.run("config", "relay_token", "other").stderr
     assert not desktop.run("config", "relay_token", "other").stderr
