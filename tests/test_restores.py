@@ -26,7 +26,8 @@ def test_mail_that_was_read_is_not_handed_over_again_after_a_restore(pair, tmp_p
     laptop("send", "@nova", "never read")
 
     for path in (tmp_path / "backup").glob(pattern):
-        shutil.copy2(path, desktop.dir)
+        if path.is_file():
+            shutil.copy2(path, desktop.dir)
     assert desktop.texts("nova") == ["never read"]
     assert desktop.json("relay", "invite", "--revoke") == {"revoked": 0}
 

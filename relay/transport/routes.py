@@ -6,7 +6,15 @@ import threading
 from dataclasses import dataclass, replace
 
 from relay.address import Address, Broker, SshDestination, is_loopback, parse_destination
-from relay.errors import BrokerError, KeyRefused, Refusal, SshDenied, Unreachable, WrongProtocol
+from relay.errors import (
+    BrokerError,
+    KeyRefused,
+    LoginRefused,
+    Refusal,
+    SshDenied,
+    Unreachable,
+    WrongProtocol,
+)
 from relay.transport import proxy, tls
 from relay.transport.connection import Connection, Login
 from relay.transport.ssh import has_shared_connection
@@ -101,6 +109,8 @@ class DialAttempt:
     def _is_asked_for_key(self, error: BrokerError) -> bool:
         broker = self._login.broker
         asked = isinstance(error, KeyRefused) and error.why is Refusal.NEEDS_KEY
+        # A member's settings hold no password, and it may have lost all else with its store.
+        asked |= isinstance(error, LoginRefused) and not broker.password
         return asked and not self._by_key and broker.pinned and broker.signer is not None
 
     def _reach(self, shared: bool) -> socket.socket:
