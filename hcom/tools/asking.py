@@ -127,3 +127,20 @@ def diff(path: str, old: str, new: str) -> str:
 def _shared(one: Sequence[str], other: Sequence[str]) -> int:
     differing = (at for at, (a, b) in enumerate(zip(one, other, strict=False)) if a != b)
     return next(differing, min(len(one), len(other)))
+
+
+def tool_call(tool: str, given: Mapping[str, object]) -> Ask:
+    """From the arguments that tools share for a command, an edit and a new file."""
+    match given:
+        case {"command": str(summary)}:
+            detail = described(summary, given, "command")
+        case {"file_path": str(summary), "old_string": str(old), "new_string": str(new)}:
+            shown = "file_path", "old_string", "new_string"
+            detail = described(diff(summary, old, new), given, *shown)
+        case {"file_path": str(summary), "content": str(new)}:
+            whole = f"{diff(summary, '', new)}\n\nThis replaces the file, if there is one."
+            detail = described(whole, given, "file_path", "content")
+        case _:
+            detail = described("", given)
+            summary = detail or tool
+    return Ask(AskKind.PERMISSION, tool.rpartition("__")[2], summary, detail)

@@ -8,7 +8,9 @@ delivered when the tool's prompt hook shows its text. The loop ends with the age
 the session has not joined or has a courier already.
 """
 
+import json
 import os
+import threading
 import time
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -80,3 +82,21 @@ def interruptions(tool: str, session_id: str = "") -> Iterator[None]:
                 time.sleep(RETRY_S)
             else:
                 yield
+
+
+def print_orders(tool: str) -> int:
+    """A plugin's courier: each JSON line is a prompt for it to give, or null to interrupt."""
+    printing = threading.Lock()
+
+    def say(order: str | None) -> None:
+        with printing:
+            print(json.dumps(order), flush=True)
+
+    def interrupt() -> None:
+        for _ in interruptions(tool):
+            say(None)
+
+    threading.Thread(target=interrupt, daemon=True).start()
+    for batch in batches(tool):
+        say(batch.text)
+    return 0

@@ -1,5 +1,6 @@
 """The part of a tool that turns a launch into a command line."""
 
+import os
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -35,6 +36,16 @@ class Plan:
     profile: Environ = field(default_factory=dict)
     # Headless only: the user's standard input. It is too long and too private for a command line.
     piped: str = ""
+
+    @property
+    def whole_prompt(self) -> str:
+        return "\n".join(filter(None, (self.prompt, self.piped)))
+
+    def to_carry_on(self) -> Session | None:
+        """`earlier`, for a tool that keeps a session in its transcript."""
+        if self.earlier and not os.path.exists(self.earlier.transcript):
+            raise HcomError(NO_TURN)
+        return self.earlier
 
     @property
     def agent_environ(self) -> Environ:

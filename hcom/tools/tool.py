@@ -1,5 +1,6 @@
 """One coding tool: how its sessions are recognised, and which parts hcom has for it."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Iterable, Sequence
 from typing import Any, Literal
 
@@ -7,11 +8,12 @@ from hcom import plugins
 from hcom.config import Settings, keys
 from hcom.errors import HcomError
 from hcom.platform.processes import nearest_program
+from hcom.tools.abilities import Abilities
 from hcom.tools.events import HookEvents
 from hcom.tools.installing import Installing
 from hcom.tools.launching import Launching
 from hcom.tools.session import Environ, Session
-from hcom.tools.transcripts import Turn
+from hcom.tools.transcripts import Turn, json_lines, json_tail
 
 Part = Literal["launching", "events", "installing", "transcript"]
 
@@ -59,6 +61,7 @@ class Tool:
     # What ends a turn in its terminal, unless a child of it takes `courier.interruptions`.
     interrupt_keys: Sequence[str] = ()
     waking = Waking()
+    abilities: Abilities | None = None
 
     @property
     def title(self) -> str:
@@ -107,3 +110,17 @@ class Tool:
         """The user's system prompt, if it goes with the primer and not with the launch."""
         key = keys.SYSTEM_PROMPTS.get(self.name)
         return settings[key] if key else ""
+
+
+class JsonLinesTool(Tool, ABC):
+    """A tool whose transcript is a file of JSON lines, each of which can be read by itself."""
+
+    @abstractmethod
+    def turns_in(self, row: dict[str, Any]) -> Iterable[Turn]: ...
+
+    def transcript(self, session: Session) -> list[Turn]:
+        return [turn for row in json_lines(session.transcript) for turn in self.turns_in(row)]
+
+    def transcript_end(self, session: Session, size: int) -> Iterable[Turn] | None:
+        rows = json_tail(session.transcript, size)
+        return (turn for row in rows for turn in self.turns_in(row)) if rows else None

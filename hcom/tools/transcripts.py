@@ -24,7 +24,16 @@ WITHHELD = "(mail: see `hcom events`)"
 _SENDS = re.compile(r"hcom[\W_]{1,4}(?:send|message)\b", re.IGNORECASE)
 _OURS = re.compile("hcom", re.IGNORECASE)
 _MAIL_BEGINS = re.compile(r"^\[#\d", re.MULTILINE)
-_MAIN_ARGUMENTS = ("command", "cmd", "file_path", "filePath", "pattern", "url", "description")
+_MAIN_ARGUMENTS = (
+    "command",
+    "cmd",
+    "file_path",
+    "filePath",
+    "pattern",
+    "path",
+    "url",
+    "description",
+)
 
 
 class Turn(msgspec.Struct, frozen=True):
@@ -132,8 +141,8 @@ def without_mail(entries: Sequence[TranscriptEntry]) -> list[TranscriptEntry]:
 
 def matching(entries: Sequence[TranscriptEntry], words: Sequence[str]) -> list[TranscriptEntry]:
     wanted = [word.casefold() for word in words]
-    said = ((each, f"{each.text}\n{each.output}".casefold()) for each in entries)
-    return [each for each, whole in said if all(word in whole for word in wanted)]
+    texts = ((each, f"{each.text}\n{each.output}".casefold()) for each in entries)
+    return [each for each, whole in texts if all(word in whole for word in wanted)]
 
 
 # For adapters
@@ -175,6 +184,12 @@ def mail_in(words: str) -> str:
     if not found or (end := words.find("\n[hcom mail #", found.start())) < 0:
         return ""
     return words[found.start() : end].replace("\n  | ", "\n").strip()
+
+
+def said(words: str, ts: str) -> Turn:
+    """A prompt, or one part of it: mail if it holds any, and otherwise the user's words."""
+    mail = mail_in(words)
+    return Turn("peer", mail, ts) if mail else Turn("user", words.strip(), ts)
 
 
 def split_tagged(words: str, tag: str) -> tuple[str, list[str]]:

@@ -1,0 +1,67 @@
+"""What each adapter claims that its tool can do. tests/agents/test_conformance.py checks it.
+
+`python -m hcom.tools.abilities docs/agents.md` rewrites the table there.
+"""
+
+import re
+import sys
+from dataclasses import dataclass
+from enum import Enum
+from pathlib import Path
+
+from hcom import tools
+
+
+class Can(Enum):
+    """The value heads its row."""
+
+    HEADLESS = "Headless"
+    WAKE = "Idle wake"
+    MID_TURN_MAIL = "Mid-turn mail"
+    MCP = "MCP tools"
+    RESPONDING = "Shows `responding`"
+    APPROVALS = "Approvals"
+    QUESTIONS = "Questions"
+    INTERRUPT = "Interrupt"
+    API_ERRORS = "Reports API errors"
+    RESUME = "Resume"
+    FORK = "Fork"
+    TRANSCRIPT = "Transcript"
+    JOIN = "Joins if you start it"
+
+
+@dataclass(frozen=True)
+class Abilities:
+    tested_version: str
+    can: frozenset[Can]
+    # What its user must do once, before the first launch.
+    first: str = "Nothing"
+
+
+def all_but(*lacking: Can) -> frozenset[Can]:
+    return frozenset(Can) - set(lacking)
+
+
+def table() -> str:
+    declared = {tool.title: tool.abilities for tool in tools.every() if tool.abilities}
+    links = [f"[{title}](#{title.lower().replace(' ', '-')})" for title in declared]
+    rows = [
+        ["", *links],
+        ["Version tested", *(each.tested_version for each in declared.values())],
+        ["Before the first launch", *(each.first for each in declared.values())],
+    ]
+    for can in Can:
+        rows.append([can.value, *("Yes" if can in one.can else "No" for one in declared.values())])
+    rows.insert(1, ["---"] * len(rows[0]))
+    return "".join(f"| {' | '.join(row)} |\n" for row in rows)
+
+
+def with_table(page: str) -> str:
+    return re.sub(r"(?<=<!-- abilities -->\n)(\|.*\n)*", lambda _: table(), page, count=1)
+
+
+if __name__ == "__main__":
+    from hcom.tools import abilities  # The adapters' `Can` is that module's, and not __main__'s.
+
+    path = Path(sys.argv[1])
+    path.write_text(abilities.with_table(path.read_text("utf-8")), "utf-8")
