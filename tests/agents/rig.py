@@ -230,11 +230,11 @@ def with_claude(machine, **settings):
     return machine
 
 
-def with_opencode(machine, **settings):
-    """Install OpenCode on a machine, with the scripted model as its only provider."""
-    machine.provide("opencode")
+def with_opencode(machine, *, brand="opencode", **settings):
+    """Install OpenCode or a fork on a machine, with the scripted model as its only provider."""
+    machine.provide(brand)
     quiet = ("AUTOUPDATE", "MODELS_FETCH", "LSP_DOWNLOAD", "DEFAULT_PLUGINS")
-    machine.env |= {f"OPENCODE_DISABLE_{each}": "1" for each in quiet}
+    machine.env |= {f"{brand.upper()}_DISABLE_{each}": "1" for each in quiet}
     machine.env |= {"npm_config_offline": "true", "BUN_TMPDIR": str(machine.home / "tmp")}
     provider = {
         "npm": "@ai-sdk/openai-compatible",
@@ -243,9 +243,9 @@ def with_opencode(machine, **settings):
     }
     config = {"$schema": "https://opencode.ai/config.json", "model": "mock/m1", "snapshot": False}
     config |= {"enabled_providers": ["mock"], "provider": {"mock": provider}}
-    folder = machine.home / ".config" / "opencode"
+    folder = machine.home / ".config" / brand
     folder.mkdir(parents=True)
-    (folder / "opencode.json").write_text(json.dumps(config | settings))
+    (folder / f"{brand}.json").write_text(json.dumps(config | settings))
     return machine
 
 

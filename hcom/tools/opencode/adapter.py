@@ -5,17 +5,21 @@ import json
 import os
 import secrets
 import socket
-import sys
 from collections.abc import Sequence
+from dataclasses import dataclass
 from pathlib import Path
+from types import MappingProxyType
 from typing import Any
 
 import msgspec
 
+from hcom import plugins
 from hcom.errors import HcomError
 from hcom.platform.files import write_atomic
+from hcom.tools import plugged
+from hcom.tools.abilities import Abilities, all_but
 from hcom.tools.arguments import Arguments
-from hcom.tools.installing import Installing, InstallScope, Patch, json_file, own_file
+from hcom.tools.installing import Installing, InstallScope, Patch, json_file
 from hcom.tools.launching import Asked, Invocation, Launching, Plan
 from hcom.tools.opencode import PLACE_VARIABLES, hooks, options, transcript
 from hcom.tools.profiles import Profiles
@@ -23,12 +27,10 @@ from hcom.tools.session import Environ, Session
 from hcom.tools.tool import Tool, Waking
 from hcom.tools.transcripts import Turn
 
-CONFIG = "OPENCODE_CONFIG_CONTENT"
-TUI_CONFIG = "OPENCODE_TUI_CONFIG"
+_PLUGIN = Path(__file__).with_name("plugin.js")
+_TUI_SOURCE = _PLUGIN.with_name("tui.js")
 # Beside the settings file that names it. In `plugins`, the server would try to load it.
 _TUI_PLUGIN = "./hcom-tui.js"
-# The variable that gives the plugin the launch's options, as JSON.
-WANTED = "HCOM_OPENCODE"
 _SESSION_OPTIONS = ("--session", "--continue", "--fork")
 # `opencode acp` has no such options, so in a headless agent the plugin carries them out.
 _PLUGIN_OPTIONS = (*_SESSION_OPTIONS, "--agent", "--model", "--variant", "--auto")
@@ -36,30 +38,37 @@ _PLUGIN_OPTIONS = (*_SESSION_OPTIONS, "--agent", "--model", "--variant", "--auto
 _NOT_PASSED = ("--prompt", "--format", "--thinking")
 
 
-def _source(name: str) -> str:
-    return Path(__file__).with_name(name).read_text("utf-8")
+@dataclass(frozen=True)
+class Brand:
+    """OpenCode, or a fork of it that has renamed its program, folders and variables."""
+
+    name: str
+
+    @property
+    def title(self) -> str:
+        return str(plugins.part(self.name).TITLE)
+
+    @property
+    def wanted(self) -> str:
+        """The variable that gives the plugin the launch's options, as JSON."""
+        return f"HCOM_{self.name.upper()}"
+
+    def variable(self, ending: str) -> str:
+        return f"{self.name.upper()}_{ending}"
 
 
-def _plugin(hcom: str) -> str:
-    return _source("plugin.js").replace("const HCOM = find()", f"const HCOM = {json.dumps(hcom)}")
-
-
-def _is_our_plugin(content: bytes) -> bool:
-    return b"// hcom's plugin for OpenCode" in content and b"hcom hooks remove opencode" in content
-
-
-def _has_own_tui_config(environ: Environ) -> bool:
+def _has_own_tui_config(brand: Brand, environ: Environ) -> bool:
     """The variable takes one file. If the user has named one, only `hooks add` loads tui.js."""
-    named = environ.get(TUI_CONFIG)
+    named = environ.get(brand.variable("TUI_CONFIG"))
     return bool(named and not (Path(named).parent / _TUI_PLUGIN).exists())
 
 
-def _tui_config(plan: Plan) -> dict[str, str]:
-    if _has_own_tui_config(plan.agent_environ):
+def _tui_config(brand: Brand, plan: Plan) -> dict[str, str]:
+    if _has_own_tui_config(brand, plan.agent_environ):
         return {}
-    write_atomic(plan.files / _TUI_PLUGIN, _source("tui.js").encode())
+    write_atomic(plan.files / _TUI_PLUGIN, plugged.source(_TUI_SOURCE, brand.name).encode())
     write_atomic(plan.files / "tui.json", json.dumps({"plugin": [_TUI_PLUGIN]}).encode())
-    return {TUI_CONFIG: str(plan.files / "tui.json")}
+    return {brand.variable("TUI_CONFIG"): str(plan.files / "tui.json")}
 
 
 def _tui_patch(folder: Path) -> Patch:
@@ -83,26 +92,29 @@ def _tui_patch(folder: Path) -> Patch:
     return json_file(folder / "tui.jsonc", add, remove, comments=True)
 
 
-def _config_with(plugin: Path, plan: Plan) -> str:
+def _config_with(variable: str, plugin: Path, plan: Plan) -> str:
     """The user's own inline settings, if any, and our plugin."""
-    theirs = plan.agent_environ.get(CONFIG)
+    theirs = plan.agent_environ.get(variable)
     try:
         config = json.loads(theirs or "{}")
         others = [each for each in config.get("plugin", []) if each != plugin.as_uri()]
     except (ValueError, AttributeError, TypeError):
-        raise HcomError(f"{CONFIG} is not a plain JSON object. Correct it, or unset it.") from None
+        raise HcomError(
+            f"{variable} is not a plain JSON object. Correct it, or unset it."
+        ) from None
     return json.dumps(config | {"plugin": [*others, plugin.as_uri()]})
 
 
 class OpenCodeLaunching(Launching):
-    profiles = Profiles(
-        "XDG_DATA_HOME",
-        ".local/share",
-        "opencode",
-        ["XDG_CONFIG_HOME", "OPENCODE_CONFIG", "OPENCODE_CONFIG_DIR", "OPENCODE_DB"],
-    )
     syntax = options.SYNTAX
     can_move = False
+
+    def __init__(self, brand: Brand, always: Environ) -> None:
+        self._brand, self._always = brand, always
+        others = map(brand.variable, ("CONFIG", "CONFIG_DIR", "DB"))
+        self.profiles = Profiles(
+            "XDG_DATA_HOME", ".local/share", brand.name, ["XDG_CONFIG_HOME", *others]
+        )
 
     def understand(self, arguments: Arguments) -> Asked:
         if arguments.has("--pure"):
@@ -110,11 +122,13 @@ class OpenCodeLaunching(Launching):
         headless = arguments.positional[:1] == ("run",)
         prompt = " ".join(arguments.positional[headless:]) or arguments.value("--prompt")
         if (prompt in (".", "..") or os.sep in prompt) and os.path.isdir(prompt):
-            raise HcomError(f"to start OpenCode in {prompt}, name that folder with --dir.")
+            raise HcomError(
+                f"to start {self._brand.title} in {prompt}, name that folder with --dir."
+            )
         return Asked(Arguments(arguments.options).without(*_NOT_PASSED), prompt, headless)
 
     def command(self, plan: Plan) -> Invocation:
-        arguments = plan.arguments
+        arguments, brand = plan.arguments, self._brand
         if plan.earlier:
             session = ["--session", plan.earlier.session_id, *(["--fork"] if plan.fork else [])]
             arguments = self.syntax.parse(session).over(arguments.without(*_SESSION_OPTIONS))
@@ -124,63 +138,84 @@ class OpenCodeLaunching(Launching):
             wanted.piped = str(plan.files / f"piped-{plan.name}.txt")
             write_atomic(Path(wanted.piped), plan.piped.encode())
         plugin = plan.files / "hcom.js"
-        write_atomic(plugin, _plugin(plan.hcom).encode())
-        env = {CONFIG: _config_with(plugin, plan), WANTED: json.dumps(msgspec.to_builtins(wanted))}
+        write_atomic(plugin, plugged.source(_PLUGIN, brand.name, plan.hcom).encode())
+        config = brand.variable("CONFIG_CONTENT")
+        env = {**self._always, config: _config_with(config, plugin, plan)}
+        env[brand.wanted] = json.dumps(msgspec.to_builtins(wanted))
         session_id = "" if wanted.fork else wanted.session
         if not plan.headless:
-            env |= _tui_config(plan)
-            return Invocation(["opencode", *arguments.without("--variant").words], env, session_id)
+            env |= _tui_config(brand, plan)
+            return Invocation([brand.name, *arguments.without("--variant").words], env, session_id)
         # It listens on a port, where any user of the machine could otherwise run commands.
-        env["OPENCODE_SERVER_PASSWORD"] = secrets.token_urlsafe()
+        env[brand.variable("SERVER_PASSWORD")] = secrets.token_urlsafe()
         # Left to itself it takes 4096, where the user's own `opencode serve` is expected.
         with socket.create_server(("127.0.0.1", 0)) as spare:
             listen = ["--hostname", "127.0.0.1", "--port", str(spare.getsockname()[1])]
         arguments = arguments.without(*_PLUGIN_OPTIONS).over(self.syntax.parse(listen))
-        argv = ["opencode", "acp", *arguments.words]
+        argv = [brand.name, "acp", *arguments.words]
         return Invocation(argv, env, session_id, stdin=b"")
 
 
 class OpenCodeWaking(Waking):
-    why_ignored = "OpenCode refused the prompt; `opencode debug paths` shows where its log is"
-    why_not_listening = (
-        "it gets its mail at its next prompt. If hcom's plugins have not both loaded, "
-        "run `hcom hooks add opencode` and restart it"
-    )
+    def __init__(self, brand: Brand) -> None:
+        self._brand, name = brand, brand.name
+        self.why_ignored = (
+            f"{brand.title} refused the prompt; `{name} debug paths` shows where its log is"
+        )
+        self.why_not_listening = (
+            "it gets its mail at its next prompt. If hcom's plugins have not both loaded, "
+            f"run `hcom hooks add {name}` and restart it"
+        )
 
     def fix(self, environ: Environ) -> str:
-        added = OpenCodeInstalling().patches(InstallScope(None, environ, "hcom"))[0]
-        if _has_own_tui_config(environ) and _TUI_PLUGIN.encode() not in (added.read() or b""):
-            return f"run `hcom hooks add opencode`, as {TUI_CONFIG} is set"
-        return ""
+        brand = self._brand
+        added = OpenCodeInstalling(brand).patches(InstallScope(None, environ, "hcom"))[0]
+        if not _has_own_tui_config(brand, environ) or _TUI_PLUGIN.encode() in (added.read() or b""):
+            return ""
+        return f"run `hcom hooks add {brand.name}`, as {brand.variable('TUI_CONFIG')} is set"
 
 
 class OpenCodeInstalling(Installing):
     place_variables = PLACE_VARIABLES
 
+    def __init__(self, brand: Brand) -> None:
+        self._name = brand.name
+
     def patches(self, place: InstallScope) -> Sequence[Patch]:
-        home = place.environ.get("HOME") or Path.home()
-        folder = Path(place.environ.get("XDG_CONFIG_HOME") or Path(home, ".config"), "opencode")
+        home, name = place.environ.get("HOME") or Path.home(), self._name
+        folder = Path(place.environ.get("XDG_CONFIG_HOME") or Path(home, ".config"), name)
         if place.project:
-            folder = place.project / ".opencode"
-        plugin = _plugin(place.hcom) if sys.platform == "win32" else _source("plugin.js")
+            folder = place.project / f".{name}"
         return [
             _tui_patch(folder),
-            own_file(folder / _TUI_PLUGIN, _source("tui.js"), _is_our_plugin),
-            own_file(folder / "plugins" / "hcom.js", plugin, _is_our_plugin),
+            plugged.patch(folder / _TUI_PLUGIN, _TUI_SOURCE, name, place),
+            plugged.patch(folder / "plugins" / "hcom.js", _PLUGIN, name, place),
         ]
 
 
 class OpenCode(Tool):
     name = "opencode"
     install_hint = "npm install -g opencode-ai"
-    session_variables = ("OPENCODE", "OPENCODE_PID", "OPENCODE_CLIENT", WANTED)
-    shell_mark = "OPENCODE"
-    host_variable = "OPENCODE_PID"
+    abilities = Abilities("1.19.5", all_but())
     launched_with_mcp = True
-    launching = OpenCodeLaunching()
     events = hooks.OpenCodeEvents()
-    waking = OpenCodeWaking()
-    installing = OpenCodeInstalling()
+    # Variables that every launch sets.
+    always: Environ = MappingProxyType({})
+
+    def __init__(self) -> None:
+        self._brand = brand = Brand(self.name)
+        self.shell_mark, self.host_variable = self.name.upper(), brand.variable("PID")
+        own = self.shell_mark, self.host_variable, brand.variable("CLIENT"), brand.wanted
+        self.session_variables = own
+        self.waking = OpenCodeWaking(brand)
+
+    @property
+    def launching(self) -> Launching:
+        return OpenCodeLaunching(self._brand, self.always)
+
+    @property
+    def installing(self) -> Installing:
+        return OpenCodeInstalling(self._brand)
 
     def transcript(self, session: Session) -> list[Turn]:
         return transcript.read(session.transcript, session.session_id)

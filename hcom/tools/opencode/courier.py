@@ -1,28 +1,13 @@
-"""Waking OpenCode: each JSON line is a prompt for the plugin to give, or null to interrupt."""
+"""What OpenCode's plugin runs."""
 
 import contextlib
-import json
-import threading
 
 from hcom import platform
-from hcom.tools.courier import batches, interruptions
+from hcom.tools.courier import print_orders
 
 
 def courier() -> int:
-    printing = threading.Lock()
-
-    def say(order: str | None) -> None:
-        with printing:
-            print(json.dumps(order), flush=True)
-
-    def interrupt() -> None:
-        for _ in interruptions("opencode"):
-            say(None)
-
-    threading.Thread(target=interrupt, daemon=True).start()
-    for batch in batches("opencode"):
-        say(batch.text)
-    return 0
+    return print_orders("opencode")
 
 
 def options() -> int:

@@ -6,7 +6,7 @@ from hcom.tools.arguments import Arguments, Syntax
 
 _FLAGS = "--auto --continue --fork --mdns --mini --no-replay --print-logs --pure --thinking"
 SYNTAX = Syntax(
-    flags=frozenset(_FLAGS.split()),
+    flags=frozenset([*_FLAGS.split(), "--cloud-fork"]),
     lists=("--cors",),
     repeatable=("--cors",),
     aliases={"-m": "--model", "-c": "--continue", "-s": "--session"},

@@ -1,61 +1,35 @@
-// hcom's plugin for OpenCode. hcom writes this file: remove it with `hcom hooks remove opencode`.
+// hcom's plugin for {TITLE}. hcom writes this file: remove it with `hcom hooks remove {NAME}`.
 //
 // A process is one agent, which follows the session that was last prompted. A subagent's session
 // gets no mail. Nothing here throws into OpenCode or changes its permissions, mode or model.
 
-import { spawn } from "node:child_process"
 import { randomBytes } from "node:crypto"
-import { existsSync, readFileSync, unlinkSync } from "node:fs"
+import { readFileSync, unlinkSync } from "node:fs"
 import { homedir } from "node:os"
-import { delimiter, join, resolve } from "node:path"
-import { createInterface } from "node:readline"
+import { join, resolve } from "node:path"
 import { setTimeout as sleep } from "node:timers/promises"
 import { isMainThread } from "node:worker_threads"
+import { HCOM, TOOL, hook, startCourier } from "../bridge.js"
 
-// Computers may share this file, so it looks for hcom as own_command.py does. There may be none.
-function find() {
-  const linked = join(process.env.HCOM_DIR || join(homedir(), ".hcom"), "tools")
-  const folders = [linked, ...(process.env.PATH || "").split(delimiter).filter(Boolean)]
-  return folders.map((folder) => join(folder, "hcom")).find((path) => existsSync(path))
-}
-
-const HCOM = find()
-const HOOK_TIMEOUT_MS = 10_000
+const PREFIX = TOOL.toUpperCase()
+const WANTED = `HCOM_${PREFIX}`
 const COPY_TIMEOUT_MS = 10_000
 const SCREEN_TIMEOUT_MS = 3_000
 const UNWIND_MS = 250
 const ABORTED = "<shell_metadata>\nUser aborted the command"
 // Set by a launch for this process alone.
-const NOT_FOR_CHILDREN = ["HCOM_OPENCODE", "OPENCODE_SERVER_PASSWORD"]
+const NOT_FOR_CHILDREN = [WANTED, `${PREFIX}_SERVER_PASSWORD`]
 
 // A launch and `hooks add` may each load a copy, and OpenCode loads plugins again on a reload.
 const shared = (globalThis[Symbol.for("hcom")] ??= {
   clients: new WeakSet(),
-  wanted: JSON.parse(process.env.HCOM_OPENCODE || "null"), // As options.py describes.
+  wanted: JSON.parse(process.env[WANTED] || "null"), // As options.py describes.
   session: "",
 })
 
 function database() {
   const data = process.env.XDG_DATA_HOME || join(homedir(), ".local", "share")
-  return resolve(data, "opencode", process.env.OPENCODE_DB || "opencode.db")
-}
-
-// With `until`, it waits for as long as it takes, or until that signal aborts it.
-function hook(event, payload, until) {
-  if (!HCOM) return Promise.resolve({})
-  return new Promise((done) => {
-    const limit = until ? { signal: until } : { timeout: HOOK_TIMEOUT_MS }
-    const words = ["hook", "opencode", event, ...(until ? ["--patient"] : [])]
-    const child = spawn(HCOM, words, { stdio: ["pipe", "pipe", "ignore"], ...limit })
-    const chunks = []
-    child.on("error", done)
-    child.on("close", () => done(Buffer.concat(chunks).toString()))
-    child.stdout.on("data", (chunk) => chunks.push(chunk))
-    child.stdin.on("error", () => {})
-    child.stdin.end(JSON.stringify(payload))
-  })
-    .then(JSON.parse)
-    .catch(() => ({}))
+  return resolve(data, TOOL, process.env[`${PREFIX}_DB`] || `${TOOL}.db`)
 }
 
 export const Hcom = async ({ client, directory }) => {
@@ -113,9 +87,7 @@ export const Hcom = async ({ client, directory }) => {
 
   function listen() {
     if (!HCOM || courier || blind || wanted.oneShot) return
-    courier = spawn(HCOM, ["hook", "opencode", "courier"], { stdio: ["ignore", "pipe", "ignore"] })
-    courier.on("error", () => {}).on("close", () => (courier = null))
-    createInterface(courier.stdout).on("line", (line) => obey(JSON.parse(line)).catch(report))
+    courier = startCourier((order) => obey(order).catch(report), () => (courier = null))
   }
 
   async function obey(text) {
@@ -307,7 +279,7 @@ export const Hcom = async ({ client, directory }) => {
     },
 
     "shell.env"(_, { env }) {
-      for (const name of process.env.HCOM_OPENCODE ? NOT_FOR_CHILDREN : []) env[name] = ""
+      for (const name of process.env[WANTED] ? NOT_FOR_CHILDREN : []) env[name] = ""
     },
 
     dispose() {

@@ -41,7 +41,7 @@ def _query(path: str, sql: str, session_id: str, *values: object) -> list[Any]:
         with closing(sqlite3.connect(f"{Path(path).as_uri()}?mode=ro", uri=True)) as database:
             return database.execute(sql, (session_id, *values)).fetchall()
     except sqlite3.Error as error:
-        raise HcomError(f"cannot read {path}: {error}. Try `opencode export`.") from None
+        raise HcomError(f"cannot read {path}: {error}.") from None
 
 
 def _turns(role: str, part: dict[str, Any], ms: int) -> Iterator[Turn]:

@@ -1,4 +1,4 @@
-// hcom's plugin for OpenCode's terminal. Remove it with `hcom hooks remove opencode`.
+// hcom's plugin for {TITLE}'s terminal. Remove it with `hcom hooks remove {NAME}`.
 //
 // Only the terminal knows of a mode or model that was picked and has not been prompted with yet.
 // This tells plugin.js, which runs in another thread of the process. It changes and draws nothing.
