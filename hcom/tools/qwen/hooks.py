@@ -1,0 +1,143 @@
+"""What Qwen Code's hooks mean, and the calls that its courier adds to them."""
+
+import contextlib
+import time
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import msgspec
+
+from hcom.model_text import DOORBELL
+from hcom.tools import asking, own_command
+from hcom.tools.asking import Answering, Ask, AskKind
+from hcom.tools.events import (
+    API_ERROR,
+    UNREADABLE,
+    HookEvent,
+    HookEvents,
+    HookKind,
+    HookPayload,
+    Reply,
+)
+from hcom.tools.installing import QUICK_S
+from hcom.tools.qwen.courier import idle_mark
+from hcom.tools.session import Session
+from hcom.tools.transcripts import is_after
+
+Fields = Mapping[str, Any]
+_HOOKS = {
+    "SessionStart": HookKind.START,
+    "UserPromptSubmit": HookKind.PROMPT,
+    "PermissionRequest": HookKind.BLOCKED,
+    "PreToolUse": HookKind.BEFORE_TOOL,  # After any approval.
+    "PostToolBatch": HookKind.AFTER_TOOL,
+    "Stop": HookKind.TURN_END,
+    "StopFailure": HookKind.INTERRUPTED,
+}
+_COURIERS = {
+    "Ask": HookKind.BLOCKED,
+    "Responding": HookKind.RESPONDING,
+    "Cancelled": HookKind.INTERRUPTED,
+}
+_SHELL = "run_shell_command"
+# Qwen Code does not wait for StopFailure, which must be heard before its idleness is.
+_FAILURE_WAIT_S = 0.7
+
+
+def table(hcom: str, *flags: str) -> dict[str, list[Any]]:
+    def handler(name: str) -> Fields:
+        line = own_command.line(own_command.argv(hcom, "hook", "qwen", name, *flags))
+        return {"type": "command", "command": line, "timeout": QUICK_S}
+
+    idle = {"Notification": [{"matcher": "idle_prompt", "hooks": [handler("idle")]}]}
+    return {name: [{"hooks": [handler(name)]}] for name in _HOOKS} | idle
+
+
+class QwenPayload(HookPayload):
+    transcript_path: str = ""
+    agent_id: str = ""
+    prompt: str = ""
+    tool_name: str = ""
+    tool_input: Mapping[str, Any] = msgspec.field(default_factory=dict)
+    tool_calls: Sequence[Fields] = ()
+    last_assistant_message: str = ""
+    error: str = ""
+    error_details: str = ""
+
+
+def _ask(tool: str, given: Fields) -> Ask:
+    if tool == "exit_plan_mode":
+        return Ask(AskKind.PLAN, tool, "A plan", asking.described(given["plan"], given, "plan"))
+    if tool == "ask_user_question":
+        why = "hcom cannot pass an answer to Qwen Code"
+        return Ask(AskKind.PERMISSION, tool, tool, asking.described("", given), incomplete=why)
+    return asking.tool_call(tool, given)
+
+
+def _output(call: Fields) -> str:
+    """It puts a label before the first line."""
+    parts = (call.get("tool_response") or {}).get("response_parts") or ()
+    results = [each.get("functionResponse", {}).get("response", {}) for each in parts]
+    words = "\n".join(str(value) for each in results for value in each.values())
+    return words.replace("\nOutput: ", "\n", 1)
+
+
+class QwenEvents(HookEvents[QwenPayload]):
+    kinds = _HOOKS | _COURIERS
+    payload_type = QwenPayload
+    context_limit = 16_000
+    answering = Answering.BY_COURIER
+
+    def translate(self, name: str, kind: HookKind, payload: QwenPayload) -> HookEvent | None:
+        calls = payload.tool_calls
+        if kind is HookKind.PROMPT and not payload.prompt.strip():
+            return None  # It fires again for the results of tools.
+        if kind is HookKind.AFTER_TOOL and (
+            payload.agent_id or all(each["status"] == "cancelled" for each in calls)
+        ):
+            kind = HookKind.TOOL_RAN  # Its own model is not about to read these results.
+        elif payload.agent_id and kind not in (HookKind.BEFORE_TOOL, HookKind.BLOCKED):
+            return None
+        failure = payload.error and f"{API_ERROR}{payload.error_details or payload.error}"
+        shell = payload.tool_name == _SHELL
+        return HookEvent(
+            kind,
+            transcript="" if payload.agent_id else payload.transcript_path,
+            takes_context=kind in (HookKind.START, HookKind.PROMPT, HookKind.AFTER_TOOL),
+            continues=True,
+            detail=f"{API_ERROR}{payload.error}" if failure else payload.tool_name,
+            prompt=payload.prompt,
+            by_person=kind is HookKind.PROMPT and DOORBELL not in payload.prompt,
+            command=payload.tool_input.get("command", "") if shell else "",
+            outputs=[
+                (each["tool_input"].get("command", ""), _output(each))
+                for each in calls
+                if each["tool_name"] == _SHELL
+            ],
+            edits=[
+                each["tool_input"]["file_path"]
+                for each in calls
+                if each["tool_name"] in ("edit", "write_file") and each["status"] == "success"
+            ],
+            ask=_ask(payload.tool_name, payload.tool_input) if name == "Ask" else None,
+            last_words=failure or payload.last_assistant_message,
+        )
+
+    @property
+    def has_probe(self) -> bool:
+        return True
+
+    def probe(self, session: Session, since: float) -> HookKind | None:
+        """Esc fires no hook of its own, so it shows as idleness that no Stop came before."""
+        with contextlib.suppress(*UNREADABLE):
+            at = idle_mark(session.host).read_text("utf-8")
+            if is_after(at, since) and not is_after(at, time.time() - _FAILURE_WAIT_S):
+                return HookKind.INTERRUPTED
+        return None
+
+    def answer(self, event: HookEvent, reply: Reply) -> Mapping[str, object]:
+        if verdict := reply.verdict:
+            return {"allows": verdict.allows, "message": verdict.refusal}
+        if event.kind is HookKind.BLOCKED:
+            return event.specific_output(decision=reply.approve and {"behavior": "allow"})
+        return event.specific_output(additionalContext=reply.context)
