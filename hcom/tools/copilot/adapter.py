@@ -1,0 +1,123 @@
+"""GitHub Copilot CLI as a `Tool`: how it is launched and read, and what it asks."""
+
+import json
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+from hcom.errors import HcomError
+from hcom.platform.files import write_atomic
+from hcom.tools import asking, plugged, shell
+from hcom.tools.abilities import Abilities, Can, all_but
+from hcom.tools.arguments import Arguments, Syntax
+from hcom.tools.asking import Ask, AskKind
+from hcom.tools.launching import Asked, Invocation, Launching, Plan
+from hcom.tools.profiles import Profiles
+from hcom.tools.tool import JsonLinesTool
+from hcom.tools.transcripts import Turn, mail_in, said, tool_call, tool_output
+
+_EXTENSION = Path(__file__).with_name("extension.mjs")
+# `--experimental` would turn extensions on too, but Copilot CLI saves that in the user's settings.
+_FEATURES = "COPILOT_CLI_ENABLED_FEATURE_FLAGS"
+_SESSION_OPTIONS = ("--resume", "--continue", "--session-id", "--name")
+_LISTS = ("--allow-tool", "--deny-tool", "--allow-url", "--deny-url")
+_FLAGS = """
+    --allow-all --allow-all-paths --allow-all-tools --allow-all-urls --autopilot --banner --continue
+    --disable-builtin-mcps --disallow-temp-dir --experimental --fleet --no-ask-user --no-auto-update
+    --no-color --no-custom-instructions --no-experimental --no-mouse --no-remote --plain-diff --plan
+    --remote --screen-reader --yolo
+"""
+# What a request holds for Copilot CLI's own use, or repeats.
+_NOT_SHOWN = """
+    kind toolCallId canOfferSessionApproval commands commandSegments fileEdits newFileContents
+    hasWriteFileRedirection
+"""
+
+
+class CopilotLaunching(Launching):
+    profiles = Profiles("COPILOT_HOME", ".copilot", "session-state")
+    syntax = Syntax(
+        flags=frozenset(_FLAGS.split()),
+        lists=(*_LISTS, "--available-tools", "--excluded-tools"),
+        repeatable=(*_LISTS, "--add-dir", "--plugin-dir", "--additional-mcp-config"),
+        aliases={"-p": "--prompt", "-i": "--interactive", "-r": "--resume", "-n": "--name"},
+    )
+    can_move = False
+
+    def understand(self, arguments: Arguments) -> Asked:
+        given = map(arguments.value, ("--prompt", "--interactive"))
+        prompt = " ".join(filter(None, (*given, *arguments.positional)))
+        options = Arguments(arguments.options).without("--prompt", "--interactive")
+        return Asked(options, prompt, arguments.has("--prompt"))
+
+    def resumed(self, arguments: Arguments) -> str:
+        return arguments.value("--resume")
+
+    def command(self, plan: Plan) -> Invocation:
+        if plan.fork:
+            raise HcomError("Copilot CLI cannot be started on a copy of a session. Use `resume`.")
+        if plan.headless:
+            raise HcomError("hcom runs Copilot CLI only in a terminal. Leave out -p or --headless.")
+        words, plugin = plan.arguments.words, plan.files / "plugin"
+        if earlier := plan.to_carry_on():
+            words = plan.arguments.without(*_SESSION_OPTIONS).words
+            words.append(f"--resume={earlier.session_id}")
+        write_atomic(plugin / "plugin.json", b'{"name": "hcom"}')
+        source = plugged.source(_EXTENSION, "copilot", plan.hcom)
+        write_atomic(plugin / "extensions" / "hcom" / _EXTENSION.name, source.encode())
+        server = {"type": "local", "command": plan.hcom, "args": ["mcp"], "tools": ["*"]}
+        servers = {"mcpServers": {"hcom": server | {"env": {"COPILOT_CLI": "1"}}}}
+        words += ["--plugin-dir", str(plugin), "--additional-mcp-config", json.dumps(servers)]
+        words += [f"--allow-tool=hcom({each})" for each in shell.SAFE_MCP_TOOLS]
+        words += [f"--interactive={plan.prompt}"] if plan.prompt else []
+        features = ",".join(filter(None, (plan.agent_environ.get(_FEATURES), "EXTENSIONS")))
+        return Invocation(["copilot", *words], {_FEATURES: features})
+
+
+class CopilotEvents(plugged.PluginEvents):
+    context_limit = 9_000  # It cuts what a hook adds at 10 KiB.
+
+    def size(self, words: str) -> int:
+        return len(words.encode())
+
+    def ask(self, request: Mapping[str, Any]) -> Ask:
+        if "questions" in request:
+            return asking.questions("ask_user", request["questions"])
+        main = next((key for key in ("fullCommandText", "diff") if key in request), "")
+        detail = asking.described(request.get(main, ""), request, main, *_NOT_SHOWN.split())
+        named = (request.get(key) for key in ("fullCommandText", "fileName", "path", "url"))
+        tool = request.get("toolName") or request["kind"]
+        return Ask(AskKind.PERMISSION, tool, next(filter(None, named), tool), detail)
+
+
+class Copilot(JsonLinesTool):
+    name = "copilot"
+    install_hint = "npm install -g @github/copilot"
+    abilities = Abilities(
+        "1.0.102",
+        all_but(Can.HEADLESS, Can.FORK, Can.JOIN),
+        "Allow hcom's extension when it asks",
+    )
+    shell_mark = "COPILOT_CLI"
+    host_variable = "COPILOT_HCOM_PID"  # The extension sets it, for its own calls.
+    session_variables = (shell_mark, "COPILOT_AGENT_SESSION_ID")
+    launched_with_mcp = True
+    launching = CopilotLaunching()
+    events = CopilotEvents()
+
+    def turns_in(self, row: dict[str, Any]) -> Iterator[Turn]:
+        ts = str(row.get("timestamp", ""))
+        match row.get("type"), {} if row.get("agentId") else row.get("data"):
+            case "user.message", {"content": str(words)}:
+                yield said(words, ts)
+            case "assistant.message", {"content": str(words)}:
+                yield Turn("assistant", words.strip(), ts)
+            case "tool.execution_start", {"toolName": str(name), "toolCallId": str(call)} as data:
+                yield tool_call(name, data.get("arguments"), ts, call)
+            case "tool.execution_complete", {"toolCallId": str(call), "result": {"content": words}}:
+                yield tool_output(words, call)
+            case "hook.end", {"output": {"additionalContext": str(words)}}:
+                yield Turn("peer", mail_in(words), ts)
+
+
+TOOL = Copilot()

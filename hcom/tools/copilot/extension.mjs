@@ -1,0 +1,138 @@
+// hcom's plugin for {TITLE}, which only `hcom {NAME}` loads.
+//
+// Copilot CLI starts it anew for each session. A subagent gets no mail, and speaks as its parent.
+
+import { homedir } from "node:os"
+import { join } from "node:path"
+import { joinSession } from "@github/copilot-sdk/extension"
+import { hook, startCourier } from "../bridge.js"
+
+process.env.COPILOT_HCOM_PID = String(process.ppid)
+const asking = new Map() // Each open request, and what withdraws it from hcom.
+const approved = new Set()
+let [place, primer, lastWords, failure, responding] = [null, "", "", null, false]
+let queue = Promise.resolve()
+const started = Promise.withResolvers()
+
+// The daemon must hear of things in the order that they happened.
+const tell = (event, fields = {}) => (queue = queue.then(() => hook(event, { ...place, ...fields })))
+const isOurs = (input) => !input.agentId && input.sessionId === place.session_id
+const argumentsOf = (given) => (typeof given === "string" && given.startsWith("{") ? JSON.parse(given) : given)
+
+function withPrimer({ context }) {
+  const additionalContext = [primer, context].filter(Boolean).join("\n")
+  primer = ""
+  return additionalContext ? { additionalContext } : undefined
+}
+
+async function afterTool(input) {
+  const { toolName, toolArgs, toolResult, error } = input
+  const given = argumentsOf(toolArgs)
+  responding = false
+  const answer = await tell(isOurs(input) ? "AfterTool" : "ToolRan", {
+    ...(toolName === "bash" && { command: given.command, output: toolResult?.textResultForLlm ?? error }),
+    edits: ["create", "edit"].includes(toolName) && toolResult ? [given.path] : [],
+  })
+  return isOurs(input) ? withPrimer(answer) : undefined
+}
+
+const session = await joinSession({
+  streaming: true,
+  // Without a handler it is not told of requests. This one leaves them to the dialog and to `ask`.
+  onPermissionRequest: () => ({ kind: "no-result" }),
+  hooks: {
+    async onUserPromptSubmitted(input) {
+      await started.promise
+      if (!isOurs(input)) return
+      ;[lastWords, failure, responding] = ["", null, false]
+      return withPrimer(await tell("Prompt", { prompt: input.prompt }))
+    },
+    onPostToolUse: afterTool,
+    onPostToolUseFailure: afterTool,
+  },
+})
+
+async function prime() {
+  primer = (await tell("SessionStart")).context ?? ""
+}
+
+// The terminal's dialog is open meanwhile, and Copilot CLI takes the first answer.
+async function ask(requestId, request, respond) {
+  const over = new AbortController()
+  asking.set(requestId, over)
+  await queue
+  const answer = await hook("Blocked", { ...place, request }, over.signal)
+  if ("allows" in answer && !over.signal.aborted) await respond(answer)
+}
+
+function withdraw(requestId) {
+  asking.get(requestId)?.abort()
+  return asking.delete(requestId)
+}
+
+async function onPermission({ requestId, permissionRequest: request, resolvedByHook }) {
+  const respond = ({ allows, message }) => {
+    const result = allows ? { kind: "approve-once" } : { kind: "reject", feedback: message }
+    return session.rpc.permissions.handlePendingPermissionRequest({ requestId, result })
+  }
+  if (resolvedByHook) return
+  await queue
+  // It never asks about what the user's rules deny, so those rules still apply.
+  const plain = request.kind === "shell" && !request.requestSandboxBypass && !request.managedApprovalRequired
+  await (plain && approved.has(request.toolCallId) ? respond({ allows: true }) : ask(requestId, request, respond))
+}
+
+// A form. hcom can fill in only words and choices, and leaves any other form to the terminal.
+async function onQuestion({ requestId, message, requestedSchema }) {
+  const fields = Object.entries(requestedSchema?.properties ?? {})
+  if (!fields.length || fields.some(([, { type }]) => type !== "string")) return tell("Blocked", { tool: "question" })
+  const questions = fields.map(([name, field]) => ({
+    question: fields.length > 1 ? `${message} (${field.title ?? name})` : message,
+    options: (field.enum ?? field.oneOf?.map((each) => each.const) ?? []).map((label) => ({ label })),
+  }))
+  await ask(requestId, { questions }, ({ allows, answers }) => {
+    const content = allows && Object.fromEntries(fields.map(([name], at) => [name, answers[at].join(", ")]))
+    const result = allows ? { action: "accept", content } : { action: "decline" }
+    return session.rpc.ui.handlePendingElicitation({ requestId, result })
+  })
+}
+
+async function onEvent({ type, data, agentId }) {
+  if (type === "tool.execution_start") {
+    const command = data.toolName === "bash" ? data.arguments?.command : ""
+    if ((await tell("BeforeTool", { tool: data.toolName, command })).approve) approved.add(data.toolCallId)
+  } else if (type === "tool.execution_complete") {
+    approved.delete(data.toolCallId)
+  } else if (type === "permission.requested") {
+    await onPermission(data)
+  } else if (type === "elicitation.requested" && data.toolCallId && !data.url) {
+    await onQuestion(data)
+  } else if (type === "permission.completed" || type === "elicitation.completed") {
+    if (withdraw(data.requestId)) await tell("Unblocked")
+  } else if (agentId) {
+    return
+  } else if (type === "assistant.message_delta" && !responding) {
+    responding = true
+    await tell("Responding")
+  } else if (type === "assistant.message") {
+    lastWords = data.content
+  } else if (type === "session.error") {
+    failure = { error: data.errorType, words: data.message }
+  } else if (type === "session.compaction_complete") {
+    await prime()
+  } else if (type === "session.idle") {
+    for (const id of asking.keys()) withdraw(id)
+    await (failure || data.aborted ? tell("Interrupted", failure ?? {}) : tell("Idle", { words: lastWords }))
+  }
+}
+
+const report = (error) => console.error(error)
+const home = process.env.COPILOT_HOME || join(homedir(), ".copilot")
+const transcript = join(home, "session-state", session.sessionId, "events.jsonl")
+place = { session_id: session.sessionId, cwd: process.cwd(), transcript }
+session.on((event) => onEvent(event).catch(report))
+await prime()
+started.resolve()
+const obey = (prompt) => (prompt === null ? session.abort() : session.send({ prompt })).catch(report)
+const courier = startCourier(obey, () => {})
+process.on("exit", () => courier.kill())
