@@ -4,6 +4,7 @@ from collections.abc import Iterable, Sequence
 
 from hcom.config import Settings
 from hcom.tools import own_command
+from hcom.tools.abilities import Abilities, Can, all_but
 from hcom.tools.codex import PLACE_VARIABLES, SANDBOX_MARKS, hooks, locating, transcript
 from hcom.tools.codex.launching import SYNTAX, CodexLaunching, mcp_server, setting
 from hcom.tools.installing import Installing, InstallScope, Patch, json_hooks
@@ -38,6 +39,7 @@ class Codex(Tool):
     name = "codex"
     install_hint = "npm install -g @openai/codex"
     session_variables = ("CODEX_THREAD_ID", "CODEX_SESSION_ID", *SANDBOX_MARKS)
+    abilities = Abilities("0.177.4", all_but(Can.RESPONDING), "Trust hcom's hooks when it asks")
     shell_mark = session_variable = "CODEX_THREAD_ID"
     mcp_session_key = "threadId"
     trusts_token = False

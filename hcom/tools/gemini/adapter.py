@@ -14,6 +14,7 @@ from hcom.config import keys
 from hcom.errors import HcomError
 from hcom.platform.files import write_atomic
 from hcom.tools import own_command
+from hcom.tools.abilities import Abilities, Can, all_but
 from hcom.tools.arguments import Arguments, Syntax
 from hcom.tools.gemini import PLACE_VARIABLES, hooks, policy, settings, transcript
 from hcom.tools.gemini.courier import COMMAND
@@ -191,6 +192,9 @@ class Gemini(Tool):
     session_variables = (
         *("GEMINI_CLI", "GEMINI_CLI_NO_RELAUNCH", "GEMINI_SESSION_ID"),
         *("GEMINI_PROJECT_DIR", "GEMINI_CWD", "GEMINI_PLANS_DIR"),
+    )
+    abilities = Abilities(
+        "0.72.0", all_but(Can.RESPONDING, Can.QUESTIONS, Can.API_ERRORS), "`hcom hooks add gemini`"
     )
     shell_mark = "GEMINI_CLI"
     interrupt_keys = ("Escape",)
