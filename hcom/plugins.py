@@ -9,7 +9,7 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from types import ModuleType
 
-TOOLS = ("claude", "codex", "gemini", "opencode")
+TOOLS = ("claude", "codex", "gemini", "opencode", "kilo", "pi", "qwen", "copilot")
 
 
 def part(tool: str, module: str = "") -> "ModuleType":

@@ -14,7 +14,8 @@ from tests.sshd import Sshd
 def scratch_home(tmp_path, monkeypatch):
     """Code under test never sees the real home, or the variables of an agent that runs pytest."""
     for name in os.environ:
-        if name.startswith(("HCOM_", "CLAUDE", "CODEX", "GEMINI", "OPENCODE", "ANTHROPIC", "XDG_")):
+        tools = ("CLAUDE", "CODEX", "GEMINI", "OPENCODE", "KILO", "PI_", "QWEN", "COPILOT")
+        if name.startswith(("HCOM_", "ANTHROPIC", "XDG_", *tools)):
             monkeypatch.delenv(name)
     for name in variables.DIALLING_VARIABLES:
         monkeypatch.delenv(name, raising=False)

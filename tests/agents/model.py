@@ -130,8 +130,10 @@ class ChatCompletions:
             return None
         talk = [message for message in body["messages"] if message["role"] != "system"]
         new = since_last(talk, lambda message: message["role"] == "assistant")
-        who = headers.get("x-session-affinity", "")
-        return Heard(who, strings([message["content"] for message in new]), body)
+        names = [each.get("function", {}).get("name") for each in body["tools"]]
+        # Where no header names the session, its first tools at least tell the programs apart.
+        who = headers.get("x-session-affinity") or str(names[:3])
+        return Heard(who, strings([message.get("content") for message in new]), body)
 
     def write(self, step, number, path):
         if isinstance(step, Run):

@@ -33,7 +33,8 @@ def test_a_part_that_a_tool_lacks_is_refused_in_one_line(use):
 def test_a_tool_has_only_the_parts_that_it_sets():
     parts = ("launching", "events", "installing", "transcript")
     assert [part for part in parts if Bare().has(part)] == ["events"]
-    assert all(tools.every(part) == tools.every() for part in parts)
+    lacking = [(tool.name, part) for tool in tools.every() for part in parts if not tool.has(part)]
+    assert lacking == [("copilot", "installing")]
     assert "next prompt" in Bare().waking.why_unwakeable(SESSION)
 
 
