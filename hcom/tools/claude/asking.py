@@ -5,6 +5,8 @@ import os
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from msgspec.structs import replace
+
 from hcom.tools import asking
 from hcom.tools.asking import Ask, AskKind, Dialog, UserVerdict
 from hcom.tools.transcripts import is_after, last_lines
@@ -22,19 +24,8 @@ def ask(tool: str, given: Fields, suggestions: Sequence[Fields]) -> Ask:
             plan = str(given.get("plan", ""))
             detail = asking.described(plan, given, "plan")
             return Ask(AskKind.PLAN, tool, plan.strip().partition("\n")[0], detail)
-        case "Bash" | "PowerShell", {"command": str(summary)}:
-            detail = asking.described(summary, given, "command")
-        case "Edit", {"file_path": str(summary), "old_string": str(old), "new_string": str(new)}:
-            shown = "file_path", "old_string", "new_string"
-            detail = asking.described(asking.diff(summary, old, new), given, *shown)
-        case "Write", {"file_path": str(summary), "content": str(new)}:
-            whole = f"{asking.diff(summary, '', new)}\n\nThis replaces the file, if there is one."
-            detail = asking.described(whole, given, "file_path", "content")
-        case _:
-            detail = asking.described("", given)
-            summary = detail or tool
     also = ", ".join(map(_worded, _for_session(suggestions)))
-    return Ask(AskKind.PERMISSION, tool.rpartition("__")[2], summary, detail, for_session=also)
+    return replace(asking.tool_call(tool, given), for_session=also)
 
 
 def _for_session(suggestions: Sequence[Fields]) -> list[Fields]:
