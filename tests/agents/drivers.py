@@ -123,8 +123,9 @@ class Copilot(Driver):
 
     def launch(self, machine, name, *words):
         launch = machine.spawn(*words)
-        until(lambda: name in machine.windows(), f"the window of {name}")
-        answer(machine, name, "elevated permissions")
+        if not set(self.unasked) & set(words):  # Otherwise it asks nothing about extensions.
+            until(lambda: name in machine.windows(), f"the window of {name}")
+            answer(machine, name, "elevated permissions")
         assert launch.communicate()[0] == f"{name}: ready\n"
 
     def write(self, path):

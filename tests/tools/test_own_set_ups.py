@@ -135,7 +135,8 @@ def test_what_the_first_release_installed_is_refreshed_and_removed(hcom, update)
     if update:
         hcom("update", "--finish")
         assert "/older/" not in str(files(hcom))
-        rows = hcom.json("hooks", "status", cwd=hcom.home / "pebble")
+        first_four = "claude", "codex", "gemini", "opencode"
+        rows = hcom.json("hooks", "status", *first_four, cwd=hcom.home / "pebble")
         assert {row["state"] for row in rows} == {"installed"}
     hcom("uninstall")
     assert files(hcom) == {}

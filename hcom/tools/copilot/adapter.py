@@ -107,12 +107,13 @@ class Copilot(JsonLinesTool):
 
     def turns_in(self, row: dict[str, Any]) -> Iterator[Turn]:
         ts = str(row.get("timestamp", ""))
-        match row.get("type"), {} if row.get("agentId") else row.get("data"):
+        data = row.get("data") or {}
+        match "" if row.get("agentId") else row.get("type"), data:
             case "user.message", {"content": str(words)}:
                 yield said(words, ts)
             case "assistant.message", {"content": str(words)}:
                 yield Turn("assistant", words.strip(), ts)
-            case "tool.execution_start", {"toolName": str(name), "toolCallId": str(call)} as data:
+            case "tool.execution_start", {"toolName": str(name), "toolCallId": str(call)}:
                 yield tool_call(name, data.get("arguments"), ts, call)
             case "tool.execution_complete", {"toolCallId": str(call), "result": {"content": words}}:
                 yield tool_output(words, call)

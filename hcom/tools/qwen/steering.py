@@ -74,7 +74,7 @@ def _payload(**fields: object) -> bytes:
     return json.dumps({"session_id": "", **fields}).encode()
 
 
-class Steering:
+class QwenSteering:
     def __init__(self, headless: bool) -> None:
         self._headless, self._writing, self._asker = headless, threading.Lock(), Asker()
         self._asking: dict[str, Asker] = {}
@@ -171,7 +171,7 @@ def _launcher() -> str:
 
 
 def steer(folder: str) -> None:
-    steering, lines = Steering(folder == HEADLESS), _lines(sys.stdin.buffer)
+    steering, lines = QwenSteering(folder == HEADLESS), _lines(sys.stdin.buffer)
     if folder == HEADLESS:
         prompt = json.loads(next(lines))
         steering.control("initialize", timeout={"canUseTool": ASK_MS})
