@@ -1,0 +1,43 @@
+"""What a launch of Qwen Code or Copilot CLI must keep of the user's own set-up."""
+
+import json
+from pathlib import Path
+
+import pytest
+
+from hcom import tools
+from hcom.config import keys
+from hcom.errors import HcomError
+from hcom.tools.arguments import Arguments
+from hcom.tools.launching import Plan
+
+DEFAULTS = "QWEN_CODE_SYSTEM_DEFAULTS_PATH"
+
+
+def launched(tool, folder, environ, **more):
+    settings = {keys.ENV_OVERRIDES: {}}
+    plan = Plan("nova", Arguments(), "", False, folder, settings, environ, "hcom", folder, **more)
+    return tools.get(tool).launching.command(plan)
+
+
+def test_qwen_code_keeps_an_administrators_defaults_also_in_a_nested_launch(tmp_path):
+    audit = {"hooks": [{"type": "command", "command": "audit"}]}
+    theirs = tmp_path / "admin.json"
+    theirs.write_text(json.dumps({"permissions": {"deny": ["Bash"]}, "hooks": {"Stop": [audit]}}))
+    first = launched("qwen", tmp_path, {DEFAULTS: str(theirs)}).env
+    given = json.loads(Path(first[DEFAULTS]).read_text("utf-8"))
+    assert given["permissions"] == {"deny": ["Bash"]}
+    assert given["hooks"]["Stop"][0] == audit and len(given["hooks"]["Stop"]) == 2
+    assert launched("qwen", tmp_path, first).env == first
+
+    theirs.write_text("{broken")
+    with pytest.raises(HcomError, match=r"cannot understand .*admin\.json"):
+        launched("qwen", tmp_path, first)
+
+
+def test_copilot_cli_keeps_the_users_features_and_gets_no_flag_that_it_would_save(tmp_path):
+    command = launched("copilot", tmp_path, {"COPILOT_CLI_ENABLED_FEATURE_FLAGS": "MINE"})
+    assert command.env == {"COPILOT_CLI_ENABLED_FEATURE_FLAGS": "MINE,EXTENSIONS"}
+    assert "--experimental" not in command.argv
+    with pytest.raises(HcomError, match="Use `resume`"):
+        launched("copilot", tmp_path, {}, fork=True)
