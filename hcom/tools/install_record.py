@@ -81,7 +81,10 @@ class InstallRecord:
                 with patch.explained():
                     known = _take_over(entries, patch.path, now)
                     before = _without(patch, now, known)
-                    folders = [str(each) for each in patch.path.parents if not each.exists()]
+                    # One that was made for another file goes with whichever is removed last.
+                    ours = {each for entry in entries.values() for each in entry.folders}
+                    parents = map(str, patch.path.parents)
+                    folders = [each for each in parents if each in ours or not os.path.exists(each)]
                     changed += [patch.path, *_save_edits(patch, now, known)]
                     write_theirs(patch.path, after)
                 folders = known.folders if known else folders
