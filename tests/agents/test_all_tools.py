@@ -2,6 +2,8 @@
 
 import re
 
+import pytest
+
 from tests.agents.codex import first_codex, with_codex
 from tests.agents.drivers import Copilot, Kilo, Pi, Qwen
 from tests.agents.model import ARM, Run
@@ -16,6 +18,7 @@ def joined(machine, tool):
     return until(find, f"{tool} to be listed on {machine.name}")["name"].partition(":")[0]
 
 
+@pytest.mark.timeout(600)  # It starts eight tools.
 def test_a_message_goes_round_all_eight_tools_over_two_devices(rig, model):
     desk = with_gemini(rig.machine("desk"), wakeable=True)
     laptop = with_opencode(rig.machine("laptop"))

@@ -230,6 +230,7 @@ MODES = [
 ]
 
 
+@pytest.mark.timeout(600)  # It starts the tool up to three times.
 @pytest.mark.parametrize(("tool", "headless"), MODES)
 def test_a_tool_does_what_its_adapter_declares(rig, model, tool, headless):
     desk = rig.machine()

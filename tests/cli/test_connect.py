@@ -178,7 +178,7 @@ def test_update_refreshes_what_an_older_copy_installed(hcom, monkeypatch):
         older.setenv("HOME", str(hcom.home))
         older.setattr(connecting, "hcom_path", lambda *_: "/older/hcom")
         older.setattr(installing, "_COMMAND", "/older/ words")
-        for tool in tools.every():
+        for tool in tools.every("installing"):
             list(connecting.set_up(hcom.dir, tool, str(hcom.repo)))
         list(connecting.status_line_on(hcom.dir, below=True))
 
