@@ -7,8 +7,17 @@ from tests.agents.model import Call, Run
 from tests.agents.rig import with_opencode
 from tests.devices import until
 
+# On a busy machine, a tool takes far longer to start than to do anything else.
+START_S = 180
 COLOURS = [{"label": name, "description": f"Paint it {name}"} for name in ("Red", "Blue")]
 QUESTION = {"question": "Which colour?", "header": "Colour", "options": COLOURS}
+
+
+def starts_up(machine, title, words):
+    def shown():
+        return title in machine.windows() and words in machine.screen(title)
+
+    until(shown, f"{words!r} on the screen of {title}", timeout=START_S)
 
 
 def write_json(path, content):
@@ -35,7 +44,13 @@ class Driver:
 
     def launch(self, machine, name, *words):
         """`words` are hcom's arguments, which start the agent `name`."""
-        assert machine(*words).startswith(f"{name}: ready")
+        launch = machine.spawn(*words, "--ready-wait", START_S)
+        self.let_in(machine, name, words)
+        out, errors = launch.communicate()
+        assert out.startswith(f"{name}: ready"), out + errors
+
+    def let_in(self, machine, name, words):
+        """Answer what it asks as it starts."""
 
     def write(self, path):
         return Call("write", {"path": str(path), "content": "hi\n"})
@@ -121,12 +136,10 @@ class Copilot(Driver):
         write_json(folder / "config.json", {"trustedFolders": [str(machine.project)]})
         return write_json(folder / "settings.json", {"banner": "never"})
 
-    def launch(self, machine, name, *words):
-        launch = machine.spawn(*words)
+    def let_in(self, machine, name, words):
         if not set(self.unasked) & set(words):  # Otherwise it asks nothing about extensions.
-            until(lambda: name in machine.windows(), f"the window of {name}")
+            starts_up(machine, name, "elevated permissions")
             answer(machine, name, "elevated permissions")
-        assert launch.communicate()[0] == f"{name}: ready\n"
 
     def write(self, path):
         return Call("create", {"path": str(path), "file_text": "hi\n"})

@@ -12,7 +12,7 @@ import pytest
 from hcom import tools
 from hcom.tools import abilities
 from hcom.tools.abilities import Can
-from tests.agents.drivers import DRIVERS, Driver
+from tests.agents.drivers import DRIVERS, START_S, Driver, starts_up
 from tests.agents.model import Call, Fail, Model, Say
 from tests.agents.rig import Machine
 from tests.devices import alive, until
@@ -36,6 +36,9 @@ class Trial:
         self.model.on(words, *steps or [Say()])
         self.desk("send", f"@nova {words}")
         return self.model.hears(words)
+
+    def first_request(self, words):
+        return until(lambda: self.model.all(words), f"{words!r}", timeout=START_S)[0]
 
     def request(self, words):
         def found():
@@ -174,7 +177,7 @@ def reports_api_errors(trial):
 def carries_on(trial, name, *words):
     trial.tool.launch(trial.desk, name, *words)
     trial.desk("send", f"@{name} remember, {name}?")
-    heard = trial.model.hears(f"remember, {name}?").everything
+    heard = trial.first_request(f"remember, {name}?").everything
     assert "only the docs" in heard and f"You are {name}" in heard
     trial.desk.reaches(name, "waiting")
     return trial.desk.session(name)["session_id"]
@@ -197,10 +200,10 @@ def joins(trial):
     desk, tool = trial.desk, trial.tool
     desk("hooks", "add", tool.name)
     desk.window("plain", tool.name)
-    desk.sees("plain", tool.input_box)
+    starts_up(desk, "plain", tool.input_box)
     trial.model.on("join in", tool.run("hcom start --as vera"))
     desk.submit("plain", "join in")
-    assert "hcom send" not in trial.model.hears("join in").everything
+    assert "hcom send" not in trial.first_request("join in").everything
     trial.model.hears("You are vera")
     assert desk.reaches("vera", "waiting")["tool"] == tool.name
     desk("send", "@vera welcome")
@@ -238,7 +241,7 @@ def test_a_tool_does_what_its_adapter_declares(rig, model, tool, headless):
     before = settings.read_bytes()
     desk("config", "auto_approve", "true")
     tool.launch(desk, "nova", tool.name, "--as", "nova", *["--headless"] * headless, "first words")
-    model.hears("first words")
+    trial.first_request("first words")
     trial.rests()
     assert settings.read_bytes() == before
 
