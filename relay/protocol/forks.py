@@ -34,6 +34,12 @@ def heal(state: GroupState, log: ChainedLog, peer: PeerState, mark: bytes) -> No
             state.journal.put("peer", other.device, other.known)
 
 
+def keep_owed(state: GroupState, log: ChainedLog) -> None:
+    """Write again what members still lack, before a holder's later floor replaces our copy."""
+    owed = (holds for p in state.peers.values() for each, holds in state.owed(p) if each is log)
+    _rescue(state, log, min(owed, default=log.head))
+
+
 def _rescue(state: GroupState, log: ChainedLog, base: int) -> None:
     logs, journal = state.logs, state.journal
     copy = _successor(state, log, base) if log.active else None

@@ -50,6 +50,9 @@ class LogIntake:
             head = other.heads.get(log.name)
             if head and self._state.journal.has("rescued", mark if other is peer else head.mark):
                 self._repair.give_up(other.device, log.name)  # We have left that branch.
+        self._offer_new_logs(logs_before)
+
+    def _offer_new_logs(self, logs_before: int) -> None:
         if len(self._state.logs.own) > logs_before:
             for other in self._state.peers.values():
                 self._parking.repark(other.device)
@@ -109,6 +112,10 @@ class LogIntake:
         log = logs.held.get(run.log)
         if log and logs.starts_anew(run, from_author) and run.after > log.head:
             self._delivery.drain(log, patient=False)  # Starting at the floor drops what we hold.
+            if log.author == self._state.me.device and not log.active:
+                logs_before = len(logs.own)
+                forks.keep_owed(self._state, log)
+                self._offer_new_logs(logs_before)
         outcome, entries = logs.accept(
             run, self._state.roster.keys[author_of(run.log)], from_author
         )

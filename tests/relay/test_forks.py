@@ -121,3 +121,29 @@ def test_a_branch_fetched_from_a_later_member_reaches_the_earlier_ones():
     net.run(120)
     assert b.texts() == ["first", "to b", "to c"]
     assert not any(member.backlog for member in a.status().members)
+
+
+def test_a_restored_author_still_sends_what_it_owes_when_a_newcomer_sets_its_floor():
+    net = Net()
+    a, absent = net.group(2)
+    absent.disconnect()
+    a.send("owed")
+    backup = a.backup()
+    a.send("lost with the disk")
+    newcomer = net.device()
+    newcomer.join(a.invite())
+    net.run(5)
+    a.send("last")
+    net.run(5)
+    (held,) = newcomer.sync.state.logs.held.values()
+    runs = newcomer.sync.state.logs.fill(a.me.device, {held.name: 0})
+    a.restore(backup)
+    net.retained.clear()
+    with a.step() as sync:
+        sync.state.logs.held[held.name].active = False  # As once it has seen the fork.
+        sync.intake.logs._run(runs[0], newcomer.me.device)
+    assert a.sync.state.logs.held[held.name].floor > 0
+    a.connect()
+    absent.connect()
+    net.run(30)
+    assert {"owed", "last"} <= set(absent.texts())
