@@ -73,6 +73,13 @@ def _lead(urls: Urls, username: str, password: str, ca: str, host: str | None) -
     return GroupBroker(Broker(urls, username, password, ca), host, listed=False)
 
 
+def _widened(lead: GroupBroker, listed: Broker) -> GroupBroker:
+    """Nothing shows whether a token or the list is newer, so a host is sought at both places."""
+    urls = tuple(dict.fromkeys((*lead.broker.urls, *listed.urls)))[:MAX_URLS]
+    same_certificate = len({parse_url(url).pin for url in urls}) == 1
+    return replace(lead, broker=replace(lead.broker, urls=urls)) if same_certificate else lead
+
+
 def _entry(signed: Signed, says: Statement) -> _Entry:
     """Raises if the statement names a broker that could not be dialled safely."""
     if isinstance(says, Delisting):
@@ -118,8 +125,9 @@ class Directory:
     def _gather(self) -> list[GroupBroker]:
         found = {each.key: each for each in self._listed()}
         for lead in (_lead(*fields) for fields in self._leads.brokers):
-            if replace(lead, listed=True) != found.get(lead.key):
-                found[lead.key] = lead
+            listed = found.get(lead.key)
+            if replace(lead, listed=True) != listed:
+                found[lead.key] = _widened(lead, listed.broker) if listed and lead.host else lead
         return list(found.values())
 
     def add(self, broker: Broker) -> None:
@@ -171,7 +179,9 @@ class Directory:
         state, before = self._state, {key: self._entries[key] for key in self._outside()}
         held = {(entry.signed.signer, entry.signed.statement) for entry in self._entries.values()}
         news = (signed for signed in offered if (signed.signer, signed.statement) not in held)
-        taken, replied, had_any = [], False, bool(self._entries)
+        taken, replied = [], False
+        # The list that a device finds on arriving is no news to it.
+        settled = bool(self._entries) or any(peer.known.stamp for peer in state.peers.values())
         for entry in filter(None, map(_read, news)):
             old = self._entries.get(entry.key)
             if (old and old.rank >= entry.rank) or not self._is_sound(entry):
@@ -193,7 +203,7 @@ class Directory:
                     replied = True
         if taken or replied:
             self._publish()
-        for entry in taken if had_any else ():
+        for entry in taken if settled else ():
             self._tell(entry, before.get(entry.key))
         return replied
 

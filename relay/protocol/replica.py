@@ -84,7 +84,10 @@ class Replica:
         if token.inviter in sync.state.roster.banned or token.inviter == self.me.device:
             raise BadToken("This token is not from another member.", Remedy.GET_NEW_TOKEN)
         token.broker.addresses()
-        sync.directory.follow(token.inviter, token.brokers)
+        # The token may be the older, and must not replace a login that works.
+        working = {link.key for link in sync.state.live if not link.pulse.stalled}
+        working &= {each.key for each in self.brokers() if each.listed and not each.host}
+        sync.directory.follow(token.inviter, (e for e in token.brokers if e.key not in working))
 
     def brokers(self) -> list[GroupBroker]:
         return list(self.sync.directory.brokers) if self.sync else []

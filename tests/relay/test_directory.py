@@ -6,6 +6,7 @@ import pytest
 
 from relay import Broker, Token
 from relay.errors import AlreadyInGroup, BadBrokerList, BadUrl, LastBroker
+from relay.interface import outside_key
 from relay.protocol import directory
 from relay.protocol.directory import Delisting, Directory, Enlisting, Hosting
 from relay.protocol.frames import Frame, Signed, encode
@@ -254,3 +255,29 @@ def test_a_fresh_token_yields_the_brokers_that_a_member_missed(group):
     b.connect()
     net.run(5)
     assert [(each.broker, each.listed) for each in b.replica.brokers()] == [(TWO, True)]
+
+
+def test_the_first_broker_is_announced_but_not_to_a_joiner(group):
+    net, a, b, _ = group
+    assert b.noticed("brokers") == ["The device d0 added the broker mqtts://one.example:8883."]
+    joiner = net.device()
+    joiner.join(a.invite())
+    net.run(5)
+    assert (joiner.listed(), joiner.noticed("brokers")) == ([ONE], [])
+
+
+def test_a_stale_token_takes_away_no_address_and_no_login_that_works(group):
+    net, a, b, c = group
+    announce(c, HOME)
+    net.run(1)
+    with a.step():
+        token = Token.parse(a.replica.invite(None, 60, 1))
+    announce(c, OFFICE)
+    add(a, changed := dataclasses.replace(ONE, password="new"))
+    net.run(5)
+    a.disconnect()
+    with b.step() as sync:
+        sync.link_up(sync.link(outside_key(ONE)), 0)
+        b.replica.follow(token)
+    assert hosts(b) == {c.fingerprint: (HOME, OFFICE)}
+    assert changed in b.listed()
