@@ -41,7 +41,12 @@ class Connections:
                 sync = runtime.replica.require()
                 if not runtime.drivers:
                     sync.paused = False
-                old = [d for key, d in runtime.drivers.items() if brokers.get(key) != d.broker]
+                relay_id = sync.state.group.relay_id  # A join may be given up for another group.
+                old = [
+                    driver
+                    for key, driver in runtime.drivers.items()
+                    if (driver.broker, driver.relay_id) != (brokers.get(key), relay_id)
+                ]
                 for driver in old:
                     self._retire(driver)
                 parts = self._app.lock, runtime.sync, runtime.attempt, self._confirmation

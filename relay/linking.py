@@ -59,7 +59,7 @@ class LinkDriver:
         self._inspector = Inspector(broker, lambda: self._tell(self._inspected))
         current = sync()
         assert current
-        topics = current.state.topics
+        topics, self.relay_id = current.state.topics, current.state.group.relay_id
         self.transport = BrokerLink(broker, topics.subscriptions, self, topics.will)
 
     def detach(self) -> None:

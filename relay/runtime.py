@@ -14,7 +14,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from relay.errors import RelayError
-from relay.interface import Host
+from relay.interface import GroupBroker, Host
 from relay.linking import LinkDriver
 from relay.protocol import Identity, Journal, Replica, Sync, World
 
@@ -37,7 +37,7 @@ class Runtime:
         self._closed = False
         with app.lock:
             self.replica = Replica(Identity.load(keys_path), self.journal, app, self._world)
-        self._brokers = self.replica.brokers()  # As the application last heard.
+        self._brokers = self._to_dial()  # As the application last heard.
         self._clock = threading.Thread(target=self._run_timers, name="relay-clock", daemon=True)
         self._clock.start()
 
@@ -120,11 +120,16 @@ class Runtime:
     def announce(self) -> None:
         try:
             self._app.changed()
-            if (brokers := self.replica.brokers()) != self._brokers:
+            if (brokers := self._to_dial()) != self._brokers:
                 self._brokers = brokers
                 self._app.brokers_changed()
         except Exception:  # What is committed stands, and the clock's thread must live on.
             log.exception("The application failed to take in a change of the relay")
+
+    def _to_dial(self) -> tuple[str | None, list[GroupBroker]]:
+        """Another group needs new links, even to the same brokers."""
+        group, brokers = self.replica.group, self.replica.brokers()
+        return group.relay_id if group and brokers else None, brokers
 
     def _keep_presence(self) -> None:
         self._committed_presence = self._presence

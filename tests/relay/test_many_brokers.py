@@ -103,3 +103,16 @@ def test_a_group_follows_its_list_past_a_dead_broker(start, servers):
     status = b.node.status()
     assert status.connected
     assert [each.url for each in status.brokers if each.trouble] == list(dead.urls)
+
+
+def test_a_join_that_is_given_up_for_another_group_at_the_same_broker(stack, start, tmp_path):
+    brokers = {"x": stack.enter_context(Embedded(tmp_path / "x")).broker}
+    absent, present = start("absent", brokers), start("present", brokers)
+    absent.node.disconnect()
+    joiner, told = start("joiner", brokers, absent), threading.Event()
+    joiner.wait(lambda: joiner.node.status().connected)
+    joiner.brokers_changed = told.set
+    joiner.node.join(Token.parse(present.node.invite(brokers["x"])), "joiner")
+    assert told.is_set()
+    joiner.node.dial(brokers)
+    joiner.sees(1)
