@@ -30,7 +30,7 @@ class Inbound:
     retained: bool
     opened: Opened | None = None
     frame: Frame | None = None
-    carried: bool = False  # It came inside a member's frame.
+    carrier: bytes | None = None  # The member in whose frame it came.
 
     @property
     def matters(self) -> bool:

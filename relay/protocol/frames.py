@@ -155,6 +155,7 @@ class Hail(Record):
     reaches: Annotated[list[Chain], Meta(max_length=128)] = []
     aside: bool = False  # The frame makes no other claim, so it cannot outdate one it overtakes.
     reply: bool = False  # It wants a hail on this broker.
+    unanswered: bool = False  # It asks because the recipient's frames have not been coming.
 
 
 class Carried(Record):

@@ -46,11 +46,11 @@ class Intake:
         return [item for m in messages for item in self._open(link, *m)] if link.up else []
 
     def _open(
-        self, link: Link, topic: str, payload: bytes, retained: bool, carried: bool = False
+        self, link: Link, topic: str, payload: bytes, retained: bool, carrier: bytes | None = None
     ) -> list[Inbound]:
-        state, item = self._state, partial(Inbound, link, topic, payload, retained, carried=carried)
+        state, item = self._state, partial(Inbound, link, topic, payload, retained, carrier=carrier)
         if payload and payload[0] != VERSION:
-            if carried:
+            if carrier:
                 return []
             if payload.startswith((WILL, KNOCK)) or self._greeter(topic):
                 return [item()]
@@ -61,9 +61,10 @@ class Intake:
             if keys is None:
                 self._deferred.append(item())
             elif opened.signed_by(keys) and (frame := decode(FRAME, opened.body)):
-                inner = None if carried or opened.sender not in state.peers else frame.carried
+                inner = None if carrier or opened.sender not in state.peers else frame.carried
                 if inner and not inner.ahead:
-                    held = self._open(link, state.topics.inbox, inner.payload, retained, True)
+                    inbox = state.topics.inbox
+                    held = self._open(link, inbox, inner.payload, retained, opened.sender)
                     return [item(opened, frame), *held]
                 return [item(opened, frame)]
         return []
@@ -106,7 +107,7 @@ class Intake:
             self._deferred.clear()
             for item in waiting:
                 self.receive(
-                    self._open(item.link, item.topic, item.payload, item.retained, item.carried)
+                    self._open(item.link, item.topic, item.payload, item.retained, item.carrier)
                 )
         self._repair.request()
         self._recovery.review()
@@ -183,7 +184,7 @@ class Intake:
                 state.app.presence(printable(peer.device), presence)
         if frame.brokers and (frame.stamp > known.stamp or not self._directory.forgets):
             self._take_brokers(frame)
-        link = None if item.carried else item.link
+        link = None if item.carrier else item.link
         if live:
             self._routes.heard(peer, frame, link)
         elif state.topics.is_greeting(item.topic):
@@ -202,6 +203,8 @@ class Intake:
             state.erase(item.topic, item.link)
         if claims:
             known.stamp = frame.stamp
+            if live and frame.hail and frame.hail.unanswered:
+                self._routes.missed(peer, item.link, item.carrier)
             self._claims(peer, frame, live, item.retained)
             self._recovery.heard(peer, frame)
         if live:

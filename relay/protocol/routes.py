@@ -7,6 +7,7 @@
 - Frames by different ways overtake each other, so a change of way is followed by a question.
 """
 
+import math
 from collections import Counter
 from collections.abc import Callable, Sequence
 
@@ -39,6 +40,8 @@ class Routes:
                 said = hail.round_trip / 1000, hail.reaches
                 news |= said != (seen.round_trip, seen.reaches)
                 seen.round_trip, seen.reaches = said
+            if frame.seen and frame.stamp > seen.stamp:  # A reply, so frames pass both ways.
+                news |= self._acquit(peer, MemberRoute(link))
             seen.stamp = max(seen.stamp, frame.stamp)
         if news:
             self.choose()
@@ -51,11 +54,40 @@ class Routes:
                 link.pulse.check()
 
     def doubt(self, peer: PeerState, route: MemberRoute | None) -> None:
+        """Avoid a way for a time. If it is a broker, also until a reply has come by it."""
         if route:
             now = self._state.world.now()
-            peer.doubts = {way: until for way, until in peer.doubts.items() if until > now}
+            peer.doubts = {way: end for way, end in peer.doubts.items() if self._avoids(way, end)}
             peer.doubts[route] = now + DOUBT
+            self._state.timers.after(DOUBT, self._try_doubted, peer.device)
             self.choose()
+
+    def missed(self, peer: PeerState, link: Link, carrier: bytes | None) -> None:
+        """The member has turned to this way for want of our frames, so ours may be dead too."""
+        if peer.online and (route := peer.route):
+            same = route.through[:1] == (carrier,) if carrier else route == MemberRoute(link)
+            if not same:
+                self.doubt(peer, route)
+
+    def _avoids(self, route: MemberRoute, until: float) -> bool:
+        return not route.through or until > self._state.world.now()
+
+    def _acquit(self, peer: PeerState, route: MemberRoute) -> bool:
+        if due := peer.doubts.get(route, math.inf) <= self._state.world.now():
+            del peer.doubts[route]
+        return due
+
+    def _try_doubted(self, device: bytes) -> None:
+        """Try each doubted broker with a hail, since trying it with mail would delay that mail."""
+        if (peer := self._state.peers.get(device)) is None:
+            return
+        for way in [way for way in peer.doubts if not way.through]:
+            if peer.online and way.link in peer.on and way != peer.route:
+                self.hail(way.link, [peer], reply=True)
+                self._state.timers.after(DOUBT, self._try_doubted, device)
+            else:
+                del peer.doubts[way]
+        self.choose()
 
     def forget(self, peer: PeerState) -> None:
         peer.on, peer.doubts = {}, {}
@@ -116,16 +148,13 @@ class Routes:
     def choose(self) -> None:
         state = self._state
         self._choose_links()
-        offered, now = self._offered(), state.world.now()
+        offered = self._offered()
         for peer in state.peers.values():
             ways = [*([MemberRoute(peer.link)] if peer.link else ()), *offered.get(peer.device, ())]
             route = min(ways, key=lambda way: self._rank(peer, way), default=None)
             if route != peer.route:
                 peer.route = route
                 self._moved(peer)
-            if len(ways) + len(peer.on) > 2:
-                for until in (until for until in peer.doubts.values() if until > now):
-                    state.timers.within(until - now, self.choose)
         state.changed = True
         if len(state.live) > 1 or any(link.reaches for link in state.live):
             state.timers.within(OFFER_DELAY, self._offer)
@@ -134,9 +163,10 @@ class Routes:
         """If every way is in doubt, the one that was tried longest ago has its turn."""
         until = peer.doubts.get(route, 0)
         if route.through:
+            until = until if self._avoids(route, until) else 0
             carrier = self._state.peers[route.through[0]]
             until = max(until, carrier.doubts.get(MemberRoute(route.link), 0))
-        return route.link.pulse.stalled, until if until > self._state.world.now() else 0
+        return route.link.pulse.stalled, until
 
     def _rank(self, peer: PeerState, route: MemberRoute) -> tuple[bool, float, int, bool]:
         return *self._trouble(peer, route), len(route.through), route != peer.route

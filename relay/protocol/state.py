@@ -107,9 +107,14 @@ class PeerState:
     since: int = 0  # As in `Hail`.
     link: Link | None = None  # The best of those that it is on.
     route: MemberRoute | None = None  # That link, unless going through a member is better.
-    doubts: dict[MemberRoute, float] = field(default_factory=dict)  # Until when each is avoided.
+    doubts: dict[MemberRoute, float] = field(default_factory=dict)  # As in `Routes.doubt`.
     # For each recipient, the stamp of the last frame that we passed on from this member.
     carried: dict[bytes, int] = field(default_factory=dict)
+
+    @property
+    def is_missed(self) -> bool:
+        """Whether frames that it should have sent have not come."""
+        return bool(self.unanswered or self.stalls or not self.online)
 
     def round_trip_on(self, link: Link) -> float:
         return link.pulse.round_trip + self.on[link].round_trip
@@ -265,6 +270,7 @@ class GroupState:
             self.stamp = first
             if frame.ask or frame.seen:
                 frame.hail = link.hail(self.since)
+                frame.hail.unanswered = frame.ask and all(peer.is_missed for peer in some)
             self.publish(self.live_topic(some), frame, [p.keys for p in some], links=[link])
             last = max(last, self.stamp)
         for peer, route in carried:
@@ -301,7 +307,7 @@ class GroupState:
         if (carrier := self.peers.get(route.through[0])) is None:
             return
         if frame.ask or frame.seen:
-            frame.hail = Hail(self.since)
+            frame.hail = Hail(self.since, unanswered=frame.ask and peer.is_missed)
         inbox, topic = self.topics.direct(peer.device), self.topics.direct(carrier.device)
         for _, sealed in self._seal(inbox, frame, [peer.keys], False, ENVELOPE):
             envelope = Frame(carried=Carried(sealed, [*route.through[1:], peer.device]))

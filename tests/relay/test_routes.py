@@ -299,3 +299,41 @@ def test_a_removal_crosses_a_carrier_and_ends_its_carrying():
     a.remove(carrier)
     net.run(5)
     assert a.path(z) is None
+
+
+def delays_of(net, a, b, seconds):
+    """Of five messages a second."""
+    sent, delays = [], []
+    for number in range(10 * (seconds + 10)):
+        if number % 2 == 0 and number < 10 * seconds:
+            sent.append(net.now)
+            a.send(str(len(sent)))
+        net.run(0.1)
+        delays += [net.now - when for when in sent[len(delays) : len(b.bodies(a))]]
+    assert b.texts(a) == [str(number + 1) for number in range(len(sent))]
+    assert not b.doubles
+    return delays
+
+
+@pytest.mark.parametrize("count", [2, 3])
+def test_another_member_takes_over_from_a_carrier_that_falls_silent(count):
+    net = Net(delays=(NEAR, NEAR))
+    a, *carriers, b = net.spread([0], *[[0, 1]] * count, [1])
+    (carrier,) = [each for each in carriers if a.path(b).through == (each.fingerprint,)]
+    for session in carrier.sessions.values():
+        session.broken = True
+    assert max(delays_of(net, a, b, 15)) < 5
+
+
+@pytest.mark.parametrize("victims", [[0], [1], [0, 1]], ids=["sender", "receiver", "both"])
+def test_a_broker_that_answers_pings_and_drops_frames_is_avoided_until_it_mends(victims):
+    net = Net(delays=(NEAR, FAR))
+    a, b = net.group(2)
+    deliver, deaf = net.deliver, [net.devices[n].sessions[net.hubs[0]] for n in victims]
+    net.deliver = lambda session, *message: session in deaf or deliver(session, *message)
+    delays = delays_of(net, a, b, 30)
+    assert max(delays) < 5
+    assert max(delays[50:]) < 0.5
+    deaf.clear()
+    net.run(15)
+    assert a.path(b).broker == b.path(a).broker == net.hubs[0].key
