@@ -21,6 +21,7 @@ from relay.protocol.state import BOOT_SHIFT, PeerState
 from relay.protocol.topics import KNOCK, TAG_SIZE, WILL
 
 MAX_DEFERRED = 32  # Frames kept to try again once the roster changes.
+CHECK_GAP = 3.0  # Seconds between questions to a carrier that frames are being passed on to.
 
 
 class Intake:
@@ -216,7 +217,11 @@ class Intake:
         if frame.direct and live:
             self._direct.take(peer, frame.stamp, frame.direct)
         if frame.carried and frame.carried.ahead and live and link:
-            self._routes.carry(peer, frame.stamp, frame.carried)
+            to = self._routes.carry(peer, frame.stamp, frame.carried)
+            # The sender knows of no way past a further carrier but the one that we offer.
+            further = len(frame.carried.ahead) > 1
+            if to and further and state.at_most_every(CHECK_GAP, "next", to.device):
+                self._liveness.ask(to)
 
     def _take_brokers(self, frame: Frame) -> None:
         digest = self._state.brokers_digest

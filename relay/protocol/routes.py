@@ -136,14 +136,16 @@ class Routes:
             self.choose()
             self.hail(link, self._state.online_on(link))
 
-    def carry(self, sender: PeerState, stamp: int, carried: Carried) -> None:
-        """Pass a frame on to the next member named, once."""
+    def carry(self, sender: PeerState, stamp: int, carried: Carried) -> PeerState | None:
+        """Pass a frame on to the next member named, once. Returns that member, if it did."""
         state, last = self._state, carried.ahead[-1]
         to = state.peers.get(carried.ahead[0])
         if to and to.link and last in state.peers and stamp > sender.carried.get(last, 0):
             sender.carried[last] = stamp
             frame = Frame(carried=Carried(carried.payload, carried.ahead[1:]))
             state.publish(state.topics.direct(to.device), frame, [to.keys], links=[to.link])
+            return to
+        return None
 
     def choose(self) -> None:
         state = self._state

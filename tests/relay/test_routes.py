@@ -337,3 +337,13 @@ def test_a_broker_that_answers_pings_and_drops_frames_is_avoided_until_it_mends(
     deaf.clear()
     net.run(15)
     assert a.path(b).broker == b.path(a).broker == net.hubs[0].key
+
+
+@pytest.mark.parametrize("hop", [0, 1])
+def test_either_of_two_carriers_in_a_row_is_replaced_when_it_falls_silent(hop):
+    net = Net(delays=[NEAR] * 3)
+    a, *carriers, b = net.spread([0], [0, 1], [0, 1], [1, 2], [1, 2], [2])
+    (carrier,) = [each for each in carriers if a.path(b).through[hop] == each.fingerprint]
+    for session in carrier.sessions.values():
+        session.broken = True
+    assert max(delays_of(net, a, b, 5)) < 10
