@@ -1,0 +1,1 @@
+"""Files that travel with messages, or between two devices: kept once by hash, under a quota."""

@@ -1,0 +1,269 @@
+"""The files on this device's disk, and the quota on them.
+
+    hcom-files/HASH.data   the bytes, once they are whole and match their hash
+    hcom-files/HASH.part   the start of them, while they are being fetched
+    hcom-files/HASH/NAME   the same bytes under a name that a reader can use, or a folder unpacked
+
+The disk is the only record, so nothing can disagree with it after a crash or a restore. The table
+`files` adds when each was last used. No method here may be called under the store's lock, except
+`has` and `named`.
+"""
+
+import contextlib
+import errno
+import hashlib
+import io
+import os
+import shutil
+import tempfile
+import threading
+from collections import Counter
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import IO, TYPE_CHECKING
+
+from hcom import platform, text
+from hcom.config import ConfigFile, keys
+from hcom.errors import BadInput
+from hcom.files import labels
+from hcom.files.records import MAX_FILE, Attachment, Content, NoRoom
+from hcom.platform import beneath
+from hcom.platform.files import sync_folder
+from hcom.platform.home import ATTACHMENTS
+from hcom.store import Store
+from relay import disk
+
+if TYPE_CHECKING:
+    from _typeshed import ReadableBuffer
+
+MB = 1024 * 1024
+# Left free on the disk, so that files never stop the conversation.
+SPARE = 32 * MB
+# Hex digits of a hash in a path. 128 bits cannot be matched on purpose.
+STEM = 40
+_DRAFT = "draft-"
+
+
+@contextlib.contextmanager
+def reporting_a_full_disk() -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        if error.errno not in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+            raise
+        raise NoRoom("the disk is full") from None
+
+
+class Shelf:
+    def __init__(
+        self, home: Path, config: ConfigFile, store: Store, elapsed: Callable[[], float]
+    ) -> None:
+        self.root = home / ATTACHMENTS
+        self._config, self._store, self._elapsed = config, store, elapsed
+        # The hashes of the files that must stay, given how many seconds count as just used.
+        self.needed: Callable[[], set[str]] = set
+        self._lock = threading.RLock()  # Taken before the store's.
+        self._in_use: Counter[str] = Counter()
+        self._promised = 0
+
+    def data(self, sha256: str) -> Path:
+        return self.root / f"{sha256[:STEM]}.data"
+
+    def part(self, sha256: str) -> Path:
+        return self.root / f"{sha256[:STEM]}.part"
+
+    def has(self, content: Content) -> bool:
+        try:
+            return self.data(content.sha256).stat().st_size == content.size
+        except OSError:
+            return False
+
+    def named(self, attachment: Attachment) -> Path | None:
+        path = self._place(attachment)
+        return path if os.path.exists(path) else None
+
+    def _place(self, attachment: Attachment) -> Path:
+        folder = attachment.sha256[:STEM] + (".d" if attachment.folder else "")
+        return self.root / folder / labels.harmless(attachment.name)
+
+    def name(self, attachment: Attachment, patient: bool = False) -> Path:
+        """Make `named` true of bytes that are here."""
+        from hcom.files import folders
+
+        if path := self.named(attachment):
+            return path
+        path, data = self._place(attachment), self.data(attachment.sha256)
+        with self.using(attachment.sha256), reporting_a_full_disk(), self._draft() as draft:
+            path.parent.mkdir(exist_ok=True)
+            if attachment.folder:
+                with self.room(attachment.size, patient), data.open("rb") as file:
+                    draft.mkdir()
+                    folders.unpack(file, draft)
+                    self._settle(draft, path)
+            else:
+                beneath.link_or_copy(data, draft)
+                self._settle(draft, path)
+        return path
+
+    def _settle(self, draft: Path, path: Path) -> None:
+        with self._lock:
+            if not path.exists():  # Another thread may have been quicker.
+                draft.rename(path)
+
+    @contextlib.contextmanager
+    def _draft(self) -> Iterator[Path]:
+        """A path that is not in use, and of which nothing is left afterwards."""
+        platform.make_private_dir(self.root)
+        with tempfile.TemporaryDirectory(prefix=_DRAFT, dir=self.root) as folder:
+            yield Path(folder, "new")
+
+    @contextlib.contextmanager
+    def adding(self) -> Iterator["Intake"]:
+        with reporting_a_full_disk(), self._draft() as draft, contextlib.ExitStack() as stack:
+            yield Intake(self, draft, stack.enter_context(draft.open("xb")), stack)
+
+    def keep(self, path: Path, content: Content) -> None:
+        """Take over a file that is on the disk for good, and is known to hold `content`."""
+        with self._lock:
+            self.touch(content.sha256)
+            if self.has(content) and self.is_intact(content):
+                path.unlink()
+                return
+            beneath.protect(path)
+            os.replace(path, self.data(content.sha256))
+        sync_folder(self.root)
+
+    def is_intact(self, content: Content) -> bool:
+        """Read it all. A damaged copy is deleted."""
+        with contextlib.suppress(FileNotFoundError), self.data(content.sha256).open("rb") as file:
+            if hashlib.file_digest(file, "sha256").hexdigest() == content.sha256:
+                return True
+        self._delete(content.sha256[:STEM])
+        return False
+
+    def touch(self, sha256: str) -> None:
+        with self._store.transaction(durable=False):
+            self._store.run("REPLACE INTO files VALUES (?, ?)", sha256[:STEM], self._elapsed())
+
+    @contextlib.contextmanager
+    def using(self, sha256: str) -> Iterator[None]:
+        """It is not evicted meanwhile."""
+        with self._lock:
+            self._in_use[sha256] += 1
+        try:
+            yield
+        finally:
+            with self._lock:
+                self._in_use -= Counter([sha256])
+
+    # The quota.
+
+    @property
+    def quota(self) -> int:
+        return self._config.last_good()[keys.FILES_QUOTA] * MB
+
+    def weights(self) -> Counter[str]:
+        """The bytes that each file takes. An unpacked folder counts as much as its archive."""
+        sizes, copies = Counter[str](), Counter[str]()
+        with contextlib.suppress(FileNotFoundError), os.scandir(self.root) as entries:
+            for entry in entries:
+                stem, _, kind = entry.name.partition(".")
+                with contextlib.suppress(FileNotFoundError):
+                    if kind in ("data", "part"):
+                        sizes[stem] += entry.stat().st_size
+                    elif kind == "d":
+                        copies[stem] = len(os.listdir(entry))
+        return Counter({stem: size * (1 + copies[stem]) for stem, size in sizes.items()})
+
+    @contextlib.contextmanager
+    def room(self, size: int, patient: bool = False) -> Iterator[None]:
+        """Set aside so many bytes, evicting what is not needed, or raise NoRoom."""
+        with self._lock:
+            platform.make_private_dir(self.root)
+            weights = self.weights()
+            over_quota = weights.total() + self._promised + size - self.quota
+            over_disk = self._promised + size + SPARE - shutil.disk_usage(self.root).free
+            if size and (lack := max(over_quota, over_disk)) > 0:
+                spare = self._spare(weights, JUST_USED if patient else 0)
+                if (can_free := sum(weights[stem] for stem in spare)) < over_quota:
+                    raise NoRoom(f"the quota for files, {text.size(self.quota)}, is full")
+                if can_free < over_disk:
+                    raise NoRoom("the disk is full")
+                while lack > 0:
+                    lack -= weights[spare[0]]
+                    self._delete(spare.pop(0))
+            self._promised += size
+        try:
+            yield
+        finally:
+            with self._lock:
+                self._promised -= size
+
+    def _spare(self, weights: Counter[str], unused_for: float) -> list[str]:
+        """What may go, the longest unused first."""
+        used, now = dict(self._store.scanned("SELECT * FROM files")), self._elapsed()
+        kept = {sha256[:STEM] for sha256 in (*self.needed(), *self._in_use)}
+        ages = {stem: now - used.get(stem, 0) for stem in weights.keys() - kept}
+        return sorted((s for s in ages if ages[s] >= unused_for), key=ages.__getitem__)[::-1]
+
+    def prune(self, seconds: float) -> None:
+        with self._lock:
+            for stem in self._spare(self.weights(), seconds):
+                self._delete(stem)
+
+    def discard(self, sha256: str) -> None:
+        """Delete it, unless it is needed."""
+        with self._lock:
+            if sha256 not in self._in_use and sha256 not in self.needed():
+                self._delete(sha256[:STEM])
+
+    def sweep(self) -> None:
+        """At the start: delete what a crash left half made."""
+        for path in self.root.glob(f"{_DRAFT}*"):
+            beneath.delete(path)
+
+    def _delete(self, stem: str) -> None:
+        for kind in ("", ".d", ".part", ".data"):
+            beneath.delete(self.root / f"{stem}{kind}")
+        with self._store.transaction(durable=False):
+            self._store.run("DELETE FROM files WHERE stem = ?", stem)
+
+
+# Seconds for which a file that a reader was just told of does not make way for one that is coming.
+JUST_USED = 600.0
+
+
+class Intake(io.RawIOBase):
+    """A new file on its way in. Its size need not be known."""
+
+    def __init__(
+        self, shelf: Shelf, path: Path, file: IO[bytes], stack: contextlib.ExitStack
+    ) -> None:
+        self._shelf, self._path, self._file, self._stack = shelf, path, file, stack
+        self._hash, self.size = hashlib.sha256(), 0
+
+    @property
+    def sha256(self) -> str:
+        return self._hash.hexdigest()
+
+    def writable(self) -> bool:
+        return True
+
+    def write(self, data: "ReadableBuffer") -> int:
+        size = memoryview(data).nbytes
+        if self.size + size > MAX_FILE:
+            raise BadInput(f"it is over the limit of {text.size(MAX_FILE)}")
+        self._hash.update(data)
+        self.size += size
+        return self._file.write(data)
+
+    def finish(self) -> Content:
+        """The file is safe from eviction until the `adding` block ends."""
+        content = Content(self.sha256, self.size)
+        self._file.flush()
+        disk.sync(self._file.fileno())
+        self._file.close()
+        self._stack.enter_context(self._shelf.using(content.sha256))
+        with self._shelf.room(0 if self._shelf.has(content) else content.size):
+            self._shelf.keep(self._path, content)
+        return content

@@ -1,0 +1,98 @@
+"""Taking a copy of what is to be sent, so that later changes to the original do not travel."""
+
+import hashlib
+import os
+import shutil
+import threading
+import time
+from pathlib import Path
+from typing import IO, cast
+
+from hcom import text
+from hcom.errors import BadInput, HcomError
+from hcom.files.records import MAX_FILE, MAX_LABEL, Attachment, NoRoom, Staged
+from hcom.files.shelf import MB, Intake, Shelf
+from hcom.platform.beneath import open_beneath
+
+# Seconds for which what was staged waits for its message.
+STAGED_FOR = 900.0
+# A file that is rewritten while it is being copied is copied again, this often.
+MAX_TRIES = 3
+HOW_TO_MAKE_ROOM = "Free some space, or raise `hcom config files_quota`."
+
+
+class Staging:
+    def __init__(self, shelf: Shelf) -> None:
+        self._shelf = shelf
+        self._lock = threading.Lock()
+        self._waiting: list[tuple[str, float]] = []
+
+    def waiting(self) -> set[str]:
+        with self._lock:
+            self._waiting = [each for each in self._waiting if each[1] > time.monotonic()]
+            return {sha256 for sha256, _ in self._waiting}
+
+    def forget(self, attachment: Attachment) -> None:
+        """Its message was sent, or was refused."""
+        with self._lock:
+            found = (each for each in self._waiting if each[0] == attachment.sha256)
+            if entry := next(found, None):
+                self._waiting.remove(entry)
+
+    def stage(self, root: Path, path: Path, name: str) -> Staged:
+        """Copy a file or a folder. Both paths are real, and `path` is `root` or beneath it."""
+        try:
+            if path.is_dir():
+                return self._stage_folder(root, path, name)
+            return self._stage_file(root, path, name)
+        except NoRoom as error:
+            raise NoRoom(f"cannot attach {name}: {error}. {HOW_TO_MAKE_ROOM}") from None
+        except (OSError, BadInput) as error:
+            why = getattr(error, "strerror", None) or str(error).rstrip(".")
+            raise BadInput(f"cannot attach {text.printable(str(path))}: {why}.") from None
+
+    def _stage_folder(self, root: Path, path: Path, name: str) -> Staged:
+        from hcom.files import folders
+
+        home = self._shelf.root.parent.resolve()
+        with self._shelf.adding() as intake:
+            left_out = folders.pack(root, path, home, cast(IO[bytes], intake))
+            attachment = self.finish(intake, name, folder=True)
+        return Staged(attachment, [text.repaired(each) for each in left_out])
+
+    def _stage_file(self, root: Path, path: Path, name: str) -> Staged:
+        for _ in range(MAX_TRIES):
+            with open_beneath(root, path) as file, self._shelf.adding() as intake:
+                before = os.fstat(file.fileno())
+                if before.st_size > MAX_FILE:
+                    raise BadInput(f"it is over the limit of {text.size(MAX_FILE)}")
+                while part := file.read(min(MB, before.st_size - intake.size)):
+                    intake.write(part)
+                if not before.st_size:  # Those in /proc claim to be empty.
+                    shutil.copyfileobj(file, intake)
+                after = os.fstat(file.fileno())
+                # A log that has only grown is sent as far as it went.
+                if after.st_mtime_ns == before.st_mtime_ns or _starts_with(file, intake):
+                    return Staged(self.finish(intake, name))
+        raise BadInput("it keeps changing while it is read")
+
+    def finish(self, intake: Intake, name: str, folder: bool = False) -> Attachment:
+        content = intake.finish()
+        label = text.repaired(name)[:MAX_LABEL]
+        attachment = Attachment(label, content.size, content.sha256, folder)
+        self._shelf.name(attachment)
+        with self._lock:
+            self._waiting.append((content.sha256, time.monotonic() + STAGED_FOR))
+        return attachment
+
+    def check(self, attachment: Attachment) -> None:
+        if not (self._shelf.has(attachment.content) and self._shelf.named(attachment)):
+            raise HcomError(f"{attachment.render()} is no longer staged. Attach it again.")
+
+
+def _starts_with(file: IO[bytes], intake: Intake) -> bool:
+    file.seek(0)
+    again = hashlib.sha256()
+    while part := file.read(min(MB, intake.size - file.tell())):
+        again.update(part)
+    return again.hexdigest() == intake.sha256
