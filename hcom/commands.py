@@ -28,6 +28,7 @@ SECTIONS: "dict[str, dict[str, tuple[str, bool | Callable[[list[str]], bool]]]]"
         "watch": ("watch:watch", _watch_is_scripted),
         "send": ("send:send", DAEMON),
         "listen": ("listen:listen", DAEMON),
+        "get": ("get:get", DAEMON),
         "list": ("agents:list_agents", DAEMON),
         "events": ("events:events", DAEMON),
         "receipts": ("send:receipts", DAEMON),

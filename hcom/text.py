@@ -69,6 +69,13 @@ def duration(seconds: float) -> str:
     return f"{int(max(seconds, 0) // size)}{unit}"
 
 
+def size(count: int) -> str:
+    """Of so many bytes: 512 B, 1.5 KB, 200 MB. A KB is 1024 B."""
+    power = min(3, max(0, count.bit_length() - 1) // 10)
+    amount = f"{count / 1024**power:.1f}".removesuffix(".0")
+    return f"{amount} {('B', 'KB', 'MB', 'GB')[power]}"
+
+
 def plural(count: int, noun: str) -> str:
     return f"{count} {noun}{'' if count == 1 else 's'}"
 

@@ -295,6 +295,15 @@ RETENTION_DAYS = Key(
     "365",
     file_only=True,
 )
+FILES_QUOTA = Key(
+    "preferences.files_quota",
+    kinds.integer(1, 10_000_000, "megabytes"),
+    5120,
+    "The most disk space that attachments may take on this device.",
+    "Those longest unused make way for new ones, but never one that is undelivered.",
+    "20000",
+    file_only=True,
+)
 
 # Notifications
 

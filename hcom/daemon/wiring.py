@@ -39,6 +39,10 @@ from hcom.devices.remote_control import ControlRequest, ControlStep, RemoteContr
 from hcom.devices.replication import Replication
 from hcom.devices.uplink import Uplink
 from hcom.eventlog.log import EventLog
+from hcom.files.loans import Loans
+from hcom.files.parts import Files
+from hcom.files.shelf import Shelf
+from hcom.files.staging import Staging
 from hcom.notifications.causes import Causes
 from hcom.notifications.notifier import Notifier
 from hcom.notifications.outlets import Outlets
@@ -78,8 +82,14 @@ def assemble(home: Path) -> Hub:
     folders = Folders(store, ledger)
     projects = ProjectRooms(events, agents, ledger, folders)
 
+    shelf = Shelf(home, config, store, elapsed)
+    files = Files(
+        shelf, Staging(shelf), Loans(store, devices, shelf, elapsed, replication.node.send_direct)
+    )
+    shelf.needed = lambda: files.staging.waiting() | files.loans.lent() | deliveries.files_due()
+
     rooms = Rooms(projects.keys_of)
-    letters, deliveries = Letters(store, events, devices, agents), Deliveries(store, table)
+    letters, deliveries = Letters(store, events, devices, agents, shelf), Deliveries(store, table)
     mail = Mail(store, events, devices, agents, letters)
     chat = Chat(store, events, devices, uplink, agents, letters, deliveries, rooms, mail)
     history = History(store, events, devices, agents, letters, rooms)
@@ -142,7 +152,7 @@ def assemble(home: Path) -> Hub:
     replication.entered.connect(presence.send, sharing.carry_on)
     sharing.widened.connect(presence.send)
     replication.presence_heard.connect(presence.hear)
-    replication.direct_received.connect(calls.receive)
+    replication.direct_received.connect(calls.receive, files.loans.receive)
     replication.departed.connect(lambda _: permissions.pin())
     replication.departed.connect(presence.forget, mail.give_up_on_devices)
     replication.recovered.connect(subscriptions.resume, mail.resume, mail.tell_of_lost_agents)
@@ -168,6 +178,7 @@ def assemble(home: Path) -> Hub:
         *(sessions, ties, handover, hooks, calls),
         notifier=notifier,
         causes=causes,
+        files=files,
     )
     screens.serve(hub)
     stopped.serve(hub)

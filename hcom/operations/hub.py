@@ -21,6 +21,7 @@ from hcom.devices.remote_control import RemoteControl
 from hcom.devices.replication import Replication
 from hcom.devices.uplink import Uplink
 from hcom.eventlog.log import EventLog
+from hcom.files.parts import Files
 from hcom.notifications.causes import Causes
 from hcom.notifications.notifier import Notifier
 from hcom.platform.waiting import Shutdown
@@ -61,6 +62,7 @@ class Hub:
     calls: Calls
     notifier: Notifier
     causes: Causes
+    files: Files
     shutdown: Shutdown = field(default_factory=Shutdown)
     started: float = field(default_factory=time.time)
     # The config as it was last noticed.

@@ -44,7 +44,7 @@ def write_atomic(path: Path, data: bytes, mode: int | None = PRIVATE) -> None:
     except BaseException:
         os.unlink(draft)
         raise
-    _sync_folder(target.parent)
+    sync_folder(target.parent)
 
 
 def once_unread(change: Callable[[], object]) -> None:
@@ -108,7 +108,7 @@ def without_block(text: str, begin: str, end: str) -> str:
     return ours.sub(lambda found: "\n" if found.end() < len(text) else "", text)
 
 
-def _sync_folder(folder: Path) -> None:
+def sync_folder(folder: Path) -> None:
     """Make a rename durable. Windows cannot open a folder, and journals renames itself."""
     if sys.platform != "win32":
         descriptor = os.open(folder, os.O_RDONLY)

@@ -16,6 +16,7 @@ KEYS_FILE = "device.keys"
 STAMP_FILE = "store.stamp"
 SURROUNDINGS_FILE = "surroundings.json"
 AUTOSTART_FILE = "autostart.py"
+ATTACHMENTS = "hcom-files"
 # Leads to the executable, for hooks that name no path.
 PROGRAM_LINK = "tools/hcom"
 # With an agent's name. The prefix tells it from a log of the user's.
@@ -32,6 +33,7 @@ OWN_FILES = (
     *(SURROUNDINGS_FILE, f".{SURROUNDINGS_FILE}.????????"),
     *("views.json", "views.lock", "panels.json", "panels.lock"),
     *("broker/password", "broker/server.crt", "broker/server.key", "broker/retained.db*"),
+    ATTACHMENTS,
     *(PROGRAM_LINK, AGENT_LOG.format("*"), "scripts/hcom-launch-*"),
     *(f"tools/{each}" for each in plugins.launch_files()),
 )

@@ -319,6 +319,17 @@ END;
 CREATE TABLE notified (outlet TEXT NOT NULL, alert TEXT NOT NULL, UNIQUE (outlet, alert));
 """
 
+_FILES = """
+-- When each file on the shelf was last used, by the relay's stopwatch.
+CREATE TABLE files (stem TEXT PRIMARY KEY, used REAL NOT NULL) WITHOUT ROWID;
+CREATE TABLE file_loans (
+    sha256 TEXT NOT NULL, device TEXT NOT NULL, since REAL NOT NULL, PRIMARY KEY (sha256, device)
+) WITHOUT ROWID;
+CREATE TABLE attachments (
+    sha256 TEXT NOT NULL, event INTEGER NOT NULL, PRIMARY KEY (sha256, event)
+) WITHOUT ROWID;
+"""
+
 STEPS = [
     _CONVERSATION,
     _RELAY,
@@ -330,6 +341,7 @@ STEPS = [
     _AGES_AND_RESTORES,
     _CONTROL_PINS,
     _ONE_PERSON,
+    _FILES,
 ]
 
 
