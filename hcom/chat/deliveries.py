@@ -59,6 +59,17 @@ class Deliveries:
         )
         return int(count)
 
+    def files_due(self) -> set[str]:
+        """The hashes of the files of undelivered messages from or to this device."""
+        rows = self._store.scanned(
+            "SELECT DISTINCT sha256 FROM attachments JOIN deliveries USING (event)"
+            " JOIN agents ON agents.id = agent JOIN events ON events.id = event"
+            " WHERE state < 2 AND '' IN (origin, device) AND NOT (agents.uid = ? AND EXISTS"
+            " (SELECT 1 FROM human_mail m WHERE m.event = events.id AND m.state = ?))",
+            *(HUMAN, Reading.READ),
+        )
+        return {sha256 for (sha256,) in rows}
+
     def counts(self, event_ids: Sequence[int]) -> dict[int, DeliveryCounts]:
         """The human is a recipient on each device, and counts once, at the best state."""
         humans = [agent.id for agent in self._agents.with_uid(HUMAN)]

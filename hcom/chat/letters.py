@@ -1,5 +1,7 @@
 """Stored messages as their readers see them."""
 
+from typing import TYPE_CHECKING
+
 import msgspec
 
 from hcom import text
@@ -11,7 +13,11 @@ from hcom.devices.registry import Devices
 from hcom.errors import NotFound
 from hcom.eventlog.log import EventLog, StoredEvent
 from hcom.eventlog.records import HERE
+from hcom.files.records import Attachment, LocalFile
 from hcom.store import Store
+
+if TYPE_CHECKING:
+    from hcom.files.shelf import Shelf
 
 # SQLite's largest integer.
 MAX_ID = 2**63 - 1
@@ -33,6 +39,7 @@ class Letter(msgspec.Struct, frozen=True):
     ts: str
     short_id: str = ""
     reply_to_short_id: str | None = None
+    attachments: list[LocalFile] = []
 
     def render(self) -> str:
         """For a terminal or a prompt. Only this method can start a line with `[`."""
@@ -41,11 +48,19 @@ class Letter(msgspec.Struct, frozen=True):
         if parent := self.reply_to_short_id:
             marks.append(f"reply to {cited(self.reply_to, parent) if self.reply_to else parent}")
         to = "all" if self.broadcast else ", ".join(self.to)
-        return f"[{' '.join(filter(None, marks))}] {self.sender} -> {to}: {text.quoted(self.text)}"
+        head = f"[{' '.join(filter(None, marks))}] {self.sender} -> {to}: {text.quoted(self.text)}"
+        return "\n".join([head, *map(self._render_file, self.attachments)])
+
+    def _render_file(self, file: LocalFile) -> str:
+        where = f"at {file.path}" if file.path else f"not here yet: hcom get {self.short_id}"
+        return f"  + attached {file.attachment.render()} {text.printable(where)}"
 
 
 class Letters:
-    def __init__(self, store: Store, events: EventLog, devices: Devices, agents: Agents) -> None:
+    def __init__(
+        self, store: Store, events: EventLog, devices: Devices, agents: Agents, shelf: "Shelf"
+    ) -> None:
+        self._shelf = shelf
         self._store, self._events, self._devices, self._agents = store, events, devices, agents
         self.ids = ShortIds(store)
 
@@ -81,10 +96,18 @@ class Letters:
             text.timestamp(message.ts),
             self.ids.of(entry.uid),
             self.ids.of(parent.uid) if parent else None,
+            [self.local(each) for each in message.attachments],
         )
 
+    def local(self, attachment: Attachment) -> LocalFile:
+        path = self._shelf.named(attachment)
+        return LocalFile.of(attachment, text.repaired(str(path)) if path else None)
+
     def index(self, entry: StoredEvent, message: Message, involved: set[int]) -> None:
-        """Note what a new message teaches about addresses."""
+        """Note what a new message teaches about addresses and files."""
+        for each in message.attachments:
+            sql = "INSERT OR IGNORE INTO attachments VALUES (?, ?)"
+            self._store.run(sql, each.sha256, entry.id)
         if message.by.uid == HUMAN:
             self._agents.table.add_alias(entry.actor, message.by.name)
         if message.thread is not None:

@@ -2,9 +2,10 @@
 
 from typing import Annotated, Literal
 
-from msgspec import Meta, Struct
+from msgspec import Meta, Struct, field
 
 from hcom.eventlog.records import MAX_TEXT, Act, Actor, Body, EventRef, FullName, Name, Short
+from hcom.files.records import MAX_ATTACHMENTS, Attachment
 
 MAX_RECIPIENTS = 5000
 
@@ -32,6 +33,9 @@ class Message(Act, kw_only=True):
     left_out: Annotated[int, Meta(ge=0, le=MAX_RECIPIENTS * 100)] = 0
     # Whether it waits for a recipient that has stopped, until that one is resumed.
     hold: bool = False
+    attachments: Annotated[list[Attachment], Meta(max_length=MAX_ATTACHMENTS)] = field(
+        default_factory=list
+    )
 
 
 class Resumed(Body, kw_only=True):

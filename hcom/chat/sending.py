@@ -32,6 +32,7 @@ from hcom.devices.uplink import Uplink
 from hcom.errors import BadInput, HcomError, NotAllowed, NotFound
 from hcom.eventlog.log import EventLog, StoredEvent
 from hcom.eventlog.records import HERE, MAX_SHORT, Actor, EventRef
+from hcom.files.records import MAX_ATTACHMENTS, Attachment
 from hcom.ipc.caller import Caller
 from hcom.names import EVERYONE, ROOM
 from hcom.store import Store
@@ -53,6 +54,8 @@ class Outgoing(msgspec.Struct, frozen=True):
     appended: str = ""
     # Whether the text's first word was an argument of its own.
     first_word_apart: bool = False
+    # As `files.stage` gave them. With any, the text may be empty.
+    attachments: Sequence[Attachment] = ()
 
     @property
     def whole_text(self) -> str:
@@ -112,7 +115,7 @@ class Receipts(msgspec.Struct, frozen=True, omit_defaults=True):
 def too_large(limit: int) -> HcomError:
     return BadInput(
         f"the message is over the limit of {limit} bytes, and nothing was sent. "
-        "Send a file's path instead, or raise `hcom config max_message_size`."
+        "Send it as a file with --attach, or raise `hcom config max_message_size`."
     )
 
 
@@ -239,6 +242,7 @@ class Chat:
             room=filed,
             left_out=left_out,
             hold=outgoing.hold,
+            attachments=list(outgoing.attachments),
         )
         foreign = parent is not None and parent.origin != HERE
         return self._events.emit(message, uid=uid, after=parent_ref if foreign else None)
@@ -387,7 +391,9 @@ class Chat:
 
 def _check(outgoing: Outgoing, limit: int) -> None:
     words, thread = outgoing.whole_text, outgoing.thread
-    if not words.strip():
+    if len(outgoing.attachments) > MAX_ATTACHMENTS:
+        raise BadInput(f"a message takes {MAX_ATTACHMENTS} attachments. Attach their folder.")
+    if not (words.strip() or outgoing.attachments):
         raise BadInput("the message is empty, and nothing was sent.")
     try:
         size = len(words.encode())

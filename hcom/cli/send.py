@@ -12,8 +12,9 @@ from hcom.cli import parsing
 from hcom.cli.request import Request
 from hcom.config import keys
 from hcom.errors import BadInput, HcomError, SentButUnconfirmed
+from hcom.files.records import Attachment
 from hcom.names import BIGBOSS, ROOM
-from hcom.operations import chat
+from hcom.operations import chat, files
 from hcom.platform.pipes import InputSource, input_source
 
 _BARE_NAME = re.compile(r"[\w:.-]+")
@@ -45,9 +46,9 @@ class _SendCommand(parsing.BaseCommand):
 def _cuts_text(words: tuple[str, ...], args: list[str]) -> bool:
     """Whether an option stands among several words of text, or a short one right after them."""
     plain = [index for index, word in enumerate(words) if not word.startswith("@")]
-    text = words[plain[0] : plain[-1] + 1] if plain else ()
-    _, found, after = "\0".join(["", *args, ""]).partition("\0".join(["", *text, ""]))
-    return not found or (len(text) > 1 and bool(_SHORT_OPTION.match(after)))
+    typed = words[plain[0] : plain[-1] + 1] if plain else ()
+    _, found, after = "\0".join(["", *args, ""]).partition("\0".join(["", *typed, ""]))
+    return not found or (len(typed) > 1 and bool(_SHORT_OPTION.match(after)))
 
 
 @parsing.command(cls=_SendCommand)
@@ -56,6 +57,9 @@ def _cuts_text(words: tuple[str, ...], args: list[str]) -> bool:
 @click.option("--from", "label", metavar="NAME", help="As the human, under this name.")
 @click.option("-b", "bigboss", is_flag=True, help="The same as --from bigboss.")
 @click.option("--file", metavar="PATH", help="Send a file's text too; - is standard input.")
+@click.option(
+    "--attach", multiple=True, metavar="PATH", help="Attach a file or folder; repeatable."
+)
 @click.option("--intent", type=click.Choice(["request", "inform", "ack"]), help="What you expect.")
 @click.option(
     "--reply-to", type=parsing.EVENT_ID, help="Answer a message; alone, goes to its author."
@@ -71,6 +75,7 @@ def send(
     label: str | None,
     bigboss: bool,
     file: str | None,
+    attach: tuple[str, ...],
     intent: Intent | None,
     reply_to: int | None,
     thread: str | None,
@@ -92,6 +97,7 @@ def send(
     \b
       hcom send '@nova tests are green' --wait
       hcom send --reply-to m-3fa9c1d --name nova -- 'use @dataclass here'
+      hcom send @nova 'the page is blank' --attach shot.png --attach logs/
       git diff | hcom send @nova 'review this' --intent request --wait-reply
     """
     if file is not None and file != "-":
@@ -100,6 +106,8 @@ def send(
     if typed:
         body, scanned = " ".join(typed), not verbatim
         appended = _piped(request, quiet) if file is None else _read_text(request, file)
+    elif file is None and attach:
+        body, appended, scanned = _piped(request, quiet), "", False
     elif file is None and request.origin.stdin_is_terminal:
         raise click.UsageError("there is no text. Try: hcom send '@nova hello'")
     else:
@@ -112,7 +120,10 @@ def send(
         _refuse_if_dropped(request)
     apart = not verbatim and bool(typed and _BARE_NAME.fullmatch(typed[0].rstrip(",")))
     apart = apart and bool(typed[1:] or appended)
-    outgoing = Outgoing(body, to, intent, reply_to, thread, scanned, hold, appended, apart)
+    attached = _stage(request, attach)
+    outgoing = Outgoing(
+        body, to, intent, reply_to, thread, scanned, hold, appended, apart, attached
+    )
     (states,) = request.call(chat.send, [outgoing], BIGBOSS if bigboss and label is None else label)
     event_id = states.event_id
     request.mark_sent()
@@ -145,6 +156,14 @@ def send(
             else ""
         )
         raise SentButUnconfirmed(f"{states.citation} {failure}.{next_step}")
+
+
+def _stage(request: Request, paths: tuple[str, ...]) -> list[Attachment]:
+    staged = request.call(files.stage, list(paths)) if paths else []
+    for each in staged:
+        if each.left_out:
+            request.err(f"hcom: {each.render_left_out()}")
+    return [each.attachment for each in staged]
 
 
 def _sort(
@@ -197,7 +216,9 @@ def _read_text(request: Request, path: str, pause: float | None = None) -> str:
         body = data.decode("utf-8-sig")
     except UnicodeDecodeError:
         source = "standard input" if path == "-" else path
-        raise HcomError(f"{source} is not UTF-8 text, and nothing was sent.") from None
+        raise HcomError(
+            f"{source} is not UTF-8 text, and nothing was sent. Send it as a file with --attach."
+        ) from None
     line = body.removesuffix("\n")
     return body if "\n" in line or line == body else line.removesuffix("\r")
 

@@ -3,8 +3,6 @@
 import contextlib
 import itertools
 import math
-import os
-from pathlib import Path
 
 import msgspec
 
@@ -14,6 +12,7 @@ from hcom.config import Source, keys
 from hcom.errors import BadInput, NotAllowed, SentButUnconfirmed
 from hcom.operations.context import Access, Context
 from hcom.operations.dispatch import Count, Seconds, explain, operation
+from hcom.operations.files import confined
 
 # Of one call, which the daemon holds in memory.
 MAX_BATCH, MAX_BATCH_CHARACTERS = 1000, 4 * 1024 * 1024
@@ -43,6 +42,18 @@ def send(ctx: Context, batch: list[Outgoing], alias: str | None = None) -> list[
 
     There are fewer receipts than messages only if something failed midway, such as the disk.
     """
+    staging = ctx.hub.files.staging
+    attachments = [each for outgoing in batch for each in outgoing.attachments]
+    try:
+        for each in attachments:
+            staging.check(each)
+        return _send(ctx, batch, alias)
+    finally:
+        for each in attachments:
+            staging.forget(each)
+
+
+def _send(ctx: Context, batch: list[Outgoing], alias: str | None) -> list[Receipts]:
     caller, chat = ctx.caller, ctx.hub.chat
     if len(batch) > MAX_BATCH:
         raise BadInput(f"one call sends at most {MAX_BATCH} messages.")
@@ -63,17 +74,7 @@ def send(ctx: Context, batch: list[Outgoing], alias: str | None = None) -> list[
 @operation(Access.IN_PERSON)
 def sendable_path(ctx: Context, path: str) -> str:
     """An agent's `send` may run unasked and outside its sandbox, so it stays in its folder."""
-    if not ctx.reader:
-        return path
-    folder, real = (
-        (ctx.inside or ctx.reader).directory,
-        Path(os.path.realpath(os.path.join(ctx.directory, path))),
-    )
-    if not folder or not real.is_relative_to(os.path.realpath(folder)):
-        raise NotAllowed(f"an agent's --file must be under its own folder, {folder}.")
-    if real.is_relative_to(ctx.hub.home.resolve()):  # It may lie in that folder, and holds keys.
-        raise NotAllowed("an agent's --file cannot be one of hcom's own files.")
-    return str(real)
+    return str(confined(ctx, path, "--file")[1]) if ctx.reader else path
 
 
 @operation(Access.ANYONE)
