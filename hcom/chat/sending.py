@@ -153,7 +153,7 @@ class Chat:
             )
         limit = caller.settings[keys.MAX_MESSAGE_SIZE]
         for outgoing in batch:
-            _check(outgoing, limit)
+            check(outgoing, limit)
         drafts = [outgoing.draft() for outgoing in batch]
         book = self.address_book()
         # A request that is tried again must finish what it began, whoever has left since.
@@ -389,7 +389,7 @@ class Chat:
         return found if isinstance(found, Letter) else None
 
 
-def _check(outgoing: Outgoing, limit: int) -> None:
+def check(outgoing: Outgoing, limit: int) -> None:
     words, thread = outgoing.whole_text, outgoing.thread
     if len(outgoing.attachments) > MAX_ATTACHMENTS:
         raise BadInput(f"a message takes {MAX_ATTACHMENTS} attachments. Attach their folder.")
