@@ -13,7 +13,7 @@ from functools import partial
 from relay.address import Broker
 from relay.errors import BadBrokerList, RelayError
 from relay.interface import Host, RelayStatus
-from relay.linking import CONNECTING, LinkDriver
+from relay.linking import CONNECTING, LinkDriver, Tap
 from relay.protocol import Sync
 from relay.runtime import Runtime
 
@@ -25,8 +25,8 @@ OFF = RelayError("The relay is off.")
 
 
 class Connections:
-    def __init__(self, runtime: Runtime, app: Host) -> None:
-        self._runtime, self._app = runtime, app
+    def __init__(self, runtime: Runtime, app: Host, tap: Tap) -> None:
+        self._runtime, self._app, self._tap = runtime, app, tap
         self.changing = threading.RLock()  # Taken before the application's lock.
         self._stopping: list[threading.Thread] = []
         self._confirmation = threading.Event()
@@ -46,7 +46,7 @@ class Connections:
                     self._retire(driver)
                 parts = self._app.lock, runtime.sync, runtime.attempt, self._confirmation
                 new = [
-                    LinkDriver(key, broker, *parts)
+                    LinkDriver(key, broker, *parts, self._tap)
                     for key, broker in brokers.items()
                     if key not in runtime.drivers
                 ]
@@ -71,6 +71,7 @@ class Connections:
                 done = True
                 if runtime.replica.sync and runtime.replica.sync.state.up:
                     runtime.attempt(step, durable=False)
+            done &= self._tap.hand_over()
             if done or time.monotonic() >= deadline:
                 self._gave_up_at = -math.inf if done else time.monotonic()
                 return done

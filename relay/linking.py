@@ -34,6 +34,17 @@ class Attempt(Protocol):
         """Run a step in a transaction, and then publish what it made."""
 
 
+class Tap(Protocol):
+    """Bulk transfer, which shares the links. It is called without the application's lock."""
+
+    def takes(self, message: BrokerMessage) -> bool: ...
+
+    def confirms(self, topic: str) -> bool: ...
+
+    def hand_over(self) -> bool:
+        """As `Sync.hand_over`."""
+
+
 class LinkDriver:
     """Joins one `BrokerLink` to the protocol, until it is `detach`ed."""
 
@@ -45,12 +56,14 @@ class LinkDriver:
         sync: Callable[[], Sync | None],
         attempt: Attempt,
         confirmation: threading.Event,
+        tap: Tap,
     ) -> None:
         from relay.transport import BrokerLink, Inspector  # These load paho and ssl.
 
         self.key, self.broker = key, broker
         self._lock, self._sync, self._attempt = lock, sync, attempt
-        self._confirmation = confirmation
+        self._confirmation, self._tap = confirmation, tap
+        self.connected_at = 0.0
         self.up, self._attached = False, True
         self.trouble = CONNECTING
         self._fetch: Fetch | None = None
@@ -162,7 +175,7 @@ class LinkDriver:
     def link_up(self) -> None:
         with self._lock:
             if self._attached:
-                self.up = True
+                self.up, self.connected_at = True, time.monotonic()
                 self._attempt(self.bring_up)
 
     def link_down(self, reason: RelayError) -> None:
@@ -171,13 +184,16 @@ class LinkDriver:
             self._tell(Sync.link_down)
 
     def link_confirmed(self, topics: list[str]) -> None:
-        self._tell(lambda sync, link: sync.confirmed(link, topics))
+        if topics := [topic for topic in topics if not self._tap.confirms(topic)]:
+            self._tell(lambda sync, link: sync.confirmed(link, topics))
         self._confirmation.set()
 
     def link_congested(self) -> None:
         self._tell(lambda sync, link: sync.liveness.congested(link))
 
     def link_received(self, messages: list[BrokerMessage]) -> None:
+        if not (messages := [each for each in messages if not self._tap.takes(each)]):
+            return
         with self._lock:
             sync = self._sync()
             if not (self._attached and sync and (link := sync.state.links.get(self.key))):

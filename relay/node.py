@@ -9,6 +9,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from relay.address import Broker
+from relay.bulk import Bulk
 from relay.connections import Connections
 from relay.interface import DeviceKey, Event, GroupBroker, Host, Member, Pruned, RelayStatus
 from relay.protocol import Identity, Replica, Token
@@ -24,7 +25,8 @@ class Node:
     def __init__(self, db: sqlite3.Connection, keys_path: Path, app: Host) -> None:
         self._app, self._keys_path = app, keys_path
         self._runtime = Runtime(db, keys_path, app)
-        self._connections = Connections(self._runtime, app)
+        self.bulk = Bulk(self._runtime, app.lock)
+        self._connections = Connections(self._runtime, app, self.bulk)
 
     @property
     def _replica(self) -> Replica:

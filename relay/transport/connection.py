@@ -214,6 +214,10 @@ class Connection:
         with self._lock:
             self._paho.subscribe([(topic, 0) for topic in topics])
 
+    def unsubscribe(self, topic: str) -> None:
+        with self._lock:
+            self._paho.unsubscribe(topic)
+
     def watch(self, topics: str) -> None:
         """Replace the one subscription that comes and goes. Empty means none."""
         with self._lock:

@@ -156,6 +156,17 @@ class BrokerLink:
             connection.watch(topics)
             self._wake()
 
+    def subscribe(self, topic: str) -> None:
+        """Until `unsubscribe`, or the next connection."""
+        if connection := self._connection:
+            connection.subscribe([topic])
+            self._wake()
+
+    def unsubscribe(self, topic: str) -> None:
+        if connection := self._connection:
+            connection.unsubscribe(topic)
+            self._wake()
+
     def _network_changed(self, change: NetworkChange) -> None:
         connection = self._connection
         if connection is None or change.woke or connection.local_address in change.lost:
