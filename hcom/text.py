@@ -76,6 +76,10 @@ def size(count: int) -> str:
     return f"{amount} {('B', 'KB', 'MB', 'GB')[power]}"
 
 
+def share(done: int, total: int) -> str:
+    return f"{size(done)} of {size(total)}"
+
+
 def plural(count: int, noun: str) -> str:
     return f"{count} {noun}{'' if count == 1 else 's'}"
 

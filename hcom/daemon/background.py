@@ -29,6 +29,7 @@ def start(hub: Hub, stack: contextlib.ExitStack) -> None:
     watchdog = Watchdog(hub.store, hub.sessions, hub.handover)
     _on_a_thread(stack, watchdog.run)
     _on_a_thread(stack, hub.notifier.run)
+    _on_a_thread(stack, hub.file_mail.run)
     _on_a_thread(stack, hub.approvals.run)
     _on_a_thread(stack, lambda waiter: _make_rounds(hub, waiter))
 

@@ -29,12 +29,13 @@ def prune_batch(hub: Hub) -> bool:
 
 
 def delete_old_files(hub: Hub) -> None:
-    """The logs of launched agents that have ended, and scripts that were never run."""
+    """The logs of launched agents that have ended, and scripts that were never run, attachments."""
     in_use = set(map(hub.sessions.log_of, hub.sessions.live()))
     seconds = hub.config.load()[keys.RETENTION_DAYS] * DAY_S
     kept = dict.fromkeys(set(hub.home.glob(AGENT_LOG.format("*"))) - in_use, seconds)
     kept |= dict.fromkeys(hub.home.glob("scripts/hcom-launch-*"), SCRIPTS_KEPT_S)
     _delete_idle(hub, kept)
+    hub.files.shelf.prune(seconds)
 
 
 def _delete_idle(hub: Hub, kept: dict[Path, int]) -> None:

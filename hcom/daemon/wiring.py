@@ -26,12 +26,13 @@ from hcom.board.views import Views
 from hcom.board.work_tracker import WorkTracker
 from hcom.chat.archives import Archives
 from hcom.chat.deliveries import Deliveries
+from hcom.chat.file_mail import FileMail
 from hcom.chat.history import History
 from hcom.chat.letters import Letters
 from hcom.chat.lookouts import Lookout, LookoutReport, Lookouts
 from hcom.chat.mail import Mail
 from hcom.chat.open_requests import OpenRequests
-from hcom.chat.records import Message, Receipt, Resumed, Unanswered
+from hcom.chat.records import Message, Receipt, Resumed, Stalled, Unanswered
 from hcom.chat.rooms import Rooms
 from hcom.chat.sending import Chat
 from hcom.chat.subscriptions import Subscriptions
@@ -45,10 +46,7 @@ from hcom.devices.remote_control import ControlRequest, ControlStep, RemoteContr
 from hcom.devices.replication import Replication
 from hcom.devices.uplink import Uplink
 from hcom.eventlog.log import EventLog
-from hcom.files.loans import Loans
 from hcom.files.parts import Files
-from hcom.files.shelf import Shelf
-from hcom.files.staging import Staging
 from hcom.notifications.causes import Causes
 from hcom.notifications.notifier import Notifier
 from hcom.notifications.outlets import Outlets
@@ -94,16 +92,17 @@ def assemble(home: Path) -> Hub:
     folders = Folders(store, ledger)
     projects = ProjectRooms(events, agents, ledger, folders)
 
-    shelf = Shelf(home, config, store, elapsed)
-    files = Files(
-        shelf, Staging(shelf), Loans(store, devices, shelf, elapsed, replication.node.send_direct)
-    )
-    shelf.needed = lambda: files.staging.waiting() | files.loans.lent() | deliveries.files_due()
-
+    files = Files(home, config, store, devices, replication.node)
     rooms = Rooms(projects.keys_of)
-    letters, deliveries = Letters(store, events, devices, agents, shelf), Deliveries(store, table)
+    letters, deliveries = (
+        Letters(store, events, devices, agents, files.shelf),
+        Deliveries(store, table),
+    )
     mail = Mail(store, events, devices, agents, letters)
-    chat = Chat(store, events, devices, uplink, agents, letters, deliveries, rooms, mail)
+    file_mail = FileMail(config, store, events, devices, agents, letters, mail, files, elapsed)
+    files.shelf.needs.append(file_mail.undelivered)
+    files.parcelling.due = file_mail.due
+    chat = Chat(store, events, devices, uplink, agents, letters, deliveries, rooms, mail, file_mail)
     history = History(store, events, devices, agents, letters, rooms)
     requests = OpenRequests(store, events, devices, agents, mail)
     subscriptions = Subscriptions(store, devices, agents, history, mail)
@@ -161,6 +160,7 @@ def assemble(home: Path) -> Hub:
     events.register(Message, mail.on_message)
     events.register(Receipt, mail.on_receipt)
     events.register(Resumed, mail.held.on_resumed)
+    events.register(Stalled, file_mail.on_stalled)
     events.register(Notified, notifier.on_notified)
     events.register(Unanswered, requests.on_unanswered)
     events.register(ControlRequest, lambda entry, body: None)
@@ -183,7 +183,7 @@ def assemble(home: Path) -> Hub:
     replication.entered.connect(presence.send, sharing.carry_on)
     sharing.widened.connect(presence.send)
     replication.presence_heard.connect(presence.hear)
-    replication.direct_received.connect(calls.receive, files.loans.receive)
+    replication.direct_received.connect(calls.receive)
     replication.departed.connect(lambda _: permissions.pin())
     replication.departed.connect(presence.forget, mail.give_up_on_devices)
     replication.recovered.connect(subscriptions.resume, mail.resume, mail.tell_of_lost_agents)
@@ -203,7 +203,7 @@ def assemble(home: Path) -> Hub:
     sessions.table.saved.connect(resuming.on_saved)
     mail.held.handed_on.connect(mail.on_handed_on, requests.on_handed_on)
     mail.human.came.connect(mail.on_human_mail, causes.on_mail)
-    events.recorded.connect(causes.observe)
+    events.recorded.connect(causes.observe, file_mail.observe)
     notices.asked.connect(causes.on_question)
     ledger.changed.connect(dealer.on_change, summons.on_change)
     ledger.dependencies.freed.connect(summons.on_freed)
@@ -224,6 +224,7 @@ def assemble(home: Path) -> Hub:
         approvals=approvals,
         interrupts=interrupts,
         files=files,
+        file_mail=file_mail,
     )
     screens.serve(hub)
     stopped.serve(hub)

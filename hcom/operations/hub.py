@@ -8,6 +8,7 @@ from hcom.agents.registry import Agents
 from hcom.board.parts import Board
 from hcom.chat.archives import Archives
 from hcom.chat.deliveries import Deliveries
+from hcom.chat.file_mail import FileMail
 from hcom.chat.history import History
 from hcom.chat.letters import Letters
 from hcom.chat.lookouts import Lookouts
@@ -73,6 +74,7 @@ class Hub:
     approvals: Approvals
     interrupts: Interrupts
     files: Files
+    file_mail: FileMail
     shutdown: Shutdown = field(default_factory=Shutdown)
     started: float = field(default_factory=time.time)
     # The config as it was last noticed.
@@ -91,4 +93,5 @@ class Hub:
         self.board.follower.close()
         self.board.sharing.close()
         self.uplink.close()
+        self.files.close()
         self.store.close()

@@ -291,11 +291,26 @@ class Store:
                         self._waiters[topic].add(waiter)
                 waiter.sleep(min(left, MAX_SLEEP_S))
         finally:
-            with self.lock:
-                for topic in topics:
-                    self._waiters[topic].discard(waiter)
-                    if not self._waiters[topic]:
-                        del self._waiters[topic]
+            self._unwatch(waiter, topics)
+
+    @contextlib.contextmanager
+    def watching(self, waiter: Waiter, topics: Sequence[Hashable]) -> Iterator[None]:
+        """`waiter.sleep` ends at news of `topics`. For a check that cannot run under the lock."""
+        with self.lock:
+            waiter.arm()
+            for topic in topics:
+                self._waiters[topic].add(waiter)
+        try:
+            yield
+        finally:
+            self._unwatch(waiter, topics)
+
+    def _unwatch(self, waiter: Waiter, topics: Sequence[Hashable]) -> None:
+        with self.lock:
+            for topic in topics:
+                self._waiters[topic].discard(waiter)
+                if not self._waiters[topic]:
+                    del self._waiters[topic]
 
     def close(self) -> None:
         self._readers.close()  # First, since only the writer can fold the log into the file.

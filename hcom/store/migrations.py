@@ -356,8 +356,27 @@ CREATE TABLE file_loans (
     sha256 TEXT NOT NULL, device TEXT NOT NULL, since REAL NOT NULL, PRIMARY KEY (sha256, device)
 ) WITHOUT ROWID;
 CREATE TABLE attachments (
-    sha256 TEXT NOT NULL, event INTEGER NOT NULL, PRIMARY KEY (sha256, event)
+    sha256 TEXT NOT NULL, event INTEGER NOT NULL, size INTEGER NOT NULL, since REAL NOT NULL,
+    PRIMARY KEY (sha256, event)
 ) WITHOUT ROWID;
+CREATE INDEX attachments_by_event ON attachments (event);
+-- How much of each file a broker holds for a device.
+CREATE TABLE file_parcels (
+    device TEXT NOT NULL, sha256 TEXT NOT NULL, broker TEXT NOT NULL, size INTEGER NOT NULL,
+    parked INTEGER NOT NULL, PRIMARY KEY (device, sha256, broker)
+) WITHOUT ROWID;
+-- Why a device is not getting a message's files, or ''.
+CREATE TABLE file_stalls (
+    event INTEGER NOT NULL, device TEXT NOT NULL, why TEXT NOT NULL, PRIMARY KEY (event, device)
+) WITHOUT ROWID;
+
+-- Mail that is queued on its recipient's own device waits for its files, and is not yet unread.
+CREATE TRIGGER count_awaited AFTER INSERT ON deliveries WHEN new.state = 0
+BEGIN UPDATE agents SET unread = unread - 1 WHERE id = new.agent AND device = ''; END;
+CREATE TRIGGER count_awaited_change AFTER UPDATE ON deliveries WHEN old.state = 0 BEGIN
+    UPDATE agents SET unread = unread + 1 WHERE id = old.agent AND device = '';
+    UPDATE agents SET unread = unread - 1 WHERE id = new.agent AND device = '' AND new.state = 0;
+END;
 """
 
 STEPS = [
