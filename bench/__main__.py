@@ -10,6 +10,7 @@ RUNS = (
     ["local"],
     ["stalls"],
     ["across"],
+    ["files"],
     ["steering"],
     ["board"],
     ["dashboard"],

@@ -8,9 +8,12 @@ import math
 import os
 import sys
 import threading
+import warnings
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, Self
+
+from msgspec.structs import replace
 
 from hcom import ipc
 from hcom.agents.cards import Card
@@ -21,12 +24,14 @@ from hcom.chat.sending import Outgoing, Receipts, too_large
 from hcom.chat.short_ids import MessageId
 from hcom.errors import BadInput, HcomError
 from hcom.eventlog.records import MAX_TEXT
+from hcom.files.records import LocalFile
 from hcom.ipc.client import Client
-from hcom.operations import agents, chat, history, screens, steering
+from hcom.operations import agents, chat, files, history, screens, steering
 from hcom.operations.screens import Screen
 from hcom.operations.stopped import cards as stopped_cards
 from hcom.steering.records import Choice, Interrupted, Pending
 
+FilePath = str | os.PathLike[str]
 To = str | Sequence[str] | None
 _local = threading.local()
 
@@ -58,6 +63,14 @@ def _text(text: str) -> str:
     if len(text) > MAX_TEXT:
         raise too_large(MAX_TEXT)
     return text
+
+
+def _paths(given: FilePath | Iterable[FilePath]) -> list[str]:
+    _expect("attach", given, os.PathLike | Iterable, "a path or a list of paths")
+    paths = [given] if isinstance(given, str | os.PathLike) else list(given)
+    for each in paths:
+        _expect("path", each, str | os.PathLike, "a path")
+    return [os.fsdecode(each) for each in paths]
 
 
 def _check_wait(wait: float) -> None:
@@ -99,15 +112,22 @@ class Participant:
         reply_to: MessageId | None = None,
         thread: str | None = None,
         hold: bool = False,
+        attach: FilePath | Iterable[FilePath] = (),
         wait: float = 0,
     ) -> Receipts:
         """Send to `to` or, without it, to the text's @mentions, as `hcom send` does.
 
         With `hold` it is kept for a stopped agent until that is resumed.
+        `attach` names files or folders to go with it, as they are now.
         With `wait`, return once it is delivered or that many seconds have passed.
         """
         _check_wait(wait)  # Afterwards, an error would hide that the message was sent.
         outgoing = Outgoing(_text(text), _addresses(to), intent, reply_to, thread, hold=hold)
+        if paths := _paths(attach):
+            staged = _daemon(self.name).call(files.stage, paths)
+            for each in filter(lambda each: each.left_out, staged):
+                warnings.warn(each.render_left_out(), stacklevel=2)
+            outgoing = replace(outgoing, attachments=[each.attachment for each in staged])
         (sent,) = _daemon(self.name).call(chat.send, [outgoing])
         return receipts(sent.event_id, wait=wait) if wait else sent
 
@@ -152,6 +172,19 @@ class Participant:
         """End the agent's turn, as Esc does, and then give it the text."""
         return _daemon(self.name).call(steering.interrupt, agent, _text(text))
 
+    def get(
+        self, event_id: MessageId, out: FilePath | None = None, *, wait: float | None = None
+    ) -> list[LocalFile]:
+        """A message's files, fetched if need be: hcom's read-only copies, or new ones in `out`.
+
+        With `wait`, it waits that many seconds for a device that has them to come online.
+        """
+        _check_wait(wait or 0)
+        daemon, folders = _daemon(self.name), [] if out is None else _paths([out])
+        number = daemon.call(history.number, event_id) if isinstance(event_id, str) else event_id
+        found = files.fetch_all(daemon, number, wait)
+        return daemon.call(files.save, number, folders[0]) if folders else found
+
     def leave(self) -> None:
         _daemon(self.name).call(agents.leave)
 
@@ -169,7 +202,7 @@ def join(name: str | None = None, *, tag: str | None = None) -> Participant:
 
 
 _me = Participant()
-send, send_many, listen = _me.send, _me.send_many, _me.listen
+send, send_many, listen, get = _me.send, _me.send_many, _me.listen, _me.get
 interrupt = _me.interrupt
 
 

@@ -6,7 +6,7 @@ In the daemon those belong to nobody, so commands never use `print`, `click.echo
 
 import contextlib
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import cached_property
 from pathlib import Path
 from typing import Any, ParamSpec, TypeVar
@@ -27,6 +27,8 @@ Exchange = Callable[[list[Step], bool], Any]
 
 # A wait shorter than this needs no explaining.
 PATIENCE_S = 1.0
+# Characters. A line that wraps cannot be rewritten.
+MAX_PROGRESS = 78
 
 
 class Request:
@@ -150,6 +152,23 @@ class Request:
                 self.err(f"{doing} (Ctrl-C stops waiting)")
                 self.flush()
         return wait(seconds)
+
+    @contextlib.contextmanager
+    def progress(self) -> Iterator[Callable[[str], None]]:
+        """Gives a way to rewrite one line for a person, which is erased at the end."""
+        shown = ""
+
+        def show(line: str) -> None:
+            nonlocal shown
+            if self.origin.stderr_is_terminal and line != shown:
+                self._steps.append(("err", f"\r{line:<{len(shown)}}" + "\r" * (not line)))
+                shown = line
+                self.flush()
+
+        try:
+            yield lambda line: show(text.one_line(line)[:MAX_PROGRESS])
+        finally:
+            show("")
 
     def finish(self, exit_code: int) -> None:
         self._send(("exit", exit_code), False)

@@ -173,7 +173,12 @@ class McpSession:
             return _result(explain(error), is_error=True)
         if answer.lease:
             self._unsent[ctx.request_id] = answer.lease
-        return _result(answer.text, answer.data)
+        result = _result(answer.text, answer.data)
+        for image in answer.images:
+            result.content.append(
+                types.ImageContent(type="image", data=image.base64, mime_type=image.media_type)
+            )
+        return result
 
     async def _run(
         self, params: types.CallToolRequestParams, request_id: bytes, meta: dict[str, Any]

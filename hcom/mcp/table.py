@@ -5,12 +5,13 @@ A tool is a function of a `Context` and a Struct of arguments. Its docstring and
 """
 
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeVar, get_type_hints
 
 import msgspec
 
+from hcom.files.images import Image
 from hcom.operations import chat
 from hcom.operations.context import Context
 
@@ -42,6 +43,7 @@ class Answer:
     # Sent as structured content; it must convert to a JSON object.
     data: object = None
     lease: HeldMail | None = None
+    images: Sequence[Image] = ()
 
 
 @dataclass(frozen=True)

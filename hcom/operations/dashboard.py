@@ -17,6 +17,7 @@ from hcom.chat.records import Message, Unanswered
 from hcom.config import keys
 from hcom.errors import HcomError
 from hcom.eventlog.log import HISTORY
+from hcom.files.records import Attachment
 from hcom.ipc.caller import Caller
 from hcom.operations.agents import cards
 from hcom.operations.context import Access, Context
@@ -204,6 +205,7 @@ def _post(line: Line, humans: set[str]) -> Post:
             thread=data["thread"],
             reply_to=data["reply_to"],
             short_id=data["short_id"],
+            attachments=msgspec.convert(data["attachments"], list[Attachment]),
         )
     if line.type == Life.kind:
         words = _LIFE.get(data["action"], data["action"])

@@ -12,6 +12,7 @@ from hcom.agents.cards import Card
 from hcom.board import views
 from hcom.chat.deliveries import DeliveryCounts
 from hcom.devices.report import RelayReport
+from hcom.files.records import Attachment
 from hcom.steering.records import Pending
 
 Tab = Literal["chat", "agents", "overview", "you", "map", "quiet", "changes", "branches", "devices"]
@@ -61,6 +62,7 @@ class Post(Struct, frozen=True, kw_only=True):
     thread: str | None = None
     reply_to: int | None = None
     short_id: str = ""
+    attachments: list[Attachment] = []
 
 
 class PostLog(Struct, frozen=True):

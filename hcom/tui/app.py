@@ -382,6 +382,8 @@ class Dashboard(App[None], inherit_bindings=False):
         kept = self.composer.recipients() if prompt.repeats else ""
         if words != kept.rstrip() or prompt.optional:
             await prompt.accept(words)
+            if self.composer.prompt is not prompt:  # It has led to another.
+                return
             self.composer.load_text("")
             self.composer.insert(kept)
         if not prompt.repeats:
