@@ -47,9 +47,10 @@ class Deliveries:
         rows = self._store.all("SELECT agent, state FROM deliveries WHERE event = ?", event_id)
         return [(self._agents.get(agent), DeliveryState(state)) for agent, state in rows]
 
-    def to_agent_after(self, agent: Agent, event_id: int) -> list[int]:
-        sql = "SELECT event FROM deliveries WHERE event > ? AND agent = ?"
-        return [newer for (newer,) in self._store.all(sql, event_id, agent.id)]
+    def to_agent_after(self, agent: Agent, event_id: int) -> list[tuple[int, bool]]:
+        """Each message, and whether it waits for its files."""
+        sql = "SELECT event, state = 0 FROM deliveries WHERE event > ? AND agent = ?"
+        return self._store.all(sql, event_id, agent.id)
 
     def queued_here(self) -> int:
         """How many of this device's messages have yet to reach some recipient's device."""
@@ -58,17 +59,6 @@ class Deliveries:
             " JOIN events ON id = event WHERE state < 2 AND state = 0 AND origin = ''"
         )
         return int(count)
-
-    def files_due(self) -> set[str]:
-        """The hashes of the files of undelivered messages from or to this device."""
-        rows = self._store.scanned(
-            "SELECT DISTINCT sha256 FROM attachments JOIN deliveries USING (event)"
-            " JOIN agents ON agents.id = agent JOIN events ON events.id = event"
-            " WHERE state < 2 AND '' IN (origin, device) AND NOT (agents.uid = ? AND EXISTS"
-            " (SELECT 1 FROM human_mail m WHERE m.event = events.id AND m.state = ?))",
-            *(HUMAN, Reading.READ),
-        )
-        return {sha256 for (sha256,) in rows}
 
     def counts(self, event_ids: Sequence[int]) -> dict[int, DeliveryCounts]:
         """The human is a recipient on each device, and counts once, at the best state."""

@@ -21,7 +21,7 @@ from hcom.store.signals import Signal
 
 class Reading(IntEnum):
     UNREAD = 0
-    # Unread, and addressed to the human on other devices only.
+    # Unread, and addressed to the human on other devices only, or waiting for its files.
     ELSEWHERE = 1
     READ = 2
 
@@ -52,7 +52,8 @@ class HumanMail:
         )
         return int(count)
 
-    def on_message(self, entry: StoredEvent, message: Message) -> None:
+    def on_message(self, entry: StoredEvent, message: Message, awaited: bool) -> None:
+        """If `awaited`, it is not unread here until `on_whole`."""
         by_human = message.by.uid == HUMAN
         if by_human and (parent := message.reply_to):
             self._answered(entry, self._devices.stored(parent.device, entry.origin), parent.uid)
@@ -61,11 +62,18 @@ class HumanMail:
             return
         # An agent's reply goes to the device that the human wrote from, and they may have left it.
         follows = not by_human and (message.reply_to or message.thread is not None)
-        state = Reading.UNREAD if HERE in devices or follows else Reading.ELSEWHERE
+        state = (
+            Reading.UNREAD if (HERE in devices or follows) and not awaited else Reading.ELSEWHERE
+        )
         if self._store.run("DELETE FROM read_early WHERE uid = ?", entry.uid).rowcount:
             state = Reading.READ
         self._store.run("INSERT INTO human_mail VALUES (?, ?)", entry.id, state)
         if state is Reading.UNREAD:
+            self.came.send(entry, message)
+
+    def on_whole(self, entry: StoredEvent, message: Message) -> None:
+        sql = "UPDATE human_mail SET state = 0 WHERE event = ? AND state = 1"
+        if self._store.run(sql, entry.id).rowcount:
             self.came.send(entry, message)
 
     def _answered(self, reply: StoredEvent, origin: str, uid: bytes) -> None:

@@ -99,15 +99,22 @@ class Letters:
             [self.local(each) for each in message.attachments],
         )
 
+    def has_files(self, message: Message) -> bool:
+        """Whether all of its files, if any, are on this device."""
+        return all(map(self._shelf.named, message.attachments))
+
+    def note_use(self, event_id: int) -> None:
+        """Its reader has just been told where its files are."""
+        sql = "SELECT sha256 FROM attachments WHERE event = ?"
+        for (sha256,) in self._store.all(sql, event_id):
+            self._shelf.touch(sha256)
+
     def local(self, attachment: Attachment) -> LocalFile:
         path = self._shelf.named(attachment)
         return LocalFile.of(attachment, text.repaired(str(path)) if path else None)
 
     def index(self, entry: StoredEvent, message: Message, involved: set[int]) -> None:
-        """Note what a new message teaches about addresses and files."""
-        for each in message.attachments:
-            sql = "INSERT OR IGNORE INTO attachments VALUES (?, ?)"
-            self._store.run(sql, each.sha256, entry.id)
+        """Note what a new message teaches about addresses."""
         if message.by.uid == HUMAN:
             self._agents.table.add_alias(entry.actor, message.by.name)
         if message.thread is not None:

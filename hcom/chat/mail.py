@@ -104,7 +104,10 @@ class Mail:
         if self._devices.recovering:
             return []
         letters, size, limit = [], 0, min(limit, MAX_LEASE_LETTERS)
-        sql = "SELECT event FROM deliveries WHERE agent = ? AND state < 2 ORDER BY event LIMIT ?"
+        sql = (  # `state < 2` chooses the index.
+            "SELECT event FROM deliveries WHERE agent = ? AND state < 2 AND state = 1"
+            " ORDER BY event LIMIT ?"
+        )
         if in_person:
             waiting = self.human.unread(limit)
         else:
@@ -158,7 +161,7 @@ class Mail:
             for event_id in event_ids:
                 row = self._store.one(
                     "SELECT origin, uid FROM deliveries JOIN events ON id = event"
-                    " WHERE event = ? AND agent = ? AND state < 3",
+                    " WHERE event = ? AND agent = ? AND state IN (1, 2)",
                     *(event_id, agent.id),
                 )
                 if not row and agent.is_human and self.human.state(event_id) is Reading.UNREAD:
@@ -166,6 +169,7 @@ class Mail:
                     row = self._store.one("SELECT origin, uid FROM events WHERE id = ?", event_id)
                 if row:
                     self._owe(agent.uid, row[0], DeliveryState.delivered, row[1])
+                    self._letters.note_use(event_id)
 
     def notify(self, agent: Agent, words: str, about: bytes = b"") -> int:
         """Tell someone on this device something, as hcom. It stays on this device.
@@ -262,7 +266,7 @@ class Mail:
             return bool(stopped)
 
     def on_message(self, entry: StoredEvent, message: Message) -> None:
-        involved = {entry.actor}
+        involved, is_whole, awaited = {entry.actor}, self._letters.has_files(message), False
         for recipient in message.to:
             device = self._devices.stored(recipient.device, entry.origin)
             agent_id = self._agents.table.id_for(device, recipient.uid, recipient.name)
@@ -272,9 +276,8 @@ class Mail:
                 agent_id, uid = successor.id, successor.uid
                 self.held.hold(agent_id, entry.id)
             involved.add(agent_id)
-            state = (
-                DeliveryState.arrived if device in (HERE, entry.origin) else DeliveryState.queued
-            )
+            has_it = is_whole if device == HERE else device == entry.origin
+            state = DeliveryState.arrived if has_it else DeliveryState.queued
             if device == HERE and self._was_read_before(entry, uid):
                 state = DeliveryState.delivered
             self._store.run(
@@ -286,13 +289,40 @@ class Mail:
             agent = self._agents.get(agent_id)
             if not (agent.live or (message.hold and self.held.can_resume(agent))):
                 self._owe(uid, entry.origin, DeliveryState.undeliverable, entry.uid)
+            elif not is_whole:
+                awaited |= agent.is_human
             elif entry.origin != HERE:
                 self._owe(uid, entry.origin, DeliveryState.arrived, entry.uid)
         self._letters.index(entry, message, involved)
-        self.human.on_message(entry, message)
+        self.human.on_message(entry, message, awaited)
         if message.reply_to and message.by.uid == HUMAN:  # Its parent may have become read.
             self._store.announce(DELIVERIES)
         self._store.announce(AGENTS)  # Unread counts.
+
+    def files_came(self, event_id: int) -> None:
+        """The message that waited for them has arrived."""
+        entry, message = self._letters.stored(event_id)
+        for agent in self._end_wait(entry, DeliveryState.arrived):
+            self._store.announce(inbox(agent.id))
+            if agent.is_human:
+                self.human.on_whole(entry, message)
+
+    def files_lost(self, event_id: int) -> list[Agent]:
+        """The message that waited for them is undeliverable. Returns to whom."""
+        return self._end_wait(self._letters.stored(event_id)[0], DeliveryState.undeliverable)
+
+    def _end_wait(self, entry: StoredEvent, state: DeliveryState) -> list[Agent]:
+        sql = "SELECT agent FROM deliveries WHERE event = ? AND state = 0"
+        queued = (self._agents.get(agent_id) for (agent_id,) in self._store.all(sql, entry.id))
+        ours = [agent for agent in queued if agent.device == HERE]
+        for agent in ours:
+            self._owe(agent.uid, entry.origin, state, entry.uid)
+        return ours
+
+    def stall(self, event_id: int, device: str) -> str:
+        """Why that device is not getting the message's files, or ''."""
+        sql = "SELECT why FROM file_stalls WHERE event = ? AND device = ?"
+        return str((self._store.one(sql, event_id, device) or [""])[0])
 
     def on_human_mail(self, entry: StoredEvent, message: Message) -> None:
         self._store.announce(inbox(self._agents.human().id))
@@ -318,7 +348,11 @@ class Mail:
         # Found under the receipt's author, so a device reports only on its own agents.
         if agent_id := self._agents.table.find_id(entry.origin, receipt.agent):
             event_ids = list(filter(None, found.values()))
-            self._raise(agent_id, event_ids, DeliveryState[receipt.state], "it has stopped")
+            state, why = DeliveryState[receipt.state], "it has stopped"
+            if state is DeliveryState.undeliverable and self._agents.get(agent_id).live:
+                stalls = (self.stall(each, entry.origin) for each in event_ids)
+                why = text.one_line(next(filter(None, stalls), why))
+            self._raise(agent_id, event_ids, state, why)
 
     def _raise(
         self, agent_id: int, event_ids: Sequence[int], state: DeliveryState, why: str

@@ -56,6 +56,17 @@ class Unanswered(Act, kw_only=True):
     reason: Silence
 
 
+class Stalled(Body, kw_only=True):
+    """Why the author's device is not getting a message's files. With no reason, it is again."""
+
+    kind = "stalled"
+
+    message: EventRef
+    why: Short = ""
+    # Whether it has given up, and a receipt follows.
+    final: bool = False
+
+
 class Receipt(Body, kw_only=True):
     """What became of some messages from one device to one of the author's agents."""
 

@@ -7,6 +7,7 @@ import functools
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 import msgspec
 
@@ -36,6 +37,9 @@ from hcom.files.records import MAX_ATTACHMENTS, Attachment
 from hcom.ipc.caller import Caller
 from hcom.names import EVERYONE, ROOM
 from hcom.store import Store
+
+if TYPE_CHECKING:  # A client imports this module for its records.
+    from hcom.chat.file_mail import FileMail
 
 _AT_REST = (Status.WAITING, Status.INACTIVE)
 
@@ -73,6 +77,8 @@ class Delivery(msgspec.Struct, frozen=True, omit_defaults=True):
     state: str
     # Why it may stay in this state for a while.
     note: str = ""
+    # Of its files, while it waits for them: the bytes that have come, and those of all.
+    progress: tuple[int, int] | None = None
 
 
 class Receipts(msgspec.Struct, frozen=True, omit_defaults=True):
@@ -130,6 +136,7 @@ class Chat:
     _deliveries: Deliveries
     _rooms: Rooms
     _mail: Mail
+    _file_mail: "FileMail"
 
     def address_book(self) -> AddressBook:
         with self._store.lock:
@@ -318,16 +325,27 @@ class Chat:
 
     def receipts(self, event_id: int) -> Receipts:
         entry, message = self._letters.stored(event_id)
-        recipients = [self._delivery(event_id, *each) for each in self._deliveries.of(event_id)]
+        recipients = [
+            self._delivery(event_id, message, *each) for each in self._deliveries.of(event_id)
+        ]
         return Receipts(event_id, self._letters.ids.of(entry.uid), recipients, message.left_out)
 
-    def _delivery(self, event_id: int, agent: Agent, state: DeliveryState) -> Delivery:
+    def _delivery(
+        self, event_id: int, message: Message, agent: Agent, state: DeliveryState
+    ) -> Delivery:
         name, delivered = self._agents.label_of(agent), DeliveryState.delivered
         if agent.is_human and state is not delivered and self._is_read(event_id):
             return Delivery(name, delivered.name, "read elsewhere")
         if state is DeliveryState.arrived and self._awaits_resume(event_id, agent):
             return Delivery(name, HELD, "it has stopped, and gets this when it is resumed")
-        return Delivery(name, state.name, self._note(event_id, agent, state))
+        note = self._note(event_id, agent, state)
+        if state is DeliveryState.queued and message.attachments:
+            done, total, files = self._file_mail.progress(event_id, message, agent.device)
+            note = f"{note.rstrip('.')}; {files}" if note else files
+            return Delivery(name, state.name, note, (done, total))
+        if state is DeliveryState.undeliverable and message.attachments:
+            note = self._mail.stall(event_id, agent.device)
+        return Delivery(name, state.name, note)
 
     def _is_read(self, event_id: int) -> bool:
         return self._mail.human.state(event_id) is Reading.READ
@@ -369,9 +387,13 @@ class Chat:
             nonlocal seen
             deliveries = self._deliveries.of(event_id)  # Held mail changes hands.
             asked = {agent.id for agent, _ in deliveries}
-            for newer in self._deliveries.to_agent_after(sender, seen):
-                seen = newer
-                entry, message = self._letters.stored(seen)
+            has_waited = False  # Then that one is looked at again, with all that follows it.
+            for newer, is_awaited in self._deliveries.to_agent_after(sender, seen):
+                has_waited |= is_awaited
+                seen = seen if has_waited else newer
+                if is_awaited:
+                    continue
+                entry, message = self._letters.stored(newer)
                 letter = self._letters.read(entry, message)
                 plain = not (message.reply_to or message.broadcast or message.intent == "ack")
                 if letter.reply_to == event_id or (plain and entry.actor in asked):
@@ -382,7 +404,7 @@ class Chat:
                 or (state is DeliveryState.delivered and agent.device == HERE and not agent.live)
                 for agent, state in deliveries
             )
-            return DeliveryState.undeliverable if hopeless else None
+            return DeliveryState.undeliverable if hopeless and not has_waited else None
 
         topics = [inbox(sender.id), DELIVERIES, AGENTS]
         found = self._store.wait(caller.waiter, topics, check, caller.deadline(seconds))

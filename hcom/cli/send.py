@@ -1,6 +1,7 @@
 """`hcom send` and `hcom receipts`."""
 
 import re
+import time
 
 import click
 import msgspec
@@ -22,6 +23,7 @@ _SHORT_OPTION = re.compile(r"-\w")
 _AS_TEXT = "To send it as text, put -- before the message."
 # How long a program's pipe may take to bring its first byte, and then each further one.
 FIRST_BYTE_S, PAUSE_S = 0.25, 10.0
+PROGRESS_S = 0.25
 
 
 class _SendCommand(parsing.BaseCommand):
@@ -133,6 +135,7 @@ def send(
     if wait is not None and not _wait_delivered(request, states, wait):
         failure = "has not been delivered"
     elif wait_reply is not None:
+        _show_files(request, states, wait_reply)
         reply = request.patiently(
             f"Waiting for an answer to {states.citation}",
             lambda seconds: request.call(chat.wait_reply, event_id, seconds),
@@ -244,7 +247,22 @@ def receipts(request: Request, event_id: int, wait: float | None) -> None:
         raise HcomError(f"{states.citation} has not been delivered.")
 
 
+def _show_files(request: Request, states: Receipts, seconds: float) -> None:
+    """Show a person how the message's files get on, until they have all arrived."""
+    caller = request.caller
+    with request.progress() as show:
+        while request.origin.stderr_is_terminal and time.monotonic() < caller.deadline(seconds):
+            if not (awaited := [each for each in states.recipients if each.progress]):
+                return
+            slowest = min(awaited, key=lambda each: each.progress or ())
+            show(f"{slowest.name}: {slowest.note}")
+            so_far = time.monotonic() - caller.deadline(0)
+            request.call(chat.wait_delivered, states.event_id, min(seconds, so_far + PROGRESS_S))
+            states = request.call(chat.receipts, states.event_id)
+
+
 def _wait_delivered(request: Request, sent: Receipts, seconds: float) -> bool:
+    _show_files(request, sent, seconds)
     return request.patiently(
         f"Waiting for {sent.citation} to be delivered",
         lambda part: request.call(chat.wait_delivered, sent.event_id, part),

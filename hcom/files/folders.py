@@ -34,8 +34,8 @@ def pack(root: Path, folder: Path, barred: Path, out: IO[bytes]) -> list[str]:
             name = path.relative_to(folder)
             if count >= MAX_ENTRIES or len(name.parts) > MAX_DEPTH:
                 raise BadInput(
-                    f"{folder} holds over {MAX_ENTRIES} files, or is over {MAX_DEPTH} folders "
-                    "deep. Attach a part of it, or an archive."
+                    f"it holds over {MAX_ENTRIES} files, or is over {MAX_DEPTH} folders deep. "
+                    "Attach a part of it, or an archive"
                 )
             entry = tarfile.TarInfo(name.as_posix())
             if is_folder:

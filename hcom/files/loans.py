@@ -1,5 +1,6 @@
 """Passing a file to one other device, outside any message."""
 
+import math
 import shutil
 import time
 from collections.abc import Callable
@@ -7,14 +8,14 @@ from pathlib import Path
 
 from hcom.devices.registry import Devices
 from hcom.errors import HcomError
-from hcom.files.records import Content
+from hcom.files.downloads import FILES, LOOK_S, Downloads, Snag, Wish
+from hcom.files.records import Attachment, Content, NoRoom
 from hcom.files.shelf import MB, Shelf
 from hcom.platform.waiting import Waiter
 from hcom.store import Store
 
 # Seconds after which a loan that nobody released ends.
 LASTS = 86400.0
-_PART = 256 * 1024
 
 
 class Loans:
@@ -26,11 +27,10 @@ class Loans:
         devices: Devices,
         shelf: Shelf,
         elapsed: Callable[[], float],
-        send: Callable[[str, str, bytes], bool],
+        downloads: Downloads,
     ) -> None:
         self._store, self._devices, self._shelf, self._elapsed = store, devices, shelf, elapsed
-        self._send = send
-        self._parts: dict[bytes, bytes] = {}
+        self._downloads = downloads
 
     def lend(self, path: Path, device: str) -> Content:
         """Copy a file in, and let the member with that fingerprint fetch it until `release`."""
@@ -54,30 +54,25 @@ class Loans:
         with no progress. `progress` is given the bytes so far.
         """
         self._note(content, device)
-        with self._shelf.adding() as intake:
-            gives_up = time.monotonic() + patience
-            while intake.size < content.size:
-                if time.monotonic() > gives_up:
-                    raise HcomError(f"{self._devices.name(device)} did not send the file.")
-                key = content.sha256.encode() + intake.size.to_bytes(8)
-                self._send(device, "loan?", key)
-                due = time.monotonic() + 3
-                if part := self._store.wait(waiter, [key], lambda: self._parts.pop(key, b""), due):  # noqa: B023
-                    intake.write(part)
-                    progress(intake.size)
-                    gives_up = time.monotonic() + patience
-            if intake.finish() != content:
-                raise HcomError("the file arrived damaged.")
-        return self._shelf.data(content.sha256)
-
-    def receive(self, device: str, kind: str, body: bytes) -> None:
-        if kind == "loan?" and self.is_lent(sha256 := body[:64].decode(), device):
-            with self._shelf.data(sha256).open("rb") as file:
-                file.seek(int.from_bytes(body[64:]))
-                self._send(device, "loan!", body + file.read(_PART))
-        elif kind == "loan!":
-            self._parts[body[:72]] = body[72:]
-            self._store.announce(body[:72])
+        wish, done = Wish(Attachment("loan", content.size, content.sha256), device), -1
+        name, gives_up = self._devices.name(device), math.inf
+        try:
+            while not (path := self._shelf.named(wish.attachment)):
+                self._downloads.want(waiter, [wish])
+                state = self._downloads.state(wish)
+                if state.done != done:
+                    done, gives_up = state.done, time.monotonic() + patience
+                    progress(done)
+                if state.snag is Snag.NO_ROOM:
+                    raise NoRoom(f"{self._devices.own_name} has no room for it: {state.why}.")
+                if state.snag is Snag.LOST or (time.monotonic() > gives_up and done < content.size):
+                    raise HcomError(f"{name} did not send the file.")
+                with self._store.watching(waiter, [FILES]):
+                    waiter.sleep(LOOK_S)
+        finally:
+            self._downloads.want(waiter, [])
+        progress(content.size)
+        return path
 
     def release(self, content: Content, device: str) -> None:
         """On either side. The copy is deleted, unless a message has it too."""

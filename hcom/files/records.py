@@ -1,15 +1,18 @@
 """How files are described, in a message and to its readers."""
 
+import contextlib
+from collections.abc import Iterator
 from typing import Annotated
 
-from msgspec import Meta, Struct
+from msgspec import Meta, Struct, msgpack
 
 from hcom import text
-from hcom.errors import HcomError
+from hcom.errors import BadInput, HcomError
 
 MAX_FILE = 1024**3
 MAX_ATTACHMENTS = 100
 MAX_LABEL = 255
+HOW_TO_MAKE_ROOM = "Free some space, or raise `hcom config files_quota`."
 
 Sha256 = Annotated[str, Meta(pattern=r"\A[0-9a-f]{64}\Z")]
 FileSize = Annotated[int, Meta(ge=0, le=MAX_FILE)]
@@ -20,11 +23,47 @@ class NoRoom(HcomError):
     """The quota or the disk is full."""
 
 
+@contextlib.contextmanager
+def refusing(what: str) -> Iterator[None]:
+    """Word a failure to take something in."""
+    start = f"cannot attach {text.one_line(text.repaired(what))}"
+    try:
+        yield
+    except NoRoom as error:
+        raise NoRoom(f"{start}: {error}. {HOW_TO_MAKE_ROOM}") from None
+    except (OSError, BadInput) as error:
+        raise BadInput(f"{start}: {getattr(error, 'strerror', None) or error}.") from None
+
+
 class Content(Struct, frozen=True):
     """Some bytes, wherever they are."""
 
     sha256: Sha256
     size: FileSize
+
+    @property
+    def name(self) -> bytes:
+        return bytes.fromhex(self.sha256)
+
+
+class Ticket(Struct, frozen=True, array_like=True):
+    """What a device shows to get a file from another."""
+
+    sha256: Sha256
+    # The uid of a message that has it. Empty for a loan.
+    message: bytes
+    # A copy from that device was damaged, so it should check its own.
+    doubted: bool
+
+    def encode(self) -> bytes:
+        return msgpack.encode(self)
+
+    @classmethod
+    def decode(cls, encoded: bytes) -> "Ticket | None":
+        try:
+            return msgpack.decode(encoded, type=cls)
+        except (ValueError, RecursionError):
+            return None
 
 
 class Attachment(Struct, frozen=True, omit_defaults=True):
@@ -39,6 +78,11 @@ class Attachment(Struct, frozen=True, omit_defaults=True):
     @property
     def content(self) -> Content:
         return Content(self.sha256, self.size)
+
+    @property
+    def weight(self) -> int:
+        """What it takes of the quota. A folder is kept both packed and unpacked."""
+        return self.size * (2 if self.folder else 1)
 
     def render(self) -> str:
         kind = "folder, " if self.folder else ""

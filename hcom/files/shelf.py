@@ -13,6 +13,7 @@ import contextlib
 import errno
 import hashlib
 import io
+import math
 import os
 import shutil
 import tempfile
@@ -41,6 +42,8 @@ MB = 1024 * 1024
 SPARE = 32 * MB
 # Hex digits of a hash in a path. 128 bits cannot be matched on purpose.
 STEM = 40
+# Seconds for which a file that a reader was just told of does not make way for one that is coming.
+JUST_USED = 600.0
 _DRAFT = "draft-"
 
 
@@ -60,11 +63,12 @@ class Shelf:
     ) -> None:
         self.root = home / ATTACHMENTS
         self._config, self._store, self._elapsed = config, store, elapsed
-        # The hashes of the files that must stay, given how many seconds count as just used.
-        self.needed: Callable[[], set[str]] = set
+        # Each gives the hashes of files that must stay.
+        self.needs: list[Callable[[], set[str]]] = []
         self._lock = threading.RLock()  # Taken before the store's.
+        self._drafts = f"{_DRAFT}{os.urandom(4).hex()}"
         self._in_use: Counter[str] = Counter()
-        self._promised = 0
+        self._promises: list[tuple[str, int]] = []
 
     def data(self, sha256: str) -> Path:
         return self.root / f"{sha256[:STEM]}.data"
@@ -86,7 +90,7 @@ class Shelf:
         folder = attachment.sha256[:STEM] + (".d" if attachment.folder else "")
         return self.root / folder / labels.harmless(attachment.name)
 
-    def name(self, attachment: Attachment, patient: bool = False) -> Path:
+    def name(self, attachment: Attachment, *, patient: bool = False) -> Path:
         """Make `named` true of bytes that are here."""
         from hcom.files import folders
 
@@ -96,7 +100,10 @@ class Shelf:
         with self.using(attachment.sha256), reporting_a_full_disk(), self._draft() as draft:
             path.parent.mkdir(exist_ok=True)
             if attachment.folder:
-                with self.room(attachment.size, patient), data.open("rb") as file:
+                weight = max(
+                    attachment.weight, self.weights()[attachment.sha256[:STEM]] + attachment.size
+                )
+                with self.room(attachment.sha256, weight, patient=patient), data.open("rb") as file:
                     draft.mkdir()
                     folders.unpack(file, draft)
                     self._settle(draft, path)
@@ -114,7 +121,7 @@ class Shelf:
     def _draft(self) -> Iterator[Path]:
         """A path that is not in use, and of which nothing is left afterwards."""
         platform.make_private_dir(self.root)
-        with tempfile.TemporaryDirectory(prefix=_DRAFT, dir=self.root) as folder:
+        with tempfile.TemporaryDirectory(prefix=self._drafts, dir=self.root) as folder:
             yield Path(folder, "new")
 
     @contextlib.contextmanager
@@ -124,21 +131,23 @@ class Shelf:
 
     def keep(self, path: Path, content: Content) -> None:
         """Take over a file that is on the disk for good, and is known to hold `content`."""
-        with self._lock:
-            self.touch(content.sha256)
-            if self.has(content) and self.is_intact(content):
-                path.unlink()
-                return
+        self.touch(content.sha256)
+        if self.verify(content.sha256):
+            path.unlink()
+        else:
             beneath.protect(path)
             os.replace(path, self.data(content.sha256))
-        sync_folder(self.root)
+            sync_folder(self.root)
 
-    def is_intact(self, content: Content) -> bool:
-        """Read it all. A damaged copy is deleted."""
-        with contextlib.suppress(FileNotFoundError), self.data(content.sha256).open("rb") as file:
-            if hashlib.file_digest(file, "sha256").hexdigest() == content.sha256:
-                return True
-        self._delete(content.sha256[:STEM])
+    def verify(self, sha256: str) -> bool:
+        """Read it all, and say whether it is right. A damaged copy is deleted."""
+        try:
+            with self.data(sha256).open("rb") as file:
+                if hashlib.file_digest(file, "sha256").hexdigest() == sha256:
+                    return True
+        except FileNotFoundError:
+            return False
+        self._delete(sha256[:STEM], ("", ".d", ".data"))
         return False
 
     def touch(self, sha256: str) -> None:
@@ -176,35 +185,55 @@ class Shelf:
         return Counter({stem: size * (1 + copies[stem]) for stem, size in sizes.items()})
 
     @contextlib.contextmanager
-    def room(self, size: int, patient: bool = False) -> Iterator[None]:
-        """Set aside so many bytes, evicting what is not needed, or raise NoRoom."""
+    def room(
+        self, sha256: str, weight: int, *, patient: bool = False, written: bool = False
+    ) -> Iterator[None]:
+        """Let that file grow to `weight`, evicting what is not needed, or raise NoRoom.
+
+        If `patient`, what was just used stays. If `written`, the disk already holds the bytes.
+        """
+        promise = sha256[:STEM], weight
         with self._lock:
             platform.make_private_dir(self.root)
             weights = self.weights()
-            over_quota = weights.total() + self._promised + size - self.quota
-            over_disk = self._promised + size + SPARE - shutil.disk_usage(self.root).free
-            if size and (lack := max(over_quota, over_disk)) > 0:
-                spare = self._spare(weights, JUST_USED if patient else 0)
-                if (can_free := sum(weights[stem] for stem in spare)) < over_quota:
-                    raise NoRoom(f"the quota for files, {text.size(self.quota)}, is full")
-                if can_free < over_disk:
-                    raise NoRoom("the disk is full")
-                while lack > 0:
-                    lack -= weights[spare[0]]
-                    self._delete(spare.pop(0))
-            self._promised += size
+            if weight > weights[promise[0]]:
+                promised = weights.copy()
+                for stem, size in (*self._promises, promise):
+                    promised[stem] = max(promised[stem], size)
+                to_write = promised.total() - weights.total() - (weight if written else 0)
+                over_disk = to_write + SPARE - shutil.disk_usage(self.root).free
+                self._evict(weights, promised.total() - self.quota, over_disk, patient)
+            self._promises.append(promise)
         try:
             yield
         finally:
             with self._lock:
-                self._promised -= size
+                self._promises.remove(promise)
+
+    def _evict(self, weights: Counter[str], over_quota: int, over_disk: int, patient: bool) -> None:
+        """Nothing goes unless enough can."""
+        if (lack := max(over_quota, over_disk)) <= 0:
+            return
+        spare = self._spare(weights, JUST_USED if patient else 0)
+        if (can_free := sum(weights[stem] for stem in spare)) < over_quota:
+            raise NoRoom(f"the quota for files, {text.size(self.quota)}, is full")
+        if can_free < over_disk:
+            raise NoRoom("the disk is full")
+        while lack > 0:
+            lack -= weights[spare[0]]
+            self._delete(spare.pop(0))
 
     def _spare(self, weights: Counter[str], unused_for: float) -> list[str]:
         """What may go, the longest unused first."""
         used, now = dict(self._store.scanned("SELECT * FROM files")), self._elapsed()
-        kept = {sha256[:STEM] for sha256 in (*self.needed(), *self._in_use)}
-        ages = {stem: now - used.get(stem, 0) for stem in weights.keys() - kept}
-        return sorted((s for s in ages if ages[s] >= unused_for), key=ages.__getitem__)[::-1]
+        kept = {sha256[:STEM] for sha256 in self._needed()}
+        ages = {stem: now - used.get(stem, -math.inf) for stem in weights.keys() - kept}
+        return sorted(
+            (s for s in ages if ages[s] >= unused_for or not unused_for), key=ages.__getitem__
+        )[::-1]
+
+    def _needed(self) -> set[str]:
+        return set(self._in_use).union(*(need() for need in self.needs))
 
     def prune(self, seconds: float) -> None:
         with self._lock:
@@ -214,23 +243,20 @@ class Shelf:
     def discard(self, sha256: str) -> None:
         """Delete it, unless it is needed."""
         with self._lock:
-            if sha256 not in self._in_use and sha256 not in self.needed():
+            if sha256 not in self._needed():
                 self._delete(sha256[:STEM])
 
     def sweep(self) -> None:
-        """At the start: delete what a crash left half made."""
+        """Delete what an earlier daemon left half made."""
         for path in self.root.glob(f"{_DRAFT}*"):
-            beneath.delete(path)
+            if not path.name.startswith(self._drafts):
+                beneath.delete(path)
 
-    def _delete(self, stem: str) -> None:
-        for kind in ("", ".d", ".part", ".data"):
+    def _delete(self, stem: str, kinds: tuple[str, ...] = ("", ".d", ".part", ".data")) -> None:
+        for kind in kinds:
             beneath.delete(self.root / f"{stem}{kind}")
         with self._store.transaction(durable=False):
             self._store.run("DELETE FROM files WHERE stem = ?", stem)
-
-
-# Seconds for which a file that a reader was just told of does not make way for one that is coming.
-JUST_USED = 600.0
 
 
 class Intake(io.RawIOBase):
@@ -264,6 +290,6 @@ class Intake(io.RawIOBase):
         disk.sync(self._file.fileno())
         self._file.close()
         self._stack.enter_context(self._shelf.using(content.sha256))
-        with self._shelf.room(0 if self._shelf.has(content) else content.size):
+        with self._shelf.room(content.sha256, content.size, written=True):
             self._shelf.keep(self._path, content)
         return content

@@ -10,7 +10,7 @@ from typing import IO, cast
 
 from hcom import text
 from hcom.errors import BadInput, HcomError
-from hcom.files.records import MAX_FILE, MAX_LABEL, Attachment, NoRoom, Staged
+from hcom.files.records import MAX_FILE, MAX_LABEL, Attachment, Staged, refusing
 from hcom.files.shelf import MB, Intake, Shelf
 from hcom.platform.beneath import open_beneath
 
@@ -18,7 +18,6 @@ from hcom.platform.beneath import open_beneath
 STAGED_FOR = 900.0
 # A file that is rewritten while it is being copied is copied again, this often.
 MAX_TRIES = 3
-HOW_TO_MAKE_ROOM = "Free some space, or raise `hcom config files_quota`."
 
 
 class Staging:
@@ -41,15 +40,10 @@ class Staging:
 
     def stage(self, root: Path, path: Path, name: str) -> Staged:
         """Copy a file or a folder. Both paths are real, and `path` is `root` or beneath it."""
-        try:
+        with refusing(str(path)):
             if path.is_dir():
                 return self._stage_folder(root, path, name)
             return self._stage_file(root, path, name)
-        except NoRoom as error:
-            raise NoRoom(f"cannot attach {name}: {error}. {HOW_TO_MAKE_ROOM}") from None
-        except (OSError, BadInput) as error:
-            why = getattr(error, "strerror", None) or str(error).rstrip(".")
-            raise BadInput(f"cannot attach {text.printable(str(path))}: {why}.") from None
 
     def _stage_folder(self, root: Path, path: Path, name: str) -> Staged:
         from hcom.files import folders

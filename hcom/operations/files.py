@@ -3,15 +3,30 @@
 import contextlib
 import math
 import os
+import time
+from collections.abc import Callable, Iterable
 from pathlib import Path
 
 import msgspec
 
 from hcom import text
 from hcom.errors import BadInput, HcomError, NotAllowed, NotFound
-from hcom.files.records import MAX_ATTACHMENTS, Attachment, Label, LocalFile, Staged
+from hcom.files.records import (
+    HOW_TO_MAKE_ROOM,
+    MAX_ATTACHMENTS,
+    Attachment,
+    Label,
+    LocalFile,
+    Staged,
+    refusing,
+)
 from hcom.operations.context import Access, Context
-from hcom.operations.dispatch import Count, Seconds, operation
+from hcom.operations.dispatch import Count, Operator, Seconds, operation
+
+# A download goes on for this long after a `fetch`, so that one in steps is not broken off.
+FETCH_LINGERS_S = 3.0
+# Seconds of one step, and for which `fetch_all` by default waits for a holder to be in reach.
+FETCH_STEP_S, FETCH_PATIENCE_S = 0.5, 5.0
 
 
 class Fetched(msgspec.Struct, frozen=True):
@@ -22,6 +37,11 @@ class Fetched(msgspec.Struct, frozen=True):
     total: int
     # Why no more is coming at the moment.
     note: str = ""
+
+    def render(self) -> str:
+        return f"Fetching: {text.share(self.done, self.total)}" + f" ({self.note})" * bool(
+            self.note
+        )
 
     def __bool__(self) -> bool:
         return all(each.path for each in self.files)
@@ -61,11 +81,24 @@ def stage(ctx: Context, paths: list[str]) -> list[Staged]:
     return staged
 
 
+@operation(Access.ANYONE)
+def check_out(ctx: Context, folder: str) -> None:
+    """Raise what `save` would of this folder, before a long `fetch`."""
+    confined(ctx, folder, "--out")
+
+
 @operation(Access.IN_PERSON)
 def stage_bytes(ctx: Context, name: Label, data: bytes) -> Attachment:
     """As `stage`, for a file that is in memory."""
-    with ctx.hub.files.shelf.adding() as intake:
-        intake.write(data)
+    return stage_stream(ctx, name, [data])
+
+
+def stage_stream(ctx: Context, name: str, pieces: Iterable[bytes]) -> Attachment:
+    """For a front end in the daemon, such as an upload to a web page."""
+    ctx.check(Access.IN_PERSON)
+    with refusing(name), ctx.hub.files.shelf.adding() as intake:
+        for piece in pieces:
+            intake.write(piece)
         return ctx.hub.files.staging.finish(intake, name)
 
 
@@ -78,10 +111,46 @@ def _attachments(ctx: Context, event_id: int) -> list[Attachment]:
 
 @operation(Access.ANYONE)
 def fetch(ctx: Context, event_id: Count, seconds: Seconds = math.inf) -> Fetched:
-    """Bring a message's files to this device, waiting for so long. Call it again to go on."""
-    files = [ctx.hub.letters.local(each) for each in _attachments(ctx, event_id)]
-    done = sum(each.size for each in files if each.path)
-    return Fetched(files, done, sum(each.size for each in files))
+    """Bring a message's files to this device, waiting so long from now. Call again to go on."""
+    from hcom.files.downloads import FILES, LOOK_S, Snag
+
+    hub, waiter, attachments = ctx.hub, ctx.caller.waiter, _attachments(ctx, event_id)
+    downloads, deadline = hub.files.downloads, time.monotonic() + seconds
+    while True:
+        with hub.store.watching(waiter, [FILES]):
+            wishes = hub.file_mail.wishes(event_id)
+            downloads.want(("fetch", event_id), wishes, FETCH_LINGERS_S)
+            states = {wish: downloads.state(wish) for wish in wishes}
+            for wish, state in states.items():
+                if state.snag in (Snag.NO_ROOM, Snag.LOST):
+                    downloads.want(("fetch", event_id), [])
+                    advice = f" {HOW_TO_MAKE_ROOM}" * (state.snag is Snag.NO_ROOM)
+                    raise HcomError(f"cannot get {wish.attachment.render()}: {state.why}.{advice}")
+            if not wishes or time.monotonic() >= deadline:
+                break
+            waiter.sleep(min(LOOK_S, deadline - time.monotonic()))
+    total = sum(each.size for each in attachments)
+    lacking = sum(wish.attachment.size - state.done for wish, state in states.items())
+    away = [hub.devices.name(w.origin) for w, state in states.items() if state.snag is Snag.AWAY]
+    note = f"{away[0]} is out of reach, and no device that is online has them" if away else ""
+    return Fetched(list(map(hub.letters.local, attachments)), total - lacking, total, note)
+
+
+def fetch_all(
+    daemon: Operator,
+    event_id: int,
+    patience: float | None = None,
+    show: Callable[[Fetched], object] = lambda fetched: None,
+) -> list[LocalFile]:
+    """For as long as bytes come, and for `patience` seconds with no holder in reach."""
+    patience, hopeful = FETCH_PATIENCE_S if patience is None else patience, time.monotonic()
+    while not (fetched := daemon.call(fetch, event_id, FETCH_STEP_S)):
+        show(fetched)
+        if not fetched.note:
+            hopeful = time.monotonic()
+        elif time.monotonic() - hopeful >= patience:
+            raise HcomError(f"cannot get the files now: {fetched.note}.")
+    return fetched.files
 
 
 @operation(Access.ANYONE)
@@ -92,7 +161,7 @@ def save(ctx: Context, event_id: Count, folder: str = ".") -> list[LocalFile]:
     shelf, saved = ctx.hub.files.shelf, []
     attachments, (_, target) = _attachments(ctx, event_id), confined(ctx, folder, "--out")
     for each in attachments:
-        if not shelf.is_intact(each.content):
+        if not shelf.verify(each.sha256):
             raise HcomError(f"{each.render()} is not on this device. Run this again to fetch it.")
     for each in attachments:
         try:

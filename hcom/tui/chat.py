@@ -16,7 +16,7 @@ from hcom.chat.short_ids import cited
 from hcom.names import EVERYONE
 from hcom.operations import chat, dashboard, history
 from hcom.operations.dashboard_views import YOU, Post, PostLog, Snapshot
-from hcom.tui import look
+from hcom.tui import attaching, look
 from hcom.tui.composer import Prompt
 from hcom.tui.page import Action, Reader, TabPage
 from hcom.tui.sheet import Block
@@ -26,6 +26,7 @@ FOLD = 12
 # Posts kept while the newest is followed, and while a person reads further back.
 KEEP, KEEP_READING = 200, 3000
 MAX_NAMED_RECIPIENTS = 3
+MAX_FILES = 5
 MARKS = {
     "queued": ("◌", look.WARNING),
     "arrived": ("✓", look.FAINT),
@@ -152,7 +153,9 @@ class Conversation(TabPage):
         return [*self._answers(post), Action("enter", "open", lambda: self._open(post))]
 
     def _answers(self, post: Post) -> list[Action]:
-        return [] if post.kind == "hcom" else [Action("r", "reply", lambda: self._reply(post))]
+        reply = Action("r", "reply", lambda: self._reply(post))
+        save = Action("d", "save files", lambda: attaching.ask_where_to_save(self.app, post))
+        return [reply] * (post.kind != "hcom") + [save] * bool(post.attachments)
 
     def _reply(self, post: Post) -> None:
         async def accept(words: str) -> None:
@@ -176,7 +179,9 @@ class Conversation(TabPage):
             + (Text(" ") + look.faint(f"({one.note})") if one.note else Text())
             for one in receipts.recipients
         ]
-        whole = Text("\n").join([head, when, Text(), look.prose(words), Text(), *states])
+        whole = Text("\n").join(
+            [head, when, Text(), look.prose(words), *attaching.lines(post), Text(), *states]
+        )
         copy = Action("c", "copy", lambda: self.app.copy(words))
         actions = [*self._answers(post), copy]
         self.app.read(
@@ -205,6 +210,11 @@ def _draw(
     if folded:
         more = "more" if post.clipped else text.plural(len(body) - FOLD + 1, "more line")
         body[FOLD - 1 :] = [Text(" " * indent) + look.faint(f"… {more}: select it, then enter")]
+    if not post.text and post.attachments:
+        body = []
+    body += [
+        look.fitted(Text(" " * indent) + each, width) for each in attaching.lines(post, MAX_FILES)
+    ]
     return Block([*lines, *body], post.id, Shown(post, folded))
 
 
@@ -241,6 +251,14 @@ class ChatPage(Conversation):
     def actions(self, subject: object) -> list[Action]:
         thread = subject.post.thread if isinstance(subject, Shown) else None
         actions = super().actions(subject) or [Action("enter", "write", self.write)]
+        post = subject.post if isinstance(subject, Shown) and subject.post.kind != "hcom" else None
+        actions.append(
+            Action(
+                "a",
+                "attach" * (not post),
+                lambda: attaching.ask_what_to_send(self.app, self.view.thread, post),
+            )
+        )
         if thread and thread != self.view.thread:
             actions.append(Action("t", "its thread", lambda: self.narrow(thread=thread)))
         else:

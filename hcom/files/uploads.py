@@ -1,0 +1,206 @@
+"""Giving files to other devices: on request to one that is online, and parked for one that is not.
+
+A device may have a file that was lent to it, or that is in a message which it can name. Only a
+device that may read a message knows both its uid and its files' hashes.
+"""
+
+import logging
+import threading
+import time
+from collections import Counter
+from collections.abc import Callable
+from typing import BinaryIO
+
+from hcom.devices.registry import Devices
+from hcom.errors import unexpected
+from hcom.files.loans import Loans
+from hcom.files.records import Content, Ticket
+from hcom.files.shelf import Shelf
+from hcom.store import Store
+from relay.bulk import Bulk, Interrupted, Parcel, ParcelPlace, Silent
+
+# Seconds for which a device that is about to go parks for those that are online too.
+LEAVING = 2.0
+# Seconds between tries to park, doubling from the first.
+FIRST_RETRY, LAST_RETRY = 1.0, 300.0
+MAX_REMEMBERED = 1000
+
+log = logging.getLogger(__name__)
+# A file, and the fingerprint of a device that it has yet to reach.
+Due = tuple[Content, str]
+
+
+class Serving:
+    def __init__(self, store: Store, devices: Devices, shelf: Shelf, loans: Loans) -> None:
+        self._store, self._devices, self._shelf, self._loans = store, devices, shelf, loans
+        self._held: dict[tuple[str, str], int] = {}
+
+    def open(self, device: str, encoded: bytes) -> BinaryIO | None:
+        if self._devices.recovering:  # To decline would say that the file is lost.
+            raise BlockingIOError
+        ticket = Ticket.decode(encoded)
+        if not (ticket and self._allows(device, ticket)):
+            return None
+        if ticket.doubted:
+            self._shelf.verify(ticket.sha256)
+        try:
+            return self._shelf.data(ticket.sha256).open("rb")
+        except FileNotFoundError:
+            return None
+
+    def _allows(self, device: str, ticket: Ticket) -> bool:
+        if not ticket.message:
+            return self._loans.is_lent(ticket.sha256, device)
+        sql = "SELECT 1 FROM attachments JOIN events ON id = event WHERE sha256 = ? AND uid = ?"
+        return bool(self._store.scanned(sql, ticket.sha256, ticket.message))
+
+    def served(self, device: str, encoded: bytes, held: int) -> None:
+        if len(self._held) > MAX_REMEMBERED:
+            self._held = {}
+        if ticket := Ticket.decode(encoded):
+            self._held[device, ticket.sha256] = held
+
+    def held_by(self, device: str, content: Content) -> int:
+        """How much of it that device had when it last asked for more."""
+        return min(content.size, self._held.get((device, content.sha256), 0))
+
+
+class Parcelling:
+    """Keeps what is parked at the brokers in step with what is due, on a thread of its own."""
+
+    def __init__(self, store: Store, devices: Devices, shelf: Shelf, bulk: Bulk) -> None:
+        self._store, self._devices, self._shelf = store, devices, shelf
+        self._parcels = bulk.parcels
+        self.due: Callable[[], set[Due]] = set
+        self._lock = threading.Lock()
+        self._thread: threading.Thread | None = None
+        self._stirred = threading.Event()
+        self._settled = True
+        self._due: set[Due] = set()
+        self._leaving_until = 0.0
+        # The connection on which each parcel was last known to be at its broker.
+        self._seen_on: dict[Parcel, float] = {}
+        self._closed = False
+
+    def review(self) -> bool:
+        """Act on any change. Returns whether there is anything to keep an eye on."""
+        self._due = self.due()
+        if not (self._due or self._parked()):
+            return False
+        with self._lock:
+            self._stirred.set()
+            self._settled = False
+            if not (self._thread or self._closed):
+                self._thread = threading.Thread(target=self._run, daemon=True)
+                self._thread.start()
+        return True
+
+    def hand_over(self) -> bool:
+        """Before going offline. Call it until it returns True."""
+        is_news, self._leaving_until = not self._is_leaving, time.monotonic() + LEAVING
+        if is_news:
+            self.review()
+        return self._settled or not self._due or self._closed
+
+    def parked_for(self, device: str, content: Content) -> int:
+        sql = "SELECT max(parked) FROM file_parcels WHERE (device, sha256) = (?, ?)"
+        return int(self._store.one(sql, device, content.sha256)[0] or 0)
+
+    def close(self) -> None:
+        with self._lock:
+            self._closed, thread = True, self._thread
+            self._stirred.set()
+        if thread:
+            thread.join()
+
+    @property
+    def _is_leaving(self) -> bool:
+        return time.monotonic() < self._leaving_until
+
+    def _parked(self) -> dict[tuple[Content, str, str], int]:
+        rows = self._store.scanned("SELECT sha256, size, device, broker, parked FROM file_parcels")
+        return {(Content(*row[:2]), row[2], row[3]): row[4] for row in rows}
+
+    def _run(self) -> None:
+        pause = FIRST_RETRY
+        while True:
+            self._stirred.clear()
+            try:
+                is_done = self._pass()
+            except Exception as error:
+                is_done = False
+                unexpected(log, error)
+            with self._lock:
+                self._settled = is_done and not self._stirred.is_set()
+                if self._settled or self._closed:
+                    self._thread = None
+                    return
+            if not is_done:
+                self._stirred.wait(pause)
+                pause = min(2 * pause, LAST_RETRY)
+
+    def _pass(self) -> bool:
+        is_done, parked = True, self._parked()
+        for content, device, broker in parked:
+            if (content, device) not in self._due:
+                is_done &= self._tried(self._erase, content, device, broker)
+        used = Counter[tuple[str, str]]()
+        for content, device, broker in (parked := self._parked()):
+            used[device, broker] += content.size
+        for content, device in sorted(self._due, key=lambda due: due[0].size):
+            for place in self._parcels.places(device) if self._needs(content, device) else ():
+                is_begun = (content, device, place.broker) in parked
+                if is_begun or used[device, place.broker] + content.size <= place.allowance:
+                    used[device, place.broker] += 0 if is_begun else content.size
+                    done = parked.get((content, device, place.broker), 0)
+                    is_done &= self._tried(self._park, content, device, place, done)
+                    break
+        return is_done
+
+    def _needs(self, content: Content, device: str) -> bool:
+        is_away = device not in self._devices.online or self._is_leaving
+        is_due = (content, device) in self._due and not self._closed
+        return is_away and is_due and content.size > 0 and device in self._devices.members
+
+    def _tried(self, work: Callable[..., None], *arguments: object) -> bool:
+        try:
+            work(*arguments)
+        except (Interrupted, FileNotFoundError):
+            pass
+        except (Silent, OSError):
+            return False
+        return True
+
+    def _park(self, content: Content, device: str, place: ParcelPlace, done: int) -> None:
+        parcel = Parcel(device, content.name, content.size, place.broker)
+
+        def stop() -> bool:
+            return not self._needs(content, device)
+
+        def note(size: int) -> None:
+            nonlocal done
+            done += size
+            with self._store.transaction(durable=False):
+                sql = "REPLACE INTO file_parcels VALUES (?, ?, ?, ?, ?)"
+                self._store.run(sql, device, content.sha256, place.broker, content.size, done)
+
+        if self._seen_on.get(parcel) != place.connected_at:
+            note(0 if done and self._parcels.holds(parcel, done, stop) else -done)
+            self._seen_on[parcel] = place.connected_at
+        if done < content.size:
+            with self._shelf.data(content.sha256).open("rb") as file:
+                self._parcels.park(parcel, file, done, note, stop)
+
+    def _erase(self, content: Content, device: str, broker: str) -> None:
+        parcel = Parcel(device, content.name, content.size, broker)
+        if broker not in (place.broker for place in self._parcels.places()):
+            return  # It is erased when that broker is in reach again.
+        try:
+            self._parcels.erase(parcel, lambda: self._closed)
+        except Silent:
+            if device in self._devices.members:  # Otherwise this may be another group by now.
+                raise
+        self._seen_on.pop(parcel, None)
+        with self._store.transaction(durable=False):
+            sql = "DELETE FROM file_parcels WHERE (device, sha256, broker) = (?, ?, ?)"
+            self._store.run(sql, device, content.sha256, broker)

@@ -1,0 +1,159 @@
+"""Real daemons and brokers."""
+
+import os
+from pathlib import Path
+
+import pytest
+
+from tests import brokers, groups
+from tests.devices import until
+
+MB = 1024 * 1024
+PUBLISH = 3
+
+
+def attach(device, to, size, name="data.bin"):
+    (device.cwd / name).write_bytes(data := os.urandom(size))
+    return device.json("send", to, "here it is", "--attach", name), data
+
+
+def received(device, name):
+    letters = []
+    while not (found := [each for each in letters if each["attachments"]]):
+        letters = device.mail(name)
+    return Path(found[0]["attachments"][0]["path"]).read_bytes()
+
+
+def note(device, sent):
+    return device.json("receipts", sent["short_id"])["recipients"][0].get("note", "")
+
+
+def stored(device):
+    return sorted(each.suffix for each in device.dir.glob("hcom-files/*.*"))
+
+
+class Pieces(brokers.Meddler):
+    """Counts the pieces that clients are given, and damages or holds back some."""
+
+    count = size = 0
+    damages, most = (), float("inf")
+
+    def passes(self, packet, from_client, memory):
+        if from_client:
+            self.sent += packet
+        if from_client or packet[0] >> 4 != PUBLISH or b"/now\x83" not in packet[:120]:
+            return True
+        if len(packet) < 500:  # A request for some.
+            return True
+        if self.size > self.most:
+            return False
+        self.count, self.size = self.count + 1, self.size + len(packet)
+        return packet[:-1] + bytes([packet[-1] ^ 1]) if self.count in self.damages else True
+
+
+@pytest.fixture
+def meddled(new_device, tmp_path):
+    """Makes a group on a broker behind a meddler. Each device has an agent named `onNAME`."""
+    with brokers.Mosquitto(tmp_path / "broker") as server:
+        proxies = []
+
+        def make(kind, *names):
+            proxies.append(proxy := kind(server.broker))
+            proxy.start()
+            devices = {name: new_device(name) for name in names}
+            for name, device in devices.items():
+                device.join(f"on{name}")
+            groups.form(devices, proxy.broker)
+            groups.sees(devices[names[0]], *(f"on{name}:{name}" for name in names[1:]))
+            return proxy, *devices.values()
+
+        yield make
+        for proxy in proxies:
+            proxy.stop()
+
+
+def test_a_file_crosses_and_a_full_quota_is_plain_on_both_sides_and_loses_nothing(pair):
+    laptop, desktop = pair
+    desktop.join("nova")
+    groups.sees(laptop, "nova:desktop")
+    desktop("config", "files_quota", "1")
+    sent, data = attach(laptop, "@nova", 2 * MB)
+    until(lambda: "desktop has no room for its files: the quota" in note(laptop, sent))
+    assert "raise `hcom config files_quota`" in desktop.texts()[0]
+    assert "desktop has no room" in laptop.texts()[0]
+    assert "the quota for files, 1 MB, is full" in desktop.fails("get", sent["short_id"])
+
+    # It holds up no later message, and does not count as unread.
+    _, small = attach(laptop, "@nova", 1000, "small.bin")
+    assert received(desktop, "nova") == small
+    assert desktop.agents()["nova"]["unread_count"] == 0
+    assert laptop.states(sent["event_id"]) == {"nova:desktop": "queued"}
+
+    desktop("config", "files_quota", "10")
+    until(lambda: laptop.states(sent["event_id"]) == {"nova:desktop": "arrived"})
+    assert desktop.agents()["nova"]["unread_count"] == 1
+    assert received(desktop, "nova") == data
+    assert desktop.agents()["nova"]["unread_count"] == 0
+
+    # The way back, to the human, who is not shown it before it is whole.
+    _, data = attach(desktop, "@bigboss:laptop", 100_000)
+    assert received(laptop, None) == data
+
+
+def test_only_recipients_download_and_another_device_gets_it_from_any_holder(meddled):
+    proxy, a, b, c = meddled(Pieces, "a", "b", "c")
+    proxy.damages = {2, 9}
+    sent, data = attach(a, "@onb", MB, "secret-name.bin")
+    assert received(b, "onb") == data
+    groups.settle(a, b, c)
+    assert proxy.size < 1.5 * MB and not stored(c)
+    assert b"secret-name" not in proxy.sent and data[:32] not in proxy.sent
+
+    a("daemon", "stop")
+    assert Path(c("get", sent["short_id"]).strip()).read_bytes() == data
+
+
+def test_a_transfer_resumes_after_both_daemons_are_killed(meddled):
+    proxy, a, b = meddled(Pieces, "a", "b")
+    proxy.most = 10 * MB
+    sent, data = attach(a, "@onb", 20 * MB)
+    until(lambda: proxy.size > proxy.most)
+    (part,) = b.dir.glob("hcom-files/*.part")
+    until(lambda: part.stat().st_size > 9 * MB)
+    assert " MB of 20 MB" in note(a, sent) and " MB of 20 MB" in note(b, sent)
+    a.kill_daemon()
+    b.kill_daemon()
+    proxy.most = float("inf")
+    a("list")
+    assert received(b, "onb") == data
+    assert proxy.size < 28 * MB
+
+
+def test_a_file_passes_between_devices_that_are_never_online_together(meddled):
+    proxy, a, b = meddled(brokers.Proxy, "a", "b")
+    b("daemon", "stop")
+    sent, data = attach(a, "@onb", 10 * MB)
+    until(lambda: "10 MB of 10 MB parked" in note(a, sent))
+    a("daemon", "stop")
+    assert received(b, "onb") == data
+
+    def is_erased():
+        with brokers.Sniffer(proxy.broker, "hcom/+/box/#", "hcom/+/hi/#") as sniffer:
+            return "/hi/" in sniffer.wait_for(1)[0].topic
+
+    until(is_erased)
+
+
+def test_a_file_that_its_sender_has_lost_ends_the_wait(pair):
+    laptop, desktop = pair
+    desktop.join("nova")
+    groups.sees(laptop, "nova:desktop")
+    desktop("config", "files_quota", "1")
+    sent, _ = attach(laptop, "@nova", 2 * MB)
+    (copy,) = laptop.dir.glob("hcom-files/*.data")
+    copy.chmod(0o600)
+    copy.write_bytes(bytes(2 * MB))
+    desktop("config", "files_quota", "10")
+    assert "no device has it any more" in desktop.texts("nova")[0]
+    until(lambda: laptop.states(sent["event_id"]) == {"nova:desktop": "undeliverable"})
+    assert "no device has it any more" in note(laptop, sent)
