@@ -119,7 +119,7 @@ class FileMail:
             is_late = self._elapsed() - since > settings[keys.RETENTION_DAYS] * DAY_S
             if not is_awaited or self._goes_on(event_id, wishes, is_late):
                 wanted += wishes
-        downloads.want(self, wanted)
+        downloads.want("mail", wanted)
         return self._files.parcelling.review() or bool(wanted)
 
     def _goes_on(self, event_id: int, wishes: list[Wish], is_late: bool) -> bool:
