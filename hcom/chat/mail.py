@@ -37,6 +37,7 @@ MAX_RECEIPT_MESSAGES = 1000
 # A lease stops growing at this many letters or characters, so that a large backlog is neither held
 # in memory nor read under the lock. A recipient counts as a name of this length.
 MAX_LEASE_LETTERS, MAX_LEASE_CHARACTERS, RECIPIENT_CHARACTERS = 2000, 1024 * 1024, 50
+FILE_CHARACTERS = 1000
 # Deliveries that one transaction ends. `end_leftovers` sees to the rest.
 MAX_ENDED = 2000
 # Announced when any delivery changes state.
@@ -115,6 +116,7 @@ class Mail:
         for event_id in waiting:
             letters.append(letter := self._letters.get(event_id))
             size += len(letter.text) + RECIPIENT_CHARACTERS * len(letter.to)
+            size += FILE_CHARACTERS * len(letter.attachments)
             if size > MAX_LEASE_CHARACTERS:
                 break
         return letters

@@ -37,6 +37,8 @@ LOST_AFTER = 3
 MAX_DAMAGED = 2
 
 log = logging.getLogger(__name__)
+_Write = Callable[[bytes], None]
+_Stop = Callable[[], bool]
 
 
 class Wish(NamedTuple):
@@ -248,7 +250,7 @@ class Downloads:
         except Interrupted:
             return False
         except Silent:
-            job.snag, job.why = Snag.AWAY, ""
+            job.snag, job.why, job.refusals = Snag.AWAY, "", 0
         except Declined:
             job.refusals += 1
             job.snag = Snag.LOST if job.refusals >= LOST_AFTER else Snag.AWAY
@@ -269,12 +271,8 @@ class Downloads:
 
     def _download(self, job: _Job) -> None:
         """Raises Declined if its sender, and every other holder in reach, lacks it for good."""
-        wish, devices, stop = job.wish, self._devices, self._stopper(job)
-        content = wish.attachment.content
-        transfers, parcels = self._bulk.transfers, self._bulk.parcels
+        content, stop = job.wish.attachment.content, self._stopper(job)
         part = self._parts.setdefault(content, _Part(self._shelf, content))
-        is_gone = wish.origin == devices.own_fingerprint or wish.origin in devices.departed()
-        can_come = not is_gone or not devices.online
 
         def write(data: bytes) -> None:
             part.write(data)
@@ -285,39 +283,56 @@ class Downloads:
         with part.opened(stop):
             if part.size == content.size and part.finish():
                 return
-            others = sorted(devices.online - {wish.origin}) if wish.message else []
-            for holder in (wish.origin, *others):
-                ticket = Ticket(content.sha256, wish.message, doubted=holder in job.damaged)
-                try:
-                    if job.damaged[holder] >= MAX_DAMAGED:
-                        raise Declined("Its copy is damaged.")
-                    span = range(part.size, content.size)
-                    transfers.fetch(holder, ticket.encode(), span, write, stop)
-                except Declined:
-                    can_come &= holder != wish.origin
-                except Silent:
-                    can_come |= holder != wish.origin
-                else:
-                    if part.finish():
-                        return
-                    job.damaged[holder] += 1
-                    can_come = True
-            for place in parcels.places(wish.origin) if wish.is_ours else ():
-                parcel = Parcel(wish.origin, content.name, content.size, place.broker, True)
-                if content.size > place.allowance or job.damaged[place.broker] >= MAX_DAMAGED:
-                    continue
-                with contextlib.suppress(Silent):
-                    parcels.collect(parcel, part.size, write, self._or_back(wish.origin, stop))
-                    if part.finish():
-                        self._erase_later(parcel)
-                        return
-                    job.damaged[place.broker] += 1
-        raise Silent("No holder is in reach.") if can_come else Declined("Nobody has it.")
+            try:
+                self._from_members(job, part, write, stop)
+            except (Declined, Silent):
+                if job.refusals or not self._from_brokers(job, part, write, stop):
+                    raise
 
-    def _or_back(self, origin: str, stop: Callable[[], bool]) -> Callable[[], bool]:
-        """Looking for a parcel that is not there takes seconds, and its sender is quicker."""
-        was_away = origin not in self._devices.online
-        return lambda: stop() or (was_away and origin in self._devices.online)
+    def _from_members(self, job: _Job, part: _Part, write: _Write, stop: _Stop) -> None:
+        wish, devices, content = job.wish, self._devices, job.wish.attachment.content
+        online, holders = devices.online, [wish.origin]
+        holders += sorted(online - {wish.origin}) if wish.message else []
+        if wish.origin == devices.own_fingerprint or wish.origin in devices.departed():
+            holders.remove(wish.origin)
+        may_come = not holders and bool(devices.members)
+        for holder in holders:
+            if job.damaged[holder] >= MAX_DAMAGED:
+                continue
+            ticket = Ticket(content.sha256, wish.message, doubted=holder in job.damaged).encode()
+            try:
+                span = range(part.size, content.size)
+                self._bulk.transfers.fetch(holder, ticket, span, write, stop)
+            except Declined:
+                continue
+            except Silent:
+                may_come = True
+                continue
+            if part.finish():
+                return
+            job.damaged[holder] += 1
+            may_come = True
+        raise Silent("No holder is in reach.") if may_come else Declined("Nobody has it.")
+
+    def _from_brokers(self, job: _Job, part: _Part, write: _Write, stop: _Stop) -> bool:
+        """Looking for what is not there takes seconds, so a sender that comes back ends it."""
+        wish, parcels, content = job.wish, self._bulk.parcels, job.wish.attachment.content
+        was_away = wish.origin not in self._devices.online
+
+        def gives_up() -> bool:
+            return stop() or (was_away and wish.origin in self._devices.online)
+
+        for place in parcels.places(wish.origin) if wish.is_ours else ():
+            if content.size > place.allowance or job.damaged[place.broker] >= MAX_DAMAGED:
+                continue
+            parcel = Parcel(wish.origin, content.name, content.size, place.broker, incoming=True)
+            with contextlib.suppress(Silent):
+                parcels.collect(parcel, part.size, write, gives_up, tries=2 if was_away else 1)
+                if part.finish():
+                    self._erase_later(parcel)
+                    return True
+                job.damaged[place.broker] += 1
+        return False
 
     def _erase_later(self, parcel: Parcel) -> None:
         """Its sender does so too, but may never come back."""

@@ -92,5 +92,6 @@ class Loans:
 
     def _note(self, content: Content, device: str) -> None:
         with self._store.transaction():
+            self._store.run("DELETE FROM file_loans WHERE since < ?", self._elapsed() - LASTS)
             sql = "REPLACE INTO file_loans VALUES (?, ?, ?)"
             self._store.run(sql, content.sha256, device, self._elapsed())

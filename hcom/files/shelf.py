@@ -3,10 +3,11 @@
     hcom-files/HASH.data   the bytes, once they are whole and match their hash
     hcom-files/HASH.part   the start of them, while they are being fetched
     hcom-files/HASH/NAME   the same bytes under a name that a reader can use, or a folder unpacked
+    hcom-files/HASH.mirrors   folders elsewhere that hold them too, and are deleted with them
 
 The disk is the only record, so nothing can disagree with it after a crash or a restore. The table
 `files` adds when each was last used. No method here may be called under the store's lock, except
-`has` and `named`.
+`has`, `named`, `place` and `touch`.
 """
 
 import contextlib
@@ -29,7 +30,7 @@ from hcom.errors import BadInput
 from hcom.files import labels
 from hcom.files.records import MAX_FILE, Attachment, Content, NoRoom
 from hcom.platform import beneath
-from hcom.platform.files import sync_folder
+from hcom.platform.files import read_or_empty, sync_folder
 from hcom.platform.home import ATTACHMENTS
 from hcom.store import Store
 from relay import disk
@@ -67,6 +68,7 @@ class Shelf:
         self.needs: list[Callable[[], set[str]]] = []
         self._lock = threading.RLock()  # Taken before the store's.
         self._drafts = f"{_DRAFT}{os.urandom(4).hex()}"
+        self._mirroring = threading.Lock()
         self._in_use: Counter[str] = Counter()
         self._promises: list[tuple[str, int]] = []
 
@@ -83,12 +85,34 @@ class Shelf:
             return False
 
     def named(self, attachment: Attachment) -> Path | None:
-        path = self._place(attachment)
+        path = self.place(attachment)
         return path if os.path.exists(path) else None
 
-    def _place(self, attachment: Attachment) -> Path:
+    def place(self, attachment: Attachment, home: Path | None = None) -> Path:
         folder = attachment.sha256[:STEM] + (".d" if attachment.folder else "")
-        return self.root / folder / labels.harmless(attachment.name)
+        return (
+            (home / ATTACHMENTS if home else self.root) / folder / labels.harmless(attachment.name)
+        )
+
+    def stem_of(self, path: str) -> str:
+        """The start of the hash of the named file that `path` really leads to or into, or ''."""
+        real, root = Path(os.path.realpath(path)), self.root.resolve()
+        first = real.relative_to(root).parts[:1] if real.is_relative_to(root) else ()
+        stem = first[0].removesuffix(".d") if first else ""
+        return stem if len(stem) == STEM else ""
+
+    def mirror(self, attachment: Attachment, path: Path) -> None:
+        """Have it at its `place` in another home too, for as long as it is here."""
+        with self._mirroring, self.using(attachment.sha256):
+            if path.exists() or not (source := self.named(attachment)):
+                return
+            with (self.root / f"{attachment.sha256[:STEM]}.mirrors").open("ab") as record:
+                record.write(os.fsencode(path.parent) + b"\0")
+            path.parent.mkdir(parents=True, exist_ok=True)
+            if attachment.folder:
+                shutil.copytree(source, path, copy_function=beneath.link_or_copy)
+            else:
+                beneath.link_or_copy(source, path)
 
     def name(self, attachment: Attachment, *, patient: bool = False) -> Path:
         """Make `named` true of bytes that are here."""
@@ -96,7 +120,7 @@ class Shelf:
 
         if path := self.named(attachment):
             return path
-        path, data = self._place(attachment), self.data(attachment.sha256)
+        path, data = self.place(attachment), self.data(attachment.sha256)
         with self.using(attachment.sha256), reporting_a_full_disk(), self._draft() as draft:
             path.parent.mkdir(exist_ok=True)
             if attachment.folder:
@@ -228,16 +252,18 @@ class Shelf:
         used, now = dict(self._store.scanned("SELECT * FROM files")), self._elapsed()
         kept = {sha256[:STEM] for sha256 in self._needed()}
         ages = {stem: now - used.get(stem, -math.inf) for stem in weights.keys() - kept}
-        return sorted(
-            (s for s in ages if ages[s] >= unused_for or not unused_for), key=ages.__getitem__
-        )[::-1]
+        return sorted((s for s in ages if ages[s] >= unused_for), key=ages.__getitem__)[::-1]
 
     def _needed(self) -> set[str]:
         return set(self._in_use).union(*(need() for need in self.needs))
 
     def prune(self, seconds: float) -> None:
         with self._lock:
-            for stem in self._spare(self.weights(), seconds):
+            weights = self.weights()
+            known = {stem for (stem,) in self._store.scanned("SELECT stem FROM files")}
+            for stem in weights.keys() - known:  # After a restore, their messages may yet return.
+                self.touch(stem)
+            for stem in self._spare(weights, seconds):
                 self._delete(stem)
 
     def discard(self, sha256: str) -> None:
@@ -253,7 +279,11 @@ class Shelf:
                 beneath.delete(path)
 
     def _delete(self, stem: str, kinds: tuple[str, ...] = ("", ".d", ".part", ".data")) -> None:
-        for kind in kinds:
+        mirrors = read_or_empty(self.root / f"{stem}.mirrors").split("\0")
+        for path in (Path(each) for each in mirrors if Path(each).name.startswith(stem)):
+            with contextlib.suppress(OSError):
+                beneath.delete(path)
+        for kind in (".mirrors", *kinds):
             beneath.delete(self.root / f"{stem}{kind}")
         with self._store.transaction(durable=False):
             self._store.run("DELETE FROM files WHERE stem = ?", stem)

@@ -91,7 +91,15 @@ def wait_delivered(ctx: Context, event_id: Count, seconds: Seconds) -> bool:
 @operation(Access.IN_PERSON)
 def wait_reply(ctx: Context, event_id: Count, seconds: Seconds) -> Letter | None:
     """The reply stays unread until `confirm`."""
-    return ctx.hub.chat.wait_reply(ctx.caller, ctx.me, event_id, seconds)
+    reply = ctx.hub.chat.wait_reply(ctx.caller, ctx.me, event_id, seconds)
+    return reply and _readable(ctx, [reply])[0]
+
+
+def _readable(ctx: Context, letters: list[Letter]) -> list[Letter]:
+    files = ctx.hub.agent_files
+    placed = files.placed(ctx.hub.sessions.table.live.get(ctx.me.id), letters)
+    files.lay_out()
+    return placed
 
 
 @operation(Access.IN_PERSON)
@@ -125,7 +133,9 @@ def take(
     # The dashboard may have marked these letters as read meanwhile.
     unread = mail.human.unread_count() if in_person else agents.get(me.id).unread
     remaining = max(0, unread - len(lease.letters))
-    return TakenMail(lease.letters, remaining, "" if me.is_human else settings[keys.HINTS])
+    return TakenMail(
+        _readable(ctx, lease.letters), remaining, "" if me.is_human else settings[keys.HINTS]
+    )
 
 
 @operation(Access.IN_PERSON)

@@ -47,7 +47,7 @@ def protect(path: Path) -> None:
         path.chmod(READ_ONLY)
 
 
-def link_or_copy(source: Path, target: Path) -> None:
+def link_or_copy(source: Path | str, target: Path | str) -> None:
     try:
         os.link(source, target)
     except FileExistsError:

@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterator
 from typing import BinaryIO, NamedTuple
 
 from relay.bulk.carrier import Carrier
-from relay.bulk.exchange import MAX_TIMEOUTS, Arrival, Exchange, Silent, Stop
+from relay.bulk.exchange import Arrival, Exchange, Silent, Stop
 from relay.bulk.window import Window
 from relay.bulk.wire import MAX_PIECE, Chunk, OneWay, Span
 from relay.protocol.identity import parse_fingerprint
@@ -93,9 +93,9 @@ class Parcels:
         self._write(parcel, 0, lambda *_: b"", lambda size: None, stop)
 
     def collect(
-        self, parcel: Parcel, start: int, write: Callable[[bytes], object], stop: Stop
+        self, parcel: Parcel, start: int, write: Callable[[bytes], object], stop: Stop, tries: int
     ) -> None:
-        """Write its bytes from `start` on, in order."""
+        """Write its bytes from `start` on, in order. A piece is asked for `tries` times."""
         skip = start % MAX_PIECE
 
         def use(size: int, data: bytes) -> None:
@@ -103,7 +103,7 @@ class Parcels:
             write(data[skip:])
             skip = 0
 
-        self._read(parcel, range(start - skip, parcel.size), use, stop, MAX_TIMEOUTS - 1)
+        self._read(parcel, range(start - skip, parcel.size), use, stop, tries)
 
     def holds(self, parcel: Parcel, size: int, stop: Stop) -> bool:
         """Whether the first `size` bytes are still there. A broker loses its oldest, or newest."""

@@ -45,7 +45,7 @@ class Window:
     def arrived(self, size: int, round_trip: float) -> None:
         self.round_trip, self._base = round_trip, min(self._base, round_trip)
         target = min(MAX_TARGET, max(MIN_TARGET, self._base / 3))
-        self._starting &= round_trip < self._base + target
+        self._starting &= round_trip < self._base + target / 2
         # Over one round trip, this scales the window half way to what would meet the target.
         excess = (self._base + target) / max(round_trip, 1e-6) - 1
         gain = 1.0 if self._starting else min(1.0, excess / 2)
