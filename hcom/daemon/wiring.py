@@ -54,6 +54,7 @@ from hcom.notifications.records import Notified
 from hcom.operations import screens, stopped
 from hcom.operations.hub import Hub
 from hcom.platform.waiting import Shutdown
+from hcom.sessions.attachments import AgentFiles
 from hcom.sessions.handover import Handover
 from hcom.sessions.hooks import Hooks
 from hcom.sessions.registry import Sessions
@@ -143,8 +144,9 @@ def assemble(home: Path) -> Hub:
 
     ties = Ties(store, agents)
     sessions = Sessions(home, config, store, agents, projects, ties)
-    handover = Handover(store, agents, mail, sessions)
-    hooks = Hooks(store, chat, mail, sessions, handover, board, config)
+    agent_files = AgentFiles(store, files.shelf)
+    handover = Handover(store, agents, mail, sessions, agent_files)
+    hooks = Hooks(store, chat, mail, sessions, handover, board, config, agent_files)
     resuming = Resuming(sessions, mail.held)
     mail.held.can_resume = resuming.can_resume
 
@@ -224,6 +226,7 @@ def assemble(home: Path) -> Hub:
         approvals=approvals,
         interrupts=interrupts,
         files=files,
+        agent_files=agent_files,
         file_mail=file_mail,
     )
     screens.serve(hub)

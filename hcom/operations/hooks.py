@@ -35,6 +35,7 @@ def hook(ctx: Context, tool: str, name: str, payload: bytes, standing: bool, /) 
         reply: Reply | None = Reply(shown=_board_for_the_user(ctx, event.cwd, event.prompt))
     else:
         reply = ctx.hub.hooks.answer(ctx.caller, adapter, event, standing)
+        ctx.hub.agent_files.lay_out()
     return {"output": _render(adapter, event, reply) if reply else "", "hold": not reply}
 
 
@@ -45,7 +46,9 @@ def hold(ctx: Context, tool: str, name: str, payload: bytes, /) -> str:
     if not event:
         return ""
     if not event.ask:
-        return _render(adapter, event, ctx.hub.hooks.hold(ctx.caller, adapter, event))
+        reply = ctx.hub.hooks.hold(ctx.caller, adapter, event)
+        ctx.hub.agent_files.lay_out()
+        return _render(adapter, event, reply)
     session = ctx.hub.hooks.asker(ctx.caller, adapter, event)
     verdict = session and ctx.hub.requests.hold(ctx.caller, session, event)
     return _render(adapter, event, Reply(verdict=verdict)) if verdict else ""

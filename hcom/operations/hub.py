@@ -28,6 +28,7 @@ from hcom.files.parts import Files
 from hcom.notifications.causes import Causes
 from hcom.notifications.notifier import Notifier
 from hcom.platform.waiting import Shutdown
+from hcom.sessions.attachments import AgentFiles
 from hcom.sessions.handover import Handover
 from hcom.sessions.hooks import Hooks
 from hcom.sessions.registry import Sessions
@@ -74,6 +75,7 @@ class Hub:
     approvals: Approvals
     interrupts: Interrupts
     files: Files
+    agent_files: AgentFiles
     file_mail: FileMail
     shutdown: Shutdown = field(default_factory=Shutdown)
     started: float = field(default_factory=time.time)

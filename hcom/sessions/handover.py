@@ -23,6 +23,7 @@ from hcom.eventlog.records import Act
 from hcom.ipc.caller import Caller
 from hcom.platform.waiting import Waiter
 from hcom.sessions import prompts
+from hcom.sessions.attachments import AgentFiles
 from hcom.sessions.doubted_mail import DoubtedMail
 from hcom.sessions.handover_machine import Fate, HandoverMachine, Obstacle, Offer, Route
 from hcom.sessions.loop_guard import LoopGuard
@@ -62,6 +63,7 @@ class Handover:
     _agents: Agents
     _mail: Mail
     _sessions: Sessions
+    _files: AgentFiles
     _live: dict[int, LiveAgent] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
@@ -178,7 +180,9 @@ class Handover:
         hints, size = settings[keys.HINTS], tools.get(session.tool).events.size
         room = max(limit - prompts.FRAME_SIZE - size(hints), MIN_ROOM)
         waiting = self._mail.peek(agent, settings[keys.MAX_MESSAGES_PER_DELIVERY])
-        live.lease = lease = self._mail.take(agent, prompts.fitting(waiting, room, size))
+        live.lease = lease = self._mail.take(
+            agent, prompts.fitting(self._files.placed(session, waiting), room, size)
+        )
         if not lease:
             return ""
         machine.offered(how, now)
@@ -187,7 +191,9 @@ class Handover:
         if how is Offer.TURN_END:
             self.show(session)
         remaining, mcp = agent.unread - len(lease.letters), tools.get(session.tool).has_mcp(session)
-        return prompts.frame(lease.letters, room, remaining, hints, size, mcp=mcp)
+        return prompts.frame(
+            self._files.placed(session, lease.letters), room, remaining, hints, size, mcp=mcp
+        )
 
     def _is_due(self, agent: Agent, machine: HandoverMachine, *, wakes: bool) -> bool:
         letters = self._mail.peek(agent, LOOK_AHEAD) if agent.unread and agent.live else []

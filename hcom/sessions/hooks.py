@@ -13,6 +13,7 @@ from hcom.config import ConfigFile, keys
 from hcom.errors import HcomError
 from hcom.ipc.caller import Caller
 from hcom.sessions import prompts, recognition
+from hcom.sessions.attachments import AgentFiles
 from hcom.sessions.handover import Handover
 from hcom.sessions.handover_machine import Offer
 from hcom.sessions.recognition import Sighting
@@ -35,6 +36,7 @@ class Hooks:
     _handover: Handover
     _board: Board
     _config: ConfigFile
+    _files: AgentFiles
 
     def answer(self, caller: Caller, tool: Tool, event: HookEvent, standing: bool) -> Reply | None:
         """None asks the hook to wait: in `hold` or, if the event has an `ask`, for its answer."""
@@ -54,7 +56,7 @@ class Hooks:
             self._handover.doubted.settle(session)
         if event.compacted:
             session.primed = False
-        if kind is HookKind.BLOCKED and self._approves(session, event.command):
+        if kind is HookKind.BLOCKED and self._approves(session, event):
             return Reply(approve=True)
         if kind is HookKind.TURN_END and event.takes_context:
             self._pass_on(caller, session, event, was_mail=False)
@@ -143,15 +145,17 @@ class Hooks:
             self._sessions.expect_call(event.mcp_call, session)
         command = event.command
         if not command:
-            return Reply()
+            return Reply(approve=bool(event.reads) and self._approves(session, event))
         tagged = session.subagent and not event.mcp_call
         return Reply(
-            approve=self._approves(session, command),
+            approve=self._approves(session, event),
             command=shell.as_subagent(command, session.subagent) if tagged else "",
         )
 
-    def _approves(self, session: Session, command: str) -> bool:
-        return self._sessions.settings(session)[keys.AUTO_APPROVE] and shell.is_safe(command)
+    def _approves(self, session: Session, event: HookEvent) -> bool:
+        if event.reads:  # Its attachments are part of its mail, which needs no approval.
+            return self._files.was_sent(session, event.reads)
+        return self._sessions.settings(session)[keys.AUTO_APPROVE] and shell.is_safe(event.command)
 
     def _pass_on(self, caller: Caller, session: Session, event: HookEvent, was_mail: bool) -> None:
         """Tell the rest of hcom what the agent did."""

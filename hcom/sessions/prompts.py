@@ -30,7 +30,8 @@ def primer(name: str, human: str, *, mcp: bool, parent: str = "", sandboxed: boo
 terminals and computers. Others see only what you send, not your replies here.
 - Send {sending} `echo "HCOM_SEND:@NAME text"` also sends.
 - Address @name, @name:device, a @tag, @{human}, @here (your project) or @all.
-- `--reply-to ID` answers. Cite a message by its m- id: numbers differ between computers.
+- `--reply-to ID` answers. `--attach PATH` sends a file. Cite a message by its m- id: \
+numbers differ between computers.
 - Intents: request wants an answer, inform needs none, ack wakes nobody.
 - `hcom list` shows who is here, `hcom events` the history, and `hcom --help` the rest.
 - Mail comes by itself, between tool calls or when you are idle. Do not poll or sleep for it: \
@@ -76,8 +77,9 @@ def _cut(letter: Letter, room: int, size: Measure, mcp: bool) -> str:
     if size(shown) <= room:
         return shown
     end = bisect.bisect(range(1, len(shown)), room, key=lambda end: size(shown[:end]))
+    files = f" and {text.plural(len(letter.attachments), 'file')}" * bool(letter.attachments)
     how = "hcom's `events` MCP tool, id=" if mcp else "hcom events --id "
     return (
         f"{shown[:end]}\n[hcom] {letter.short_id} is cut here: it has {len(letter.text)} "
-        f"characters. Read it whole with: {how}{letter.short_id}"
+        f"characters{files}. Read it whole with: {how}{letter.short_id}"
     )

@@ -61,6 +61,8 @@ class HookEvent:
     outputs: Sequence[tuple[str, str]] = field(default=(), kw_only=True)
     # At BEFORE_TOOL of one of hcom's MCP tools: an id that the call's `_meta` will hold too.
     mcp_call: str = ""
+    # At BEFORE_TOOL or BLOCKED: the file or folder, if all that the call does is read it.
+    reads: str = field(default="", kw_only=True)
     # Files that were changed; a relative path is under `cwd`.
     edits: Sequence[str] = ()
     # At TURN_END, if the tool says: the subagents that are still at work.

@@ -1,6 +1,7 @@
 """One coding tool: how its sessions are recognised, and which parts hcom has for it."""
 
 from collections.abc import Iterable, Sequence
+from pathlib import Path
 from typing import Any, Literal
 
 from hcom import plugins
@@ -98,6 +99,10 @@ class Tool:
     def is_scripted(self, env: Environ) -> bool:
         """Whether a hook's variables show a one-shot run, whose script must not wait for a user."""
         return False
+
+    def readable_folder(self, session: Session) -> Path | None:
+        """If it refuses to read outside its workspace: a folder of its own that it does read."""
+        return None
 
     def shares_process(self, session: Session) -> bool:
         """Whether its process also runs other sessions, and so is not hcom's to end."""

@@ -125,6 +125,7 @@ _HELP: dict[str, Sequence[tuple[str | Text, str]]] = {
         ("r", "reply, or answer a question"),
         ("y n", "approve or deny a request; Y for the session, N with a reason"),
         ("t", "show a thread, or start one"),
+        ("a d", "attach files; save a message's"),
         ("/", "words, @name for by or to someone, from:name"),
     ),
     "Agents": (

@@ -3,6 +3,7 @@
 import contextlib
 import json
 import os
+import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -180,6 +181,7 @@ class ClaudeEvents(HookEvents[ClaudePayload]):
             command=command if kind is HookKind.BEFORE_TOOL else "",
             outputs=[call.output() for call in payload.tool_calls if call.tool_name in _SHELLS],
             mcp_call=payload.tool_use_id if "hcom" in payload.tool_name else "",
+            reads=_read_by(payload.tool_name, given) if kind is HookKind.BLOCKED else "",
             edits=[str(file)] if file else (),
             running_subagents=None if tasks is None else [task.id for task in tasks],
             ask=ask,
@@ -196,6 +198,8 @@ class ClaudeEvents(HookEvents[ClaudePayload]):
         if reply.verdict and event.ask:
             decision = asking.decision(event.ask, event.tool_input, event.asked_with, reply.verdict)
             return event.specific_output(decision=decision)
+        if reply.approve and event.reads:
+            return event.specific_output(decision={"behavior": "allow"})
         # The user's own deny and ask rules still apply after this.
         allow = reply.approve and not event.tool_input.get("dangerouslyDisableSandbox")
         return event.specific_output(
@@ -225,6 +229,13 @@ class ClaudeEvents(HookEvents[ClaudePayload]):
         if _change_of_state(session, since):
             return True
         return asking.has_result(event.transcript, event.tool_input, since)
+
+
+def _read_by(tool: str, given: Mapping[str, Any]) -> str:
+    pattern = str(given.get("pattern", ""))
+    if tool == "Glob" and (".." in pattern or not re.fullmatch(r"[\w*][\w*/.-]*", pattern)):
+        return ""  # It could lead out of `path`.
+    return str(given.get({"Read": "file_path", "Grep": "path", "Glob": "path"}.get(tool, ""), ""))
 
 
 def _change_of_state(session: Session, since: float) -> HookKind | None:

@@ -208,6 +208,11 @@ class Gemini(Tool):
                 return outer.pid if "gemini" in " ".join(outer.cmdline()[:3]) else inner
         return inner
 
+    def readable_folder(self, session: Session) -> Path | None:
+        """The project's temporary folder, which holds its chats."""
+        chats = Path(session.transcript).parent
+        return chats.parent if chats.name == "chats" else None
+
     def transcript(self, session: Session) -> list[Turn]:
         return transcript.read(session.transcript)
 

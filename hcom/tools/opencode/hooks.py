@@ -29,6 +29,7 @@ class OpenCodePayload(HookPayload):
     prompt: str = ""
     tool: str = ""
     command: str = ""
+    reads: str = ""
     output: str = ""
     edits: Sequence[str] = ()
     error: str = _ESC
@@ -74,6 +75,7 @@ class OpenCodeEvents(HookEvents[OpenCodePayload]):
             by_person=kind is HookKind.PROMPT and not confirmed(payload.prompt),
             command=payload.command,
             outputs=[(payload.command, payload.output)] if kind in _RAN else (),
+            reads=payload.reads,
             edits=payload.edits,
             ask=_ask(payload.request) if payload.request else None,
             last_words=words,

@@ -64,7 +64,7 @@ export const Hcom = async ({ client, directory }) => {
   const place = { cwd: directory, transcript: database() }
   const wanted = (shared.wanted ??= await hook("options", {}))
   const parents = new Map()
-  const approved = new Set()
+  const approved = new Map() // For each call, the permission that hcom grants it.
   const asking = new Map() // Each open request, and what withdraws it from hcom.
   let [lastWords, running] = ["", false]
   let queue = Promise.resolve()
@@ -235,7 +235,7 @@ export const Hcom = async ({ client, directory }) => {
     asking.set(id, { request, over })
     if ((await root(sessionID)) !== shared.session) return asking.delete(id)
     // OpenCode never asks about what the user's rules deny, so those rules still apply.
-    const safe = permission === "bash" && approved.has(tool?.callID)
+    const safe = permission && approved.get(tool?.callID) === permission
     if (safe || (permission && wanted.headless && wanted.auto)) return respond(request, { reply: "once" })
     await Promise.all([queue, showAgain()])
     if (over.signal.aborted) return
@@ -287,7 +287,9 @@ export const Hcom = async ({ client, directory }) => {
     async "tool.execute.before"({ tool, sessionID, callID }, { args }) {
       if ((await root(sessionID)) !== shared.session) return
       const command = tool === "bash" ? args.command : ""
-      if ((await tell("BeforeTool", { tool, command })).approve) approved.add(callID)
+      const reads = ["read", "grep", "glob"].includes(tool) ? (args.filePath ?? args.path ?? "") : ""
+      const { approve } = await tell("BeforeTool", { tool, command, reads })
+      if (approve) approved.set(callID, reads ? "external_directory" : "bash")
     },
 
     async "tool.execute.after"({ tool, sessionID, callID, args }, result) {
