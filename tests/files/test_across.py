@@ -79,8 +79,8 @@ def test_a_file_crosses_and_a_full_quota_is_plain_on_both_sides_and_loses_nothin
     desktop("config", "files_quota", "1")
     sent, data = attach(laptop, "@nova", 2 * MB)
     until(lambda: "desktop has no room for its files: the quota" in note(laptop, sent))
-    assert "raise `hcom config files_quota`" in desktop.texts()[0]
-    assert "desktop has no room" in laptop.texts()[0]
+    assert "raise `hcom config files_quota`" in desktop.texts()[-1]
+    assert "desktop has no room" in laptop.texts()[-1]
     assert "the quota for files, 1 MB, is full" in desktop.fails("get", sent["short_id"])
 
     # It holds up no later message, and does not count as unread.
@@ -106,7 +106,7 @@ def test_only_recipients_download_and_another_device_gets_it_from_any_holder(med
     sent, data = attach(a, "@onb", MB, "secret-name.bin")
     assert received(b, "onb") == data
     groups.settle(a, b, c)
-    assert proxy.size < 1.5 * MB and not stored(c)
+    assert proxy.count > max(proxy.damages) and not stored(c)
     assert b"secret-name" not in proxy.sent and data[:32] not in proxy.sent
 
     a("daemon", "stop")

@@ -1,5 +1,12 @@
+import base64
 import hashlib
+import subprocess
+import sys
 from pathlib import Path
+
+from hcom.tools import shell
+from tests.test_mcp import with_client
+from tests.tui.driver import dashboard, in_loop
 
 
 def test_a_file_and_a_folder_arrive_as_they_were_at_sending(hcom):
@@ -22,3 +29,63 @@ def test_a_file_and_a_folder_arrive_as_they_were_at_sending(hcom):
     assert (hcom.cwd / "shot.png").read_bytes() == b"changed"
     assert (hcom.cwd / "shot-2.png").read_bytes() == b"\x89PNG\0"
     assert (hcom.cwd / "logs-2" / "old" / "a.log").read_bytes() == b"first"
+
+
+def test_the_errors_for_what_is_no_message_name_attach(hcom):
+    (hcom.cwd / "binary").write_bytes(b"\xff\xfe")
+    (hcom.cwd / "long").write_text("x" * 100_000)
+    for name in ("binary", "long"):
+        assert "--attach" in hcom.fails("send", "@bigboss", "--file", name)
+
+
+def test_neither_attaching_nor_getting_runs_unasked():
+    assert not any(map(shell.is_safe, ("hcom send @a hi --attach .env", "hcom get 1")))
+    assert not any(shell.of_mcp_tool(f"mcp__hcom__{name}") for name in ("send_files", "get"))
+
+
+def test_mcp_attaches_and_returns_images_as_images(hcom):
+    hcom.join("luna")
+    (hcom.cwd / "shot.bin").write_bytes(png := b"\x89PNG\r\n\x1a\n" + bytes(20))
+    (hcom.cwd / "fake.png").write_text("words")
+
+    async def scenario(client):
+        await client.call_tool("send_files", {"to": "luna", "attach": ["fake.png"]})
+        assert hcom.mail("luna")[0]["attachments"][0]["size"] == 5
+        sent = hcom.json("send", "@nova", "--attach", "shot.bin", "--attach", "fake.png")
+        for tool, arguments in ("inbox", {}), ("get", {"id": sent["short_id"], "out": "in"}):
+            words, image = (await client.call_tool(tool, arguments)).content
+            assert '"fake.png" (5 B) at ' in words.text
+            assert (image.mime_type, base64.b64decode(image.data)) == ("image/png", png)
+        assert (hcom.cwd / "in" / "shot.bin").read_bytes() == png
+
+    with_client(hcom, scenario, "--as", "nova")
+
+
+def test_the_python_api_attaches_and_gets(hcom):
+    (hcom.cwd / "a.txt").write_text("words")
+    script = """
+import hcom, pathlib
+nova = hcom.join("nova")
+sent = hcom.send("", "nova", attach=pathlib.Path("a.txt"))
+assert nova.listen(30)[0].attachments == hcom.get(sent.event_id)
+nova.get(sent.short_id, "out")
+"""
+    subprocess.run([sys.executable, "-c", script], env=hcom.env, cwd=hcom.cwd, check=True)
+    assert (hcom.cwd / "out" / "a.txt").read_text() == "words"
+
+
+@in_loop
+async def test_the_dashboard_attaches_shows_and_saves(hcom):
+    hcom.join("nova")
+    (path := hcom.cwd / "my notes.txt").write_text("words")
+    async with dashboard(hcom) as screen:
+        await screen.sees("No messages yet.")
+        screen.enter(f'a"{path}"')
+        screen.enter("@nova see")
+        await screen.sees('+ "my notes.txt" (5 B)', "✓ arrived")
+        screen.press("up")
+        await screen.sees("save files")
+        screen.enter(f"d{hcom.cwd / 'out'}")
+        await screen.sees("Saved")
+    assert (hcom.cwd / "out" / "my notes.txt").read_text() == "words"
+    assert hcom.mail("nova")[0]["attachments"][0]["name"] == "my notes.txt"
