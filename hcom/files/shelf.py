@@ -225,7 +225,8 @@ class Shelf:
                 for stem, size in (*self._promises, promise):
                     promised[stem] = max(promised[stem], size)
                 to_write = promised.total() - weights.total() - (weight if written else 0)
-                over_disk = to_write + SPARE - shutil.disk_usage(self.root).free
+                usage = shutil.disk_usage(self.root)
+                over_disk = to_write + min(SPARE, usage.total // 10) - usage.free
                 self._evict(weights, promised.total() - self.quota, over_disk, patient)
             self._promises.append(promise)
         try:

@@ -37,7 +37,7 @@ def test_an_agent_reads_its_attachment_and_nobody_elses(rig, model, tool):
     desk("send", "@nova", "--attach", desk.home / "logs")
     if tool == "gemini":  # Only a prompt wakes it.
         desk.sees("nova", "Type your message")
-        prompt("any mail?")
+        prompt("any mail")
     told = re.search(r'attached "logs" \(folder, 10 KB\) at (\S+)', model.hears("attached").new)[1]
     model.on("read them", read(f"{told}/build.log"), read(private))
     prompt("read them")
