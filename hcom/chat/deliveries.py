@@ -47,9 +47,10 @@ class Deliveries:
         rows = self._store.all("SELECT agent, state FROM deliveries WHERE event = ?", event_id)
         return [(self._agents.get(agent), DeliveryState(state)) for agent, state in rows]
 
-    def to_agent_after(self, agent: Agent, event_id: int) -> list[int]:
-        sql = "SELECT event FROM deliveries WHERE event > ? AND agent = ?"
-        return [newer for (newer,) in self._store.all(sql, event_id, agent.id)]
+    def to_agent_after(self, agent: Agent, event_id: int) -> list[tuple[int, bool]]:
+        """Each message, and whether it waits for its files."""
+        sql = "SELECT event, state = 0 FROM deliveries WHERE event > ? AND agent = ?"
+        return self._store.all(sql, event_id, agent.id)
 
     def queued_here(self) -> int:
         """How many of this device's messages have yet to reach some recipient's device."""

@@ -7,6 +7,7 @@ import functools
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 import msgspec
 
@@ -32,9 +33,13 @@ from hcom.devices.uplink import Uplink
 from hcom.errors import BadInput, HcomError, NotAllowed, NotFound
 from hcom.eventlog.log import EventLog, StoredEvent
 from hcom.eventlog.records import HERE, MAX_SHORT, Actor, EventRef
+from hcom.files.records import MAX_ATTACHMENTS, Attachment
 from hcom.ipc.caller import Caller
 from hcom.names import EVERYONE, ROOM
 from hcom.store import Store
+
+if TYPE_CHECKING:  # A client imports this module for its records.
+    from hcom.chat.file_mail import FileMail
 
 _AT_REST = (Status.WAITING, Status.INACTIVE)
 
@@ -53,6 +58,8 @@ class Outgoing(msgspec.Struct, frozen=True):
     appended: str = ""
     # Whether the text's first word was an argument of its own.
     first_word_apart: bool = False
+    # As `files.stage` gave them. With any, the text may be empty.
+    attachments: Sequence[Attachment] = ()
 
     @property
     def whole_text(self) -> str:
@@ -70,6 +77,8 @@ class Delivery(msgspec.Struct, frozen=True, omit_defaults=True):
     state: str
     # Why it may stay in this state for a while.
     note: str = ""
+    # Of its files, while it waits for them: the bytes that have come, and those of all.
+    progress: tuple[int, int] | None = None
 
 
 class Receipts(msgspec.Struct, frozen=True, omit_defaults=True):
@@ -112,7 +121,7 @@ class Receipts(msgspec.Struct, frozen=True, omit_defaults=True):
 def too_large(limit: int) -> HcomError:
     return BadInput(
         f"the message is over the limit of {limit} bytes, and nothing was sent. "
-        "Send a file's path instead, or raise `hcom config max_message_size`."
+        "Send it as a file with --attach, or raise `hcom config max_message_size`."
     )
 
 
@@ -127,6 +136,7 @@ class Chat:
     _deliveries: Deliveries
     _rooms: Rooms
     _mail: Mail
+    _file_mail: "FileMail"
 
     def address_book(self) -> AddressBook:
         with self._store.lock:
@@ -239,6 +249,7 @@ class Chat:
             room=filed,
             left_out=left_out,
             hold=outgoing.hold,
+            attachments=list(outgoing.attachments),
         )
         foreign = parent is not None and parent.origin != HERE
         return self._events.emit(message, uid=uid, after=parent_ref if foreign else None)
@@ -314,16 +325,27 @@ class Chat:
 
     def receipts(self, event_id: int) -> Receipts:
         entry, message = self._letters.stored(event_id)
-        recipients = [self._delivery(event_id, *each) for each in self._deliveries.of(event_id)]
+        recipients = [
+            self._delivery(event_id, message, *each) for each in self._deliveries.of(event_id)
+        ]
         return Receipts(event_id, self._letters.ids.of(entry.uid), recipients, message.left_out)
 
-    def _delivery(self, event_id: int, agent: Agent, state: DeliveryState) -> Delivery:
+    def _delivery(
+        self, event_id: int, message: Message, agent: Agent, state: DeliveryState
+    ) -> Delivery:
         name, delivered = self._agents.label_of(agent), DeliveryState.delivered
         if agent.is_human and state is not delivered and self._is_read(event_id):
             return Delivery(name, delivered.name, "read elsewhere")
         if state is DeliveryState.arrived and self._awaits_resume(event_id, agent):
             return Delivery(name, HELD, "it has stopped, and gets this when it is resumed")
-        return Delivery(name, state.name, self._note(event_id, agent, state))
+        note = self._note(event_id, agent, state)
+        if state is DeliveryState.queued and message.attachments:
+            done, total, files = self._file_mail.progress(event_id, message, agent.device)
+            note = f"{note.rstrip('.')}; {files}" if note else files
+            return Delivery(name, state.name, note, (done, total))
+        if state is DeliveryState.undeliverable and message.attachments:
+            note = self._mail.stall(event_id, agent.device)
+        return Delivery(name, state.name, note)
 
     def _is_read(self, event_id: int) -> bool:
         return self._mail.human.state(event_id) is Reading.READ
@@ -365,9 +387,13 @@ class Chat:
             nonlocal seen
             deliveries = self._deliveries.of(event_id)  # Held mail changes hands.
             asked = {agent.id for agent, _ in deliveries}
-            for newer in self._deliveries.to_agent_after(sender, seen):
-                seen = newer
-                entry, message = self._letters.stored(seen)
+            has_waited = False  # Then that one is looked at again, with all that follows it.
+            for newer, is_awaited in self._deliveries.to_agent_after(sender, seen):
+                has_waited |= is_awaited
+                seen = seen if has_waited else newer
+                if is_awaited:
+                    continue
+                entry, message = self._letters.stored(newer)
                 letter = self._letters.read(entry, message)
                 plain = not (message.reply_to or message.broadcast or message.intent == "ack")
                 if letter.reply_to == event_id or (plain and entry.actor in asked):
@@ -378,7 +404,7 @@ class Chat:
                 or (state is DeliveryState.delivered and agent.device == HERE and not agent.live)
                 for agent, state in deliveries
             )
-            return DeliveryState.undeliverable if hopeless else None
+            return DeliveryState.undeliverable if hopeless and not has_waited else None
 
         topics = [inbox(sender.id), DELIVERIES, AGENTS]
         found = self._store.wait(caller.waiter, topics, check, caller.deadline(seconds))
@@ -387,7 +413,9 @@ class Chat:
 
 def check(outgoing: Outgoing, limit: int) -> None:
     words, thread = outgoing.whole_text, outgoing.thread
-    if not words.strip():
+    if len(outgoing.attachments) > MAX_ATTACHMENTS:
+        raise BadInput(f"a message takes {MAX_ATTACHMENTS} attachments. Attach their folder.")
+    if not (words.strip() or outgoing.attachments):
         raise BadInput("the message is empty, and nothing was sent.")
     try:
         size = len(words.encode())

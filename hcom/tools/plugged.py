@@ -39,6 +39,7 @@ class PluginPayload(HookPayload):
     prompt: str = ""
     tool: str = ""
     command: str = ""
+    reads: str = ""
     output: str = ""
     edits: Sequence[str] = ()
     # The kind of API error that ended the turn.
@@ -87,6 +88,7 @@ class PluginEvents(HookEvents[PluginPayload]):
             prompt=payload.prompt,
             by_person=kind is HookKind.PROMPT and not confirmed(payload.prompt),
             command=payload.command,
+            reads=payload.reads,
             outputs=[(payload.command, payload.output)] if kind in _RAN else (),
             edits=payload.edits,
             ask=self.ask(payload.request) if payload.request else None,
