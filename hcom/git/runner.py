@@ -1,4 +1,4 @@
-"""Running git, to read and nothing else.
+"""Running git. `Git` only reads, and `WritingGit` is for what a user has asked to be changed.
 
 A repository's config can name programs: a file monitor, hooks, filters, diff drivers, and the
 transports through which a partial clone fetches what it lacks. Whoever can write to a checkout,
@@ -8,10 +8,16 @@ such as an agent in a sandbox, must not get them run by the daemon, so all are t
 import os
 import subprocess
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from typing import IO
+
+from hcom import text
+from hcom.errors import HcomError
 
 # Enough for `status` in a very large checkout with a cold cache.
 TIMEOUT_S = 60.0
+# Enough to check out or pack a very large repository.
+WRITING_TIMEOUT_S = 1800.0
 
 _SETTINGS = {"core.fsmonitor": "false", "core.hooksPath": os.devnull, "log.showSignature": "false"}
 _VARIABLES = {
@@ -33,7 +39,7 @@ class GitError(Exception):
 class Git:
     def __init__(self, folder: str, timeout: float = TIMEOUT_S) -> None:
         self.folder, self._timeout = folder, timeout
-        self._settings = dict(_SETTINGS)
+        self._settings, self._variables = dict(_SETTINGS), dict(_VARIABLES)
 
     def run(self, *args: str) -> str:
         with self._start(args, subprocess.DEVNULL) as process:
@@ -49,10 +55,13 @@ class Git:
     def commit(self, name: str) -> str:
         return self.maybe("rev-parse", "--quiet", "--verify", f"{name}^{{commit}}")
 
-    def has_changes(self) -> bool:
+    def turn_filters_off(self) -> None:
         for name in self.maybe("config", "-z", "--name-only", "--list").split("\0"):
             if name.startswith("filter."):
                 self._settings[name] = "false" if name.endswith(".required") else ""
+
+    def has_changes(self) -> bool:
+        self.turn_filters_off()
         # Looking inside a submodule would run git under that one's config.
         return bool(self.run("status", "--porcelain", "--no-renames", "--ignore-submodules=dirty"))
 
@@ -84,15 +93,18 @@ class Git:
                     differ.kill()
         return {commit: patch for patch, commit in map(str.split, lines)}
 
-    def _start(self, args: Sequence[str], stdin: int) -> "subprocess.Popen[bytes]":
+    def _environment(self) -> dict[str, str]:
         env = {name: value for name, value in os.environ.items() if not name.startswith("GIT_")}
-        env |= _VARIABLES | {"GIT_CONFIG_COUNT": str(len(self._settings))}
+        env |= self._variables | {"GIT_CONFIG_COUNT": str(len(self._settings))}
         for index, (name, value) in enumerate(self._settings.items()):
             env |= {f"GIT_CONFIG_KEY_{index}": name, f"GIT_CONFIG_VALUE_{index}": value}
+        return env
+
+    def _start(self, args: Sequence[str], stdin: int) -> "subprocess.Popen[bytes]":
         try:
             return subprocess.Popen(
                 ["git", "-C", self.folder, *args],
-                env=env,
+                env=self._environment(),
                 stdin=stdin,
                 stdout=subprocess.PIPE,
                 stderr=subprocess.DEVNULL,
@@ -109,3 +121,55 @@ class Git:
         if process.returncode:
             raise GitError(f"git exited with {process.returncode}")
         return os.fsdecode(output).rstrip("\n")
+
+
+class WritingGit(Git):
+    """It runs no hook. Its failures are HcomErrors, in git's own words."""
+
+    def __init__(
+        self, folder: str, variables: Mapping[str, str] | None = None, *, filters: bool = False
+    ) -> None:
+        """With `filters` it checks files out as the user's git would, through LFS and the like."""
+        super().__init__(folder, WRITING_TIMEOUT_S)
+        # Either would write to the repository beside a scratch index.
+        self._settings |= {"core.splitIndex": "false", "index.sparse": "false"}
+        self._settings["core.safecrlf"] = "false"
+        if filters:
+            del self._variables["GIT_ALLOW_PROTOCOL"], self._variables["GIT_NO_LAZY_FETCH"]
+            self._variables["GIT_LFS_SKIP_DOWNLOAD_ERRORS"] = "1"
+        else:
+            self.turn_filters_off()
+        self._variables |= variables or {}
+
+    def do(self, *args: str, feed: bytes | IO[bytes] = b"", into: IO[bytes] | None = None) -> str:
+        try:
+            done = subprocess.run(
+                ["git", "-C", self.folder, *args],
+                env=self._environment(),
+                input=feed if isinstance(feed, bytes) else None,
+                stdin=None if isinstance(feed, bytes) else feed,
+                stdout=into or subprocess.PIPE,
+                stderr=subprocess.PIPE,
+                timeout=self._timeout,
+                umask=self.umask(),
+            )
+        except OSError as error:
+            raise HcomError(f"cannot run git in {self.folder}: {error.strerror}.") from None
+        except subprocess.TimeoutExpired:
+            raise HcomError(f"`git {args[0]}` took over {self._timeout:g} s.") from None
+        if done.returncode:
+            said = done.stderr.decode(errors="replace").strip().splitlines()[-2:]
+            raise HcomError(f"`git {args[0]}` failed: {text.one_line(' '.join(said))[-400:]}")
+        return os.fsdecode(done.stdout or b"").rstrip("\n")
+
+    def umask(self) -> int:
+        """The one that its folder was made under. The daemon's would make every file private."""
+        return -1 if os.name == "nt" else ~os.stat(self.folder).st_mode & 0o077
+
+    def names(self, command: str, *args: str, feed: bytes = b"") -> list[str]:
+        """The output of a command that lists paths."""
+        return [each for each in self.do(command, "-z", *args, feed=feed).split("\0") if each]
+
+
+def nul_separated(paths: Sequence[str]) -> bytes:
+    return b"".join(os.fsencode(path) + b"\0" for path in paths)

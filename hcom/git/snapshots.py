@@ -1,0 +1,234 @@
+"""A checkout's unfinished work as git objects, and the same work in another clone's worktree.
+
+Taking a snapshot writes only to a scratch folder. Git itself writes the files at the other end, so
+line endings, links and modes follow that side's settings, and no path leaves the worktree.
+
+Filters such as LFS keep content outside git, where it would not travel. So a changed file goes as
+it is on disk, and is written with no filter.
+"""
+
+import os
+import shutil
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Annotated
+
+from msgspec import Meta, Struct
+
+from hcom import text
+from hcom.errors import HcomError
+from hcom.git import worktrees
+from hcom.git.checkout import Checkout, checkout_at
+from hcom.git.runner import WritingGit, nul_separated
+from hcom.git.worktrees import Worktree
+
+# Of changed and untracked files together, before compression.
+MAX_CHANGED_BYTES = 2**30
+# How many of the newest commits another clone is asked about, and then every so many older ones.
+NEWEST_LANDMARKS, MAX_LANDMARKS = 1000, 2000
+MAX_LISTED = 1000
+_GITLINK = "160000"
+_FROM_INPUT = "--pathspec-from-file=-", "--pathspec-file-nul"
+_UNDER_WAY = {
+    "rebase-merge": "rebase",
+    "rebase-apply": "rebase",
+    "MERGE_HEAD": "merge",
+    "CHERRY_PICK_HEAD": "cherry-pick",
+    "REVERT_HEAD": "revert",
+    "sequencer": "cherry-pick",
+    "BISECT_LOG": "bisect",
+}
+
+ObjectId = Annotated[str, Meta(pattern=r"\A([0-9a-f]{40}|[0-9a-f]{64})\Z")]
+Landmarks = Annotated[list[ObjectId], Meta(max_length=MAX_LANDMARKS + 1)]
+_Paths = Annotated[list[Annotated[bytes, Meta(max_length=4096)]], Meta(max_length=MAX_LISTED)]
+
+
+class WorkSnapshot(Struct, frozen=True):
+    # '' on a detached HEAD.
+    branch: Annotated[str, Meta(max_length=4096)]
+    # None on a branch with no commit.
+    head: ObjectId | None
+    # Trees: of the index, and of all files that are not ignored.
+    staged: ObjectId
+    files: ObjectId
+    # Those of `git add --intent-to-add`.
+    intended: _Paths = []
+    # Submodules and other repositories inside it, whose files do not travel.
+    left_out: _Paths = []
+
+
+def check_can_be_taken(checkout: Checkout) -> None:
+    """Refuses a checkout whose state a snapshot would not hold."""
+    git, top = WritingGit(checkout.top), checkout.top
+    for name, doing in _UNDER_WAY.items():
+        if os.path.exists(os.path.join(checkout.git_dir, name)):
+            raise HcomError(f"a {doing} is under way in {top}. Finish or abort it first.")
+    if git.do("ls-files", "--unmerged"):
+        raise HcomError(f"{top} has unresolved conflicts. Resolve them first.")
+    for path in _submodules(git, top):
+        inner = WritingGit(os.path.join(top, path))
+        if inner.has_changes() or inner.maybe("rev-list", "-1", "HEAD", "--not", "--remotes"):
+            raise HcomError(
+                f"the submodule {text.one_line(path)} has work that would be left behind. "
+                "Commit and push that first."
+            )
+    changed = git.names("ls-files", "--others", "--modified", "--exclude-standard")
+    sizes = {path: _size(os.path.join(top, path)) for path in changed}
+    if sum(sizes.values()) > MAX_CHANGED_BYTES:
+        largest = max(sizes, key=sizes.__getitem__)
+        raise HcomError(
+            f"the uncommitted files in {top} are over 1 GiB; the largest is "
+            f"{text.one_line(largest)}. Have git ignore what need not travel."
+        )
+
+
+def landmarks(checkout: Checkout) -> list[str]:
+    """Commits of HEAD's history, down to its first, by which to learn what another clone lacks."""
+    commits = WritingGit(checkout.top).maybe("rev-list", "HEAD", "--").split()
+    newest, older = commits[:NEWEST_LANDMARKS], commits[NEWEST_LANDMARKS:]
+    stride = len(older) // (MAX_LANDMARKS - NEWEST_LANDMARKS) + 1
+    return list(dict.fromkeys([*newest, *older[::stride], *commits[-1:]]))
+
+
+def held(checkout: Checkout, commits: Sequence[str]) -> list[str]:
+    """Those of `commits` that this clone has."""
+    asking = "rev-list", "--no-walk", "--ignore-missing", "--stdin"
+    return WritingGit(checkout.top).do(*asking, feed=_lines(commits)).split() if commits else []
+
+
+def is_unrelated(checkout: Checkout, commits: Sequence[str]) -> bool:
+    """Whether it has a whole history of its own, with none of these commits in it."""
+    git = WritingGit(checkout.top)
+    is_whole = git.do("rev-parse", "--is-shallow-repository") == "false"
+    return bool(commits and is_whole and git.commit("HEAD") and not held(checkout, commits))
+
+
+def take(checkout: Checkout, theirs: Sequence[str], scratch: Path, pack: Path) -> WorkSnapshot:
+    """Write to `pack` all that a clone with the commits `theirs` lacks."""
+    check_can_be_taken(checkout)
+    git, known = _on_scratch(checkout, scratch), [f"^{each}" for each in held(checkout, theirs)]
+    snapshot = _describe(git, known)
+    wanted = [*filter(None, [snapshot.head]), snapshot.staged, snapshot.files]
+    # Unless it is named, the tree of a commit that is left out still goes along with another tree.
+    known += [f"{known[0]}^{{tree}}"] if known else []
+    with pack.open("wb") as file:
+        packing = "pack-objects", "--quiet", "--revs", "--stdout", "--delta-base-offset"
+        git.do(*packing, feed=_lines([*wanted, *known]), into=file)
+    return snapshot
+
+
+def fingerprint(top: str, scratch: Path) -> str:
+    """Changes with any commit, staging or edit in a worktree."""
+    now = _describe(_on_scratch(worktrees.checkout_around(top), scratch), None)
+    return f"{now.branch} {now.head} {now.staged} {now.files}"
+
+
+def write_diff(checkout: Checkout, scratch: Path, patch: Path) -> None:
+    """All that differs from HEAD, untracked files too, as `git apply` takes it."""
+    git = _on_scratch(checkout, scratch)
+    _add_all(git)
+    options = "--cached", "-p", "--binary", "--find-renames", "--no-ext-diff", "--no-textconv"
+    with patch.open("wb") as file:
+        git.do("diff-index", *options, git.commit("HEAD") or git.do("mktree"), into=file)
+
+
+def take_in(checkout: Checkout, snapshot: WorkSnapshot, pack: Path) -> None:
+    """Add the objects to a clone. No ref changes."""
+    git = WritingGit(checkout.top)
+    with pack.open("rb") as file:
+        git.do("index-pack", "--stdin", feed=file)
+    walking = "rev-list", "--quiet", "--objects", "--missing=allow-promisor"
+    try:
+        git.do(*walking, snapshot.staged, snapshot.files, *filter(None, [snapshot.head]),
+            "--not", "--all")
+    except HcomError:
+        raise HcomError(
+            f"{checkout.top} lacks older commits that the work builds on, as one of the two "
+            "clones is shallow. Run `git fetch` there, or `git fetch --unshallow` in that one."
+        ) from None
+
+
+def restore(worktree: Worktree, snapshot: WorkSnapshot) -> None:
+    """Make the worktree, with the snapshot's files and index."""
+    worktrees.make(worktree, with_files=False)
+    plain, filtering = WritingGit(worktree.path), WritingGit(worktree.path, filters=True)
+    plain.do("read-tree", snapshot.files)
+    comparing = "-r", "--name-only", "--no-renames", snapshot.staged, snapshot.files
+    changed, paths = set(plain.names("diff-tree", *comparing)), plain.names("ls-files")
+    # Without --force, one of two names that this disk cannot tell apart is an error, and no loss.
+    writing = "checkout-index", "-z", "--stdin"
+    filtering.do(*writing, feed=nul_separated([each for each in paths if each not in changed]))
+    plain.do(*writing, feed=nul_separated([each for each in paths if each in changed]))
+    plain.do("read-tree", snapshot.staged)
+    if intended := [path for path in map(os.fsdecode, snapshot.intended) if path in changed]:
+        plain.do("add", "--intent-to-add", "--force", *_FROM_INPUT, feed=nul_separated(intended))
+    filtering.maybe("update-index", "-q", "--refresh")
+
+
+def _on_scratch(checkout: Checkout, scratch: Path) -> WritingGit:
+    """A git with a copy of the index, and a folder of its own for new objects."""
+    (scratch / "objects" / "info").mkdir(parents=True, exist_ok=True)
+    own = os.fsencode(os.path.join(checkout.common_dir, "objects"))
+    (scratch / "objects" / "info" / "alternates").write_bytes(own + b"\n")
+    index = Path(checkout.git_dir, "index")
+    if index.exists():
+        shutil.copy2(index, scratch / "index")  # By its time, git knows which entries to doubt.
+    places = {"GIT_INDEX_FILE": scratch / "index", "GIT_OBJECT_DIRECTORY": scratch / "objects"}
+    return WritingGit(checkout.top, {name: str(path) for name, path in places.items()})
+
+
+def _describe(git: WritingGit, known: Sequence[str] | None) -> WorkSnapshot:
+    head, staged = git.commit("HEAD"), git.do("write-tree")
+    intended = git.names("diff-files", "--name-only", "--diff-filter=A")
+    left_out = [*_submodules(git, git.folder), *_add_all(git)]
+    if known is not None:
+        _add_filtered(git, head, known)
+    branch = git.maybe("symbolic-ref", "--quiet", "HEAD").removeprefix("refs/heads/")
+    listed = ([*map(os.fsencode, each[:MAX_LISTED])] for each in (intended, left_out))
+    return WorkSnapshot(text.repaired(branch), head or None, staged, git.do("write-tree"), *listed)
+
+
+def _add_all(git: WritingGit) -> list[str]:
+    """As `git add -A`, but for untracked repositories, which it returns."""
+    untracked = git.names("ls-files", "--others", "--exclude-standard")
+    comparing = "diff-files", "--name-only", "--ignore-submodules=dirty"
+    gone, changed = (git.names(*comparing, f"--diff-filter={each}") for each in "Dd")
+    # These go first, as a link or a file may now stand where their folder was.
+    git.do("update-index", "--force-remove", "-z", "--stdin", feed=nul_separated(gone))
+    changed += [each for each in untracked if not each.endswith("/")]
+    git.do("update-index", "--add", "--replace", "-z", "--stdin", feed=nul_separated(changed))
+    return [each.rstrip("/") for each in untracked if each.endswith("/")]
+
+
+def _add_filtered(git: WritingGit, head: str, known: Sequence[str]) -> None:
+    """Take from the disk each filtered file that is staged, or is in a commit that travels."""
+    news = set(git.names("diff-index", "--cached", "--name-only", head or git.do("mktree")))
+    if head:
+        commits = git.do("rev-list", "--stdin", feed=_lines([head, *known])).split()
+        listing = "--stdin", "-r", "--root", "--name-only", "--no-commit-id"
+        news.update(git.names("diff-tree", *listing, feed=_lines(commits)))
+    paths = [each for each in git.names("ls-files") if each in news]
+    said = git.do("check-attr", "-z", "--stdin", "filter", feed=nul_separated(paths)).split("\0")
+    filtered = [
+        path
+        for path, value in zip(said[::3], said[2::3], strict=False)
+        if value not in ("unspecified", "unset") and os.path.isfile(os.path.join(git.folder, path))
+    ]
+    if filtered:
+        git.do("add", "--renormalize", *_FROM_INPUT, feed=nul_separated(filtered))
+
+
+def _submodules(git: WritingGit, top: str) -> list[str]:
+    """Those that are checked out."""
+    entries = (each.partition("\t") for each in git.names("ls-files", "--stage"))
+    links = (path for about, _, path in entries if about.startswith(_GITLINK))
+    return [path for path in links if checkout_at(os.path.join(top, path))]
+
+
+def _size(path: str) -> int:
+    return os.lstat(path).st_size if os.path.lexists(path) else 0
+
+
+def _lines(words: Sequence[str]) -> bytes:
+    return "".join(f"{each}\n" for each in words).encode()
