@@ -349,6 +349,17 @@ CREATE TABLE lookouts (
 ) WITHOUT ROWID;
 """
 
+_FILES = """
+-- When each file on the shelf was last used, by the relay's stopwatch.
+CREATE TABLE files (stem TEXT PRIMARY KEY, used REAL NOT NULL) WITHOUT ROWID;
+CREATE TABLE file_loans (
+    sha256 TEXT NOT NULL, device TEXT NOT NULL, since REAL NOT NULL, PRIMARY KEY (sha256, device)
+) WITHOUT ROWID;
+CREATE TABLE attachments (
+    sha256 TEXT NOT NULL, event INTEGER NOT NULL, PRIMARY KEY (sha256, event)
+) WITHOUT ROWID;
+"""
+
 STEPS = [
     _CONVERSATION,
     _RELAY,
@@ -361,6 +372,7 @@ STEPS = [
     _CONTROL_PINS,
     _ONE_PERSON,
     _SCHEDULING,
+    _FILES,
 ]
 
 
