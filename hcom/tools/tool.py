@@ -10,10 +10,11 @@ from hcom.platform.processes import nearest_program
 from hcom.tools.events import HookEvents
 from hcom.tools.installing import Installing
 from hcom.tools.launching import Launching
+from hcom.tools.moving import Moving
 from hcom.tools.session import Environ, Session
 from hcom.tools.transcripts import Turn
 
-Part = Literal["launching", "events", "installing", "transcript"]
+Part = Literal["launching", "events", "installing", "moving", "transcript"]
 
 
 class Waking:
@@ -75,6 +76,13 @@ class Tool:
     @property
     def installing(self) -> Installing:
         raise HcomError(f"hcom has nothing to install in {self.title}.")
+
+    @property
+    def moving(self) -> Moving:
+        raise HcomError(
+            f"hcom cannot carry a session of {self.title} to another device. "
+            "Have the agent hand its work over with `hcom send --attach-context`."
+        )
 
     def transcript(self, session: Session) -> Iterable[Turn]:
         """Oldest first; empty turns are dropped later. Raises OSError if the session has none."""

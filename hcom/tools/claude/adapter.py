@@ -15,6 +15,7 @@ from hcom.tools import shell
 from hcom.tools.arguments import Arguments, Syntax
 from hcom.tools.claude import ATTENDED, hook_switches, hooks, transcript
 from hcom.tools.claude.installing import ClaudeInstalling, config_dir
+from hcom.tools.claude.moving import ClaudeMoving
 from hcom.tools.launching import NO_TURN, Asked, Invocation, Launching, Plan
 from hcom.tools.profiles import Profiles
 from hcom.tools.session import Environ, Session
@@ -163,6 +164,7 @@ class Claude(Tool):
     events = hooks.ClaudeEvents()
     waking = ClaudeWaking()
     installing = ClaudeInstalling()
+    moving = ClaudeMoving()
 
     def is_scripted(self, env: Environ) -> bool:
         return env.get(ATTENDED) == "0"

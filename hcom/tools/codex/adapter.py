@@ -6,6 +6,7 @@ from hcom.config import Settings
 from hcom.tools import own_command
 from hcom.tools.codex import PLACE_VARIABLES, SANDBOX_MARKS, hooks, locating, transcript
 from hcom.tools.codex.launching import SYNTAX, CodexLaunching, mcp_server, setting
+from hcom.tools.codex.moving import CodexMoving
 from hcom.tools.installing import Installing, InstallScope, Patch, json_hooks
 from hcom.tools.session import Session
 from hcom.tools.tool import Tool, Waking
@@ -48,6 +49,7 @@ class Codex(Tool):
     events = hooks.CodexEvents()
     waking = CodexWaking()
     installing = CodexInstalling()
+    moving = CodexMoving()
 
     def instructions(self, session: Session, settings: Settings) -> str:
         """Sent with the primer, since `developer_instructions` would replace the user's own."""

@@ -17,6 +17,7 @@ from hcom.tools import own_command
 from hcom.tools.arguments import Arguments, Syntax
 from hcom.tools.gemini import PLACE_VARIABLES, hooks, policy, settings, transcript
 from hcom.tools.gemini.courier import COMMAND
+from hcom.tools.gemini.moving import GeminiMoving
 from hcom.tools.installing import (
     Installing,
     InstallScope,
@@ -198,6 +199,7 @@ class Gemini(Tool):
     events = hooks.GeminiEvents()
     waking = GeminiWaking()
     installing = GeminiInstalling()
+    moving = GeminiMoving()
 
     def host(self, env: Environ, pid: int) -> int:
         """The outer of its two processes, which lasts when the inner one restarts."""

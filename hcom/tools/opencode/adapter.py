@@ -18,6 +18,7 @@ from hcom.tools.arguments import Arguments
 from hcom.tools.installing import Installing, InstallScope, Patch, json_file, own_file
 from hcom.tools.launching import Asked, Invocation, Launching, Plan
 from hcom.tools.opencode import PLACE_VARIABLES, hooks, options, transcript
+from hcom.tools.opencode.moving import OpenCodeMoving
 from hcom.tools.profiles import Profiles
 from hcom.tools.session import Environ, Session
 from hcom.tools.tool import Tool, Waking
@@ -181,6 +182,7 @@ class OpenCode(Tool):
     events = hooks.OpenCodeEvents()
     waking = OpenCodeWaking()
     installing = OpenCodeInstalling()
+    moving = OpenCodeMoving()
 
     def transcript(self, session: Session) -> list[Turn]:
         return transcript.read(session.transcript, session.session_id)

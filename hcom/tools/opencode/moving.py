@@ -1,0 +1,76 @@
+"""OpenCode keeps all sessions in one database, and exports and imports them itself."""
+
+import contextlib
+import json
+import secrets
+import shutil
+import subprocess
+from pathlib import Path
+from typing import IO
+
+from hcom import text
+from hcom.errors import HcomError
+from hcom.tools.moving import Moving, SessionCopy
+from hcom.tools.session import Environ, Session
+
+TIMEOUT_S = 120.0
+# An id begins with its time, which gives the order, and ends in this many random characters.
+_RANDOM = 14
+
+
+class OpenCodeMoving(Moving):
+    options = ("--model", "--variant", "--agent", "--auto")
+
+    def export(self, session: Session, environ: Environ, folder: Path, into: IO[bytes]) -> None:
+        _run(environ, folder, "export", session.session_id, into=into)
+
+    def place(self, environ: Environ, folder: Path, scratch: Path) -> SessionCopy:
+        return SessionCopy(f"ses_{secrets.token_hex(13)}", "")
+
+    def install(
+        self, exported: Path, old_id: str, copy: SessionCopy, environ: Environ, folder: Path
+    ) -> None:
+        """Messages and parts need new ids too, as an import passes over those that it has."""
+        try:
+            session = json.loads(exported.read_bytes())
+            rows = [row for each in session["messages"] for row in (each["info"], *each["parts"])]
+            ids = {row["id"]: row["id"][:-_RANDOM] + copy.session_id[-_RANDOM:] for row in rows}
+            ids[session["info"]["id"]] = copy.session_id
+            session["info"].pop("share", None)
+            renamed = exported.with_name("opencode-session.json")
+            renamed.write_text(json.dumps(_renamed(session, ids)))
+        except (ValueError, LookupError, TypeError, AttributeError, RecursionError):
+            raise HcomError("the session is not as OpenCode exports one.") from None
+        _run(environ, folder, "import", str(renamed))
+
+    def discard(self, copy: SessionCopy, environ: Environ) -> None:
+        with contextlib.suppress(HcomError):  # It was never imported.
+            _run(environ, Path.home(), "session", "delete", copy.session_id)
+
+
+def _renamed(value: object, ids: dict[str, str]) -> object:
+    if isinstance(value, dict):
+        return {key: _renamed(each, ids) for key, each in value.items()}
+    if isinstance(value, list):
+        return [_renamed(each, ids) for each in value]
+    return ids.get(value, value) if isinstance(value, str) else value
+
+
+def _run(environ: Environ, folder: Path, *args: str, into: IO[bytes] | None = None) -> None:
+    """With no plugins, which could be the project's."""
+    program = shutil.which("opencode", path=environ.get("PATH")) or "opencode"
+    try:
+        done = subprocess.run(
+            [program, *args, "--pure"],
+            env={**environ, "PWD": str(folder)},
+            cwd=folder,
+            stdin=subprocess.DEVNULL,
+            stdout=into or subprocess.DEVNULL,
+            stderr=subprocess.PIPE,
+            timeout=TIMEOUT_S,
+        )
+    except (OSError, subprocess.SubprocessError) as error:
+        raise HcomError(f"cannot run `opencode {args[0]}`: {error}.") from None
+    if done.returncode:
+        said = text.one_line(done.stderr.decode(errors="replace").strip())[-300:]
+        raise HcomError(f"`opencode {args[0]}` failed: {said}")
