@@ -183,6 +183,22 @@ class Agents:
                 self.record(agent, "stopped", reason)
                 self.stopped.send(agent)
 
+    def reveal(self, agent: Agent) -> None:
+        """Show an agent that has moved in. Needs a transaction."""
+        self.table.hidden.discard(agent.id)
+        self._store.after_rollback(lambda: self.table.hidden.add(agent.id))
+        self._update(agent.id, live=self.get(agent.id).live)
+
+    def follow_move(self, earlier: Agent, successor: int) -> None:
+        """Until presence says so too, which a device that has gone to sleep may never send."""
+        if earlier.device != HERE:
+            self.table.update(earlier.id, live=False)
+        else:  # Its name means someone at every moment.
+            kept = {each: getattr(earlier, each) for each in ("name", "tag", "tool", "room")}
+            self.table.update(
+                successor, live=True, status=Status.WAITING, since=earlier.since, **kept
+            )
+
     def record(self, agent: Agent, action: str, reason: str = "") -> None:
         """Put a step in an agent's life into the history."""
         self._events.emit(

@@ -57,6 +57,8 @@ class AgentTable:
 
     def __init__(self, store: Store) -> None:
         self._store = store
+        # Agents of this device that are moving in. They hold their names, and nobody sees them.
+        self.hidden: set[int] = set()
         with store.transaction(durable=False):
             self._human_id = self.id_for(HERE, HUMAN, names.BIGBOSS)
             store.run("UPDATE agents SET live = 1 WHERE id = ? AND NOT live", self._human_id)
@@ -71,6 +73,9 @@ class AgentTable:
         sql = f"SELECT {', '.join(Agent.__struct_fields__)} FROM agents WHERE {where}"
         return [Agent(*row) for row in self._store.all(sql, *values)]
 
+    def _shown(self, where: str, *values: object) -> list[Agent]:
+        return [each for each in self._select(where, *values) if each.id not in self.hidden]
+
     def get(self, agent_id: int) -> Agent:
         return self._select("id = ?", agent_id)[0]
 
@@ -79,10 +84,10 @@ class AgentTable:
 
     def live(self) -> list[Agent]:
         """Everyone who can be addressed, humans included."""
-        return self._select("live ORDER BY id")
+        return self._shown("live ORDER BY id")
 
     def local(self) -> list[Agent]:
-        return self._select("live AND +device = '' AND uid != ? ORDER BY id", HUMAN)
+        return self._shown("live AND +device = '' AND uid != ? ORDER BY id", HUMAN)
 
     def newest(self, most: int = -1) -> list[Agent]:
         """Stopped ones too. By default, all that there ever were."""
@@ -114,7 +119,7 @@ class AgentTable:
 
     def naming_stamp(self) -> object:
         """Changes whenever a name may have come to mean someone else, or someone changes rooms."""
-        return self._store.one(
+        return len(self.hidden), self._store.one(
             "SELECT (SELECT max(id) FROM agents), group_concat(tag || ' ' || name || room)"
             " FROM agents WHERE live"
         )
@@ -161,7 +166,7 @@ class AgentTable:
                 branch=agent.branch if agent.exposure >= Exposure.BRANCH else "",
                 room=agent.room,
             )
-            for agent in self._select("live AND +device = ''")
+            for agent in self._shown("live AND +device = ''")
         ]
 
     def set_presence(self, device: str, listings: Sequence[Listing]) -> None:

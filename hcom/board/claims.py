@@ -46,6 +46,10 @@ class Claims:
     # The turns of claims to which every device agreed beforehand.
     _agreed: deque[str] = field(default_factory=lambda: deque(maxlen=AGREED_KEPT))
 
+    def __post_init__(self) -> None:
+        # The agent that has carried one on, here or on another device. The wiring sets it.
+        self.latest = self._agents.get
+
     def why_quiet(self, item: Item) -> str:
         """Why the item's holder is taken to be gone, or ''. Anyone may take over a quiet claim."""
         if not item.holder:
@@ -72,15 +76,21 @@ class Claims:
         if item.assignee.uid == HUMAN:
             return self._agents.human()
         table = self._agents.table
-        found = table.live_with_uid(item.assignee.uid) or next(
-            (
-                later
-                for earlier in table.with_uid(item.assignee.uid)
-                for later in table.live()
-                if (later.device, later.name) == (earlier.device, earlier.name)
-                and inherits(self._ledger, later, earlier, item)
-            ),
-            None,
+        successors = (self.latest(each.id) for each in table.with_uid(item.assignee.uid))
+        found = table.live_with_uid(item.assignee.uid)
+        found = (
+            found
+            or next((each for each in successors if each.live), None)
+            or next(
+                (
+                    later
+                    for earlier in table.with_uid(item.assignee.uid)
+                    for later in table.live()
+                    if (later.device, later.name) == (earlier.device, earlier.name)
+                    and inherits(self._ledger, later, earlier, item)
+                ),
+                None,
+            )
         )
         return None if not found or self._is_long_away(found.device) else found
 

@@ -21,6 +21,7 @@ from hcom.board.summons import Summons
 from hcom.board.views import Views
 from hcom.board.work_tracker import WorkTracker
 from hcom.devices.registry import AGENTS, RELAY_STATE
+from hcom.git import reflog
 from hcom.store import Store
 
 # A claim also turns quiet or firm with no change to the board, so a reader waits on all of these.
@@ -74,6 +75,14 @@ class Board:
     def return_claims(self, agent: Agent) -> None:
         """An agent that joins under its old name, in the same project, has its claims back."""
         self._reclaim(agent, lambda item, old: old.name == agent.name)
+
+    def hand_claims(self, earlier: Agent, agent: Agent) -> None:
+        """An agent that has moved here has the claims that it held. Needs a transaction."""
+        place = self.folders.recall(agent.directory)
+        for row in self.views.held_by(earlier):
+            item = self.ledger.find(row.id)
+            item = self.ledger.record(agent.actor, "claim", item.key, turn=item.turn)
+            self.tracker.start(item, agent, place, reflog.NEXT_LOOK)
 
     def _reclaim(self, agent: Agent, is_theirs: Callable[[Item, Agent], bool]) -> None:
         with self.store.lock:

@@ -88,8 +88,26 @@ class HeldDeliveries:
             self._agents.id_for(entry.origin, uid, resumed.successor.name)
             for uid in (resumed.agent, resumed.successor.uid)
         )
-        if not self._may_follow(earlier, successor):
-            return
+        if self._may_follow(earlier, successor):
+            self._hand_on(earlier, successor)
+
+    def moved(self, earlier: Agent, successor: Agent) -> bool:
+        """One that goes on at another device takes all its unread mail. False for a repeat."""
+        if not self._may_follow(earlier.id, successor.id):
+            return False
+        self._store.run(
+            "INSERT OR IGNORE INTO held_mail SELECT agent, event FROM deliveries"
+            " JOIN events ON id = event WHERE agent = ? AND state < 2 AND actor != ?",
+            *(earlier.id, self._agents.find_id(HERE, SYSTEM)),  # Notices stay on their device.
+        )
+        self._hand_on(earlier.id, successor.id)
+        return True
+
+    def has_moved(self, agent_id: int) -> bool:
+        row = self._store.one("SELECT successor FROM successors WHERE agent = ?", agent_id)
+        return bool(row) and self._agents.get(row[0]).device != self._agents.get(agent_id).device
+
+    def _hand_on(self, earlier: int, successor: int) -> None:
         self._store.run("INSERT INTO successors VALUES (?, ?)", earlier, successor)
         waiting = f"agent = ?1 AND state < 2 AND {IS_HELD}"
         moved = self._store.all(f"SELECT event FROM deliveries WHERE {waiting}", earlier)

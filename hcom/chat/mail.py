@@ -79,6 +79,8 @@ class Mail:
         self._agents, self._letters = agents, letters
         self.human = HumanMail(store, events, devices)
         self.held = HeldDeliveries(store, events, devices, agents.table)
+        # Agents that are handed nothing for now, because they are moving.
+        self.paused: set[int] = set()
         self._leases: dict[int, Lease] = {}
         # Receipts that the open transaction owes: (agent's uid, sender's device, state) -> uids.
         self._owed: dict[tuple[str, str, DeliveryState], list[bytes]] = {}
@@ -101,7 +103,7 @@ class Mail:
 
     def peek(self, agent: Agent, limit: int, in_person: bool = False) -> list[Letter]:
         """The human `in_person` gets only what they have not read on any device."""
-        if self._devices.recovering:
+        if self._devices.recovering or agent.id in self.paused:
             return []
         letters, size, limit = [], 0, min(limit, MAX_LEASE_LETTERS)
         sql = "SELECT event FROM deliveries WHERE agent = ? AND state < 2 ORDER BY event LIMIT ?"
@@ -167,7 +169,7 @@ class Mail:
                 if row:
                     self._owe(agent.uid, row[0], DeliveryState.delivered, row[1])
 
-    def notify(self, agent: Agent, words: str, about: bytes = b"") -> int:
+    def notify(self, agent: Agent, words: str, about: bytes = b"", *, hold: bool = False) -> int:
         """Tell someone on this device something, as hcom. It stays on this device.
 
         They are told only once `about` the same thing, even across a restore.
@@ -178,6 +180,7 @@ class Mail:
             text=words,
             to=[Recipient(HERE, agent.uid, agent.full_name)],
             intent="inform",
+            hold=hold,
         )
         uid = _notice_uid(agent, about) if about else None
         return self._events.emit(notice, uid=uid, private=True)
@@ -266,10 +269,10 @@ class Mail:
         for recipient in message.to:
             device = self._devices.stored(recipient.device, entry.origin)
             agent_id = self._agents.table.id_for(device, recipient.uid, recipient.name)
-            uid = recipient.uid
-            if message.hold:  # It may have been resumed while the message was on its way.
+            uid, hold = recipient.uid, message.hold or self.held.has_moved(agent_id)
+            if hold:  # It may have been resumed or moved while the message was on its way.
                 successor = self.held.latest(agent_id)
-                agent_id, uid = successor.id, successor.uid
+                agent_id, uid, device = successor.id, successor.uid, successor.device
                 self.held.hold(agent_id, entry.id)
             involved.add(agent_id)
             state = (
@@ -284,7 +287,7 @@ class Mail:
                 continue
             self._store.announce(inbox(agent_id))
             agent = self._agents.get(agent_id)
-            if not (agent.live or (message.hold and self.held.can_resume(agent))):
+            if not (agent.live or (hold and self.held.can_resume(agent))):
                 self._owe(uid, entry.origin, DeliveryState.undeliverable, entry.uid)
             elif entry.origin != HERE:
                 self._owe(uid, entry.origin, DeliveryState.arrived, entry.uid)

@@ -51,9 +51,15 @@ def reserve(
 
 @operation(Access.ANYONE)
 def amend(
-    ctx: Context, agent_id: int, session_id: str = "", pane: dict[str, object] | None = None
+    ctx: Context,
+    agent_id: int,
+    session_id: str = "",
+    pane: dict[str, object] | None = None,
+    cwd: str = "",
 ) -> None:
     """What the launcher has learnt since it reserved the agent. A hook knows better."""
+    if cwd:
+        ctx.hub.agents.place(ctx.hub.agents.get(agent_id), ctx.hub.board.rooms.placement(cwd))
     with ctx.hub.store.lock:
         session = _session(ctx, agent_id)
         session.session_id, session.pane = session.session_id or session_id, pane or session.pane

@@ -347,6 +347,12 @@ class Sessions:
             if self.table.drop_live(session.agent):
                 self._agents.stop(self.agent(session), reason)
 
+    def give_up(self, session: Session, reason: str) -> None:
+        """The session lives on another device, so it ends here and is not to be resumed."""
+        with self._store.transaction():
+            self.end(session, reason)
+            self.table.forget(session)
+
     def on_stop(self, agent: Agent) -> None:
         # `end` drops its session first, so one that is still live was told to leave.
         if session := self.table.drop_live(agent.id):

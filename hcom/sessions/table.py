@@ -56,6 +56,11 @@ class SessionTable:
             self._store.announce(SESSIONS)
             self.saved.send(session)
 
+    def forget(self, session: Session) -> None:
+        """Also the earlier agents that it was resumed from."""
+        sql = "DELETE FROM sessions WHERE agent = ? OR (session_id = ? AND session_id != '')"
+        self._store.run(sql, session.agent, session.session_id)
+
     def add_live(self, session: Session) -> None:
         self.live[session.agent] = session
         self._store.after_rollback(lambda: self.live.pop(session.agent))
