@@ -38,6 +38,13 @@ _launch_options = parsing.options(
         metavar="NAME",
         help="Run it on a device that allows it; headless unless --terminal is given.",
     ),
+    click.option(
+        "--own-worktree",
+        is_flag=False,
+        flag_value="",
+        metavar="[BRANCH]",
+        help="Start in a new git worktree, by default on a branch named after the agent.",
+    ),
     click.option("--headless", is_flag=True, help="No terminal: it stays alive for mail."),
     click.option(
         "--ready-wait",
@@ -70,6 +77,15 @@ _tool_arguments = click.argument(
 def _launch(request: Request, device: str | None, **fields: Any) -> None:
     """`fields` are those of a `LaunchOrder`."""
     order, argv = LaunchOrder(**fields), _without_device(request.argv)
+    if order.own_worktree and len(order.own_worktree.split()) > 1:  # A prompt, and no branch.
+        args = (order.own_worktree, *order.args)
+        order = msgspec.structs.replace(order, own_worktree="", args=args)
+    if order.fork and device is not None and _is_elsewhere(request, order.resume, device):
+        from hcom.cli.move import fork_to
+
+        copy = fork_to(request, order, device)
+        request.report([copy], lambda: _describe(copy))
+        return
     if order.resume and (device is None or ":" in order.resume):
         purpose = remote.Purpose.USE if order.fork else remote.Purpose.RESUME
         found = request.call(remote.locate, order.resume, purpose)
@@ -82,6 +98,12 @@ def _launch(request: Request, device: str | None, **fields: Any) -> None:
     request.report(outcomes, lambda: "\n".join(map(_describe, outcomes)))
     if late := [each for each in outcomes if each.state in ("failed", "starting")]:
         raise HcomError(f"{len(late)} of {text.plural(len(outcomes), 'agent')} did not get ready.")
+
+
+def _is_elsewhere(request: Request, agent: str, device: str) -> bool:
+    """Whether the agent is on another device than that one."""
+    found = request.call(remote.locate, agent)
+    return found.device != ("" if request.call(remote.is_here, device) else device.lower())
 
 
 def _launch_there(
@@ -154,7 +176,9 @@ def _describe(outcome: LaunchOutcome) -> str:
     cause = f": {outcome.cause}" if outcome.cause else ""
     log = f" (log: {outcome.log})" if outcome.log else ""
     look = f"\n  See it with `hcom screen {outcome.name}`, and answer with --keys."
-    line = f"{outcome.name or outcome.tool}: {state}{cause}{log}"
+    on = f", on {outcome.branch}" if outcome.branch else ""
+    own = f"\n  It works in {outcome.worktree}{on}." if outcome.worktree else ""
+    line = f"{outcome.name or outcome.tool}: {state}{cause}{log}{own}"
     return text.printable(line + look * outcome.has_screen)
 
 
@@ -241,7 +265,10 @@ def resume(request: Request, agent: str, **options: Any) -> None:
 def fork(request: Request, agent: str, **options: Any) -> None:
     """Start a new agent with a copy of another's memory.
 
+    On another device it also gets a copy of the work, as with `hcom move`.
+
     \b
+      hcom fork nova --device server 'Try it with a queue instead'
       hcom fork nova --as nova-tests 'Now write the tests'
     """
     _launch(request, resume=agent, fork=True, **options)

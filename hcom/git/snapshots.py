@@ -73,6 +73,11 @@ def check_can_be_taken(checkout: Checkout) -> None:
                 f"the submodule {text.one_line(path)} has work that would be left behind. "
                 "Commit and push that first."
             )
+    _check_size(git)
+
+
+def _check_size(git: WritingGit) -> None:
+    top = git.folder
     changed = git.names("ls-files", "--others", "--modified", "--exclude-standard")
     sizes = {path: _size(os.path.join(top, path)) for path in changed}
     if sum(sizes.values()) > MAX_CHANGED_BYTES:
@@ -124,13 +129,20 @@ def fingerprint(top: str, scratch: Path) -> str:
     return f"{now.branch} {now.head} {now.staged} {now.files}"
 
 
-def write_diff(checkout: Checkout, scratch: Path, patch: Path) -> None:
-    """All that differs from HEAD, untracked files too, as `git apply` takes it."""
+def write_diff(checkout: Checkout, folder: str, scratch: Path, patch: Path) -> str:
+    """The work in a folder that no remote has, untracked files too, as `git apply` takes it.
+
+    Returns the commit that it applies to, if there is one.
+    """
     git = _on_scratch(checkout, scratch)
+    _check_size(git)
     _add_all(git)
+    unpushed = git.maybe("rev-list", "--boundary", "HEAD", "--not", "--remotes").split()
+    base = next((each[1:] for each in unpushed if each.startswith("-")), git.commit("HEAD"))
     options = "--cached", "-p", "--binary", "--find-renames", "--no-ext-diff", "--no-textconv"
     with patch.open("wb") as file:
-        git.do("diff-index", *options, git.commit("HEAD") or git.do("mktree"), into=file)
+        git.do("diff-index", *options, base or git.do("mktree"), "--", folder, into=file)
+    return base
 
 
 def take_in(checkout: Checkout, snapshot: WorkSnapshot, pack: Path) -> None:
@@ -140,8 +152,14 @@ def take_in(checkout: Checkout, snapshot: WorkSnapshot, pack: Path) -> None:
         git.do("index-pack", "--stdin", feed=file)
     walking = "rev-list", "--quiet", "--objects", "--missing=allow-promisor"
     try:
-        git.do(*walking, snapshot.staged, snapshot.files, *filter(None, [snapshot.head]),
-            "--not", "--all")
+        git.do(
+            *walking,
+            snapshot.staged,
+            snapshot.files,
+            *filter(None, [snapshot.head]),
+            "--not",
+            "--all",
+        )
     except HcomError:
         raise HcomError(
             f"{checkout.top} lacks older commits that the work builds on, as one of the two "

@@ -39,8 +39,10 @@ def checkout_around(folder: str) -> Checkout:
 def is_branch_name(checkout: Checkout, name: str) -> bool:
     if name.startswith("-") or name in ("HEAD", "@") or "\0" in name or len(name) > MAX_BRANCH:
         return False
-    return bool(WritingGit(checkout.top).maybe("check-ref-format", "--normalize", _HEADS + name)
-        == _HEADS + name)
+    return bool(
+        WritingGit(checkout.top).maybe("check-ref-format", "--normalize", _HEADS + name)
+        == _HEADS + name
+    )
 
 
 def plan_own(checkout: Checkout, agent: str, branch: str) -> Worktree:
@@ -113,8 +115,9 @@ def take_back(worktree: Worktree) -> None:
 
 def _branches(git: WritingGit) -> dict[str, tuple[str, str]]:
     """Name -> its commit, and the worktree that has it checked out."""
-    listing = git.do("for-each-ref", "--format=%(refname)%00%(objectname)%00%(worktreepath)%00",
-        _HEADS)
+    listing = git.do(
+        "for-each-ref", "--format=%(refname)%00%(objectname)%00%(worktreepath)%00", _HEADS
+    )
     rows = (row.removeprefix("\n").split("\0") for row in f"{listing}\n".split("\0\n")[:-1])
     found = {name.removeprefix(_HEADS): (commit, path) for name, commit, path in rows}
     # A branch with no commit has no ref, and is in use all the same.

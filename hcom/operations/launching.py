@@ -21,6 +21,7 @@ import msgspec
 from hcom import platform, plugins, terminals, text, tools
 from hcom.config import Settings, keys
 from hcom.errors import HcomError
+from hcom.git import worktrees
 from hcom.ipc.caller import FOR_DEVICE, LAUNCH_TOKEN
 from hcom.ipc.client import Client
 from hcom.operations import remote, sessions
@@ -28,6 +29,7 @@ from hcom.platform import processes
 from hcom.platform.installation import hcom_path
 from hcom.sessions.records import SessionInfo
 from hcom.terminals import variables
+from hcom.tools.arguments import Arguments
 from hcom.tools.launching import Invocation, Plan
 from hcom.tools.runner import OWN_VARIABLES
 from hcom.tools.session import Environ, Session, SessionOrigin
@@ -57,6 +59,8 @@ class LaunchOrder(msgspec.Struct, frozen=True, kw_only=True):
     resume: str = ""
     fork: bool = False
     wait: float = READY_WAIT_S
+    # Start each agent in a new git worktree: on this branch or, with '', one named after it.
+    own_worktree: str | None = None
 
 
 class LaunchOutcome(msgspec.Struct, frozen=True, omit_defaults=True):
@@ -67,6 +71,9 @@ class LaunchOutcome(msgspec.Struct, frozen=True, omit_defaults=True):
     log: str = ""
     # Whether `hcom screen` can show what one that is still starting waits for.
     has_screen: bool = False
+    # Its own, if it was given one.
+    worktree: str = ""
+    branch: str = ""
 
 
 def identity_variables() -> list[str]:
@@ -83,20 +90,27 @@ def launch(
     say: Callable[[str], object] = print,
     slow: Callable[[str], object] = lambda name: None,
     piped: Callable[[], str] = lambda: "",
+    earlier: SessionInfo | None = None,
 ) -> list[LaunchOutcome]:
     """Start the agents, and wait for each to be ready. Raises HcomError if none can start.
 
     In the terminal `here` this never returns, and in `print` it gives the commands to `say`.
     `slow` is given the name of an agent that is keeping the launch waiting.
     `piped` gives standard input, which is read only under the tool's own headless switch.
+    `earlier` is the session to carry on, in place of an agent that the order names.
     """
-    job = _Job(_as_resume(order, client), settings, environ, client, say)
+    if not earlier:
+        order = _as_resume(order, client)
+        earlier = _resumable(client, order) if order.resume else None
+    job = _Job(order, earlier, settings, environ, client, say)
     if order.count < 0 or not 0 < order.count + len(order.roles) <= MAX_AT_ONCE:
         raise HcomError(f"launch from 1 to {MAX_AT_ONCE} agents at once.")
     variants: list[list[str]] = [[]] * order.count
     variants += [job.tool.launching.role(each, job.cwd, environ) for each in order.roles]
     if len(variants) > 1 and order.name:
         raise HcomError("a name fits one agent. Launch them one at a time, or use --tag.")
+    if len(variants) > 1 and order.own_worktree:
+        raise HcomError("a branch fits one worktree. Leave it out, and each agent gets its own.")
     if len(variants) > 1 and job.mode == "here":
         raise HcomError("only one agent can run in this terminal. Choose another with --terminal.")
     given = piped() if job.asked.headless and not order.headless else ""
@@ -121,12 +135,12 @@ class _Job:
     def __init__(
         self,
         order: LaunchOrder,
+        earlier: SessionInfo | None,
         settings: Settings,
         environ: Environ,
         client: Client,
         say: Callable[[str], object],
     ) -> None:
-        earlier = _resumable(client, order) if order.resume else None
         tool = tools.get(earlier.session.tool if earlier else order.tool)
         if earlier:
             settings = settings.overlay(earlier.session.env).overlay(environ)
@@ -139,14 +153,15 @@ class _Job:
         cwd = Path(order.cwd or (earlier.directory if earlier else ".")).expanduser().absolute()
         if not cwd.is_dir():
             raise HcomError(f"there is no folder {cwd} to start in. Name another with --dir.")
+        has_own = order.own_worktree is not None
         if (
             earlier
             and not tool.launching.can_move
-            and cwd.resolve() != Path(earlier.directory).resolve()
+            and (has_own or cwd.resolve() != Path(earlier.directory).resolve())
         ):
             raise HcomError(
                 f"{tool.title} keeps a session in its folder, {earlier.directory}. "
-                "Leave out --dir, or launch a new agent."
+                "Leave out --dir and --own-worktree, or launch a new agent."
             )
         was_headless = bool(earlier and earlier.session.headless and not order.terminal)
         headless = order.headless or asked.headless or was_headless
@@ -160,6 +175,9 @@ class _Job:
         profiles = tool.launching.profiles
         self.profile = profiles.of(earlier.session, environ) if earlier and profiles else {}
         self.cwd, self.terminal = cwd.resolve(), terminal  # No terminal means headless.
+        self.checkout = worktrees.checkout_around(str(self.cwd)) if has_own else None
+        # By agent.
+        self.worktrees: dict[int, worktrees.Worktree] = {}
 
     @property
     def mode(self) -> str:
@@ -169,9 +187,10 @@ class _Job:
         order, earlier = self.order, self.earlier
         arguments = self.tool.launching.syntax.parse(extra).over(self.asked.arguments)
         inherited = (earlier.session.env if earlier else {}) | dict(self.settings.env)
-        session = Session(
-            0, self.tool.name, SessionOrigin.LAUNCH, secrets.token_hex(16), env=inherited
-        )
+        # A session from another device has been no agent here, and brings its launch's token.
+        arriving = earlier.session if earlier and not earlier.session.agent else None
+        token = arriving.token if arriving else secrets.token_hex(16)
+        session = Session(0, self.tool.name, SessionOrigin.LAUNCH, token, env=inherited)
         session.headless, session.args = not self.terminal, arguments.words
         session.profile = self.profile
         # A printed command gets the profile of whichever shell it is pasted into.
@@ -186,15 +205,25 @@ class _Job:
             name=order.name or (same.name if same else None),
             tag=tag if order.tag is None else order.tag,
             cwd=text.repaired(str(self.cwd)),
-            earlier=earlier.session if earlier else None,
+            earlier=earlier.session if earlier and not arriving else None,
         )
+        try:
+            self._begin(known, arguments, piped)
+        except BaseException:
+            self.client.call(sessions.end, known.session.agent, reason="its launch failed")
+            self._take_back_worktree(known)
+            raise
+        return known
+
+    def _begin(self, known: SessionInfo, arguments: Arguments, piped: str) -> None:
+        order, earlier, session = self.order, self.earlier, known.session
         plan = Plan(
             name=known.full_name,
             arguments=arguments,
             prompt=self.asked.prompt or ("" if piped else order.prompt),
             piped=piped,
             headless=session.headless,
-            cwd=self.cwd,
+            cwd=self._make_worktree(known),
             settings=self.settings,
             environ=self.environ,
             hcom=hcom_path(),
@@ -203,20 +232,36 @@ class _Job:
             fork=order.fork,
             profile=self.profile,
         )
-        try:
-            command = self.tool.launching.command(plan)
-            self.client.call(sessions.amend, known.session.agent, session_id=command.session_id)
-            self._run(known, command, plan.hcom)
-        except BaseException:
-            self.client.call(sessions.end, known.session.agent, reason="its launch failed")
-            raise
-        return known
+        command = self.tool.launching.command(plan)
+        self.client.call(sessions.amend, session.agent, session_id=command.session_id)
+        self._run(known, command, plan.hcom, plan.cwd)
 
-    def _run(self, known: SessionInfo, command: Invocation, hcom: str) -> None:
+    def _make_worktree(self, known: SessionInfo) -> Path:
+        """Returns the folder to start in, which is the same one within the new worktree."""
+        if not self.checkout:
+            return self.cwd
+        tree = worktrees.plan_own(self.checkout, known.name, self.order.own_worktree or "")
+        try:
+            worktrees.make(tree)
+        except BaseException:
+            worktrees.take_back(tree)
+            raise
+        self.worktrees[known.session.agent] = tree
+        inner = Path(tree.path, self.cwd.relative_to(self.checkout.top))
+        folder = inner if inner.is_dir() else Path(tree.path)
+        self.client.call(sessions.amend, known.session.agent, cwd=text.repaired(str(folder)))
+        return folder
+
+    def _take_back_worktree(self, known: SessionInfo) -> None:
+        tree = self.worktrees.pop(known.session.agent, None)
+        if tree and worktrees.is_untouched(tree):
+            worktrees.take_back(tree)
+
+    def _run(self, known: SessionInfo, command: Invocation, hcom: str, cwd: Path) -> None:
         unset = [*identity_variables(), FOR_DEVICE, *self.profile]
         env = self._environment(known, command, hcom, unset)
         argv = platform.python_module("hcom.tools.runner", *command.argv)
-        what = terminals.Launch(argv, env, unset, self.cwd, known.full_name)
+        what = terminals.Launch(argv, env, unset, cwd, known.full_name)
         if not self.terminal:
             _detach(what, self.environ, known.log, command)
         else:
@@ -254,6 +299,17 @@ class _Job:
         return self.client.call(sessions.outcome, known.session.agent, left)
 
     def outcome(
+        self, known: SessionInfo, deadline: float, slow: Callable[[str], object]
+    ) -> LaunchOutcome:
+        found = self._outcome(known, deadline, slow)
+        if found.state == "failed":
+            self._take_back_worktree(known)
+        if tree := self.worktrees.get(known.session.agent):
+            path = text.repaired(tree.path)
+            return msgspec.structs.replace(found, worktree=path, branch=tree.branch)
+        return found
+
+    def _outcome(
         self, known: SessionInfo, deadline: float, slow: Callable[[str], object]
     ) -> LaunchOutcome:
         name, tool = known.full_name, self.tool
@@ -337,6 +393,12 @@ def _close_pane(session: Session) -> None:
         terminals.close(msgspec.convert(session.pane, terminals.Pane))
 
 
+def end_process(session: Session) -> None:
+    _close_pane(session)
+    if not _is_shared(session):
+        processes.end(session.pid, session.born)
+
+
 def kill(client: Client, names: Sequence[str]) -> list[str]:
     """End these agents (or `tag:TAG`, or `all`) on any device, and close their panes."""
     return remote.end_each(client, "kill", names, lambda here: _kill_here(client, here))
@@ -349,9 +411,7 @@ def _kill_here(client: Client, names: list[str]) -> list[str]:
     for known in sorted(found, key=lambda each: each.session.token == own):
         session = known.session
         client.call(sessions.end, session.agent, reason="hcom kill")
-        _close_pane(session)
-        if not _is_shared(session):
-            processes.end(session.pid, session.born)
+        end_process(session)
     if shared := [known.full_name for known in found if _is_shared(known.session)]:
         raise HcomError(
             f"{', '.join(shared)} left the conversation, but runs on in a process that other "

@@ -1,0 +1,64 @@
+"""What an agent of another tool needs to carry on someone's work, as one attachment."""
+
+import shutil
+import tempfile
+import textwrap
+from pathlib import Path
+
+from hcom import text
+from hcom.board import render
+from hcom.errors import HcomError
+from hcom.files.records import Attachment
+from hcom.git import snapshots
+from hcom.operations.context import Access, Context
+from hcom.operations.dispatch import operation
+from hcom.tools import transcripts
+
+# Of the transcript, unless a range is given.
+LAST_ENTRIES = 100
+
+
+@operation(Access.IN_PERSON)
+def stage(ctx: Context, span: str = "") -> Attachment:
+    """The caller's board items, a range of its transcript, and its diff.
+
+    All but the diff is indented, so that `git apply` takes the file as it is.
+    """
+    me, hub = ctx.me, ctx.hub
+    views = hub.board.views
+    items = "\n\n".join(render.detail(views.detail(row.id)) for row in views.held_by(me))
+    sections = {"Board": items, "Transcript": _transcript(ctx, span)}
+    folder = ctx.directory if me.is_human else me.directory
+    checkout = hub.board.folders.locate(folder).checkout
+    if not (checkout or any(sections.values())):
+        raise HcomError("there is no transcript, board item or git repository here to attach.")
+    with tempfile.TemporaryDirectory() as scratch, hub.files.shelf.adding() as intake:
+        patch = Path(scratch, "patch")
+        patch.touch()
+        if checkout:
+            base = snapshots.write_diff(checkout, str(Path(folder).resolve()), Path(scratch), patch)
+            where = f"On {checkout.branch()}. `git apply` this file at {base or 'no commit'}."
+            sections["Changes"] = where if patch.stat().st_size else "None."
+        page = f"# The work of {me.full_name} on {hub.devices.own_name}\n\n" + "".join(
+            f"## {title}\n\n{textwrap.indent(text.printable(words), '    ')}\n\n"
+            for title, words in sections.items()
+            if words
+        )
+        intake.write(text.repaired(page).encode())
+        with patch.open("rb") as file:
+            shutil.copyfileobj(file, intake)
+        return hub.files.staging.finish(intake, f"context-{me.name}.md")
+
+
+def _transcript(ctx: Context, span: str) -> str:
+    """Without its mail, which is other people's too."""
+    session, name = ctx.hub.sessions.table.live.get(ctx.me.id), ctx.me.full_name
+    if span and not session:
+        raise HcomError(f"{name} has no transcript to take a range of.")
+    if not session or not (span or session.transcript):
+        return ""
+    if span:
+        entries = transcripts.select(transcripts.read(name, session), span)
+    else:
+        entries = transcripts.read_last(name, session, LAST_ENTRIES)
+    return "\n".join(each.render() for each in transcripts.without_mail(entries))
