@@ -9,18 +9,21 @@ __all__ = [
     "HcomError",
     "Letter",
     "Line",
+    "Move",
     "Participant",
     "Pending",
     "Receipts",
     "Screen",
     "answer",
     "approve",
+    "copy_to",
     "deny",
     "events",
     "interrupt",
     "join",
     "list",
     "listen",
+    "move",
     "pending",
     "receipts",
     "screen",
@@ -37,11 +40,13 @@ if TYPE_CHECKING:
         Participant,
         answer,
         approve,
+        copy_to,
         deny,
         events,
         interrupt,
         join,
         listen,
+        move,
         pending,
         receipts,
         screen,
@@ -52,6 +57,7 @@ if TYPE_CHECKING:
     from hcom.chat.history import Line
     from hcom.chat.letters import Letter
     from hcom.chat.sending import Receipts
+    from hcom.moves.records import Move
     from hcom.operations.screens import Screen
     from hcom.steering.records import Pending
 else:

@@ -22,7 +22,8 @@ from hcom.chat.short_ids import MessageId
 from hcom.errors import BadInput, HcomError
 from hcom.eventlog.records import MAX_TEXT
 from hcom.ipc.client import Client
-from hcom.operations import agents, chat, history, screens, steering
+from hcom.moves.records import Move, MoveOrder
+from hcom.operations import agents, chat, history, moving, screens, steering
 from hcom.operations.screens import Screen
 from hcom.operations.stopped import cards as stopped_cards
 from hcom.steering.records import Choice, Interrupted, Pending
@@ -222,6 +223,21 @@ def screen(agent: str, keys: Sequence[str] = ()) -> Screen:
     if keys:
         return _daemon().call(screens.press, agent, list(keys))
     return _daemon().call(screens.show, agent)
+
+
+def move(agent: str, device: str, *, dir: str = "", terminal: str | None = None) -> Move:
+    """Move an agent to another device, as `hcom move` does. It returns once the agent is there."""
+    order = MoveOrder(agent=agent, device=device, folder=dir, terminal=terminal)
+    return moving.run(_daemon(), order, os.environ)
+
+
+def copy_to(
+    agent: str, device: str, prompt: str = "", *, name: str | None = None, dir: str = ""
+) -> Move:
+    """Start a copy of an agent on another device, as `hcom fork --device` does."""
+    args = ("--", prompt) if prompt else ()
+    order = MoveOrder(agent=agent, device=device, folder=dir, args=args, copy=True, name=name)
+    return moving.run(_daemon(), order, os.environ)
 
 
 def events(

@@ -71,6 +71,7 @@ SECTIONS: "dict[str, dict[str, tuple[str, bool | Callable[[list[str]], bool]]]]"
         "open": ("launch:open_agents", OWN_PROCESS),
         "resume": ("launch:resume", OWN_PROCESS),
         "fork": ("launch:fork", OWN_PROCESS),
+        "move": ("move:move", OWN_PROCESS),
         "kill": ("launch:kill", OWN_PROCESS),
         "transcript": ("transcript:transcript", OWN_PROCESS),
         "screen": ("screen:screen", DAEMON),

@@ -22,6 +22,7 @@ def start(hub: Hub, stack: contextlib.ExitStack) -> None:
     hub.replication.start()
     hub.sessions.start()
     hub.ties.start()
+    hub.moves.start()
     hub.notice_config()
     # A group's link is left to the background, so that no first command waits for a broker.
     if not hub.replication.node.relay_id:

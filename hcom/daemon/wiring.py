@@ -1,5 +1,6 @@
 """The one place where the subjects are made and connected."""
 
+from functools import partial
 from pathlib import Path
 
 from hcom.agents.presence import Presence
@@ -49,11 +50,13 @@ from hcom.files.loans import Loans
 from hcom.files.parts import Files
 from hcom.files.shelf import Shelf
 from hcom.files.staging import Staging
+from hcom.moves.parts import Moves
+from hcom.moves.records import MoveCalledOff, MoveConfirmed, Moved
 from hcom.notifications.causes import Causes
 from hcom.notifications.notifier import Notifier
 from hcom.notifications.outlets import Outlets
 from hcom.notifications.records import Notified
-from hcom.operations import screens, stopped
+from hcom.operations import moving, screens, stopped
 from hcom.operations.hub import Hub
 from hcom.platform.waiting import Shutdown
 from hcom.sessions.handover import Handover
@@ -147,6 +150,7 @@ def assemble(home: Path) -> Hub:
     handover = Handover(store, agents, mail, sessions)
     hooks = Hooks(store, chat, mail, sessions, handover, board, config)
     resuming = Resuming(sessions, mail.held)
+    claims.latest = mail.held.latest
     mail.held.can_resume = resuming.can_resume
 
     notifier = Notifier(config, store, events, devices, Outlets(home))
@@ -156,6 +160,13 @@ def assemble(home: Path) -> Hub:
     elsewhere = Elsewhere(store, config, devices, calls, agents)
     approvals = Approvals(store, devices, calls, agents, asked, elsewhere)
     interrupts = Interrupts(store, calls, agents, sessions, handover)
+
+    moves = Moves(
+        *(home, config, store, events, devices, permissions, calls, remote_control, files.loans),
+        *(agents, mail, board, sessions, handover, elapsed),
+        launch=partial(moving.relaunch, home),
+        end_process=moving.end_process,
+    )
 
     events.register(Life, lambda entry, body: None)
     events.register(Message, mail.on_message)
@@ -170,6 +181,9 @@ def assemble(home: Path) -> Hub:
     events.register(Edit, collisions.on_edit)
     events.register(HashedEdit, collisions.on_hashed_edit)
     events.register(Workplace, activity.on_workplace)
+    events.register(Moved, moves.arrivals.on_moved)
+    events.register(MoveCalledOff, moves.arrivals.on_called_off)
+    events.register(MoveConfirmed, moves.departures.on_confirmed)
     events.register(Bid, dealer.on_bid)
     events.register(Vote, dealer.on_vote)
     events.register(Lookout, lookouts.on_request)
@@ -209,6 +223,10 @@ def assemble(home: Path) -> Hub:
     ledger.dependencies.freed.connect(summons.on_freed)
     agents.status_changed.connect(lookouts.on_status)
     agents.stopped.connect(summons.on_stop, news.on_stop, triggers.on_stop, lookouts.on_stop)
+    agents.status_changed.connect(moves.departures.on_status)
+    agents.stopped.connect(moves.departures.on_stop)
+    sessions.table.saved.connect(moves.arrivals.on_saved)
+    replication.departed.connect(moves.arrivals.on_departed)
 
     archives = Archives(store, events, history)
     hub = Hub(
@@ -224,6 +242,7 @@ def assemble(home: Path) -> Hub:
         approvals=approvals,
         interrupts=interrupts,
         files=files,
+        moves=moves,
     )
     screens.serve(hub)
     stopped.serve(hub)

@@ -24,6 +24,7 @@ from hcom.devices.replication import Replication
 from hcom.devices.uplink import Uplink
 from hcom.eventlog.log import EventLog
 from hcom.files.parts import Files
+from hcom.moves.parts import Moves
 from hcom.notifications.causes import Causes
 from hcom.notifications.notifier import Notifier
 from hcom.platform.waiting import Shutdown
@@ -73,6 +74,7 @@ class Hub:
     approvals: Approvals
     interrupts: Interrupts
     files: Files
+    moves: Moves
     shutdown: Shutdown = field(default_factory=Shutdown)
     started: float = field(default_factory=time.time)
     # The config as it was last noticed.

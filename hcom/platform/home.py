@@ -35,7 +35,7 @@ OWN_FILES = (
     *("broker/password", "broker/server.crt", "broker/server.key", "broker/retained.db*"),
     "broker/roster.json",
     ATTACHMENTS,
-    *(PROGRAM_LINK, AGENT_LOG.format("*"), "scripts/hcom-launch-*"),
+    *(PROGRAM_LINK, AGENT_LOG.format("*"), "scripts/hcom-launch-*", "moves/hcom-*"),
     *(f"tools/{each}" for each in plugins.launch_files()),
 )
 # The deepest come first.

@@ -360,6 +360,14 @@ CREATE TABLE attachments (
 ) WITHOUT ROWID;
 """
 
+_MOVES = """
+-- Agents that are leaving this device or coming to it, and the last that did.
+CREATE TABLE moves (
+    side TEXT NOT NULL, id TEXT NOT NULL, tidy INTEGER NOT NULL, record BLOB NOT NULL,
+    UNIQUE (side, id)
+);
+"""
+
 STEPS = [
     _CONVERSATION,
     _RELAY,
@@ -373,6 +381,7 @@ STEPS = [
     _ONE_PERSON,
     _SCHEDULING,
     _FILES,
+    _MOVES,
 ]
 
 

@@ -20,6 +20,7 @@ from hcom.operations import agents, transcripts
 from hcom.operations.dashboard_views import Snapshot
 from hcom.tui import look, requests
 from hcom.tui.composer import Prompt
+from hcom.tui.moving import ask_move
 from hcom.tui.page import Action, Reader, TabPage
 from hcom.tui.screen import ScreenReader
 from hcom.tui.sheet import Block
@@ -95,7 +96,7 @@ def ask_launch(app: "Dashboard") -> None:
         else:
             app.perform_outside(*args)
 
-    hint = "claude, or: 2 claude --tag dev --dir ~/app"
+    hint = "claude, or: 2 claude --own-worktree --dir ~/app"
     app.ask(Prompt("Open", accept, "open", hint, choices=commands))
 
 
@@ -186,6 +187,7 @@ class AgentsPage(TabPage):
             Action("t", "transcript", lambda: self._transcript(card)),
             Action("i", "interrupt", lambda: requests.ask_interrupt(self.app, card.address)),
             Action("v", "screen", lambda: self._screen(card)),
+            Action("M", "move", lambda: ask_move(self.app, card)),
             Action("x", verb, lambda: self.app.confirm(question, lambda: self._end(card))),
         ]
         return [action for action in actions if card.tool != SHELL or action.key in ("m", "x")]
