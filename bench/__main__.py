@@ -12,6 +12,7 @@ RUNS = (
     ["across"],
     ["dialling"],
     ["hosting"],
+    ["files"],
     ["steering"],
     ["remote_control"],
     ["board"],
