@@ -17,6 +17,7 @@ from relay.protocol.state import Attendance, GroupState, PeerState
 # In seconds.
 DOUBT = 10.0  # For which a way that brought no answer is used only if there is no other.
 OFFER_DELAY = 0.1  # So that a member that is connecting to several brokers is not offered at all.
+RENEW_GAP = 300.0
 NOTICEABLE = 0.005  # Smaller differences between round trips are noise.
 
 
@@ -89,10 +90,13 @@ class Routes:
         self.hail(link, self._state.online_on(link))
 
     def renew(self) -> None:
-        """Make up for hails that were lost."""
+        """Make up for hails that were lost: seldom, unless members rely on our carrying."""
         state = self._state
-        for link in state.live if len(state.live) > 1 else ():
-            self.hail(link, state.online())
+        if len(state.live) > 1:
+            due = state.at_most_every(RENEW_GAP, "hail")
+            for link in state.live:
+                if due or link.reaches:
+                    self.hail(link, state.online())
 
     def measured(self, link: Link) -> None:
         low, high = sorted((link.pulse.round_trip, link.told_round_trip))
@@ -102,9 +106,10 @@ class Routes:
 
     def carry(self, sender: PeerState, stamp: int, carried: Carried) -> None:
         """Pass a frame on to the next member named, once."""
-        state = self._state
-        if stamp > sender.carried and (to := state.peers.get(carried.ahead[0])) and to.link:
-            sender.carried = stamp
+        state, last = self._state, carried.ahead[-1]
+        to = state.peers.get(carried.ahead[0])
+        if to and to.link and last in state.peers and stamp > sender.carried.get(last, 0):
+            sender.carried[last] = stamp
             frame = Frame(carried=Carried(carried.payload, carried.ahead[1:]))
             state.publish(state.topics.direct(to.device), frame, [to.keys], links=[to.link])
 
@@ -128,6 +133,9 @@ class Routes:
     def _trouble(self, peer: PeerState, route: MemberRoute) -> tuple[bool, float]:
         """If every way is in doubt, the one that was tried longest ago has its turn."""
         until = peer.doubts.get(route, 0)
+        if route.through:
+            carrier = self._state.peers[route.through[0]]
+            until = max(until, carrier.doubts.get(MemberRoute(route.link), 0))
         return route.link.pulse.stalled, until if until > self._state.world.now() else 0
 
     def _rank(self, peer: PeerState, route: MemberRoute) -> tuple[bool, float, int, bool]:
