@@ -15,7 +15,7 @@ from hcom.config import keys
 from hcom.errors import BadInput, HcomError, SentButUnconfirmed
 from hcom.files.records import Attachment
 from hcom.names import BIGBOSS, ROOM
-from hcom.operations import chat, files
+from hcom.operations import chat, context_bundle, files
 from hcom.platform.pipes import InputSource, input_source
 
 _BARE_NAME = re.compile(r"[\w:.-]+")
@@ -62,6 +62,10 @@ def _cuts_text(words: tuple[str, ...], args: list[str]) -> bool:
 @click.option(
     "--attach", multiple=True, metavar="PATH", help="Attach a file or folder; repeatable."
 )
+@click.option(
+    "--attach-context", is_flag=True, help="Attach your transcript, diff and board items."
+)
+@click.option("--context-range", metavar="N-M", help="That part of the transcript, or all.")
 @click.option("--intent", type=click.Choice(["request", "inform", "ack"]), help="What you expect.")
 @click.option(
     "--reply-to", type=parsing.EVENT_ID, help="Answer a message; alone, goes to its author."
@@ -78,6 +82,8 @@ def send(
     bigboss: bool,
     file: str | None,
     attach: tuple[str, ...],
+    attach_context: bool,
+    context_range: str | None,
     intent: Intent | None,
     reply_to: int | None,
     thread: str | None,
@@ -104,11 +110,12 @@ def send(
     """
     if file is not None and file != "-":
         file = request.call(chat.sendable_path, file)
+    attach_context |= context_range is not None
     to, typed, file = _sort(words, verbatim, file)
     if typed:
         body, scanned = " ".join(typed), not verbatim
         appended = _piped(request, quiet) if file is None else _read_text(request, file)
-    elif file is None and attach:
+    elif file is None and (attach or attach_context):
         body, appended, scanned = _piped(request, quiet), "", False
     elif file is None and request.origin.stdin_is_terminal:
         raise click.UsageError("there is no text. Try: hcom send '@nova hello'")
@@ -123,6 +130,7 @@ def send(
     apart = not verbatim and bool(typed and _BARE_NAME.fullmatch(typed[0].rstrip(",")))
     apart = apart and bool(typed[1:] or appended)
     attached = _stage(request, attach)
+    attached += [request.call(context_bundle.stage, context_range or "")] if attach_context else []
     outgoing = Outgoing(
         body, to, intent, reply_to, thread, scanned, hold, appended, apart, attached
     )

@@ -10,10 +10,11 @@ from hcom.chat.history import Filter
 from hcom.chat.records import Intent
 from hcom.chat.sending import Outgoing
 from hcom.chat.short_ids import MessageId
+from hcom.errors import BadInput
 from hcom.files import images
 from hcom.files.records import Staged
 from hcom.mcp.table import Answer, HeldMail, ToolArguments, tool
-from hcom.operations import agents, chat, files, history
+from hcom.operations import agents, chat, context_bundle, files, history
 from hcom.operations.context import Context
 from hcom.operations.dispatch import Count, InProcess
 
@@ -48,14 +49,18 @@ def send(ctx: Context, given: Send) -> Answer:
 
 class SendFiles(Send, kw_only=True):
     text: str = ""
-    attach: Annotated[list[str], Meta(min_length=1, description="Paths in your own folder.")]
+    attach: Annotated[tuple[str, ...], Meta(description="Paths in your own folder.")] = ()
+    attach_context: Annotated[bool, Meta(description="Your transcript, diff and items.")] = False
 
 
 # Apart from `send`, which runs unasked: a tool's rules cannot tell arguments apart.
 @tool("send_files", waits=True)
 def send_files(ctx: Context, given: SendFiles) -> Answer:
     """As send, with files or folders attached."""
-    return _send(ctx, given, files.stage(ctx, given.attach))
+    if not (given.attach or given.attach_context):
+        raise BadInput("name a path in attach, or set attach_context.")
+    bundle = [Staged(context_bundle.stage(ctx), [])] if given.attach_context else []
+    return _send(ctx, given, files.stage(ctx, list(given.attach)) + bundle)
 
 
 class Get(ToolArguments):
