@@ -100,7 +100,14 @@ class HeldDeliveries:
             " JOIN events ON id = event WHERE agent = ? AND state < 2 AND actor != ?",
             *(earlier.id, self._agents.find_id(HERE, SYSTEM)),  # Notices stay on their device.
         )
+        # It is queued again, until the new device says that it has it. The count of an agent
+        # of this device cannot follow such a step back, so it is made on the other's rows.
+        again = f"UPDATE deliveries SET state = 0 WHERE agent = ? AND state = 1 AND {IS_HELD}"
+        if earlier.device != HERE:
+            self._store.run(again, earlier.id)
         self._hand_on(earlier.id, successor.id)
+        if earlier.device == HERE:
+            self._store.run(again, successor.id)
         return True
 
     def has_moved(self, agent_id: int) -> bool:

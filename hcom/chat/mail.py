@@ -310,6 +310,14 @@ class Mail:
             if agent.is_human:
                 self.human.on_whole(entry, message)
 
+    def take_up(self, agent: Agent) -> None:
+        """An agent has moved here. What was handed on to it has arrived, once its files have."""
+        sql = "SELECT event FROM deliveries WHERE agent = ? AND state < 2 AND state = 0"
+        for (event_id,) in self._store.all(sql, agent.id):
+            entry, message = self._letters.stored(event_id)
+            if self._letters.has_files(message):
+                self._owe(agent.uid, entry.origin, DeliveryState.arrived, entry.uid)
+
     def files_lost(self, event_id: int) -> list[Agent]:
         """The message that waited for them is undeliverable. Returns to whom."""
         return self._end_wait(self._letters.stored(event_id)[0], DeliveryState.undeliverable)

@@ -23,6 +23,7 @@ from hcom.devices.registry import Devices
 from hcom.errors import HcomError
 from hcom.eventlog.log import EventLog, StoredEvent
 from hcom.eventlog.records import HERE, MAX_SHORT, EventRef
+from hcom.files.downloads import FILES
 from hcom.files.loans import Loans
 from hcom.git import snapshots, worktrees
 from hcom.moves import records
@@ -182,7 +183,8 @@ class Arrivals:
         self._events.emit(confirmed, after=EventRef(decision.origin, decision.uid))
         self._agents.reveal(agent)
         self._store.after_commit(lambda: self._mail.paused.discard(agent.id))
-        self._store.announce(inbox(agent.id))
+        self._mail.take_up(agent)
+        self._store.announce(inbox(agent.id), FILES)
         contained(self._board.hand_claims, earlier, agent)
         for words in (self._whereabouts(record), *record.delivering.notices):
             self._mail.notify(agent, words, hold=True)
