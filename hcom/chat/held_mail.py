@@ -2,7 +2,8 @@
 
 A resumed session is a new agent, with a new uid. Its device says in a `Resumed` event which stopped
 agent it carries on, and every device then moves the held deliveries to it. Names play no part in
-that, so a later agent of the same name gets nothing.
+that, so a later agent of the same name gets nothing. An agent that moves to another device has a
+successor in the same way.
 """
 
 from collections.abc import Callable
@@ -111,8 +112,13 @@ class HeldDeliveries:
         return True
 
     def has_moved(self, agent_id: int) -> bool:
-        row = self._store.one("SELECT successor FROM successors WHERE agent = ?", agent_id)
-        return bool(row) and self._agents.get(row[0]).device != self._agents.get(agent_id).device
+        """Away or in. All its mail is held, as it may have to be started again on arriving."""
+        sql = (
+            "SELECT 1 FROM successors JOIN agents a ON a.id = agent"
+            " JOIN agents b ON b.id = successor"
+            " WHERE (agent = ?1 OR successor = ?1) AND a.device != b.device"
+        )
+        return bool(self._store.one(sql, agent_id))
 
     def _hand_on(self, earlier: int, successor: int) -> None:
         self._store.run("INSERT INTO successors VALUES (?, ?)", earlier, successor)

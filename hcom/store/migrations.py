@@ -385,6 +385,7 @@ CREATE TABLE moves (
     side TEXT NOT NULL, id TEXT NOT NULL, tidy INTEGER NOT NULL, record BLOB NOT NULL,
     UNIQUE (side, id)
 );
+CREATE INDEX successors_by_successor ON successors (successor);
 """
 
 STEPS = [
