@@ -5,6 +5,7 @@ import json
 import secrets
 import shutil
 import subprocess
+import tempfile
 from pathlib import Path
 from typing import IO
 
@@ -60,15 +61,17 @@ def _run(environ: Environ, folder: Path, *args: str, into: IO[bytes] | None = No
     """With no plugins, which could be the project's."""
     program = shutil.which("opencode", path=environ.get("PATH")) or "opencode"
     try:
-        done = subprocess.run(
-            [program, *args, "--pure"],
-            env={**environ, "PWD": str(folder)},
-            cwd=folder,
-            stdin=subprocess.DEVNULL,
-            stdout=into or subprocess.DEVNULL,
-            stderr=subprocess.PIPE,
-            timeout=TIMEOUT_S,
-        )
+        # It may exit holding a lock in its state folder, for which the agent would wait a minute.
+        with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as state:
+            done = subprocess.run(
+                [program, *args, "--pure"],
+                env={**environ, "PWD": str(folder), "XDG_STATE_HOME": state},
+                cwd=folder,
+                stdin=subprocess.DEVNULL,
+                stdout=into or subprocess.DEVNULL,
+                stderr=subprocess.PIPE,
+                timeout=TIMEOUT_S,
+            )
     except (OSError, subprocess.SubprocessError) as error:
         raise HcomError(f"cannot run `opencode {args[0]}`: {error}.") from None
     if done.returncode:

@@ -1,0 +1,183 @@
+import signal
+from pathlib import Path
+
+import hcom as api
+from tests.board.rig import Repo
+from tests.devices import until
+from tests.groups import sees
+from tests.moves.rig import form
+from tests.moves.trees import everything, work
+from tests.tui.driver import dashboard, in_loop
+
+
+def test_an_agent_takes_its_work_mail_and_claims_and_comes_back(new_desk):
+    laptop, server, phone = map(new_desk, ("laptop", "server", "phone"))
+    form({"laptop": laptop, "server": server, "phone": phone})
+    secrets = "--settings", '{"env": {"KEY": "MADEUP"}}'
+    laptop("claude", "-p", "--as=nova", "--tag=dev", "--model=opus", *secrets, env={"K": "MADEUP"})
+    laptop("config", "-i", "nova", "hints", "be brief")
+    item = laptop.json("board", "add", "Fix the parser")["id"]
+    laptop.as_agent("nova", "board", "claim", item)
+    laptop.repo.switch("-c", "fix"), laptop.repo.commit()
+    (laptop.repo.path / "new").write_text("half done")
+    before = everything(laptop.repo)
+    sees(phone, "dev-nova:laptop")
+    phone("send", "@nova read already")
+    until(lambda: laptop.mail_of("nova"))
+    laptop.as_agent("nova", "hook", "claude", "UserPromptSubmit")
+
+    move = laptop.spawn("move", "nova", "server", env={"K": "MADEUP"})
+    laptop.reaches("waiting")
+    assert "already on its way" in laptop.fails("move", "nova", "phone")
+    (phone.home / "log.txt").write_text("attached")
+    sent = phone.json("send", "@nova unread", "--attach", phone.home / "log.txt")["short_id"]
+    until(lambda: phone.states(sent) == {"dev-nova:laptop": "arrived"})
+    assert not server.launches()
+    laptop.as_agent("nova", "hook", "claude", "Stop")
+    there = Repo(server.repo.path / ".hcom-worktrees" / "nova")
+    assert move.communicate()[0].splitlines() == [
+        f"dev-nova is now on server, in {there}, on fix.",
+        "These launch options stayed behind: --settings.",
+    ]
+    assert work(there) == before[0] and everything(laptop.repo) == before
+    assert not laptop.running() and list(laptop.agents()) == ["dev-nova:server"]
+    (launch,) = server.launches()
+    assert "--model=opus" in launch["args"] and "MADEUP" not in str(launch)
+    assert f"begun in {laptop.repo}" in server("transcript", "nova")
+    assert server("config", "-i", "nova", "hints") == "be brief\n"
+    until(lambda: phone.states(sent) == {"dev-nova:server": "arrived"})
+    unread, notice = server.mail_of("nova")
+    assert Path(unread["attachments"][0]["path"]).read_text() == "attached"
+    assert f"You are now on server, in {there}." in notice["text"]
+    assert server.agents()["dev-nova"]["unread_count"] == 0
+    until(lambda: phone.states(sent) == {"dev-nova:server": "delivered"})
+    until(lambda: laptop.json("show", item)["claimed_by"] == "dev-nova:server")
+    assert "still running" in laptop.fails("resume", "nova")
+    assert not laptop.json("list", "--stopped")
+
+    # A third device needs leave at both ends. The laptop needs none to fetch its own agent back.
+    assert "laptop does not let phone" in phone.fails("move", "nova", "laptop")
+    there.commit()
+    back = laptop.json("move", "nova", "laptop")
+    assert (back["branch"], work(Repo(Path(back["folder"])))) == ("fix-nova", work(there))
+    assert laptop.json("show", item)["claimed_by"] == "dev-nova"
+    assert [each["from"] for each in laptop.mail_of("nova")] == ["hcom"]
+    laptop("config", "relay_control", "true")
+    sees(phone, "dev-nova:laptop")
+    assert phone.json("move", "nova:laptop", "server")["state"] == "done"
+    assert laptop.json("kill", "nova") == {"killed": ["dev-nova:server"]}
+
+
+def test_a_move_that_cannot_be_made_says_why_and_changes_nothing(desks):
+    laptop, server = desks
+    before = everything(laptop.repo), everything(server.repo)
+    other = Repo.new(server.home / "other")
+
+    def refusal(*args):
+        return laptop.fails("move", "nova", "server", *args)
+
+    assert "on laptop already" in laptop.fails("move", "nova", "laptop")
+    assert "no one device" in laptop.fails("move", "nova", "")
+    assert "no folder" in refusal("--dir", "missing")
+    assert "another repository" in refusal("--dir", other)
+    assert "in no git repository" in refusal("--dir", "bin")
+    (server.home / "fail").touch()
+    assert "dev-nova stays on laptop: on server, Claude Code ended at once: no login" in refusal()
+    assert not list(server.home.glob(".claude/projects/*/*"))
+    assert (everything(laptop.repo), everything(server.repo)) == before
+    server.join("nova")
+    assert "has an agent called nova" in refusal()
+    server("stop", "nova")
+    laptop.as_agent("nova", "hook", "claude", "UserPromptSubmit")
+    assert "turn did not end" in refusal("--turn-wait", "0")
+    server("disconnect")
+    assert "no connected clone" in refusal()
+    (server.home / "bin/claude").unlink()
+    assert "Claude Code is not on PATH on server" in refusal()
+    server("config", "relay_control", "steer")
+    assert "relay_control true" in refusal()
+    assert (laptop.own_agents(), server.own_agents()) == (["dev-nova"], [])
+    assert not server.json("list", "--stopped") and not server.running()
+
+
+def test_ctrl_c_calls_it_off_and_an_agent_can_move_itself(desks):
+    laptop, server = desks
+    (server.home / "hold").touch()
+    move = laptop.spawn("move", "nova", "server")
+    until(server.running)
+    move.send_signal(signal.SIGINT)
+    assert "stays on laptop: the move was called off" in move.communicate()[1]
+    until(server.is_tidy)
+    (server.home / "hold").unlink()
+    laptop.as_agent("nova", "hook", "claude", "UserPromptSubmit")
+    assert "when this turn ends" in laptop.as_agent("nova", "move", "self", "server")
+    laptop.as_agent("nova", "hook", "claude", "Stop")
+    until(lambda: server.own_agents() == ["dev-nova"])
+
+
+def test_a_fork_leaves_the_agent_and_its_mail_and_no_repository_needs_a_folder(desks, monkeypatch):
+    laptop, server = desks
+    laptop("send", "@nova yours")
+    (copy,) = laptop.json("fork", "nova", "--device", "server", "--as", "kiwi", "--effort", "low")
+    assert (copy["name"], copy["state"]) == ("dev-kiwi:server", "ready")
+    assert work(Repo(Path(copy["worktree"]))) == work(laptop.repo)
+    assert server.launches()[0]["args"][-4:] == ["--model", "opus", "--effort", "low"]
+    assert not server.mail_of("kiwi") and len(laptop.mail_of("nova")) == 1
+
+    laptop("claude", "--headless", "--as", "rex", "--dir", laptop.home / "bin")
+    laptop("kill", "rex"), laptop("send", "@rex for later", "--hold")
+    assert "Name its folder on server with --dir" in laptop.fails("move", "rex", "server")
+    monkeypatch.setenv("HCOM_DIR", str(laptop.dir))
+    moved = api.move("rex", "server", dir="~/bin")
+    assert (moved.folder, moved.branch) == (str(server.home / "bin"), "")
+    assert server.mail_of("rex")[0]["text"] == "@rex for later"
+    assert api.copy_to("nova", "server", name="fig").name == "dev-fig"
+
+
+@in_loop
+async def test_the_dashboard_moves_an_agent(desks):
+    laptop, server = desks
+    async with dashboard(laptop, "agents") as screen:
+        await screen.sees("dev-nova")
+        screen.press("down", "M")
+        screen.enter("server")
+        await screen.sees("dev-nova is now on server")
+    assert server.own_agents() == ["dev-nova"]
+
+
+def test_a_context_bundle_has_the_item_the_transcript_and_a_diff_that_applies(desks):
+    laptop, server = desks
+    laptop.repo.commit("unpushed"), (laptop.repo.path / "new.bin").write_bytes(b"\0\1")
+    laptop.as_agent("nova", "board", "claim", laptop.json("board", "add", "Fix the parser")["id"])
+    server.join("rex"), sees(laptop, "rex:server")
+    laptop.as_agent("nova", "send", "@rex", "--attach-context", "over to you")
+    ((bundle,),) = (letter["attachments"] for letter in server.mail("rex"))
+    words = Path(bundle["path"]).read_text()
+    assert "Fix the parser" in words and "begun in" in words
+    server.repo.git("apply", bundle["path"])
+    assert work(server.repo)[2] == work(laptop.repo)[2]
+    laptop.as_agent("nova", "send", "@rex", "--context-range", "7", code=1)
+
+
+def test_each_agent_gets_its_own_worktree_and_a_failed_launch_leaves_none(new_desk):
+    desk = new_desk("desk")
+    assert "in no git repository" in desk.fails("claude", "-p", "--own-worktree")
+    Repo.new(desk.repo.path)
+    (desk.repo.path / "src").mkdir(), desk.repo.commit("src/main.py")
+    before = everything(desk.repo)
+    for branch, why in (("main", "is checked out"), ("a..b", "cannot be the name")):
+        assert why in desk.fails("claude", "-p", "--own-worktree", branch)
+    (desk.home / "fail").touch()
+    desk.fails("claude", "-p", "--own-worktree", "fix")
+    assert everything(desk.repo) == before
+    (desk.home / "fail").unlink()
+
+    made = desk.json("2", "claude", "-p", "--dir", "src", "--own-worktree", "a prompt")
+    for each in made:
+        card = desk.agents()[each["name"]]
+        assert (card["directory"], card["branch"]) == (f"{each['worktree']}/src", each["name"])
+    (named,) = desk.json("claude", "-p", "--own-worktree", "fix/parser")
+    assert Repo(Path(named["worktree"])).git("branch", "--show-current") == "fix/parser"
+    desk("kill", "all"), desk("resume", named["name"])
+    assert desk.agents()[named["name"]]["directory"] == named["worktree"]
+    assert work(desk.repo) == before[0]

@@ -1,0 +1,200 @@
+import os
+import shutil
+import tempfile
+from pathlib import Path
+
+import msgspec
+import pytest
+
+from hcom.errors import HcomError
+from hcom.git import snapshots, worktrees
+from tests.board.rig import Repo
+from tests.devices import WINDOWS
+from tests.moves.trees import everything, files, work
+
+posix = pytest.mark.skipif(WINDOWS, reason="needs links, modes or a shell")
+
+
+@pytest.fixture
+def ours(tmp_path):
+    return Repo.new(tmp_path / "ours")
+
+
+@pytest.fixture
+def theirs(ours, tmp_path):
+    return ours.clone(tmp_path / "theirs")
+
+
+def checkout(repo):
+    return worktrees.checkout_around(str(repo.path))
+
+
+def carry(source, target, tamper=lambda snapshot: snapshot):
+    """The new worktree, and the size of the pack. The source must be left exactly as it was."""
+    before = files(Repo(Path(checkout(source).common_dir))), files(source)
+    scratch = Path(tempfile.mkdtemp(dir=source.path.parent))
+    held = snapshots.held(checkout(target), snapshots.landmarks(checkout(source)))
+    snapshot = tamper(snapshots.take(checkout(source), held, scratch, scratch / "pack"))
+    assert (files(Repo(Path(checkout(source).common_dir))), files(source)) == before
+    snapshots.take_in(checkout(target), snapshot, scratch / "pack")
+    tree = worktrees.plan_copy(checkout(target), "nova", snapshot.branch, snapshot.head or "")
+    snapshots.restore(tree, snapshot)
+    copy = Repo(Path(tree.path))
+    copy.tree, copy.size = tree, (scratch / "pack").stat().st_size
+    return copy
+
+
+def write(repo, name, content=b"x"):
+    (repo.path / name).parent.mkdir(parents=True, exist_ok=True)
+    (repo.path / name).write_bytes(content)
+
+
+def test_every_kind_of_change_arrives_and_can_be_taken_back(ours, theirs):
+    ours.switch("-c", "feature")
+    for name in ("staged", "both", "deleted", "removed", "renamed", "to-folder"):
+        ours.commit(name)
+    ours.commit(".gitignore", "*.log\n")
+    for name in ("staged", "both", "forced.log"):
+        write(ours, name, b"staged\n")
+        ours.git("add", "-f", name)
+    (ours.path / "deleted").unlink(), (ours.path / "to-folder").unlink()
+    ours.git("rm", "-q", "--cached", "removed"), ours.git("mv", "renamed", "new name")
+    for name in ("both", "to-folder/inner", "deep/er/ünï", "-dash", "intended", "[a]"):
+        write(ours, name, bytes(range(256)) + b"\r\n")
+    ours.git("add", "-N", "intended")
+    write(theirs, "README.md"), theirs.git("stash"), write(theirs, "README.md", b"theirs")
+    expected, before = work(ours), everything(theirs)
+    write(ours, "secret.log")
+
+    copy = carry(ours, theirs)
+    assert work(copy) == expected
+    assert copy.git("branch", "--show-current") == "feature"
+    assert work(theirs) == before[0]
+    worktrees.take_back(copy.tree)
+    assert everything(theirs) == before
+
+
+@posix
+def test_links_and_modes_arrive_and_no_link_is_followed(ours, theirs, tmp_path):
+    write(ours, "folder/inner"), ours.commit("folder/inner"), ours.commit("script")
+    write(Repo(tmp_path), "outside/inner", b"private")
+    shutil.rmtree(ours.path / "folder")
+    (ours.path / "folder").symlink_to(tmp_path / "outside")
+    (ours.path / "dangling").symlink_to("nowhere")
+    (ours.path / "script").chmod(0o755)
+    write(ours, "two\nlines")
+    assert work(carry(ours, theirs)) == work(ours)
+    assert files(Repo(tmp_path / "outside")) == {"inner": (b"private", False)}
+
+
+def test_line_endings_follow_each_side(ours, theirs):
+    ours.git("config", "core.autocrlf", "true"), theirs.git("config", "core.autocrlf", "false")
+    write(ours, "README.md", b"one\r\ntwo\r\n")
+    assert (carry(ours, theirs).path / "README.md").read_bytes() == b"one\ntwo\n"
+
+
+def test_only_what_the_target_lacks_travels_even_if_it_is_ahead_and_shallow(ours, tmp_path):
+    ours.commit("large", os.urandom(100_000).hex()), ours.commit()
+    theirs = ours.clone(tmp_path / "theirs", "--depth=1")
+    theirs.commit(), ours.commit()
+    copy = carry(ours, theirs)
+    assert work(copy) == work(ours) and copy.size < 2000
+
+
+def test_a_shallow_source_whose_history_the_target_lacks_is_refused(ours, theirs, tmp_path):
+    ours.commit(), ours.commit()
+    with pytest.raises(HcomError, match="shallow"):
+        carry(ours.clone(tmp_path / "shallow", "--depth=1"), theirs)
+
+
+def test_no_branch_of_the_target_moves(ours, theirs):
+    ours.commit()
+    was = theirs.git("rev-parse", "main")
+    first = carry(ours, theirs)
+    assert (first.tree.branch, carry(first, ours).tree.branch) == ("main-nova", "main-nova")
+    assert carry(first, ours).tree.branch == "main-nova-2"
+    assert theirs.git("rev-parse", "main") == was
+    ours.switch("-c", "topic/sub"), theirs.git("branch", "topic")
+    assert carry(ours, theirs).tree.branch == "topic-sub-nova"
+
+
+def test_detached_and_unborn_heads_stay_so(ours, theirs, tmp_path):
+    ours.switch("--detach"), ours.commit()
+    copy = carry(ours, theirs)
+    assert work(copy) == work(ours) and not copy.git("branch", "--show-current")
+    new, empty = (Repo.new(tmp_path / name, empty=True) for name in ("new", "empty"))
+    write(new, "staged"), new.git("add", "staged"), write(new, "untracked")
+    before, copy = everything(empty), carry(new, empty)
+    assert work(copy) == work(new)
+    worktrees.take_back(copy.tree)
+    assert everything(empty) == before
+
+
+def test_what_a_snapshot_cannot_hold_is_refused(ours, theirs, monkeypatch):
+    ours.switch("-c", "side"), ours.commit("README.md", "side\n")
+    ours.switch("main"), ours.commit("README.md", "main\n")
+    for verb in ("rebase", "merge", "cherry-pick"):
+        ours.git(verb, "side", check=False)
+        with pytest.raises(HcomError, match=f"a {verb} is under way"):
+            carry(ours, theirs)
+        ours.git(verb, "--abort")
+    monkeypatch.setattr(snapshots, "MAX_CHANGED_BYTES", 10)
+    write(ours, "dump.sql", b"x" * 11)
+    with pytest.raises(HcomError, match=r"the largest is dump\.sql"):
+        carry(ours, theirs)
+
+
+def test_a_submodule_stays_behind_only_if_it_holds_no_work(ours, theirs, tmp_path):
+    library = Repo.new(tmp_path / "library")
+    ours.git("-c", "protocol.file.allow=always", "submodule", "add", library.path, "lib")
+    ours.git("commit", "-m", "lib"), Repo.new(ours.path / "inner", empty=True)
+    seen = []
+    copy = carry(ours, theirs, lambda snapshot: seen.append(snapshot) or snapshot)
+    assert seen[0].left_out == [b"lib", b"inner"] and not copy.git("status", "--porcelain")
+    for leave_work in (lambda lib: write(lib, "new"), lambda lib: lib.commit("new")):
+        leave_work(Repo(ours.path / "lib"))
+        with pytest.raises(HcomError, match="submodule lib has work"):
+            carry(ours, theirs)
+
+
+@posix
+def test_content_that_a_filter_keeps_outside_git_arrives_and_no_hook_runs(ours, theirs, tmp_path):
+    """As LFS does, the filter stores content in the clone and gives git only its hash."""
+    script = tmp_path / "filter"
+    script.write_text(
+        'd=$(git rev-parse --git-common-dir)/big; mkdir -p "$d"; cat > "$d/$$"\n'
+        'if [ $1 = clean ]; then h=$(cksum < "$d/$$"); mv "$d/$$" "$d/$h"; echo "$h"\n'
+        'else cat "$d/$(cat "$d/$$")"; fi\n'
+    )
+    for repo in (ours, theirs):
+        for way in ("clean", "smudge"):
+            repo.git("config", f"filter.big.{way}", f"sh {script} {way}")
+    ours.commit(".gitattributes", "*.big filter=big\n"), ours.commit("shared.big", "shared\n")
+    shutil.copytree(ours.path / ".git/big", theirs.path / ".git/big")
+    theirs.git("pull", "-q")
+    ours.commit("committed.big", "committed\n")
+    write(ours, "staged.big", b"staged\n"), ours.git("add", "staged.big"), write(ours, "new.big")
+    for name in ("shared.big", "committed.big", "staged.big"):
+        os.utime(ours.path / name, (1, 1))  # So that git trusts its index, and reads none again.
+    ours.git("status")
+    for hook in ("post-checkout", "reference-transaction", "post-index-change"):
+        write(theirs, f".git/hooks/{hook}", f"#!/bin/sh\ntouch {tmp_path}/ran\n".encode())
+        (theirs.path / ".git/hooks" / hook).chmod(0o755)
+    assert files(carry(ours, theirs)) == files(ours)
+    assert not (tmp_path / "ran").exists()
+
+
+@pytest.mark.parametrize("name", ["..", ".git", ".GIT"])
+def test_a_tree_with_a_bad_name_in_it_writes_nothing(ours, theirs, name):
+    inner = theirs.git("rev-parse", "HEAD^{tree}")
+    write(theirs, "entry", b"40000 %s\0%s" % (name.encode(), bytes.fromhex(inner)))
+    bad = theirs.git("hash-object", "-t", "tree", "-w", "--literally", "entry")
+    with pytest.raises(HcomError, match="invalid path"):
+        carry(ours, theirs, lambda snapshot: msgspec.structs.replace(snapshot, files=bad))
+    assert not list((theirs.path / worktrees.FOLDER).rglob("README.md"))
+
+
+def test_a_bad_branch_name_is_replaced(ours, theirs):
+    for bad in ("--force", "../x", "a b", "HEAD"):
+        copy = carry(ours, theirs, lambda s, bad=bad: msgspec.structs.replace(s, branch=bad))
+        assert copy.git("branch", "--show-current").startswith("nova")
