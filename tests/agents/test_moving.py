@@ -26,6 +26,7 @@ TOOLS = {
 }
 
 
+@pytest.mark.timeout(600)
 @pytest.mark.parametrize("tool", TOOLS)
 def test_an_agent_moves_there_and_back_with_its_memory_and_its_changes(rig, model, tool):
     laptop, server = rig.machine("laptop"), rig.machine("server")
@@ -44,8 +45,13 @@ def test_an_agent_moves_there_and_back_with_its_memory_and_its_changes(rig, mode
         laptop("send", f"@nova {words}")
         return model.hears(expected).everything
 
-    laptop(tool, "--as", "nova", "--headless", option, "remember the word pelican")
+    # A tool may keep a fork as a reference to its parent, which must then travel too.
+    laptop(tool, "--as", "elder", "--headless", option, "remember the word pelican")
     model.hears("remember the word pelican")
+    laptop.reaches("elder", "waiting")
+    laptop("fork", "elder", "--as", "nova", "you are the fork")
+    model.hears("you are the fork")
+    laptop("kill", "elder")
     pid = laptop.session("nova")["pid"]
     there = laptop.json("move", "nova", "server", "--dir", server.project)
     assert not alive(pid)
