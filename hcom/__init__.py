@@ -9,12 +9,14 @@ __all__ = [
     "HcomError",
     "Letter",
     "Line",
+    "Move",
     "Participant",
     "Pending",
     "Receipts",
     "Screen",
     "answer",
     "approve",
+    "copy_to",
     "deny",
     "events",
     "get",
@@ -22,6 +24,7 @@ __all__ = [
     "join",
     "list",
     "listen",
+    "move",
     "pending",
     "receipts",
     "screen",
@@ -38,12 +41,14 @@ if TYPE_CHECKING:
         Participant,
         answer,
         approve,
+        copy_to,
         deny,
         events,
         get,
         interrupt,
         join,
         listen,
+        move,
         pending,
         receipts,
         screen,
@@ -54,6 +59,7 @@ if TYPE_CHECKING:
     from hcom.chat.history import Line
     from hcom.chat.letters import Letter
     from hcom.chat.sending import Receipts
+    from hcom.moves.records import Move
     from hcom.operations.screens import Screen
     from hcom.steering.records import Pending
 else:

@@ -80,6 +80,8 @@ class Mail:
         self._agents, self._letters = agents, letters
         self.human = HumanMail(store, events, devices)
         self.held = HeldDeliveries(store, events, devices, agents.table)
+        # Agents that are handed nothing for now, because they are moving.
+        self.paused: set[int] = set()
         self._leases: dict[int, Lease] = {}
         # Receipts that the open transaction owes: (agent's uid, sender's device, state) -> uids.
         self._owed: dict[tuple[str, str, DeliveryState], list[bytes]] = {}
@@ -102,7 +104,7 @@ class Mail:
 
     def peek(self, agent: Agent, limit: int, in_person: bool = False) -> list[Letter]:
         """The human `in_person` gets only what they have not read on any device."""
-        if self._devices.recovering:
+        if self._devices.recovering or agent.id in self.paused:
             return []
         letters, size, limit = [], 0, min(limit, MAX_LEASE_LETTERS)
         sql = (  # `state < 2` chooses the index.
@@ -173,7 +175,7 @@ class Mail:
                     self._owe(agent.uid, row[0], DeliveryState.delivered, row[1])
                     self._letters.note_use(event_id)
 
-    def notify(self, agent: Agent, words: str, about: bytes = b"") -> int:
+    def notify(self, agent: Agent, words: str, about: bytes = b"", *, hold: bool = False) -> int:
         """Tell someone on this device something, as hcom. It stays on this device.
 
         They are told only once `about` the same thing, even across a restore.
@@ -184,6 +186,7 @@ class Mail:
             text=words,
             to=[Recipient(HERE, agent.uid, agent.full_name)],
             intent="inform",
+            hold=hold,
         )
         uid = _notice_uid(agent, about) if about else None
         return self._events.emit(notice, uid=uid, private=True)
@@ -272,10 +275,10 @@ class Mail:
         for recipient in message.to:
             device = self._devices.stored(recipient.device, entry.origin)
             agent_id = self._agents.table.id_for(device, recipient.uid, recipient.name)
-            uid = recipient.uid
-            if message.hold:  # It may have been resumed while the message was on its way.
+            uid, hold = recipient.uid, message.hold or self.held.has_moved(agent_id)
+            if hold:  # It may have been resumed or moved while the message was on its way.
                 successor = self.held.latest(agent_id)
-                agent_id, uid = successor.id, successor.uid
+                agent_id, uid, device = successor.id, successor.uid, successor.device
                 self.held.hold(agent_id, entry.id)
             involved.add(agent_id)
             has_it = is_whole if device == HERE else device == entry.origin
@@ -289,7 +292,7 @@ class Mail:
                 continue
             self._store.announce(inbox(agent_id))
             agent = self._agents.get(agent_id)
-            if not (agent.live or (message.hold and self.held.can_resume(agent))):
+            if not (agent.live or (hold and self.held.can_resume(agent))):
                 self._owe(uid, entry.origin, DeliveryState.undeliverable, entry.uid)
             elif not is_whole:
                 awaited |= agent.is_human
@@ -308,6 +311,14 @@ class Mail:
             self._store.announce(inbox(agent.id))
             if agent.is_human:
                 self.human.on_whole(entry, message)
+
+    def take_up(self, agent: Agent) -> None:
+        """An agent has moved here. What was handed on to it has arrived, once its files have."""
+        sql = "SELECT event FROM deliveries WHERE agent = ? AND state < 2 AND state = 0"
+        for (event_id,) in self._store.all(sql, agent.id):
+            entry, message = self._letters.stored(event_id)
+            if self._letters.has_files(message):
+                self._owe(agent.uid, entry.origin, DeliveryState.arrived, entry.uid)
 
     def files_lost(self, event_id: int) -> list[Agent]:
         """The message that waited for them is undeliverable. Returns to whom."""

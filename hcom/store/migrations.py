@@ -379,6 +379,15 @@ CREATE TRIGGER count_awaited_change AFTER UPDATE ON deliveries WHEN old.state = 
 END;
 """
 
+_MOVES = """
+-- Agents that are leaving this device or coming to it, and the last that did.
+CREATE TABLE moves (
+    side TEXT NOT NULL, id TEXT NOT NULL, tidy INTEGER NOT NULL, record BLOB NOT NULL,
+    UNIQUE (side, id)
+);
+CREATE INDEX successors_by_successor ON successors (successor);
+"""
+
 STEPS = [
     _CONVERSATION,
     _RELAY,
@@ -392,6 +401,7 @@ STEPS = [
     _ONE_PERSON,
     _SCHEDULING,
     _FILES,
+    _MOVES,
 ]
 
 

@@ -13,10 +13,11 @@ from hcom.tools.abilities import Abilities
 from hcom.tools.events import HookEvents
 from hcom.tools.installing import Installing
 from hcom.tools.launching import Launching
+from hcom.tools.moving import Moving
 from hcom.tools.session import Environ, Session
 from hcom.tools.transcripts import Turn, json_lines, json_tail
 
-Part = Literal["launching", "events", "installing", "transcript"]
+Part = Literal["launching", "events", "installing", "moving", "transcript"]
 
 
 class Waking:
@@ -79,6 +80,13 @@ class Tool:
     @property
     def installing(self) -> Installing:
         raise HcomError(f"hcom has nothing to install in {self.title}.")
+
+    @property
+    def moving(self) -> Moving:
+        raise HcomError(
+            f"hcom cannot carry a session of {self.title} to another device. "
+            "Have the agent hand its work over with `hcom send --attach-context`."
+        )
 
     def transcript(self, session: Session) -> Iterable[Turn]:
         """Oldest first; empty turns are dropped later. Raises OSError if the session has none."""

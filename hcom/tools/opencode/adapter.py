@@ -22,6 +22,7 @@ from hcom.tools.arguments import Arguments
 from hcom.tools.installing import Installing, InstallScope, Patch, json_file
 from hcom.tools.launching import Asked, Invocation, Launching, Plan
 from hcom.tools.opencode import PLACE_VARIABLES, hooks, options, transcript
+from hcom.tools.opencode.moving import OpenCodeMoving
 from hcom.tools.profiles import Profiles
 from hcom.tools.session import Environ, Session
 from hcom.tools.tool import Tool, Waking
@@ -208,6 +209,7 @@ class OpenCode(Tool):
         own = self.shell_mark, self.host_variable, brand.variable("CLIENT"), brand.wanted
         self.session_variables = own
         self.waking = OpenCodeWaking(brand)
+        self.moving = OpenCodeMoving(self.name)
 
     @property
     def launching(self) -> Launching:
