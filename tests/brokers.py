@@ -24,6 +24,7 @@ from relay import Broker, BrokerLink, EmbeddedBroker, parse_url, probe, write_co
 from relay.errors import BrokerError
 from relay.packets import Splitter
 from tests.devices import until
+from tests.systems import WINE, LinuxProcess, servers_path
 
 HOST = "127.0.0.1"
 # A name for loopback that does not look like one, and so is given to a proxy.
@@ -56,6 +57,12 @@ def program(name):
     if path is None:
         (pytest.fail if os.environ.get("CI") else pytest.skip)(f"{name} is not installed")
     return path
+
+
+def server_program(name):
+    """Under Wine, servers are borrowed from Linux."""
+    places = [f"Z:/usr/{folder}/{name}" for folder in ("sbin", "bin") if WINE]
+    return next(filter(os.path.exists, places), None) or program(name)
 
 
 def accepts(port):
@@ -124,15 +131,19 @@ class Server(assemble):
     def __init__(self, directory):
         self.directory = Path(directory)
         self.directory.mkdir(parents=True, exist_ok=True)
+        self.place = servers_path(self.directory)
         self.port = free_port()
         self.process = None
 
     def start(self):
         log = self.directory / "broker.log"
-        with log.open("ab") as output:
-            self.process = subprocess.Popen(
-                self.command, stdin=subprocess.DEVNULL, stdout=output, stderr=output
-            )
+        if WINE:
+            self.process = LinuxProcess(self.command, log)
+        else:
+            with log.open("ab") as output:
+                self.process = subprocess.Popen(
+                    self.command, stdin=subprocess.DEVNULL, stdout=output, stderr=output
+                )
         until(lambda: self.process.poll() is not None or accepts(self.port))
         assert self.process.poll() is None, log.read_text()
 
@@ -162,7 +173,7 @@ class Mosquitto(Server):
         # Started as root, it would change to a user that cannot enter pytest's folders.
         conf = self.directory / "mosquitto.conf"
         conf.write_text(f"user root\n{text}\n")
-        self.command = [program("mosquitto"), "-c", str(conf)]
+        self.command = [server_program("mosquitto"), "-c", str(conf)]
 
 
 class TlsMosquitto(Mosquitto):
@@ -175,8 +186,8 @@ class TlsMosquitto(Mosquitto):
         self.configure(
             (config / "mosquitto.conf")
             .read_text()
-            .replace("/mosquitto/config", str(config))
-            .replace("/mosquitto/data", str(self.directory))
+            .replace("/mosquitto/config", servers_path(config))
+            .replace("/mosquitto/data", self.place)
             .replace(f"listener {self.port}", f"listener {self.port} {HOST}")
         )
 
@@ -189,7 +200,7 @@ class CaMosquitto(Mosquitto):
         self.ca_file = self.directory / "ca.crt"
         self.ca_file.write_text(private_ca(self.directory, **certificate))
         self.broker = Broker((f"mqtts://{HOST}:{self.port}",), ca=self.ca_file.read_text())
-        self.tls = f"certfile {self.directory}/server.crt\nkeyfile {self.directory}/server.key"
+        self.tls = f"certfile {self.place}/server.crt\nkeyfile {self.place}/server.key"
         self.configure(f"allow_anonymous true\nlistener {self.port} {HOST}\n{self.tls}")
 
 
@@ -204,7 +215,7 @@ class ChoosyMosquitto(CaMosquitto):
         self.broker = replace(self.broker, cert=str(self.cert), key=str(self.key))
         self.configure(
             f"allow_anonymous true\nlistener {self.port} {HOST}\n{self.tls}\n"
-            f"cafile {client}/ca.crt\nrequire_certificate true"
+            f"cafile {self.place}/client/ca.crt\nrequire_certificate true"
         )
 
 
@@ -231,14 +242,14 @@ class WssNats(Server):
         super().__init__(directory)
         self.broker = Broker((f"wss://{HOST}:{self.port}/mqtt",), ca=private_ca(self.directory))
         conf = self.directory / "nats.conf"
-        tls = f'cert_file: "{self.directory}/server.crt", key_file: "{self.directory}/server.key"'
+        tls = f'cert_file: "{self.place}/server.crt", key_file: "{self.place}/server.key"'
         conf.write_text(
             f'server_name: one\nlisten: "{HOST}:{free_port()}"\n'
-            f'jetstream {{ store_dir: "{self.directory}" }}\n'
+            f'jetstream {{ store_dir: "{self.place}" }}\n'
             f'mqtt {{ listen: "{HOST}:{free_port()}" }}\n'
             f'websocket {{ listen: "{HOST}:{self.port}", tls {{ {tls} }} }}\n'
         )
-        self.command = [program("nats-server"), "-c", str(conf)]
+        self.command = [server_program("nats-server"), "-c", str(conf)]
 
     def start(self):
         super().start()
@@ -251,8 +262,10 @@ class TinyProxy(Server):
     def __init__(self, directory, settings=""):
         super().__init__(directory)
         conf = self.directory / "tinyproxy.conf"
-        conf.write_text(f"Listen {HOST}\nPort {self.port}\nLogLevel Connect\n{settings}\n")
-        self.command = [program("tinyproxy"), "-d", "-c", str(conf)]
+        conf.write_text(
+            f"Listen {HOST}\nPort {self.port}\nLogLevel Connect\n{settings}\n", newline="\n"
+        )
+        self.command = [server_program("tinyproxy"), "-d", "-c", str(conf)]
 
     def tunnels(self):
         """How many it has been asked for."""
@@ -286,7 +299,7 @@ class NatsCluster(assemble):
     """Three NATS nodes with MQTT on. `.broker` has the address of each."""
 
     def __init__(self, directory):
-        executable = program("nats-server")
+        executable = server_program("nats-server")
         self.nodes = [Server(Path(directory) / f"node{index}") for index in range(3)]
         self.port = self.nodes[0].port
         self.broker = Broker(tuple(f"mqtt://{HOST}:{node.port}" for node in self.nodes))
@@ -296,7 +309,7 @@ class NatsCluster(assemble):
             conf = node.directory / "nats.conf"
             conf.write_text(
                 f'server_name: {node.directory.name}\nlisten: "{HOST}:{free_port()}"\n'
-                f'jetstream {{ store_dir: "{node.directory}" }}\n'
+                f'jetstream {{ store_dir: "{node.place}" }}\n'
                 f'cluster {{ name: hcom, listen: "{HOST}:{port}", routes: [{routes}] }}\n'
                 f'mqtt {{ listen: "{HOST}:{node.port}" }}\n'
             )

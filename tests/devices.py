@@ -3,9 +3,7 @@
 import contextlib
 import json
 import os
-import signal
 import subprocess
-import sys
 import sysconfig
 import time
 from pathlib import Path
@@ -15,10 +13,9 @@ import psutil
 from hcom.errors import NotRunning
 from hcom.ipc.client import Client
 from hcom.operations import daemon
+from tests.systems import KILL, WINDOWS, family
 
-WINDOWS = sys.platform == "win32"
 HCOM = Path(sysconfig.get_path("scripts")) / ("hcom.exe" if WINDOWS else "hcom")
-KILL = signal.SIGTERM if WINDOWS else signal.SIGKILL
 PATIENCE_S = 30
 
 
@@ -36,6 +33,16 @@ def alive(pid):
         return psutil.Process(pid).status() != psutil.STATUS_ZOMBIE
     except psutil.NoSuchProcess:
         return False
+
+
+def kill(child):
+    """End a process that was started, and wait until all of it has gone."""
+    if child.poll() is None:
+        with contextlib.suppress(psutil.NoSuchProcess):
+            launched = family(child.pid)[1:]
+            child.kill()
+            until(lambda: not any(alive(each.pid) for each in launched), "its Python to end")
+    child.wait()
 
 
 class Device:
@@ -137,7 +144,7 @@ class Device:
 
     def log(self):
         path = self.dir / "daemon.log"
-        return path.read_text() if path.exists() else ""
+        return path.read_text("utf-8") if path.exists() else ""
 
     def daemon_pid(self):
         with contextlib.suppress(NotRunning), Client(str(self.dir), start=False) as client:

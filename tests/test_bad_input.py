@@ -10,6 +10,7 @@ import pytest
 import hcom as api
 from hcom.mcp import session  # noqa: F401  It fills the table.
 from hcom.mcp.table import TOOLS
+from tests.brokers import program
 from tests.test_mcp import call, opened
 
 BAD = b"caf\xe9"
@@ -18,7 +19,7 @@ UNFIT = ("caf\udce9", math.nan, math.inf, 10**400, BAD, object(), [None], {"a": 
 
 @pytest.fixture
 def item(hcom, monkeypatch):
-    subprocess.run(["git", "init", "-q", hcom.home / "repo"], check=True)
+    subprocess.run([program("git"), "init", "-q", hcom.home / "repo"], check=True)
     hcom.home /= "repo"
     hcom.enter()
     hcom("connect")

@@ -10,12 +10,15 @@ from hcom.platform import home
 from hcom.platform.home import make_home, purge
 from hcom.tools import connecting, install_record
 from hcom.tui import saved
+from tests.brokers import program
 
 
 @pytest.mark.parametrize("first", [["list"], ["config", "relay_token", "secret"]])
 def test_git_takes_nothing_from_an_hcom_dir_inside_a_repository(hcom, first):
     def git(*args):
-        return subprocess.check_output(["git", *args], cwd=hcom.home, env=hcom.env, text=True)
+        return subprocess.check_output(
+            [program("git"), *args], cwd=hcom.home, env=hcom.env, text=True
+        )
 
     git("init", "--quiet")
     hcom(*first)
@@ -29,10 +32,10 @@ def test_git_takes_only_the_users_files_from_an_hcom_dir_that_was_in_use(hcom, i
     hcom.dir.mkdir(exist_ok=True)
     for name, words in theirs.items():
         (hcom.dir / name).write_text(words)
-    subprocess.run(["git", "init", "--quiet"], cwd=hcom.home, env=hcom.env, check=True)
+    subprocess.run([program("git"), "init", "--quiet"], cwd=hcom.home, env=hcom.env, check=True)
     hcom("config", "relay_token", "secret")
     hcom("list")
-    untracked = ["git", "ls-files", "--others", "--exclude-standard"]
+    untracked = [program("git"), "ls-files", "--others", "--exclude-standard"]
     listed = subprocess.check_output(untracked, cwd=hcom.dir, env=hcom.env, text=True)
     assert set(listed.split()) == set(theirs)
     hcom("uninstall", "--purge")

@@ -23,8 +23,9 @@ from hcom.platform.windows_commands import powershell_line, without_cmd
 from hcom.tools import own_command, shell
 from relay import Broker, RelayError, probe
 from tests.brokers import program
-from tests.devices import HCOM, WINDOWS, until
+from tests.devices import HCOM, until
 from tests.sessions.played import Played
+from tests.systems import WINDOWS
 
 on_windows = pytest.mark.skipif(not WINDOWS, reason="it is about Windows' own processes")
 needs_powershell = pytest.mark.skipif(WINDOWS, reason="Wine has no PowerShell")

@@ -1,15 +1,16 @@
 """What Wine 8 lacks and Windows has. Every Python process in the Wine venv loads this first."""
 
-import ctypes
 import os
 import sys
-from importlib.machinery import PathFinder
+from _frozen_importlib_external import PathFinder
 
 QUERY_LIMITED_INFORMATION = 0x1000
 
 
 def image_name(process):
     """psutil asks in a way that Wine does not answer for another process."""
+    import ctypes
+
     import psutil
 
     kernel = ctypes.WinDLL("kernel32")

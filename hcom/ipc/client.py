@@ -9,7 +9,7 @@ import time
 
 from hcom import errors, ipc
 from hcom.errors import HcomError, NotRunning
-from hcom.platform import is_piped
+from hcom.platform import is_piped, is_terminal
 
 # A daemon that dies this often within a few seconds of one request is being killed by it.
 MAX_QUICK_RETRIES = 4
@@ -38,10 +38,10 @@ def describe_process(env: "Mapping[str, str]", wanted: "list[str]") -> "dict[str
         "cwd": cwd,
         "env": {name: env[name] for name in env if name[:5] == "HCOM_" or name in wanted},
         "pid": os.getpid(),
-        "stdin_is_terminal": os.isatty(0),
+        "stdin_is_terminal": is_terminal(0),
         "stdin_is_piped": is_piped(),
-        "stdout_is_terminal": os.isatty(1),
-        "stderr_is_terminal": os.isatty(2),
+        "stdout_is_terminal": is_terminal(1),
+        "stderr_is_terminal": is_terminal(2),
     }
 
 

@@ -226,6 +226,19 @@ def write_whole(stream: "Any", data: bytes) -> None:
             rest = rest[count:]
 
 
+def is_terminal(descriptor: int) -> bool:
+    if not os.isatty(descriptor):
+        return False
+    if sys.platform == "win32":  # There NUL passes for one too, as any device does.
+        import _io
+
+        try:
+            _io._WindowsConsoleIO(descriptor, "w" if descriptor else "r", closefd=False)
+        except (OSError, ValueError):
+            return False
+    return True
+
+
 def is_piped() -> bool:
     """Whether standard input is a pipe or a file, and not a terminal or nothing."""
     try:

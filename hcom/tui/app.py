@@ -23,6 +23,7 @@ from hcom.errors import HcomError
 from hcom.names import BIGBOSS, EVERYONE
 from hcom.operations import chat
 from hcom.operations.dashboard_views import Snapshot, View
+from hcom.platform import is_terminal
 from hcom.tui import frame, look, saved, visibility
 from hcom.tui.agents import AgentsPage, ask_launch, census, roster
 from hcom.tui.attention import Attention
@@ -113,7 +114,7 @@ class Dashboard(App[None], inherit_bindings=False):
 
     def _tick(self) -> None:
         # A terminal can close without a hang-up signal, and Textual would then spin for ever.
-        if not (self.is_headless or os.isatty(0)):
+        if not (self.is_headless or is_terminal(0)):
             os._exit(1)
         self.draw()
 

@@ -1,4 +1,5 @@
 import os
+import sys
 
 import pytest
 
@@ -27,6 +28,8 @@ def _needing_tools():
 
 @pytest.fixture
 def rig():
+    if sys.platform != "linux":
+        pytest.skip("only Linux has namespaces")
     made = Rig()
     try:
         yield made

@@ -13,6 +13,7 @@ from hcom.ipc.caller import Caller, Origin
 from hcom.operations import folders, joining
 from hcom.operations.context import Context
 from hcom.platform.waiting import Waiter
+from tests.brokers import program
 from tests.devices import until
 
 _numbers = itertools.count()
@@ -114,7 +115,14 @@ class Repo:
         }
         env = {"PATH": os.environ["PATH"], "GIT_CONFIG_NOSYSTEM": "1", "GIT_EDITOR": "true", **who}
         # Git's upkeep runs in the background, and would change files while a test compares them.
-        command = ["git", "-c", "maintenance.auto=false", "-c", "gc.auto=0", *map(str, args)]
+        command = [
+            program("git"),
+            "-c",
+            "maintenance.auto=false",
+            "-c",
+            "gc.auto=0",
+            *map(str, args),
+        ]
         done = subprocess.run(command, cwd=self.path, env=env, capture_output=True, text=True)
         assert not (check and done.returncode), done.stderr + done.stdout
         return done.stdout.strip()

@@ -1,6 +1,8 @@
 import re
 import subprocess
 
+from tests.brokers import program
+
 
 def test_joining_twice_keeps_the_agent_and_its_mail(hcom):
     hcom.join("nova")
@@ -19,7 +21,7 @@ def test_names_that_could_not_be_addressed_are_refused(hcom):
 
 
 def test_list_shows_folder_and_branch(hcom):
-    subprocess.run(["git", "init", "-qb", "topic/x", "repo"], cwd=hcom.home, check=True)
+    subprocess.run([program("git"), "init", "-qb", "topic/x", "repo"], cwd=hcom.home, check=True)
     folder = hcom.home / "repo" / "sub"
     folder.mkdir()
     hcom("start", "--as", "nova", cwd=folder)

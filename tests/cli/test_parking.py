@@ -1,8 +1,6 @@
 """Mail between devices that are never online together, and what is said when it cannot pass."""
 
 import os
-import pty
-import signal
 import subprocess
 import sys
 import time
@@ -14,6 +12,7 @@ from relay.connections import FAREWELL
 from tests import brokers, groups
 from tests.devices import until
 from tests.groups import peers
+from tests.systems import frozen, pseudo_terminal
 from tests.tui.driver import dashboard, in_loop
 
 MB = 1_000_000
@@ -82,19 +81,13 @@ def test_mail_parked_on_the_embedded_broker_outlasts_its_restart_but_not_its_gro
 
 
 def test_off_waits_for_the_broker_and_says_what_is_left(new_device, tmp_path):
-    with brokers.Mosquitto(tmp_path) as server:
+    with pseudo_terminal() as (ours, theirs), brokers.Mosquitto(tmp_path) as server:
         laptop, desktop = apart(new_device, server.broker)
-        server.process.send_signal(signal.SIGSTOP)
-        try:
+        with frozen(server.process):
             send_megabytes(laptop, 1)
-            ours, theirs = pty.openpty()
             off = laptop.spawn("relay", "off", stderr=theirs)
             assert b"Parking: 0.0 MB done, 1 event to go" in os.read(ours, 1000)
-        finally:
-            server.process.send_signal(signal.SIGCONT)
         assert off.wait(30) == 0
-        os.close(ours)
-        os.close(theirs)
         desktop("relay", "on")
         until(lambda: unread(desktop) == 1)
         laptop("send", "@nova too late")
@@ -107,14 +100,11 @@ async def test_off_gives_up_at_its_timeout_and_the_dashboard_says_what_is_held_u
 ):
     with brokers.Mosquitto(tmp_path) as server:
         laptop, _ = apart(new_device, server.broker)
-        server.process.send_signal(signal.SIGSTOP)
-        try:
+        with frozen(server.process):
             laptop("send", "@nova stuck")
             began = time.monotonic()
             said = laptop.fails("relay", "off", "--timeout", "0")
             assert time.monotonic() - began < FAREWELL
-        finally:
-            server.process.send_signal(signal.SIGCONT)
     assert "1 event for desktop not parked" in said
     async with dashboard(laptop) as screen:
         screen.press("escape", "9")

@@ -7,7 +7,8 @@ import pytest
 from hcom.errors import BadInput
 from tests.brokers import program
 from tests.chat.people import computers
-from tests.devices import PATIENCE_S, WINDOWS
+from tests.devices import PATIENCE_S
+from tests.systems import WINDOWS
 
 DIFF = "@@ -1 +1 @@\n-@luna\n+b\n"
 

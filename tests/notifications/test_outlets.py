@@ -18,8 +18,9 @@ from hcom.config import ConfigFile, keys
 from hcom.notifications.outlets import Outlets
 from hcom.platform import desktop, errands
 from tests.brokers import program
-from tests.devices import HCOM, WINDOWS, alive, until
+from tests.devices import HCOM, alive, until
 from tests.sessions.played import Played
+from tests.systems import WINDOWS
 from tests.tmux import Tmux
 
 on_linux = pytest.mark.skipif(sys.platform != "linux", reason="it needs a session bus")

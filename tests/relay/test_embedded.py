@@ -1,6 +1,5 @@
 import contextlib
 import os
-import signal
 import socket
 import ssl
 import subprocess
@@ -19,6 +18,7 @@ from relay.brokers.embedded.server import MAX_STRANGERS
 from relay.errors import BadListen, EmbeddedBrokerError, LoginRefused, PortTaken, TlsExpected
 from tests.brokers import HOST, Embedded, Sniffer, free_port
 from tests.devices import alive, until
+from tests.systems import KILL
 
 FRAME = bytes(65536)
 MB = 1024 * 1024
@@ -226,7 +226,7 @@ def test_it_comes_back_after_a_crash_and_says_why_it_cannot(tmp_path):
     with Embedded(tmp_path) as server, Sniffer(server.broker) as client:
         embedded = server.embedded
         key = (embedded.directory / "server.key").rename(tmp_path / "aside")
-        os.kill(embedded.pid, signal.SIGKILL)
+        os.kill(embedded.pid, KILL)
         until(lambda: "certificate and password" in embedded.error)
         key.rename(embedded.directory / "server.key")
         until(lambda: client.ups == 2)

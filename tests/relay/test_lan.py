@@ -3,6 +3,7 @@
 import contextlib
 import itertools
 import socket
+import sys
 
 import pytest
 
@@ -60,6 +61,8 @@ desk.move(here)
 
 @pytest.fixture
 def lan():
+    if sys.platform != "linux":
+        pytest.skip("only Linux has namespaces")
     try:
         made = Lan()
     except NoNamespaces as error:

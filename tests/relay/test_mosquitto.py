@@ -1,5 +1,4 @@
 import os
-import pwd
 import shutil
 import subprocess
 import tempfile
@@ -12,6 +11,7 @@ import yaml
 from relay import probe, write_config
 from relay.errors import BrokerConfigError, LoginRefused
 from tests.brokers import HOST, Server, Sniffer, TlsMosquitto, program
+from tests.systems import WINDOWS
 
 COMPOSE = Path(__file__).parents[2] / "docker-compose.yml"
 
@@ -55,8 +55,10 @@ def test_bad_arguments_write_nothing(tmp_path, host, port):
     assert not (tmp_path / "broker").exists()
 
 
-@pytest.mark.skipif(os.geteuid() != 0, reason="only root can run it as another user")
+@pytest.mark.skipif(WINDOWS or os.geteuid() != 0, reason="only root can run it as another user")
 def test_the_containers_user_can_read_the_files_and_the_hosts_users_cannot():
+    import pwd
+
     executable, user = program("mosquitto"), pwd.getpwnam("mosquitto")
     with tempfile.TemporaryDirectory(dir="/tmp") as folder:
         server = Server(folder)

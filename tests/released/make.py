@@ -11,6 +11,7 @@ from pathlib import Path
 
 from hcom import __version__
 from tests import brokers, groups
+from tests.brokers import program
 from tests.devices import Device
 
 FILES = ("config.toml", "device.keys", "store.db")
@@ -30,7 +31,7 @@ def fill(laptop, desktop, broker, project):
     (asked,) = desktop.mail("nova")
     laptop("clear")
     desktop("send", "@luna", "--name", "nova", "--reply-to", asked["event_id"], "unread")
-    subprocess.run(["git", "init", "-q", project], check=True)
+    subprocess.run([program("git"), "init", "-q", project], check=True)
     laptop("connect", "--project", "Pebble", cwd=project)
     item = laptop.json("board", "add", "Count streaks", cwd=project)["id"]
     laptop("board", "note", item, "Mind time zones", cwd=project)

@@ -10,7 +10,8 @@ import sys
 import uuid
 
 from hcom.ipc.client import Client
-from tests.devices import PATIENCE_S, WINDOWS
+from tests.devices import PATIENCE_S
+from tests.systems import WINDOWS
 
 # A process that lives until its input ends.
 IDLER = [sys._base_executable, "-c", "input()"] if WINDOWS else ["cat"]
