@@ -54,6 +54,14 @@ def test_no_package_hides_a_name_of_the_api():
     assert modules.isdisjoint(hcom.__all__)
 
 
+def test_only_the_platform_layer_asks_which_system_this_is():
+    asks = r"sys\.platform|os\.(name|uname)\b|psutil\.(WINDOWS|MACOS|LINUX|POSIX)\b"
+    own_modules = "platform|fcntl|termios|pty|pwd|resource|msvcrt|winreg|_winapi|win32\\w+"
+    pattern = re.compile(rf"{asks}|^\s*(import|from) ({own_modules})\b", re.MULTILINE)
+    askers = {path.parent.name for path, code in sources(hcom).items() if pattern.search(code)}
+    assert askers == {"platform"}
+
+
 def test_no_two_classes_share_a_name():
     code = "\n".join((sources(hcom) | sources(relay)).values())
     counts = Counter(re.findall(r"^class (\w+)", code, re.MULTILINE))

@@ -4,12 +4,9 @@ They run in the caller's process, so that they still work when the daemon cannot
 """
 
 import os
-import shlex
 import shutil
 import sqlite3
-import stat
 import subprocess
-import sys
 import threading
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -26,6 +23,7 @@ from hcom.devices.uplink import configured_broker
 from hcom.errors import HcomError
 from hcom.ipc.client import Client
 from hcom.operations import agents, daemon, notifications, relay
+from hcom.platform.files import is_private, privacy_command
 from hcom.platform.home import KEYS_FILE
 from hcom.platform.installation import hcom_path
 from hcom.platform.network import hosting_advice
@@ -106,13 +104,12 @@ def examine(home: Path, client: Client) -> Iterator[Finding]:
 
 
 def _modes(home: Path) -> Iterator[Finding]:
-    if sys.platform == "win32" or not os.access(home, os.X_OK):
+    if not os.access(home, os.X_OK):
         return
-    wanted = {home: 0o700} | {home / name: 0o600 for name in ("config.toml", KEYS_FILE, "store.db")}
-    loose = [p for p in wanted if p.exists() and stat.S_IMODE(p.stat().st_mode) & 0o077]
+    secret = (home / name for name in ("config.toml", KEYS_FILE, "store.db"))
+    loose = [path for path in (home, *secret) if path.exists() and not is_private(path)]
     for path in loose:
-        fix = f"chmod {wanted[path]:o} {shlex.quote(str(path))}"
-        yield Finding("file modes", "fail", f"other users may read {path}", fix)
+        yield Finding("file modes", "fail", f"other users may read {path}", privacy_command(path))
     if not loose:
         yield Finding("file modes", "ok", "private")
 

@@ -23,6 +23,11 @@ MAX_SOCKET_PATH = 100
 WANTED_DESCRIPTORS = 8192
 
 
+def system() -> str:
+    """The key to a table that has a row for each system: linux, darwin or win32."""
+    return sys.platform
+
+
 class locked:
     """Hold an exclusive lock on `path`, which the system frees if the process dies.
 
@@ -115,10 +120,18 @@ def stop_listening(server: "socket.socket", address: str) -> None:
 def make_private_dir(path: "Path | str") -> None:
     """Make `path` a folder that only this user can enter."""
     os.makedirs(path, 0o700, exist_ok=True)
-    if sys.platform != "win32":
+    refusal = PermissionError(0, "the folder is shared or belongs to another user", str(path))
+    if sys.platform == "win32":
+        from hcom.platform import windows_access
+
+        if not windows_access.is_ours(str(path)):
+            raise refusal
+        if windows_access.admits_others(str(path)):
+            windows_access.shut_out_others(str(path))
+    else:
         found = os.stat(path)
         if found.st_uid != os.geteuid() or found.st_mode & stat.S_ISVTX:
-            raise PermissionError(0, "the folder is shared or belongs to another user", str(path))
+            raise refusal
         if found.st_mode & 0o077:
             os.chmod(path, 0o700)
 

@@ -8,6 +8,7 @@ import contextlib
 import errno
 import os
 import re
+import shlex
 import stat
 import sys
 import tempfile
@@ -85,6 +86,43 @@ def write_theirs(path: Path, data: bytes) -> None:
         file.truncate()
         disk.sync(file.fileno())
     return None
+
+
+def is_private(path: Path) -> bool:
+    """Whether its own permissions keep other users out."""
+    if sys.platform == "win32":
+        from hcom.platform import windows_access
+
+        return not windows_access.admits_others(str(path))
+    return not path.stat().st_mode & 0o077
+
+
+def privacy_command(path: Path) -> str:
+    """What the user can run to make it private."""
+    if sys.platform == "win32":
+        from hcom.platform import windows_access
+
+        rights = f"*{windows_access.user()}:{'(OI)(CI)' if path.is_dir() else ''}F"
+        return f'icacls "{path}" /reset, then icacls "{path}" /inheritance:r /grant "{rights}"'
+    return f"chmod {700 if path.is_dir() else 600} {shlex.quote(str(path))}"
+
+
+def real_path(path: Path | str) -> str:
+    """With no links, and with its folders spelled as on the disk, so that paths can be compared.
+
+    A Mac's disk ignores case, and there `realpath` keeps whichever case it was given.
+    """
+    real = Path(os.path.realpath(path))
+    if sys.platform == "darwin":
+        import fcntl
+
+        for folder in (real, *real.parents):
+            with contextlib.suppress(OSError), contextlib.ExitStack() as stack:
+                descriptor = os.open(folder, os.O_RDONLY | os.O_DIRECTORY)
+                stack.callback(os.close, descriptor)
+                spelled = fcntl.fcntl(descriptor, fcntl.F_GETPATH, bytes(1024)).partition(b"\0")[0]
+                return str(Path(os.fsdecode(spelled), real.relative_to(folder)))
+    return str(real)
 
 
 def is_linked(path: Path) -> bool:

@@ -1,4 +1,4 @@
-"""Telling a standard input that was given to a command from one that it merely inherited.
+"""Pipes, and telling a standard input that was given to a command from one that it inherited.
 
 In `git diff | hcom send @nova text` the pipe is for hcom. In `while read line; do hcom send ...;
 done < list` it is the loop's, and reading it would send the rest of the list. What differs is
@@ -58,6 +58,20 @@ def _identity_on_macos(pid: int) -> bytes | None:
         if describe(pid, 0, flavour, answer, len(answer)) > 0:
             return answer.raw[part]
     return None
+
+
+def post(address: str, data: bytes, seconds: float) -> None:
+    """Write to where a local program listens: a Unix socket or, on Windows, a named pipe."""
+    if sys.platform == "win32":
+        with open(address, "wb") as pipe:
+            pipe.write(data)
+    else:
+        import socket
+
+        with socket.socket(socket.AF_UNIX) as inbox:
+            inbox.settimeout(seconds)
+            inbox.connect(address)
+            inbox.sendall(data)
 
 
 def has_input(seconds: float) -> bool:

@@ -5,11 +5,10 @@ A terminal that was asked for by name is used or refused, never swapped for anot
 
 import os
 import shutil
-import sys
 from collections.abc import Mapping
 from pathlib import Path
 
-from hcom import text
+from hcom import platform, text
 from hcom.config import Settings, keys
 from hcom.terminals.presets import MAC, MODES, PRESETS, SYNONYMS, WINDOWS, Preset, Way
 from hcom.terminals.script import TerminalError, runs_the_script
@@ -65,7 +64,7 @@ def catalogue(settings: Settings) -> dict[str, Preset]:
 
 def obstacle(preset: Preset, environ: Environ) -> str | None:
     """Why `preset` cannot be used from here, to follow its name. None if it can."""
-    if not any(way.platform in ("", sys.platform) for way in preset.ways):
+    if not any(way.platform in ("", platform.system()) for way in preset.ways):
         return "does not run on this system"
     bundle = _bundle(preset, environ)
     if preset.binary and not bundle:
@@ -77,7 +76,7 @@ def obstacle(preset: Preset, environ: Environ) -> str | None:
     if way is None:
         return f"works only from a shell that has {preset.ways[-1].needs} set"
     has_display = environ.get("DISPLAY") or environ.get("WAYLAND_DISPLAY")
-    if preset.graphical and not (way.needs or has_display or sys.platform in (MAC, WINDOWS)):
+    if preset.graphical and not (way.needs or has_display or platform.system() in (MAC, WINDOWS)):
         return "needs a display, and neither DISPLAY nor WAYLAND_DISPLAY is set"
     return None
 
@@ -118,13 +117,13 @@ def _window(preset: Preset, environ: Environ) -> Window:
 
 def _way(preset: Preset, environ: Environ) -> Way | None:
     for way in preset.ways:
-        if way.platform in ("", sys.platform) and (not way.needs or environ.get(way.needs)):
+        if way.platform in ("", platform.system()) and (not way.needs or environ.get(way.needs)):
             return way
     return None
 
 
 def _bundle(preset: Preset, environ: Environ) -> Path | None:
-    if sys.platform != MAC or not preset.app:
+    if platform.system() != MAC or not preset.app:
         return None
     roots = (Path("/"), Path(environ.get("HOME", "/")))
     places = (root / "Applications" / f"{preset.app}.app" for root in roots)

@@ -28,7 +28,7 @@ class Way:
     open: str
     close: str = ""
     needs: str = ""  # A variable that must be set.
-    platform: str = ""  # As sys.platform gives it; empty for any.
+    platform: str = ""  # As platform.system() gives it; empty for any.
     note: str = ""  # Shown after a launch: where the program runs, or how to get a tab or split.
     starts_server: bool = False  # One that later windows will share.
     # tmux can confirm which pane a program is in, so a user's own command may safely assume it.

@@ -165,7 +165,9 @@ def _new_folder(scripts_dir: Path, *, plain: bool) -> Path:
     if parent == wanted or not plain:
         parent = wanted
         platform.make_private_dir(parent)
-    return Path(tempfile.mkdtemp(prefix=_FOLDER_PREFIX, dir=parent))
+    folder = Path(tempfile.mkdtemp(prefix=_FOLDER_PREFIX, dir=parent))
+    platform.make_private_dir(folder)  # On Windows, older Pythons let it inherit from its parent.
+    return folder
 
 
 def shell_source(launch: Launch, path: Path, report: Path | None) -> str:

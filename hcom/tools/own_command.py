@@ -13,6 +13,8 @@ from hcom import platform
 from hcom.platform.home import PROGRAM_LINK, make_home
 from hcom.platform.windows_commands import powershell_line, powershell_words
 
+# With no sh to look for hcom, what is installed names this installation's executable.
+NAMES_A_PATH = platform.WINDOWS
 # Gemini CLI would fill in `${NAME:-DEFAULT}` itself, with no quoting. It leaves `:=` to the shell.
 _LINKED = f'hcom="${{HCOM_DIR:=$HOME/.hcom}}/{PROGRAM_LINK}"; [ -x "$hcom" ] || '
 _REQUIRED = f'{_LINKED}hcom=hcom; exec "$hcom" "$@"'
@@ -22,7 +24,7 @@ _OPTIONAL = f'{_LINKED}hcom=$(command -v hcom) || exec cat >/dev/null; exec "$hc
 
 def argv(hcom: str, *words: str) -> list[str]:
     """`hcom` is this installation's executable, which only Windows names, as it has no sh."""
-    if platform.WINDOWS:
+    if NAMES_A_PATH:
         return [hcom, *words]
     # A tool waits for an MCP server's answer, so a missing one must fail at once.
     return ["sh", "-c", _REQUIRED if words == ("mcp",) else _OPTIONAL, "hcom", *words]
@@ -62,7 +64,7 @@ def _words(line: str) -> list[str]:
 def link(home: Path, hcom: str) -> None:
     """Make the command run this installation."""
     path, target = home / PROGRAM_LINK, os.path.realpath(hcom)
-    if not platform.WINDOWS and os.path.realpath(path) != target:
+    if not NAMES_A_PATH and os.path.realpath(path) != target:
         make_home(home)
         platform.make_private_dir(path.parent)
         draft = path.with_name(f".hcom.{os.getpid()}")

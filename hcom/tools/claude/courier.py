@@ -2,10 +2,10 @@
 
 import json
 import os
-import socket
 import sys
 
 from hcom.ipc.hook import note
+from hcom.platform import pipes
 from hcom.tools.claude import ATTENDED
 from hcom.tools.courier import Batch, batches
 
@@ -44,14 +44,7 @@ def _post(batch: Batch) -> None:
         {"type": "user", "message": {"role": "user", "content": words}},
     ]
     data = "".join(f"{json.dumps(line)}\n" for line in lines).encode()
-    if sys.platform == "win32":
-        with open(os.environ[SOCKET], "wb") as pipe:
-            pipe.write(data)
-        return
-    with socket.socket(socket.AF_UNIX) as inbox:
-        inbox.settimeout(POST_WAIT_S)
-        inbox.connect(os.environ[SOCKET])
-        inbox.sendall(data)
+    pipes.post(os.environ[SOCKET], data, POST_WAIT_S)
 
 
 def rewake() -> int:

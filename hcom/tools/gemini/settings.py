@@ -1,9 +1,9 @@
 """What hcom needs to know of the user's Gemini CLI settings. It never changes them."""
 
 import json
-import sys
 from pathlib import Path
 
+from hcom import platform
 from hcom.tools import jsonc
 from hcom.tools.session import Environ
 
@@ -43,7 +43,7 @@ def wake_fix(gemini_folder: Path) -> str:
 
 def sets_policy_paths(environ: Environ, cwd: Path) -> bool:
     """Whether a settings file names policies, which `--policy` would then put out of force."""
-    system = Path(_SYSTEM.get(sys.platform, "/etc/gemini-cli"), "settings.json")
+    system = Path(_SYSTEM.get(platform.system(), "/etc/gemini-cli"), "settings.json")
     system = Path(environ.get("GEMINI_CLI_SYSTEM_SETTINGS_PATH") or system)
     defaults = environ.get("GEMINI_CLI_SYSTEM_DEFAULTS_PATH")
     files = [system, Path(defaults or system.with_name("system-defaults.json"))]

@@ -5,7 +5,6 @@ import json
 import os
 import secrets
 import socket
-import sys
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -14,6 +13,7 @@ import msgspec
 
 from hcom.errors import HcomError
 from hcom.platform.files import write_atomic
+from hcom.tools import own_command
 from hcom.tools.arguments import Arguments
 from hcom.tools.installing import Installing, InstallScope, Patch, json_file, own_file
 from hcom.tools.launching import Asked, Invocation, Launching, Plan
@@ -162,7 +162,7 @@ class OpenCodeInstalling(Installing):
         folder = Path(place.environ.get("XDG_CONFIG_HOME") or Path(home, ".config"), "opencode")
         if place.project:
             folder = place.project / ".opencode"
-        plugin = _plugin(place.hcom) if sys.platform == "win32" else _source("plugin.js")
+        plugin = _plugin(place.hcom) if own_command.NAMES_A_PATH else _source("plugin.js")
         return [
             _tui_patch(folder),
             own_file(folder / _TUI_PLUGIN, _source("tui.js"), _is_our_plugin),
