@@ -177,7 +177,9 @@ def _launchd(name: str, argv: list[str], search_path: str) -> Unit:
         "AbandonProcessGroup": True,
     }
     load, unload = ("launchctl", "load", "-w", str(path)), ("launchctl", "unload", str(path))
-    return Unit(path, _sealed(plistlib.dumps(content), "<!-- {} -->"), (load,), (unload,))
+    # `load` exits 0 even when it fails, and does not start an agent that is loaded already.
+    enable = load, ("launchctl", "list", path.stem), ("launchctl", "start", path.stem)
+    return Unit(path, _sealed(plistlib.dumps(content), "<!-- {} -->"), enable, (unload,))
 
 
 def _run_key(name: str, home: Path) -> Unit:
