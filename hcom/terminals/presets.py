@@ -83,6 +83,15 @@ def _apple_script(application: str, action: str, needs: str = "") -> Way:
     return Way(f"osascript {tell}", needs=needs, platform=MAC)
 
 
+def _ghostty(action: str) -> tuple[Way, ...]:
+    # Given as its `command`, the script would leave the window open at its end.
+    typed = 'with configuration {initial input:"exec {cmd}" & linefeed}'
+    scripted = _apple_script("Ghostty", f"{action} {typed}").open
+    # Before 1.3 it takes no AppleScript. `open` costs a dialog and a stray tab.
+    on_a_mac = Way(f"{scripted} || open -na Ghostty --args -e {{cmd}}", platform=MAC)
+    return on_a_mac, Way("ghostty -e {cmd}")
+
+
 def _windows_terminal(command: str) -> tuple[Way, ...]:
     start = f"wt.exe -w 0 {command} --title {{title}}"
     return (
@@ -200,10 +209,17 @@ PRESETS = (
     Preset(
         "Ghostty",
         "A window",
-        (Way("open -na Ghostty --args -e {cmd}", platform=MAC), Way("ghostty -e {cmd}")),
+        _ghostty("new window"),
         "ghostty",
         "Ghostty",
         inside="TERM_PROGRAM=ghostty",
+    ),
+    Preset(
+        "Ghostty-split",
+        "A split on macOS, else a window",
+        _ghostty("split (focused terminal of selected tab of front window) direction right"),
+        "ghostty",
+        "Ghostty",
     ),
     Preset(
         "alacritty",

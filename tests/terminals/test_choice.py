@@ -40,6 +40,12 @@ def machine(desk, monkeypatch):
         ("kitty xterm tmux", {"KITTY_WINDOW_ID": "1"}, "tmux", "tmux"),
         ("osascript tmux kitty.app", {"platform": "darwin"}, "Terminal.app", "Terminal.app"),
         ("iTerm.app", {"platform": "darwin", "TERM_PROGRAM": "iTerm.app"}, "iTerm", "iTerm-split"),
+        (
+            "Ghostty.app",
+            {"platform": "darwin", "TERM_PROGRAM": "ghostty"},
+            "Ghostty",
+            "Ghostty-split",
+        ),
     ],
 )
 def test_detection(desk, machine, programs, variables, window, split):
