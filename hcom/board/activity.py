@@ -26,6 +26,7 @@ from hcom.eventlog.log import EventLog, StoredEvent
 from hcom.eventlog.records import HERE
 from hcom.git.checkout import MAX_BRANCH, Checkout
 from hcom.git.runner import Git
+from hcom.platform.files import real_path
 from hcom.store import Store
 
 MAX_PATH = 4096
@@ -74,7 +75,7 @@ class Activity:
     def edited(self, agent: Agent, path: str, parent: Agent | None = None) -> None:
         if not os.path.isabs(path) or "\0" in path or len(path) > MAX_PATH:
             return
-        path = os.path.realpath(path)
+        path = real_path(path)
         place = self._folders.locate(os.path.dirname(path))
         off = place.off or self._folders.locate(self.directory(agent)).off
         for each in () if off else filter(None, (agent, parent)):

@@ -16,6 +16,7 @@ from hcom.git import configuration, reflog
 from hcom.git.answers import Answers, stamps
 from hcom.git.configuration import Configuration
 from hcom.git.runner import Git
+from hcom.platform.files import real_path
 
 # Bytes of a file that names a folder or a branch.
 MAX_READ = 8192
@@ -105,7 +106,7 @@ class Checkout:
         path = url.removeprefix("file://")
         if not url or "\0" in path or (":" in path.partition("/")[0] and not os.path.isabs(path)):
             return ""
-        return _without_dot_git(os.path.realpath(os.path.join(self.home, path)))
+        return _without_dot_git(real_path(os.path.join(self.home, path)))
 
     def _head_files(self) -> list[str]:
         names = "HEAD", "logs/HEAD", "reftable/tables.list"
@@ -132,7 +133,7 @@ def lineage(directory: str) -> list[str]:
     """A folder's real path, and then those of the folders above it."""
     if not os.path.isabs(directory) or "\0" in directory:
         return []
-    folders = [os.path.realpath(directory)]
+    folders = [real_path(directory)]
     while (parent := os.path.dirname(folders[-1])) != folders[-1]:
         folders.append(parent)
     return folders
@@ -142,7 +143,7 @@ def checkout_at(top: str) -> Checkout | None:
     """The worktree or the bare repository whose top this is."""
     git_dir = os.path.join(top, ".git")
     if pointer := _read(git_dir).removeprefix("gitdir:").strip():  # A worktree or a submodule.
-        git_dir = os.path.realpath(os.path.join(top, pointer))
+        git_dir = real_path(os.path.join(top, pointer))
     if not _read(git_dir, "HEAD"):
         return Checkout(top, top, top) if _is_bare(top) else None
     common_dir = os.path.normpath(os.path.join(git_dir, _read(git_dir, "commondir")))

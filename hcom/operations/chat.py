@@ -14,6 +14,7 @@ from hcom.config import Source, keys
 from hcom.errors import BadInput, NotAllowed, SentButUnconfirmed
 from hcom.operations.context import Access, Context
 from hcom.operations.dispatch import Count, Seconds, explain, operation
+from hcom.platform.files import real_path
 
 # Of one call, which the daemon holds in memory.
 MAX_BATCH, MAX_BATCH_CHARACTERS = 1000, 4 * 1024 * 1024
@@ -67,11 +68,11 @@ def sendable_path(ctx: Context, path: str) -> str:
         return path
     folder, real = (
         (ctx.inside or ctx.reader).directory,
-        Path(os.path.realpath(os.path.join(ctx.directory, path))),
+        Path(real_path(os.path.join(ctx.directory, path))),
     )
-    if not folder or not real.is_relative_to(os.path.realpath(folder)):
+    if not folder or not real.is_relative_to(real_path(folder)):
         raise NotAllowed(f"an agent's --file must be under its own folder, {folder}.")
-    if real.is_relative_to(ctx.hub.home.resolve()):  # It may lie in that folder, and holds keys.
+    if real.is_relative_to(real_path(ctx.hub.home)):  # It may lie in that folder, and holds keys.
         raise NotAllowed("an agent's --file cannot be one of hcom's own files.")
     return str(real)
 
