@@ -3,7 +3,9 @@
 import contextlib
 import json
 import os
+import shutil
 import subprocess
+import sys
 import sysconfig
 import time
 from pathlib import Path
@@ -72,6 +74,17 @@ class Device:
         self.cwd = self.home / name
         self.cwd.mkdir()
         return self.cwd
+
+    def install(self, name, source):
+        """Put a Python script on its PATH. On Windows it has npm's form, with Python for Node."""
+        (folder := self.home / "programs").mkdir(exist_ok=True)
+        if WINDOWS:
+            shutil.copyfile(sys.executable, folder / "node.exe")
+            shutil.copyfile(Path(sys.prefix, "pyvenv.cfg"), folder / "pyvenv.cfg")
+            (folder / f"{name}.cmd").write_text(f'@"%_prog%"  "%dp0%\\{name}" %*\n')
+        (folder / name).write_text(f"#!{sys.executable}\n{source}", "utf-8")
+        (folder / name).chmod(0o700)
+        self.env["PATH"] = f"{folder}{os.pathsep}{self.env['PATH']}"
 
     def spawn(self, *args, env=None, **options):
         streams = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE}

@@ -34,6 +34,20 @@ def pseudo_terminal():
             os.close(end)
 
 
+def let_others_read(path):
+    if not WINDOWS:
+        path.chmod(0o755 if path.is_dir() else 0o644)
+        return
+    import win32security as security
+
+    from hcom.platform import windows_access
+
+    rules = security.ConvertStringSecurityDescriptorToSecurityDescriptor(
+        f"D:(A;;FA;;;{windows_access.user()})(A;;FR;;;WD)", security.SDDL_REVISION_1
+    )
+    security.SetFileSecurity(str(path), security.DACL_SECURITY_INFORMATION, rules)
+
+
 def family(pid):
     """On Windows, a program that was started is a launcher and the Python below it."""
     members = [psutil.Process(pid)]

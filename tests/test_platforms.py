@@ -7,17 +7,21 @@ macOS, the system's documented behaviour is injected.
 import errno
 import json
 import os
-import shutil
 import socket
 import subprocess
 import sys
 import time
+from types import SimpleNamespace
 
 import psutil
 import pytest
 
+from hcom import platform
 from hcom.errors import HcomError
-from hcom.platform import network, processes
+from hcom.git.checkout import lineage
+from hcom.operations import chat
+from hcom.platform import files, network, processes
+from hcom.platform.autostart import unit_for
 from hcom.platform.files import write_atomic
 from hcom.platform.windows_commands import powershell_line, without_cmd
 from hcom.tools import own_command, shell
@@ -25,9 +29,10 @@ from relay import Broker, RelayError, probe
 from tests.brokers import program
 from tests.devices import HCOM, until
 from tests.sessions.played import Played
-from tests.systems import WINDOWS
+from tests.systems import WINDOWS, let_others_read, needs_sh
 
 on_windows = pytest.mark.skipif(not WINDOWS, reason="it is about Windows' own processes")
+on_linux = pytest.mark.skipif(sys.platform != "linux", reason="only Linux has /proc")
 needs_powershell = pytest.mark.skipif(WINDOWS, reason="Wine has no PowerShell")
 AWKWARD = ['fix "a&echo X&rem b"', "100% %PATH% $HOME `n", "it's \u2019; rm x; \u2018", "a\nb"]
 # The ends of the scripts that npm and pnpm write.
@@ -124,8 +129,12 @@ def test_an_ancestor_that_may_not_be_inspected_is_passed_over(monkeypatch):
 
 
 def test_a_refused_local_network_is_named(monkeypatch):
-    def refuse(*_):
-        raise OSError(errno.EHOSTUNREACH, "No route to host")
+    connect = socket.socket.connect
+
+    def refuse(sock, address):
+        if address[1] == 9:  # On Windows, a socket pair connects too.
+            raise OSError(errno.EHOSTUNREACH, "No route to host")
+        connect(sock, address)
 
     monkeypatch.setattr(socket.socket, "connect", refuse)
     monkeypatch.setattr("relay.transport.tcp.GUARDS_THE_LAN", True)
@@ -154,15 +163,63 @@ def test_stopping_the_daemon_ends_waiting_commands(hcom):
 
 @pytest.mark.parametrize("tool", ["claude", "codex", "gemini"])
 def test_hooks_are_added_once_and_removed(hcom, tool):
-    def files():
+    def written():
         return {path: path.read_text() for path in (hcom.home / f".{tool}").rglob("*.json")}
 
     hcom("hooks", "add", tool)
-    first = files()
+    first = written()
     hcom("hooks", "add", tool)
-    assert files() == first and "SessionStart" in str(first)
+    assert written() == first and "SessionStart" in str(first)
     hcom("hooks", "remove", tool)
-    assert "hcom" not in str(list(files().values()))
+    assert "hcom" not in str(list(written().values()))
+
+
+@pytest.fixture
+def mac_disk(monkeypatch):
+    """It ignores case, and F_GETPATH gives a descriptor's path as the disk spells it."""
+    import fcntl
+
+    opens = os.open
+    monkeypatch.setattr(files, "sys", SimpleNamespace(platform="darwin"))
+    monkeypatch.setattr(
+        os, "open", lambda path, *rest, **more: opens(str(path).lower(), *rest, **more)
+    )
+    monkeypatch.setattr(fcntl, "F_GETPATH", 50, raising=False)
+    monkeypatch.setattr(
+        fcntl, "fcntl", lambda fd, _, room: os.readlink(b"/proc/self/fd/%d" % fd) + room
+    )
+
+
+@on_linux
+def test_on_a_mac_another_case_is_the_same_folder(tmp_path, mac_disk):
+    (home := tmp_path / ".hcom").mkdir()
+    assert lineage(str(tmp_path / ".HCOM"))[0] == str(home)
+    agent = SimpleNamespace(directory=str(tmp_path))
+    ctx = SimpleNamespace(reader=agent, inside=None, hub=SimpleNamespace(home=home), **vars(agent))
+    ctx.check = lambda access: None
+    with pytest.raises(HcomError, match="hcom's own files"):
+        chat.sendable_path(ctx, ".HCOM/device.keys")
+
+
+@needs_sh
+def test_launchds_silent_failure_to_load_is_noticed(tmp_path, monkeypatch):
+    (tmp_path / "launchctl").write_text('#!/bin/sh\n[ "$1" = load ] || exit 113\n')
+    (tmp_path / "launchctl").chmod(0o755)
+    monkeypatch.setenv("PATH", str(tmp_path))
+    assert "launchctl list local.hcom" in unit_for(tmp_path / ".hcom", "darwin").install()
+
+
+def test_the_null_device_is_no_terminal():
+    with open(os.devnull, "r+b") as nothing:
+        assert not platform.is_terminal(nothing.fileno())
+
+
+def test_a_folder_that_others_may_read_is_reported_and_closed(hcom):
+    hcom.dir.mkdir()
+    let_others_read(hcom.dir)
+    assert not files.is_private(hcom.dir)
+    assert f"other users may read {hcom.dir}" in hcom("doctor", code=1)
+    assert files.is_private(hcom.dir) and hcom.daemon_pid()
 
 
 @on_windows
@@ -182,21 +239,17 @@ def test_a_hook_sees_past_launchers_and_shells():
 
 @on_windows
 def test_a_headless_agent_gets_its_words_whole_through_npms_script(hcom):
-    # Python stands in for Node, and a script for Claude Code.
-    (tools := hcom.home / "npm").mkdir()
-    shutil.copy(sys.executable, tools / "node.exe")
-    shutil.copy(os.path.join(sys.prefix, "pyvenv.cfg"), hcom.home)
-    (tools / "claude.cmd").write_text('@"%_prog%"  "%dp0%\\cli.js" %*\n')
-    (tools / "cli.js").write_text(
+    hcom.install(
+        "claude",
         "import json, subprocess, sys\n"
+        "'--version' in sys.argv and sys.exit()\n"
         "json.dump([sys.argv, input()], open('given.json', 'w'))\n"
         "session = json.dumps({'session_id': sys.argv[sys.argv.index('--session-id') + 1]})\n"
         "subprocess.run('hcom hook claude SessionStart', input=session, text=True)\n"
-        "sys.stdin.read()\n"
+        "sys.stdin.read()\n",
     )
-    env = {"PATH": f"{tools};{hcom.env['PATH']}"}
     words = " ".join(AWKWARD)
-    hcom("claude", "--headless", "--as", "nova", "--append-system-prompt", words, words, env=env)
+    hcom("claude", "--headless", "--as", "nova", "--append-system-prompt", words, words)
     try:
         argv, first = json.loads((hcom.home / "given.json").read_text())
         assert words in " ".join(argv) and json.loads(first)["message"]["content"] == words

@@ -6,11 +6,11 @@ They run in the caller's process, so that they still work when the daemon cannot
 import os
 import shutil
 import sqlite3
-import subprocess
 import threading
+import time
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing
+from contextlib import closing, suppress
 from pathlib import Path
 from typing import Literal
 
@@ -21,6 +21,7 @@ from hcom.config import ConfigFile, Settings, keys
 from hcom.devices import advice
 from hcom.devices.uplink import configured_broker
 from hcom.errors import HcomError
+from hcom.ipc import hook
 from hcom.ipc.client import Client
 from hcom.operations import agents, daemon, notifications, relay
 from hcom.platform.files import is_private, privacy_command
@@ -28,6 +29,7 @@ from hcom.platform.home import KEYS_FILE
 from hcom.platform.installation import hcom_path
 from hcom.platform.network import hosting_advice
 from hcom.sessions.records import UNWAKEABLE
+from hcom.tools import versions
 from hcom.tools.installing import InstallScope
 from hcom.tools.tool import Tool
 from relay import RelayError, parse_url
@@ -42,6 +44,7 @@ from relay.errors import (
 )
 
 LOW_DISK_BYTES = 50 * 1024 * 1024
+RECENT_S = 24 * 3600
 PATIENCE_S = 8.0
 # Longer than a daemon may wait for the one that it replaces.
 DAEMON_PATIENCE_S = 20.0
@@ -93,6 +96,7 @@ def examine(home: Path, client: Client) -> Iterator[Finding]:
     with ThreadPoolExecutor() as pool:
         for findings in pool.map(lambda tool: list(_tool(tool)), tools.every()):
             yield from findings
+    yield from _hook_failure(home)
     if running and settings:
         for card in client.call(agents.cards):
             if card.local and (why := card.status_detail.partition(UNWAKEABLE)[2]):
@@ -155,18 +159,25 @@ def _tool(tool: Tool) -> Iterator[Finding]:
     if not (program := shutil.which(tool.name)):
         yield Finding(tool.name, "ok", "not installed")
         return
-    try:
-        said = subprocess.check_output(
-            [program, "--version"],
-            stdin=subprocess.DEVNULL,
-            stderr=subprocess.DEVNULL,
-            timeout=4 * PATIENCE_S,
-        )
-        yield Finding(tool.name, "ok", text.one_line(said.decode(errors="replace"))[:80])
-    except (OSError, subprocess.SubprocessError):
+    if (said := versions.ask(program, os.environ)) is None:
         yield Finding(tool.name, "fail", f"{program} --version fails", tool.install_hint)
+    elif why := versions.complaint(tool, said):
+        yield Finding(tool.name, "fail", why, tool.install_hint)
+    else:
+        yield Finding(tool.name, "ok", text.one_line(said)[:80])
     if tool.has("installing"):
         yield from _hooks(tool)
+
+
+def _hook_failure(home: Path) -> Iterator[Finding]:
+    """A hook never disturbs its tool, so this is where a change inside that tool shows."""
+    log = home / hook.LOG_FILE
+    with suppress(OSError, IndexError):
+        if time.time() - log.stat().st_mtime < RECENT_S:
+            last = text.one_line(log.read_text("utf-8", "replace").splitlines()[-1])[:300]
+            yield Finding(
+                "hook failures", "warn", last, f"see {log}; delete it once that is dealt with"
+            )
 
 
 def _hooks(tool: Tool) -> Iterator[Finding]:

@@ -28,10 +28,12 @@ from hcom.platform import processes
 from hcom.platform.installation import hcom_path
 from hcom.sessions.records import SessionInfo
 from hcom.terminals import variables
+from hcom.tools import versions
 from hcom.tools.launching import Invocation, Plan
 from hcom.tools.runner import OWN_VARIABLES
 from hcom.tools.session import Environ, Session, SessionOrigin
 from hcom.tools.shell import SUBAGENT_VARIABLE
+from hcom.tools.tool import Tool
 
 # More windows than this are a slip of the finger.
 MAX_AT_ONCE = 50
@@ -151,9 +153,8 @@ class _Job:
         was_headless = bool(earlier and earlier.session.headless and not order.terminal)
         headless = order.headless or asked.headless or was_headless
         terminal = None if headless else terminals.choose(settings, environ, order.terminal)
-        path = settings[keys.ENV_OVERRIDES].get("PATH", environ.get("PATH"))
-        if not shutil.which(tool.name, path=path) and not (terminal and terminal.name == "print"):
-            raise HcomError(f"{tool.title} is not on PATH. Install it: {tool.install_hint}")
+        if not (terminal and terminal.name == "print"):
+            _require(tool, {**environ, **settings[keys.ENV_OVERRIDES]}, Path(client.home))
         self.order, self.settings, self.environ = order, settings, environ
         self.client, self.say = client, say
         self.tool, self.asked, self.earlier = tool, asked, earlier
@@ -278,6 +279,14 @@ class _Job:
         return LaunchOutcome(
             name, tool.name, "failed", f"{tool.title} ended at once: {said}", now.log
         )
+
+
+def _require(tool: Tool, environ: Environ, home: Path) -> None:
+    if not (program := shutil.which(tool.name, path=environ.get("PATH"))):
+        raise HcomError(f"{tool.title} is not on PATH. Install it: {tool.install_hint}")
+    private = (*identity_variables(), *keys.SECRET_VARIABLES)
+    given = {name: value for name, value in environ.items() if name not in private}
+    versions.require(tool, program, given, home)
 
 
 def _as_resume(order: LaunchOrder, client: Client) -> LaunchOrder:

@@ -243,12 +243,8 @@ def is_terminal(descriptor: int) -> bool:
     if not os.isatty(descriptor):
         return False
     if sys.platform == "win32":  # There NUL passes for one too, as any device does.
-        import _io
-
-        try:
-            _io._WindowsConsoleIO(descriptor, "w" if descriptor else "r", closefd=False)
-        except (OSError, ValueError):
-            return False
+        with open(descriptor, "wb" if descriptor else "rb", 0, closefd=False) as stream:
+            return type(stream).__name__ == "_WindowsConsoleIO"
     return True
 
 

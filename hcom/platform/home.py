@@ -20,6 +20,8 @@ AUTOSTART_FILE = "autostart.py"
 PROGRAM_LINK = "tools/hcom"
 # With an agent's name. The prefix tells it from a log of the user's.
 AGENT_LOG = "logs/hcom-{}.log"
+# With a tool's name. It tells which executable was last found new enough.
+VERSION_NOTE = "tools/{}.checked"
 # Every file that hcom makes there. These patterns mean the same to `glob` and to git.
 OWN_FILES = (
     *("store.db", "store.db-wal", "store.db-shm", "store.db-journal", "store.db-search*"),
@@ -33,7 +35,7 @@ OWN_FILES = (
     *("views.json", "views.lock", "panels.json", "panels.lock"),
     *("broker/password", "broker/server.crt", "broker/server.key", "broker/retained.db*"),
     "broker/roster.json",
-    *(PROGRAM_LINK, AGENT_LOG.format("*"), "scripts/hcom-launch-*"),
+    *(PROGRAM_LINK, AGENT_LOG.format("*"), VERSION_NOTE.format("*"), "scripts/hcom-launch-*"),
     *(f"tools/{each}" for each in plugins.launch_files()),
 )
 # The deepest come first.

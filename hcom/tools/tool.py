@@ -41,6 +41,8 @@ class Tool:
 
     name: str  # Also its program's, and the command that launches it.
     install_hint: str
+    # A launch refuses an older one, and `doctor` reports it.
+    minimum_version: tuple[int, ...] = ()
     # What a session puts in its children's environment. A launched agent must not inherit it.
     session_variables: Sequence[str] = ()
     # Two of its manifest's variables: one that its shell always has, and one with the session's id.

@@ -2,7 +2,6 @@
 
 import json
 import subprocess
-import sys
 import tempfile
 
 import pytest
@@ -14,13 +13,15 @@ from hcom.tools.session import Session, SessionOrigin
 from tests.brokers import program
 from tests.devices import alive, until
 
-RECORDER = f"""#!{sys.executable}
+RECORDER = """
 import json, os, subprocess, sys
+if sys.argv[1:] == ["--version"]:
+    sys.exit()
 seen = dict(args=sys.argv[1:], env=dict(os.environ), cwd=os.getcwd())
 with open(os.environ["HOME"] + "/launches", "a") as file:
     file.write(json.dumps(seen) + "\\n")
 if "--mute" not in sys.argv:
-    payload = json.dumps({{"session_id": str(os.getpid()), "transcript_path": __file__}})
+    payload = json.dumps({"session_id": str(os.getpid()), "transcript_path": __file__})
     subprocess.run(["hcom", "hook", "claude", "SessionStart"], input=payload, text=True)
 sys.stdin.read()
 """
@@ -28,9 +29,7 @@ sys.stdin.read()
 
 @pytest.fixture
 def desk(hcom):
-    (hcom.home / "claude").write_text(RECORDER)
-    (hcom.home / "claude").chmod(0o700)
-    hcom.env["PATH"] += f":{hcom.home}"
+    hcom.install("claude", RECORDER)
     yield hcom
     hcom("kill", "all")
 

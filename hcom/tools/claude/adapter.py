@@ -149,6 +149,7 @@ class ClaudeWaking(Waking):
 class Claude(Tool):
     name = "claude"
     install_hint = "npm install -g @anthropic-ai/claude-code"
+    minimum_version = (2, 1, 139)  # Older ones ignore a hook's `args`.
     session_variables = (
         *("CLAUDECODE", "CLAUDE_PID", "CLAUDE_ENV_FILE", "CLAUDE_PROJECT_DIR"),
         *("CLAUDE_CODE_SESSION_ID", ATTENDED, "CLAUDE_CODE_CHILD_SESSION"),

@@ -1,7 +1,9 @@
 """Claude Code's hooks: which ones hcom installs, what they mean, and how they are answered."""
 
 import contextlib
+import functools
 import json
+import logging
 import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -231,5 +233,15 @@ def _change_of_state(session: Session, since: float) -> HookKind | None:
     with contextlib.suppress(OSError, ValueError, LookupError, TypeError):
         path = Path(session.transcript).parents[2] / "sessions" / f"{session.host}.json"
         if path.stat().st_mtime > since:
-            return _PROBED.get(json.loads(path.read_bytes())["status"])
+            state = json.loads(path.read_bytes())
+            if "status" not in state:
+                _report_new_format(path)
+            return _PROBED.get(state["status"])
     return None
+
+
+@functools.lru_cache(64)
+def _report_new_format(path: Path) -> None:
+    """Once for each session. The file is undocumented."""
+    words = f"{path} has no status, so an interrupted Claude Code may be shown as busy"
+    logging.getLogger(__name__).warning(words)

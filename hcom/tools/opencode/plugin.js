@@ -126,6 +126,9 @@ export const Hcom = async ({ client, directory }) => {
   function report(error) {
     const message = String(error?.stack ?? JSON.stringify(error))
     client.app.log({ body: { service: "hcom", level: "error", message } }).catch(() => {})
+    // Much here rests on OpenCode's internals, and nobody reads its log unprompted.
+    const brief = `${message.split("\n")[0]} (see OpenCode's log)`
+    client.tui.showToast({ body: { title: "hcom", message: brief, variant: "error" } }).catch(() => {})
   }
 
   const show = (sessionID) =>
