@@ -15,7 +15,7 @@ import psutil
 from hcom.errors import NotRunning
 from hcom.ipc.client import Client
 from hcom.operations import daemon
-from tests.systems import KILL, WINDOWS, family
+from tests.systems import KILL, WINDOWS, WINE, family
 
 HCOM = Path(sysconfig.get_path("scripts")) / ("hcom.exe" if WINDOWS else "hcom")
 PATIENCE_S = 30
@@ -50,7 +50,7 @@ def kill(child):
 class Device:
     """One machine: a HOME, an HCOM_DIR and whatever processes were started on it."""
 
-    def __init__(self, home, hcom_dir=None, prefix=(), executable=HCOM):
+    def __init__(self, home, hcom_dir=None, prefix=(), executable=HCOM, launchers=not WINE):
         self.home = Path(home)
         self.home.mkdir(parents=True, exist_ok=True)
         self.cwd = self.home
@@ -67,6 +67,9 @@ class Device:
             self.env["PATH"] = f"{HCOM.parent};{os.environ['SYSTEMROOT']}\\system32"
             self.env["USERPROFILE"] = str(self.home)
             self.env |= {name: os.environ[name] for name in ("SYSTEMROOT", "PATHEXT", "TEMP")}
+        if WINE and not launchers:  # Two more processes would triple the cost of each command.
+            self.prefix.append(sys._base_executable)
+            self.env["__PYVENV_LAUNCHER__"] = sys.executable
         self._children = []
 
     def enter(self, name="pebble"):

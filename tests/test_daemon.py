@@ -1,8 +1,7 @@
+import contextlib
 import json
 import os
 import shutil
-import socket
-import stat
 import subprocess
 
 import psutil
@@ -12,7 +11,9 @@ from hcom import ipc, platform
 from hcom.errors import HcomError
 from hcom.ipc.calls import Call
 from hcom.ipc.client import Client, describe_process
+from hcom.platform.files import is_private
 from tests.devices import alive, until
+from tests.systems import WINDOWS
 
 
 def test_twenty_first_commands_at_once_share_one_daemon(hcom):
@@ -100,15 +101,16 @@ def test_the_daemon_keeps_nothing_of_its_starter_and_its_files_are_private(hcom)
     hcom("list", env={"API_KEY": "made-up", "HCOM_TAG": "x"})
     daemon = psutil.Process(hcom.daemon_pid())
     assert not {"API_KEY", "HCOM_TAG"} & daemon.environ().keys()
-    assert (daemon.cwd(), daemon.terminal()) == ("/", None)
+    assert os.path.dirname(daemon.cwd()) == daemon.cwd()
+    assert WINDOWS or daemon.terminal() is None
     for path in (hcom.dir, *hcom.dir.iterdir()):
-        assert stat.S_IMODE(path.stat().st_mode) & 0o077 == 0, path
+        assert is_private(path), path
 
 
 def test_a_connection_without_the_secret_is_dropped(hcom):
     hcom("list")
-    with socket.socket(socket.AF_UNIX) as sock:
-        sock.connect(os.fspath(hcom.dir / "daemon.sock"))
+    address = (hcom.dir / ipc.ADDRESS_FILE).read_text()[ipc.SECRET_LENGTH :]
+    with contextlib.closing(platform.connect(address)) as sock:
         sock.sendall(b"x" * ipc.SECRET_LENGTH)
         assert sock.recv(1) == b""
 

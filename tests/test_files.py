@@ -3,12 +3,14 @@ import os
 import pytest
 
 from hcom.platform.files import write_atomic
+from tests.systems import needs_links, needs_modes
 
 
 def mode(path):
     return path.stat().st_mode & 0o777
 
 
+@needs_links
 def test_a_link_stays_a_link_even_when_it_dangles(tmp_path):
     link, target = tmp_path / "link", tmp_path / "dotfiles" / "settings"
     link.symlink_to(target)
@@ -18,6 +20,7 @@ def test_a_link_stays_a_link_even_when_it_dangles(tmp_path):
     assert target.read_bytes() == b"two"
 
 
+@needs_modes
 def test_files_are_private_unless_told_to_keep_their_mode(tmp_path):
     path = tmp_path / "file"
     write_atomic(path, b"", mode=None)

@@ -2,13 +2,13 @@
 
 import json
 import os
-import signal
 
 import pytest
 
 from hcom.ipc import mcp_pipe
 from tests.devices import until
 from tests.sessions.played import Played
+from tests.systems import frozen
 
 
 def logged(device):
@@ -45,11 +45,8 @@ def test_a_stuck_daemon_neither_holds_the_agent_nor_loses_its_mail(hcom):
     nova, pid = Played(hcom).join("nova"), hcom.daemon_pid()
     nova.fire("PreToolUse", tool_name="Bash")
     hcom("send", "@nova hello")
-    os.kill(pid, signal.SIGSTOP)
-    try:
+    with frozen(pid):
         assert nova.fire("PostToolBatch") == {}
-    finally:
-        os.kill(pid, signal.SIGCONT)
     assert "timed out" in logged(hcom)
     until(lambda: hcom.agents()["nova"]["status"] == "thinking", "the late hook to be answered")
     assert "hello" in nova.context()

@@ -43,6 +43,12 @@ SHIMS = {
 }
 
 
+@pytest.fixture
+def hcom(new_device):
+    """As it is installed, behind Windows' launchers."""
+    return new_device(launchers=True)
+
+
 def powershell(line, env, given=""):
     quiet = {"POWERSHELL_TELEMETRY_OPTOUT": "1", "POWERSHELL_UPDATECHECK": "Off"}
     env = env | quiet | {"DOTNET_SYSTEM_GLOBALIZATION_INVARIANT": "1"}

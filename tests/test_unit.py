@@ -1,11 +1,15 @@
 import plistlib
 import subprocess
+import sys
 
 import pytest
 
 from hcom.platform.autostart import unit_for
 from tests.brokers import program
 from tests.devices import until
+from tests.systems import family
+
+needs_systemd = pytest.mark.skipif(sys.platform != "linux", reason="only Linux has systemd")
 
 
 def test_systemd_accepts_the_unit_for_an_awkward_folder(tmp_path):
@@ -20,11 +24,12 @@ def test_systemd_accepts_the_unit_for_an_awkward_folder(tmp_path):
 def test_the_launchd_agents_command_runs_a_daemon_that_exits_0_when_stopped(hcom):
     argv = plistlib.loads(unit_for(hcom.dir, "darwin").content)["ProgramArguments"]
     with subprocess.Popen(argv, env=hcom.env, stdout=subprocess.DEVNULL) as daemon:
-        assert until(hcom.daemon_pid) == daemon.pid
+        assert until(hcom.daemon_pid) == family(daemon.pid)[-1].pid
         hcom("daemon", "stop")
     assert daemon.returncode == 0
 
 
+@needs_systemd
 def test_install_names_what_it_could_not_do_and_uninstall_removes_the_file(hcom):
     no_service_manager = {"PATH": str(hcom.home)}
     error = hcom.fails("daemon", "install", env=no_service_manager)
@@ -56,6 +61,7 @@ def systemd(hcom):
     return {"PATH": str(folder)}, folder / "loginctl.state"
 
 
+@needs_systemd
 def test_an_edited_unit_is_kept_and_an_outdated_one_replaced(hcom, systemd):
     env, path = systemd[0], hcom.home / ".config/systemd/user/hcom.service"
     hcom("daemon", "install", env=env)
@@ -72,6 +78,7 @@ def test_an_edited_unit_is_kept_and_an_outdated_one_replaced(hcom, systemd):
 
 
 @pytest.mark.parametrize("before", ["yes\n", "no\n"])
+@needs_systemd
 def test_the_last_uninstall_leaves_lingering_as_it_was(hcom, systemd, before):
     env, lingering = systemd
     lingering.write_text(before)

@@ -1,11 +1,11 @@
 import os
-import signal
 
 from hcom.ipc.client import Client
 from hcom.operations import doctor
 from tests import brokers
 from tests.devices import until
 from tests.groups import peers
+from tests.systems import frozen, let_others_read, needs_modes
 
 
 def findings(device, code=0):
@@ -46,7 +46,7 @@ def test_doctor_works_when_nothing_else_does(hcom):
     hcom.dir.mkdir()
     (hcom.dir / "config.toml").write_text("[launch\n")
     (hcom.dir / "store.db").write_text("not a database" * 20)
-    (hcom.dir / "store.db").chmod(0o644)
+    let_others_read(hcom.dir / "store.db")
     found = findings(hcom, code=1)
     for check in ("config", "file modes", "daemon", "store"):
         assert found[check]["state"] == "fail"
@@ -57,15 +57,12 @@ def test_doctor_works_when_nothing_else_does(hcom):
 def test_doctor_does_not_hang_on_a_frozen_daemon(hcom, monkeypatch):
     monkeypatch.setattr(doctor, "DAEMON_PATIENCE_S", 0.1)
     pid = hcom.json("daemon", "start")["pid"]
-    os.kill(pid, signal.SIGSTOP)
-    try:
-        with Client(str(hcom.dir)) as client:
-            found = next(f for f in doctor.examine(hcom.dir, client) if f.check == "daemon")
-    finally:
-        os.kill(pid, signal.SIGCONT)
+    with frozen(pid), Client(str(hcom.dir)) as client:
+        found = next(f for f in doctor.examine(hcom.dir, client) if f.check == "daemon")
     assert (found.state, found.detail) == ("fail", "it does not answer")
 
 
+@needs_modes
 def test_doctor_reports_a_folder_that_it_may_not_enter(new_device):
     no_override = ["setpriv", "--bounding-set=-dac_override,-dac_read_search"]
     hcom = new_device(prefix=no_override if os.geteuid() == 0 else [])

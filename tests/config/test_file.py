@@ -8,6 +8,8 @@ import pytest
 from hcom.config import ConfigError, ConfigFile, keys
 from hcom.config import file as module
 from hcom.errors import HcomError
+from hcom.platform.files import is_private
+from tests.systems import needs_links
 
 
 def test_an_edit_within_one_tick_of_a_coarse_clock_is_seen(file, monkeypatch):
@@ -48,7 +50,7 @@ def test_a_write_keeps_comments_unknown_keys_and_line_ends(file, newline):
     file.path.write_bytes(text.replace("\n", newline).encode())
     file.update({keys.TAG: "b", keys.HINTS: None, keys.RELAY_ID: None})
     assert file.path.read_bytes().decode() == text.replace('"a"', '"b"').replace("\n", newline)
-    assert file.path.stat().st_mode & 0o777 == 0o600
+    assert is_private(file.path)
 
 
 @pytest.mark.parametrize(
@@ -126,9 +128,13 @@ def test_reading_loads_nothing_heavy(file, tmp_path):
         "print({'tomlkit', 'click', 'amqtt'} & set(sys.modules))"
     )
     env = {"PYTHONPATH": os.pathsep.join(sys.path)}
-    assert subprocess.check_output([sys.executable, "-c", program, tmp_path], env=env) == b"set()\n"
+    assert (
+        subprocess.check_output([sys.executable, "-c", program, tmp_path], env=env).strip()
+        == b"set()"
+    )
 
 
+@needs_links
 def test_the_group_stays_out_of_linked_dotfiles(tmp_path):
     file, shared = ConfigFile(tmp_path), tmp_path / "dotfiles.toml"
     shared.write_text("# mine\n")

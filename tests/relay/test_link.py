@@ -1,4 +1,3 @@
-import signal
 import socket
 import threading
 from dataclasses import replace
@@ -24,6 +23,7 @@ from tests.brokers import (
 )
 from tests.devices import until
 from tests.relay.wording import advised
+from tests.systems import frozen, servers_path
 
 FRAME = bytes(range(256)) * 256
 
@@ -143,8 +143,7 @@ def test_a_half_open_link_is_noticed(plain, monkeypatch, trigger):
 
 def test_a_silent_broker_gets_a_window_of_retained_frames_and_memory_is_bounded(plain):
     with Proxy(plain.broker) as proxy, Sniffer(proxy.broker) as client:
-        plain.process.send_signal(signal.SIGSTOP)
-        try:
+        with frozen(plain.process):
             for index in range(50):
                 assert client.publish(f"slot/{index}", b"old", retain=True)
             for _ in range(1000):
@@ -153,8 +152,6 @@ def test_a_silent_broker_gets_a_window_of_retained_frames_and_memory_is_bounded(
             client.publish("marker", b"")
             until(lambda: b"marker" in proxy.sent)
             assert proxy.sent.count(b"slot/") == connection.WINDOW
-        finally:
-            plain.process.send_signal(signal.SIGCONT)
         assert [m.payload for m in client.wait_for(51) if m.topic == "slot/49"] == [FRAME]
         assert client.messages[-1].payload == b"last"
         proxy.freeze()
@@ -312,7 +309,7 @@ def test_an_acl_that_swallows_messages(tmp_path, monkeypatch):
     monkeypatch.setattr(probing, "RESEND", 0.02)
     (tmp_path / "acl").write_text("topic readwrite other/#\n")
     with (
-        Mosquitto(tmp_path, f"acl_file {tmp_path}/acl") as server,
+        Mosquitto(tmp_path, f"acl_file {servers_path(tmp_path)}/acl") as server,
         pytest.raises(errors.AccessDenied),
     ):
         probe(server.broker)
