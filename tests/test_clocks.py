@@ -1,6 +1,7 @@
 """What expires does so by time that has passed, and never by the wall clock."""
 
 import os
+import sys
 import time
 from contextlib import closing
 
@@ -29,7 +30,7 @@ def restart(device, wall=0, passed=0):
     device("daemon", "start")
 
 
-@pytest.mark.skipif(not os.path.exists("/proc/sys"), reason="only Linux names its boots")
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux names its boots")
 def test_wrong_clocks_neither_expire_mail_nor_keep_it_nor_refuse_a_token(new_device):
     laptop, desktop = new_device(), new_device()
     restart(laptop, wall=YEAR)
@@ -52,7 +53,7 @@ def test_wrong_clocks_neither_expire_mail_nor_keep_it_nor_refuse_a_token(new_dev
     assert laptop.texts("nova") == ["new"]
 
 
-@pytest.mark.skipif(not os.path.exists("/proc/sys"), reason="only Linux names its boots")
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux names its boots")
 def test_mail_that_cannot_be_taken_off_the_broker_is_not_called_undeliverable(pair):
     laptop, desktop = pair
     desktop.join("nova")
@@ -97,7 +98,7 @@ def test_logs_and_unrun_scripts_go_once_they_have_been_idle_for_their_time(hub, 
 
 
 def test_pruning_takes_many_brief_transactions(hub, monkeypatch):
-    monkeypatch.setattr(node, "PRUNE_TIME", 0)
+    monkeypatch.setattr(node, "PRUNE_TIME", -1)
     with hub.store.transaction():
         hub.replication.node.create("laptop")
         for _ in range(1000):

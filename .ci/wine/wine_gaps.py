@@ -1,5 +1,6 @@
 """What Wine 8 lacks and Windows has. Every Python process in the Wine venv loads this first."""
 
+import _winapi
 import os
 import sys
 from _frozen_importlib_external import PathFinder
@@ -49,3 +50,4 @@ class PsutilPatcher:
 
 sys.meta_path.insert(0, PsutilPatcher)
 os.getppid = parent_pid
+del _winapi.CopyFile2  # Without it, shutil copies by itself.

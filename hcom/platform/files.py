@@ -131,8 +131,12 @@ def is_linked(path: Path) -> bool:
 
 
 def read_or_empty(path: Path) -> str:
-    """Text that `os.fsencode` turns back into the very same bytes."""
-    return os.fsdecode(path.read_bytes()) if path.exists() else ""
+    """Text that `as_read` turns back into the very same bytes."""
+    return path.read_bytes().decode("utf-8", "surrogateescape") if path.exists() else ""
+
+
+def as_read(text: str) -> bytes:
+    return text.encode("utf-8", "surrogateescape")
 
 
 def block(begin: str, lines: Iterable[str], end: str) -> str:

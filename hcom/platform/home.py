@@ -10,7 +10,7 @@ import shutil
 from pathlib import Path
 
 from hcom import platform, plugins
-from hcom.platform.files import block, read_or_empty, without_block, write_atomic
+from hcom.platform.files import as_read, block, read_or_empty, without_block, write_atomic
 
 KEYS_FILE = "device.keys"
 STAMP_FILE = "store.stamp"
@@ -72,7 +72,7 @@ def purge(home: Path) -> None:
     old = read_or_empty(ignore)
     if (theirs := without_block(old, _BEGIN, _END)) != old:
         if theirs.strip():
-            write_atomic(ignore, os.fsencode(theirs), mode=None)
+            write_atomic(ignore, as_read(theirs), mode=None)
         else:
             ignore.unlink()
     for name in (*_SUBFOLDERS, ""):

@@ -4,12 +4,11 @@ Only a socket is opened. `allow_remote_control yes` would also obey whatever is 
 window, which includes the output of an agent's commands.
 """
 
-import os
 import re
 from collections.abc import Mapping
 from pathlib import Path
 
-from hcom.platform.files import block, is_linked, read_or_empty, write_theirs
+from hcom.platform.files import as_read, block, is_linked, read_or_empty, write_theirs
 from hcom.terminals.script import TerminalError
 
 _BEGIN, _END = "# Added by hcom, for tabs and splits", "# End of hcom's lines"
@@ -42,7 +41,7 @@ def set_up(environ: Mapping[str, str]) -> list[str]:
         folder = "${XDG_RUNTIME_DIR}/" if environ.get("XDG_RUNTIME_DIR") else ""
         added.append(f"listen_on unix:{folder}hcom-kitty")
     if added:
-        write_theirs(path, os.fsencode(old + block(_BEGIN, added, _END)))
+        write_theirs(path, as_read(old + block(_BEGIN, added, _END)))
     return added
 
 
@@ -60,5 +59,5 @@ def undo_set_up(environ: Mapping[str, str]) -> bool:
     if old and not new and not is_linked(path):
         path.unlink()
     elif new != old:
-        write_theirs(path, os.fsencode(new))
+        write_theirs(path, as_read(new))
     return new != old

@@ -210,9 +210,16 @@ def shell_source(launch: Launch, path: Path, report: Path | None) -> str:
 
 
 def batch_source(launch: Launch, path: Path, report: Path | None) -> str:
-    """For Windows. cmd cannot quote all text, so its one line hands the rest to Python."""
+    """For Windows. cmd cannot quote all text, so it hands the rest to Python.
+
+    Python skips the first line, and takes cmd's others for a string. Without `chcp`, cmd would read
+    Python's path, which often holds its user's name, in the console's old code page.
+    """
     return f"""\
-@"{sys.executable}" -I -x "%~f0" & exit /b
+@echo off{"" if sys.executable.isascii() else " & chcp 65001 >nul"}\r
+rem = r\"""\r
+"{sys.executable.replace("%", "%%")}" -I -x "%~f0" & exit /b\r
+\"""\r
 import os, shutil, signal, subprocess
 report, argv = {report and str(report)!a}, {list(launch.argv)!a}
 if report:

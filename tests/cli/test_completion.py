@@ -1,5 +1,7 @@
 import subprocess
 
+from tests.systems import needs_sh
+
 
 def complete(device, *words):
     script = (
@@ -10,6 +12,7 @@ def complete(device, *words):
     return subprocess.check_output(command, env=device.env, text=True).split()
 
 
+@needs_sh
 def test_bash_completes_commands_and_agents_without_starting_a_daemon(hcom):
     assert complete(hcom, "liste") == ["listen"]
     assert complete(hcom, "listen", "--name", "n") == []

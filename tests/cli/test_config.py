@@ -1,6 +1,7 @@
 import json
 import os
 import shlex
+import sys
 
 import pytest
 from click.shell_completion import ShellComplete
@@ -8,6 +9,8 @@ from click.shell_completion import ShellComplete
 from hcom import cli
 from hcom.config import ConfigFile, keys
 from hcom.entry import Stdio
+from tests.devices import HCOM
+from tests.systems import pseudo_terminal
 
 UUID = "550e8400-e29b-41d4-a716-446655440000"
 URL = "mqtts://broker.invalid:8883"
@@ -190,9 +193,9 @@ def test_info_explains_every_key_and_sets_none(config):
 
 
 def test_terminal_info_marks_what_is_available(config, monkeypatch):
-    monkeypatch.setenv("PATH", "/bin")
+    monkeypatch.setenv("PATH", str(HCOM.parent))
     config.write(
-        'terminal.presets.mine = { open = "sh {script}", binary = "sh" }\n'
+        'terminal.presets.mine = { open = "sh {script}", binary = "hcom" }\n'
         'terminal.presets.absent = { open = "x {script}", binary = "no-such-program" }'
     )
     rows = [row.split()[:2] for row in config("terminal --info").splitlines()]
@@ -284,23 +287,32 @@ def test_reset_keeps_a_backup_and_the_group(config):
     assert (config("tag"), config("relay_id"), config("relay_enabled")) == ("", UUID, "true")
 
 
-def test_a_broken_file_stops_changes_but_not_help_or_the_editor(config, monkeypatch):
+def editor(folder, change):
+    """A command that replaces a file's `text` with the value of that expression."""
+    (script := folder / "editor.py").write_text(
+        "import pathlib, sys\n"
+        f"text = (path := pathlib.Path(sys.argv[1])).read_text()\npath.write_text({change})"
+    )
+    return f'"{sys.executable}" "{script}"'
+
+
+def test_a_broken_file_stops_changes_but_not_help_or_the_editor(config, monkeypatch, tmp_path):
     config.write("[launch]\ntag = dev\n")
     for line in ("", "tag", "tag x", "--reset"):
         assert "config.toml, line 2" in config.fails(line)
     assert "hyphens" in config("tag --info")
-    monkeypatch.setenv("EDITOR", "perl -pi -e s/dev/\\'dev\\'/")
+    monkeypatch.setenv("EDITOR", editor(tmp_path, "text.replace('dev', repr('dev'))"))
     config("--edit")
     assert config("tag") == "dev"
     assert not list(config.file.path.parent.glob("config-draft-*"))
 
 
 @pytest.mark.parametrize("bad", ["timeout = 'x'", "[terminal]\nactive = 'kity'"])
-def test_an_invalid_edit_is_kept_aside(config, monkeypatch, bad):
+def test_an_invalid_edit_is_kept_aside(config, monkeypatch, tmp_path, bad):
     config("timeout 5")
     before = config.file.read()
     text = f"[preferences]\n{bad}"
-    monkeypatch.setenv("EDITOR", shlex.join(["sh", "-c", 'printf %s "$0" > "$1"', text]))
+    monkeypatch.setenv("EDITOR", editor(tmp_path, repr(text)))
     with open(config.fails("--edit").split()[-1]) as draft:
         assert draft.read() == text
     assert config.file.read() == before
@@ -310,11 +322,9 @@ def test_at_a_terminal_an_invalid_edit_can_be_corrected(config, hcom):
     config.write("preferences.timeout = 1")
     # The first run breaks the value and the second mends it.
     editor = "perl -pi -e 's/= 0/= 7/; s/= 1/= 0/'"
-    keyboard, terminal = os.openpty()
-    os.write(keyboard, b"y\n")
-    result = hcom.run("config", "--edit", stdin=terminal, env={"EDITOR": editor})
-    for descriptor in (keyboard, terminal):
-        os.close(descriptor)
+    with pseudo_terminal() as (keyboard, terminal):
+        os.write(keyboard, b"y\n")
+        result = hcom.run("config", "--edit", stdin=terminal, env={"EDITOR": editor})
     assert "Edit it again?" in result.stderr
     assert config("timeout") == "7"
 

@@ -78,7 +78,7 @@ def fill(device):
     device.join("nova")
     texts = [letter * 60_000 for letter in "abc"]
     for text in texts:
-        device("send", "@nova", text)
+        device("send", "@nova", input=text)
     return texts
 
 

@@ -70,7 +70,7 @@ def test_over_32_megabytes_pass_and_both_sides_say_what_does_not(new_device, tmp
 
 def test_mail_parked_on_the_embedded_broker_outlasts_its_restart_but_not_its_group(new_device):
     laptop, desktop = apart(new_device, None)
-    laptop("send", "@nova " + "x" * 100_000)
+    laptop("send", input="@nova " + "x" * 100_000)
     laptop("relay", "off")
     laptop.kill_daemon()
     laptop("daemon", "start")
@@ -141,7 +141,7 @@ def test_a_packet_limit_that_comes_later_is_not_taken_for_a_rate_limit(new_devic
         server.stop()
         server.configure(f"{listener}\nmax_packet_size 32768")
         server.start()
-        laptop("send", "@nova", "x" * 60_000)
+        laptop("send", "@nova", input="x" * 60_000)
         until(lambda: "lacks what the relay needs: messages of 64 KiB" in laptop("relay"))
         assert laptop.json("relay")["rate_limit"] is None
         server.stop()

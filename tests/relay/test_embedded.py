@@ -10,6 +10,7 @@ from types import SimpleNamespace
 import psutil
 import pytest
 
+from hcom.platform.files import is_private
 from relay import EmbeddedBroker, probe
 from relay.brokers.credentials import own_hosts
 from relay.brokers.embedded import parse_listen
@@ -85,7 +86,7 @@ def test_it_takes_only_tls_and_the_password(server):
 def test_secrets_stay_in_a_private_folder(server):
     child, folder = psutil.Process(server.embedded.pid), server.embedded.directory
     assert server.broker.password not in f"{child.cmdline()} {child.environ()}"
-    assert [path for path in (folder, *folder.iterdir()) if path.stat().st_mode & 0o077] == []
+    assert [path for path in (folder, *folder.iterdir()) if not is_private(path)] == []
 
 
 def test_a_refused_login_neither_disturbs_its_namesake_nor_publishes(server):

@@ -1,10 +1,10 @@
 import os
 import shutil
 import sqlite3
-import stat
 
 import pytest
 
+from hcom.platform.files import is_private
 from relay import Broker, Token
 from relay.errors import AlreadyInGroup, NoGroup
 from tests.brokers import Mosquitto, Sniffer
@@ -145,7 +145,7 @@ def test_a_device_that_leaves_can_join_again(pair, server, tmp_path):
     a.wait(lambda: not a.node.members())
     assert [notice.kind for notice in a.notices] == ["joined", "left"]
     assert (b.node.relay_id, b.node.fingerprint != before) == (None, True)
-    assert stat.S_IMODE((tmp_path / "b/device.keys").stat().st_mode) == 0o600
+    assert is_private(tmp_path / "b/device.keys")
     with pytest.raises(NoGroup):
         b.node.invite(server.broker)
     b.node.join(Token.parse(a.node.invite(server.broker)), "again")

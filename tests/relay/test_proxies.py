@@ -20,6 +20,7 @@ from tests.brokers import (
     distant,
     free_port,
 )
+from tests.systems import WINDOWS
 
 PATIENCE = 60
 
@@ -73,7 +74,8 @@ def test_every_scheme_passes_every_kind_of_proxy(
 def test_a_failure_names_the_proxy_and_the_cause(broker, tmp_path, monkeypatch, walled_in):
     closed = free_port()
     with TinyProxy(tmp_path, f"BasicAuth me secret\nConnectPort {closed}") as tiny:
-        named = f"the proxy http://{HOST}:{tiny.port} (HTTPS_PROXY)"
+        variable = "https_proxy" if WINDOWS else "HTTPS_PROXY"  # There they are one.
+        named = f"the proxy http://{HOST}:{tiny.port} ({variable})"
         for login in ("", "me:secret2@", "me:secret%E2%82%AC@"):
             monkeypatch.setenv("HTTPS_PROXY", f"http://{login}{HOST}:{tiny.port}")
             assert f"Cannot log in to {named}" in failure(broker)

@@ -5,6 +5,7 @@ import pytest
 from hcom.operations import sessions
 from tests.devices import until
 from tests.sessions.played import Played
+from tests.systems import WINE
 
 
 @pytest.fixture
@@ -41,7 +42,7 @@ def test_an_agent_sends_files_only_from_its_own_folder(hcom, nova, tmp_path):
     (tmp_path / "secret").write_text("@bigboss outside")
     (hcom.home / "link").symlink_to(tmp_path / "secret")
     (hcom.home / "mine").write_text("@bigboss inside")
-    for path in (tmp_path / "secret", "link"):
+    for path in (tmp_path / "secret", *([] if WINE else ["link"])):  # Wine makes no links.
         assert "own folder" in nova.run("send", "--file", path, code=1).stderr
     assert "own folder" in nova.run("send", "--file", "secret", cwd=tmp_path, code=1).stderr
     hcom("config", "relay_token", "made-up")
@@ -128,7 +129,7 @@ def test_the_subagent_flag_takes_nobody_else_s_identity(hcom, nova):
 @pytest.mark.parametrize("left_already", [False, True])
 def test_killing_a_printed_launch_leaves_none_of_its_variables_on_disk(hcom, left_already):
     hcom("claude", "--as", "nova", "--terminal", "print")
-    assert len(list(hcom.dir.glob("scripts/*/launch.sh"))) == 1
+    assert len(list(hcom.dir.glob("scripts/*/launch.*"))) == 1
     if left_already:
         hcom("stop", "nova")
     hcom("kill", "nova")

@@ -1,5 +1,6 @@
 import json
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -13,6 +14,7 @@ from hcom.terminals import Launch, choose, close, screens
 from hcom.terminals.keys import parse_keys
 from tests.brokers import program
 from tests.devices import until
+from tests.systems import WINDOWS
 
 # Were any of this run by a shell or by tmux, a file named `hacked` would appear.
 AWKWARD = 'it\'s "a" $(touch hacked) `touch hacked` #(touch hacked) {cmd} %PATH% \\ é;'
@@ -41,15 +43,15 @@ class Desk:
     def __init__(self, root):
         self.root = root
         self.scripts = root / "scripts"
-        self.cwd = root / AWKWARD
+        self.cwd = root / (re.sub(r'["\\]', "", AWKWARD) if WINDOWS else AWKWARD)
         self.bin = root / "bin"
         for folder in (self.cwd, self.bin):
             folder.mkdir()
         self.report = root / "report.json"
         # Sockets need a short path.
-        self.sockets = Path(tempfile.mkdtemp(prefix="hcom-test-", dir="/tmp"))
+        self.sockets = Path(tempfile.mkdtemp(prefix="hcom-test-", dir=None if WINDOWS else "/tmp"))
         self.environ = {
-            "PATH": f"{self.bin}:{os.environ['PATH']}",
+            "PATH": f"{self.bin}{os.pathsep}{os.environ['PATH']}",
             "HOME": str(root),
             "LANG": "C.UTF-8",
             "SHELL": "/bin/sh",
@@ -59,6 +61,8 @@ class Desk:
             "PARENT_IDENTITY": "nova",
             "HCOM_RELAY_TOKEN": "hunter2",
         }
+        if WINDOWS:
+            self.environ |= {name: os.environ[name] for name in ("SYSTEMROOT", "PATHEXT")}
         self.settings = Settings()
         self.panes = []
 

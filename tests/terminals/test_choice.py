@@ -1,9 +1,8 @@
-import sys
-
 import pytest
 
 from hcom.terminals import TerminalError, beside, choose
 from hcom.terminals.presets import PRESETS
+from tests.systems import WINDOWS
 
 
 @pytest.fixture
@@ -11,12 +10,12 @@ def machine(desk, monkeypatch):
     """Gives the environment of a machine that has just these programs."""
 
     def make(programs, platform="linux", **variables):
-        monkeypatch.setattr(sys, "platform", platform)
+        monkeypatch.setattr("hcom.platform.system", lambda: platform)
         for name in programs.split():
             if name.endswith(".app"):
                 (desk.root / "Applications" / name).mkdir(parents=True)
             else:
-                desk.install(name, "exit 1")
+                (desk.bin / (f"{name.removesuffix('.exe')}.exe" if WINDOWS else name)).touch(0o755)
         return {"PATH": str(desk.bin), "HOME": str(desk.root), **variables}
 
     return make
@@ -89,5 +88,5 @@ def test_a_split_that_becomes_a_window_says_how_to_get_a_split(desk, machine):
 
 
 def test_the_manual_names_every_preset(pytestconfig):
-    page = (pytestconfig.rootpath / "docs" / "terminals.md").read_text()
+    page = (pytestconfig.rootpath / "docs" / "terminals.md").read_text("utf-8")
     assert [preset.name for preset in PRESETS if f"`{preset.name}`" not in page] == []

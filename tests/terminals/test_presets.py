@@ -14,6 +14,7 @@ from hcom.terminals.presets import PRESETS
 from hcom.terminals.terminal import Window
 from tests.brokers import program
 from tests.devices import alive, until
+from tests.systems import needs_sh
 
 
 @pytest.fixture
@@ -198,6 +199,7 @@ WAYS = [(preset, way) for preset in PRESETS for way in preset.ways if way.open[:
 
 
 @pytest.mark.parametrize(("preset", "way"), WAYS, ids=[preset.name for preset, _ in WAYS])
+@needs_sh
 def test_every_command_is_valid_shell_that_hands_over_the_script(desk, preset, way):
     stand_in = 'echo 7; exec sh "$(echo "$*" | grep -o "/[^ ]*launch.sh")"'
     desk.install(way.open.split()[0], stand_in)

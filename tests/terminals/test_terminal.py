@@ -5,9 +5,11 @@ from dataclasses import replace
 
 import pytest
 
+from hcom.platform.files import is_private
 from hcom.terminals import Launch, TerminalError, choose, close, script, terminal
 from hcom.terminals.terminal import Printed
 from tests.devices import Device, alive, until
+from tests.systems import WINDOWS, needs_sh
 from tests.tmux import Tmux
 
 # Each stand-in runs its argument the way the real program does.
@@ -33,6 +35,7 @@ STAND_INS = {
         """sh -c "cd '{cwd}' && sh -c 'export {env}; echo {title}; {cmd}'" """,
     ],
 )
+@needs_sh
 def test_text_stays_text_inside_any_quoting(desk, command):
     for name, source in STAND_INS.items():
         desk.install(name, source)
@@ -40,6 +43,7 @@ def test_text_stays_text_inside_any_quoting(desk, command):
     desk.arrived()
 
 
+@needs_sh
 def test_a_printed_script_stays_where_old_ones_expire(tmp_path):
     scripts, said = tmp_path / "it's mine", []
     Printed("print", {}).open(Launch(["echo", "ran"]), scripts, said.append)
@@ -50,7 +54,7 @@ def test_a_printed_script_stays_where_old_ones_expire(tmp_path):
 
 def test_a_folder_for_scripts_with_an_awkward_name(desk):
     desk.scripts = desk.cwd / "scripts"
-    pane = desk.open("sh -c '{cmd}'")
+    pane = desk.open("cmd /c {cmd}" if WINDOWS else "sh -c '{cmd}'")
     desk.arrived()
     assert not os.path.exists(os.path.dirname(pane.script))
 
@@ -58,6 +62,7 @@ def test_a_folder_for_scripts_with_an_awkward_name(desk):
 @pytest.mark.parametrize(
     ("printed", "closed"), [("w42", "kill --id w42\n"), ("; touch hacked", "")]
 )
+@needs_sh
 def test_a_users_preset_is_closed_by_the_id_it_printed_if_that_is_plain(desk, printed, closed):
     log = desk.root / "log"
     log.touch()
@@ -84,6 +89,7 @@ def test_a_users_preset_is_closed_by_the_id_it_printed_if_that_is_plain(desk, pr
         ("true {script}", "did not start the program"),
     ],
 )
+@needs_sh
 def test_a_terminal_that_fails_is_reported_and_leaves_no_script(desk, monkeypatch, command, said):
     if command.startswith("true"):
         monkeypatch.setattr(terminal, "START_WAIT_S", 0.05)
@@ -108,10 +114,10 @@ def test_print_runs_nothing_shows_no_variable_and_can_be_pasted(desk):
     printer = choose(desk.settings, desk.environ, "print")
     assert not printer.open(launch, desk.scripts, lines.append).pid
     (path,) = desk.scripts.glob("*/*")
-    assert path.stat().st_mode & 0o777 == 0o700
+    assert is_private(path)
     assert not desk.report.exists()
     assert "hunter3" not in str(lines)
-    desk.run("sh", "-c", "\n".join(lines))
+    desk.run(*(["cmd", "/c", lines[-1]] if WINDOWS else ["sh", "-c", "\n".join(lines)]))
     desk.arrived()
 
 
@@ -137,12 +143,12 @@ def test_here_becomes_the_program(desk):
         f"choose(Settings(), os.environ, 'same_terminal').open(Launch(*{fields!r}), None)"
     )
     with subprocess.Popen([sys.executable, "-c", source], env=desk.environ) as process:
-        assert desk.arrived()["pid"] == process.pid
+        assert desk.arrived()["pid"] == process.pid or WINDOWS  # There it can only be a child.
 
 
 def test_the_python_half_of_the_windows_script(desk):
     path, receipt = desk.root / "launch.cmd", desk.root / "receipt"
-    path.write_text(script.batch_source(desk.launch(stay=0), path, receipt), "ascii")
+    path.write_text(script.batch_source(desk.launch(stay=0), path, receipt), "utf-8")
     desk.run(sys.executable, "-I", "-x", path)
     desk.arrived()
     assert receipt.read_text().isdigit()
