@@ -268,6 +268,11 @@ def read_whole(raw: "Any", limit: int) -> bytes:
 
 
 def _until_ready(to_read: "list[Any]", to_write: "list[Any]") -> None:
-    import select
+    if sys.platform == "win32":  # Its select takes only sockets.
+        import time
 
-    select.select(to_read, to_write, [])
+        time.sleep(0.01)
+    else:
+        import select
+
+        select.select(to_read, to_write, [])

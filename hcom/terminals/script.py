@@ -226,6 +226,8 @@ if report:
     with open(report, "w") as file:
         file.write(str(os.getpid()))
 os.remove({str(path)!a})
+if not report:
+    os.rmdir({str(path.parent)!a})
 for name in {launch.removed!a}:
     os.environ.pop(name, None)
 os.environ.update({dict(launch.env)!a})
