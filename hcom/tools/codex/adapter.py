@@ -37,6 +37,7 @@ class CodexInstalling(Installing):
 class Codex(Tool):
     name = "codex"
     install_hint = "npm install -g @openai/codex"
+    minimum_version = (0, 158, 0)
     session_variables = ("CODEX_THREAD_ID", "CODEX_SESSION_ID", *SANDBOX_MARKS)
     shell_mark = session_variable = "CODEX_THREAD_ID"
     mcp_session_key = "threadId"

@@ -188,6 +188,7 @@ def _manifest(path: Path, server: dict[str, Any]) -> Patch:
 class Gemini(Tool):
     name = "gemini"
     install_hint = "npm install -g @google/gemini-cli"
+    minimum_version = (0, 51, 0)
     session_variables = (
         *("GEMINI_CLI", "GEMINI_CLI_NO_RELAUNCH", "GEMINI_SESSION_ID"),
         *("GEMINI_PROJECT_DIR", "GEMINI_CWD", "GEMINI_PLANS_DIR"),

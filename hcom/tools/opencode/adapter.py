@@ -173,6 +173,7 @@ class OpenCodeInstalling(Installing):
 class OpenCode(Tool):
     name = "opencode"
     install_hint = "npm install -g opencode-ai"
+    minimum_version = (1, 15, 0)
     session_variables = ("OPENCODE", "OPENCODE_PID", "OPENCODE_CLIENT", WANTED)
     shell_mark = "OPENCODE"
     host_variable = "OPENCODE_PID"
