@@ -23,6 +23,7 @@ def test_twenty_first_commands_at_once_share_one_daemon(hcom):
     assert hcom.log().count("started as process") == 1
 
 
+@pytest.mark.skipif(WINDOWS, reason="Windows allows no such long path by default")
 def test_a_very_long_hcom_dir(new_device, tmp_path):
     folder = "long name " * 15
     assert "shorter" in new_device(hcom_dir=tmp_path.joinpath(*[folder] * 5)).fails("list")
@@ -134,6 +135,7 @@ def test_an_unusable_hcom_dir_is_named(hcom):
     hcom.dir.unlink()
 
 
+@pytest.mark.skipif(WINDOWS, reason="Windows deletes no file that is in use")
 def test_the_daemon_survives_losing_its_socket_but_not_its_folder(hcom):
     pid = hcom.json("daemon", "start")["pid"]
     (hcom.dir / "daemon.sock").unlink()

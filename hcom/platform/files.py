@@ -146,7 +146,7 @@ def block(begin: str, lines: Iterable[str], end: str) -> str:
 
 def without_block(text: str, begin: str, end: str) -> str:
     """The line break before a block is ours too, unless the user has since written after it."""
-    ours = re.compile(f"\n{re.escape(begin)}\n.*?{re.escape(end)}\n", re.DOTALL)
+    ours = re.compile(f"\r?\n{re.escape(begin)}\r?\n.*?{re.escape(end)}\r?\n", re.DOTALL)
     return ours.sub(lambda found: "\n" if found.end() < len(text) else "", text)
 
 

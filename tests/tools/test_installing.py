@@ -2,6 +2,8 @@ import json
 
 import pytest
 
+from tests.systems import needs_links
+
 THEIRS = {"type": "command", "command": "notify-send done"}
 
 
@@ -14,6 +16,7 @@ def state(hcom):
     return hcom.json("hooks", "status", "claude")[0]["state"]
 
 
+@needs_links
 def test_a_file_gets_its_old_bytes_back_and_stays_a_link(hcom, settings):
     document = {"model": "é", "hooks": {"Stop": [{"hooks": [THEIRS]}], "Setup": []}}
     old = b"\xef\xbb\xbf" + json.dumps(document, indent="\t").replace("\n", "\r\n").encode()

@@ -1,6 +1,7 @@
 """What a launch hands to the tool. Here that is a script which notes it and starts one hook."""
 
 import json
+import os
 import subprocess
 import tempfile
 
@@ -103,10 +104,12 @@ def test_the_profile_of_a_session_that_nobody_launched_is_its_transcripts(tool, 
     profiles = tools.get(tool).launching.profiles
     session = Session(1, tool, SessionOrigin.START, transcript=transcript)
     shell = {"HOME": "/home/ann", profiles.variable: "/other"}
-    assert profiles.of(session, shell) == {profiles.variable: folder}
+    assert profiles.of(session, shell) == {profiles.variable: os.path.normpath(folder)}
 
 
 def test_a_window_has_its_own_shells_variables_and_no_other_launchs(desk):
+    program("tmux")
+
     def tmux(*args):
         return subprocess.check_output([program("tmux"), *args], env=desk.env, text=True)
 

@@ -11,6 +11,7 @@ import pytest
 
 from hcom.tools import own_command
 from tests.devices import HCOM
+from tests.systems import needs_links, needs_sh
 
 PLUGIN = ".config/opencode/plugins/hcom.js"
 SETTINGS = ".claude/settings.json"
@@ -19,13 +20,17 @@ SETTINGS = ".claude/settings.json"
 def write(device, name, content):
     path = device.home / name
     path.parent.mkdir(parents=True, exist_ok=True)
-    path.write_text(content)
+    path.write_bytes(content.encode())
     return path
 
 
 def files(device):
     found = (path for path in device.home.rglob("*") if not path.is_relative_to(device.dir))
-    return {str(at.relative_to(device.home)): at.read_text() for at in found if at.is_file()}
+    return {
+        at.relative_to(device.home).as_posix(): at.read_text("utf-8")
+        for at in found
+        if at.is_file()
+    }
 
 
 def test_files_and_hooks_that_only_look_like_hcoms_stay(hcom):
@@ -72,17 +77,19 @@ def test_comments_that_were_written_before_and_since_stay(hcom):
     assert files(hcom) == theirs
 
 
-@pytest.mark.parametrize("link", [os.symlink, os.link])
+@pytest.mark.parametrize("link", [pytest.param(os.symlink, marks=needs_links), os.link])
 def test_a_file_that_was_moved_into_dotfiles_keeps_its_link_and_mode(hcom, link):
     hcom("hooks", "add", "claude")
     kept = (hcom.home / SETTINGS).rename(hcom.home / "dotfile")
     kept.chmod(0o664)
+    mode = kept.stat().st_mode
     link(kept, hcom.home / SETTINGS)
     hcom("hooks", "remove", "claude")
     assert files(hcom) == {"dotfile": "{}\n", SETTINGS: "{}\n"}
-    assert (kept.samefile(hcom.home / SETTINGS), kept.stat().st_mode & 0o777) == (True, 0o664)
+    assert (kept.samefile(hcom.home / SETTINGS), kept.stat().st_mode) == (True, mode)
 
 
+@needs_links
 def test_a_project_that_was_moved_is_cleaned_whole_and_home_is_no_project(hcom):
     (hcom.home / "old").mkdir()
     hcom("hooks", "add", "all", "--project", cwd=hcom.home / "old")
@@ -105,6 +112,7 @@ def test_a_read_only_file_is_named_and_the_other_tools_carry_on(hcom):
     assert set(files(hcom)) == {SETTINGS, ".codex/hooks.json"}
 
 
+@needs_sh
 def test_shared_dotfiles_run_each_computers_own_hcom_or_none(hcom, new_device):
     hcom("hooks", "add", "all")
     hcom("statusline", "on")
@@ -131,7 +139,7 @@ def test_what_the_first_release_installed_is_refreshed_and_removed(hcom, update)
     with tarfile.open(Path(__file__).parents[1] / "released/set_ups/0.1.0.tar.gz") as archive:
         for member in archive:
             content = archive.extractfile(member).read().decode()
-            write(hcom, member.name, content.replace("HOME_FOLDER", str(hcom.home)))
+            write(hcom, member.name, content.replace("HOME_FOLDER", hcom.home.as_posix()))
     if update:
         hcom("update", "--finish")
         assert "/older/" not in str(files(hcom))
