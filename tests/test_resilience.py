@@ -14,6 +14,7 @@ from hcom.operations import chat
 from tests import brokers, groups
 from tests.devices import until
 from tests.groups import collect, peers, sees, settle
+from tests.systems import needs_namespaces
 
 BROKERS = {
     "embedded": brokers.Embedded,
@@ -143,6 +144,7 @@ def namespaces(*flags):
         yield [brokers.program("nsenter"), f"--target={holder.pid}", *as_user, *flags]
 
 
+@needs_namespaces
 def test_a_full_disk_is_a_clear_error_and_never_a_false_sent(new_device, tmp_path):
     with namespaces("--mount") as inside, brokers.Mosquitto(tmp_path / "broker") as server:
         small, other = new_device(prefix=inside), new_device()
@@ -172,6 +174,7 @@ def test_a_full_disk_is_a_clear_error_and_never_a_false_sent(new_device, tmp_pat
             small("daemon", "stop")
 
 
+@needs_namespaces
 def test_three_hosts_ride_out_a_partition_on_the_default_broker(new_device):
     with contextlib.ExitStack() as stack:
         if os.geteuid():  # Separate user namespaces cannot be joined by a veth.

@@ -23,7 +23,7 @@ jobs:
           micromamba-binary-path: /usr/local/bin/micromamba
       - run: bash .ci/run
 
-  # Most of the test suite's rig is for Linux. These run the demo, and what differs by system.
+  # The same tests on each system, with only what its runner has installed.
   portable:
     strategy:
       fail-fast: false
@@ -31,13 +31,17 @@ jobs:
         os: [ubuntu-latest, macos-latest, windows-latest]
         python: ["3.11", "3.x"] # The oldest and the newest.
     runs-on: ${{ matrix.os }}
+    timeout-minutes: 45
     steps:
+      - run: git config --global core.autocrlf false
       - uses: actions/checkout@v4
       - uses: actions/setup-python@v5
         with:
           python-version: ${{ matrix.python }}
-      - run: python -m pip install '.[test]'
+      - run: python -m pip install --editable '.[test]'
       - run: hcom demo
       - run: hcom doctor
       - run: hcom daemon stop
-      - run: python -m pytest tests/test_platforms.py
+      - run: python -m pytest -n 4 -rs
+        env:
+          CI: "" # So that a test which lacks its program is skipped.

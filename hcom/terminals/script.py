@@ -225,9 +225,11 @@ report, argv = {report and str(report)!a}, {list(launch.argv)!a}
 if report:
     with open(report, "w") as file:
         file.write(str(os.getpid()))
-os.remove({str(path)!a})
+# A deleted file keeps its name for as long as another program has it open.
+os.rename({str(path)!a}, old := {f"{path}.old"!a})
+os.remove(old)
 if not report:
-    os.rmdir({str(path.parent)!a})
+    shutil.rmtree(os.path.dirname(old), ignore_errors=True)
 for name in {launch.removed!a}:
     os.environ.pop(name, None)
 os.environ.update({dict(launch.env)!a})

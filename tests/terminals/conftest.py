@@ -14,7 +14,7 @@ from hcom.terminals import Launch, choose, close, screens
 from hcom.terminals.keys import parse_keys
 from tests.brokers import program
 from tests.devices import until
-from tests.systems import WINDOWS
+from tests.systems import WINDOWS, WINE
 
 # Were any of this run by a shell or by tmux, a file named `hacked` would appear.
 AWKWARD = 'it\'s "a" $(touch hacked) `touch hacked` #(touch hacked) {cmd} %PATH% \\ é;'
@@ -95,7 +95,7 @@ class Desk:
         assert seen["env"]["AGENT_SECRET"] == AWKWARD
         assert not {"PARENT_IDENTITY", "HCOM_RELAY_TOKEN"} & set(seen["env"])
         assert not list(self.root.rglob("hacked"))
-        assert not list(self.scripts.glob("*"))
+        assert not list(self.scripts.glob("*/*.cmd" if WINE else "*"))  # Its cmd holds the folder.
         return seen
 
     def keyboard(self, terminal):

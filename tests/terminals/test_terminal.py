@@ -9,7 +9,7 @@ from hcom.platform.files import is_private
 from hcom.terminals import Launch, TerminalError, choose, close, script, terminal
 from hcom.terminals.terminal import Printed
 from tests.devices import Device, alive, until
-from tests.systems import WINDOWS, needs_sh
+from tests.systems import WINDOWS, WINE, needs_sh
 from tests.tmux import Tmux
 
 # Each stand-in runs its argument the way the real program does.
@@ -56,7 +56,7 @@ def test_a_folder_for_scripts_with_an_awkward_name(desk):
     desk.scripts = desk.cwd / "scripts"
     pane = desk.open("cmd /c {cmd}" if WINDOWS else "sh -c '{cmd}'")
     desk.arrived()
-    assert not os.path.exists(os.path.dirname(pane.script))
+    assert not os.path.exists(pane.script if WINE else os.path.dirname(pane.script))
 
 
 @pytest.mark.parametrize(

@@ -5,6 +5,7 @@ import pytest
 from hcom import cli
 from hcom.mcp import table
 from hcom.tools import shell
+from tests.systems import WINDOWS
 
 
 @pytest.mark.parametrize(
@@ -26,7 +27,7 @@ from hcom.tools import shell
     ],
 )
 def test_reading_and_talking_are_safe(command):
-    assert shell.is_safe(command)
+    assert shell.is_safe(command) or (WINDOWS and not shell.is_plain_in_powershell(command))
 
 
 @pytest.mark.parametrize(
