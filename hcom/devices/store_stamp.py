@@ -27,6 +27,8 @@ class StoreStamp:
         if not self._store.in_place():
             return
         with contextlib.suppress(OSError):  # On a full disk, what is there is noted instead.
+            # A new file, since Windows gives a file's creation as its time of change.
+            self._path.unlink(missing_ok=True)
             self._path.write_text(os.urandom(8).hex())
         with self._store.transaction(durable=False):
             self._store.run("DELETE FROM store_stamp")
