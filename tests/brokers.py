@@ -322,7 +322,7 @@ class NatsCluster(assemble):
                 node.start()
         # A node that is asked before there is a leader refuses clients for several seconds.
         logs = [node.directory / "broker.log" for node in self.nodes]
-        until(lambda: all("metadata leader" in log.read_text() for log in logs), timeout=60)
+        until(lambda: any("metadata leader" in log.read_text() for log in logs), timeout=60)
         for url in self.broker.urls:
             until(lambda url=url: serves(Broker((url,))), timeout=60)
 

@@ -17,6 +17,7 @@ KILL = signal.SIGTERM if WINDOWS else signal.SIGKILL
 
 needs_sh = pytest.mark.skipif(WINDOWS, reason="Windows has no Unix shell")
 needs_modes = pytest.mark.skipif(WINDOWS, reason="Windows has no Unix file modes")
+moves_open_files = pytest.mark.skipif(WINDOWS, reason="Windows moves or deletes no file in use")
 needs_links = pytest.mark.skipif(WINE, reason="Wine makes no symbolic links")
 needs_namespaces = pytest.mark.skipif(sys.platform != "linux", reason="only Linux has namespaces")
 

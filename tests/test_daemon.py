@@ -13,7 +13,7 @@ from hcom.ipc.calls import Call
 from hcom.ipc.client import Client, describe_process
 from hcom.platform.files import is_private
 from tests.devices import alive, until
-from tests.systems import WINDOWS
+from tests.systems import WINDOWS, moves_open_files
 
 
 def test_twenty_first_commands_at_once_share_one_daemon(hcom):
@@ -135,7 +135,7 @@ def test_an_unusable_hcom_dir_is_named(hcom):
     hcom.dir.unlink()
 
 
-@pytest.mark.skipif(WINDOWS, reason="Windows deletes no file that is in use")
+@moves_open_files
 def test_the_daemon_survives_losing_its_socket_but_not_its_folder(hcom):
     pid = hcom.json("daemon", "start")["pid"]
     (hcom.dir / "daemon.sock").unlink()

@@ -6,6 +6,7 @@ import pytest
 
 from tests import groups
 from tests.devices import alive, until
+from tests.systems import moves_open_files
 
 
 @pytest.mark.parametrize("pattern", ["*", "store.db"])
@@ -19,7 +20,7 @@ def test_mail_that_was_read_is_not_handed_over_again_after_a_restore(pair, tmp_p
     desktop("daemon", "stop")
     shutil.copytree(desktop.dir, tmp_path / "backup")
     for number in range(3):
-        laptop("send", "@nova", f"{number} {'x' * 40_000}")
+        laptop("send", "@nova", input=f"{number} {'x' * 40_000}")
     groups.collect(desktop, "nova", 4)
     groups.settle(laptop, desktop)
     desktop("daemon", "stop")
@@ -31,6 +32,7 @@ def test_mail_that_was_read_is_not_handed_over_again_after_a_restore(pair, tmp_p
     assert desktop.json("relay", "invite", "--revoke") == {"revoked": 0}
 
 
+@moves_open_files
 def test_a_backup_can_be_put_back_under_a_running_daemon(pair, tmp_path):
     laptop, desktop = pair
     laptop.join("luna")
@@ -55,6 +57,7 @@ def test_a_backup_can_be_put_back_under_a_running_daemon(pair, tmp_path):
     until(lambda: desktop.json("relay")["connected"])
 
 
+@moves_open_files
 def test_a_send_does_not_go_into_a_store_that_was_just_deleted(hcom):
     hcom.join("nova")
     for path in hcom.dir.glob("store.db*"):

@@ -7,8 +7,11 @@ import pytest
 
 from tests import groups
 from tests.devices import Device
+from tests.systems import WINE
 
-pytestmark = pytest.mark.skipif("WINEPREFIX" not in os.environ, reason="it needs a Wine prefix")
+pytestmark = pytest.mark.skipif(
+    WINE or "WINEPREFIX" not in os.environ, reason="it runs on Linux, beside a Wine prefix"
+)
 
 
 @pytest.fixture

@@ -66,11 +66,11 @@ def test_gemini_cli_takes_patterns_of_this_length():
 def launch(home, *args):
     environ = {"HOME": str(home)}
     InstallRecord(home / "hcom").add(
-        "gemini", None, environ, GEMINI.installing.patches(InstallScope(None, environ, "hcom"))
+        "gemini", None, environ, GEMINI.installing.patches(InstallScope(None, environ, "/bin/hcom"))
     )
     settings = ConfigFile(home / "hcom").load().overlay({"HCOM_AUTO_APPROVE": "1"})
     arguments = GEMINI.launching.syntax.parse(args)
-    plan = Plan("nova", arguments, "", False, home, settings, environ, "hcom", home / "files")
+    plan = Plan("nova", arguments, "", False, home, settings, environ, "/bin/hcom", home / "files")
     return GEMINI.launching.command(plan).argv
 
 
