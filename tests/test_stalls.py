@@ -23,6 +23,7 @@ from hcom.git.remotes import public_address
 from hcom.tools import echoes, transcripts
 from tests.board.rig import Site
 from tests.devices import PATIENCE_S, alive, until
+from tests.systems import moves_open_files
 
 MB = 1_048_000
 
@@ -195,6 +196,7 @@ def test_an_answer_for_a_model_clips_long_texts(site, monkeypatch):
     assert ("clipped" in short, long["text"], long["clipped"]) == (False, "far t", True)
 
 
+@moves_open_files
 def test_deleting_the_daemons_files_makes_no_second_one(hcom):
     def delete():
         for path in (*hcom.dir.glob("daemon.*"), hcom.dir / ipc.START_LOCK_FILE):

@@ -3,6 +3,7 @@
 import json
 import tomllib
 from pathlib import Path
+from unittest import mock
 
 import pytest
 
@@ -76,7 +77,8 @@ def planned(tmp_path, *words, headless=False, **environ):
     asked = CODEX.launching.understand(CODEX.launching.syntax.parse(words))
     settings = ConfigFile(tmp_path).load().overlay(environ)
     how = asked.arguments, asked.prompt, headless or asked.headless
-    return launching.describe(Plan("nova", *how, Path(), settings, {}, "/bin/hcom", tmp_path))
+    with mock.patch("hcom.platform.WINDOWS", False):  # There Codex has no server.
+        return launching.describe(Plan("nova", *how, Path(), settings, {}, "/bin/hcom", tmp_path))
 
 
 @pytest.mark.parametrize(
