@@ -34,6 +34,12 @@ def heal(state: GroupState, log: ChainedLog, peer: PeerState, mark: bytes) -> No
             state.journal.put("peer", other.device, other.known)
 
 
+def keep_owed(state: GroupState, log: ChainedLog) -> None:
+    """Write again what members still lack, before a holder's later floor replaces our copy."""
+    owed = (holds for p in state.peers.values() for each, holds in state.owed(p) if each is log)
+    _rescue(state, log, min(owed, default=log.head))
+
+
 def _rescue(state: GroupState, log: ChainedLog, base: int) -> None:
     logs, journal = state.logs, state.journal
     copy = _successor(state, log, base) if log.active else None
@@ -52,6 +58,8 @@ def _successor(state: GroupState, log: ChainedLog, base: int) -> ChainedLog:
     successor = state.logs.begin(log.permanent)
     successor.active, log.active = log.active, False
     state.logs.save(log)
-    readers = [d for d, start in log.readers.items() if start.after < base and d in state.peers]
+    # A reader with no first Opening in our copy had one before that copy starts.
+    earlier = (d for d, start in log.readers.items() if start.after < base or not start.first)
+    readers = [device for device in earlier if device in state.peers]
     state.logs.write(successor, [Opening(readers, [], Position(log.name, base) if base else None)])
     return successor
