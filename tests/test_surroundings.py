@@ -15,10 +15,10 @@ def caller(pid, env, terminal=False, tool=False):
 
 
 def test_whose_proxy_counts(tmp_path, monkeypatch):
-    office, other = {"HTTPS_PROXY": "office"}, {"HTTP_PROXY": "other"}
-    monkeypatch.setenv("HTTPS_PROXY", "office")
+    office, other = {"https_proxy": "office"}, {"HTTP_PROXY": "other"}
+    monkeypatch.setenv("https_proxy", "office")
     surroundings = Surroundings(tmp_path)
-    assert "HTTPS_PROXY" not in os.environ
+    assert "https_proxy" not in os.environ
     dashboard = caller(1, office, terminal=True)
     for who, expected in [
         (caller(2, {}), office),
