@@ -1,15 +1,17 @@
 """What Wine 8 lacks and Windows has. Every Python process in the Wine venv loads this first."""
 
-import ctypes
+import _winapi
 import os
 import sys
-from importlib.machinery import PathFinder
+from _frozen_importlib_external import PathFinder
 
 QUERY_LIMITED_INFORMATION = 0x1000
 
 
 def image_name(process):
     """psutil asks in a way that Wine does not answer for another process."""
+    import ctypes
+
     import psutil
 
     kernel = ctypes.WinDLL("kernel32")
@@ -48,3 +50,4 @@ class PsutilPatcher:
 
 sys.meta_path.insert(0, PsutilPatcher)
 os.getppid = parent_pid
+del _winapi.CopyFile2  # Without it, shutil copies by itself.

@@ -30,7 +30,7 @@ from hcom.errors import BadInput
 from hcom.files import labels
 from hcom.files.records import MAX_FILE, Attachment, Content, NoRoom
 from hcom.platform import beneath
-from hcom.platform.files import read_or_empty, sync_folder
+from hcom.platform.files import read_or_empty, real_path, sync_folder
 from hcom.platform.home import ATTACHMENTS
 from hcom.store import Store
 from relay import disk
@@ -96,7 +96,7 @@ class Shelf:
 
     def stem_of(self, path: str) -> str:
         """The start of the hash of the named file that `path` really leads to or into, or ''."""
-        real, root = Path(os.path.realpath(path)), self.root.resolve()
+        real, root = Path(real_path(path)), real_path(self.root)
         first = real.relative_to(root).parts[:1] if real.is_relative_to(root) else ()
         stem = first[0].removesuffix(".d") if first else ""
         return stem if len(stem) == STEM else ""

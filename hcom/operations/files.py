@@ -22,6 +22,7 @@ from hcom.files.records import (
 )
 from hcom.operations.context import Access, Context
 from hcom.operations.dispatch import Count, Operator, Seconds, operation
+from hcom.platform.files import real_path
 
 # A download goes on for this long after a `fetch`, so that one in steps is not broken off.
 FETCH_LINGERS_S = 3.0
@@ -54,13 +55,13 @@ def confined(ctx: Context, path: str, option: str) -> tuple[Path, Path]:
     """
     if not path or "\0" in path:
         raise BadInput(f"{option} needs a path.")
-    real = Path(os.path.realpath(os.path.join(ctx.directory, path)))
+    real = Path(real_path(os.path.join(ctx.directory, path)))
     if not ctx.reader:
         return real, real
     folder = (ctx.inside or ctx.reader).directory
-    if not folder or not real.is_relative_to(root := Path(os.path.realpath(folder))):
+    if not folder or not real.is_relative_to(root := Path(real_path(folder))):
         raise NotAllowed(f"an agent's {option} must be under its own folder, {folder}.")
-    if real.is_relative_to(ctx.hub.home.resolve()):  # It may lie in that folder, and holds keys.
+    if real.is_relative_to(real_path(ctx.hub.home)):  # It may lie in that folder, and holds keys.
         raise NotAllowed(f"an agent's {option} cannot be one of hcom's own files.")
     return root, real
 

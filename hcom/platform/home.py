@@ -10,7 +10,7 @@ import shutil
 from pathlib import Path
 
 from hcom import platform, plugins
-from hcom.platform.files import block, read_or_empty, without_block, write_atomic
+from hcom.platform.files import as_read, block, read_or_empty, without_block, write_atomic
 
 KEYS_FILE = "device.keys"
 STAMP_FILE = "store.stamp"
@@ -22,6 +22,8 @@ ATTACHMENTS = "hcom-files"
 PROGRAM_LINK = "tools/hcom"
 # With an agent's name. The prefix tells it from a log of the user's.
 AGENT_LOG = "logs/hcom-{}.log"
+# With a tool's name. It tells which executable was last found new enough.
+VERSION_NOTE = "tools/{}.checked"
 # Every file that hcom makes there. These patterns mean the same to `glob` and to git.
 OWN_FILES = (
     *("store.db", "store.db-wal", "store.db-shm", "store.db-journal", "store.db-search*"),
@@ -36,8 +38,8 @@ OWN_FILES = (
     *("views.json", "views.lock", "panels.json", "panels.lock"),
     *("broker/password", "broker/server.crt", "broker/server.key", "broker/retained.db*"),
     "broker/roster.json",
-    ATTACHMENTS,
-    *(PROGRAM_LINK, AGENT_LOG.format("*"), "scripts/hcom-launch-*", "moves/hcom-*"),
+    *(ATTACHMENTS, "moves/hcom-*"),
+    *(PROGRAM_LINK, AGENT_LOG.format("*"), VERSION_NOTE.format("*"), "scripts/hcom-launch-*"),
     *(f"tools/{each}" for each in plugins.launch_files()),
 )
 # The deepest come first.
@@ -74,7 +76,7 @@ def purge(home: Path) -> None:
     old = read_or_empty(ignore)
     if (theirs := without_block(old, _BEGIN, _END)) != old:
         if theirs.strip():
-            write_atomic(ignore, os.fsencode(theirs), mode=None)
+            write_atomic(ignore, as_read(theirs), mode=None)
         else:
             ignore.unlink()
     for name in (*_SUBFOLDERS, ""):

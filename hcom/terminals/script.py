@@ -165,7 +165,9 @@ def _new_folder(scripts_dir: Path, *, plain: bool) -> Path:
     if parent == wanted or not plain:
         parent = wanted
         platform.make_private_dir(parent)
-    return Path(tempfile.mkdtemp(prefix=_FOLDER_PREFIX, dir=parent))
+    folder = Path(tempfile.mkdtemp(prefix=_FOLDER_PREFIX, dir=parent))
+    platform.make_private_dir(folder)  # On Windows, older Pythons let it inherit from its parent.
+    return folder
 
 
 def shell_source(launch: Launch, path: Path, report: Path | None) -> str:
@@ -208,15 +210,26 @@ def shell_source(launch: Launch, path: Path, report: Path | None) -> str:
 
 
 def batch_source(launch: Launch, path: Path, report: Path | None) -> str:
-    """For Windows. cmd cannot quote all text, so its one line hands the rest to Python."""
+    """For Windows. cmd cannot quote all text, so it hands the rest to Python.
+
+    Python skips the first line, and takes cmd's others for a string. Without `chcp`, cmd would read
+    Python's path, which often holds its user's name, in the console's old code page.
+    """
     return f"""\
-@"{sys.executable}" -I -x "%~f0" & exit /b
+@echo off{"" if sys.executable.isascii() else " & chcp 65001 >nul"}\r
+rem = r\"""\r
+"{sys.executable.replace("%", "%%")}" -I -x "%~f0" & exit /b\r
+\"""\r
 import os, shutil, signal, subprocess
 report, argv = {report and str(report)!a}, {list(launch.argv)!a}
 if report:
     with open(report, "w") as file:
         file.write(str(os.getpid()))
-os.remove({str(path)!a})
+# A deleted file keeps its name for as long as another program has it open.
+os.rename({str(path)!a}, old := {f"{path}.old"!a})
+os.remove(old)
+if not report:
+    shutil.rmtree(os.path.dirname(old), ignore_errors=True)
 for name in {launch.removed!a}:
     os.environ.pop(name, None)
 os.environ.update({dict(launch.env)!a})

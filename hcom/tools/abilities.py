@@ -43,11 +43,13 @@ def all_but(*lacking: Can) -> frozenset[Can]:
 
 
 def table() -> str:
-    declared = {tool.title: tool.abilities for tool in tools.every() if tool.abilities}
+    declaring = [tool for tool in tools.every() if tool.abilities]
+    declared = {tool.title: tool.abilities for tool in declaring if tool.abilities}
     links = [f"[{title}](#{title.lower().replace(' ', '-')})" for title in declared]
     rows = [
         ["", *links],
         ["Version tested", *(each.tested_version for each in declared.values())],
+        ["Oldest version", *(".".join(map(str, tool.minimum_version)) for tool in declaring)],
         ["Before the first launch", *(each.first for each in declared.values())],
     ]
     for can in Can:

@@ -2,13 +2,13 @@
 
 import json
 import re
-import sys
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from hcom import plugins
 from hcom.model_text import confirmed
+from hcom.tools import own_command
 from hcom.tools.asking import Answering, Ask, UserVerdict
 from hcom.tools.events import API_ERROR, HookEvent, HookEvents, HookKind, HookPayload, Reply
 from hcom.tools.installing import InstallScope, Patch, own_file
@@ -30,7 +30,7 @@ def source(path: Path, tool: str, hcom: str = "") -> str:
 def patch(target: Path, path: Path, tool: str, place: InstallScope) -> Patch:
     """Installs a plugin for good. Only on Windows does it hold a path of this computer's."""
     marks = f"// hcom's plugin for {plugins.part(tool).TITLE}", f"hcom hooks remove {tool}"
-    content = source(path, tool, place.hcom if sys.platform == "win32" else "")
+    content = source(path, tool, place.hcom if own_command.NAMES_A_PATH else "")
     return own_file(target, content, lambda found: all(each.encode() in found for each in marks))
 
 

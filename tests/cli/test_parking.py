@@ -1,8 +1,6 @@
 """Mail between devices that are never online together, and what is said when it cannot pass."""
 
 import os
-import pty
-import signal
 import subprocess
 import sys
 import time
@@ -14,6 +12,7 @@ from relay.connections import FAREWELL
 from tests import brokers, groups
 from tests.devices import until
 from tests.groups import peers
+from tests.systems import frozen, pseudo_terminal
 from tests.tui.driver import dashboard, in_loop
 
 MB = 1_000_000
@@ -71,7 +70,7 @@ def test_over_32_megabytes_pass_and_both_sides_say_what_does_not(new_device, tmp
 
 def test_mail_parked_on_the_embedded_broker_outlasts_its_restart_but_not_its_group(new_device):
     laptop, desktop = apart(new_device, None)
-    laptop("send", "@nova " + "x" * 100_000)
+    laptop("send", input="@nova " + "x" * 100_000)
     laptop("relay", "off")
     laptop.kill_daemon()
     laptop("daemon", "start")
@@ -82,19 +81,13 @@ def test_mail_parked_on_the_embedded_broker_outlasts_its_restart_but_not_its_gro
 
 
 def test_off_waits_for_the_broker_and_says_what_is_left(new_device, tmp_path):
-    with brokers.Mosquitto(tmp_path) as server:
+    with pseudo_terminal() as (ours, theirs), brokers.Mosquitto(tmp_path) as server:
         laptop, desktop = apart(new_device, server.broker)
-        server.process.send_signal(signal.SIGSTOP)
-        try:
+        with frozen(server.process):
             send_megabytes(laptop, 1)
-            ours, theirs = pty.openpty()
             off = laptop.spawn("relay", "off", stderr=theirs)
             assert b"Parking: 0.0 MB done, 1 event to go" in os.read(ours, 1000)
-        finally:
-            server.process.send_signal(signal.SIGCONT)
         assert off.wait(30) == 0
-        os.close(ours)
-        os.close(theirs)
         desktop("relay", "on")
         until(lambda: unread(desktop) == 1)
         laptop("send", "@nova too late")
@@ -107,14 +100,11 @@ async def test_off_gives_up_at_its_timeout_and_the_dashboard_says_what_is_held_u
 ):
     with brokers.Mosquitto(tmp_path) as server:
         laptop, _ = apart(new_device, server.broker)
-        server.process.send_signal(signal.SIGSTOP)
-        try:
+        with frozen(server.process):
             laptop("send", "@nova stuck")
             began = time.monotonic()
             said = laptop.fails("relay", "off", "--timeout", "0")
             assert time.monotonic() - began < FAREWELL
-        finally:
-            server.process.send_signal(signal.SIGCONT)
     assert "1 event for desktop not parked" in said
     async with dashboard(laptop) as screen:
         screen.press("escape", "9")
@@ -151,7 +141,7 @@ def test_a_packet_limit_that_comes_later_is_not_taken_for_a_rate_limit(new_devic
         server.stop()
         server.configure(f"{listener}\nmax_packet_size 32768")
         server.start()
-        laptop("send", "@nova", "x" * 60_000)
+        laptop("send", "@nova", input="x" * 60_000)
         until(lambda: "lacks what the relay needs: messages of 64 KiB" in laptop("relay"))
         assert laptop.json("relay")["rate_limit"] is None
         server.stop()

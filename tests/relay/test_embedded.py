@@ -1,6 +1,5 @@
 import contextlib
 import os
-import signal
 import socket
 import ssl
 import subprocess
@@ -11,6 +10,7 @@ from types import SimpleNamespace
 import psutil
 import pytest
 
+from hcom.platform.files import is_private
 from relay import EmbeddedBroker, probe
 from relay.brokers.credentials import own_hosts
 from relay.brokers.embedded import parse_listen
@@ -19,6 +19,7 @@ from relay.brokers.embedded.server import MAX_STRANGERS
 from relay.errors import BadListen, EmbeddedBrokerError, LoginRefused, PortTaken, TlsExpected
 from tests.brokers import HOST, Embedded, Sniffer, free_port
 from tests.devices import alive, until
+from tests.systems import KILL
 
 FRAME = bytes(65536)
 MB = 1024 * 1024
@@ -85,7 +86,7 @@ def test_it_takes_only_tls_and_the_password(server):
 def test_secrets_stay_in_a_private_folder(server):
     child, folder = psutil.Process(server.embedded.pid), server.embedded.directory
     assert server.broker.password not in f"{child.cmdline()} {child.environ()}"
-    assert [path for path in (folder, *folder.iterdir()) if path.stat().st_mode & 0o077] == []
+    assert [path for path in (folder, *folder.iterdir()) if not is_private(path)] == []
 
 
 def test_a_refused_login_neither_disturbs_its_namesake_nor_publishes(server):
@@ -226,7 +227,7 @@ def test_it_comes_back_after_a_crash_and_says_why_it_cannot(tmp_path):
     with Embedded(tmp_path) as server, Sniffer(server.broker) as client:
         embedded = server.embedded
         key = (embedded.directory / "server.key").rename(tmp_path / "aside")
-        os.kill(embedded.pid, signal.SIGKILL)
+        os.kill(embedded.pid, KILL)
         until(lambda: "certificate and password" in embedded.error)
         key.rename(embedded.directory / "server.key")
         until(lambda: client.ups == 2)

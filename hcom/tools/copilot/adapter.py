@@ -93,6 +93,7 @@ class CopilotEvents(plugged.PluginEvents):
 class Copilot(JsonLinesTool):
     name = "copilot"
     install_hint = "npm install -g @github/copilot"
+    minimum_version = (1, 0, 102)
     abilities = Abilities(
         "1.0.102",
         all_but(Can.HEADLESS, Can.FORK, Can.JOIN),

@@ -198,6 +198,7 @@ class OpenCode(Tool):
     name = "opencode"
     install_hint = "npm install -g opencode-ai"
     abilities = Abilities("1.19.5", all_but())
+    minimum_version = (1, 15, 0)
     launched_with_mcp = True
     events = hooks.OpenCodeEvents()
     # Variables that every launch sets.
@@ -209,7 +210,6 @@ class OpenCode(Tool):
         own = self.shell_mark, self.host_variable, brand.variable("CLIENT"), brand.wanted
         self.session_variables = own
         self.waking = OpenCodeWaking(brand)
-        self.moving = OpenCodeMoving(self.name)
 
     @property
     def launching(self) -> Launching:
@@ -218,6 +218,10 @@ class OpenCode(Tool):
     @property
     def installing(self) -> Installing:
         return OpenCodeInstalling(self._brand)
+
+    @property
+    def moving(self) -> OpenCodeMoving:
+        return OpenCodeMoving(self.name)
 
     def transcript(self, session: Session) -> list[Turn]:
         return transcript.read(session.transcript, session.session_id)

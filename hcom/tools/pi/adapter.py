@@ -78,6 +78,7 @@ class PiInstalling(Installing):
 class Pi(JsonLinesTool):
     name = "pi"
     install_hint = "npm install -g @earendil-works/pi-coding-agent"
+    minimum_version = (1, 11, 0)
     abilities = Abilities("1.11.0", all_but(Can.APPROVALS, Can.QUESTIONS))
     shell_mark = "PI_CODING_AGENT"
     host_variable = "PI_HCOM_PID"  # The extension sets it.

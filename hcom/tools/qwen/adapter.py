@@ -3,13 +3,13 @@
 import hashlib
 import html
 import json
-import sys
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
 from hcom import platform
 from hcom.errors import HcomError
+from hcom.platform import managed_settings
 from hcom.platform.files import write_atomic
 from hcom.tools import shell
 from hcom.tools.abilities import Abilities, Can, all_but
@@ -25,10 +25,7 @@ from hcom.tools.transcripts import Turn, mail_in, said, tool_call, tool_output
 _DEFAULTS = "QWEN_CODE_SYSTEM_DEFAULTS_PATH"
 # Where `_DEFAULTS` pointed before a launch, for the launches that its agent makes.
 _THEIR_DEFAULTS = "QWEN_HCOM_DEFAULTS"
-_SYSTEM = {
-    "darwin": "/Library/Application Support/QwenCode",
-    "win32": r"C:\ProgramData\qwen-code",
-}.get(sys.platform, "/etc/qwen-code")
+_SYSTEM = managed_settings.data_folder("qwen-code", "QwenCode")
 _SESSION_OPTIONS = ("--resume", "--continue", "--session-id", "--fork-session", "--worktree")
 _PROMPTS = ("--prompt", "--prompt-interactive")
 _STREAMING = ("--input-format", "stream-json", "--output-format", "stream-json")
@@ -117,6 +114,7 @@ class QwenWaking(Waking):
 class Qwen(JsonLinesTool):
     name = "qwen"
     install_hint = "npm install -g @qwen-code/qwen-code"
+    minimum_version = (0, 24, 4)
     abilities = Abilities("0.24.4", all_but(Can.QUESTIONS))
     shell_mark = "QWEN_CODE"
     host_variable = LAUNCHER
