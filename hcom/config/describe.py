@@ -28,6 +28,7 @@ def facts(key: Key[Any]) -> dict[str, str]:
         "Variable": ", ".join(f"`{name}`" for name in reversed(key.variables)),
         "In the file": f"`{key.path[-1]}` under `[{key.section}]`",
         "One agent": f"`hcom config -i NAME {key.name} VALUE`" if key.per_agent else "",
+        "Guarded": f"only the human can {key.guard.value}" if key.guard else "",
         "Example": f"`{example}`",
     }
     if key.file_only:

@@ -8,6 +8,7 @@ import re
 import shlex
 from collections.abc import Mapping
 from dataclasses import dataclass
+from enum import Enum
 from functools import cached_property
 from types import MappingProxyType
 from typing import Any, Generic, TypeVar
@@ -28,6 +29,15 @@ _YEAR = 365 * 86400
 _SHOWN_LENGTH = 60
 
 
+class Guard(Enum):
+    """What only the human may do to a key that runs a program, gives trust or notifies them."""
+
+    CHANGING = "change it"
+    RAISING = "raise it"
+    # Of a list that, when empty, stands for all.
+    WIDENING = "widen it"
+
+
 @dataclass(frozen=True, eq=False, repr=False)
 class Key(Generic[T]):
     place: str  # Its dotted path in config.toml.
@@ -40,6 +50,7 @@ class Key(Generic[T]):
     per_agent: bool = False
     file_only: bool = False  # It belongs to the device, so no caller's variable changes it.
     secret: bool = False
+    guard: Guard | None = None
     called: str = ""  # Its name, where that does not follow from `place`.
 
     def __repr__(self) -> str:
@@ -182,6 +193,7 @@ AUTO_APPROVE = Key(
     "an invite always needs your approval, since otherwise an injected prompt could run a program "
     "or enrol a machine. So do reset, stop and every launch.",
     "true",
+    guard=Guard.RAISING,
 )
 NAME_EXPORT = Key(
     "preferences.name_export",
@@ -189,6 +201,7 @@ NAME_EXPORT = Key(
     "",
     "A variable that holds a launched agent's name, for its scripts.",
     example="AGENT_NAME",
+    guard=Guard.CHANGING,
 )
 ENV_OVERRIDES: Key[Mapping[str, str]] = Key(
     "launch.env",
@@ -199,6 +212,7 @@ ENV_OVERRIDES: Key[Mapping[str, str]] = Key(
     "EDITOR=vi TZ=UTC",
     secret=True,
     called="env_overrides",
+    guard=Guard.CHANGING,
 )
 TERMINAL = Key(
     "terminal.active",
@@ -210,6 +224,7 @@ TERMINAL = Key(
     "tmux-split",
     aliases=("terminal_command", "terminal_mode"),
     called="terminal",
+    guard=Guard.CHANGING,
 )
 _MANIFESTS = {tool: plugins.part(tool) for tool in plugins.TOOLS}
 TOOL_ARGS: Mapping[str, Key[tuple[str, ...]]] = {
@@ -220,6 +235,7 @@ TOOL_ARGS: Mapping[str, Key[tuple[str, ...]]] = {
         f"Arguments for every launch of {manifest.TITLE}.",
         "Arguments given at the launch override these.",
         manifest.ARGS_EXAMPLE,
+        guard=Guard.CHANGING,
     )
     for tool, manifest in _MANIFESTS.items()
     if hasattr(manifest, "ARGS_EXAMPLE")
@@ -284,6 +300,7 @@ PROMPTS = Key(
     "Show the first line of each prompt on the board.",
     "At most 120 characters are shared, with every device of the group.",
     "on",
+    guard=Guard.RAISING,
 )
 RETENTION_DAYS = Key(
     "preferences.retention_days",
@@ -307,6 +324,7 @@ NOTIFY = Key(
     "false",
     file_only=True,
     called="notify",
+    guard=Guard.CHANGING,
 )
 NOTIFY_DESKTOP = Key(
     "notify.desktop",
@@ -316,6 +334,7 @@ NOTIFY_DESKTOP = Key(
     "auto shows them unless HOME is not your account's, or HCOM_DIR is a temporary folder.",
     "never",
     file_only=True,
+    guard=Guard.CHANGING,
 )
 NOTIFY_URL: Key[tuple[str, ...]] = Key(
     "notify.url",
@@ -326,6 +345,7 @@ NOTIFY_URL: Key[tuple[str, ...]] = Key(
     "ntfys://ntfy.example.com/TOPIC",
     file_only=True,
     secret=True,
+    guard=Guard.CHANGING,
 )
 NOTIFY_URL_TEXT = Key(
     "notify.url_text",
@@ -335,6 +355,7 @@ NOTIFY_URL_TEXT = Key(
     "The service can read it.",
     "true",
     file_only=True,
+    guard=Guard.RAISING,
 )
 NOTIFY_COMMAND = Key(
     "notify.command",
@@ -345,6 +366,7 @@ NOTIFY_COMMAND = Key(
     "cat >> ~/hcom-notifications.jsonl",
     file_only=True,
     secret=True,
+    guard=Guard.CHANGING,
 )
 
 # The relay
@@ -360,6 +382,7 @@ RELAY: Key[tuple[str, ...]] = Key(
     "mqtts://broker.example.com:8883",
     file_only=True,
     called="relay",
+    guard=Guard.CHANGING,
 )
 RELAY_ID = Key(
     "relay.id",
@@ -369,6 +392,7 @@ RELAY_ID = Key(
     "Knowing it admits nobody: devices join by a token, or by `hcom relay trust`.",
     "550e8400-e29b-41d4-a716-446655440000",
     file_only=True,
+    guard=Guard.CHANGING,
 )
 RELAY_USERNAME = Key(
     "relay.username",
@@ -377,6 +401,7 @@ RELAY_USERNAME = Key(
     "The user name for the broker.",
     example="team",
     file_only=True,
+    guard=Guard.CHANGING,
 )
 RELAY_TOKEN = Key(
     "relay.token",
@@ -387,6 +412,7 @@ RELAY_TOKEN = Key(
     "PASSWORD",
     file_only=True,
     secret=True,
+    guard=Guard.CHANGING,
 )
 RELAY_CA = Key(
     "relay.ca",
@@ -396,6 +422,7 @@ RELAY_CA = Key(
     "Without it, the usual public authorities are trusted.",
     "/etc/ssl/team-ca.pem",
     file_only=True,
+    guard=Guard.CHANGING,
 )
 RELAY_CERT = Key(
     "relay.cert",
@@ -405,6 +432,7 @@ RELAY_CERT = Key(
     "Each device has its own: no token carries it.",
     "/etc/ssl/laptop.crt",
     file_only=True,
+    guard=Guard.CHANGING,
 )
 RELAY_KEY = Key(
     "relay.key",
@@ -414,6 +442,7 @@ RELAY_KEY = Key(
     "Without it, the key is read from the certificate's file.",
     "/etc/ssl/private/laptop.key",
     file_only=True,
+    guard=Guard.CHANGING,
 )
 RELAY_LISTEN = Key(
     "relay.listen",
@@ -422,6 +451,7 @@ RELAY_LISTEN = Key(
     "Where the embedded broker listens, on the device that hosts it.",
     example="0.0.0.0:8883",
     file_only=True,
+    guard=Guard.CHANGING,
 )
 RELAY_ENABLED = Key(
     "relay.enabled",
@@ -439,10 +469,10 @@ RELAY_CONTROL = Key(
     "What the group's other devices may do to the agents here.",
     "false: see that an agent is blocked, and on which tool. read: also read its transcript, its "
     "screen and what it is asking. steer: also approve, deny, answer, interrupt and type, which "
-    "can run programs as you. true: also launch, resume, fork, stop and kill. "
-    "No agent can raise it.",
+    "can run programs as you. true: also launch, resume, fork, stop and kill.",
     "steer",
     file_only=True,
+    guard=Guard.RAISING,
 )
 RELAY_CONTROL_FROM = Key(
     "relay.control_from",
@@ -450,9 +480,10 @@ RELAY_CONTROL_FROM = Key(
     (),
     "The devices to which relay_control applies; empty for all.",
     "A name stays with the device that has it when you list it, or else with the first to join "
-    "under it. A device gains nothing by renaming itself. No agent can widen the list.",
+    "under it. A device gains nothing by renaming itself.",
     "laptop,desktop",
     file_only=True,
+    guard=Guard.WIDENING,
 )
 
 _DECLARED = [each if each is _OF_TOOLS else [each] for each in list(vars().values())]
@@ -471,6 +502,7 @@ TERMINAL_PRESETS: Key[Mapping[str, CustomPreset]] = Key(
     "Your own terminals.",
     file_only=True,
     called="terminal.presets",
+    guard=Guard.CHANGING,
 )
 
 BY_NAME = {name: key for key in ALL for name in (*key.names, key.place)}

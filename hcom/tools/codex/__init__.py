@@ -25,6 +25,7 @@ def own_keys() -> list[object]:
         "The sandbox that launched Codex agents are asked to use.",
         "With off, hcom asks for nothing and Codex keeps the sandbox of its own settings.",
         "workspace-write",
+        guard=keys.Guard.CHANGING,
     )
     return [sandbox_mode]
 
