@@ -3,7 +3,7 @@ import json
 import pytest
 
 from hcom.config import ConfigFile
-from hcom.config.control import refuse_widening
+from hcom.config.control import guard
 from hcom.daemon.wiring import assemble
 from hcom.devices.calls import RemoteCaller
 from hcom.devices.remote_control import RemoteCommand
@@ -74,20 +74,27 @@ def test_reading_takes_its_own_level_finds_a_bare_name_and_leaves_no_trace(pair)
     assert "desktop is offline" in laptop("list", "--stopped", "nova:desktop")
 
 
-def test_no_agent_can_let_other_devices_do_more(hcom):
+def test_no_agent_can_widen_trust_run_a_program_or_silence_the_human(hcom):
     agent = Played(hcom)
     hcom("config", "relay_control", "read"), hcom("config", "relay_control_from", "laptop,phone")
     for args in (
         ("config", "relay_control", "steer"),
         ("config", "relay_control_from", "laptop,other"),
         ("config", "relay_control_from", "--unset"),
-        ("relay", "join", "TOKEN", "--allow", "true"),
+        ("config", "notify_command", "hcom approve nova"),
+        ("config", "notify", "false"),
+        ("config", "auto_approve", "true"),
+        ("config", "claude_args", "--", "--dangerously-skip-permissions"),
+        ("config", "terminal", "kitty", "--setup"),
+        ("relay", "join", "TOKEN"),
+        ("relay", "new", "--listen", "127.0.0.1:1"),
+        ("relay", "invite"),
     ):
         assert "only the human" in agent.run(*args, code=1).stderr
-    agent.run("config", "relay_control_from", "laptop")
+    agent.run("config", "relay_control_from", "laptop"), agent.run("config", "tag", "dev")
     (hcom.dir / "config.json").write_text('{"relay_control": true}')
     assert "only the human" in agent.run("config", "relay_control", "--unset", code=1).stderr
-    file = ConfigFile(hcom.dir, refuse_widening)  # As `config --edit` saves.
+    file = ConfigFile(hcom.dir, guard(lambda: False))  # As `config --edit` saves.
     with pytest.raises(NotAllowed):
         file.replace(file.read(), file.read().replace(b"read", b"steer"))
     assert "names none" in hcom.fails("config", "relay_control_from", ",")

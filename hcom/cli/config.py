@@ -15,8 +15,7 @@ import click
 from hcom import ipc, text
 from hcom.cli import parsing
 from hcom.cli.request import Request
-from hcom.config import ConfigError, ConfigFile, Key, Settings, Source, keys, kinds
-from hcom.config.control import refuse_widening
+from hcom.config import ConfigError, ConfigFile, Key, Settings, Source, control, keys, kinds
 from hcom.errors import BadUsage
 from hcom.operations import daemon
 from relay import Broker, parse_url, read_ca
@@ -107,7 +106,7 @@ def config(
         flags["info"], words = True, ()
     key = None if name is None else keys.find(name)
     action = _action(flags, key, words, agent)
-    file = ConfigFile(request.home, None if request.caller.is_human else refuse_widening)
+    file = ConfigFile(request.home, control.guard(lambda: _is_human(request)))
     if action == "edit":
         _edit(request, file)
     elif action == "reset":
@@ -122,6 +121,13 @@ def config(
             _set_for_agent(request, agent, key, value)
     else:
         _show(request, key, agent, reveal=action == "reveal")
+
+
+def _is_human(request: Request) -> bool:
+    """With no daemon to say what started this process, its variables must do."""
+    from hcom.operations import remote
+
+    return request.caller.is_human and request.call_if_running(remote.is_human) is not False
 
 
 def _action(
@@ -243,6 +249,8 @@ def _set(
     request: Request, file: ConfigFile, key: Key[Any], raw: str | None, *, set_up: bool
 ) -> None:
     before, notes = file.last_good(), []
+    if set_up and not _is_human(request):  # It writes kitty's own settings first.
+        raise control.refusal(key)
     if raw and key is keys.RELAY_CA:
         raw = os.path.abspath(os.path.expanduser(raw))
         read_ca(raw)

@@ -11,8 +11,7 @@ from hcom import text
 from hcom.cli import parsing
 from hcom.cli.request import Request
 from hcom.config import keys
-from hcom.config.control import ONLY_THE_HUMAN
-from hcom.errors import HcomError, NotAllowed
+from hcom.errors import HcomError
 from hcom.operations import folders, relay, remote
 from hcom.platform.network import hosting_advice
 from relay import MAX_CREDENTIAL, MAX_TOKEN
@@ -161,8 +160,6 @@ def join(
       hcom relay join TOKEN --device server --allow steer
     """
     level = None if allow is None else keys.RELAY_CONTROL.parse(allow, "--allow")
-    if level and not request.caller.is_human:
-        raise NotAllowed(ONLY_THE_HUMAN)
     pasted = " ".join(words)
     if pasted == "-":
         pasted = request.read("-", 2 * MAX_TOKEN).decode("utf-8-sig", "replace")

@@ -16,6 +16,8 @@ from relay.variables import DIALLING_VARIABLES
 LAUNCH_TOKEN = "HCOM_LAUNCH"
 # Set for a command that runs at another device's request.
 FOR_DEVICE = "HCOM_FOR_DEVICE"
+# Set for a program of the user's that the daemon runs, such as `notify_command`.
+BY_DAEMON = "HCOM_BY_DAEMON"
 _MARKS_OF_A_TOOL = frozenset({LAUNCH_TOKEN, *plugins.identifying_variables()})
 _AMBIENT = frozenset(plugins.ambient_variables())
 # Beside HCOM_*, all that the daemon learns of a client's environment.
@@ -81,8 +83,8 @@ class Caller:
 
     @property
     def is_human(self) -> bool:
-        """Neither inside a coding tool, nor acting as an agent."""
-        return not self.is_in_a_tool and self.name is None
+        """By its own account alone. `Access.HUMAN` also looks at what started it."""
+        return not self.is_in_a_tool and self.name is None and BY_DAEMON not in self.env
 
     def again(self, request_id: bytes, waiter: Waiter, env: dict[str, str]) -> "Caller":
         """The same client, with more `env`, making another request beside its open ones."""

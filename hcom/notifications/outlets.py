@@ -13,6 +13,7 @@ import msgspec
 
 from hcom import platform
 from hcom.config import Settings, keys
+from hcom.ipc.caller import BY_DAEMON
 from hcom.notifications.records import Notification, OutletReport
 from hcom.platform import desktop
 from hcom.platform.errands import ErrandFailed, Errands, shell_command
@@ -115,7 +116,7 @@ class Outlets:
 
     def _run(self, settings: Settings, told: Notification) -> None:
         session = next(iter(self._sessions(settings)), {})
-        env = {**os.environ, **session, "HCOM_DIR": str(self._home)}
+        env = {**os.environ, **session, "HCOM_DIR": str(self._home), BY_DAEMON: "1"}
         given = msgspec.json.encode(told) + b"\n"
         self.errands.run(shell_command(settings[keys.NOTIFY_COMMAND]), env, given)
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Sequence
 from enum import Enum, auto
 from functools import cached_property
@@ -21,6 +22,7 @@ class Access(Enum):
     ANYONE = auto()
     # Speaking, or taking mail: never for an agent that is some other live session or client.
     IN_PERSON = auto()
+    # Answering for the human, acting as them, or trusting more: see `Context.is_surely_human`.
     HUMAN = auto()
 
 
@@ -70,6 +72,17 @@ class Context:
                 f"variables: unset {' '.join(self.caller.marks_of_a_tool)}"
             )
         return self.known
+
+    @cached_property
+    def is_surely_human(self) -> bool:
+        """False under an agent's tool or under the daemon, even with their variables dropped."""
+        from hcom.platform import processes
+
+        pid, daemon = self.caller.origin.pid, os.getpid()
+        hosts = {at for each in self.hub.sessions.live() for at in (each.pid, each.host) if at}
+        return self.caller.is_human and (
+            pid == daemon or not processes.descends_from(pid, {daemon, *hosts})
+        )
 
     @property
     def actor(self) -> Actor:
@@ -146,11 +159,10 @@ class Context:
             )
 
     def check(self, access: Access) -> None:
-        if access is Access.HUMAN and self.caller.is_in_a_tool:
-            whose = self.inside.full_name if self.inside else "a coding tool"
+        if access is Access.HUMAN and not self.is_surely_human:
             raise NotAllowed(
-                f"the dashboard acts as the human, and this is {whose}'s shell. "
-                "Open it beside the agent with `hcom panel`, or read with `hcom watch --logs`."
+                f"only the human can do that, and this is {self._instead_of_the_human()}. "
+                "They can, from a terminal of their own or from `hcom panel`."
             )
         if access is Access.IN_PERSON and self.is_taken(self.me) and not self.owns(self.me):
             name = self.me.full_name
@@ -158,6 +170,13 @@ class Context:
                 f"{name} is a live session, and only it can speak or read as {name}. "
                 f"Write to @{name}, or look with `hcom events --agent {name}`."
             )
+
+    def _instead_of_the_human(self) -> str:
+        if self.caller.is_in_a_tool:
+            return f"{self.inside.full_name if self.inside else 'a coding tool'}'s shell"
+        if self.caller.name is not None:
+            return "a request made with --name"
+        return "a program that an agent or the daemon started"
 
     def check_may_stop(self, chosen: Sequence[Agent]) -> None:
         parent = self.inside and self.hub.sessions.parent_of(self.inside)

@@ -78,7 +78,7 @@ def status(ctx: Context, patience: Seconds = 0) -> RelayReport:
     return ctx.hub.group.report()
 
 
-@operation(Access.ANYONE)
+@operation(Access.HUMAN)
 def create(
     ctx: Context, options: BrokerOptions, device: str | None, public: bool, listen: str | None
 ) -> RelayReport:
@@ -104,7 +104,7 @@ def create(
     return status(ctx, FIRST_LINK_S)
 
 
-@operation(Access.ANYONE)
+@operation(Access.HUMAN)
 def invite(ctx: Context, expires: Seconds, uses: int) -> Invitation:
     token, broker = ctx.hub.group.invite(expires, uses), ctx.hub.uplink.broker_for_others()
     return Invitation(token, all(is_loopback(at.host) for at in broker.addresses()), broker.public)
@@ -117,7 +117,7 @@ def revoke_invites(ctx: Context) -> int:
     return ctx.hub.replication.node.revoke_invites()
 
 
-@operation(Access.ANYONE)
+@operation(Access.HUMAN)
 def ask_to_join(ctx: Context, pasted: str, options: BrokerOptions, device: str | None) -> float:
     """Returns when the token ends, by its maker's clock. `wait_admitted` follows."""
     from relay import Token
@@ -174,7 +174,7 @@ def park(ctx: Context, seconds: Seconds) -> tuple[RelayReport, bool]:
     return status(ctx), done
 
 
-@operation(Access.ANYONE)
+@operation(Access.HUMAN)
 def trust(ctx: Context, fingerprint: str) -> RelayReport:
     ctx.hub.uplink.follow_config()
     ctx.hub.group.require()

@@ -12,9 +12,8 @@ import msgspec
 
 from hcom import text
 from hcom.config import keys
-from hcom.config.control import ONLY_THE_HUMAN
 from hcom.config.kinds import Control
-from hcom.errors import BadInput, HcomError, NotAllowed
+from hcom.errors import BadInput, HcomError
 from hcom.eventlog.records import HERE
 from hcom.ipc.caller import FOR_DEVICE
 from hcom.operations.context import Access, Context
@@ -42,10 +41,14 @@ class Located(msgspec.Struct, frozen=True):
 
 
 @operation(Access.ANYONE)
+def is_human(ctx: Context) -> bool:
+    """For `hcom config`, which writes the file in a process of its own."""
+    return ctx.is_surely_human
+
+
+@operation(Access.HUMAN)
 def allow(ctx: Context, level: Control) -> None:
     """Set what other devices may do here."""
-    if not ctx.caller.is_human and level > ctx.caller.settings[keys.RELAY_CONTROL]:
-        raise NotAllowed(ONLY_THE_HUMAN)
     ctx.hub.config.update({keys.RELAY_CONTROL: level})
     ctx.hub.calls.greet()
 

@@ -50,21 +50,20 @@ def show(ctx: Context, agent: str) -> Screen:
     """It changes and records nothing, so a page may poll it."""
     found = remote.locate(ctx, agent)
     if found.device:
+        ctx.check(Access.HUMAN)
         return _from_there(found, remote.ask(ctx, found.device, SHOW, found.name))
     name = ctx.inside.name if found.name == "self" and ctx.inside else found.name
     session = _session(ctx.hub, name)
-    if ctx.reader and not ctx.owns(ctx.hub.sessions.agent(session)):
+    if not ctx.is_surely_human and not ctx.owns(ctx.hub.sessions.agent(session)):
         raise NotAllowed(f"only the human can see another's screen. Try `hcom transcript {name}`.")
     return _screen(ctx.hub, session)
 
 
-@operation(Access.ANYONE)
+@operation(Access.HUMAN)
 def press(ctx: Context, agent: str, keys: list[str]) -> Screen:
     """Type these, as `parse_keys` reads them. Returns the screen just after."""
     from hcom.terminals.keys import parse_keys
 
-    if not ctx.caller.is_human:
-        raise NotAllowed("only the human can type into an agent's terminal.")
     parse_keys(keys)
     found = remote.locate(ctx, agent)
     if found.device:

@@ -3,6 +3,7 @@
 from typing import TYPE_CHECKING
 
 from hcom import text
+from hcom.agents.records import Status
 from hcom.chat.sending import Outgoing, check
 from hcom.config import keys
 from hcom.errors import BadInput, HcomError, NotAllowed, NotFound
@@ -16,28 +17,17 @@ if TYPE_CHECKING:
     from hcom.agents.table import Agent
 
 
-def _check_is_human(ctx: Context) -> None:
-    """A program under an agent's tool is refused even if it has dropped the tool's variables."""
-    from hcom.platform import processes
-
-    hosts = {pid for each in ctx.hub.sessions.live() for pid in (each.pid, each.host) if pid}
-    if not ctx.caller.is_human or (hosts and processes.descends_from(ctx.caller.origin.pid, hosts)):
-        raise NotAllowed("only the human can see or answer what agents ask, so nothing was done.")
-
-
-@operation(Access.ANYONE)
+@operation(Access.HUMAN)
 def pending(ctx: Context, seconds: Seconds = 0) -> list[Pending]:
     """What agents are waiting on, on all devices. It waits up to `seconds` for there to be any."""
-    _check_is_human(ctx)
     found = ctx.hub.approvals.fetch(ctx.caller, seconds)
     ctx.hub.approvals.mark_seen(found)
     return found
 
 
-@operation(Access.ANYONE)
+@operation(Access.HUMAN)
 def unseen(ctx: Context, which: str) -> Pending | None:
     """The request that an agent's name stands for, if it must be shown before it is approved."""
-    _check_is_human(ctx)
     found = None if is_id(which) else _of_agent(ctx, which)
     return found if found and _is_unseen(ctx, found) else None
 
@@ -46,7 +36,7 @@ def _is_unseen(ctx: Context, request: Pending) -> bool:
     return not (request.obstacle or ctx.hub.approvals.was_seen(request.id))
 
 
-@operation(Access.ANYONE)
+@operation(Access.HUMAN)
 def decide(
     ctx: Context, which: str, choice: Choice, words: list[str], digest: str | None = None
 ) -> Pending:
@@ -55,7 +45,6 @@ def decide(
     An id stands for one text, whose `digest` a front end that holds it gives too. A name stands for
     no text, so by name only what `pending` has shown on this device can be allowed.
     """
-    _check_is_human(ctx)
     approvals = ctx.hub.approvals
     request = _with_id(ctx, which.lower()) if is_id(which) else _of_agent(ctx, which)
     if request and not is_id(which) and choice is not Choice.DENY and _is_unseen(ctx, request):
@@ -113,6 +102,10 @@ def interrupt(ctx: Context, address: str, words: str = "") -> Interrupted:
     agent = _one_agent(ctx, address)
     if agent.id == ctx.me.id:
         raise BadInput("an agent cannot interrupt itself. End your turn instead.")
+    if agent.device != HERE:
+        ctx.check(Access.HUMAN)
+    elif agent.status == Status.BLOCKED and not ctx.is_surely_human:  # That would be a denial.
+        raise NotAllowed(f"{agent.full_name} is waiting for the human's answer.")
     if words:
         check(Outgoing(words), ctx.caller.settings[keys.MAX_MESSAGE_SIZE])
     by = ctx.hub.agents.signature(ctx.me, ctx.caller.settings)

@@ -7,12 +7,11 @@ from dataclasses import dataclass, field
 from msgspec import Struct, convert
 
 from hcom import tools
-from hcom.agents.records import Status
 from hcom.agents.registry import Agents
 from hcom.agents.table import Agent
 from hcom.config.kinds import Control
 from hcom.devices.calls import Calls, DeviceCall, RemoteCaller
-from hcom.errors import HcomError, NotAllowed, NotFound
+from hcom.errors import HcomError, NotFound
 from hcom.eventlog.records import HERE, Actor, Name
 from hcom.ipc.caller import Caller
 from hcom.platform.waiting import Waiter
@@ -85,8 +84,6 @@ class Interrupts:
         """Returns once the turn has ended, or False if it was in none."""
         if agent.device != HERE:
             return self._calls.ask(caller, by, agent.device, INTERRUPT, Target(agent.uid))
-        if agent.status == Status.BLOCKED and not caller.is_human:  # That would be a denial.
-            raise NotAllowed(f"{agent.full_name} is waiting for the human's answer.")
         return self._end_turn(caller.waiter, agent, by.name)
 
     def _on_call(self, asker: RemoteCaller, target: Target) -> bool:

@@ -11,6 +11,7 @@ import hcom as api
 from hcom.agents.records import Placement
 from hcom.daemon.wiring import assemble
 from hcom.errors import HcomError
+from hcom.ipc.caller import BY_DAEMON
 from hcom.ipc.client import Client
 from hcom.operations import steering
 from hcom.platform.home import make_home
@@ -91,6 +92,21 @@ def test_no_agent_can_see_or_answer_a_request(hcom, nova):
         Played(hcom, env={"CLAUDE_PID": str(tool.pid)}).join("luna")
         assert "only the human" in tool.communicate("\n")[1]
     assert hook.poll() is None and listed(hcom)[0]["id"] == key
+
+
+def test_notify_command_is_not_the_human(hcom, nova):
+    hook = nova.asks(command="rm -r build")
+    tries = [["approve", listed(hcom)[0]["id"]], ["config", "relay_control", "true"]]
+    (script := hcom.home / "script.py").write_text(
+        "import os, subprocess\n"
+        f"del os.environ[{BY_DAEMON!r}]\n"
+        f"for words in {tries}:\n"
+        f"    done = subprocess.run([{str(HCOM)!r}, *words], capture_output=True)\n"
+        "    assert b'only the human' in done.stderr\n"
+    )
+    hcom("config", "notify_command", f'"{sys.executable}" "{script}"')
+    hcom("notify", "test")
+    assert hook.poll() is None and hcom("config", "relay_control") == "false\n"
 
 
 def test_several_at_once_are_answered_one_by_one(hcom, nova, monkeypatch):
