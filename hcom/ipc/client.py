@@ -71,6 +71,8 @@ class Client:
         # Seconds after which a silent daemon raises TimeoutError.
         self.patience: float | None = None
         self.cancelled = False
+        # Set it to make several calls count as tries of one request.
+        self.request_id: bytes | None = None
         self._env = os.environ if env is None else env
         self._origin: dict[str, Any] = {}
         self._channel: ipc.Channel | None = None
@@ -93,7 +95,7 @@ class Client:
 
         It returns None if the daemon has made way for another. Every try has the same request id.
         """
-        began, request_id = time.monotonic(), ipc.new_id()
+        began, request_id = time.monotonic(), self.request_id or ipc.new_id()
         quick_retries, replaced = 0, False
         while quick_retries <= MAX_QUICK_RETRIES:
             channel = self._open(self.starts or (replaced and self.follows_upgrades))

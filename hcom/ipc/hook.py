@@ -64,17 +64,23 @@ class Asker:
         return client.call(calls.HOLD, tool, event, payload)
 
     def ask_patiently(self, tool: str, event: str, payload: bytes) -> str:
-        """Until there is an answer, `cancel` is called, or the parent ends."""
-        parent = os.getppid()
-        while os.getppid() == parent and not self._client.cancelled:
-            try:
-                return self.ask(tool, event, payload)
-            except BadInput as error:
-                note(f"{tool} {event}: {error}")
-                break
-            except (HcomError, TimeoutError):
-                self.close()
-                time.sleep(RETRY_S)
+        """Until there is an answer, `cancel` is called, or the parent ends.
+
+        Every daemon is asked under one id, so the request's own id outlasts a restart.
+        """
+        parent, self._client.request_id = os.getppid(), ipc.new_id()
+        try:
+            while os.getppid() == parent and not self._client.cancelled:
+                try:
+                    return self.ask(tool, event, payload)
+                except BadInput as error:
+                    note(f"{tool} {event}: {error}")
+                    break
+                except (HcomError, TimeoutError):
+                    self.close()
+                    time.sleep(RETRY_S)
+        finally:
+            self._client.request_id = None
         return ""
 
     def cancel(self) -> None:
