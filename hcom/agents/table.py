@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import msgspec
 
 from hcom import names, text
-from hcom.agents.records import Exposure, Listing
+from hcom.agents.records import Exposure, Listing, Status
 from hcom.devices.registry import AGENTS
 from hcom.eventlog.records import HERE, Actor
 from hcom.store import Store
@@ -83,6 +83,9 @@ class AgentTable:
 
     def local(self) -> list[Agent]:
         return self._select("live AND +device = '' AND uid != ? ORDER BY id", HUMAN)
+
+    def blocked(self) -> list[Agent]:
+        return self._select("live AND status = ?", Status.BLOCKED)
 
     def newest(self, most: int = -1) -> list[Agent]:
         """Stopped ones too. By default, all that there ever were."""
