@@ -39,7 +39,9 @@ class AppServer:
         self._answers: dict[int, queue.SimpleQueue[Fields]] = {}
         self._news: queue.SimpleQueue[Fields | None] = queue.SimpleQueue()
         threading.Thread(target=self._read, daemon=True).start()
-        self.call("initialize", clientInfo={"name": "hcom", "version": __version__})
+        about = {"name": "hcom", "version": __version__}
+        # Ending a running command is among the experimental methods.
+        self.call("initialize", clientInfo=about, capabilities={"experimentalApi": True})
         self._send(jsonrpc.notification("initialized"))
 
     def call(self, method: str, **params: object) -> Fields:

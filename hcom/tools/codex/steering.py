@@ -15,6 +15,8 @@ from hcom.tools.codex import asking, hooks
 from hcom.tools.codex.app_server import AppServer, Fields, RequestId, ServerError
 from hcom.tools.courier import interruptions
 
+_TERMINALS = "thread/backgroundTerminals"
+
 
 class Steering:
     def __init__(
@@ -107,7 +109,27 @@ class Steering:
         """For as long as the agent lives."""
         for _ in interruptions("codex", self._thread() if self._shared else ""):
             try:
-                thread = self._thread()
-                self._server.call("turn/interrupt", threadId=thread, turnId=self._turn(thread))
+                self._interrupt(self._thread())
             except ServerError as error:
                 note(f"interrupting codex: {error}")
+
+    def _interrupt(self, thread: str) -> None:
+        """Codex would let the turn's commands run on. Those of earlier turns are left alone."""
+        try:
+            running = self._commands_of_turn(thread)
+        except ServerError as error:  # The turn must end all the same.
+            running = []
+            note(f"finding codex's running commands: {error}")
+        self._server.call("turn/interrupt", threadId=thread, turnId=self._turn(thread))
+        for process in running:
+            self._server.call(f"{_TERMINALS}/terminate", threadId=thread, processId=process)
+
+    def _commands_of_turn(self, thread: str) -> list[str]:
+        """Only opening the thread shows which turn an unfinished command belongs to."""
+        if not self._server.call(f"{_TERMINALS}/list", threadId=thread)["data"]:
+            return []
+        turns = self._server.call("thread/resume", threadId=thread)["thread"]["turns"]
+        if self._shared and thread not in self._opened:
+            self._server.call("thread/unsubscribe", threadId=thread)
+        items = (each for turn in turns[-1:] for each in turn["items"])
+        return [i["processId"] for i in items if i.get("processId") and i["status"] == "inProgress"]

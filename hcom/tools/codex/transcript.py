@@ -42,6 +42,8 @@ def _item(item: object, ts: str) -> Iterator[Turn]:
         case {"type": "McpToolCall", "server": server, "tool": tool, "arguments": given}:
             yield tool_call(f"mcp__{server}__{tool}", given, ts)
     match item:
+        case {"type": "CommandExecution" | "FileChange", "status": "declined"}:
+            yield tool_output("(denied, so it did not run)")
         case {"type": "CommandExecution", "aggregated_output": output}:
             yield tool_output(output)
         case {"type": "FileChange", "stdout": str(output), "stderr": str(errors)}:
