@@ -170,6 +170,11 @@ def as_subagent(command: str, subagent: str) -> str:
     return f"{_SUBAGENT_COMMENT}{subagent}\n{command}"
 
 
+def without_subagent_comment(command: str) -> str:
+    mark = _SUBAGENT_MARK.match(command)
+    return command[mark.end() :] if mark else command
+
+
 def subagent_around(pid: int, host: int) -> str:
     """The subagent whose command started this process, below the tool's own; or ''."""
     from hcom.platform import processes

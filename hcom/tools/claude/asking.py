@@ -2,10 +2,11 @@
 
 import json
 import os
+import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from hcom.tools import asking
+from hcom.tools import asking, shell
 from hcom.tools.asking import Ask, AskKind, Dialog, UserVerdict
 from hcom.tools.transcripts import is_after, last_lines
 
@@ -22,7 +23,8 @@ def ask(tool: str, given: Fields, suggestions: Sequence[Fields]) -> Ask:
             plan = str(given.get("plan", ""))
             detail = asking.described(plan, given, "plan")
             return Ask(AskKind.PLAN, tool, plan.strip().partition("\n")[0], detail)
-        case "Bash" | "PowerShell", {"command": str(summary)}:
+        case "Bash" | "PowerShell", {"command": str(command)}:
+            summary = shell.without_subagent_comment(command)
             detail = asking.described(summary, given, "command")
         case "Edit", {"file_path": str(summary), "old_string": str(old), "new_string": str(new)}:
             shown = "file_path", "old_string", "new_string"
@@ -35,6 +37,27 @@ def ask(tool: str, given: Fields, suggestions: Sequence[Fields]) -> Ask:
             summary = detail or tool
     also = ", ".join(map(_worded, _for_session(suggestions)))
     return Ask(AskKind.PERMISSION, tool.rpartition("__")[2], summary, detail, for_session=also)
+
+
+def mended(suggestions: Sequence[Fields], given: Fields) -> list[Fields]:
+    """Claude Code makes its rule from a command's first line, which for a subagent is our comment.
+
+    A rule for that very command takes its place, if no part of that could be read as a pattern.
+    """
+    command = shell.without_subagent_comment(str(given.get("command", "")))
+    exact = [] if re.search(r"[*\n]", command) else [{"toolName": "Bash", "ruleContent": command}]
+
+    def mend(rule: Fields) -> Sequence[Fields]:
+        return exact if str(rule.get("ruleContent")).startswith("# hcom") else [rule]
+
+    found = [
+        {**each, "rules": [new for rule in each["rules"] for new in mend(rule)]}
+        if each.get("type") == "addRules"
+        else each
+        for each in suggestions
+    ]
+    # With no rule left, what remains would allow something else than was offered.
+    return [] if any(each.get("rules") == [] for each in found) else found
 
 
 def _for_session(suggestions: Sequence[Fields]) -> list[Fields]:

@@ -164,7 +164,7 @@ class ClaudeEvents(HookEvents[ClaudePayload]):
         if payload.tool_name == "PowerShell" and not shell.is_plain_in_powershell(command):
             command = ""
         tasks = payload.background_tasks if name == "Stop" else None
-        suggestions, ask = payload.permission_suggestions or (), None
+        suggestions, ask = asking.mended(payload.permission_suggestions or (), given), None
         if kind is HookKind.BLOCKED:
             ask = asking.ask(payload.tool_name, given, suggestions)
         return HookEvent(
