@@ -69,6 +69,13 @@ def test_reading_takes_its_own_level_finds_a_bare_name_and_leaves_no_trace(pair)
         ("nova:desktop", "inactive", ""),  # It was in no shared project.
     ]
     until(lambda: not laptop.agents())
+    Played(desktop).join("luna")
+    until(lambda: "luna:desktop" in laptop.agents())
+    desktop("stop", "luna")
+    until(lambda: not laptop.agents())
+    assert [each["name"] for each in laptop.json("list", "luna")] == ["luna:desktop"]
+    assert "already ended" in laptop.fails("kill", "luna")
+    assert "no agent is called 'zzz'" in laptop.fails("kill", "zzz")
     desktop("relay", "off")
     until(lambda: not peers(laptop)["desktop"]["online"])
     assert "desktop is offline" in laptop("list", "--stopped", "nova:desktop")

@@ -106,7 +106,7 @@ def config(
         flags["info"], words = True, ()
     key = None if name is None else keys.find(name)
     action = _action(flags, key, words, agent)
-    file = ConfigFile(request.home, control.guard(lambda: _is_human(request)))
+    file = ConfigFile(request.home, control.guard(request.is_surely_human))
     if action == "edit":
         _edit(request, file)
     elif action == "reset":
@@ -121,13 +121,6 @@ def config(
             _set_for_agent(request, agent, key, value)
     else:
         _show(request, key, agent, reveal=action == "reveal")
-
-
-def _is_human(request: Request) -> bool:
-    """With no daemon to say what started this process, its variables must do."""
-    from hcom.operations import remote
-
-    return request.caller.is_human and request.call_if_running(remote.is_human) is not False
 
 
 def _action(
@@ -249,7 +242,7 @@ def _set(
     request: Request, file: ConfigFile, key: Key[Any], raw: str | None, *, set_up: bool
 ) -> None:
     before, notes = file.last_good(), []
-    if set_up and not _is_human(request):  # It writes kitty's own settings first.
+    if set_up and not request.is_surely_human():  # It writes kitty's own settings first.
         raise control.refusal(key)
     if raw and key is keys.RELAY_CA:
         raw = os.path.abspath(os.path.expanduser(raw))

@@ -65,6 +65,12 @@ class Request:
             return client.call(call)
         return None
 
+    def is_surely_human(self) -> bool:
+        """`Access.HUMAN`, for a command that needs no daemon. Without one, variables must do."""
+        from hcom.operations import remote
+
+        return self.caller.is_human and self.call_if_running(remote.is_human) is not False
+
     @property
     def colour(self) -> bool:
         env = self.caller.env

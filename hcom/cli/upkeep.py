@@ -13,7 +13,7 @@ from hcom.cli import parsing
 from hcom.cli.daemon import running, stop_daemon
 from hcom.cli.request import Request
 from hcom.config import ConfigFile
-from hcom.errors import HcomError
+from hcom.errors import HcomError, NotAllowed
 from hcom.operations import daemon, relay
 from hcom.platform import home, installation
 from hcom.platform.autostart import unit_for
@@ -33,6 +33,8 @@ def reset(request: Request, everything: str | None) -> None:
       hcom reset
     """
     if everything:
+        if not request.is_surely_human():  # It resets the settings that no agent may change.
+            raise NotAllowed("only the human can run `hcom reset all`. Nothing was changed.")
         _take_out_of_other_tools(request)
         for backup in ConfigFile(request.home).reset():
             request.out(f"Reset the settings. The old ones are in {backup}.")

@@ -11,7 +11,7 @@ from hcom.agents.table import Agent
 from hcom.chat.addressing import AddressBook
 from hcom.errors import BadUsage, NotFound
 from hcom.eventlog.records import HERE
-from hcom.operations import joining, remote
+from hcom.operations import joining, remote, stopped
 from hcom.operations.context import Access, Context
 from hcom.operations.dispatch import InProcess, operation
 
@@ -111,6 +111,8 @@ def cards(ctx: Context, address: str | None = None) -> list[Card]:
         return _cards(ctx, found)
     if ended := hub.sessions.table.by_name(address):  # It can be resumed, so it can be asked about.
         return _cards(ctx, [hub.sessions.agent(ended)])
+    if resumable := stopped.cards(ctx, address):
+        return resumable
     near = text.suggestion(address, (book.address_of(a) for a in everyone if not a.is_human))
     raise NotFound(f"no agent is called {address!r}.{near}")
 

@@ -13,9 +13,10 @@ import msgspec
 from hcom import text
 from hcom.config import keys
 from hcom.config.kinds import Control
-from hcom.errors import BadInput, HcomError
+from hcom.errors import BadInput, HcomError, NotFound
 from hcom.eventlog.records import HERE
 from hcom.ipc.caller import FOR_DEVICE
+from hcom.names import BIGBOSS
 from hcom.operations.context import Access, Context
 from hcom.operations.dispatch import Operator, operation
 
@@ -42,7 +43,7 @@ class Located(msgspec.Struct, frozen=True):
 
 @operation(Access.ANYONE)
 def is_human(ctx: Context) -> bool:
-    """For `hcom config`, which writes the file in a process of its own."""
+    """For a command that writes the settings in a process of its own."""
     return ctx.is_surely_human
 
 
@@ -70,6 +71,11 @@ def locate(ctx: Context, address: str, purpose: Purpose = Purpose.USE) -> Locate
     if colon or address.lower() in ("all", "self") or FOR_DEVICE in ctx.caller.env:
         return Located(HERE, address)
     names = sorted(map(ctx.hub.devices.name, _devices_with(ctx, address.lower(), purpose)))
+    if not names and purpose is Purpose.END and address.lower() != BIGBOSS:
+        near = text.suggestion(
+            address, (a.full_name for a in ctx.hub.agents.live() if not a.is_human)
+        )
+        raise NotFound(f"no agent is called {address!r}.{near or ' See `hcom list`.'}")
     if len(names) > 1:
         choices = " or ".join(f"{address}:{each}" for each in names)
         raise HcomError(f"{address} could be {choices}. Name one of them.")
@@ -91,7 +97,7 @@ def _devices_with(ctx: Context, name: str, purpose: Purpose) -> set[str]:
     stopped_here = {HERE} if hub.sessions.table.by_name(name) else set()
     anywhere = {each.device for each in namesakes}
     if purpose is Purpose.END:
-        return live | stopped_here
+        return live | stopped_here or anywhere
     return (live if purpose is Purpose.USE else set()) or stopped_here or anywhere
 
 
