@@ -1,6 +1,7 @@
 """The For you tab: agents' requests, every project's open questions, then the human's mail."""
 
 from collections import defaultdict
+from functools import partial
 
 from rich.text import Text
 
@@ -19,6 +20,7 @@ SUMMARY_LINES = 4
 
 class ForYou(Conversation):
     tab, title = "you", "For you"
+    _has_requests = False
 
     def blocks(self, snapshot: Snapshot, width: int) -> list[Block]:
         questions = [
@@ -31,6 +33,7 @@ class ForYou(Conversation):
             for each in snapshot.requests
             if self.matches(each.id, each.agent, each.tool, each.summary)
         ]
+        self._has_requests = bool(asked)
         parts = [
             (heading("Waiting for you", str(len(asked))), asked),
             (heading("Questions", str(len(questions))), questions),
@@ -61,6 +64,10 @@ class ForYou(Conversation):
     def actions(self, subject: object) -> list[Action]:
         if isinstance(subject, Pending):
             return requests.actions(self.app, subject)
+        if subject is None and self._has_requests:
+            # Nothing is selected unasked, or a key meant for one request could hit the next.
+            hint = partial(self.app.say, "Select a request with ↓ first.", look.WARNING)
+            return [*(Action(key, "", hint) for key in "yYnNr"), *item_actions(self.app, None)]
         if isinstance(subject, Shown):
             return super().actions(subject)
         return item_actions(self.app, subject)

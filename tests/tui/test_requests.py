@@ -12,6 +12,8 @@ async def test_requests_lead_for_you_and_take_one_key_each(pair):
     async with dashboard(laptop, "you") as screen:
         hook = nova.asks(command="make [red]test\x1b[2J")
         await screen.sees("nova:desktop asks to use Bash", "│ make [red]test\\u001b[2J")
+        screen.press("y")
+        await screen.sees("Select a request with ↓ first")
         screen.press("down", "y")
         await screen.sees("Approved", without=["make [red]"])
         assert decision(hook) == {"behavior": "allow"}
@@ -25,6 +27,12 @@ async def test_requests_lead_for_you_and_take_one_key_each(pair):
         screen.enter("never")
         await screen.sees("Denied", without=["asks to use"])
         assert decision(hook)["message"].endswith("never")
+
+        hook = nova.asks(command="make clean")
+        await screen.sees("make clean")
+        screen.press("down", "n")
+        await screen.sees(without=["make clean"])
+        assert decision(hook)["behavior"] == "deny"
 
         questions = [
             {"question": each, "options": [{"label": "Blue"}]} for each in ("One?", "Two?")

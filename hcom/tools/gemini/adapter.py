@@ -135,8 +135,10 @@ class GeminiWaking(Waking):
         return "" if session.headless or settings.wake_fix(_folder_of(session)) else _ARMING
 
     def why_unwakeable(self, session: Session) -> str:
-        fix = settings.wake_fix(_folder_of(session)) or f"it must run `{COMMAND}` in the background"
-        return f"it gets its mail at its next prompt. To wake it at once, {fix}"
+        fix = f"To wake it at once, it must run `{COMMAND}` in the background"
+        if settings.wake_fix(_folder_of(session)):  # That is too long for a status.
+            fix = "`hcom doctor` names the settings that wake it"
+        return f"it gets its mail at its next prompt. {fix}"
 
     def fix(self, environ: Environ) -> str:
         return settings.wake_fix(settings.folder(environ))
