@@ -139,13 +139,13 @@ def assemble(home: Path) -> Hub:
     resuming = Resuming(sessions, mail.held)
     mail.held.can_resume = resuming.can_resume
 
-    notifier = Notifier(config, store, events, devices, Outlets(home))
-    causes = Causes(devices, agents, letters, mail, notifier)
-
     asked = Requests(store, agents, mail, sessions, handover)
     elsewhere = Elsewhere(store, config, devices, calls, agents)
     approvals = Approvals(store, devices, calls, agents, asked, elsewhere)
     interrupts = Interrupts(store, calls, agents, sessions, handover)
+
+    notifier = Notifier(config, store, events, devices, Outlets(home))
+    causes = Causes(devices, agents, letters, mail, notifier, approvals)
 
     events.register(Life, lambda entry, body: None)
     events.register(Message, mail.on_message)
@@ -190,11 +190,12 @@ def assemble(home: Path) -> Hub:
     handover.heard.connect(asked.on_hook, interrupts.on_hook)
     handover.turn_ended.connect(LastWords(store, config, chat, sessions).on_turn_end)
     ledger.changed.connect(tracker.on_change, follower.on_change, notices.on_change)
-    sessions.table.saved.connect(resuming.on_saved)
+    sessions.table.saved.connect(resuming.on_saved, asked.on_saved)
     mail.held.handed_on.connect(mail.on_handed_on, requests.on_handed_on)
     mail.human.came.connect(mail.on_human_mail, causes.on_mail)
     events.recorded.connect(causes.observe)
     notices.asked.connect(causes.on_question)
+    approvals.changed.connect(causes.on_request)
     ledger.changed.connect(dealer.on_change, summons.on_change)
     ledger.dependencies.freed.connect(summons.on_freed)
     agents.status_changed.connect(lookouts.on_status)
