@@ -1,6 +1,7 @@
 """What is worth telling the human of, and for how long."""
 
 from collections.abc import Callable
+from functools import partial
 
 from hcom.agents.records import Life, Status
 from hcom.agents.registry import Agents
@@ -14,27 +15,54 @@ from hcom.eventlog.log import StoredEvent
 from hcom.eventlog.records import HERE, Act
 from hcom.notifications.notifier import Notifier
 from hcom.notifications.records import Alert, Need, excerpt
+from hcom.steering.approvals import Approvals
+from hcom.steering.records import Brief
+from hcom.tools.asking import AskKind
 
 _OF_LIFE = {"blocked": Need.BLOCKED, "failed": Need.FAILED}
+_OF_REQUEST = {
+    AskKind.PERMISSION: "to use {}",
+    AskKind.QUESTION: "a question",
+    AskKind.PLAN: "to accept a plan",
+    AskKind.START: "to look at its terminal, where it has not started",
+}
 
 
 class Causes:
     def __init__(
-        self, devices: Devices, agents: Agents, letters: Letters, mail: Mail, notifier: Notifier
+        self,
+        devices: Devices,
+        agents: Agents,
+        letters: Letters,
+        mail: Mail,
+        notifier: Notifier,
+        approvals: Approvals,
     ) -> None:
         self._devices, self._agents, self._letters = devices, agents, letters
-        self._mail, self._notifier = mail, notifier
+        self._mail, self._notifier, self._approvals = mail, notifier, approvals
         # Each agent's last block or failure. A catch-up brings earlier ones too, which are over.
         self._latest: dict[int, int] = {}
+        # Its last block that a request told of. The status may outlast that request.
+        self._explained: dict[int, int] = {}
 
-    def asks(self, agent: Agent, key: str, words: str, is_open: Callable[[], bool]) -> None:
+    def asks(
+        self, device: str, name: str, key: str, words: str, is_open: Callable[[], bool]
+    ) -> None:
         """An agent waits for the human's answer. `key` names that on every device alike."""
-        alert = self._alert(key, Need.ASKS, agent.device, agent.full_name, words)
-        self._notifier.add(alert, agent.device, is_open)
+        alert = self._alert(key, Need.ASKS, device, name, words)
+        self._notifier.add(alert, device, is_open)
+
+    def on_request(self, device: str, brief: Brief, is_open: bool) -> None:
+        """It stands for the block that goes with it. What it holds stays on its device."""
+        if is_open and not brief.is_bare:
+            words = _OF_REQUEST[brief.kind].format(brief.tool)
+            words += f" (a subagent of {brief.parent})" if brief.parent else ""
+            is_current = partial(self._approvals.is_open, device, brief.id)
+            self.asks(device, brief.agent.name, brief.id, words, is_current)
 
     def on_question(self, agent: Agent, title: str, notice: int) -> None:
         entry, _ = self._letters.stored(notice)
-        self.asks(agent, entry.uid.hex(), title, self._while_unread(notice))
+        self.asks(agent.device, agent.full_name, entry.uid.hex(), title, self._while_unread(notice))
 
     def on_mail(self, entry: StoredEvent, message: Message) -> None:
         # The human's broadcast reaches their other devices only because no agent heard it.
@@ -56,6 +84,10 @@ class Causes:
             if self._latest[entry.actor] != entry.id:
                 return False
             if need is Need.BLOCKED:
+                if self._approvals.is_asking(agent):
+                    self._explained[entry.actor] = entry.id
+                if self._explained.get(entry.actor) == entry.id:
+                    return False
                 is_there = agent.live and self._devices.is_online(agent.device)
                 return bool(is_there and agent.status == Status.BLOCKED)
             if agent.live:  # Its status shows the error until it works again.

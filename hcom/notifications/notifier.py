@@ -13,7 +13,7 @@ import math
 import threading
 import time
 from collections import deque
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 import msgspec
@@ -40,7 +40,7 @@ LAG_S = 30.0
 TICK_S = 0.25
 # Past these, the oldest go.
 MAX_WAITING, MAX_CLAIMS_KEPT = 1000, 50_000
-_ALERTS = "alerts"
+_ALERTS, _BELL = "alerts", "bell"
 
 log = logging.getLogger(__name__)
 
@@ -146,14 +146,21 @@ class Notifier:
         outlets = {each.key: each for each in self.outlets.usable(settings)}
         self._batches = {key: self._batches.get(key) or AlertBatch() for key in outlets}
         self._claim_what_is_due(outlets, now)
-        if self._bell.take(now):
+        if (alerts := self._bell.take(now)) and self._remember(_BELL, [a.id for a in alerts]):
             self._ring()
         for key, batch in self._batches.items():
             if alerts := batch.take(now):
-                linked = [msgspec.structs.replace(a, link=self.link_to(a)) for a in alerts]
-                batch.sender = self._send(outlets[key], Notification.of(linked))
+                fitted = [self._fitted(each, outlets[key]) for each in alerts]
+                batch.sender = self._send(outlets[key], Notification.of(fitted))
         batches = self._bell, *self._batches.values()
         return bool(self._candidates) or any(each.waiting for each in batches)
+
+    def _fitted(self, alert: Alert, outlet: Outlet) -> Alert:
+        """A phone hears from every device, so there even this one's agents are given theirs."""
+        agent = alert.agent
+        if outlet.shared_as and self._devices.members and ":" not in agent:
+            agent = f"{agent}:{alert.device}"
+        return msgspec.structs.replace(alert, agent=agent, link=self.link_to(alert))
 
     def _claim_what_is_due(self, outlets: dict[str, Outlet], now: float) -> None:
         due: dict[str, list[_Candidate]] = {key: [] for key in outlets}
@@ -189,12 +196,11 @@ class Notifier:
 
     def _claim(self, outlet: str, candidates: list[_Candidate]) -> list[_Candidate]:
         """Those that nobody had claimed."""
-        sql = "SELECT 1 FROM notified WHERE outlet = ? AND alert = ?"
         with self._store.transaction():
             free = {
                 each.alert.id: each
                 for each in candidates
-                if not self._store.one(sql, outlet, each.alert.id)
+                if not self._was_told(outlet, each.alert.id)
             }
             for start in range(0, len(free), MAX_CLAIMED):
                 ids = list(free)[start : start + MAX_CLAIMED]
@@ -204,10 +210,21 @@ class Notifier:
     def on_notified(self, entry: StoredEvent, claim: Notified) -> None:
         if entry.origin != HERE and claim.outlet in (DESKTOP, COMMAND):
             return  # Each device has its own.
-        for alert in claim.alerts:
-            self._store.run("INSERT OR IGNORE INTO notified VALUES (?, ?)", claim.outlet, alert)
-        sql = "DELETE FROM notified WHERE rowid <= (SELECT max(rowid) FROM notified) - ?"
-        self._store.run(sql, MAX_CLAIMS_KEPT)
+        self._remember(claim.outlet, claim.alerts)
+
+    def _was_told(self, outlet: str, alert: str) -> bool:
+        sql = "SELECT 1 FROM notified WHERE outlet = ? AND alert = ?"
+        return bool(self._store.one(sql, outlet, alert))
+
+    def _remember(self, outlet: str, alerts: Sequence[str]) -> bool:
+        """Returns whether any was new to that outlet."""
+        with self._store.transaction(durable=False):
+            new = [each for each in dict.fromkeys(alerts) if not self._was_told(outlet, each)]
+            for alert in new:
+                self._store.run("INSERT INTO notified VALUES (?, ?)", outlet, alert)
+            sql = "DELETE FROM notified WHERE rowid <= (SELECT max(rowid) FROM notified) - ?"
+            self._store.run(sql, MAX_CLAIMS_KEPT)
+        return bool(new)
 
     def _ring(self) -> None:
         self.bells += 1

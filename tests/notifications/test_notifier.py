@@ -115,6 +115,7 @@ def test_one_phone_hears_once_from_all_devices(three, have_it, pushes):
     sync(*three)
     wait(*three)
     assert [len(each) for each in told] == pushes
+    assert told[-1][0].title == "nova:server wrote to you"
 
 
 def test_a_device_that_was_away_tells_its_own_phone_and_not_the_shared_one(three):
@@ -153,7 +154,7 @@ def test_a_request_stands_for_the_block_that_comes_with_it_and_has_a_link(three)
     told, nova = equip(server, notify_command="true"), server.hub.agents.named_here("nova")
     server.hub.notifier.link_to = lambda alert: f"http://127.0.0.1/{alert.id}"
     server.hub.agents.set_status(nova, Status.BLOCKED, "Bash")
-    server.hub.causes.asks(nova, "request-1", "to run Bash", lambda: True)
+    server.hub.causes.asks(nova.device, nova.name, "request-1", "to run Bash", lambda: True)
     wait(server)
     (one,) = told
     assert (one.title, one.body) == ("nova asks you", "to run Bash")
