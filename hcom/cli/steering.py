@@ -27,13 +27,23 @@ def pending(request: Request, wait: float | None) -> int:
       hcom pending --wait --json
     """
     found = request.call(steering.pending, wait or 0)
-    request.report(found, lambda: "\n\n".join(map(Pending.render, found)) or "No agent is waiting.")
+    unheard = request.call(steering.unheard)
+    nobody = f"No agent is waiting{' on the devices that answered' if unheard else ''}."
+    request.report(found, lambda: "\n\n".join(map(Pending.render, found)) or nobody)
+    for line in unheard:
+        request.err(line)
     return int(wait is not None and not found)
 
 
 def _decide(request: Request, did: str, which: str, choice: Choice, words: list[str]) -> None:
     done = request.call(steering.decide, which, choice, words)
-    request.report(done, lambda: f"{did} {done.agent}'s {done.tool}: {done.summary}")
+    summary = f": {done.summary}" if done.summary else ""
+    request.report(done, lambda: f"{did} {done.agent}'s {done.tool}{summary}")
+    if choice is Choice.DENY and words and done.mails_reason:
+        request.err(
+            "Its dialog takes no reason, so yours follows as mail. If it cannot be woken, it reads "
+            f"that at its next prompt: see `hcom list {done.parent or done.agent}`."
+        )
 
 
 def _texts(request: Request, words: tuple[str, ...]) -> list[str]:
@@ -120,4 +130,4 @@ def interrupt(request: Request, agent: str, words: tuple[str, ...]) -> None:
     if done.event_id:
         request.mark_sent()
     what = f"Interrupted {done.agent}." if done.was_busy else f"{done.agent} was in no turn."
-    request.report(done, lambda: what + (f" Sent #{done.event_id}." if done.event_id else ""))
+    request.report(done, lambda: what + (f" Sent {done.delivery}" if done.event_id else ""))

@@ -26,14 +26,16 @@ def pending(ctx: Context, seconds: Seconds = 0) -> list[Pending]:
 
 
 @operation(Access.HUMAN)
+def unheard(ctx: Context) -> list[str]:
+    """After `pending`: a sentence for each device whose requests it could not include."""
+    return list(ctx.hub.approvals.unheard().values())
+
+
+@operation(Access.HUMAN)
 def unseen(ctx: Context, which: str) -> Pending | None:
     """The request that an agent's name stands for, if it must be shown before it is approved."""
     found = None if is_id(which) else _of_agent(ctx, which)
-    return found if found and _is_unseen(ctx, found) else None
-
-
-def _is_unseen(ctx: Context, request: Pending) -> bool:
-    return not (request.obstacle or ctx.hub.approvals.was_seen(request.id))
+    return None if not found or found.obstacle or ctx.hub.approvals.was_seen(found.id) else found
 
 
 @operation(Access.HUMAN)
@@ -47,14 +49,19 @@ def decide(
     """
     approvals = ctx.hub.approvals
     request = _with_id(ctx, which.lower()) if is_id(which) else _of_agent(ctx, which)
-    if request and not is_id(which) and choice is not Choice.DENY and _is_unseen(ctx, request):
-        raise HcomError(
-            f"you have not been shown what {request.agent} asks now, so nothing was done. "
-            "See `hcom pending`."
-        )
+    if request and not (is_id(which) or choice is Choice.DENY or approvals.was_seen(request.id)):
+        if not request.obstacle:
+            raise HcomError(
+                f"you have not been shown what {request.agent} asks now, so nothing was done. "
+                "See `hcom pending`."
+            )
+        digest = ""  # Its device says why not, and allows nothing if the obstacle has just gone.
     by = ctx.hub.agents.signature(ctx.me, ctx.caller.settings)
     if not request:  # No digest is empty, so its device can only say what became of it.
-        approvals.decide(ctx.caller, by, Decision(which.lower(), "", choice))
+        try:
+            approvals.decide(ctx.caller, by, Decision(which.lower(), "", choice))
+        except NotFound as error:
+            raise NotFound(" ".join([str(error), *unheard(ctx)])) from None
         raise NotFound(f"no agent is waiting on {which}. See `hcom pending`.")
     shown = request.digest if digest is None else digest
     approvals.decide(ctx.caller, by, Decision(request.id, shown, choice, words))
@@ -68,11 +75,16 @@ def _with_id(ctx: Context, key: str) -> Pending | None:
 
 
 def _of_agent(ctx: Context, address: str) -> Pending:
-    label = ctx.hub.agents.label_of(_one_agent(ctx, address))
-    found = [each for each in ctx.hub.approvals.fetch(ctx.caller) if each.agent == label]
+    """Its own request or, if it has none, that of a subagent of its."""
+    agent, approvals = _one_agent(ctx, address), ctx.hub.approvals
+    label, every = ctx.hub.agents.label_of(agent), approvals.fetch(ctx.caller, only=agent.device)
+    found = [each for each in every if each.agent == label]
+    found = found or [each for each in every if each.parent == label]
     if len(found) > 1:
         ids = ", ".join(each.id for each in found)
         raise BadInput(f"{label} has {len(found)} requests. Name one: {ids}. See `hcom pending`.")
+    if not found and (why := approvals.unheard().get(agent.device)):
+        raise HcomError(f"{why} Nothing was done.")
     if not found:
         raise NotFound(f"{label} is not waiting for an answer, so nothing was done.")
     return found[0]
@@ -111,5 +123,8 @@ def interrupt(ctx: Context, address: str, words: str = "") -> Interrupted:
     by = ctx.hub.agents.signature(ctx.me, ctx.caller.settings)
     was_busy = ctx.hub.interrupts.interrupt(ctx.caller, by, agent)
     to = [ctx.hub.chat.address_book().address_of(agent)]
-    sent = chat.send(ctx, [Outgoing(words, to)])[0].event_id if words else None
-    return Interrupted(ctx.hub.agents.label_of(agent), was_busy, sent)
+    label = ctx.hub.agents.label_of(agent)
+    if not words:
+        return Interrupted(label, was_busy)
+    (sent,) = chat.send(ctx, [Outgoing(words, to)])
+    return Interrupted(label, was_busy, sent.event_id, sent.render())

@@ -3,8 +3,12 @@
 import time
 from dataclasses import dataclass, field
 
+from msgspec.structs import replace
+
 from hcom import text
 from hcom.agents.registry import Agents
+from hcom.agents.table import Agent
+from hcom.config.kinds import Control
 from hcom.devices.calls import LEVELS, Calls, RemoteCaller
 from hcom.devices.registry import AGENTS, Devices
 from hcom.eventlog.records import HERE, Actor
@@ -20,6 +24,7 @@ from hcom.tools.asking import AskKind
 # How long a list waits for other devices, before it says which have not answered.
 FETCH_WAIT_S = 5.0
 TOPICS = (REQUESTS, LEVELS)
+_STEER = "`hcom config relay_control steer`"
 
 
 @dataclass(eq=False)
@@ -86,27 +91,63 @@ class Approvals:
         with self._store.lock:
             return [self._pending(device, brief) for device, brief in self.briefs()]
 
-    def fetch(self, caller: Caller, seconds: float = 0.0) -> list[Pending]:
-        """As `listed`, with the other devices' answers. It waits up to `seconds` for any."""
-        self._elsewhere.look_again()
+    def fetch(self, caller: Caller, seconds: float = 0.0, only: str | None = None) -> list[Pending]:
+        """As `listed`, once all other devices, or `only` that one, have answered or failed to.
+
+        It waits up to `seconds` for there to be any.
+        """
+        devices = self._others() if only is None else {only} - {HERE}
+        self._elsewhere.look_again(devices)
+
+        def is_whole() -> bool:
+            briefs = (each for each in self._elsewhere.briefs() if each[0] in devices)
+            fetched = [self._elsewhere.fetched(at, each.id) for at, each in briefs]
+            return all(fetched) and not self._elsewhere.is_asking(devices)
+
         while True:
             self._store.wait(caller.waiter, TOPICS, self.briefs, caller.deadline(seconds))
-            self._store.wait(caller.waiter, TOPICS, self._is_whole, time.monotonic() + FETCH_WAIT_S)
+            devices |= self._others() if only is None else set()  # One may have joined.
+            self._store.wait(caller.waiter, TOPICS, is_whole, time.monotonic() + FETCH_WAIT_S)
             if (found := self.listed()) or time.monotonic() >= caller.deadline(seconds):
                 return found
 
-    def _is_whole(self) -> bool:
-        fetched = [self._elsewhere.fetched(at, each.id) for at, each in self._elsewhere.briefs()]
-        return all(fetched) and not self._elsewhere.is_asking
+    def _others(self) -> set[str]:
+        with self._store.lock:
+            return set(self._devices.members) - {HERE, self._devices.own_fingerprint}
+
+    def unheard(self) -> dict[str, str]:
+        """After a `fetch`: each device whose requests are unknown, with a sentence that says so."""
+        return {
+            each: f"{self._devices.name(each)} "
+            f"{'does not answer' if self._devices.is_online(each) else 'is offline'}, "
+            "so its requests are unknown."
+            for each in sorted(self._others(), key=self._devices.name)
+            if not self._elsewhere.has_answered(each)
+        }
+
+    def is_open(self, device: str, request_id: str) -> bool:
+        return any((at, each.id) == (device, request_id) for at, each in self.briefs())
+
+    def is_asking(self, agent: Agent) -> bool:
+        """Whether it has a request that says more than that it is blocked."""
+        whose = ((at, each.agent.uid) for at, each in self.briefs() if not each.is_bare)
+        return (agent.device, agent.uid) in whose
 
     def _pending(self, device: str, brief: Brief) -> Pending:
         agent = self._agents.label(device, brief.agent.name)
+        parent = self._agents.label(device, brief.parent) if brief.parent else ""
         if device == HERE:
-            return _pending(agent, self._requests.shown(brief.id))
-        fetched = self._elsewhere.fetched(device, brief.id)
+            return _pending(agent, parent, self._requests.shown(brief.id))
+        fetched, name = self._elsewhere.fetched(device, brief.id), self._devices.name(device)
         if fetched and fetched.shown:
-            return _pending(agent, fetched.shown)
-        silent = f"{self._devices.name(device)} has not yet said what it is."
+            found = _pending(agent, parent, fetched.shown)
+            if fetched.level is not Control.READ:
+                return found
+            why = f"{name} lets this device only read. To answer, run {_STEER} there."
+            return replace(found, obstacle=why, options=found.options if found.questions else [])
+        obstacle = fetched.problem if fetched else f"{name} has not yet said what it is."
+        if fetched and fetched.level is Control.NONE:
+            obstacle += f" To answer too, it takes {_STEER}."
         return Pending(
             id=brief.id,
             agent=agent,
@@ -115,7 +156,8 @@ class Approvals:
             detail="",
             options=[],
             tool=text.one_line(brief.tool),
-            obstacle=fetched.problem if fetched else silent,
+            obstacle=obstacle,
+            parent=parent,
         )
 
     def mark_seen(self, shown: list[Pending]) -> None:
@@ -138,7 +180,7 @@ class Approvals:
             self._calls.ask(caller, by, device, DECIDE, decision)
 
 
-def _pending(agent: str, shown: ShownRequest) -> Pending:
+def _pending(agent: str, parent: str, shown: ShownRequest) -> Pending:
     ask, obstacle = shown.ask, ""
     options = ["approve", *(["approve --session"] if ask.for_session else []), "deny"]
     if ask.incomplete:
@@ -159,4 +201,6 @@ def _pending(agent: str, shown: ShownRequest) -> Pending:
         for_session=ask.for_session,
         obstacle=obstacle,
         digest=shown.digest,
+        mails_reason=shown.by_keys,
+        parent=parent,
     )

@@ -5,7 +5,7 @@ and could show no other that is open, and it is never pressed twice.
 """
 
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping
 
 import msgspec
 
@@ -26,8 +26,10 @@ def can_answer(session: Session) -> bool:
     )
 
 
-def press(session: Session, mark: str, others: Callable[[], Sequence[str]], allows: bool) -> None:
-    """`mark` is what the request's dialog shows, and `others` gives those of the other requests."""
+def press(
+    session: Session, mark: str, others: Callable[[], Mapping[str, str]], allows: bool
+) -> None:
+    """`mark` is what the request's dialog shows, and `others` gives the other requests' by id."""
     from hcom.terminals import Pane, screens  # An idle daemon does without them.
     from hcom.terminals.keys import parse_keys
 
@@ -47,10 +49,12 @@ def press(session: Session, mark: str, others: Callable[[], Sequence[str]], allo
 
     if not until(lambda before, now: bool(now) and now == before, STEADY_S) or not shown:
         raise HcomError("its terminal shows no dialog that hcom can read, so nothing was done.")
-    if not shown.shows(mark) or any(map(shown.shows, others())):
+    rivals = [key for key, theirs in others().items() if shown.shows(theirs)]
+    if rivals or not shown.shows(mark):
+        first = f"Answer {' or '.join(rivals)} first, or use" if rivals else "Use"
         raise HcomError(
             "the dialog in front in its terminal may be another request's, so nothing was done. "
-            "Answer that one first, or use `hcom screen`."
+            f"{first} `hcom screen`."
         )
     screens.press(pane, parse_keys([shown.yes if allows else shown.no]))
     if not until(lambda before, now: now != before, 0.05):

@@ -7,14 +7,13 @@ no news can arrive out of order. What a request holds is asked for only when a p
 import contextlib
 import os
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import dataclass, field
 from typing import Annotated, NamedTuple, TypeVar
 
 from msgspec import Meta, Struct
 from msgspec.structs import replace
 
-from hcom.agents.records import Status
 from hcom.agents.registry import Agents
 from hcom.config import ConfigFile
 from hcom.config.kinds import Control
@@ -82,6 +81,8 @@ class Elsewhere:
     # For each device that is online: its blocked agents, and the ids of ours that it was told of.
     _blocked: dict[str, set[str]] = field(default_factory=dict)
     _told: dict[str, list[str]] = field(default_factory=dict)
+    # The devices that have listed their requests since they were last asked to.
+    _answered: set[str] = field(default_factory=set)
     # The errands under way, and whether each must be run again.
     _errands: dict[tuple[str, str], bool] = field(default_factory=dict)
 
@@ -98,10 +99,9 @@ class Elsewhere:
         for device in self._blocked.keys() - online:
             del self._blocked[device], self._told[device]
             self._learn(device, [])
-        sql = "SELECT device, uid FROM agents WHERE live AND status = ?"
-        rows = self._store.all(sql, Status.BLOCKED) if online else []
+        agents = self._agents.table.blocked() if online else []
         for device in online:
-            blocked = {uid for where, uid in rows if where == device}
+            blocked = {each.uid for each in agents if each.device == device}
             if blocked != self._blocked.get(device, set()):  # Its news may have been lost.
                 self.relist(device)
             if own_ids != self._told.get(device, []):
@@ -111,17 +111,19 @@ class Elsewhere:
     def relist(self, device: str) -> None:
         self._run(device, LIST.name, self._list)
 
-    def look_again(self) -> None:
-        """A person has asked: trust no list, and try what was refused once more."""
+    def look_again(self, devices: Collection[str]) -> None:
+        """A person has asked: trust no list of these, and try what was refused once more."""
         with self._store.lock:
             self._fetched = {key: each for key, each in self._fetched.items() if each.shown}
-            for device, blocked in self._blocked.items():
-                if blocked or device in self._briefs:
-                    self.relist(device)
+            self._answered.difference_update(devices)
+            for device in filter(self._devices.is_online, devices):
+                self.relist(device)
 
-    @property
-    def is_asking(self) -> bool:
-        return any(name != CHANGED.name for _, name in self._errands)
+    def has_answered(self, device: str) -> bool:
+        return device in self._answered and self._devices.is_online(device)
+
+    def is_asking(self, devices: Collection[str]) -> bool:
+        return any(at in devices and name != CHANGED.name for at, name in self._errands)
 
     def fetched(self, device: str, request_id: str) -> Fetched | None:
         """If it is not here yet, it is asked for, and its coming is announced."""
@@ -138,6 +140,7 @@ class Elsewhere:
     def _list(self, device: str) -> None:
         briefs = self._ask(device, LIST, NoFields()).open
         with self._store.lock:
+            self._answered.add(device)
             self._learn(device, briefs if self._devices.is_online(device) else [])
 
     def _learn(self, device: str, briefs: list[Brief]) -> None:

@@ -9,14 +9,14 @@ from hcom.tools.asking import Ask, AskKind, Question, UserVerdict
 def verdict(asked: Ask, shown: ShownRequest, decision: Decision) -> UserVerdict:
     """`asked` is in the tool's own words. Raises HcomError if the decision does not answer it."""
     ask, key, words = shown.ask, decision.id, decision.words
+    if ask.incomplete and decision.choice is not Choice.DENY:
+        raise HcomError(f"{key} can only be denied from here: {ask.incomplete}.")
     if decision.digest != shown.digest:
         raise HcomError(f"{key} is not what was shown, so nothing was done.")
     if sum(map(len, words)) > MAX_WORDS:
         raise BadInput(f"the text is over the limit of {MAX_WORDS} characters. Shorten it.")
     if decision.choice is Choice.DENY:
         return UserVerdict(allows=False, reason=" ".join(words).strip())
-    if ask.incomplete:
-        raise HcomError(f"{key} can only be denied from here: {ask.incomplete}.")
     if decision.choice is not Choice.ANSWER:
         if ask.kind is AskKind.QUESTION:
             raise BadInput(f"{key} is a question. Use `hcom answer {key} TEXT`.")
@@ -27,9 +27,11 @@ def verdict(asked: Ask, shown: ShownRequest, decision: Decision) -> UserVerdict:
     if ask.kind is not AskKind.QUESTION:
         raise BadInput(f"{key} is no question. Use `hcom approve` or `hcom deny`.")
     words = [" ".join(words)] if len(ask.questions) == 1 else words
-    if len(words) != len(ask.questions) or not all(each.strip() for each in words):
+    if len(words) != len(ask.questions):
         count = text.plural(len(ask.questions), "question")
         raise BadInput(f"{key} has {count}. Give one answer to each, in quotes.")
+    if not all(each.strip() for each in words):
+        raise BadInput(f"an answer to {key} is empty, so nothing was done.")
     answers = list(map(_chosen, asked.questions, ask.questions, words))
     return UserVerdict(allows=True, answers=answers)
 

@@ -7,7 +7,7 @@ from typing import Annotated
 
 from msgspec import Meta, Struct, msgpack
 
-from hcom.eventlog.records import Actor, Short
+from hcom.eventlog.records import Actor, Name, Short
 from hcom.tools.asking import Ask, AskKind, Question
 
 ID_PREFIX, ID_DIGITS = "req-", 10
@@ -16,6 +16,13 @@ _ID = rf"\A{ID_PREFIX}[0-9a-f]{{{ID_DIGITS}}}\Z"
 MAX_OPEN, MAX_WORDS = 500, 100_000
 # Announced when a request opens or closes, here or elsewhere, or more is known of one.
 REQUESTS = "requests"
+
+_DOES = {
+    AskKind.PERMISSION: "asks for permission",
+    AskKind.QUESTION: "has a question",
+    AskKind.PLAN: "has a plan",
+    AskKind.START: "has not started, and may be at a dialog",
+}
 
 RequestId = Annotated[str, Meta(pattern=_ID)]
 
@@ -31,6 +38,10 @@ class Brief(Struct, frozen=True):
     agent: Actor
     kind: AskKind
     tool: Short
+    # For a subagent, its parent's name.
+    parent: Name | None = None
+    # Its tool has said no more than that the agent is blocked.
+    is_bare: bool = False
 
 
 class ShownRequest(Struct, frozen=True):
@@ -40,6 +51,8 @@ class ShownRequest(Struct, frozen=True):
     ask: Ask
     # Only its own terminal can answer it.
     in_terminal: bool = False
+    # hcom answers it by pressing a key of its dialog.
+    by_keys: bool = False
 
     @property
     def digest(self) -> str:
@@ -79,18 +92,25 @@ class Pending(Struct, frozen=True, kw_only=True):
     obstacle: str = ""
     # The hash of what is shown; '' if its device has not shown it.
     digest: str = ""
+    # For a subagent, its parent.
+    parent: str = ""
+    # Whether the reason for a denial follows as mail, which an agent may not read at once.
+    mails_reason: bool = False
 
     @property
     def headline(self) -> str:
-        if self.kind is AskKind.PERMISSION:
-            return f"asks to use {self.tool}" if self.tool else "asks for permission"
-        return "has a question" if self.kind is AskKind.QUESTION else "has a plan"
+        does = _DOES[self.kind]
+        if self.kind is AskKind.PERMISSION and self.tool:
+            does = f"asks to use {self.tool}"
+        return f"(a subagent of {self.parent}) {does}" if self.parent else does
 
     def render(self) -> str:
         """Each line of the agent's is marked, so that none can pass for one of hcom's."""
         lines = self.detail.split("\n") if self.detail else []
         size = f" ({len(lines)} lines)" if len(lines) > 10 else ""
         out = [f"{self.id}  {self.agent} {self.headline}{size}", *(f"  | {x}" for x in lines)]
+        if self.kind is AskKind.PLAN and self.digest and not self.summary:
+            out.append("  (no text)")
         if self.obstacle:
             out.append(f"  {self.obstacle}")
         elif self.kind is AskKind.QUESTION:
@@ -107,3 +127,5 @@ class Interrupted(Struct, frozen=True):
     was_busy: bool
     # The message that gave it the text, if there was one.
     event_id: int | None = None
+    # How far that has got, as `hcom send` says it.
+    delivery: str = ""

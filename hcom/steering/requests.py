@@ -24,6 +24,7 @@ from hcom.chat.mail import Mail
 from hcom.errors import HcomError, NotFound
 from hcom.ipc.caller import Caller
 from hcom.sessions.handover import Handover
+from hcom.sessions.records import UNWAKEABLE
 from hcom.sessions.registry import Sessions
 from hcom.sessions.watchdog import PROBE_EVERY_S
 from hcom.steering import dialogs, judging, showing
@@ -45,10 +46,13 @@ from hcom.tools.session import Session
 
 # A tool's request follows its blocked status within this long, or it has none to give.
 GRACE_S = 2.0
+# A launch in a terminal that is not ready after this long is waiting at some dialog.
+START_S = 30.0
 # How many closed requests are remembered, to tell a late answer what became of them.
 MAX_CLOSED = 500
 IN_TERMINAL = "it was answered in its terminal, or withdrawn"
 _NO_LONGER_ASKING = (HookKind.AFTER_TOOL, HookKind.TURN_END, HookKind.INTERRUPTED)
+_NOT_STARTED = Ask(AskKind.START, "", "", "")
 _DONE = {
     Choice.APPROVE: "approved",
     Choice.APPROVE_FOR_SESSION: "approved for the session",
@@ -84,20 +88,26 @@ class Requests:
     _handover: Handover
     _open: dict[str, _Open] = field(default_factory=dict)
     _closed: dict[str, str] = field(default_factory=dict)
+    # The agents that were launched in a terminal, and are not ready yet.
+    _starting: set[int] = field(default_factory=set)
     # Held from reading a dialog until its request is closed, so that one answer presses one key.
     _typing: threading.Lock = field(default_factory=threading.Lock)
 
     def start(self) -> None:
         for session in self._sessions.live():
             self._explain_later(session)
+            with self._store.lock:
+                self.on_saved(session)
 
     def briefs(self) -> list[Brief]:
         with self._store.lock:
-            return [
-                Brief(key, self._sessions.agent(each.session).actor, ask.kind, ask.tool)
-                for key, each in self._open.items()
-                for ask in (each.shown.ask,)
-            ]
+            return list(map(self._brief, self._open.values()))
+
+    def _brief(self, request: _Open) -> Brief:
+        agent, ask = self._sessions.agent(request.session), request.shown.ask
+        parent = self._sessions.parent_of(agent)
+        about = ask.kind, ask.tool, parent.full_name if parent else None
+        return Brief(request.shown.id, agent.actor, *about, is_bare=not request.event.ask)
 
     def shown(self, request_id: str) -> ShownRequest:
         with self._store.lock:
@@ -204,7 +214,7 @@ class Requests:
         if (ask := event.ask) and (is_hookless or (event.delays_dialog and not top.headless)):
             by_keys = ask.kind is AskKind.PERMISSION and dialogs.can_answer(top)
             shown = _shown(os.urandom(16), replace(ask, for_session=""), in_terminal=not by_keys)
-            self._add(request := _Open(shown, session, event, False))
+            self._add(request := _Open(replace(shown, by_keys=by_keys), session, event, False))
             _after(PROBE_EVERY_S, lambda: self._watch(request))
         elif event.kind in _NO_LONGER_ASKING:
             for each in filter(_lingers, self._of(session.agent)):
@@ -223,7 +233,32 @@ class Requests:
         elif session := self._sessions.table.live.get(agent.id):
             self._explain_later(session)
 
+    def on_saved(self, session: Session) -> None:
+        """No hook runs before a tool's start-up dialogs are passed, so only time tells of one."""
+
+        def report() -> None:
+            with self._store.lock:
+                if session.agent not in self._starting or self._of(session.agent):
+                    return
+                agent = self._sessions.agent(session)
+                if UNWAKEABLE not in agent.detail:  # Or it is up, with no hook to say so.
+                    shown = _shown(agent.uid.encode(), _NOT_STARTED, in_terminal=True)
+                    event = HookEvent(HookKind.BLOCKED, ask=_NOT_STARTED)
+                    self._open[shown.id] = _Open(shown, session, event, False)
+                    self._store.announce(REQUESTS)
+
+        is_starting = session.pane and not session.ready and self._sessions.is_live(session)
+        if session.ready and session.agent in self._starting:
+            self._starting.remove(session.agent)
+            for each in self._of(session.agent):
+                if each.event.ask is _NOT_STARTED:
+                    self._close(each, "it has started", unblocks=False)
+        elif is_starting and session.agent not in self._starting:
+            self._starting.add(session.agent)
+            _after(START_S, report)
+
     def on_stop(self, agent: Agent) -> None:
+        self._starting.discard(agent.id)
         for each in self._of(agent.id):
             self._close(each, f"{agent.full_name} has stopped")
 
@@ -271,12 +306,12 @@ class Requests:
                     reader = agent if self._sessions.is_live(request.session) else None
                     self._mail.notify(reader or self._sessions.agent(top), verdict.refusal)
 
-    def _marks_beside(self, request_id: str) -> list[str]:
-        """Of the other requests in its terminal. Raises NotFound if it has closed meanwhile."""
+    def _marks_beside(self, request_id: str) -> dict[str, str]:
+        """Of the other requests in its terminal, by id. Raises NotFound if it has closed."""
         with self._store.lock:
             request = self._find(request_id)
             top, others = self._top(request.session), set(self._open.values()) - {request}
-            return [each.event.dialog_mark for each in others if self._top(each.session) is top]
+            return {o.shown.id: o.event.dialog_mark for o in others if self._top(o.session) is top}
 
     def _settle(self, request: _Open, verdict: UserVerdict, done: str, by: str) -> None:
         ask, agent = request.shown.ask, self._sessions.agent(request.session)

@@ -15,6 +15,8 @@ class AskKind(StrEnum):
     PERMISSION = auto()
     QUESTION = auto()
     PLAN = auto()
+    # No tool asks this: a launch has stalled in its terminal.
+    START = auto()
 
 
 class Answering(Enum):

@@ -4,11 +4,13 @@ import re
 
 import pytest
 
-from tests.agents.codex import answer, first_codex, with_codex
+from tests.agents.codex import answer, first_codex, submit, trust_hooks, with_codex
 from tests.agents.model import Call, Fail, Run, Say
 from tests.agents.rig import with_claude, with_gemini, with_opencode
-from tests.devices import until
+from tests.devices import alive, until
 
+# Codex keeps a command running past its turn once it has lived a moment.
+LONG = "echo $$ > pid; sleep 1; touch began; sleep 100"
 COLOURS = [{"label": name, "description": f"Paint it {name}"} for name in ("Red", "Blue")]
 QUESTION = {"question": "Which colour?", "header": "Colour", "options": COLOURS}
 
@@ -41,9 +43,9 @@ class Codex:
             server("kill", "first")
             server("codex", "--as", "nova", *mode, *options)
 
-    def run(self, command):
+    def run(self, command, **more):
         asks = {"sandbox_permissions": "require_escalated", "justification": "to work"}
-        return Call("exec_command", {"cmd": command, "login": False, **asks})
+        return Call("exec_command", {"cmd": command, "login": False, **asks, **more})
 
     def edit(self, path):
         return Call("apply_patch", f"*** Begin Patch\n*** Add File: {path}\n+hi\n*** End Patch\n")
@@ -98,7 +100,7 @@ def test_approve_deny_answer_and_interrupt_from_another_device(devices, model, t
     project = server.project
 
     steps = tool.edit(project / "notes.txt"), tool.run("touch allowed"), tool.run("touch denied")
-    model.on("@nova work", *steps, tool.question, tool.run("touch began; sleep 100"))
+    model.on("@nova work", *steps, tool.question, tool.run(LONG))
     laptop("send", "@nova work")
     edit = waiting_on(laptop, "+hi")
     assert (edit["agent"], edit["kind"]) == ("nova:server", "permission")
@@ -108,6 +110,8 @@ def test_approve_deny_answer_and_interrupt_from_another_device(devices, model, t
     laptop("approve", "nova")
     laptop("deny", waiting_on(laptop, "touch denied")["id"], "use make instead")
     model.hears("use make instead")
+    if isinstance(tool, Codex):  # It keeps no output for a command that was denied.
+        until(lambda: "(denied" in laptop("transcript", "nova", "--output"))
     question = waiting_on(laptop, "Which colour?")
     assert (question["kind"], question["options"]) == ("question", ["Red", "Blue"])
     laptop("answer", question["id"], "Teal")
@@ -119,6 +123,7 @@ def test_approve_deny_answer_and_interrupt_from_another_device(devices, model, t
 
     model.on("wrong branch", tool.run("touch unwanted"))
     assert "Interrupted nova:server" in laptop("interrupt", "nova", "STOP, wrong branch")
+    until(lambda: not alive(int((project / "pid").read_text())), "the long command to end")
     unwanted = waiting_on(laptop, "touch unwanted")
     laptop("interrupt", "nova")
     until(lambda: not server.json("pending"), "the interrupted request to go")
@@ -144,13 +149,40 @@ def test_approve_deny_answer_and_interrupt_from_another_device(devices, model, t
         (project / "go").touch()
         server.reaches("nova", "waiting")
 
+    runs = 2 if mode else 1  # Under --session, the second asks nothing.
     model.on("@nova delegate", tool.delegation)
-    model.on("an errand", tool.run("touch below"))
+    model.on("an errand", *[tool.run("mktemp below.XXX")] * runs)
     laptop("send", "@nova delegate")
-    below = waiting_on(laptop, "touch below")
+    below = waiting_on(laptop, "mktemp below")
     laptop("approve", below["id"], *["--session"] * bool(mode))
-    until((project / "below").exists, "the subagent's command")
+    until(lambda: len(list(project.glob("below.*"))) == runs, "the subagent's commands")
     assert not (project / "unwanted").exists()
+
+
+def test_a_plain_codex_on_the_shared_server_keeps_an_earlier_turns_command(rig, model):
+    desk, tool = with_codex(rig.machine()), Codex()
+    desk("hooks", "add", "codex")
+    desk.window("one", "codex")
+    trust_hooks(desk, "one")
+    model.on("join us", tool.run("hcom start --as nova"))
+    desk.sees("one", "GPT-6-Sol")
+    submit(desk, "one", "join us")
+    answer(desk, "one", "Would you like to run")
+    desk.reaches("nova", "waiting")
+    model.on("@nova serve", tool.run("echo $$ > server; sleep 1000", yield_time_ms=500))
+    desk("send", "@nova serve")
+    desk("approve", waiting_on(desk, "> server")["id"])
+    desk.reaches("nova", "waiting")
+
+    model.on("@nova work", tool.run("touch denied"), tool.run(LONG))
+    desk("send", "@nova work")
+    desk("deny", waiting_on(desk, "touch denied")["id"], "use make instead")
+    model.hears("use make instead")
+    desk("approve", waiting_on(desk, "touch began")["id"])
+    until((desk.project / "began").exists, "the long command to begin")
+    assert "Interrupted" in desk("interrupt", "nova")
+    until(lambda: not alive(int((desk.project / "pid").read_text())), "the long command to end")
+    assert alive(int((desk.project / "server").read_text()))
 
 
 def test_claude_codes_plan_and_two_subagents_asking_at_once(rig, model):
@@ -173,10 +205,12 @@ def test_claude_codes_plan_and_two_subagents_asking_at_once(rig, model):
     desk("approve", plan["id"])
     requests = {name: waiting_on(desk, f"touch {name}") for name in "ab"}
     assert len({each["agent"] for each in requests.values()} - {"nova"}) == 2
+    assert (requests["a"]["parent"], requests["a"]["summary"]) == ("nova", "touch a")
+    assert "nova has 2 requests" in desk.fails("approve", "nova")
 
     desk.sees("nova", "Do you want to proceed?")
     first, second = "ab" if "touch a" in desk.screen("nova").rpartition("Bash command")[2] else "ba"
-    assert "another request's" in desk.fails("approve", requests[second]["id"])
+    assert f"Answer {requests[first]['id']} first" in desk.fails("approve", requests[second]["id"])
     desk("deny", requests[first]["id"], "not that one")
     model.hears("not that one")
     assert desk.json("pending") == [requests[second]]

@@ -4,7 +4,9 @@ import contextlib
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
 
+import psutil
 import pytest
 
 import hcom as api
@@ -23,6 +25,7 @@ from hcom.tools.claude.hooks import table
 from hcom.tools.events import HookEvent, HookKind
 from hcom.tools.session import Session, SessionOrigin
 from tests.devices import HCOM, until
+from tests.notifications.test_notifier import equip, wait
 from tests.sessions.played import Played, decision
 
 ALLOW = {"behavior": "allow"}
@@ -133,6 +136,7 @@ def test_several_at_once_are_answered_one_by_one(hcom, nova, monkeypatch):
     api.deny(found["Write"].id)
     assert decision(huge)["behavior"] == "deny"
     assert "2 questions" in hcom.fails("answer", found["AskUserQuestion"].id, "Red")
+    assert "is empty" in hcom.fails("answer", found["AskUserQuestion"].id, "", "")
     api.answer(found["AskUserQuestion"], "red, Blue\\u200b", "Pebble")
     answers = {"Colours?": "Red, Blue\u200b", "Name?": "Pebble"}
     assert decision(asking)["updatedInput"] == {"questions": questions, "answers": answers}
@@ -160,6 +164,11 @@ def test_a_request_ends_unanswered_with_its_turn_its_hook_or_its_agent(hcom, nov
     assert decision(nova.asks(command="four", flags=flags))["behavior"] == "deny"
 
 
+def test_a_plan_with_no_text_says_so(hcom, nova):
+    nova.asks("ExitPlanMode")
+    assert "has a plan\n  (no text)\n" in hcom("pending", "--wait")
+
+
 def test_a_scripts_own_run_is_not_kept_waiting(hcom):
     script = Played(hcom, env={"CLAUDE_CODE_SESSION_ATTENDED": "0"}).join("nova")
     assert decision(script.asks(command="make")) is None
@@ -172,7 +181,9 @@ def test_losing_the_daemon_answers_nothing(hcom, nova):
     assert {each["id"] for each in listed(hcom, 2)} == before
     hcom("daemon", "stop")
     assert decision(hook) is None
-    hcom("approve", until(lambda: [r for r in hcom.json("pending") if r["detail"]])[0]["id"])
+    (again,) = until(lambda: [r for r in hcom.json("pending") if r["detail"]])
+    assert again["id"] in before
+    hcom("approve", again["id"])
     assert decision(patient) == ALLOW
 
 
@@ -181,24 +192,61 @@ def test_another_device_sees_and_answers_as_far_as_its_level(pair):
     hook = Played(desktop).join("nova").asks(command="deploy --token hunter2")
     (request,) = listed(laptop)
     assert (request["agent"], request["tool"], request["detail"]) == ("nova:desktop", "Bash", "")
-    assert "relay_control read" in request["obstacle"]
+    assert all(f"relay_control {each}" in request["obstacle"] for each in ("read", "steer"))
     until(lambda: "nova:desktop" in laptop.agents())
     for which in (request["id"], "nova"):
         assert "`hcom config relay_control steer`" in laptop.fails("approve", which)
 
     desktop("config", "relay_control", "read")
-    assert listed(laptop)[0]["detail"] == "deploy --token hunter2"
+    (request,) = listed(laptop)
+    assert (request["detail"], request["options"]) == ("deploy --token hunter2", [])
+    assert "relay_control steer" in request["obstacle"]
     for words in (["approve", "nova"], ["deny", "nova"], ["interrupt", "nova", "stop"]):
         assert "`hcom config relay_control steer`" in laptop.fails(*words)
     assert hook.poll() is None
 
     desktop("config", "relay_control", "steer")
+    until(lambda: not listed(laptop)[0]["obstacle"], "the new level to show")
     laptop("approve", "nova")
     assert decision(hook) == ALLOW
     for device in pair:
         assert "approved by bigboss:laptop" in device.fails("deny", request["id"])
         until(lambda d=device: "Bash, approved by bigboss:laptop" in d("events"))
         assert not stored_anywhere(device, "hunter2")
+
+
+def test_a_device_that_is_away_is_not_said_to_have_no_requests(pair):
+    laptop, desktop = pair
+    desktop("config", "relay_control", "steer")
+    hook = Played(desktop).join("nova").asks(command="make")
+    key = listed(laptop)[0]["id"]
+    until(lambda: "nova:desktop" in laptop.agents())
+    desktop("relay", "off")
+    unknown = "desktop is offline, so its requests are unknown"
+    until(lambda: unknown in laptop.run("pending").stderr)
+    assert unknown in laptop.fails("approve", "nova")
+    assert "Nothing was asked" in laptop.fails("approve", key)
+    desktop("relay", "on")
+    assert listed(laptop)[0]["id"] == key and hook.poll() is None
+
+
+def test_an_answer_that_is_held_up_on_its_way_never_takes_effect_later(pair):
+    laptop, desktop = pair
+    desktop("config", "relay_control", "steer")
+    hook = Played(desktop).join("nova").asks(command="make")
+    (request,) = listed(laptop)
+    daemon = psutil.Process(desktop.daemon_pid())
+    daemon.suspend()
+    try:
+        answering = laptop.spawn("approve", request["id"], stderr=subprocess.PIPE)
+        assert "desktop does not answer, so its requests are" in laptop.run("pending").stderr
+        said = answering.communicate()[1]
+        assert "will not start later" in said or "nothing will" in said
+    finally:
+        daemon.resume()
+    until(lambda: not laptop.run("pending").stderr, "the desktop to answer again")
+    laptop("deny", request["id"])
+    assert decision(hook)["behavior"] == "deny"
 
 
 def test_answer_still_takes_a_board_question(hcom):
@@ -210,19 +258,55 @@ def test_answer_still_takes_a_board_question(hcom):
     assert "They do." in hcom.texts("nova")[0]
 
 
-def test_listeners_hear_a_request_open_and_close(tmp_path):
+@contextlib.contextmanager
+def launched(tmp_path, **fields):
+    """A daemon's parts, an agent that they have reserved, and a way to make it ask."""
     make_home(tmp_path / "own")
-    hub, heard, waiter = assemble(tmp_path / "own"), [], Waiter()
-    hub.approvals.changed.connect(lambda at, brief, is_open: heard.append((brief.tool, is_open)))
-    launched = Session(0, "opencode", SessionOrigin.LAUNCH, "token")
-    session = hub.sessions.reserve(launched, "nova", "", Placement(str(tmp_path)))
-    event = HookEvent(HookKind.BLOCKED, ask=Ask(AskKind.PERMISSION, "bash", "make", "make"))
-    with contextlib.closing(hub), ThreadPoolExecutor() as pool, contextlib.ExitStack() as stack:
-        caller = own_caller(hub.config, stack)
+    hub, waiter = assemble(tmp_path / "own"), Waiter()
+    session = Session(0, "opencode", SessionOrigin.LAUNCH, "token", **fields)
+    with contextlib.closing(hub), ThreadPoolExecutor(8) as pool, contextlib.ExitStack() as stack:
         stack.callback(waiter.cancel)
-        stack.callback(caller.waiter.cancel)
         pool.submit(hub.approvals.run, waiter)
-        pool.submit(hub.requests.hold, caller, session, event)
-        until(lambda: heard == [("bash", True)])
-        caller.waiter.cancel()
-        until(lambda: heard == [("bash", True), ("bash", False)])
+        session = hub.sessions.reserve(session, "nova", "", Placement(str(tmp_path)))
+
+        def asks(tool, caller=None):
+            """Returns its call. Given an earlier one, it tries that again."""
+            caller = caller or own_caller(hub.config, stack)
+            caller = caller.again(caller.origin.request_id, Waiter(), {})
+            stack.callback(caller.waiter.cancel)
+            event = HookEvent(HookKind.BLOCKED, ask=Ask(AskKind.PERMISSION, tool, "make", "make"))
+            pool.submit(hub.requests.hold, caller, session, event)
+            return caller
+
+        yield hub, session, asks
+
+
+def test_each_request_is_told_of_once_and_its_block_never(tmp_path):
+    with launched(tmp_path) as (hub, _, asks):
+        here, changes = SimpleNamespace(hub=hub, log=[]), []
+        told = equip(here, notify_command="true")
+        hub.approvals.changed.connect(lambda at, brief, is_open: changes.append(is_open))
+
+        def after(count):
+            until(lambda: len(changes) == count)
+            wait(here)
+            return [[alert.text for alert in each.alerts] for each in told]
+
+        first = asks("bash")
+        assert after(1) == [["to use bash"]]
+        first.waiter.cancel()  # As when the daemon restarts.
+        after(2)
+        asks("bash", first)
+        assert after(3) == [["to use bash"]]
+        asks("edit")
+        assert after(4) == [["to use bash"], ["to use edit"]]
+        assert hub.notifier.bells == 2
+
+
+def test_a_launch_that_stalls_in_its_terminal_is_listed_until_it_starts(tmp_path, monkeypatch):
+    monkeypatch.setattr("hcom.steering.requests.START_S", 0)
+    with launched(tmp_path, pane={"id": "%1"}) as (hub, session, _):
+        (stalled,) = until(hub.approvals.listed)
+        assert "nova has not started" in stalled.render() and "hcom screen nova" in stalled.obstacle
+        hub.handover.report_readiness(session)
+        assert not hub.approvals.listed()
