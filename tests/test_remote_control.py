@@ -74,7 +74,7 @@ def test_reading_takes_its_own_level_finds_a_bare_name_and_leaves_no_trace(pair)
     desktop("stop", "luna")
     until(lambda: not laptop.agents())
     assert [each["name"] for each in laptop.json("list", "luna")] == ["luna:desktop"]
-    assert "already ended" in laptop.fails("kill", "luna")
+    assert laptop("kill", "luna") == "Killed luna:desktop.\n"
     assert "no agent is called 'zzz'" in laptop.fails("kill", "zzz")
     desktop("relay", "off")
     until(lambda: not peers(laptop)["desktop"]["online"])
