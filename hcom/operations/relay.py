@@ -100,7 +100,7 @@ def status(ctx: Context, patience: Seconds = 0, retry: bool = False) -> RelayRep
     return ctx.hub.group.report()
 
 
-@operation(Access.ANYONE)
+@operation(Access.HUMAN)
 def create(
     ctx: Context, options: BrokerOptions, device: str | None, public: bool, listen: str | None
 ) -> RelayReport:
@@ -126,7 +126,7 @@ def create(
     return status(ctx, FIRST_LINK_S)
 
 
-@operation(Access.ANYONE)
+@operation(Access.HUMAN)
 def invite(ctx: Context, expires: Seconds, uses: int, code: bool = False) -> Invitation:
     """A `code` opens a port on the LAN until the token is used, and takes a second to make."""
     from relay import Token
@@ -154,7 +154,7 @@ def revoke_invites(ctx: Context) -> int:
     return ctx.hub.group.revoke_invites()
 
 
-@operation(Access.ANYONE)
+@operation(Access.HUMAN)
 def ask_to_join(
     ctx: Context, pasted: str, options: BrokerOptions, device: str | None
 ) -> JoinRequest:
@@ -221,7 +221,7 @@ def park(ctx: Context, seconds: Seconds) -> tuple[RelayReport, bool]:
     return status(ctx), done
 
 
-@operation(Access.ANYONE)
+@operation(Access.HUMAN)
 def trust(ctx: Context, fingerprint: str) -> RelayReport:
     ctx.hub.uplink.follow_config()
     ctx.hub.group.require()

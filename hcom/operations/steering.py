@@ -3,6 +3,7 @@
 from typing import TYPE_CHECKING
 
 from hcom import text
+from hcom.agents.records import Status
 from hcom.chat.sending import Outgoing, check
 from hcom.config import keys
 from hcom.errors import BadInput, HcomError, NotAllowed, NotFound
@@ -16,37 +17,28 @@ if TYPE_CHECKING:
     from hcom.agents.table import Agent
 
 
-def _check_is_human(ctx: Context) -> None:
-    """A program under an agent's tool is refused even if it has dropped the tool's variables."""
-    from hcom.platform import processes
-
-    hosts = {pid for each in ctx.hub.sessions.live() for pid in (each.pid, each.host) if pid}
-    if not ctx.caller.is_human or (hosts and processes.descends_from(ctx.caller.origin.pid, hosts)):
-        raise NotAllowed("only the human can see or answer what agents ask, so nothing was done.")
-
-
-@operation(Access.ANYONE)
+@operation(Access.HUMAN)
 def pending(ctx: Context, seconds: Seconds = 0) -> list[Pending]:
     """What agents are waiting on, on all devices. It waits up to `seconds` for there to be any."""
-    _check_is_human(ctx)
     found = ctx.hub.approvals.fetch(ctx.caller, seconds)
     ctx.hub.approvals.mark_seen(found)
     return found
 
 
-@operation(Access.ANYONE)
+@operation(Access.HUMAN)
+def unheard(ctx: Context) -> list[str]:
+    """After `pending`: a sentence for each device whose requests it could not include."""
+    return list(ctx.hub.approvals.unheard().values())
+
+
+@operation(Access.HUMAN)
 def unseen(ctx: Context, which: str) -> Pending | None:
     """The request that an agent's name stands for, if it must be shown before it is approved."""
-    _check_is_human(ctx)
     found = None if is_id(which) else _of_agent(ctx, which)
-    return found if found and _is_unseen(ctx, found) else None
+    return None if not found or found.obstacle or ctx.hub.approvals.was_seen(found.id) else found
 
 
-def _is_unseen(ctx: Context, request: Pending) -> bool:
-    return not (request.obstacle or ctx.hub.approvals.was_seen(request.id))
-
-
-@operation(Access.ANYONE)
+@operation(Access.HUMAN)
 def decide(
     ctx: Context, which: str, choice: Choice, words: list[str], digest: str | None = None
 ) -> Pending:
@@ -55,17 +47,21 @@ def decide(
     An id stands for one text, whose `digest` a front end that holds it gives too. A name stands for
     no text, so by name only what `pending` has shown on this device can be allowed.
     """
-    _check_is_human(ctx)
     approvals = ctx.hub.approvals
     request = _with_id(ctx, which.lower()) if is_id(which) else _of_agent(ctx, which)
-    if request and not is_id(which) and choice is not Choice.DENY and _is_unseen(ctx, request):
-        raise HcomError(
-            f"you have not been shown what {request.agent} asks now, so nothing was done. "
-            "See `hcom pending`."
-        )
+    if request and not (is_id(which) or choice is Choice.DENY or approvals.was_seen(request.id)):
+        if not request.obstacle:
+            raise HcomError(
+                f"you have not been shown what {request.agent} asks now, so nothing was done. "
+                "See `hcom pending`."
+            )
+        digest = ""  # Its device says why not, and allows nothing if the obstacle has just gone.
     by = ctx.hub.agents.signature(ctx.me, ctx.caller.settings)
     if not request:  # No digest is empty, so its device can only say what became of it.
-        approvals.decide(ctx.caller, by, Decision(which.lower(), "", choice))
+        try:
+            approvals.decide(ctx.caller, by, Decision(which.lower(), "", choice))
+        except NotFound as error:
+            raise NotFound(" ".join([str(error), *unheard(ctx)])) from None
         raise NotFound(f"no agent is waiting on {which}. See `hcom pending`.")
     shown = request.digest if digest is None else digest
     approvals.decide(ctx.caller, by, Decision(request.id, shown, choice, words))
@@ -79,11 +75,16 @@ def _with_id(ctx: Context, key: str) -> Pending | None:
 
 
 def _of_agent(ctx: Context, address: str) -> Pending:
-    label = ctx.hub.agents.label_of(_one_agent(ctx, address))
-    found = [each for each in ctx.hub.approvals.fetch(ctx.caller) if each.agent == label]
+    """Its own request or, if it has none, that of a subagent of its."""
+    agent, approvals = _one_agent(ctx, address), ctx.hub.approvals
+    label, every = ctx.hub.agents.label_of(agent), approvals.fetch(ctx.caller, only=agent.device)
+    found = [each for each in every if each.agent == label]
+    found = found or [each for each in every if each.parent == label]
     if len(found) > 1:
         ids = ", ".join(each.id for each in found)
         raise BadInput(f"{label} has {len(found)} requests. Name one: {ids}. See `hcom pending`.")
+    if not found and (why := approvals.unheard().get(agent.device)):
+        raise HcomError(f"{why} Nothing was done.")
     if not found:
         raise NotFound(f"{label} is not waiting for an answer, so nothing was done.")
     return found[0]
@@ -113,10 +114,17 @@ def interrupt(ctx: Context, address: str, words: str = "") -> Interrupted:
     agent = _one_agent(ctx, address)
     if agent.id == ctx.me.id:
         raise BadInput("an agent cannot interrupt itself. End your turn instead.")
+    if agent.device != HERE:
+        ctx.check(Access.HUMAN)
+    elif agent.status == Status.BLOCKED and not ctx.is_surely_human:  # That would be a denial.
+        raise NotAllowed(f"{agent.full_name} is waiting for the human's answer.")
     if words:
         check(Outgoing(words), ctx.caller.settings[keys.MAX_MESSAGE_SIZE])
     by = ctx.hub.agents.signature(ctx.me, ctx.caller.settings)
     was_busy = ctx.hub.interrupts.interrupt(ctx.caller, by, agent)
     to = [ctx.hub.chat.address_book().address_of(agent)]
-    sent = chat.send(ctx, [Outgoing(words, to)])[0].event_id if words else None
-    return Interrupted(ctx.hub.agents.label_of(agent), was_busy, sent)
+    label = ctx.hub.agents.label_of(agent)
+    if not words:
+        return Interrupted(label, was_busy)
+    (sent,) = chat.send(ctx, [Outgoing(words, to)])
+    return Interrupted(label, was_busy, sent.event_id, sent.render())
