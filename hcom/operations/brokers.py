@@ -38,7 +38,7 @@ class AddedDevice(msgspec.Struct, frozen=True):
     made_group: bool
 
 
-@operation(Access.ANYONE)
+@operation(Access.HUMAN)
 def add(ctx: Context, options: relay.BrokerOptions, public: bool) -> RelayReport:
     """The broker of `options`, or the quickest `public` one, for the whole group."""
     from relay import PUBLIC_BROKERS, quickest
@@ -55,14 +55,14 @@ def add(ctx: Context, options: relay.BrokerOptions, public: bool) -> RelayReport
     return _once_dialled(ctx)
 
 
-@operation(Access.ANYONE)
+@operation(Access.HUMAN)
 def remove(ctx: Context, url: str) -> RelayReport:
     ctx.hub.group.require()
     ctx.hub.group.brokers.remove(url)
     return relay.status(ctx)
 
 
-@operation(Access.ANYONE)
+@operation(Access.HUMAN)
 def host(ctx: Context, mode: HostMode) -> RelayReport:
     ctx.hub.group.require()
     ctx.hub.group.brokers.set_host_mode(mode)
@@ -86,7 +86,7 @@ def check(ctx: Context, seconds: Seconds) -> list[BrokerCheck]:
     return ctx.hub.group.brokers.check(seconds)
 
 
-@operation(Access.ANYONE)
+@operation(Access.HUMAN)
 def add_by_ssh(ctx: Context, destination: str, device: str | None) -> AddedDevice:
     """Enrol a machine, which then runs a broker on its loopback for this device to reach."""
     from hcom.devices.ssh import find_hcom
@@ -136,7 +136,7 @@ def _await_member(ctx: Context, far: FarBroker, where: str) -> str:
     return name
 
 
-@operation(Access.ANYONE)
+@operation(Access.HUMAN)
 def serve_inviter(ctx: Context, pasted: str, device: str | None) -> FarBroker:
     """The far end of `add_by_ssh`."""
     from relay import Token
