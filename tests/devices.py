@@ -3,7 +3,7 @@
 import contextlib
 import json
 import os
-import signal
+import shutil
 import subprocess
 import sys
 import sysconfig
@@ -15,10 +15,9 @@ import psutil
 from hcom.errors import NotRunning
 from hcom.ipc.client import Client
 from hcom.operations import daemon
+from tests.systems import KILL, WINDOWS, WINE, family
 
-WINDOWS = sys.platform == "win32"
 HCOM = Path(sysconfig.get_path("scripts")) / ("hcom.exe" if WINDOWS else "hcom")
-KILL = signal.SIGTERM if WINDOWS else signal.SIGKILL
 PATIENCE_S = 30
 
 
@@ -38,10 +37,20 @@ def alive(pid):
         return False
 
 
+def kill(child):
+    """End a process that was started, and wait until all of it has gone."""
+    if child.poll() is None:
+        with contextlib.suppress(psutil.NoSuchProcess):
+            launched = family(child.pid)[1:]
+            child.kill()
+            until(lambda: not any(alive(each.pid) for each in launched), "its Python to end")
+    child.wait()
+
+
 class Device:
     """One machine: a HOME, an HCOM_DIR and whatever processes were started on it."""
 
-    def __init__(self, home, hcom_dir=None, prefix=(), executable=HCOM):
+    def __init__(self, home, hcom_dir=None, prefix=(), executable=HCOM, launchers=not WINE):
         self.home = Path(home)
         self.home.mkdir(parents=True, exist_ok=True)
         self.cwd = self.home
@@ -58,6 +67,9 @@ class Device:
             self.env["PATH"] = f"{HCOM.parent};{os.environ['SYSTEMROOT']}\\system32"
             self.env["USERPROFILE"] = str(self.home)
             self.env |= {name: os.environ[name] for name in ("SYSTEMROOT", "PATHEXT", "TEMP")}
+        if WINE and not launchers:  # Two more processes would triple the cost of each command.
+            self.prefix.append(sys._base_executable)
+            self.env["__PYVENV_LAUNCHER__"] = sys.executable
         self._children = []
 
     def enter(self, name="pebble"):
@@ -65,6 +77,17 @@ class Device:
         self.cwd = self.home / name
         self.cwd.mkdir()
         return self.cwd
+
+    def install(self, name, source):
+        """Put a Python script on its PATH. On Windows it has npm's form, with Python for Node."""
+        (folder := self.home / "programs").mkdir(exist_ok=True)
+        if WINDOWS:
+            shutil.copyfile(sys.executable, folder / "node.exe")
+            shutil.copyfile(Path(sys.prefix, "pyvenv.cfg"), folder / "pyvenv.cfg")
+            (folder / f"{name}.cmd").write_text(f'@"%_prog%"  "%dp0%\\{name}" %*\n')
+        (folder / name).write_text(f"#!{sys.executable}\n{source}", "utf-8")
+        (folder / name).chmod(0o700)
+        self.env["PATH"] = f"{folder}{os.pathsep}{self.env['PATH']}"
 
     def spawn(self, *args, env=None, **options):
         streams = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE}
@@ -137,7 +160,7 @@ class Device:
 
     def log(self):
         path = self.dir / "daemon.log"
-        return path.read_text() if path.exists() else ""
+        return path.read_text("utf-8") if path.exists() else ""
 
     def daemon_pid(self):
         with contextlib.suppress(NotRunning), Client(str(self.dir), start=False) as client:

@@ -2,7 +2,8 @@
 
 A resumed session is a new agent, with a new uid. Its device says in a `Resumed` event which stopped
 agent it carries on, and every device then moves the held deliveries to it. Names play no part in
-that, so a later agent of the same name gets nothing.
+that, so a later agent of the same name gets nothing. An agent that moves to another device has a
+successor in the same way.
 """
 
 from collections.abc import Callable
@@ -88,8 +89,38 @@ class HeldDeliveries:
             self._agents.id_for(entry.origin, uid, resumed.successor.name)
             for uid in (resumed.agent, resumed.successor.uid)
         )
-        if not self._may_follow(earlier, successor):
-            return
+        if self._may_follow(earlier, successor):
+            self._hand_on(earlier, successor)
+
+    def moved(self, earlier: Agent, successor: Agent) -> bool:
+        """One that goes on at another device takes all its unread mail. False for a repeat."""
+        if not self._may_follow(earlier.id, successor.id):
+            return False
+        self._store.run(
+            "INSERT OR IGNORE INTO held_mail SELECT agent, event FROM deliveries"
+            " JOIN events ON id = event WHERE agent = ? AND state < 2 AND actor != ?",
+            *(earlier.id, self._agents.find_id(HERE, SYSTEM)),  # Notices stay on their device.
+        )
+        # It is queued again, until the new device says that it has it. The count of an agent
+        # of this device cannot follow such a step back, so it is made on the other's rows.
+        again = f"UPDATE deliveries SET state = 0 WHERE agent = ? AND state = 1 AND {IS_HELD}"
+        if earlier.device != HERE:
+            self._store.run(again, earlier.id)
+        self._hand_on(earlier.id, successor.id)
+        if earlier.device == HERE:
+            self._store.run(again, successor.id)
+        return True
+
+    def has_moved(self, agent_id: int) -> bool:
+        """Away or in. All its mail is held, as it may have to be started again on arriving."""
+        sql = (
+            "SELECT 1 FROM successors JOIN agents a ON a.id = agent"
+            " JOIN agents b ON b.id = successor"
+            " WHERE (agent = ?1 OR successor = ?1) AND a.device != b.device"
+        )
+        return bool(self._store.one(sql, agent_id))
+
+    def _hand_on(self, earlier: int, successor: int) -> None:
         self._store.run("INSERT INTO successors VALUES (?, ?)", earlier, successor)
         waiting = f"agent = ?1 AND state < 2 AND {IS_HELD}"
         moved = self._store.all(f"SELECT event FROM deliveries WHERE {waiting}", earlier)

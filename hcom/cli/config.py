@@ -15,8 +15,7 @@ import click
 from hcom import ipc, text
 from hcom.cli import parsing
 from hcom.cli.request import Request
-from hcom.config import ConfigError, ConfigFile, Key, Settings, Source, keys, kinds
-from hcom.config.control import refuse_widening
+from hcom.config import ConfigError, ConfigFile, Key, Settings, Source, control, keys, kinds
 from hcom.errors import BadUsage
 from hcom.operations import daemon
 from relay import Broker, parse_url, read_ca
@@ -107,7 +106,7 @@ def config(
         flags["info"], words = True, ()
     key = None if name is None else keys.find(name)
     action = _action(flags, key, words, agent)
-    file = ConfigFile(request.home, None if request.caller.is_human else refuse_widening)
+    file = ConfigFile(request.home, control.guard(request.is_surely_human))
     if action == "edit":
         _edit(request, file)
     elif action == "reset":
@@ -243,6 +242,8 @@ def _set(
     request: Request, file: ConfigFile, key: Key[Any], raw: str | None, *, set_up: bool
 ) -> None:
     before, notes = file.last_good(), []
+    if set_up and not request.is_surely_human():  # It writes kitty's own settings first.
+        raise control.refusal(key)
     if raw and key is keys.RELAY_CA:
         raw = os.path.abspath(os.path.expanduser(raw))
         read_ca(raw)

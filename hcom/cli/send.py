@@ -1,6 +1,7 @@
 """`hcom send` and `hcom receipts`."""
 
 import re
+import time
 
 import click
 import msgspec
@@ -12,8 +13,9 @@ from hcom.cli import parsing
 from hcom.cli.request import Request
 from hcom.config import keys
 from hcom.errors import BadInput, HcomError, SentButUnconfirmed
+from hcom.files.records import Attachment
 from hcom.names import BIGBOSS, ROOM
-from hcom.operations import chat
+from hcom.operations import chat, context_bundle, files
 from hcom.platform.pipes import InputSource, input_source
 
 _BARE_NAME = re.compile(r"[\w:.-]+")
@@ -21,6 +23,7 @@ _SHORT_OPTION = re.compile(r"-\w")
 _AS_TEXT = "To send it as text, put -- before the message."
 # How long a program's pipe may take to bring its first byte, and then each further one.
 FIRST_BYTE_S, PAUSE_S = 0.25, 10.0
+PROGRESS_S = 0.25
 
 
 class _SendCommand(parsing.BaseCommand):
@@ -45,9 +48,9 @@ class _SendCommand(parsing.BaseCommand):
 def _cuts_text(words: tuple[str, ...], args: list[str]) -> bool:
     """Whether an option stands among several words of text, or a short one right after them."""
     plain = [index for index, word in enumerate(words) if not word.startswith("@")]
-    text = words[plain[0] : plain[-1] + 1] if plain else ()
-    _, found, after = "\0".join(["", *args, ""]).partition("\0".join(["", *text, ""]))
-    return not found or (len(text) > 1 and bool(_SHORT_OPTION.match(after)))
+    typed = words[plain[0] : plain[-1] + 1] if plain else ()
+    _, found, after = "\0".join(["", *args, ""]).partition("\0".join(["", *typed, ""]))
+    return not found or (len(typed) > 1 and bool(_SHORT_OPTION.match(after)))
 
 
 @parsing.command(cls=_SendCommand)
@@ -56,6 +59,13 @@ def _cuts_text(words: tuple[str, ...], args: list[str]) -> bool:
 @click.option("--from", "label", metavar="NAME", help="As the human, under this name.")
 @click.option("-b", "bigboss", is_flag=True, help="The same as --from bigboss.")
 @click.option("--file", metavar="PATH", help="Send a file's text too; - is standard input.")
+@click.option(
+    "--attach", multiple=True, metavar="PATH", help="Attach a file or folder; repeatable."
+)
+@click.option(
+    "--attach-context", is_flag=True, help="Attach your transcript, diff and board items."
+)
+@click.option("--context-range", metavar="N-M", help="That part of the transcript, or all.")
 @click.option("--intent", type=click.Choice(["request", "inform", "ack"]), help="What you expect.")
 @click.option(
     "--reply-to", type=parsing.EVENT_ID, help="Answer a message; alone, goes to its author."
@@ -71,6 +81,9 @@ def send(
     label: str | None,
     bigboss: bool,
     file: str | None,
+    attach: tuple[str, ...],
+    attach_context: bool,
+    context_range: str | None,
     intent: Intent | None,
     reply_to: int | None,
     thread: str | None,
@@ -92,14 +105,18 @@ def send(
     \b
       hcom send '@nova tests are green' --wait
       hcom send --reply-to m-3fa9c1d --name nova -- 'use @dataclass here'
+      hcom send @nova 'the page is blank' --attach shot.png --attach logs/
       git diff | hcom send @nova 'review this' --intent request --wait-reply
     """
     if file is not None and file != "-":
         file = request.call(chat.sendable_path, file)
+    attach_context |= context_range is not None
     to, typed, file = _sort(words, verbatim, file)
     if typed:
         body, scanned = " ".join(typed), not verbatim
         appended = _piped(request, quiet) if file is None else _read_text(request, file)
+    elif file is None and (attach or attach_context):
+        body, appended, scanned = _piped(request, quiet), "", False
     elif file is None and request.origin.stdin_is_terminal:
         raise click.UsageError("there is no text. Try: hcom send '@nova hello'")
     else:
@@ -112,7 +129,11 @@ def send(
         _refuse_if_dropped(request)
     apart = not verbatim and bool(typed and _BARE_NAME.fullmatch(typed[0].rstrip(",")))
     apart = apart and bool(typed[1:] or appended)
-    outgoing = Outgoing(body, to, intent, reply_to, thread, scanned, hold, appended, apart)
+    attached = _stage(request, attach)
+    attached += [request.call(context_bundle.stage, context_range or "")] if attach_context else []
+    outgoing = Outgoing(
+        body, to, intent, reply_to, thread, scanned, hold, appended, apart, attached
+    )
     (states,) = request.call(chat.send, [outgoing], BIGBOSS if bigboss and label is None else label)
     event_id = states.event_id
     request.mark_sent()
@@ -122,6 +143,7 @@ def send(
     if wait is not None and not _wait_delivered(request, states, wait):
         failure = "has not been delivered"
     elif wait_reply is not None:
+        _show_files(request, states, wait_reply)
         reply = request.patiently(
             f"Waiting for an answer to {states.citation}",
             lambda seconds: request.call(chat.wait_reply, event_id, seconds),
@@ -145,6 +167,14 @@ def send(
             else ""
         )
         raise SentButUnconfirmed(f"{states.citation} {failure}.{next_step}")
+
+
+def _stage(request: Request, paths: tuple[str, ...]) -> list[Attachment]:
+    staged = request.call(files.stage, list(paths)) if paths else []
+    for each in staged:
+        if each.left_out:
+            request.err(f"hcom: {each.render_left_out()}")
+    return [each.attachment for each in staged]
 
 
 def _sort(
@@ -197,7 +227,9 @@ def _read_text(request: Request, path: str, pause: float | None = None) -> str:
         body = data.decode("utf-8-sig")
     except UnicodeDecodeError:
         source = "standard input" if path == "-" else path
-        raise HcomError(f"{source} is not UTF-8 text, and nothing was sent.") from None
+        raise HcomError(
+            f"{source} is not UTF-8 text, and nothing was sent. Send it as a file with --attach."
+        ) from None
     line = body.removesuffix("\n")
     return body if "\n" in line or line == body else line.removesuffix("\r")
 
@@ -223,7 +255,22 @@ def receipts(request: Request, event_id: int, wait: float | None) -> None:
         raise HcomError(f"{states.citation} has not been delivered.")
 
 
+def _show_files(request: Request, states: Receipts, seconds: float) -> None:
+    """Show a person how the message's files get on, until they have all arrived."""
+    caller = request.caller
+    with request.progress() as show:
+        while request.origin.stderr_is_terminal and time.monotonic() < caller.deadline(seconds):
+            if not (awaited := [each for each in states.recipients if each.progress]):
+                return
+            slowest = min(awaited, key=lambda each: each.progress or ())
+            show(f"{slowest.name}: {slowest.note}")
+            so_far = time.monotonic() - caller.deadline(0)
+            request.call(chat.wait_delivered, states.event_id, min(seconds, so_far + PROGRESS_S))
+            states = request.call(chat.receipts, states.event_id)
+
+
 def _wait_delivered(request: Request, sent: Receipts, seconds: float) -> bool:
+    _show_files(request, sent, seconds)
     return request.patiently(
         f"Waiting for {sent.citation} to be delivered",
         lambda part: request.call(chat.wait_delivered, sent.event_id, part),

@@ -22,6 +22,7 @@ def start(hub: Hub, stack: contextlib.ExitStack) -> None:
     hub.replication.start()
     hub.sessions.start()
     hub.ties.start()
+    hub.moves.start()
     hub.notice_config()
     # A group's link is left to the background, so that no first command waits for a broker.
     if not hub.replication.node.relay_id:
@@ -29,6 +30,7 @@ def start(hub: Hub, stack: contextlib.ExitStack) -> None:
     watchdog = Watchdog(hub.store, hub.sessions, hub.handover)
     _on_a_thread(stack, watchdog.run)
     _on_a_thread(stack, hub.notifier.run)
+    _on_a_thread(stack, hub.file_mail.run)
     _on_a_thread(stack, hub.approvals.run)
     _on_a_thread(stack, lambda waiter: _make_rounds(hub, waiter))
 

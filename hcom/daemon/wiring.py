@@ -1,5 +1,6 @@
 """The one place where the subjects are made and connected."""
 
+from functools import partial
 from pathlib import Path
 
 from hcom.agents.presence import Presence
@@ -26,12 +27,13 @@ from hcom.board.views import Views
 from hcom.board.work_tracker import WorkTracker
 from hcom.chat.archives import Archives
 from hcom.chat.deliveries import Deliveries
+from hcom.chat.file_mail import FileMail
 from hcom.chat.history import History
 from hcom.chat.letters import Letters
 from hcom.chat.lookouts import Lookout, LookoutReport, Lookouts
 from hcom.chat.mail import Mail
 from hcom.chat.open_requests import OpenRequests
-from hcom.chat.records import Message, Receipt, Resumed, Unanswered
+from hcom.chat.records import Message, Receipt, Resumed, Stalled, Unanswered
 from hcom.chat.rooms import Rooms
 from hcom.chat.sending import Chat
 from hcom.chat.subscriptions import Subscriptions
@@ -45,13 +47,17 @@ from hcom.devices.remote_control import ControlRequest, ControlStep, RemoteContr
 from hcom.devices.replication import Replication
 from hcom.devices.uplink import Uplink
 from hcom.eventlog.log import EventLog
+from hcom.files.parts import Files
+from hcom.moves.parts import Moves
+from hcom.moves.records import MoveCalledOff, MoveConfirmed, Moved
 from hcom.notifications.causes import Causes
 from hcom.notifications.notifier import Notifier
 from hcom.notifications.outlets import Outlets
 from hcom.notifications.records import Notified
-from hcom.operations import screens, stopped
+from hcom.operations import moving, screens, stopped
 from hcom.operations.hub import Hub
 from hcom.platform.waiting import Shutdown
+from hcom.sessions.attachments import AgentFiles
 from hcom.sessions.handover import Handover
 from hcom.sessions.hooks import Hooks
 from hcom.sessions.registry import Sessions
@@ -90,10 +96,17 @@ def assemble(home: Path) -> Hub:
     folders = Folders(store, ledger)
     projects = ProjectRooms(events, agents, ledger, folders)
 
+    files = Files(home, config, store, devices, replication.node)
     rooms = Rooms(projects.keys_of)
-    letters, deliveries = Letters(store, events, devices, agents), Deliveries(store, table)
+    letters, deliveries = (
+        Letters(store, events, devices, agents, files.shelf),
+        Deliveries(store, table),
+    )
     mail = Mail(store, events, devices, agents, letters)
-    chat = Chat(store, events, devices, uplink, agents, letters, deliveries, rooms, mail)
+    file_mail = FileMail(config, store, events, devices, agents, letters, mail, files, elapsed)
+    files.shelf.needs.append(file_mail.undelivered)
+    files.parcelling.due = file_mail.due
+    chat = Chat(store, events, devices, uplink, agents, letters, deliveries, rooms, mail, file_mail)
     history = History(store, events, devices, agents, letters, rooms)
     requests = OpenRequests(store, events, devices, agents, mail)
     subscriptions = Subscriptions(store, devices, agents, history, mail)
@@ -134,23 +147,33 @@ def assemble(home: Path) -> Hub:
 
     ties = Ties(store, agents)
     sessions = Sessions(home, config, store, agents, projects, ties)
-    handover = Handover(store, agents, mail, sessions)
-    hooks = Hooks(store, chat, mail, sessions, handover, board, config)
+    agent_files = AgentFiles(store, files.shelf)
+    handover = Handover(store, agents, mail, sessions, agent_files)
+    hooks = Hooks(store, chat, mail, sessions, handover, board, config, agent_files)
     resuming = Resuming(sessions, mail.held)
+    claims.latest = mail.held.latest
     mail.held.can_resume = resuming.can_resume
-
-    notifier = Notifier(config, store, events, devices, Outlets(home))
-    causes = Causes(devices, agents, letters, mail, notifier)
 
     asked = Requests(store, agents, mail, sessions, handover)
     elsewhere = Elsewhere(store, config, devices, calls, agents)
     approvals = Approvals(store, devices, calls, agents, asked, elsewhere)
     interrupts = Interrupts(store, calls, agents, sessions, handover)
 
+    moves = Moves(
+        *(home, config, store, events, devices, permissions, calls, remote_control, files.loans),
+        *(agents, mail, board, sessions, handover, elapsed),
+        launch=partial(moving.relaunch, home),
+        end_process=moving.end_process,
+    )
+
+    notifier = Notifier(config, store, events, devices, Outlets(home))
+    causes = Causes(devices, agents, letters, mail, notifier, approvals)
+
     events.register(Life, lambda entry, body: None)
     events.register(Message, mail.on_message)
     events.register(Receipt, mail.on_receipt)
     events.register(Resumed, mail.held.on_resumed)
+    events.register(Stalled, file_mail.on_stalled)
     events.register(Notified, notifier.on_notified)
     events.register(Unanswered, requests.on_unanswered)
     events.register(ControlRequest, lambda entry, body: None)
@@ -160,6 +183,9 @@ def assemble(home: Path) -> Hub:
     events.register(Edit, collisions.on_edit)
     events.register(HashedEdit, collisions.on_hashed_edit)
     events.register(Workplace, activity.on_workplace)
+    events.register(Moved, moves.arrivals.on_moved)
+    events.register(MoveCalledOff, moves.arrivals.on_called_off)
+    events.register(MoveConfirmed, moves.departures.on_confirmed)
     events.register(Bid, dealer.on_bid)
     events.register(Vote, dealer.on_vote)
     events.register(Lookout, lookouts.on_request)
@@ -190,15 +216,20 @@ def assemble(home: Path) -> Hub:
     handover.heard.connect(asked.on_hook, interrupts.on_hook)
     handover.turn_ended.connect(LastWords(store, config, chat, sessions).on_turn_end)
     ledger.changed.connect(tracker.on_change, follower.on_change, notices.on_change)
-    sessions.table.saved.connect(resuming.on_saved)
+    sessions.table.saved.connect(resuming.on_saved, asked.on_saved)
     mail.held.handed_on.connect(mail.on_handed_on, requests.on_handed_on)
     mail.human.came.connect(mail.on_human_mail, causes.on_mail)
-    events.recorded.connect(causes.observe)
+    events.recorded.connect(causes.observe, file_mail.observe)
     notices.asked.connect(causes.on_question)
+    approvals.changed.connect(causes.on_request)
     ledger.changed.connect(dealer.on_change, summons.on_change)
     ledger.dependencies.freed.connect(summons.on_freed)
     agents.status_changed.connect(lookouts.on_status)
     agents.stopped.connect(summons.on_stop, news.on_stop, triggers.on_stop, lookouts.on_stop)
+    agents.status_changed.connect(moves.departures.on_status)
+    agents.stopped.connect(moves.departures.on_stop)
+    sessions.table.saved.connect(moves.arrivals.on_saved)
+    replication.departed.connect(moves.arrivals.on_departed)
 
     archives = Archives(store, events, history)
     hub = Hub(
@@ -213,6 +244,10 @@ def assemble(home: Path) -> Hub:
         requests=asked,
         approvals=approvals,
         interrupts=interrupts,
+        files=files,
+        agent_files=agent_files,
+        file_mail=file_mail,
+        moves=moves,
     )
     screens.serve(hub)
     stopped.serve(hub)

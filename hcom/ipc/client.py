@@ -9,7 +9,7 @@ import time
 
 from hcom import errors, ipc
 from hcom.errors import HcomError, NotRunning
-from hcom.platform import is_piped
+from hcom.platform import is_piped, is_terminal
 
 # A daemon that dies this often within a few seconds of one request is being killed by it.
 MAX_QUICK_RETRIES = 4
@@ -38,10 +38,10 @@ def describe_process(env: "Mapping[str, str]", wanted: "list[str]") -> "dict[str
         "cwd": cwd,
         "env": {name: env[name] for name in env if name[:5] == "HCOM_" or name in wanted},
         "pid": os.getpid(),
-        "stdin_is_terminal": os.isatty(0),
+        "stdin_is_terminal": is_terminal(0),
         "stdin_is_piped": is_piped(),
-        "stdout_is_terminal": os.isatty(1),
-        "stderr_is_terminal": os.isatty(2),
+        "stdout_is_terminal": is_terminal(1),
+        "stderr_is_terminal": is_terminal(2),
     }
 
 
@@ -71,6 +71,8 @@ class Client:
         # Seconds after which a silent daemon raises TimeoutError.
         self.patience: float | None = None
         self.cancelled = False
+        # Set it to make several calls count as tries of one request.
+        self.request_id: bytes | None = None
         self._env = os.environ if env is None else env
         self._origin: dict[str, Any] = {}
         self._channel: ipc.Channel | None = None
@@ -93,7 +95,7 @@ class Client:
 
         It returns None if the daemon has made way for another. Every try has the same request id.
         """
-        began, request_id = time.monotonic(), ipc.new_id()
+        began, request_id = time.monotonic(), self.request_id or ipc.new_id()
         quick_retries, replaced = 0, False
         while quick_retries <= MAX_QUICK_RETRIES:
             channel = self._open(self.starts or (replaced and self.follows_upgrades))

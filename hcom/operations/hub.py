@@ -8,6 +8,7 @@ from hcom.agents.registry import Agents
 from hcom.board.parts import Board
 from hcom.chat.archives import Archives
 from hcom.chat.deliveries import Deliveries
+from hcom.chat.file_mail import FileMail
 from hcom.chat.history import History
 from hcom.chat.letters import Letters
 from hcom.chat.lookouts import Lookouts
@@ -23,9 +24,12 @@ from hcom.devices.remote_control import RemoteControl
 from hcom.devices.replication import Replication
 from hcom.devices.uplink import Uplink
 from hcom.eventlog.log import EventLog
+from hcom.files.parts import Files
+from hcom.moves.parts import Moves
 from hcom.notifications.causes import Causes
 from hcom.notifications.notifier import Notifier
 from hcom.platform.waiting import Shutdown
+from hcom.sessions.attachments import AgentFiles
 from hcom.sessions.handover import Handover
 from hcom.sessions.hooks import Hooks
 from hcom.sessions.registry import Sessions
@@ -71,6 +75,10 @@ class Hub:
     requests: Requests
     approvals: Approvals
     interrupts: Interrupts
+    files: Files
+    agent_files: AgentFiles
+    file_mail: FileMail
+    moves: Moves
     shutdown: Shutdown = field(default_factory=Shutdown)
     started: float = field(default_factory=time.time)
     # The config as it was last noticed.
@@ -89,4 +97,5 @@ class Hub:
         self.board.follower.close()
         self.board.sharing.close()
         self.uplink.close()
+        self.files.close()
         self.store.close()

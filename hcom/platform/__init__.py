@@ -23,6 +23,11 @@ MAX_SOCKET_PATH = 100
 WANTED_DESCRIPTORS = 8192
 
 
+def system() -> str:
+    """The key to a table that has a row for each system: linux, darwin or win32."""
+    return sys.platform
+
+
 class locked:
     """Hold an exclusive lock on `path`, which the system frees if the process dies.
 
@@ -115,10 +120,18 @@ def stop_listening(server: "socket.socket", address: str) -> None:
 def make_private_dir(path: "Path | str") -> None:
     """Make `path` a folder that only this user can enter."""
     os.makedirs(path, 0o700, exist_ok=True)
-    if sys.platform != "win32":
+    refusal = PermissionError(0, "the folder is shared or belongs to another user", str(path))
+    if sys.platform == "win32":
+        from hcom.platform import windows_access
+
+        if not windows_access.is_ours(str(path)):
+            raise refusal
+        if windows_access.admits_others(str(path)):
+            windows_access.shut_out_others(str(path))
+    else:
         found = os.stat(path)
         if found.st_uid != os.geteuid() or found.st_mode & stat.S_ISVTX:
-            raise PermissionError(0, "the folder is shared or belongs to another user", str(path))
+            raise refusal
         if found.st_mode & 0o077:
             os.chmod(path, 0o700)
 
@@ -226,6 +239,15 @@ def write_whole(stream: "Any", data: bytes) -> None:
             rest = rest[count:]
 
 
+def is_terminal(descriptor: int) -> bool:
+    if not os.isatty(descriptor):
+        return False
+    if sys.platform == "win32":  # There NUL passes for one too, as any device does.
+        with open(descriptor, "wb" if descriptor else "rb", 0, closefd=False) as stream:
+            return type(stream).__name__ == "_WindowsConsoleIO"
+    return True
+
+
 def is_piped() -> bool:
     """Whether standard input is a pipe or a file, and not a terminal or nothing."""
     try:
@@ -246,6 +268,11 @@ def read_whole(raw: "Any", limit: int) -> bytes:
 
 
 def _until_ready(to_read: "list[Any]", to_write: "list[Any]") -> None:
-    import select
+    if sys.platform == "win32":  # Its select takes only sockets.
+        import time
 
-    select.select(to_read, to_write, [])
+        time.sleep(0.01)
+    else:
+        import select
+
+        select.select(to_read, to_write, [])

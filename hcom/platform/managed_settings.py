@@ -47,3 +47,10 @@ def policies(names: Names) -> list[tuple[str, Any]]:
             with contextlib.suppress(*_UNREADABLE):
                 found.append((str(file), plistlib.loads(file.read_bytes())))
     return found
+
+
+def data_folder(name: str, on_macos: str) -> Path:
+    """For a program that on Windows keeps them among all users' data."""
+    if sys.platform == "darwin":
+        return Path("/Library/Application Support", on_macos)
+    return Path("C:/ProgramData" if sys.platform == "win32" else "/etc", name)

@@ -1,8 +1,8 @@
 """What a launch hands to the tool. Here that is a script which notes it and starts one hook."""
 
 import json
+import os
 import subprocess
-import sys
 import tempfile
 
 import pytest
@@ -14,13 +14,15 @@ from hcom.tools.session import Session, SessionOrigin
 from tests.brokers import program
 from tests.devices import alive, until
 
-RECORDER = f"""#!{sys.executable}
+RECORDER = """
 import json, os, subprocess, sys
+if sys.argv[1:] == ["--version"]:
+    sys.exit()
 seen = dict(args=sys.argv[1:], env=dict(os.environ), cwd=os.getcwd())
 with open(os.environ["HOME"] + "/launches", "a") as file:
     file.write(json.dumps(seen) + "\\n")
 if "--mute" not in sys.argv:
-    payload = json.dumps({{"session_id": str(os.getpid()), "transcript_path": __file__}})
+    payload = json.dumps({"session_id": str(os.getpid()), "transcript_path": __file__})
     subprocess.run(["hcom", "hook", "claude", "SessionStart"], input=payload, text=True)
 sys.stdin.read()
 """
@@ -28,9 +30,7 @@ sys.stdin.read()
 
 @pytest.fixture
 def desk(hcom):
-    (hcom.home / "claude").write_text(RECORDER)
-    (hcom.home / "claude").chmod(0o700)
-    hcom.env["PATH"] += f":{hcom.home}"
+    hcom.install("claude", RECORDER)
     yield hcom
     hcom("kill", "all")
 
@@ -104,10 +104,12 @@ def test_the_profile_of_a_session_that_nobody_launched_is_its_transcripts(tool, 
     profiles = tools.get(tool).launching.profiles
     session = Session(1, tool, SessionOrigin.START, transcript=transcript)
     shell = {"HOME": "/home/ann", profiles.variable: "/other"}
-    assert profiles.of(session, shell) == {profiles.variable: folder}
+    assert profiles.of(session, shell) == {profiles.variable: os.path.normpath(folder)}
 
 
 def test_a_window_has_its_own_shells_variables_and_no_other_launchs(desk):
+    program("tmux")
+
     def tmux(*args):
         return subprocess.check_output([program("tmux"), *args], env=desk.env, text=True)
 

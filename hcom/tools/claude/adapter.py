@@ -12,9 +12,11 @@ from hcom import platform, text
 from hcom.errors import HcomError
 from hcom.platform.files import write_atomic
 from hcom.tools import shell
+from hcom.tools.abilities import Abilities, all_but
 from hcom.tools.arguments import Arguments, Syntax
 from hcom.tools.claude import ATTENDED, hook_switches, hooks, transcript
 from hcom.tools.claude.installing import ClaudeInstalling, config_dir
+from hcom.tools.claude.moving import ClaudeMoving
 from hcom.tools.launching import NO_TURN, Asked, Invocation, Launching, Plan
 from hcom.tools.profiles import Profiles
 from hcom.tools.session import Environ, Session
@@ -149,12 +151,14 @@ class ClaudeWaking(Waking):
 class Claude(Tool):
     name = "claude"
     install_hint = "npm install -g @anthropic-ai/claude-code"
+    minimum_version = (2, 1, 139)  # Older ones ignore a hook's `args`.
     session_variables = (
         *("CLAUDECODE", "CLAUDE_PID", "CLAUDE_ENV_FILE", "CLAUDE_PROJECT_DIR"),
         *("CLAUDE_CODE_SESSION_ID", ATTENDED, "CLAUDE_CODE_CHILD_SESSION"),
         *("CLAUDE_CODE_MESSAGING_SOCKET", "CLAUDE_CODE_MESSAGING_TOKEN", "CLAUDE_CODE_ENTRYPOINT"),
         *("CLAUDE_CODE_LAUNCHED_BY_SESSION_IDS", "CLAUDE_CODE_CHILD_NOTES_DIR"),
     )
+    abilities = Abilities("2.1.358", all_but())
     shell_mark = "CLAUDECODE"
     session_variable = "CLAUDE_CODE_SESSION_ID"
     host_variable = "CLAUDE_PID"
@@ -163,6 +167,7 @@ class Claude(Tool):
     events = hooks.ClaudeEvents()
     waking = ClaudeWaking()
     installing = ClaudeInstalling()
+    moving = ClaudeMoving()
 
     def is_scripted(self, env: Environ) -> bool:
         return env.get(ATTENDED) == "0"

@@ -1,8 +1,11 @@
 """Claude Code's hooks: which ones hcom installs, what they mean, and how they are answered."""
 
 import contextlib
+import functools
 import json
+import logging
 import os
+import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -164,7 +167,7 @@ class ClaudeEvents(HookEvents[ClaudePayload]):
         if payload.tool_name == "PowerShell" and not shell.is_plain_in_powershell(command):
             command = ""
         tasks = payload.background_tasks if name == "Stop" else None
-        suggestions, ask = payload.permission_suggestions or (), None
+        suggestions, ask = asking.mended(payload.permission_suggestions or (), given), None
         if kind is HookKind.BLOCKED:
             ask = asking.ask(payload.tool_name, given, suggestions)
         return HookEvent(
@@ -180,6 +183,7 @@ class ClaudeEvents(HookEvents[ClaudePayload]):
             command=command if kind is HookKind.BEFORE_TOOL else "",
             outputs=[call.output() for call in payload.tool_calls if call.tool_name in _SHELLS],
             mcp_call=payload.tool_use_id if "hcom" in payload.tool_name else "",
+            reads=_read_by(payload.tool_name, given) if kind is HookKind.BLOCKED else "",
             edits=[str(file)] if file else (),
             running_subagents=None if tasks is None else [task.id for task in tasks],
             ask=ask,
@@ -196,6 +200,8 @@ class ClaudeEvents(HookEvents[ClaudePayload]):
         if reply.verdict and event.ask:
             decision = asking.decision(event.ask, event.tool_input, event.asked_with, reply.verdict)
             return event.specific_output(decision=decision)
+        if reply.approve and event.reads:
+            return event.specific_output(decision={"behavior": "allow"})
         # The user's own deny and ask rules still apply after this.
         allow = reply.approve and not event.tool_input.get("dangerouslyDisableSandbox")
         return event.specific_output(
@@ -227,9 +233,26 @@ class ClaudeEvents(HookEvents[ClaudePayload]):
         return asking.has_result(event.transcript, event.tool_input, since)
 
 
+def _read_by(tool: str, given: Mapping[str, Any]) -> str:
+    pattern = str(given.get("pattern", ""))
+    if tool == "Glob" and (".." in pattern or not re.fullmatch(r"[\w*][\w*/.-]*", pattern)):
+        return ""  # It could lead out of `path`.
+    return str(given.get({"Read": "file_path", "Grep": "path", "Glob": "path"}.get(tool, ""), ""))
+
+
 def _change_of_state(session: Session, since: float) -> HookKind | None:
     with contextlib.suppress(OSError, ValueError, LookupError, TypeError):
         path = Path(session.transcript).parents[2] / "sessions" / f"{session.host}.json"
         if path.stat().st_mtime > since:
-            return _PROBED.get(json.loads(path.read_bytes())["status"])
+            state = json.loads(path.read_bytes())
+            if "status" not in state:
+                _report_new_format(path)
+            return _PROBED.get(state["status"])
     return None
+
+
+@functools.lru_cache(64)
+def _report_new_format(path: Path) -> None:
+    """Once for each session. The file is undocumented."""
+    words = f"{path} has no status, so an interrupted Claude Code may be shown as busy"
+    logging.getLogger(__name__).warning(words)

@@ -4,8 +4,10 @@ from collections.abc import Iterable, Sequence
 
 from hcom.config import Settings
 from hcom.tools import own_command
+from hcom.tools.abilities import Abilities, Can, all_but
 from hcom.tools.codex import PLACE_VARIABLES, SANDBOX_MARKS, hooks, locating, transcript
 from hcom.tools.codex.launching import SYNTAX, CodexLaunching, mcp_server, setting
+from hcom.tools.codex.moving import CodexMoving
 from hcom.tools.installing import Installing, InstallScope, Patch, json_hooks
 from hcom.tools.session import Session
 from hcom.tools.tool import Tool, Waking
@@ -37,7 +39,9 @@ class CodexInstalling(Installing):
 class Codex(Tool):
     name = "codex"
     install_hint = "npm install -g @openai/codex"
+    minimum_version = (0, 158, 0)
     session_variables = ("CODEX_THREAD_ID", "CODEX_SESSION_ID", *SANDBOX_MARKS)
+    abilities = Abilities("0.177.4", all_but(Can.RESPONDING), "Trust hcom's hooks when it asks")
     shell_mark = session_variable = "CODEX_THREAD_ID"
     mcp_session_key = "threadId"
     trusts_token = False
@@ -48,6 +52,7 @@ class Codex(Tool):
     events = hooks.CodexEvents()
     waking = CodexWaking()
     installing = CodexInstalling()
+    moving = CodexMoving()
 
     def instructions(self, session: Session, settings: Settings) -> str:
         """Sent with the primer, since `developer_instructions` would replace the user's own."""

@@ -14,9 +14,11 @@ from hcom.config import keys
 from hcom.errors import HcomError
 from hcom.platform.files import write_atomic
 from hcom.tools import own_command
+from hcom.tools.abilities import Abilities, Can, all_but
 from hcom.tools.arguments import Arguments, Syntax
 from hcom.tools.gemini import PLACE_VARIABLES, hooks, policy, settings, transcript
 from hcom.tools.gemini.courier import COMMAND
+from hcom.tools.gemini.moving import GeminiMoving
 from hcom.tools.installing import (
     Installing,
     InstallScope,
@@ -135,8 +137,10 @@ class GeminiWaking(Waking):
         return "" if session.headless or settings.wake_fix(_folder_of(session)) else _ARMING
 
     def why_unwakeable(self, session: Session) -> str:
-        fix = settings.wake_fix(_folder_of(session)) or f"it must run `{COMMAND}` in the background"
-        return f"it gets its mail at its next prompt. To wake it at once, {fix}"
+        fix = f"To wake it at once, it must run `{COMMAND}` in the background"
+        if settings.wake_fix(_folder_of(session)):  # That is too long for a status.
+            fix = "`hcom doctor` names the settings that wake it"
+        return f"it gets its mail at its next prompt. {fix}"
 
     def fix(self, environ: Environ) -> str:
         return settings.wake_fix(settings.folder(environ))
@@ -188,9 +192,13 @@ def _manifest(path: Path, server: dict[str, Any]) -> Patch:
 class Gemini(Tool):
     name = "gemini"
     install_hint = "npm install -g @google/gemini-cli"
+    minimum_version = (0, 51, 0)
     session_variables = (
         *("GEMINI_CLI", "GEMINI_CLI_NO_RELAUNCH", "GEMINI_SESSION_ID"),
         *("GEMINI_PROJECT_DIR", "GEMINI_CWD", "GEMINI_PLANS_DIR"),
+    )
+    abilities = Abilities(
+        "0.72.0", all_but(Can.RESPONDING, Can.QUESTIONS, Can.API_ERRORS), "`hcom hooks add gemini`"
     )
     shell_mark = "GEMINI_CLI"
     interrupt_keys = ("Escape",)
@@ -198,6 +206,7 @@ class Gemini(Tool):
     events = hooks.GeminiEvents()
     waking = GeminiWaking()
     installing = GeminiInstalling()
+    moving = GeminiMoving()
 
     def host(self, env: Environ, pid: int) -> int:
         """The outer of its two processes, which lasts when the inner one restarts."""
@@ -207,6 +216,11 @@ class Gemini(Tool):
             if outer and outer.exe() == psutil.Process(inner).exe():
                 return outer.pid if "gemini" in " ".join(outer.cmdline()[:3]) else inner
         return inner
+
+    def readable_folder(self, session: Session) -> Path | None:
+        """The project's temporary folder, which holds its chats."""
+        chats = Path(session.transcript).parent
+        return chats.parent if chats.name == "chats" else None
 
     def transcript(self, session: Session) -> list[Turn]:
         return transcript.read(session.transcript)
