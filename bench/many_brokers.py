@@ -130,6 +130,16 @@ def latency(a, b):
     return round(statistics.median(samples) * 1000, 1)
 
 
+def resident_latency(a, b):
+    """The same between two programs that are running, so without the start of a process."""
+    listener = reader(b)
+    send = f"hcom.send(str(time.monotonic()), to={b.agent!r}); time.sleep(0.1)"
+    a.python(f"import time\nfor _ in range(40): {send}")
+    delays = [at - float(text) for at, text in arrivals(listener, 40)]
+    listener.kill(), listener.wait()
+    return round(statistics.median(delays) * 1000, 1)
+
+
 def lan_speed():
     """Two devices on the LAN, in a group whose first broker is 80 ms from each."""
     far = Device("far", rtt=80)
@@ -139,10 +149,15 @@ def lan_speed():
     until(lambda: "075B" in far.sh("cat /proc/net/tcp"), "the far broker")
     url = f"mqtt://{far.ip}:1883"
     a, b = group(Device("a"), Device("b"), url=url)
-    figures = {"far_only_ms": latency(a, b)}
+    figures = {"far_only_ms": latency(a, b), "far_only_resident_ms": resident_latency(a, b)}
     a.run("relay", "host", "on")
     until(lambda: (a.json("relay")["devices"][0]["path"] or {}).get("host"), "the LAN's broker")
     figures["one_hosting_ms"] = latency(a, b)
+    figures["one_hosting_resident_ms"] = resident_latency(a, b)
+    began = now()
+    for _ in range(20):
+        a.run("-c", "", program=Path(a.exe).with_name("python"))
+    figures["empty_python_ms"] = round((now() - began) / 20 * 1000, 1)
     if options.peer:
         c, d = Device("c", options.peer), Device("d", options.peer)
         for device in (c, d):
