@@ -278,7 +278,8 @@ class Departures:
         if place.checkout:
             theirs = self._ask(record, records.ANNOUNCE, traveller)
             work = snapshots.take(place.checkout, theirs, scratch, scratch / parcel.PACK)
-        given = {**environ, **self._config.last_good()[keys.ENV_OVERRIDES], **session.profile}
+        given = {**environ, **self._config.last_good()[keys.ENV_OVERRIDES]}
+        given |= tool.launching.profiles.of(session, given) if tool.launching.profiles else {}
         with (scratch / parcel.SESSION).open("wb") as file:
             tool.moving.export(session, {k: v for k, v in given.items() if v}, Path(folder), file)
         arguments = tool.launching.syntax.parse(session.args)

@@ -1,15 +1,29 @@
-"""Codex keeps a thread in one file, which it finds by the id in that file's name."""
+"""Codex keeps a thread in one file, which it finds by the id in that file's name.
 
+A fork's file holds only what came after the fork, and names its parent's for the rest.
+"""
+
+import itertools
+import json
+import math
+import re
 import time
 import uuid
+from collections.abc import Iterator
 from pathlib import Path
+from typing import IO
 
+from hcom.errors import HcomError
 from hcom.tools.arguments import Arguments
 from hcom.tools.codex import locating
+from hcom.tools.launching import NO_TURN
 from hcom.tools.moving import Moving, SessionCopy
-from hcom.tools.session import Environ
+from hcom.tools.session import Environ, Session
 
 _SETTINGS = {"model", "model_reasoning_effort", "sandbox_mode", "approval_policy", "web_search"}
+_LINEAGE = ("history_base", "forked_from_id", "forked_from_ordinal_exclusive")
+# The first in a line is its own number. They must run on without a gap.
+_ORDINAL = re.compile(rb'"ordinal":\d+')
 
 
 class CodexMoving(Moving):
@@ -17,7 +31,39 @@ class CodexMoving(Moving):
         """By what an option sets, so that `-c model=NAME` goes as `--model NAME` does."""
         return Arguments(tuple(each for each in arguments.options if each.subjects & _SETTINGS))
 
+    def export(self, session: Session, environ: Environ, folder: Path, into: IO[bytes]) -> None:
+        """As one thread with no parent."""
+        path = Path(session.transcript)
+        if not path.is_file():
+            raise HcomError(NO_TURN)
+        try:
+            with path.open("rb") as file:
+                head = json.loads(file.readline())
+            head["payload"] = {k: v for k, v in head["payload"].items() if k not in _LINEAGE}
+            first = json.dumps(head, separators=(",", ":")).encode() + b"\n"
+            lines = itertools.chain([first], _history(locating.home(environ), path, math.inf))
+            for number, line in enumerate(lines):
+                own = b'"ordinal":%d' % number
+                into.write(_ORDINAL.sub(own, line, 1) if "ordinal" in head else line)
+        except (ValueError, LookupError, TypeError, AttributeError, RecursionError):
+            raise HcomError(f"{path} is not as Codex writes a session.") from None
+
     def place(self, environ: Environ, folder: Path, scratch: Path) -> SessionCopy:
         session_id = str(uuid.uuid4())
         name = time.strftime(f"%Y/%m/%d/rollout-%Y-%m-%dT%H-%M-%S-{session_id}.jsonl")
         return SessionCopy(session_id, str(locating.home(environ) / "sessions" / name))
+
+
+def _history(home: Path, path: Path, end: float) -> Iterator[bytes]:
+    """A thread's whole lines up to the byte `end`, after its ancestors', and with no headings."""
+    with path.open("rb") as file:
+        about = json.loads(file.readline())["payload"]
+        if base := about.get("history_base"):
+            found = home.glob(f"*sessions/**/rollout-*-{uuid.UUID(base['thread_id'])}.jsonl")
+            if not (parent := next(found, None)):
+                raise HcomError("the session that it was forked from is gone from this device.")
+            old, new = (f'"{each}"'.encode() for each in (base["thread_id"], about["id"]))
+            for line in _history(home, parent, base["end_byte_offset"]):
+                yield line.replace(old, new)
+        while file.tell() < end and (line := file.readline()).endswith(b"\n"):
+            yield line
