@@ -12,6 +12,7 @@ from relay.address import Broker
 from relay.bulk import Bulk
 from relay.connections import Connections
 from relay.interface import DeviceKey, Event, GroupBroker, Host, Member, Pruned, RelayStatus
+from relay.keyring import Keyring
 from relay.protocol import Identity, Replica, Token
 from relay.protocol.identity import application_purpose, parse_fingerprint, printable
 from relay.protocol.links import ONLY
@@ -27,6 +28,7 @@ class Node:
         self._runtime = Runtime(db, keys_path, app)
         self.bulk = Bulk(self._runtime, app.lock)
         self._connections = Connections(self._runtime, app, self.bulk)
+        self.keyring = Keyring(app.lock, lambda: self._replica)
 
     @property
     def _replica(self) -> Replica:
@@ -152,6 +154,11 @@ class Node:
         with self._runtime.change():
             self._replica.change_brokers(lambda directory: directory.remove(url))
 
+    def was_removed(self, key: str) -> bool:
+        """Whether a member has taken the outside broker with this key off the list."""
+        with self._app.lock:
+            return bool(self._replica.sync and self._replica.sync.directory.was_removed(key))
+
     def announce_hosting(self, urls: Sequence[str], *, running: bool) -> None:
         """Say where this device's own broker is, or would be. No URLs withdraw that.
 
@@ -178,6 +185,13 @@ class Node:
         broker, but needs the lock free.
         """
         self._connections.dial(brokers)
+
+    def retry(self) -> None:
+        """Dial each broker that is not connected now, without waiting for its turn."""
+        with self._app.lock:
+            for driver in self._runtime.drivers.values():
+                if not driver.up:
+                    driver.transport.retry()
 
     def park(self, timeout: float) -> bool:
         """Park what is unacknowledged. False if time ran out first. Needs the lock free.
@@ -246,6 +260,13 @@ class Node:
         with self._runtime.change(durable=False):
             if (sync := self._replica.sync) and sync.state.up:
                 sync.liveness.hello()
+
+    def doubt_members(self) -> None:
+        """Have each that seems online answer or go offline, as when this machine has moved."""
+        with self._runtime.change(durable=False):
+            if (sync := self._replica.sync) and sync.state.up:
+                for peer in sync.state.online():
+                    sync.liveness.ask(peer)
 
     def acknowledged(self, event_id: bytes) -> set[str]:
         """The members known to hold this event of ours."""

@@ -57,6 +57,7 @@ from hcom.notifications.records import Notified
 from hcom.operations import moving, screens, stopped
 from hcom.operations.hub import Hub
 from hcom.platform.waiting import Shutdown
+from hcom.sessions.attachments import AgentFiles
 from hcom.sessions.handover import Handover
 from hcom.sessions.hooks import Hooks
 from hcom.sessions.registry import Sessions
@@ -79,7 +80,7 @@ def assemble(home: Path) -> Hub:
     devices = Devices(store)
     replication = Replication(home, store, events, devices)
     uplink = Uplink(home, config, store, replication)
-    group = Group(home, config, store, replication, uplink)
+    group = Group(config, store, replication, uplink)
     elapsed = replication.node.elapsed
     permissions = Permissions(config, store, devices)
     calls = Calls(
@@ -146,8 +147,9 @@ def assemble(home: Path) -> Hub:
 
     ties = Ties(store, agents)
     sessions = Sessions(home, config, store, agents, projects, ties)
-    handover = Handover(store, agents, mail, sessions)
-    hooks = Hooks(store, chat, mail, sessions, handover, board, config)
+    agent_files = AgentFiles(store, files.shelf)
+    handover = Handover(store, agents, mail, sessions, agent_files)
+    hooks = Hooks(store, chat, mail, sessions, handover, board, config, agent_files)
     resuming = Resuming(sessions, mail.held)
     claims.latest = mail.held.latest
     mail.held.can_resume = resuming.can_resume
@@ -242,6 +244,7 @@ def assemble(home: Path) -> Hub:
         approvals=approvals,
         interrupts=interrupts,
         files=files,
+        agent_files=agent_files,
         file_mail=file_mail,
         moves=moves,
     )

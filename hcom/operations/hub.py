@@ -29,6 +29,7 @@ from hcom.moves.parts import Moves
 from hcom.notifications.causes import Causes
 from hcom.notifications.notifier import Notifier
 from hcom.platform.waiting import Shutdown
+from hcom.sessions.attachments import AgentFiles
 from hcom.sessions.handover import Handover
 from hcom.sessions.hooks import Hooks
 from hcom.sessions.registry import Sessions
@@ -75,6 +76,7 @@ class Hub:
     approvals: Approvals
     interrupts: Interrupts
     files: Files
+    agent_files: AgentFiles
     file_mail: FileMail
     moves: Moves
     shutdown: Shutdown = field(default_factory=Shutdown)

@@ -22,8 +22,11 @@ _RANDOM = 14
 class OpenCodeMoving(Moving):
     options = ("--model", "--variant", "--agent", "--auto")
 
+    def __init__(self, tool: str) -> None:
+        self._tool = tool
+
     def export(self, session: Session, environ: Environ, folder: Path, into: IO[bytes]) -> None:
-        _run(environ, folder, "export", session.session_id, into=into)
+        _run(self._tool, environ, folder, "export", session.session_id, into=into)
 
     def place(self, environ: Environ, folder: Path, scratch: Path) -> SessionCopy:
         return SessionCopy(f"ses_{secrets.token_hex(13)}", "")
@@ -42,11 +45,11 @@ class OpenCodeMoving(Moving):
             renamed.write_text(json.dumps(_renamed(session, ids)))
         except (ValueError, LookupError, TypeError, AttributeError, RecursionError):
             raise HcomError("the session is not as OpenCode exports one.") from None
-        _run(environ, folder, "import", str(renamed))
+        _run(self._tool, environ, folder, "import", str(renamed))
 
     def discard(self, copy: SessionCopy, environ: Environ) -> None:
         with contextlib.suppress(HcomError):  # It was never imported.
-            _run(environ, Path.home(), "session", "delete", copy.session_id)
+            _run(self._tool, environ, Path.home(), "session", "delete", copy.session_id)
 
 
 def _renamed(value: object, ids: dict[str, str]) -> object:
@@ -57,9 +60,11 @@ def _renamed(value: object, ids: dict[str, str]) -> object:
     return ids.get(value, value) if isinstance(value, str) else value
 
 
-def _run(environ: Environ, folder: Path, *args: str, into: IO[bytes] | None = None) -> None:
+def _run(
+    tool: str, environ: Environ, folder: Path, *args: str, into: IO[bytes] | None = None
+) -> None:
     """With no plugins, which could be the project's."""
-    program = shutil.which("opencode", path=environ.get("PATH")) or "opencode"
+    program = shutil.which(tool, path=environ.get("PATH")) or tool
     try:
         # It may exit holding a lock in its state folder, for which the agent would wait a minute.
         with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as state:
@@ -73,7 +78,7 @@ def _run(environ: Environ, folder: Path, *args: str, into: IO[bytes] | None = No
                 timeout=TIMEOUT_S,
             )
     except (OSError, subprocess.SubprocessError) as error:
-        raise HcomError(f"cannot run `opencode {args[0]}`: {error}.") from None
+        raise HcomError(f"cannot run `{tool} {args[0]}`: {error}.") from None
     if done.returncode:
         said = text.one_line(done.stderr.decode(errors="replace").strip())[-300:]
-        raise HcomError(f"`opencode {args[0]}` failed: {said}")
+        raise HcomError(f"`{tool} {args[0]}` failed: {said}")
