@@ -21,6 +21,7 @@ from hcom.tools.abilities import Abilities, all_but
 from hcom.tools.arguments import Arguments
 from hcom.tools.installing import Installing, InstallScope, Patch, json_file
 from hcom.tools.launching import Asked, Invocation, Launching, Plan
+from hcom.tools.moving import Moving
 from hcom.tools.opencode import PLACE_VARIABLES, hooks, options, transcript
 from hcom.tools.opencode.moving import OpenCodeMoving
 from hcom.tools.profiles import Profiles
@@ -209,7 +210,6 @@ class OpenCode(Tool):
         own = self.shell_mark, self.host_variable, brand.variable("CLIENT"), brand.wanted
         self.session_variables = own
         self.waking = OpenCodeWaking(brand)
-        self.moving = OpenCodeMoving(self.name)
 
     @property
     def launching(self) -> Launching:
@@ -218,6 +218,10 @@ class OpenCode(Tool):
     @property
     def installing(self) -> Installing:
         return OpenCodeInstalling(self._brand)
+
+    @property
+    def moving(self) -> Moving:
+        return OpenCodeMoving(self.name)
 
     def transcript(self, session: Session) -> list[Turn]:
         return transcript.read(session.transcript, session.session_id)
