@@ -21,6 +21,7 @@ from hcom.tools.abilities import Abilities, all_but
 from hcom.tools.arguments import Arguments
 from hcom.tools.installing import Installing, InstallScope, Patch, json_file
 from hcom.tools.launching import Asked, Invocation, Launching, Plan
+from hcom.tools.moving import Moving
 from hcom.tools.opencode import PLACE_VARIABLES, hooks, options, transcript
 from hcom.tools.opencode.moving import OpenCodeMoving
 from hcom.tools.profiles import Profiles
@@ -220,7 +221,7 @@ class OpenCode(Tool):
         return OpenCodeInstalling(self._brand)
 
     @property
-    def moving(self) -> OpenCodeMoving:
+    def moving(self) -> Moving:
         return OpenCodeMoving(self.name)
 
     def transcript(self, session: Session) -> list[Turn]:
