@@ -38,6 +38,14 @@ class DeliveryCounts(Struct, frozen=True, array_like=True):
     def settled(self) -> bool:
         return not (self.queued or self.arrived or self.held or self.unread)
 
+    def worst(self) -> tuple[str, int, int]:
+        """The state to show, never greener than the facts; how many are in it; and of how many."""
+        total = self.queued + self.arrived + self.undeliverable + self.delivered + self.held
+        for state in ("undeliverable", "queued", HELD, "delivered", "arrived"):
+            if count := getattr(self, state):
+                return state, count, total
+        return "", 0, 0
+
 
 class Deliveries:
     def __init__(self, store: Store, agents: AgentTable) -> None:

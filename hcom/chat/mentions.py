@@ -1,8 +1,9 @@
 """Finding the @mentions in what someone wrote. Nothing here knows who exists."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
+from functools import reduce
 
 from hcom.errors import BadInput
 from hcom.names import EVERYONE, NAME_PATTERN
@@ -83,6 +84,25 @@ def anywhere(text: str) -> tuple[str, ...]:
     """What may be mentions, outside code."""
     found = _LATER.finditer(_outside_code(text)) if "@" in text else ()
     return tuple({match[1]: None for match in found})
+
+
+def typed_recipients(text: str, pastes: Sequence[str], names: Collection[str]) -> list[str]:
+    """Those whom `text` starts with, and those of `names` whom it mentions outside its pastes."""
+    draft, typed = scan(text), _typed(text, pastes)
+    later = [
+        each
+        for each in draft.optional
+        if each in typed and each.lower().partition(":")[0].removesuffix("-") in names
+    ]
+    return [*draft.required, *later]
+
+
+def pastes_mention_more(text: str, pastes: Sequence[str]) -> bool:
+    return not set(anywhere(text)) <= set(_typed(text, pastes))
+
+
+def _typed(text: str, pastes: Sequence[str]) -> tuple[str, ...]:
+    return anywhere(reduce(lambda words, paste: words.replace(paste, " "), pastes, text))
 
 
 def undecorated(text: str) -> str:

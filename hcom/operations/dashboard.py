@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 import msgspec
 
 from hcom import text
+from hcom.agents.cards import Card
 from hcom.agents.records import Life
 from hcom.agents.table import HUMAN
 from hcom.board.ledger import Project
@@ -19,6 +20,7 @@ from hcom.errors import HcomError
 from hcom.eventlog.log import HISTORY
 from hcom.files.records import Attachment
 from hcom.ipc.caller import Caller
+from hcom.names import BIGBOSS, EVERYONE
 from hcom.operations.agents import cards
 from hcom.operations.context import Access, Context
 from hcom.operations.dashboard_views import (
@@ -103,6 +105,15 @@ def older(ctx: Context, view: View, before: Count) -> PostLog:
 def message(ctx: Context, event_id: Count) -> str:
     """The whole text of one."""
     return ctx.hub.letters.get(event_id).text
+
+
+def mentionable(agents: Sequence[Card], human: str) -> set[str]:
+    """The words that mean someone after an @, without their devices."""
+    found = {EVERYONE, BIGBOSS, human.lower()}
+    for card in agents:
+        name = card.name.partition(":")[0]
+        found |= {name, name.removeprefix(f"{card.tag}-"), card.tag}
+    return found - {""}
 
 
 def _stamp(hub: "Hub") -> str:

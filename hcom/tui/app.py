@@ -20,8 +20,10 @@ from textual.containers import Horizontal
 from hcom import text
 from hcom.chat.sending import Outgoing
 from hcom.errors import HcomError
-from hcom.names import BIGBOSS, EVERYONE
+from hcom.names import EVERYONE
 from hcom.operations import chat
+from hcom.operations.daemon_link import DaemonLink
+from hcom.operations.dashboard import mentionable
 from hcom.operations.dashboard_views import Snapshot, View
 from hcom.platform import is_terminal
 from hcom.tui import frame, look, saved, visibility
@@ -33,7 +35,6 @@ from hcom.tui.composer import Composer, Prompt
 from hcom.tui.devices import DevicesPage, link_state
 from hcom.tui.for_you import ForYou
 from hcom.tui.frame import Lines
-from hcom.tui.link import DaemonLink
 from hcom.tui.page import Action, Reader, TabPage, advice
 from hcom.tui.sheet import Sheet
 
@@ -177,10 +178,7 @@ class Dashboard(App[None], inherit_bindings=False):
                     self._attention.hear(news)
                     tags = sorted({card.tag for card in news.agents if card.tag})
                     self.composer.addresses = [*(c.address for c in news.agents), *tags, EVERYONE]
-                    self.composer.names = {*tags, EVERYONE, BIGBOSS, news.me.lower()}
-                    for card in news.agents:
-                        name = card.name.partition(":")[0]
-                        self.composer.names |= {name, name.removeprefix(f"{card.tag}-")}
+                    self.composer.names = mentionable(news.agents, news.me)
                 self.draw()
                 self._loaded.set()
 

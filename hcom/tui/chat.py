@@ -45,18 +45,16 @@ class Shown:
 
 
 def delivery(mark: DeliveryCounts, brief: bool = False) -> Text:
-    """The worst state of any recipient, so that it is never greener than the facts."""
     if mark.unread:
         return look.plain("● new", f"bold {look.ACCENT}")
-    total = sum(getattr(mark, state) for state in MARKS)
-    for state in ("undeliverable", "queued", "held", "arrived"):
-        if count := getattr(mark, state):
-            sign, colour = MARKS[state]
-            if state == "arrived" and mark.delivered:
-                count, state = mark.delivered, "delivered"
-            share = f"{count}/{total}" if count < total else ""
-            return look.plain(f"{sign} {share} {'' if brief else state}", colour)
-    return look.plain(*MARKS["delivered"]) if total else look.faint("no recipient")
+    state, count, total = mark.worst()
+    if not total:
+        return look.faint("no recipient")
+    if (state, count) == ("delivered", total):
+        return look.plain(*MARKS[state])
+    sign, colour = MARKS["arrived" if state == "delivered" else state]
+    share = f"{count}/{total}" if count < total else ""
+    return look.plain(f"{sign} {share} {'' if brief else state}", colour)
 
 
 def byline(post: Post, emoji: str) -> Text:

@@ -8,7 +8,6 @@ import re
 from collections import deque
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
-from functools import reduce
 
 import msgspec
 from textual import events
@@ -78,21 +77,12 @@ class Composer(TextArea):
         self.load_text("")  # First: a read-only cursor would stay where it was.
         self.prompt, self.read_only, self._round = None, True, None
 
-    def _typed(self) -> str:
-        return reduce(lambda words, paste: words.replace(paste, " "), self._pastes, self.text)
-
     def _named(self) -> list[str]:
-        draft, typed = mentions.scan(self.text), mentions.anywhere(self._typed())
-        later = [
-            each
-            for each in draft.optional
-            if each in typed and each.lower().partition(":")[0].removesuffix("-") in self.names
-        ]
-        return [*draft.required, *later]
+        return mentions.typed_recipients(self.text, self._pastes, self.names)
 
     def addressed(self, outgoing: Outgoing) -> Outgoing:
         """The message that is being written, with no recipient that only a paste mentions."""
-        if set(mentions.anywhere(self.text)) <= set(mentions.anywhere(self._typed())):
+        if not mentions.pastes_mention_more(self.text, self._pastes):
             return outgoing
         return msgspec.structs.replace(outgoing, to=self._named(), scanned=False)
 

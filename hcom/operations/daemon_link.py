@@ -1,4 +1,4 @@
-"""The dashboard's ways to the daemon. None of them blocks the screen.
+"""How the dashboard and the web page reach the daemon, without blocking their event loop.
 
 Updates are pushed: `snapshots` holds a call open until something changes. Only launching and
 inviting run a command, as they take a command line or the terminal's screen.
@@ -31,8 +31,8 @@ T = TypeVar("T")
 P = ParamSpec("P")
 
 
-def _in_thread(work: Callable[[], T]) -> "asyncio.Future[T]":
-    """Unlike `asyncio.to_thread`, it never keeps a dashboard that has quit from exiting."""
+def in_thread(work: Callable[[], T]) -> "asyncio.Future[T]":
+    """Unlike `asyncio.to_thread`, it never keeps a front end that has quit from exiting."""
     outcome: Future[T] = Future()
     outcome.set_running_or_notify_cancel()
 
@@ -57,7 +57,7 @@ class _Connection:
             with self._in_use:
                 return work(self._client)
 
-        return await _in_thread(run)
+        return await in_thread(run)
 
     async def call(self, call: Operation[P, T], /, *args: P.args, **kwargs: P.kwargs) -> T:
         return await self.use(lambda client: client.call(call, *args, **kwargs))
@@ -114,9 +114,12 @@ class DaemonLink:
             raise HcomError(f"cannot run `hcom {args[0]}`: {error}.") from None
 
     async def command(self, *args: str) -> str:
+        return await in_thread(lambda: self.output_of(*args))
+
+    def output_of(self, *args: str) -> str:
         """The output of `hcom ARGS`. Raises HcomError with its words if it fails."""
         options = {"capture_output": True, "encoding": "utf-8", "errors": "replace"}
-        done = await _in_thread(lambda: self.run(args, stdin=subprocess.DEVNULL, **options))
+        done = self.run(args, stdin=subprocess.DEVNULL, **options)
         if done.returncode:
             words = f"{done.stdout}\n{done.stderr.removeprefix('hcom: ')}".strip()
             raise HcomError(words or f"`hcom {args[0]}` failed.")
