@@ -79,7 +79,7 @@ def test_each_table_is_written_by_one_package():
 
 def test_front_ends_hold_no_sql_and_never_touch_the_subjects():
     for path, code in sources(hcom).items():
-        if {path.parent.name, path.stem} & {"cli", "tui", "mcp", "api"}:
+        if {path.parent.name, path.stem} & {"cli", "tui", "mcp", "web", "api"}:
             assert not re.search(r"SELECT .* FROM |\.hub\.(?!home)", code), path
 
 

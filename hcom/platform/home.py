@@ -16,8 +16,10 @@ KEYS_FILE = "device.keys"
 STAMP_FILE = "store.stamp"
 SURROUNDINGS_FILE = "surroundings.json"
 LINKS_FILE = "links.json"
-AUTOSTART_FILE = "autostart.py"
 ATTACHMENTS = "hcom-files"
+AUTOSTART_FILE, WEB_AUTOSTART_FILE = "autostart.py", "web/autostart.py"
+BROWSERS_FILE, BROWSERS_LOCK = "web/browsers.json", "web/browsers.lock"
+WEB_CERTIFICATE = "web/certificate.pem"
 # Leads to the executable, for hooks that name no path.
 PROGRAM_LINK = "tools/hcom"
 # With an agent's name. The prefix tells it from a log of the user's.
@@ -37,6 +39,7 @@ OWN_FILES = (
     *(LINKS_FILE, f".{LINKS_FILE}.????????"),
     *("views.json", "views.lock", "panels.json", "panels.lock"),
     *("broker/password", "broker/server.crt", "broker/server.key", "broker/retained.db*"),
+    *(BROWSERS_FILE, BROWSERS_LOCK, WEB_CERTIFICATE, WEB_AUTOSTART_FILE),
     "broker/roster.json",
     *(ATTACHMENTS, "moves/hcom-*"),
     *(PROGRAM_LINK, AGENT_LOG.format("*"), VERSION_NOTE.format("*"), "scripts/hcom-launch-*"),
