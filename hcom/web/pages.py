@@ -1,0 +1,238 @@
+"""Each page: its address, its template, and what it asks of the daemon."""
+
+import contextlib
+import re
+from collections import Counter, defaultdict
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from hcom import tools
+from hcom.agents.cards import Card
+from hcom.agents.records import Status
+from hcom.agents.table import SHELL
+from hcom.board.merge import QUESTIONS
+from hcom.errors import BadInput, HcomError, NotFound
+from hcom.ipc.client import Client
+from hcom.operations import (
+    board,
+    chat,
+    dashboard,
+    history,
+    relay,
+    screens,
+    stopped,
+    transcripts,
+    web,
+)
+from hcom.operations.browsers import Browser, Browsers
+from hcom.operations.dashboard_views import Post, PostLog, Snapshot, View
+
+# Cards of each column, and of one list that is shown alone or of a search.
+COLUMN_ITEMS, LIST_ITEMS = 25, 200
+TRANSCRIPT_ENTRIES, MAX_TRANSCRIPT_ENTRIES = 50, 2000
+# Posts that a visit remembers, to quote one that is replied to.
+KNOWN_POSTS = 500
+
+_NOTICE_OF_A_QUESTION = re.compile(r"\S+ asks (B-\w+) ")
+
+Values = dict[str, Any]
+Query = Mapping[str, str]
+
+
+@dataclass
+class Visit:
+    """One browser on one page. A stream keeps it, and gives it each new snapshot."""
+
+    daemon: Client
+    # The path's parameters and the query's.
+    query: Query
+    browser: Browser
+    snapshot: Snapshot
+    posts: dict[int, Post] = field(default_factory=dict)
+
+    def number(self, name: str, default: int, most: int) -> int:
+        given = self.query.get(name, "")
+        if given and not (given.isdecimal() and len(given) < 19):
+            raise BadInput(f"{name} must be a number.")
+        return min(int(given), most) if given else default
+
+    def remember(self, log: PostLog) -> None:
+        known = self.posts | {post.id: post for post in log.posts}
+        self.posts = dict(sorted(known.items())[-KNOWN_POSTS:])
+
+
+@dataclass(frozen=True)
+class WebPage:
+    path: str
+    template: str
+    # The entry of the navigation that it belongs to.
+    section: str
+    values: Callable[[Visit], Values]
+    view: Callable[[Query], View] = lambda query: View("devices")
+    # The least time between two updates, and the most.
+    pace_s: float = 0.1
+    refresh_s: float = 30.0
+
+    def show(self, visit: Visit) -> Values:
+        return {"snapshot": visit.snapshot, "query": visit.query, "section": self.section} | (
+            self.values(visit)
+        )
+
+
+def _log(visit: Visit, view: View) -> PostLog:
+    """The newest posts, or those `before` an id."""
+    end = visit.snapshot.cursor.upto + 1
+    return visit.daemon.call(dashboard.older, view, visit.number("before", end, end))
+
+
+def _for_you(visit: Visit) -> Values:
+    """A question stands for hcom's notice of it, which is read when the question is seen."""
+    log, mail, notices = _log(visit, View("you")), [], dict[str, int]()
+    open_questions = {each.id for each in visit.snapshot.questions}
+    replies: defaultdict[int, list[Post]] = defaultdict(list)
+    for post in log.posts:
+        is_unread = post.id in log.marks and log.marks[post.id].unread
+        asked = _NOTICE_OF_A_QUESTION.match(post.text) if post.kind == "hcom" else None
+        if asked and (asked[1] in open_questions or not is_unread):
+            notices |= {asked[1]: post.id} if is_unread else {}
+        elif post.reply_to and post.kind == "human" and not is_unread:
+            replies[post.reply_to].append(post)
+        else:
+            mail.append(post)
+    return {"log": log, "mail": mail[::-1], "replies": replies, "notices": notices}
+
+
+def _chat_view(query: Query) -> View:
+    return View("chat", query.get("q", ""), query.get("thread") or None)
+
+
+def _chat(visit: Visit) -> Values:
+    log = visit.snapshot.log
+    if log and "before" in visit.query:
+        log = _log(visit, _chat_view(visit.query))
+    if log:
+        visit.remember(log)
+    return {"log": log, "known": visit.posts, "threads": visit.daemon.call(history.threads)}
+
+
+def _message(visit: Visit) -> Values:
+    number = visit.daemon.call(history.number, visit.query["message"])
+    return {
+        "letter": visit.daemon.call(web.letter, number),
+        "receipts": visit.daemon.call(chat.receipts, number),
+    }
+
+
+def _agents_view(query: Query) -> View:
+    return View("agents")
+
+
+def _agents(visit: Visit) -> Values:
+    snapshot = visit.snapshot
+    by_device: defaultdict[str, list[Card]] = defaultdict(list)
+    for card in snapshot.agents:
+        by_device[card.device].append(card)
+    for cards in by_device.values():
+        cards.sort(key=lambda card: card.status != Status.BLOCKED)
+    return {
+        "by_device": by_device,
+        "held": {row.claimed_by: row for row in reversed(snapshot.held)},
+        "tools": [tools.get(name) for name in tools.ADAPTERS],
+        "folders": sorted({card.directory for card in snapshot.agents} - {""}),
+    }
+
+
+def _stopped(visit: Visit) -> Values:
+    return {"cards": visit.daemon.call(stopped.cards)}
+
+
+def _agent(visit: Visit) -> Values:
+    """One that has stopped has no card, but may still have a transcript."""
+    name, snapshot = visit.query["agent"], visit.snapshot
+    card = next((each for each in snapshot.agents if name in (each.address, each.name)), None)
+    address, shown = card.address if card else name, visit.query.get("show", "transcript")
+    last = visit.number("last", TRANSCRIPT_ENTRIES, MAX_TRANSCRIPT_ENTRIES) or 1
+    values: Values = {"entries": [], "screen": "", "problem": ""}
+    try:
+        if card and card.tool == SHELL:
+            values["problem"] = f"{name} joined from a shell, so it has no transcript or screen."
+        elif shown == "screen":
+            values["screen"] = visit.daemon.call(screens.show, address).text
+        else:
+            # Alone, `search` would be taken for a search of all transcripts.
+            exact = f"@{address}"
+            values["entries"] = transcripts.read(visit.daemon, exact, (), last, with_output=True)
+    except HcomError as error:
+        if isinstance(error, NotFound) and not card:
+            raise
+        values["problem"] = str(error)
+    return values | {
+        "card": card,
+        "address": address,
+        "is_shell": bool(card and card.tool == SHELL),
+        "shown": shown,
+        "last": last,
+        "has_earlier": last == len(values["entries"]) < MAX_TRANSCRIPT_ENTRIES,
+        "held": [row for row in snapshot.held if card and row.claimed_by == card.name],
+    }
+
+
+def _board(visit: Visit) -> Values:
+    only, search = visit.query.get("list"), visit.query.get("q", "")
+    limit = visit.number("limit", LIST_ITEMS if only or search else COLUMN_ITEMS, web.MAX_ITEMS)
+    finished, project = "finished" in visit.query, visit.query.get("project")
+    columns = visit.daemon.call(web.columns, project, limit, only, finished, search)
+    lists = sorted(columns.lists if columns else [], key=lambda each: each.name == QUESTIONS)
+    return {"board": columns, "lists": lists, "limit": limit, "step": LIST_ITEMS}
+
+
+def _progress(visit: Visit) -> Values:
+    if not (columns := visit.daemon.call(web.columns, visit.query.get("project"), 0)):
+        raise NotFound("there is no project yet. Run `hcom connect` in a project's folder.")
+    return {"board": columns, "progress": visit.daemon.call(web.progress, columns.project)}
+
+
+def _item(visit: Visit) -> Values:
+    if not (item := visit.daemon.call(board.item, visit.query["item"])):
+        raise NotFound(f"there is no item {visit.query['item']!r}.")
+    columns = None
+    with contextlib.suppress(NotFound):  # Its project may have yet to arrive.
+        columns = visit.daemon.call(web.columns, item.project, 0)
+    return {"item": item, "board": columns}
+
+
+def _devices(visit: Visit) -> Values:
+    return {
+        "agent_counts": Counter(card.device for card in visit.snapshot.agents),
+        "browsers": Browsers(Path(visit.daemon.home)).listed(),
+        "own_browser": visit.browser.id,
+    }
+
+
+def _removal(visit: Visit) -> Values:
+    wanted = visit.query["device"]
+    peers = (each for each in visit.snapshot.relay.devices if each.fingerprint == wanted)
+    if not (peer := next(peers, None)):
+        raise NotFound("that device is not in the group.")
+    return {"peer": peer, "chain": visit.daemon.call(relay.admitted_through, wanted)}
+
+
+FOR_YOU = WebPage("/", "you.html", "you", _for_you, lambda query: View("you"), pace_s=0.02)
+CHAT = WebPage("/chat", "chat.html", "chat", _chat, _chat_view, pace_s=0)
+PAGES = (
+    FOR_YOU,
+    CHAT,
+    WebPage("/chat/{message}", "message.html", "chat", _message),
+    WebPage("/agents", "agents.html", "agents", _agents, _agents_view),
+    # It asks every other device.
+    WebPage("/stopped", "stopped.html", "agents", _stopped, pace_s=3),
+    # Neither a terminal nor a transcript tells anyone when it changes.
+    WebPage("/agents/{agent}", "agent.html", "agents", _agent, _agents_view, 0.5, 1.0),
+    WebPage("/board", "board.html", "board", _board),
+    WebPage("/board/branches", "branches.html", "board", _progress),
+    WebPage("/board/items/{item}", "item.html", "board", _item),
+    WebPage("/devices", "devices.html", "devices", _devices, refresh_s=5),
+    WebPage("/devices/{device}/remove", "removal.html", "devices", _removal),
+)

@@ -1,0 +1,97 @@
+// Keeping the page current. hcom/web/live.py describes the events.
+import { changed, parse, patch, $, $$ } from "./dom.js";
+import { forgetEverything } from "./forms.js";
+
+const RETRY_MS = 1000;
+const SILENCE_MS = 25000;
+// A button that has just moved under the pointer was not the one aimed at.
+const STEADY_MS = 600;
+
+const tabs = new BroadcastChannel("waiting");
+let source, timer, giveUpTurn;
+
+function showWaiting(count) {
+  document.title = (count ? `(${count}) ` : "") + document.title.replace(/^\(\d+\) /, "");
+}
+tabs.onmessage = (event) => showWaiting(event.data);
+
+function showProblem(words) {
+  if ($("#problem").textContent !== words) $("#problem").textContent = words;
+}
+
+function hear(update) {
+  if (update.reload) return location.reload();
+  if ("problem" in update) showProblem(update.problem);
+  if ("waiting" in update) {
+    showWaiting(update.waiting);
+    tabs.postMessage(update.waiting);
+  }
+  for (const [id, html] of Object.entries(update.regions ?? {})) {
+    const region = document.getElementById(id);
+    const before = $$(":scope > [id]", region).map((each) => each.id).join();
+    patch(region, parse(html));
+    if (before === $$(":scope > [id]", region).map((each) => each.id).join()) continue;
+    if ("reload" in region.dataset) location.reload();
+    if ("steady" in region.dataset) {
+      region.classList.add("moving");
+      setTimeout(() => region.classList.remove("moving"), STEADY_MS);
+    }
+  }
+  if (update.log) document.dispatchEvent(new CustomEvent("log", { detail: update.log }));
+  changed();
+}
+
+function close() {
+  source?.close();
+  clearTimeout(timer);
+}
+
+function open() {
+  close();
+  const address = new URL(location.href);
+  address.searchParams.set("build", document.body.dataset.build);
+  address.searchParams.set("unsettled", $$("[data-unsettled]").slice(-500).map((each) => each.dataset.unsettled));
+  source = new EventSource(address);
+  source.onmessage = (event) => {
+    clearTimeout(timer);
+    timer = setTimeout(lost, SILENCE_MS);
+    hear(JSON.parse(event.data));
+  };
+  source.onerror = lost;
+  timer = setTimeout(lost, SILENCE_MS);
+}
+
+function lost() {
+  close();
+  showProblem("The connection is lost. Trying again…");
+  timer = setTimeout(open, RETRY_MS);
+  // An EventSource does not tell why it failed.
+  fetch("/session").then((response) => {
+    if (response.status !== 401) return;
+    forgetEverything();
+    location.reload();
+  }, () => {});
+}
+
+// A browser allows six connections to a site. So hidden tabs take turns to hold one, for the title.
+export function connect() {
+  giveUpTurn?.();
+  if (!document.hidden) return open();
+  close();
+  const turn = new AbortController();
+  giveUpTurn = () => turn.abort();
+  const hold = () => new Promise((release) => {
+    turn.signal.onabort = release;
+    open();
+  });
+  navigator.locks.request("hidden tab", { signal: turn.signal }, hold).catch(() => {});
+}
+
+document.addEventListener("visibilitychange", connect);
+addEventListener("online", connect);
+addEventListener("offline", lost);
+addEventListener("pagehide", () => {
+  giveUpTurn?.();
+  close();
+});
+addEventListener("pageshow", (event) => event.persisted && connect());
