@@ -1,17 +1,22 @@
 """`hcom daemon`."""
 
+import contextlib
 import time
+from typing import Any
 
 import click
 import msgspec
+import psutil
 
 from hcom import platform, text
-from hcom.cli import parsing
+from hcom.cli import parsing, web
 from hcom.cli.request import Request
 from hcom.errors import HcomError
 from hcom.ipc import LOCK_FILE, START_LOCK_FILE, daemon_lock
 from hcom.operations import daemon as operations
-from hcom.platform.autostart import unit_for
+from hcom.operations.browsers import Browsers, WebOptions
+from hcom.platform import processes
+from hcom.platform.autostart import unit_for, web_unit_for
 from hcom.store import FILE_NAME
 
 
@@ -92,26 +97,46 @@ def status(request: Request) -> None:
 
 
 @parsing.subcommand(daemon, json=False)
-def install(request: Request) -> None:
+@click.option("--web", "with_web", is_flag=True, help="Keep the web page running too.")
+@web.serving_options
+def install(request: Request, with_web: bool, **given: Any) -> None:
     """Keep it running across reboots, with systemd or launchd.
+
+    The other options are those of `hcom web`, and imply --web.
 
     \b
       hcom daemon install
+      hcom daemon install --web --phone
     """
-    unit = unit_for(request.home)
-    unit.check()
+    units, options = [unit_for(request.home)], WebOptions(**given)
+    if with_web := with_web or options != WebOptions():
+        from hcom.web.site import checked
+
+        options = checked(options)
+        web.admit(request)
+        arguments = options.listen, "phone" * options.phone, options.public_url
+        units.append(web_unit_for(request.home, arguments))
+    for unit in units:
+        unit.check()
     was_running = running(request)
     stop_daemon(request)  # The service manager must be the one to start it.
-    left = unit.install()
-    if unit.is_edited():
-        request.out(f"Kept {unit.path}, which has been edited. For a new one, uninstall it first.")
-    else:
-        request.out(f"Wrote {unit.path}.")
+    if with_web and not units[-1].is_edited():  # One that runs would keep its old options.
+        _remove_web(request)
+    left = [commands for unit in units if (commands := unit.install())]
+    for unit in units:
+        if unit.is_edited():
+            request.out(
+                f"Kept {unit.path}, which has been edited. For a new one, uninstall it first."
+            )
+        else:
+            request.out(f"Wrote {unit.path}.")
     if left:
         if was_running:
             request.call(operations.status)
-        raise HcomError(f"it is not yet enabled. Finish with:\n  {left}")
+        raise HcomError(f"it is not yet enabled. Finish with:\n  {' && '.join(left)}")
     request.out("The daemon is running, and starts by itself. Undo: hcom daemon uninstall")
+    if with_web:
+        request.out("So does the web page. For a link that signs you in: hcom web")
 
 
 @parsing.subcommand(daemon, json=False)
@@ -121,4 +146,19 @@ def uninstall(request: Request) -> None:
     \b
       hcom daemon uninstall
     """
-    request.out(unit_for(request.home).remove() or "It was not installed.")
+    request.out(remove_services(request) or "It was not installed.")
+
+
+def remove_services(request: Request) -> str:
+    """Returns what was done, or ''. The page goes first, or lingering would be left on for it."""
+    return " ".join(filter(None, [_remove_web(request), unit_for(request.home).remove()]))
+
+
+def _remove_web(request: Request) -> str:
+    done = web_unit_for(request.home).remove()
+    for server in Browsers(request.home).servers():
+        # Windows has no service manager to end it. Agents that it has launched stay.
+        if server.is_service and (process := processes.find(server.pid, server.born)):
+            with contextlib.suppress(psutil.NoSuchProcess):
+                process.terminate()
+    return done

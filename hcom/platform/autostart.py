@@ -1,4 +1,4 @@
-"""A systemd user unit or a launchd agent that keeps the daemon up, across reboots too.
+"""A systemd user unit or a launchd agent that keeps the daemon, or the web page, up across reboots.
 
 Windows only starts it at each login. Elsewhere the service manager restarts it after a crash. It
 leaves it down after `hcom daemon stop`, and after it has made way for a newer installation, whose
@@ -15,6 +15,7 @@ import re
 import shlex
 import subprocess
 import sys
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -23,7 +24,7 @@ import platformdirs
 from hcom import platform
 from hcom.errors import HcomError
 from hcom.platform.files import check_writable, write_atomic
-from hcom.platform.home import AUTOSTART_FILE
+from hcom.platform.home import AUTOSTART_FILE, WEB_AUTOSTART_FILE
 
 Commands = tuple[tuple[str, ...], ...]
 
@@ -127,22 +128,41 @@ def _is_lingering() -> bool:
 
 
 def unit_for(home: Path, system: str = sys.platform) -> Unit:
+    name = _name_for(home)
+    if system == "win32":
+        start = f"from hcom.ipc import starter\nstarter.start({str(home)!a})\n"
+        return _run_key(name, home / AUTOSTART_FILE, f'# Starts "hcom.daemon".\n{start}')
     argv = platform.python_module("hcom.daemon", str(home), "--foreground")
-    name = "hcom"
-    if home != Path.home() / ".hcom":
-        name += f"-{hashlib.sha256(os.fsencode(home)).hexdigest()[:8]}"
-    # Agents that another device starts here are looked for on this PATH.
+    return _service(system, name, "hcom daemon", argv)
+
+
+def web_unit_for(home: Path, arguments: Sequence[str] = (), system: str = sys.platform) -> Unit:
+    """For the web page. `arguments` are those of `python -m hcom.web` that follow the folder."""
+    name, argv = f"{_name_for(home)}-web", platform.python_module("hcom.web", str(home), *arguments)
+    if system == "win32":
+        quiet = "creationflags=CREATE_NO_WINDOW, stdin=DEVNULL, stdout=DEVNULL, stderr=DEVNULL"
+        start = f"from subprocess import *\nPopen({argv!a}, {quiet})\n"
+        return _run_key(name, home / WEB_AUTOSTART_FILE, f"# Serves hcom's web page.\n{start}")
+    return replace(_service(system, name, "hcom web page", argv), lingers=False)
+
+
+def _name_for(home: Path) -> str:
+    if home == Path.home() / ".hcom":
+        return "hcom"
+    return f"hcom-{hashlib.sha256(os.fsencode(home)).hexdigest()[:8]}"
+
+
+def _service(system: str, name: str, description: str, argv: list[str]) -> Unit:
+    # Agents that another device or the page starts here are looked for on this PATH.
     search_path = os.environ.get("PATH", os.defpath)
     if system == "darwin":
         return _launchd(name, argv, search_path)
     if system == "linux":
-        return _systemd(name, argv, search_path)
-    if system == "win32":
-        return _run_key(name, home)
+        return _systemd(name, description, argv, search_path)
     raise HcomError("only systemd and launchd are supported. Run `hcom daemon start` at login.")
 
 
-def _systemd(name: str, argv: list[str], search_path: str) -> Unit:
+def _systemd(name: str, description: str, argv: list[str], search_path: str) -> Unit:
     def quote(word: str) -> str:
         for plain, escaped in (("\\", "\\\\"), ('"', '\\"'), ("%", "%%"), ("\n", "\\n")):
             word = word.replace(plain, escaped)
@@ -150,7 +170,7 @@ def _systemd(name: str, argv: list[str], search_path: str) -> Unit:
 
     command = " ".join([quote(argv[0]), *(quote(word).replace("$", "$$") for word in argv[1:])])
     content = (
-        "[Unit]\nDescription=hcom daemon\n\n"
+        f"[Unit]\nDescription={description}\n\n"
         f"[Service]\nExecStart={command}\nEnvironment={quote(f'PATH={search_path}')}\n"
         # Agents that it has started outlive it.
         "KillMode=process\nRestart=on-failure\nRestartSec=2\n\n"
@@ -182,11 +202,7 @@ def _launchd(name: str, argv: list[str], search_path: str) -> Unit:
     return Unit(path, _sealed(plistlib.dumps(content), "<!-- {} -->"), enable, (unload,))
 
 
-def _run_key(name: str, home: Path) -> Unit:
-    path = home / AUTOSTART_FILE
-    content = (
-        f'# Starts "hcom.daemon".\nfrom hcom.ipc import starter\nstarter.start({str(home)!a})\n'
-    )
+def _run_key(name: str, path: Path, content: str) -> Unit:
     start = (str(Path(sys.executable).with_name("pythonw.exe")), "-P", str(path))  # No window.
     value = (r"HKCU\Software\Microsoft\Windows\CurrentVersion\Run", "/v", name, "/f")
     add = ("reg", "add", *value, "/d", subprocess.list2cmdline(start))
