@@ -36,6 +36,7 @@ def _watch_is_scripted(args: list[str]) -> bool:
 SECTIONS: "dict[str, dict[str, tuple[str, bool | Callable[[list[str]], bool]]]]" = {
     "Talk": {
         "watch": ("watch:watch", _watch_is_scripted),
+        "web": ("web:web", OWN_PROCESS),
         "send": ("send:send", DAEMON),
         "listen": ("listen:listen", DAEMON),
         "get": ("get:get", DAEMON),

@@ -10,13 +10,12 @@ import click
 
 from hcom import __version__, platform, store, text
 from hcom.cli import parsing
-from hcom.cli.daemon import running, stop_daemon
+from hcom.cli.daemon import remove_services, running, stop_daemon
 from hcom.cli.request import Request
 from hcom.config import ConfigFile
 from hcom.errors import HcomError, NotAllowed
 from hcom.operations import daemon, relay
 from hcom.platform import home, installation
-from hcom.platform.autostart import unit_for
 from hcom.terminals import kitty
 from hcom.tools import connecting
 
@@ -128,7 +127,7 @@ def uninstall(request: Request, purge: bool, force: bool) -> None:
         _refuse_if_needed(request)
     _take_out_of_other_tools(request)
     with contextlib.suppress(HcomError):  # This system has no service manager that we know.
-        if done := unit_for(request.home).remove():
+        if done := remove_services(request):
             request.out(done)
     if purge and has_data:
         with contextlib.suppress(HcomError):  # It is in no group, or beyond repair.
