@@ -17,6 +17,7 @@ RUNS = (
     ["remote_control"],
     ["board"],
     ["dashboard"],
+    ["web"],
     ["agents", "hooks"],
     ["agents", "wake"],
 )

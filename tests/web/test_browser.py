@@ -1,0 +1,220 @@
+"""The page in Chromium, on a laptop whose agents run on a desktop."""
+
+import http.server
+import threading
+
+import pytest
+
+from hcom.chat.sending import Outgoing
+from hcom.ipc.client import Client
+from hcom.operations import chat
+from tests import groups
+from tests.brokers import free_port
+from tests.devices import until
+from tests.sessions.played import Played, decision
+from tests.web.rig import (
+    DESKTOP,
+    PHONE,
+    Served,
+    check_usable,
+    chromium,
+    click,
+    lacks,
+    new_page,
+    sees,
+)
+
+
+@pytest.fixture
+def browser():
+    with chromium() as started:
+        yield started
+
+
+def go(page, section):
+    page.get_by_role("navigation", name="Main").get_by_role("link", name=section).click()
+    page.wait_for_load_state()
+
+
+@pytest.mark.parametrize(
+    ("size", "scheme"), [(DESKTOP, "light"), (PHONE, "dark")], ids=["desktop", "phone"]
+)
+def test_a_days_work_across_two_devices(pair, browser, size, scheme):
+    laptop, desktop = pair
+    desktop("config", "relay_control", "steer")
+    nova = Played(desktop).join("nova")
+    laptop.enter()
+    laptop("connect")
+    laptop.join("kira")
+    groups.sees(laptop, "nova:desktop")
+    served, page = Served(laptop), new_page(browser, size, color_scheme=scheme)
+    page.goto(served.link)
+    sees(page, "Nothing needs you")
+    assert page.url == f"{served.url}/"
+
+    # For you: a request, a question and mail, each answered in place.
+    hook = nova.asks(command="make <b>test</b>")
+    laptop("board", "ask", "Which database?", "--name", "kira")
+    sees(page, "make <b>test</b>")
+    page.get_by_label("Your answer").fill("SQLite")
+    until(lambda: page.title().startswith("(2) "), "the title to count them")
+    nova.run("send", "@bigboss:laptop look:\n```python\nreturn 'x'\n```\n```diff\n-a\n+b\n```")
+    sees(page, "look:")
+    check_usable(page)
+    click(page, "Approve")
+    assert decision(hook) == {"behavior": "allow"}
+    click(page, "Answer")
+    assert "SQLite" in laptop.texts("kira")[0]
+    page.get_by_label("Reply to nova").fill("seen it")
+    click(page, "Reply")
+    sees(page.locator(".answered"), "seen it")
+    until(lambda: page.title() == "For you · hcom", "nothing to wait")
+
+    # Chat: completion, a draft, and delivery.
+    go(page, "Chat")
+    box = page.get_by_role("textbox", name="Message")
+    box.press_sequentially("@no")
+    click(page, "nova:desktop claude on desktop", "option")
+    box.press_sequentially("run it")
+    page.reload()
+    click(page, "Send")
+    sent = page.locator(".post", has_text="@nova:desktop run it")
+    sees(sent, "arrived")
+    assert "run it" in nova.context()
+    nova.fire("Stop")
+    sees(sent, "delivered")
+    assert box.input_value() == ""
+    check_usable(page)
+
+    # The board.
+    go(page, "Board")
+    click(page, "New item")
+    page.get_by_label("Title").fill("Count <streaks>")
+    click(page, "Add")
+    sees(page, "Added B-")
+    check_usable(page)
+    page.get_by_role("link", name="Count <streaks>").click()
+    item = page.url.rpartition("/")[2]
+    click(page, "Edit")
+    page.get_by_label("List").fill("bugs")
+    laptop("board", "set", item, "--summary", "Another's edit")
+    sees(page, "Another's edit")
+    click(page, "Save")
+    click(page, "Claim")
+    sees(page, "claimed by bigboss")
+    page.get_by_label("Add a note").fill("Halfway")
+    click(page, "Note")
+    sees(page.get_by_role("article"), "Halfway")
+    check_usable(page)
+    click(page, "Mark done")
+    sees(page, "Reopen")
+    shown = laptop.json("show", item)
+    assert (shown["list"], shown["summary"], shown["state"]) == ("bugs", "Another's edit", "done")
+
+    go(page, "Agents")
+    check_usable(page)
+    page.get_by_role("main").get_by_role("link", name="kira").click()
+    click(page, "Stop")
+    sees(page, "Stopped kira")
+
+    go(page, "Devices")
+    click(page, "Invite a computer")
+    sees(page, "hcom relay join ")
+    check_usable(page)
+    click(page, "Remove desktop", "link")
+    click(page, "Remove desktop")
+    sees(page, "Removed desktop")
+    assert (groups.peers(laptop), page.faults, served.stop()) == ({}, [], "")
+
+
+def test_history_search_threads_pastes_and_dragging(hcom, browser):
+    hcom.enter()
+    hcom("connect")
+    hcom.join("nova", "kira")
+    with Client(str(hcom.dir)) as client:
+        client.call(chat.send, [Outgoing(f"note {n:03}", ["kira"]) for n in range(150)])
+    served = Served(hcom)
+    page = new_page(browser, permissions=["clipboard-read", "clipboard-write"])
+    page.goto(served.link)
+    page.keyboard.press("2")
+    sees(page, "note 149")
+    lacks(page, "note 000")
+
+    def reaches_the_first():
+        page.locator("#history").evaluate("(history) => (history.scrollTop = 0)")
+        return page.get_by_text("note 000").count()
+
+    until(reaches_the_first, "older posts to load")
+    assert page.locator(".post .prose").all_inner_texts() == [f"note {n:03}" for n in range(150)]
+    page.keyboard.press("/")
+    page.keyboard.type("note 042\n")
+    lacks(page, "note 149")
+    sees(page, "note 042")
+
+    page.goto(f"{served.url}/chat?thread=plan")
+    page.evaluate("navigator.clipboard.writeText('a log that names @kira')")
+    page.keyboard.type("c@nova ")
+    page.keyboard.press("ControlOrMeta+v")
+    page.keyboard.press("Enter")
+    (letter,) = hcom.mail("nova")
+    assert (letter["to"], letter["thread"]) == (["nova"], "plan")
+    page.locator(".post").hover()
+    click(page, "Reply to bigboss")
+    page.keyboard.type("and more\n")
+    assert hcom.mail("nova")[0]["reply_to"] == letter["event_id"]
+
+    item = hcom.json("board", "add", "Drag me")["id"]
+    hcom("board", "add", "A bug", "--list", "bugs", "--heading", "Soon")
+    go(page, "Board")
+    page.get_by_text("Drag me").drag_to(page.get_by_text("A bug"))
+    sees(page.get_by_role("region", name="bugs"), "Drag me")
+    assert hcom.json("show", item)["heading"] == "Soon"
+    for path in ("/board/branches", "/board?q=drag", "/stopped", f"/chat/{letter['short_id']}"):
+        assert page.goto(served.url + path).ok
+    assert (page.faults, served.stop()) == ([], "")
+
+
+def test_a_lost_connection_catches_up_and_strangers_are_refused(hcom, browser):
+    hcom.join("nova")
+    served, page = Served(hcom, port=free_port()), new_page(browser)
+    assert page.goto(f"{served.url}/chat").status == 401
+    check_usable(page)
+    page.goto(served.link)
+    go(page, "Chat")
+    served.stop()
+    sees(page, "The connection is lost")
+    hcom("send", "--name", "nova", "while you were away")
+    page.get_by_role("textbox", name="Message").fill("@nova kept")
+    click(page, "Send")
+    sees(page, "hcom did not answer")
+    served = Served(hcom, port=served.port)
+    sees(page, "while you were away")
+    lacks(page, "The connection is lost")
+    hcom("daemon", "stop")
+    sees(page, "daemon is not running")
+    click(page, "Send")
+    sees(page.locator("#log"), "kept")
+    assert hcom.texts("nova") == ["@nova kept"]
+
+    class OtherSite(http.server.BaseHTTPRequestHandler):
+        def do_GET(self):
+            self.send_response(200)
+            self.send_header("Content-Type", "text/html")
+            self.end_headers()
+            fields = f'<input name=text value="@nova forged"><input name=once value={"0" * 32}>'
+            form = f"<form method=post action={served.url}/do/send>{fields}<button>Win</button>"
+            self.wfile.write(form.encode())
+
+    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), OtherSite) as other:
+        threading.Thread(target=other.serve_forever, daemon=True).start()
+        tab = page.context.new_page()
+        tab.goto(f"http://127.0.0.1:{other.server_port}")
+        click(tab, "Win")
+        sees(tab, "another site is refused")
+        tab.close()
+        other.shutdown()
+    assert hcom.texts("nova", wait=0) == []
+
+    hcom("web", "revoke", "all")
+    sees(page, "Sign in to hcom")
+    assert page.goto(served.link).status == 401
