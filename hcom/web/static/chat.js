@@ -15,12 +15,17 @@ function followLog(history, log, older, newest) {
   const idOf = (each) => Number(each.dataset.id);
   const stamp = (each) => each && $("time", each).dateTime;
   let isAtEnd = true;
+  let top = 0;
   const toEnd = () => {
     history.scrollTop = history.scrollHeight;
+    top = history.scrollTop;
     isAtEnd = newest.hidden = true;
   };
   history.onscroll = () => {
-    isAtEnd = history.scrollHeight - history.scrollTop - history.clientHeight < 40;
+    // Only scrolling up leaves the end. A picture that loads also moves the end away.
+    const isNear = history.scrollHeight - history.scrollTop - history.clientHeight < 40;
+    isAtEnd = isNear || (isAtEnd && history.scrollTop >= top);
+    top = history.scrollTop;
     if (isAtEnd) newest.hidden = true;
   };
   newest.onclick = toEnd;
