@@ -31,7 +31,7 @@ from hcom.operations.daemon_link import DaemonLink
 from hcom.steering.records import Choice
 from hcom.terminals.keys import AS_TEXT
 from hcom.terminals.terminal import Window
-from hcom.web import rendering
+from hcom.web import attachments, rendering
 from hcom.web.forms import FormOutcome, PostedForm
 
 INVITE_S = 3600
@@ -56,6 +56,7 @@ def send(daemon: Client, form: PostedForm) -> FormOutcome:
         [form["to"]] if form["to"] else None,
         reply_to=form["reply_to"] or None,
         thread=form["thread"].strip() or None,
+        attachments=[attachments.staged(each) for each in form.every("file")],
     )
     if not form["to"] and mentions.pastes_mention_more(words, pastes):
         names = dashboard.mentionable(daemon.call(agents.cards), daemon.call(agents.whoami).name)

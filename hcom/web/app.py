@@ -26,10 +26,10 @@ from hcom.operations import dashboard
 from hcom.operations.browsers import SIGN_IN_PATH, Browser
 from hcom.operations.daemon_link import DaemonLink
 from hcom.operations.dashboard_views import Cursor
-from hcom.web import rendering
+from hcom.web import attachments, rendering
 from hcom.web.actions import ACTIONS
 from hcom.web.door import Door
-from hcom.web.forms import MAX_FORM_BYTES, Submissions
+from hcom.web.forms import MAX_FORM_BYTES, Submissions, limited
 from hcom.web.live import PageStream
 from hcom.web.pages import FOR_YOU, PAGES, Query, Visit, WebPage
 from hcom.web.site import Site
@@ -50,6 +50,8 @@ class WebApp:
         routes = [
             *(Route(page.path, partial(self._page, page)) for page in PAGES),
             Route("/do/{action}", self._act, methods=["POST"]),
+            Route("/files", partial(attachments.upload, self._link), methods=["POST"]),
+            Route("/files/{message}/{sha256}", partial(attachments.download, self._link)),
             Route("/static/{build}/{name}", self._asset),
             Route("/session", lambda request: Response(status_code=204)),
             Route(SIGN_IN_PATH + "{code}", self._sign_in),
@@ -96,15 +98,8 @@ class WebApp:
     async def _act(self, request: Request) -> Response:
         if (name := request.path_params["action"]) not in ACTIONS:
             raise HTTPException(404)
-        too_large = HTTPException(413, f"a form is at most {MAX_FORM_BYTES >> 20} MiB.")
-        if int(request.headers.get("content-length", 0)) > MAX_FORM_BYTES:
-            raise too_large
-        body = bytearray()
-        async for chunk in request.stream():
-            body += chunk
-            if len(body) > MAX_FORM_BYTES:
-                raise too_large
-        outcome = await self._submissions.run(name, bytes(body), ACTIONS[name])
+        body = b"".join([each async for each in limited(request, MAX_FORM_BYTES, "a form")])
+        outcome = await self._submissions.run(name, body, ACTIONS[name])
         return Response(msgspec.json.encode(outcome, enc_hook=str), media_type="application/json")
 
     async def _asset(self, request: Request) -> Response:

@@ -8,12 +8,14 @@ import asyncio
 import hashlib
 import itertools
 import re
-from collections.abc import Callable
+from collections.abc import AsyncIterator, Callable
 from pathlib import Path
 from typing import Any, TypeVar
 from urllib.parse import parse_qs
 
 from msgspec import Struct
+from starlette.exceptions import HTTPException
+from starlette.requests import ClientDisconnect, Request
 
 from hcom.errors import BadInput
 from hcom.ipc import Channel
@@ -27,6 +29,20 @@ MAX_FORM_BYTES, MAX_FIELDS = 4 * 1024 * 1024, 1000
 REMEMBERED = 2000
 # Six bytes of time and ten random ones, as in `ipc.new_id`.
 _ONCE = re.compile("[0-9a-f]{32}")
+
+
+async def limited(request: Request, limit: int, what: str) -> AsyncIterator[bytes]:
+    """A request's body. One that says it is too large is refused unread."""
+    too_large, size = HTTPException(413, f"{what} is at most {limit >> 20} MiB."), 0
+    if int(request.headers.get("content-length", 0)) > limit:
+        raise too_large
+    try:
+        async for piece in request.stream():
+            if (size := size + len(piece)) > limit:
+                raise too_large
+            yield piece
+    except ClientDisconnect:
+        raise BadInput(f"{what} was broken off.") from None
 
 
 class FormOutcome(Struct, frozen=True, omit_defaults=True):

@@ -15,7 +15,7 @@ from markupsafe import Markup
 from hcom import text
 from hcom.chat.deliveries import DeliveryCounts
 from hcom.operations.dashboard_views import YOU
-from hcom.web import markup
+from hcom.web import attachments, markup
 
 STATIC = Path(__file__).with_name("static")
 _TEMPLATES = Path(__file__).with_name("templates")
@@ -86,6 +86,8 @@ _environment.globals |= {
     "BUILD": BUILD,
     "SCRIPTS": sorted(path.name for path in STATIC.glob("*.js")),
     "YOU": YOU,
+    "MAX_UPLOAD": attachments.MAX_UPLOAD,
+    "has_preview": attachments.has_preview,
     "delivery": delivery,
 }
 _environment.filters |= {
@@ -95,6 +97,7 @@ _environment.filters |= {
     "ago": _ago,
     "hue": _hue,
     "plural": text.plural,
+    "size": text.size,
     "tilde": text.with_tilde,
 }
 

@@ -24,6 +24,13 @@ from tests.web.rig import (
     sees,
 )
 
+GIVE_A_FILE = """(box, [type, field]) => {
+    const files = new DataTransfer();
+    files.items.add(new File([type], `${type}.txt`));
+    const Kind = type === "drop" ? DragEvent : ClipboardEvent;
+    box.dispatchEvent(new Kind(type, {[field]: files, bubbles: true, cancelable: true}));
+}"""
+
 
 @pytest.fixture
 def browser():
@@ -85,6 +92,22 @@ def test_a_days_work_across_two_devices(pair, browser, size, scheme):
     sees(sent, "delivered")
     assert box.input_value() == ""
     check_usable(page)
+
+    picture = page.screenshot(clip={"x": 0, "y": 0, "width": 40, "height": 30})
+    page.locator("#files").set_input_files({"name": "a.png", "mimeType": "", "buffer": picture})
+    sees(page, "a.png ✕")
+    for event, field in (("drop", "dataTransfer"), ("paste", "clipboardData")):
+        box.evaluate(GIVE_A_FILE, [event, field])
+        sees(page, f"{event}.txt ✕")
+    box.fill("@bigboss:desktop see these")
+    click(page, "Send")
+    until(lambda: "see these" in desktop("events"), "the message to arrive")
+    desktop("get", desktop.lines("events", "--type", "message")[-1]["data"]["short_id"])
+    assert (desktop.cwd / "a.png").read_bytes() == picture
+    assert (desktop.cwd / "paste.txt").read_text() == "paste"
+    nova.run("send", "--attach", "a.png", "@bigboss:laptop and back")
+    image = page.locator(".post", has_text="and back").get_by_alt_text("a.png")
+    until(lambda: image.evaluate("(image) => image.naturalWidth") == 40, "the picture to load")
 
     # The board.
     go(page, "Board")

@@ -1,6 +1,7 @@
 """Who gets in, over plain HTTP to the real server."""
 
 import hashlib
+import json
 import plistlib
 import ssl
 import subprocess
@@ -17,6 +18,7 @@ from hcom.operations import browsers, web
 from hcom.operations.browsers import Browsers, WebOptions
 from hcom.platform.autostart import web_unit_for
 from hcom.web import site
+from hcom.web.attachments import MAX_UPLOAD
 from hcom.web.forms import MAX_FORM_BYTES
 from tests.brokers import free_port
 from tests.devices import until
@@ -86,6 +88,25 @@ def test_a_session_and_a_form_outlast_a_restart_and_revoking_ends_a_stream(hcom)
     assert "no browser" in hcom.fails("web", "revoke", listed["id"])
     hcom("web", "revoke", "all")
     assert Visitor(served).get(urlsplit(served.link).path).status == 401
+
+
+def test_an_attached_page_is_only_ever_downloaded(hcom):
+    hcom.join("nova")
+    me = Visitor(Served(hcom)).sign_in()
+    script = b"<svg xmlns='http://www.w3.org/2000/svg'><script>alert(1)</script></svg>"
+    assert me.post("/files?name=a", b"x", Hcom_Key=None).status == 403
+    assert me.post("/files?name=a", None, Content_Length=str(MAX_UPLOAD + 1)).status == 413
+    for name in ("../../a.html", "a.svg", "a.png"):
+        token = json.loads(me.post(f"/files?name={name}", script).body)["token"]
+        assert me.do("send", {"text": "@nova see", "file": token}).status == 200
+        (letter,) = hcom.mail("nova")
+        (file,) = letter["attachments"]
+        got = me.get(path := f"/files/{letter['short_id']}/{file['sha256']}")
+        assert "/" not in file["name"] and got.body == script
+        assert got.headers["Content-Type"] == "application/octet-stream"
+        assert got.headers["Content-Disposition"].startswith("attachment")
+        assert "sandbox" in got.headers["Content-Security-Policy"]
+        assert me.get(path, Cookie=None).status == 401
 
 
 def test_an_agent_can_neither_serve_nor_get_a_link(hcom):

@@ -1,4 +1,5 @@
 // Starts the other modules, and handles what every page has: dialogs, menus and keys.
+import "./attach.js";
 import "./board.js";
 import "./mentions.js";
 import { on, $, $$ } from "./dom.js";
