@@ -217,7 +217,7 @@ def answer(daemon: Client, form: PostedForm) -> FormOutcome:
 
 @action
 def invite(daemon: Client, form: PostedForm) -> FormOutcome:
-    made = daemon.call(relay.invite, INVITE_S, 1)
+    made = daemon.call(relay.invite, INVITE_S, 1, code=True)
     return FormOutcome(html=rendering.part("invitation", made, text.duration(INVITE_S)))
 
 

@@ -141,6 +141,7 @@ def test_a_days_work_across_two_devices(pair, browser, size, scheme):
     sees(page, "Stopped kira")
 
     go(page, "Devices")
+    sees(page, "by way of laptop's broker")
     click(page, "Invite a computer")
     sees(page, "hcom relay join ")
     check_usable(page)
