@@ -21,9 +21,10 @@ serving_options = parsing.options(
 
 
 def admit(request: Request) -> None:
-    from hcom.operations import web
+    """An agent that could serve the page, or get a link to it, could act as the human."""
+    from hcom.operations import dashboard
 
-    request.call(web.admit)
+    request.call(dashboard.admit)
 
 
 @click.group(cls=parsing.CommandGroup, invoke_without_command=True, no_args_is_help=False)

@@ -8,7 +8,7 @@ from msgspec import Meta, Struct
 
 from hcom.board.views import Branch, Page, RecentChange, Row, Tally, Worker
 from hcom.chat.letters import Letter
-from hcom.errors import NotAllowed, NotFound
+from hcom.errors import NotFound
 from hcom.notifications.records import Alert, Need
 from hcom.operations.context import Access, Context
 from hcom.operations.dispatch import Count, operation
@@ -32,17 +32,6 @@ class Progress(Struct, frozen=True):
     branches: list[Branch]
     workers: list[Worker]
     changes: list[RecentChange]
-
-
-@operation(Access.ANYONE)
-def admit(ctx: Context) -> None:
-    """An agent that could serve the page, or get a link to it, could act as the human."""
-    if not ctx.is_surely_human:
-        whose = ctx.inside.full_name if ctx.inside else "a coding tool"
-        raise NotAllowed(
-            f"the web page acts as the human, and this is {whose}'s shell. "
-            "Run `hcom web` in a terminal of your own."
-        )
 
 
 @operation(Access.HUMAN)

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from hcom.errors import HcomError, NotRunning
 from hcom.ipc.client import Client
-from hcom.operations import web
+from hcom.operations import dashboard
 from hcom.operations.browsers import WebOptions
 from hcom.web.server import serve
 
@@ -21,7 +21,7 @@ DAEMON_TRIES, DAEMON_RETRY_S = 100, 0.1
 def _admit(home: str) -> None:
     for tries_left in reversed(range(DAEMON_TRIES)):
         with contextlib.suppress(NotRunning), Client(home, start=not tries_left) as client:
-            return client.call(web.admit)
+            return client.call(dashboard.admit)
         time.sleep(DAEMON_RETRY_S)
     return None
 

@@ -13,8 +13,9 @@ from hcom.board.views import Detail
 from hcom.chat import mentions
 from hcom.chat.sending import Outgoing
 from hcom.config import ConfigFile
-from hcom.errors import BadInput
+from hcom.errors import BadInput, NotFound
 from hcom.ipc.client import Client
+from hcom.moves.records import MoveOrder
 from hcom.operations import (
     agents,
     board,
@@ -22,6 +23,7 @@ from hcom.operations import (
     dashboard,
     history,
     launching,
+    moving,
     relay,
     screens,
     steering,
@@ -131,6 +133,19 @@ def _launched(daemon: Client, form: PostedForm, *args: str, rest: list[str]) -> 
     has_window = isinstance(terminals.choose(settings, os.environ, None), Window)
     headless = ["--headless"] if form["headless"] or not has_window else []
     return FormOutcome(DaemonLink(home).output_of(*args, *headless, *rest))
+
+
+@action
+def move(daemon: Client, form: PostedForm) -> FormOutcome:
+    order = MoveOrder(agent=form["agent"], device=form["device"], folder=form["dir"].strip())
+    return FormOutcome(moving.run(daemon, order, os.environ).render(), go="/agents")
+
+
+@action
+def call_off(daemon: Client, form: PostedForm) -> FormOutcome:
+    if not (found := [each for each in daemon.call(moving.recent) if each.id == form["move"]]):
+        raise NotFound("that move is over.")
+    return FormOutcome(daemon.call(moving.cancel, found[0]).render())
 
 
 @action

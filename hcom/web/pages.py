@@ -20,6 +20,7 @@ from hcom.operations import (
     chat,
     dashboard,
     history,
+    moving,
     relay,
     screens,
     stopped,
@@ -138,6 +139,7 @@ def _agents(visit: Visit) -> Values:
         cards.sort(key=lambda card: card.status != Status.BLOCKED)
     return {
         "by_device": by_device,
+        "moves": [each for each in visit.daemon.call(moving.recent) if not each.is_over],
         "held": {row.claimed_by: row for row in reversed(snapshot.held)},
         "tools": [tools.get(name) for name in tools.ADAPTERS],
         "folders": sorted({card.directory for card in snapshot.agents} - {""}),
@@ -225,7 +227,7 @@ PAGES = (
     FOR_YOU,
     CHAT,
     WebPage("/chat/{message}", "message.html", "chat", _message),
-    WebPage("/agents", "agents.html", "agents", _agents, _agents_view),
+    WebPage("/agents", "agents.html", "agents", _agents, _agents_view, refresh_s=3),
     # It asks every other device.
     WebPage("/stopped", "stopped.html", "agents", _stopped, pace_s=3),
     # Neither a terminal nor a transcript tells anyone when it changes.

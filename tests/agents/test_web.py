@@ -8,15 +8,14 @@ from tests.devices import until
 from tests.web.rig import PHONE, Served, check_usable, chromium, click, new_page, sees
 
 
-def test_an_agent_is_launched_approved_read_interrupted_and_killed(rig, model):
-    laptop, server = rig.machine("laptop"), with_claude(rig.machine("server"))
+def test_an_agent_is_launched_approved_read_interrupted_moved_and_killed(rig, model):
+    laptop, server = with_claude(rig.machine("laptop")), with_claude(rig.machine("server"))
     rig.pair(laptop, server)
     server("config", "relay_control", "true")
     inside = rig.root / "chromium"
     inside.write_text(f'#!/bin/sh\nexec {shlex.join([*rig.prefix, program("chromium")])} "$@"\n')
     inside.chmod(0o755)
     with chromium(str(inside)) as browser:
-        # The page's own device has the tool's variables, and so it is the one that launches.
         desk, there = new_page(browser), Served(server)
         desk.goto(there.link)
         click(desk, "Launch your first agent", "link")
@@ -33,7 +32,7 @@ def test_an_agent_is_launched_approved_read_interrupted_and_killed(rig, model):
         page.goto(served.link)
         for command in ("touch allowed", "hcom web"):
             click(page.get_by_role("form").filter(has_text=command), "Approve")
-        model.hears("the web page acts as the human")
+        model.hears("only the human can do that")
         assert (server.project / "allowed").exists()
 
         page.goto(f"{served.url}/agents/nova:server")
@@ -53,4 +52,11 @@ def test_an_agent_is_launched_approved_read_interrupted_and_killed(rig, model):
         click(desk, "Stopped", "link")
         click(desk, "Resume")
         sees(desk, "nova: ready")
+
+        page.goto(f"{served.url}/agents/nova:server")
+        click(page, "Move")
+        page.get_by_label("Folder there").fill(str(laptop.project))
+        click(page.get_by_role("dialog"), "Move")
+        sees(page, "nova is now on laptop")
+        assert laptop.agents()["nova"]["local"]
         assert (page.faults, desk.faults, served.stop(), there.stop()) == ([], [], "", "")
