@@ -12,6 +12,7 @@ RUNS = (
     ["across"],
     ["dialling"],
     ["hosting"],
+    ["many_brokers"],
     ["files"],
     ["steering"],
     ["remote_control"],
