@@ -59,7 +59,7 @@ def test_the_api_refuses_them_in_its_own_words(item):
 def test_mcp_answers_each_with_an_error_and_carries_on(hcom, item):
     pipe, say = opened(hcom)
     known = {"id": item, "text": "hi", "title": "a title", "question": "why?"}
-    known |= {"agent": "nova", "state": "stopped"}
+    known |= {"agent": "nova", "state": "stopped", "attach": ["missing"]}
     for tool in TOOLS.values():
         good = {name: known[name] for name in tool.schema.get("required", ())}
         for name in tool.schema.get("properties", ()):
