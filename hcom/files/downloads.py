@@ -19,11 +19,11 @@ from typing import NamedTuple
 
 from hcom.devices.registry import Devices
 from hcom.errors import BadInput, HcomError, unexpected
-from hcom.files.records import Attachment, Content, Ticket
+from hcom.files.records import Attachment, Content, FileTicket
 from hcom.files.shelf import MB, Shelf, reporting_a_full_disk
 from hcom.store import Store
 from relay import disk
-from relay.bulk import Bulk, Declined, Interrupted, Parcel, Silent
+from relay.bulk import Bulk, Declined, Parcel, Silent, TransferStopped
 
 # Announced when a download has ended, well or badly.
 FILES = "files"
@@ -66,7 +66,7 @@ class DownloadState(NamedTuple):
 
 
 @dataclass(eq=False)
-class _Job:
+class _Download:
     wish: Wish
     # Who wants it, and until when.
     wanted: dict[Hashable, float] = field(default_factory=dict)
@@ -98,7 +98,7 @@ class _Part:
             while data := self._file.read(MB):
                 self._take(data)
                 if stop():
-                    raise Interrupted("The transfer was stopped.")
+                    raise TransferStopped("The transfer was stopped.")
             yield
 
     def write(self, data: bytes) -> None:
@@ -129,7 +129,7 @@ class Downloads:
     def __init__(self, store: Store, devices: Devices, shelf: Shelf, bulk: Bulk) -> None:
         self._store, self._devices, self._shelf, self._bulk = store, devices, shelf, bulk
         self._changed = threading.Condition()  # Never held with another lock.
-        self._jobs: dict[Wish, _Job] = {}
+        self._jobs: dict[Wish, _Download] = {}
         self._threads: dict[str, threading.Thread] = {}  # One for each origin.
         self._busy: set[str] = set()  # Hashes.
         self._parts: dict[Content, _Part] = {}
@@ -144,7 +144,7 @@ class Downloads:
                 if wish not in wanted:
                     job.wanted.pop(who, None)
             for wish in wanted:
-                job = self._jobs.setdefault(wish, _Job(wish))
+                job = self._jobs.setdefault(wish, _Download(wish))
                 if who not in job.wanted:
                     self._version += 1
                 job.wanted[who] = until
@@ -182,7 +182,7 @@ class Downloads:
         for thread in threads:
             thread.join()
 
-    def _ready(self, origin: str) -> list[_Job]:
+    def _ready(self, origin: str) -> list[_Download]:
         now = time.monotonic()
         return [
             job
@@ -191,7 +191,7 @@ class Downloads:
             if job.is_wanted and job.wish.attachment.sha256 not in self._busy
         ]
 
-    def _next(self, origin: str) -> _Job | None:
+    def _next(self, origin: str) -> _Download | None:
         with self._changed:
             while not self._closed:
                 for job in [job for job in self._jobs.values() if job.wish.origin == origin]:
@@ -221,7 +221,7 @@ class Downloads:
                 self._changed.notify_all()
             self._store.announce(FILES)
 
-    def _stopper(self, job: _Job) -> Callable[[], bool]:
+    def _stopper(self, job: _Download) -> Callable[[], bool]:
         seen = self._version
 
         def stop() -> bool:
@@ -235,7 +235,7 @@ class Downloads:
 
         return stop
 
-    def _attempt(self, job: _Job) -> bool:
+    def _attempt(self, job: _Download) -> bool:
         attachment, shelf, longest = job.wish.attachment, self._shelf, LAST_RETRY
         version, before = self._version, self.state(job.wish).done
         try:
@@ -247,7 +247,7 @@ class Downloads:
                 shelf.name(attachment, patient=True)
                 shelf.touch(attachment.sha256)
             return True
-        except Interrupted:
+        except TransferStopped:
             return False
         except Silent:
             job.snag, job.why, job.refusals = Snag.AWAY, "", 0
@@ -269,7 +269,7 @@ class Downloads:
         job.retry_at = time.monotonic() + min(longest, FIRST_RETRY * 2**job.failures)
         return False
 
-    def _download(self, job: _Job) -> None:
+    def _download(self, job: _Download) -> None:
         """Raises Declined if its sender, and every other holder in reach, lacks it for good."""
         content, stop = job.wish.attachment.content, self._stopper(job)
         part = self._parts.setdefault(content, _Part(self._shelf, content))
@@ -289,7 +289,7 @@ class Downloads:
                 if job.refusals or not self._from_brokers(job, part, write, stop):
                     raise
 
-    def _from_members(self, job: _Job, part: _Part, write: _Write, stop: _Stop) -> None:
+    def _from_members(self, job: _Download, part: _Part, write: _Write, stop: _Stop) -> None:
         wish, devices, content = job.wish, self._devices, job.wish.attachment.content
         online, holders = devices.online, [wish.origin]
         holders += sorted(online - {wish.origin}) if wish.message else []
@@ -299,7 +299,9 @@ class Downloads:
         for holder in holders:
             if job.damaged[holder] >= MAX_DAMAGED:
                 continue
-            ticket = Ticket(content.sha256, wish.message, doubted=holder in job.damaged).encode()
+            ticket = FileTicket(
+                content.sha256, wish.message, doubted=holder in job.damaged
+            ).encode()
             try:
                 span = range(part.size, content.size)
                 self._bulk.transfers.fetch(holder, ticket, span, write, stop)
@@ -314,7 +316,7 @@ class Downloads:
             may_come = True
         raise Silent("No holder is in reach.") if may_come else Declined("Nobody has it.")
 
-    def _from_brokers(self, job: _Job, part: _Part, write: _Write, stop: _Stop) -> bool:
+    def _from_brokers(self, job: _Download, part: _Part, write: _Write, stop: _Stop) -> bool:
         """Looking for what is not there takes seconds, so a sender that comes back ends it."""
         wish, parcels, content = job.wish, self._bulk.parcels, job.wish.attachment.content
         was_away = wish.origin not in self._devices.online
@@ -338,7 +340,7 @@ class Downloads:
         """Its sender does so too, but may never come back."""
 
         def erase() -> None:
-            with contextlib.suppress(Silent, Interrupted):
+            with contextlib.suppress(Silent, TransferStopped):
                 self._bulk.parcels.erase(parcel, lambda: self._closed)
 
         threading.Thread(target=erase, daemon=True).start()

@@ -46,7 +46,7 @@ class Content(Struct, frozen=True):
         return bytes.fromhex(self.sha256)
 
 
-class Ticket(Struct, frozen=True, array_like=True):
+class FileTicket(Struct, frozen=True, array_like=True):
     """What a device shows to get a file from another."""
 
     sha256: Sha256
@@ -59,7 +59,7 @@ class Ticket(Struct, frozen=True, array_like=True):
         return msgpack.encode(self)
 
     @classmethod
-    def decode(cls, encoded: bytes) -> "Ticket | None":
+    def decode(cls, encoded: bytes) -> "FileTicket | None":
         try:
             return msgpack.decode(encoded, type=cls)
         except (ValueError, RecursionError):

@@ -149,9 +149,9 @@ class Shelf:
             yield Path(folder, "new")
 
     @contextlib.contextmanager
-    def adding(self) -> Iterator["Intake"]:
+    def adding(self) -> Iterator["NewFile"]:
         with reporting_a_full_disk(), self._draft() as draft, contextlib.ExitStack() as stack:
-            yield Intake(self, draft, stack.enter_context(draft.open("xb")), stack)
+            yield NewFile(self, draft, stack.enter_context(draft.open("xb")), stack)
 
     def keep(self, path: Path, content: Content) -> None:
         """Take over a file that is on the disk for good, and is known to hold `content`."""
@@ -290,7 +290,7 @@ class Shelf:
             self._store.run("DELETE FROM files WHERE stem = ?", stem)
 
 
-class Intake(io.RawIOBase):
+class NewFile(io.RawIOBase):
     """A new file on its way in. Its size need not be known."""
 
     def __init__(

@@ -11,7 +11,7 @@ from typing import IO, cast
 from hcom import text
 from hcom.errors import BadInput, HcomError
 from hcom.files.records import MAX_FILE, MAX_LABEL, Attachment, Staged, refusing
-from hcom.files.shelf import MB, Intake, Shelf
+from hcom.files.shelf import MB, NewFile, Shelf
 from hcom.platform.beneath import open_beneath
 
 # Seconds for which what was staged waits for its message.
@@ -70,7 +70,7 @@ class Staging:
                     return Staged(self.finish(intake, name))
         raise BadInput("it keeps changing while it is read")
 
-    def finish(self, intake: Intake, name: str, folder: bool = False) -> Attachment:
+    def finish(self, intake: NewFile, name: str, folder: bool = False) -> Attachment:
         content = intake.finish()
         label = text.repaired(name)[:MAX_LABEL]
         attachment = Attachment(label, content.size, content.sha256, folder)
@@ -84,7 +84,7 @@ class Staging:
             raise HcomError(f"{attachment.render()} is no longer staged. Attach it again.")
 
 
-def _starts_with(file: IO[bytes], intake: Intake) -> bool:
+def _starts_with(file: IO[bytes], intake: NewFile) -> bool:
     file.seek(0)
     again = hashlib.sha256()
     while part := file.read(min(MB, intake.size - file.tell())):

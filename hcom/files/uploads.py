@@ -14,10 +14,10 @@ from typing import BinaryIO
 from hcom.devices.registry import Devices
 from hcom.errors import unexpected
 from hcom.files.loans import Loans
-from hcom.files.records import Content, Ticket
+from hcom.files.records import Content, FileTicket
 from hcom.files.shelf import Shelf
 from hcom.store import Store
-from relay.bulk import Bulk, Interrupted, Parcel, ParcelPlace, Silent
+from relay.bulk import Bulk, Parcel, ParcelPlace, Silent, TransferStopped
 
 # Seconds for which a device that is about to go parks for those that are online too.
 LEAVING = 2.0
@@ -38,7 +38,7 @@ class Serving:
     def open(self, device: str, encoded: bytes) -> BinaryIO | None:
         if self._devices.recovering:  # To decline would say that the file is lost.
             raise BlockingIOError
-        ticket = Ticket.decode(encoded)
+        ticket = FileTicket.decode(encoded)
         if not (ticket and self._allows(device, ticket)):
             return None
         if ticket.doubted:
@@ -48,7 +48,7 @@ class Serving:
         except FileNotFoundError:
             return None
 
-    def _allows(self, device: str, ticket: Ticket) -> bool:
+    def _allows(self, device: str, ticket: FileTicket) -> bool:
         if not ticket.message:
             return self._loans.is_lent(ticket.sha256, device)
         sql = "SELECT 1 FROM attachments JOIN events ON id = event WHERE sha256 = ? AND uid = ?"
@@ -57,7 +57,7 @@ class Serving:
     def served(self, device: str, encoded: bytes, held: int) -> None:
         if len(self._held) > MAX_REMEMBERED:
             self._held = {}
-        if ticket := Ticket.decode(encoded):
+        if ticket := FileTicket.decode(encoded):
             self._held[device, ticket.sha256] = held
 
     def held_by(self, device: str, content: Content) -> int:
@@ -165,7 +165,7 @@ class Parcelling:
     def _tried(self, work: Callable[..., None], *arguments: object) -> bool:
         try:
             work(*arguments)
-        except (Interrupted, FileNotFoundError):
+        except (TransferStopped, FileNotFoundError):
             pass
         except (Silent, OSError):
             return False

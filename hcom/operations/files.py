@@ -30,7 +30,7 @@ FETCH_LINGERS_S = 3.0
 FETCH_STEP_S, FETCH_PATIENCE_S = 0.5, 5.0
 
 
-class Fetched(msgspec.Struct, frozen=True):
+class FetchedFiles(msgspec.Struct, frozen=True):
     """How much of a message's files is on this device. True once all of it is."""
 
     files: list[LocalFile]
@@ -111,7 +111,7 @@ def _attachments(ctx: Context, event_id: int) -> list[Attachment]:
 
 
 @operation(Access.ANYONE)
-def fetch(ctx: Context, event_id: Count, seconds: Seconds = math.inf) -> Fetched:
+def fetch(ctx: Context, event_id: Count, seconds: Seconds = math.inf) -> FetchedFiles:
     """Bring a message's files to this device, waiting so long from now. Call again to go on."""
     from hcom.files.downloads import FILES, LOOK_S, Snag
 
@@ -134,14 +134,14 @@ def fetch(ctx: Context, event_id: Count, seconds: Seconds = math.inf) -> Fetched
     lacking = sum(wish.attachment.size - state.done for wish, state in states.items())
     away = [hub.devices.name(w.origin) for w, state in states.items() if state.snag is Snag.AWAY]
     note = f"{away[0]} is out of reach, and no device that is online has them" if away else ""
-    return Fetched(list(map(hub.letters.local, attachments)), total - lacking, total, note)
+    return FetchedFiles(list(map(hub.letters.local, attachments)), total - lacking, total, note)
 
 
 def fetch_all(
     daemon: Operator,
     event_id: int,
     patience: float | None = None,
-    show: Callable[[Fetched], object] = lambda fetched: None,
+    show: Callable[[FetchedFiles], object] = lambda fetched: None,
 ) -> list[LocalFile]:
     """For as long as bytes come, and for `patience` seconds with no holder in reach."""
     patience, hopeful = FETCH_PATIENCE_S if patience is None else patience, time.monotonic()

@@ -1,8 +1,8 @@
 """Large files between two members, apart from the logs and off the application's lock."""
 
-from relay.bulk.exchange import Interrupted, Silent
+from relay.bulk.exchange import Silent, TransferStopped
 from relay.bulk.parcels import Parcel, ParcelPlace
 from relay.bulk.service import Bulk
 from relay.bulk.transfers import Declined
 
-__all__ = ["Bulk", "Declined", "Interrupted", "Parcel", "ParcelPlace", "Silent"]
+__all__ = ["Bulk", "Declined", "Parcel", "ParcelPlace", "Silent", "TransferStopped"]

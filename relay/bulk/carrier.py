@@ -8,7 +8,7 @@ import time
 from collections.abc import Sequence
 from contextlib import AbstractContextManager
 
-from relay.bulk.exchange import LOOK_EVERY, Interrupted, Silent, Stop
+from relay.bulk.exchange import LOOK_EVERY, Silent, Stop, TransferStopped
 from relay.bulk.wire import BulkFrame, Carry, PairKeys
 from relay.linking import LinkDriver
 from relay.protocol.links import Link
@@ -77,7 +77,7 @@ class Carrier:
                     pace.published()
                     return
             if stop():
-                raise Interrupted("The transfer was stopped.")
+                raise TransferStopped("The transfer was stopped.")
             time.sleep(min(LOOK_EVERY, due - now))
 
     def strike(self, link: Link) -> None:

@@ -10,7 +10,7 @@ from collections import deque
 from collections.abc import Callable
 from typing import NamedTuple
 
-from relay.bulk.window import MAX_WINDOW, PIECES, Window
+from relay.bulk.window import MAX_WINDOW, PIECES, DelayWindow
 from relay.bulk.wire import MAX_SPANS, Span
 from relay.errors import RelayError
 
@@ -31,11 +31,11 @@ class Silent(RelayError):
     """The member or the broker is out of reach, or does not answer."""
 
 
-class Interrupted(RelayError):
+class TransferStopped(RelayError):
     """The caller's `stop` said so."""
 
 
-class Arrival(NamedTuple):
+class ArrivedPiece(NamedTuple):
     offset: int
     data: bytes
     at: float
@@ -50,7 +50,9 @@ class _Asked(NamedTuple):
 
 
 class Exchange:
-    def __init__(self, start: int, end: int, window: Window, most_spans: int = MAX_SPANS) -> None:
+    def __init__(
+        self, start: int, end: int, window: DelayWindow, most_spans: int = MAX_SPANS
+    ) -> None:
         """One request asks for at most `most_spans` pieces."""
         self._most_spans = most_spans
         self.window, self.done, self._end = window, start, end
@@ -60,9 +62,9 @@ class Exchange:
         self._asked: dict[int, _Asked] = {}  # Oldest first.
         self._early: dict[int, tuple[int, bytes]] = {}
         self._serial = 0
-        self._inbox: queue.Queue[Arrival | RelayError] = queue.Queue(MAX_WAITING)
+        self._inbox: queue.Queue[ArrivedPiece | RelayError] = queue.Queue(MAX_WAITING)
 
-    def put(self, news: Arrival | RelayError) -> None:
+    def put(self, news: ArrivedPiece | RelayError) -> None:
         """From any thread. What there is no room for counts as lost."""
         with contextlib.suppress(queue.Full):
             self._inbox.put_nowait(news)
@@ -78,7 +80,7 @@ class Exchange:
         heard, silences = time.monotonic(), 0
         while self.done < self._end:
             if stop():
-                raise Interrupted("The transfer was stopped.")
+                raise TransferStopped("The transfer was stopped.")
             if self._inbox.empty() and (spans := self._next()):
                 was_idle, count = not self._asked, ask(spans)
                 now = time.monotonic()
@@ -124,7 +126,7 @@ class Exchange:
             room -= spans[-1][1]
         return spans
 
-    def _take(self, arrival: Arrival, use: Callable[[int, bytes], object]) -> bool:
+    def _take(self, arrival: ArrivedPiece, use: Callable[[int, bytes], object]) -> bool:
         offset, asked = arrival.offset, self._asked.get(arrival.offset)
         if asked is None or len(arrival.data) not in (0, asked.size):
             return False

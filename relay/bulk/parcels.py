@@ -10,8 +10,8 @@ from collections.abc import Callable, Iterator
 from typing import BinaryIO, NamedTuple
 
 from relay.bulk.carrier import Carrier
-from relay.bulk.exchange import Arrival, Exchange, Silent, Stop
-from relay.bulk.window import Window
+from relay.bulk.exchange import ArrivedPiece, Exchange, Silent, Stop
+from relay.bulk.window import DelayWindow
 from relay.bulk.wire import MAX_PIECE, Chunk, OneWay, Span
 from relay.protocol.identity import parse_fingerprint
 from relay.protocol.links import Durability, Link
@@ -48,7 +48,7 @@ class _Work(NamedTuple):
 
 
 class Parcels:
-    """The methods that take a `Parcel` block, and raise Silent or Interrupted."""
+    """The methods that take a `Parcel` block, and raise Silent or TransferStopped."""
 
     def __init__(self, carrier: Carrier) -> None:
         self._carrier = carrier
@@ -169,7 +169,7 @@ class Parcels:
         keys, pair = self._carrier.keys(device), [tag(device), tag(state.me.device)]
         way, pair = (keys.inward, pair[::-1]) if parcel.incoming else (keys.outward, pair)
         prefix = f"hcom/{state.group.relay_id}/box/{'/'.join(pair)}/f{way.blind(parcel.name)}"
-        window = Window(MAX_UNCONFIRMED, whole_pieces=True)
+        window = DelayWindow(MAX_UNCONFIRMED, whole_pieces=True)
         exchange = Exchange(span.start, span.stop, window, most_spans=1)
         table[prefix] = work = _Work(self._link(parcel), way, prefix, exchange)
         try:
@@ -183,11 +183,11 @@ class Parcels:
         if work := self._reading.get(topic.rpartition("/")[0]):
             chunk = work.way.open(payload, topic.encode())
             if isinstance(chunk, Chunk) and chunk.data:
-                work.exchange.put(Arrival(chunk.offset, chunk.data, time.monotonic()))
+                work.exchange.put(ArrivedPiece(chunk.offset, chunk.data, time.monotonic()))
 
     def confirmed(self, topic: str) -> bool:
         """Whether it is one of ours."""
         prefix, _, number = topic.rpartition("/")
         if work := self._writing.get(prefix):
-            work.exchange.put(Arrival(int(number) * MAX_PIECE, b"", time.monotonic()))
+            work.exchange.put(ArrivedPiece(int(number) * MAX_PIECE, b"", time.monotonic()))
         return bool(work)

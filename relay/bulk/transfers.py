@@ -15,8 +15,8 @@ from collections.abc import Callable
 from typing import BinaryIO
 
 from relay.bulk.carrier import Carrier
-from relay.bulk.exchange import Arrival, Exchange, Stop
-from relay.bulk.window import Window
+from relay.bulk.exchange import ArrivedPiece, Exchange, Stop
+from relay.bulk.window import DelayWindow
 from relay.bulk.wire import Carry, Chunk, Decline, Pull, Span, sender_tag
 from relay.errors import RelayError
 from relay.protocol.identity import parse_fingerprint, printable
@@ -58,13 +58,13 @@ class Transfers:
         write: Callable[[bytes], object],
         stop: Stop,
     ) -> None:
-        """Write those bytes of its file, in order. Raises Declined, Silent or Interrupted."""
+        """Write those bytes of its file, in order. Raises Declined, Silent or TransferStopped."""
         carrier, device, transfer = (
             self._carrier,
             parse_fingerprint(fingerprint),
             secrets.randbits(62),
         )
-        exchange = Exchange(span.start, span.stop, Window())
+        exchange = Exchange(span.start, span.stop, DelayWindow())
 
         def ask(spans: list[Span]) -> int:
             link, hops = carrier.route(device)
@@ -98,7 +98,7 @@ class Transfers:
                 exchange.put(Declined("That device does not have the file."))
             elif frame.data:
                 exchange.window.whole_pieces |= frame.paced
-                exchange.put(Arrival(frame.offset, frame.data, time.monotonic(), frame.count))
+                exchange.put(ArrivedPiece(frame.offset, frame.data, time.monotonic(), frame.count))
 
     def _enqueue(self, device: bytes, frame: Pull | Carry) -> None:
         with self._lock:

@@ -19,7 +19,7 @@ MIN_TARGET, MAX_TARGET = 0.06, 0.12
 REBASE_AFTER = 8
 
 
-class Window:
+class DelayWindow:
     def __init__(self, most: int = MAX_WINDOW, *, whole_pieces: bool = False) -> None:
         self.whole_pieces = whole_pieces
         self.round_trip = 0.0  # Of the latest piece.

@@ -85,7 +85,7 @@ def test_a_file_that_changes_while_it_is_copied_is_never_torn(
     desk, tmp_path, monkeypatch, mode, sent
 ):
     (path := tmp_path / "log").write_bytes(b"old")
-    write, changes = shelf.Intake.write, [b"newer"]
+    write, changes = shelf.NewFile.write, [b"newer"]
 
     def write_and_change(intake, data):
         if changes:
@@ -94,7 +94,7 @@ def test_a_file_that_changes_while_it_is_copied_is_never_torn(
             os.utime(path, (1, 1))
         return write(intake, data)
 
-    monkeypatch.setattr(shelf.Intake, "write", write_and_change)
+    monkeypatch.setattr(shelf.NewFile, "write", write_and_change)
     (staged,) = files.stage(desk.context(), [str(path)])
     assert desk.hub.files.shelf.named(staged.attachment).read_bytes() == sent
 

@@ -10,7 +10,7 @@ import pytest
 
 from relay import Token
 from relay.bulk import Declined, Parcel, Silent, exchange
-from relay.bulk.window import Window
+from relay.bulk.window import DelayWindow
 from relay.bulk.wire import MAX_PIECE, Carry, Chunk, PairKeys
 from relay.protocol import Identity
 from relay.protocol.sealing import MAX_FRAME
@@ -134,7 +134,7 @@ def test_only_its_recipient_opens_a_frame_and_a_carried_one_fits():
     [(256, 0.3), (1000, 0.02), (20_000, 0.08), (20_000, 0.6), (200_000, 0.03)],
 )
 def test_the_window_fills_a_link_and_queues_little_on_it(kbit, round_trip):
-    window, rate, flight = Window(), kbit * 125, []
+    window, rate, flight = DelayWindow(), kbit * 125, []
     now = free = done = worst = 0
     while now < 60:
         while sum(size for _, _, size in flight) + window.piece <= window.size:
