@@ -54,7 +54,7 @@ from hcom.notifications.causes import Causes
 from hcom.notifications.notifier import Notifier
 from hcom.notifications.outlets import Outlets
 from hcom.notifications.records import Notified
-from hcom.operations import moving, screens, stopped, web
+from hcom.operations import moving, screens, stopped, web_page
 from hcom.operations.hub import Hub
 from hcom.platform.waiting import Shutdown
 from hcom.sessions.attachments import AgentFiles
@@ -249,7 +249,7 @@ def assemble(home: Path) -> Hub:
         file_mail=file_mail,
         moves=moves,
     )
-    notifier.link_to = lambda alert: web.link_to(home, alert)
+    notifier.link_to = lambda alert: web_page.link_to(home, alert)
     screens.serve(hub)
     stopped.serve(hub)
     return hub

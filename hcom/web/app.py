@@ -31,7 +31,7 @@ from hcom.web.actions import ACTIONS
 from hcom.web.door import Door
 from hcom.web.forms import MAX_FORM_BYTES, Submissions, limited
 from hcom.web.live import PageStream
-from hcom.web.pages import FOR_YOU, PAGES, Query, Visit, WebPage
+from hcom.web.pages import FOR_YOU, PAGES, Query, PageVisit, WebPage
 from hcom.web.site import Site
 
 _STATUSES = ((NotFound, 404), (NotAllowed, 403), (BadInput, 400), (HcomError, 409))
@@ -76,7 +76,7 @@ class WebApp:
     async def _render(self, page: WebPage, query: Query, browser: Browser, key: str = "") -> str:
         def render(daemon: Client) -> str:
             snapshot = daemon.call(dashboard.watch, page.view(query), Cursor(), [])
-            values = page.show(Visit(daemon, query, browser, snapshot))
+            values = page.show(PageVisit(daemon, query, browser, snapshot))
             return rendering.page(page.template, values | {"realm": self._door.realm, "key": key})
 
         return await self._link.use(render)

@@ -24,7 +24,7 @@ from hcom.operations.browsers import Browser
 from hcom.operations.daemon_link import DaemonLink, in_thread
 from hcom.operations.dashboard_views import PostLog, Snapshot
 from hcom.web import rendering
-from hcom.web.pages import CHAT, Query, Visit, WebPage
+from hcom.web.pages import CHAT, Query, PageVisit, WebPage
 
 # How soon a quiet stream notices that its session, or the server, has ended.
 CHECK_S = 0.5
@@ -41,7 +41,7 @@ class PageStream:
         self._link, self._page, self._query, self._browser = link, page, query, browser
         # A page that is left open does not undo `hcom daemon stop`.
         self._daemon = Client(str(link.home), start=False)
-        self._visit: Visit | None = None
+        self._visit: PageVisit | None = None
         self._sent: dict[str, str] = {}
         # The browser names those of its older posts that may still change.
         older = query.get("unsettled", "").split(",")[-MAX_UNSETTLED:]
@@ -85,7 +85,7 @@ class PageStream:
             self._visit = None
             return {"problem": str(heard)}
         before = self._visit.snapshot if self._visit else None
-        self._visit = self._visit or Visit(self._daemon, self._query, self._browser, heard)
+        self._visit = self._visit or PageVisit(self._daemon, self._query, self._browser, heard)
         self._visit.snapshot = heard
         update = self._draw()
         if self._page is CHAT and heard.log and "before" not in self._query:
@@ -103,7 +103,7 @@ class PageStream:
         self._sent = made
         return {"regions": changed, "waiting": self._visit.snapshot.waiting, "problem": ""}
 
-    def _log(self, log: PostLog, visit: Visit, is_first: bool) -> Update:
+    def _log(self, log: PostLog, visit: PageVisit, is_first: bool) -> Update:
         changed = {key: mark for key, mark in log.marks.items() if self._marks.get(key) != mark}
         unsettled = sorted((key, mark) for key, mark in log.marks.items() if not mark.settled)
         self._marks = dict(unsettled[-MAX_UNSETTLED:])

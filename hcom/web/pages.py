@@ -25,7 +25,7 @@ from hcom.operations import (
     screens,
     stopped,
     transcripts,
-    web,
+    web_page,
 )
 from hcom.operations.browsers import Browser, Browsers
 from hcom.operations.dashboard_views import Post, PostLog, Snapshot, View
@@ -43,7 +43,7 @@ Query = Mapping[str, str]
 
 
 @dataclass
-class Visit:
+class PageVisit:
     """One browser on one page. A stream keeps it, and gives it each new snapshot."""
 
     daemon: Client
@@ -70,25 +70,25 @@ class WebPage:
     template: str
     # The entry of the navigation that it belongs to.
     section: str
-    values: Callable[[Visit], Values]
+    values: Callable[[PageVisit], Values]
     view: Callable[[Query], View] = lambda query: View("devices")
     # The least time between two updates, and the most.
     pace_s: float = 0.1
     refresh_s: float = 30.0
 
-    def show(self, visit: Visit) -> Values:
+    def show(self, visit: PageVisit) -> Values:
         return {"snapshot": visit.snapshot, "query": visit.query, "section": self.section} | (
             self.values(visit)
         )
 
 
-def _log(visit: Visit, view: View) -> PostLog:
+def _log(visit: PageVisit, view: View) -> PostLog:
     """The newest posts, or those `before` an id."""
     end = visit.snapshot.cursor.upto + 1
     return visit.daemon.call(dashboard.older, view, visit.number("before", end, end))
 
 
-def _for_you(visit: Visit) -> Values:
+def _for_you(visit: PageVisit) -> Values:
     """A question stands for hcom's notice of it, which is read when the question is seen."""
     log, mail, notices = _log(visit, View("you")), [], dict[str, int]()
     open_questions = {each.id for each in visit.snapshot.questions}
@@ -109,7 +109,7 @@ def _chat_view(query: Query) -> View:
     return View("chat", query.get("q", ""), query.get("thread") or None)
 
 
-def _chat(visit: Visit) -> Values:
+def _chat(visit: PageVisit) -> Values:
     log = visit.snapshot.log
     if log and "before" in visit.query:
         log = _log(visit, _chat_view(visit.query))
@@ -118,10 +118,10 @@ def _chat(visit: Visit) -> Values:
     return {"log": log, "known": visit.posts, "threads": visit.daemon.call(history.threads)}
 
 
-def _message(visit: Visit) -> Values:
+def _message(visit: PageVisit) -> Values:
     number = visit.daemon.call(history.number, visit.query["message"])
     return {
-        "letter": visit.daemon.call(web.letter, number),
+        "letter": visit.daemon.call(web_page.letter, number),
         "receipts": visit.daemon.call(chat.receipts, number),
     }
 
@@ -130,7 +130,7 @@ def _agents_view(query: Query) -> View:
     return View("agents")
 
 
-def _agents(visit: Visit) -> Values:
+def _agents(visit: PageVisit) -> Values:
     snapshot = visit.snapshot
     by_device: defaultdict[str, list[Card]] = defaultdict(list)
     for card in snapshot.agents:
@@ -146,11 +146,11 @@ def _agents(visit: Visit) -> Values:
     }
 
 
-def _stopped(visit: Visit) -> Values:
+def _stopped(visit: PageVisit) -> Values:
     return {"cards": visit.daemon.call(stopped.cards)}
 
 
-def _agent(visit: Visit) -> Values:
+def _agent(visit: PageVisit) -> Values:
     """One that has stopped has no card, but may still have a transcript."""
     name, snapshot = visit.query["agent"], visit.snapshot
     card = next((each for each in snapshot.agents if name in (each.address, each.name)), None)
@@ -181,31 +181,31 @@ def _agent(visit: Visit) -> Values:
     }
 
 
-def _board(visit: Visit) -> Values:
+def _board(visit: PageVisit) -> Values:
     only, search = visit.query.get("list"), visit.query.get("q", "")
-    limit = visit.number("limit", LIST_ITEMS if only or search else COLUMN_ITEMS, web.MAX_ITEMS)
+    limit = visit.number("limit", LIST_ITEMS if only or search else COLUMN_ITEMS, web_page.MAX_ITEMS)
     finished, project = "finished" in visit.query, visit.query.get("project")
-    columns = visit.daemon.call(web.columns, project, limit, only, finished, search)
+    columns = visit.daemon.call(web_page.columns, project, limit, only, finished, search)
     lists = sorted(columns.lists if columns else [], key=lambda each: each.name == QUESTIONS)
     return {"board": columns, "lists": lists, "limit": limit, "step": LIST_ITEMS}
 
 
-def _progress(visit: Visit) -> Values:
-    if not (columns := visit.daemon.call(web.columns, visit.query.get("project"), 0)):
+def _progress(visit: PageVisit) -> Values:
+    if not (columns := visit.daemon.call(web_page.columns, visit.query.get("project"), 0)):
         raise NotFound("there is no project yet. Run `hcom connect` in a project's folder.")
-    return {"board": columns, "progress": visit.daemon.call(web.progress, columns.project)}
+    return {"board": columns, "progress": visit.daemon.call(web_page.progress, columns.project)}
 
 
-def _item(visit: Visit) -> Values:
+def _item(visit: PageVisit) -> Values:
     if not (item := visit.daemon.call(board.item, visit.query["item"])):
         raise NotFound(f"there is no item {visit.query['item']!r}.")
     columns = None
     with contextlib.suppress(NotFound):  # Its project may have yet to arrive.
-        columns = visit.daemon.call(web.columns, item.project, 0)
+        columns = visit.daemon.call(web_page.columns, item.project, 0)
     return {"item": item, "board": columns}
 
 
-def _devices(visit: Visit) -> Values:
+def _devices(visit: PageVisit) -> Values:
     return {
         "agent_counts": Counter(card.device for card in visit.snapshot.agents),
         "browsers": Browsers(Path(visit.daemon.home)).listed(),
@@ -213,7 +213,7 @@ def _devices(visit: Visit) -> Values:
     }
 
 
-def _removal(visit: Visit) -> Values:
+def _removal(visit: PageVisit) -> Values:
     wanted = visit.query["device"]
     peers = (each for each in visit.snapshot.relay.devices if each.fingerprint == wanted)
     if not (peer := next(peers, None)):

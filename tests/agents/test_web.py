@@ -2,12 +2,15 @@
 
 import shlex
 
+import pytest
+
 from tests.agents.model import Run, Say
 from tests.agents.rig import program, with_claude
 from tests.devices import until
 from tests.web.rig import PHONE, Served, check_usable, chromium, click, new_page, sees
 
 
+@pytest.mark.timeout(600)
 def test_an_agent_is_launched_approved_read_interrupted_moved_and_killed(rig, model):
     laptop, server = with_claude(rig.machine("laptop")), with_claude(rig.machine("server"))
     rig.pair(laptop, server)

@@ -14,7 +14,7 @@ import pytest
 
 from hcom.errors import BadUsage
 from hcom.notifications.records import Alert, Need
-from hcom.operations import browsers, web
+from hcom.operations import browsers, web_page
 from hcom.operations.browsers import Browsers, WebOptions
 from hcom.platform.autostart import web_unit_for
 from hcom.web import site
@@ -132,16 +132,16 @@ def test_a_phone_is_served_over_tls_with_the_certificate_that_was_printed(hcom):
 
 def test_behind_a_proxy_links_and_notifications_use_its_address(hcom):
     alert = Alert("1", Need.BLOCKED, "nova:desk", "desk")
-    assert web.link_to(hcom.dir, alert) == ""
+    assert web_page.link_to(hcom.dir, alert) == ""
     served = Served(hcom, "--public-url", "https://Desk.example:443/", port=free_port())
     assert served.url == "https://desk.example"
     me = Visitor(served).sign_in()
     assert "Secure" in me.welcome.headers["Set-Cookie"]
     assert me.do("seen", {}).status == 200
     assert me.do("seen", {}, Origin="http://desk.example").status == 403
-    assert web.link_to(hcom.dir, alert) == "https://desk.example/agents/nova:desk"
+    assert web_page.link_to(hcom.dir, alert) == "https://desk.example/agents/nova:desk"
     served.process.kill()
-    until(lambda: web.link_to(hcom.dir, alert) == "", "the link to go with its server")
+    until(lambda: web_page.link_to(hcom.dir, alert) == "", "the link to go with its server")
 
 
 @pytest.mark.parametrize(
