@@ -12,11 +12,13 @@ RUNS = (
     ["across"],
     ["dialling"],
     ["hosting"],
+    ["many_brokers"],
     ["files"],
     ["steering"],
     ["remote_control"],
     ["board"],
     ["dashboard"],
+    ["web"],
     ["agents", "hooks"],
     ["agents", "wake"],
 )
