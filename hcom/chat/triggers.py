@@ -67,7 +67,7 @@ class Trigger(msgspec.Struct, frozen=True):
         return f"{self.agent} is {self.state} already, so {self.id} has fired and ended."
 
 
-class Transition(msgspec.Struct, frozen=True):
+class StateReached(msgspec.Struct, frozen=True):
     agent: str
     state: AgentState
 
@@ -154,7 +154,7 @@ class Triggers:
 
     def wait(
         self, caller: Caller, address: str, state: AgentState, seconds: float
-    ) -> Transition | None:
+    ) -> StateReached | None:
         """None if time runs out. Raises HcomError if the agent stops instead."""
         key, deadline = f"wait-{caller.origin.request_id[-8:].hex()}", caller.deadline(seconds)
 
@@ -177,7 +177,7 @@ class Triggers:
             self._cancel(self._find(key) or record)
         if found and found is not state:
             raise HcomError(self._never(agent, state))
-        return Transition(self._agents.label_of(agent), state) if found else None
+        return StateReached(self._agents.label_of(agent), state) if found else None
 
     def on_stop(self, agent: Agent) -> None:
         for record in self._standing(agent):
@@ -273,7 +273,7 @@ class Triggers:
         else:
             self._save(record)
         agent = self._agents.get(record.agent)
-        words = Transition(self._agents.label_of(agent), state).render()
+        words = StateReached(self._agents.label_of(agent), state).render()
         if state is not record.state:
             words = f"{self._never(agent, record.state)} This trigger has ended."
         if record.then:

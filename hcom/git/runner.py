@@ -11,7 +11,7 @@ import tempfile
 from collections.abc import Mapping, Sequence
 from typing import IO
 
-from hcom import text
+from hcom import platform, text
 from hcom.errors import HcomError
 
 # Enough for `status` in a very large checkout with a cold cache.
@@ -164,7 +164,7 @@ class WritingGit(Git):
 
     def umask(self) -> int:
         """The one that its folder was made under. The daemon's would make every file private."""
-        return -1 if os.name == "nt" else ~os.stat(self.folder).st_mode & 0o077
+        return -1 if platform.WINDOWS else ~os.stat(self.folder).st_mode & 0o077
 
     def names(self, command: str, *args: str, feed: bytes = b"") -> list[str]:
         """The output of a command that lists paths."""

@@ -1,13 +1,13 @@
 """Waiting for, and acting on, an agent becoming idle or blocked, or stopping."""
 
 from hcom.chat.lookouts import AgentState
-from hcom.chat.triggers import Transition, Trigger
+from hcom.chat.triggers import StateReached, Trigger
 from hcom.operations.context import Access, Context
 from hcom.operations.dispatch import Seconds, operation
 
 
 @operation(Access.ANYONE)
-def wait(ctx: Context, agent: str, state: AgentState, seconds: Seconds) -> Transition | None:
+def wait(ctx: Context, agent: str, state: AgentState, seconds: Seconds) -> StateReached | None:
     """At once if it is in that state. None if time runs out, and an error if it stops instead."""
     return ctx.hub.triggers.wait(ctx.caller, agent, state, seconds)
 

@@ -41,7 +41,7 @@ class Inbound:
         )
 
 
-class Arrivals:
+class FrameArrivals:
     def __init__(
         self,
         state: GroupState,

@@ -9,7 +9,7 @@ from collections.abc import Iterable, Sequence
 from functools import partial
 
 from relay.protocol import contests
-from relay.protocol.arrivals import Arrivals, Inbound
+from relay.protocol.arrivals import FrameArrivals, Inbound
 from relay.protocol.copies import Copies
 from relay.protocol.frames import FRAME, MAX_PRESENCE, Frame, decode, inflate
 from relay.protocol.identity import printable
@@ -36,10 +36,10 @@ class Intake:
         self._repair, self._parking = parts.repair, parts.parking
         self._versions, self._direct = parts.versions, parts.direct
         self._deferred: deque[Inbound] = deque(maxlen=MAX_DEFERRED)
-        self.arrivals: dict[Link, Arrivals] = {}
+        self.arrivals: dict[Link, FrameArrivals] = {}
 
     def add(self, link: Link) -> None:
-        self.arrivals[link] = Arrivals(self._state, self._settle, self._take_all)
+        self.arrivals[link] = FrameArrivals(self._state, self._settle, self._take_all)
 
     def open(self, link: Link, messages: Iterable[tuple[str, bytes, bool]]) -> list[Inbound]:
         """Decrypt and authenticate. This writes nothing, so junk costs no transaction."""
