@@ -2,13 +2,15 @@
 
 import math
 from dataclasses import replace
+from types import SimpleNamespace
 
 import pytest
 
 from hcom.devices import discovery, hosting_policy
 from hcom.devices.dialling import SshWay, plan
 from hcom.devices.hosting_policy import HostFacts, HostMode, HostPhase, HostState, step
-from relay import Broker, GroupBroker
+from hcom.devices.stranding import stranded
+from relay import Broker, BrokerStatus, GroupBroker
 from relay.transport.routes import routes_to
 
 CUT_OFF = HostFacts(HostMode.AUTO, first_in_line=True)
@@ -114,3 +116,26 @@ def test_a_found_address_counts_only_for_its_own_pin():
     _, server = plan([OUTSIDE, SERVER], OUTSIDE.broker, OUTSIDE.key, found=found)
     assert server.own.urls == (found[0], *SERVER.broker.urls)
     assert server.shared == SERVER
+
+
+@pytest.mark.parametrize(
+    ("old", "other", "cut_off"),
+    [
+        (("near", "far"), ("near", "far"), []),
+        (("near", "far"), ("near",), ["far"]),
+        (("near", "far"), None, ["asleep", "far", "near"]),
+        (None, None, ["asleep", "far", "near"]),
+        (None, ("near", "far"), []),
+        (None, ("near",), ["far"]),
+    ],
+)
+def test_who_the_loss_of_a_broker_would_cut_off(old, other, cut_off):
+    links = [
+        BrokerStatus(key, "", answering=on is not None, members=on or ())
+        for key, on in (("old", old), ("other", other))
+    ]
+    members = [
+        SimpleNamespace(name=name, fingerprint=name, online=name != "asleep")
+        for name in ("near", "far", "asleep")
+    ]
+    assert stranded(SimpleNamespace(brokers=links, members=members), {"old"}) == cut_off

@@ -8,7 +8,7 @@ import click
 from hcom import text
 from hcom.cli import parsing, relay_brokers, relay_setup
 from hcom.cli.request import Request
-from hcom.devices.advice import REMOVED
+from hcom.devices.advice import MISSED_A_CHANGE, REMOVED
 from hcom.devices.group import MIN_FINGERPRINT_PREFIX
 from hcom.devices.report import Peer, RelayReport
 from hcom.errors import HcomError
@@ -54,6 +54,7 @@ def describe(report: RelayReport) -> str:
         heading = ("DEVICE", "STATE", "PATH", "LAST CONTACT", "BEHIND BY", "FINGERPRINT", "NOTE")
         lines += ["", text.table([heading, *map(_row, report.devices)])]
         lines += [note for peer in report.devices for note in peer.hold_ups]
+        lines += [MISSED_A_CHANGE] * (report.enabled and not report.connected)
     elif report.relay_id and not (joining or report.store_lost) and report.reason != REMOVED:
         lines.append("No other device yet. Add one with `hcom relay invite`.")
     for fingerprint in report.trusted:

@@ -7,11 +7,14 @@ import click
 from hcom import text
 from hcom.cli import parsing, relay_setup
 from hcom.cli.request import Request
+from hcom.devices.advice import MISSED_A_CHANGE
 from hcom.devices.hosting_policy import HostMode
 from hcom.devices.report import RelayReport
 from hcom.errors import HcomError
 from hcom.operations import brokers as operations
 from hcom.operations import relay
+
+_force = click.option("--force", is_flag=True, help="Even if a device could be cut off.")
 
 
 def table(report: RelayReport) -> list[str]:
@@ -28,6 +31,11 @@ def table(report: RelayReport) -> list[str]:
     if report.standby:
         lines.append(f"Ready to host if needed: {', '.join(report.standby)}.")
     return lines
+
+
+def _unheard(report: RelayReport) -> list[str]:
+    away = ", ".join(peer.name for peer in report.devices if not peer.online)
+    return [f"Offline, and so not told yet: {away}. {MISSED_A_CHANGE}"] if away else []
 
 
 def _show(request: Request, report: RelayReport, *heading: str) -> None:
@@ -73,13 +81,14 @@ def add_broker(request: Request, /, addresses: tuple[str, ...], public: bool, **
     """
     given["urls"] += addresses
     report = request.call(operations.add, relay_setup.options(request, given), public)
-    heading = ["Added. Each device uses it once it has heard.", *[relay_setup.PUBLIC] * public]
-    _show(request, report, *heading, "")
+    heading = ["The group lists that broker. Each device uses it once it has heard."]
+    _show(request, report, *heading, *_unheard(report), *[relay_setup.PUBLIC] * public, "")
 
 
 @parsing.subcommand(brokers, name="remove")
 @click.argument("url")
-def remove_broker(request: Request, url: str) -> None:
+@_force
+def remove_broker(request: Request, url: str, force: bool) -> None:
     """Take a broker from the whole group.
 
     With the HOST that `relay add` was given, only this device stops running ssh to it.
@@ -87,20 +96,26 @@ def remove_broker(request: Request, url: str) -> None:
     \b
       hcom relay brokers remove mqtts://broker.example.com
     """
-    _show(request, request.call(operations.remove, url), "Removed.", "")
+    report = request.call(operations.remove, url, force)
+    _show(request, report, "Removed.", *_unheard(report), "")
 
 
 @parsing.command()
 @click.argument("mode", required=False, type=click.Choice([each.value for each in HostMode]))
-def host(request: Request, mode: str | None) -> None:
+@_force
+def host(request: Request, mode: str | None, force: bool) -> None:
     """Have this device run a broker always, never, or when needed.
 
     With auto it hosts while it reaches no other broker, unless the group uses only outside ones.
+    So once the last host of a group with an outside broker is off, no device takes over.
 
     \b
       hcom relay host on
     """
-    report = request.call(operations.host, HostMode(mode)) if mode else request.call(relay.status)
+    if mode:
+        report = request.call(operations.host, HostMode(mode), force)
+    else:
+        report = request.call(relay.status)
     now = "runs no broker"
     if report.hosts_broker or report.stands_by:
         now = "runs a broker" if report.hosts_broker else "will start a broker if it reaches none"

@@ -86,6 +86,10 @@ ADVICE = {
     Remedy.UPDATE_INVITER: "Run `hcom update` where it was made, then `hcom relay invite`.",
 }
 REMOVED = f"This device was removed from its group. {ADVICE[Remedy.REJOIN]}"
+MISSED_A_CHANGE = (
+    "A device that missed a change of brokers needs a fresh token: `hcom relay invite` on another "
+    "member, and `hcom relay join TOKEN` on it."
+)
 STORE_LOST = f"{LOST} {ADVICE[Remedy.AWAIT_MEMBER]}"
 
 # Failures whose cause, too, is better said in hcom's terms.

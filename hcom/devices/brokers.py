@@ -1,5 +1,6 @@
 """Changing the group's brokers and this device's ways to them, and testing each."""
 
+from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from enum import StrEnum
 from typing import Any
@@ -7,12 +8,14 @@ from typing import Any
 import msgspec
 
 from hcom.config import ConfigFile, Key, keys
-from hcom.devices import advice
+from hcom.devices import advice, stranding
 from hcom.devices.dialling import Dialled, SshWay, is_local, matching
 from hcom.devices.hosting_policy import HostMode
 from hcom.devices.uplink import Uplink
 from hcom.errors import HcomError, NotFound
 from relay import Broker, GroupBroker, Node, RelayError, Token, errors, parse_url
+from relay.address import parse_destination
+from relay.interface import HOST_KEY
 
 
 class BrokerStep(StrEnum):
@@ -60,14 +63,17 @@ class GroupBrokers:
                 self._uplink.saved.save(broker, GroupBroker(broker), {})
             self._uplink.apply()
 
-    def remove(self, url: str) -> None:
+    def remove(self, url: str, *, force: bool = False) -> None:
         """An outside broker, for the whole group; or an SSH destination, for this device."""
         node, uplink = self._node, self._uplink
         with uplink.lock:
             uplink.apply()
-            kept = [way for way in uplink.saved.ssh if way.destination != url]
-            if len(kept) < len(uplink.saved.ssh):
-                uplink.saved.set_ssh(kept)
+            url = url.partition(",")[0].strip()  # The table lists all of a broker's addresses.
+            if "://" not in url.removeprefix("ssh://"):
+                way = _way_called(url, uplink.saved.ssh)
+                if not force:
+                    self._refuse_to_strand({HOST_KEY + way.device})
+                uplink.saved.set_ssh([each for each in uplink.saved.ssh if each != way])
                 return uplink.apply()
             place = str(parse_url(url))
             known = [*node.brokers(), *(each.shared for each in uplink.brokers)]
@@ -82,6 +88,9 @@ class GroupBrokers:
                 )
             if not any(each.running and each not in named for each in known):
                 raise errors.LastBroker("That is the group's last broker. Add another first.")
+            if not force:
+                dialled = {each.key for each in uplink.brokers if each.shared in named}
+                self._refuse_to_strand(dialled | {each.key for each in named})
             # One that only settings name, as in a group made by hand, is listed first: the list
             # must hold what remains, and the removal must reach the other devices' settings.
             if not named[0].listed:
@@ -101,7 +110,7 @@ class GroupBrokers:
             self._uplink.saved.save(login, home, more)
         self._uplink.apply()
 
-    def set_host_mode(self, mode: HostMode) -> None:
+    def set_host_mode(self, mode: HostMode, *, force: bool = False) -> None:
         with self._uplink.lock:
             self._uplink.apply()
             if mode is HostMode.OFF and not self.others():
@@ -109,8 +118,27 @@ class GroupBrokers:
                     "this device's broker is the group's last. First run `hcom relay brokers add`, "
                     "or `hcom relay host auto` on another device."
                 )
+            if mode is HostMode.OFF and not force and self._is_irreplaceable():
+                self._refuse_to_strand({self._uplink.hosting.key})
             self._config.update({keys.RELAY_HOST: mode.value})
             self._uplink.apply()
+
+    def _is_irreplaceable(self) -> bool:
+        """Whether this device runs a broker, and no member would start one in its place."""
+        hosting, status = self._uplink.hosting, self._node.status()
+        own = next((each for each in self._uplink.brokers if each.key == hosting.key), None)
+        return bool(
+            own and hosting.embedded and not stranding.has_successor(status, own, self.others())
+        )
+
+    def _refuse_to_strand(self, going: set[str]) -> None:
+        if names := stranding.stranded(self._node.status(), going):
+            raise HcomError(
+                f"nothing was changed: that could cut this device off from {', '.join(names)}, as "
+                "no other broker is known to link them now. See `hcom relay brokers`, and add one "
+                "that works.\nWith --force it goes ahead, and undoing it may then take a fresh "
+                "token from `hcom relay invite`."
+            )
 
     def others(self) -> list[Dialled]:
         """The brokers that the group would have without this device's, or could start."""
@@ -149,3 +177,17 @@ class GroupBrokers:
         running = [e for e in self._uplink.brokers if e.shared.running and e.key in linked]
         with ThreadPoolExecutor(max(1, len(running))) as pool:
             return list(pool.map(checked, running))
+
+
+def _way_called(word: str, ways: Sequence[SshWay]) -> SshWay:
+    """By its destination, or by the host alone, with or without the table's `ssh `."""
+    word = word.removeprefix("ssh://").removeprefix("ssh ")
+    exact = [way for way in ways if way.destination == word]
+    found = exact or [way for way in ways if parse_destination(way.destination).host == word]
+    if len(found) != 1:
+        known = ", ".join(way.destination for way in ways) or "none"
+        raise NotFound(
+            "give a broker's URL, as in mqtts://host:8883, or one of this device's SSH "
+            f"destinations ({known}). See `hcom relay brokers`."
+        )
+    return found[0]

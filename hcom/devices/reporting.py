@@ -34,6 +34,9 @@ def relay_report(settings: Settings, replication: "Replication", uplink: "Uplink
         if brokers and each.listed and not each.host and _is_replaced(each.broker.marks, brokers)
     ]
     waiting = {each.shared.host for each in brokers if each.key not in views}
+    if brokers and not any(each.shared.host and each.shared.running for each in brokers):
+        # With an outside broker and no host, `auto` withdraws, though word of it may never come.
+        waiting = waiting if all(each.shared.host for each in brokers) else set()
     peers = [_peer(each, views, names, each.fingerprint in waiting) for each in status.members]
     return RelayReport(
         settings[keys.RELAY_ENABLED],

@@ -26,6 +26,7 @@ from hcom.store import Store
 from hcom.store.signals import attempted
 from relay import Broker, GroupBroker, Joining, RelayError, RelayStatus, parse_url
 from relay.errors import JoinRefused, KeyRefused, Refusal
+from relay.interface import HOST_KEY
 
 if TYPE_CHECKING:
     from hcom.devices.replication import Replication
@@ -56,6 +57,7 @@ class Uplink:
         self._discovery = Discovery(self._hurry)
         self.brokers: list[Dialled] = []
         self.linked: dict[str, Broker] = {}
+        self._last_hosts: dict[str, Broker] = {}  # How each member's broker was last dialled.
         self._obstacle = "The daemon is starting."
         self._applied = config.last_good()  # The daemon applies these as it starts.
         self._configured: tuple[Settings, Broker] | None = None
@@ -143,7 +145,7 @@ class Uplink:
 
     def leave(self) -> None:
         self._node.leave()
-        self.linked, self.brokers = {}, []
+        self.linked, self.brokers, self._last_hosts = {}, [], {}
         self.codes.close()
         self.saved.forget()
 
@@ -243,15 +245,28 @@ class Uplink:
     def _link(self, status: RelayStatus) -> None:
         answering = {each.key for each in status.brokers if each.answering}
         wanted = {}
-        for each in self.brokers:
-            new, old = each.own, self.linked.get(each.key)
-            if new and old and each.key in answering and _same_host(old, new):
-                wanted[each.key] = old  # New addresses are no reason to drop a link that works.
+        ways = {each.key: each.own for each in self.brokers} | self._former_hosts(status)
+        for key, new in ways.items():
+            old = self.linked.get(key)
+            if new and old and key in answering and _same_host(old, new):
+                wanted[key] = old  # New addresses are no reason to drop a link that works.
             elif new:
-                wanted[each.key] = replace(new, signer=self._node.keyring.sign)
+                wanted[key] = replace(new, signer=self._node.keyring.sign)
         if wanted != self.linked:
             self._node.dial(wanted)
             self.linked = wanted
+
+    def _former_hosts(self, status: RelayStatus) -> dict[str, Broker]:
+        """Members that stopped hosting are tried while all else is down, as they may host again."""
+        hosts = {HOST_KEY + member.fingerprint for member in status.members}
+        for each in self.brokers:
+            if each.key in hosts and each.own and not each.own.ssh:
+                self._last_hosts[each.key] = each.own
+        current = {each.key for each in self.brokers}
+        if any(each.answering and each.key in current for each in status.brokers):
+            return {}
+        gone = hosts - current - {each.key for each in self._node.brokers()}
+        return {key: way for key, way in self._last_hosts.items() if key in gone}
 
     def _unlink(self) -> None:
         self._discovery.follow("", frozenset(), time.monotonic(), alone=False)

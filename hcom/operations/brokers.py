@@ -56,16 +56,18 @@ def add(ctx: Context, options: relay.BrokerOptions, public: bool) -> RelayReport
 
 
 @operation(Access.HUMAN)
-def remove(ctx: Context, url: str) -> RelayReport:
+def remove(ctx: Context, url: str, force: bool = False) -> RelayReport:
+    """Without `force`, it is refused if a member could be cut off."""
     ctx.hub.group.require()
-    ctx.hub.group.brokers.remove(url)
+    ctx.hub.group.brokers.remove(url, force=force)
     return relay.status(ctx)
 
 
 @operation(Access.HUMAN)
-def host(ctx: Context, mode: HostMode) -> RelayReport:
+def host(ctx: Context, mode: HostMode, force: bool = False) -> RelayReport:
+    """Without `force`, `off` is refused if a member could be cut off."""
     ctx.hub.group.require()
-    ctx.hub.group.brokers.set_host_mode(mode)
+    ctx.hub.group.brokers.set_host_mode(mode, force=force)
     return _once_dialled(ctx)
 
 

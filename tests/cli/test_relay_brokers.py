@@ -36,6 +36,7 @@ def test_a_broker_is_added_once_and_then_outlives_the_host(pair, new_device, tmp
         url, login = server.broker.display, f"--password={server.broker.password}"
         desktop("relay", "brokers", "add", server.broker.urls[0], login)
         until(lambda: connected(laptop) == {own["url"], url})
+        until(lambda: all(len(each["devices"]) == 2 for each in laptop.json("relay", "brokers")))
         laptop("relay", "host", "off")
         until(lambda: [each["url"] for each in desktop.json("relay", "brokers")] == [url])
         laptop("send", "@nova", "hi")
@@ -46,6 +47,26 @@ def test_a_broker_is_added_once_and_then_outlives_the_host(pair, new_device, tmp
         new_device()("relay", "join", desktop.json("relay", "invite")["token"])
 
 
+def test_a_host_is_not_turned_off_unawares_and_is_found_when_it_is_back(pair, tmp_path):
+    laptop, desktop = pair
+    with brokers.Embedded(tmp_path) as server:
+        url = server.broker.display
+        laptop("relay", "brokers", "add", *server.broker.urls, f"--password={server.broker.password}")
+        until(lambda: url in connected(desktop))
+        until(lambda: all(len(each["devices"]) == 2 for each in laptop.json("relay", "brokers")))
+        laptop("relay", "host", "off")
+        until(lambda: [each["url"] for each in desktop.json("relay", "brokers")] == [url])
+    until(lambda: not connected(desktop))
+    assert "fresh token" in desktop("relay", "status")
+    laptop("relay", "host", "on")
+    until(lambda: connected(desktop) and url not in connected(laptop))
+    assert "off from desktop" in laptop.fails("relay", "host", "off")
+    until(lambda: peers(desktop)["laptop"]["online"])
+    assert "SSH destinations (none)" in laptop.fails("relay", "brokers", "remove", "far")
+    laptop("relay", "host", "off", "--force")
+    assert "Ready to host" not in laptop("relay", "status")
+
+
 def test_an_outside_group_moves_by_one_command_and_opens_no_port(new_device, tmp_path):
     laptop, desktop = new_device(), new_device()
     desktop.join("nova")
@@ -54,6 +75,7 @@ def test_an_outside_group_moves_by_one_command_and_opens_no_port(new_device, tmp
         sees(laptop, "nova:desktop")
         laptop("relay", "brokers", "add", new.broker.urls[0], f"--password={new.broker.password}")
         until(lambda: len(connected(desktop)) == 2)
+        until(lambda: all(len(each["devices"]) == 2 for each in laptop.json("relay", "brokers")))
         laptop("relay", "brokers", "remove", old.broker.display)
         for device in (laptop, desktop):
             until(lambda device=device: device.json("relay")["broker"] == new.broker.display)
@@ -137,6 +159,8 @@ def test_a_server_is_added_through_ssh_and_reached_again(new_device, new_sshd):
         assert (server.texts("nova"), laptop.texts("luna")) == (["there"], ["back"])
         assert until(lambda: peers(laptop)["server"]["path"])["over_ssh"]
         assert sys.platform != "linux" or ports(server) == {"127.0.0.1"}
+        assert "off from laptop" in server.fails("relay", "host", "off")
+        assert "off from server" in laptop.fails("relay", "brokers", "remove", "ssh far")
         assert laptop.json("relay", "add", "far")["device"] == "server"
         laptop("relay", "host", "auto")
         laptop("relay", "remove", "server")
