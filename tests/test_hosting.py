@@ -9,8 +9,10 @@ import pytest
 from hcom.devices import discovery, hosting_policy
 from hcom.devices.dialling import SshWay, plan
 from hcom.devices.hosting_policy import HostFacts, HostMode, HostPhase, HostState, step
+from hcom.devices.invites import first_usable
 from hcom.devices.stranding import stranded
-from relay import Broker, BrokerStatus, GroupBroker
+from relay import Broker, BrokerStatus, FoundBroker, GroupBroker, Token
+from relay.errors import Unreachable
 from relay.transport.routes import routes_to
 
 CUT_OFF = HostFacts(HostMode.AUTO, first_in_line=True)
@@ -139,3 +141,27 @@ def test_who_the_loss_of_a_broker_would_cut_off(old, other, cut_off):
         for name in ("near", "far", "asleep")
     ]
     assert stranded(SimpleNamespace(brokers=links, members=members), {"old"}) == cut_off
+
+
+def test_a_joiner_seeks_a_host_that_has_moved(monkeypatch):
+    class Scout:
+        found = (FoundBroker("a" * 43, "10.0.0.90", 18883),)
+
+        def __init__(self, changed):
+            self.look, self.stop = lambda *_: changed(), lambda: None
+
+    def probe(broker):
+        if broker.urls != (url("10.0.0.90"),):
+            raise Unreachable("Nothing is there.")
+
+    monkeypatch.setattr("relay.Scout", Scout, raising=False)
+    monkeypatch.setattr("relay.lan_addresses", lambda: ["10.0.0.5"], raising=False)
+    monkeypatch.setattr("relay.as_guest", lambda broker, _: broker, raising=False)
+    monkeypatch.setattr(
+        "relay.Probe", lambda broker: SimpleNamespace(begin=lambda: probe(broker)), raising=False
+    )
+    token = Token(Broker((url("10.0.0.11"),), password="ticket"), "group", b"", b"", 0, host="HOST")
+    home, way, _ = first_usable(token, token.broker)
+    assert (home.host, way.urls, way.password) == ("HOST", (url("10.0.0.90"),), "ticket")
+    with pytest.raises(Unreachable):
+        first_usable(token, Broker((url("10.0.0.12"),)))

@@ -24,10 +24,14 @@ from hcom.errors import BadInput, HcomError, NotFound
 from hcom.ipc.caller import Caller
 from hcom.store import Store
 from relay import Broker, GroupBroker, Member, RelayError, Token
-from relay.errors import BrokerError
+from relay.errors import BrokerError, Unreachable
 
 # Shorter pieces of a fingerprint could be meant as names.
 MIN_FINGERPRINT_PREFIX = 8
+HOST_AWAY = (
+    "Nothing was saved. Join again once the device that hosts the broker is awake; if it has "
+    "changed network, get a new token from `hcom relay invite`."
+)
 
 
 class Group:
@@ -92,8 +96,10 @@ class Group:
                 self.refuse_if_member()
             try:
                 home, broker, probe = invites.first_usable(token, broker)
-            except BrokerError:
+            except BrokerError as error:
                 token.check(time.time())  # An old token's broker is often gone too.
+                if token.host and isinstance(error, Unreachable):
+                    raise HcomError(f"{advice.explain(error)}\n{HOST_AWAY}") from error
                 raise
             login = Broker(broker.urls) if home.host else broker
             if self.is_member:
@@ -116,8 +122,9 @@ class Group:
         with self._uplink.lock:
             if self.is_member and self._node.relay_id == token.relay_id:
                 self.brokers.set_host_mode(HostMode.ON)
+            elif self.is_member:
+                raise HcomError("it is in another group. Run `hcom relay leave` there first.")
             else:
-                self.refuse_if_member()
                 self._before_joining = self._config.load()
                 name = device_name(device or self._replication.device_name)
                 listen = f"{LOOPBACK}:{free_port([], local=True)}"

@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING
 from hcom.devices.dialling import Dialled, is_local
 from hcom.devices.uplink import Uplink
 from hcom.errors import HcomError
-from relay import Broker, GroupBroker, Node, Token
-from relay.errors import BrokerError
+from relay import MAX_URLS, Broker, GroupBroker, Node, Token, parse_url
+from relay.errors import BadCertificate, BrokerError, UnknownHost, Unreachable
 
 if TYPE_CHECKING:
     from relay import Probe
@@ -18,6 +18,8 @@ if TYPE_CHECKING:
 
 # Seconds in which the token's first broker may pass before the others are tried.
 HEAD_START_S = 1.0
+# Seconds of asking the LAN for a host that is not where the token says.
+SEARCH_S = 6.0
 
 
 def make_token(node: Node, uplink: Uplink, expires: float, uses: int) -> str:
@@ -53,6 +55,37 @@ def first_usable(token: Token, chosen: Broker | None) -> "_Usable":
 
     `chosen` is a way to the first. If all fail, the first one's failure is raised.
     """
+    try:
+        return _race(token, chosen)
+    except (Unreachable, UnknownHost, BadCertificate):
+        if (chosen and chosen.shared != token.broker) or not (moved := _find_on_lan(token)):
+            raise
+    return _race(replace(token, broker=moved.broker, host=moved.host, others=()), None)
+
+
+def _find_on_lan(token: Token) -> GroupBroker | None:
+    """A member's broker in the token, at the address that it has now."""
+    from relay import Scout, lan_addresses
+
+    hosted = (each for each in token.brokers if each.host and not is_local(each.broker))
+    by_pin = {parse_url(each.broker.urls[0]).pin: each for each in hosted}
+    if not (by_pin and (here := lan_addresses())):
+        return None
+    heard = threading.Event()
+    scout = Scout(heard.set)
+    try:
+        scout.look(token.relay_id, by_pin, here)
+        heard.wait(SEARCH_S)
+    finally:
+        scout.stop()
+    if not scout.found:
+        return None
+    pin = scout.found[0].pin
+    urls = tuple(each.url for each in scout.found if each.pin == pin)[:MAX_URLS]
+    return replace(by_pin[pin], broker=replace(by_pin[pin].broker, urls=urls))
+
+
+def _race(token: Token, chosen: Broker | None) -> "_Usable":
     from relay import Probe, as_guest
 
     first, *others = token.brokers
