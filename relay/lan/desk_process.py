@@ -31,6 +31,8 @@ SURVEY = 0.4
 LINGER = 120.0
 # Connections at once. Past this, the busiest address loses its oldest.
 MAX_CALLERS = 32
+# Exchanges that are remembered for one code. Past this, the oldest can no longer finish.
+MAX_EXCHANGES = 1024
 
 
 @dataclass
@@ -42,6 +44,8 @@ class OfferedCode:
     peer: str = ""
     forget_at: float | None = None
     id: bytes = field(default_factory=lambda: os.urandom(ID_SIZE))
+    # By the joiner's message, until a proof is judged: each address must give it the same answer.
+    exchanges: dict[bytes, KeyExchange] = field(default_factory=dict)
 
 
 class DeskService:
@@ -165,8 +169,12 @@ class DeskService:
         self._expire(offer)
         writer.write(bytes([offer.state]) + offer.id)
         theirs = await reader.readexactly(MESSAGE_SIZE)
-        keys = KeyExchange(offer.code, offer.id, inviting=True)
-        keys.finish(theirs)
+        if not (keys := offer.exchanges.get(theirs)):
+            keys = KeyExchange(offer.code, offer.id, inviting=True)
+            keys.finish(theirs)
+            if len(offer.exchanges) >= MAX_EXCHANGES:
+                del offer.exchanges[next(iter(offer.exchanges))]
+            offer.exchanges[theirs] = keys
         writer.write(keys.message)
         proof = await reader.readexactly(PROOF_SIZE)
         # Nothing is awaited from here on, so tries that overlap are still judged one at a time.
@@ -174,6 +182,9 @@ class DeskService:
         if offer.state is not CodeState.OPEN:
             writer.write(bytes([offer.state]))
             return
+        if offer.exchanges.get(theirs) is not keys:  # A proof that is repeated uses nothing up.
+            return
+        del offer.exchanges[theirs]
         offer.peer = peer
         if hmac.compare_digest(proof, keys.proof):
             sealed = keys.seal(offer.order.token)

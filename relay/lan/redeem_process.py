@@ -2,6 +2,9 @@
 
 Whoever is tried gets one guess at the words, so it never tries a second inviter. If several have
 the number open, it tries none, and spends nobody's code.
+
+An offer's id is public, so it cannot show that two addresses are one inviter's. Their answers to one
+SPAKE2 message do: whoever repeats the inviter's answer cannot have made it from a guess.
 """
 
 import asyncio
@@ -31,13 +34,14 @@ from relay.lan.orders import CodeState, RedeemOrders, RedeemReport
 GATHER = 1.5
 # Seconds for an advertised address to answer.
 CALL_TIMEOUT = 3.0
-# Addresses being called at once. Past this the oldest call is dropped, to be made again if its
-# name is heard again.
+# Addresses being called at once. Past this, or this many answers, the code is not tried.
 MAX_CALLS = 64
+SEVERAL = RedeemReport(states=(CodeState.OPEN, CodeState.OPEN))
 
 
 class Inviter(NamedTuple):
     state: CodeState
+    offer_id: bytes
     reader: asyncio.StreamReader
     writer: asyncio.StreamWriter
 
@@ -52,11 +56,11 @@ class InviterSearch:
             if entry.family == socket.AF_INET and entry.address in hosts
         ]
         self._calls: dict[Doorway, asyncio.Task[None]] = {}
-        self._answered: set[Doorway] = set()
-        self._inviters: dict[bytes, Inviter] = {}  # By the offer's id: one may have many addresses.
+        self._inviters: dict[Doorway, Inviter] = {}
+        self.crowded = False  # Some went unheard, and the real inviter may be among them.
         self._found = asyncio.Event()
 
-    async def run(self, timeout: float) -> dict[bytes, Inviter]:
+    async def run(self, timeout: float) -> dict[Doorway, Inviter]:
         mdns = Mdns(SERVICE)
         mdns.run(self._hosts, heard=self._heard)
         with contextlib.suppress(TimeoutError):
@@ -71,9 +75,10 @@ class InviterSearch:
             return
         # A stranger's record must not send us anywhere but to a neighbour.
         near = any(ipaddress.IPv4Address(doorway.host) in each for each in self._networks)
-        if near and doorway not in self._calls and doorway not in self._answered:
+        if near and doorway not in self._calls and doorway not in self._inviters:
             if len(self._calls) >= MAX_CALLS:
-                self._calls.pop(next(iter(self._calls))).cancel()
+                self.crowded = True
+                return
             task = self._calls[doorway] = asyncio.create_task(self._call(doorway))
             task.add_done_callback(lambda done: self._forget_call(doorway, done))
 
@@ -88,27 +93,36 @@ class InviterSearch:
                 cleanup.callback(writer.close)
                 writer.write(HELLO + self._number.to_bytes(2))
                 answer = await reader.readexactly(1 + ID_SIZE)
-            inviter = Inviter(CodeState(answer[0]), reader, writer)
-            if len(self._answered) < MAX_CALLS:
-                self._answered.add(doorway)
-                if self._inviters.setdefault(answer[1:], inviter) is inviter:
-                    cleanup.pop_all()
-                self._found.set()
+            if len(self._inviters) < MAX_CALLS:
+                self._inviters[doorway] = Inviter(CodeState(answer[0]), answer[1:], reader, writer)
+                cleanup.pop_all()
+            else:
+                self.crowded = True
+            self._found.set()
 
 
 async def _redeem(orders: RedeemOrders) -> RedeemReport:
     code = ShortCode.parse(orders.code)
-    inviters = await InviterSearch(code.number, orders.hosts).run(orders.timeout)
+    search = InviterSearch(code.number, orders.hosts)
+    inviters = list((await search.run(orders.timeout)).values())
+    return SEVERAL if search.crowded else await try_code(code, inviters)
+
+
+async def try_code(code: ShortCode, inviters: list[Inviter]) -> RedeemReport:
     # One that has closed counts too: the words may be its own, and would spend the other's code.
-    states = tuple(inviter.state for inviter in inviters.values())
+    states = tuple(state for state, _ in {(each.state, each.offer_id) for each in inviters})
     if states != (CodeState.OPEN,):
         return RedeemReport(states=states)
-    ((offer_id, (_, reader, writer)),) = inviters.items()
+    _, offer_id, reader, writer = inviters[0]
     keys = KeyExchange(code, offer_id, inviting=False)
     with contextlib.suppress(OSError, EOFError, ValueError), contextlib.closing(writer):
         async with asyncio.timeout(EXCHANGE_TIMEOUT):
-            writer.write(keys.message)
-            keys.finish(await reader.readexactly(MESSAGE_SIZE))
+            for each in inviters:
+                each.writer.write(keys.message)
+            answers = {await each.reader.readexactly(MESSAGE_SIZE) for each in inviters}
+            if len(answers) > 1:
+                return SEVERAL
+            keys.finish(answers.pop())
             writer.write(keys.proof)
             state = CodeState((await reader.readexactly(1))[0])
             if state is not CodeState.OPEN:

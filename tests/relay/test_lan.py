@@ -1,15 +1,21 @@
 """mDNS and short codes. Whatever sends a packet does so inside network namespaces."""
 
+import asyncio
 import contextlib
 import itertools
 import socket
 import sys
+from types import SimpleNamespace
 
 import pytest
 
 from relay import CodeDesk, FoundBroker, Scout, ShortCode, looks_like_code, redeem
 from relay.errors import BadCode, CodeError
 from relay.lan.beacons import BeaconReader, beacon_name
+from relay.lan.desk_process import DeskService, OfferedCode
+from relay.lan.exchange import HELLO, ID_SIZE
+from relay.lan.orders import CodeOrder, CodeState
+from relay.lan.redeem_process import SEVERAL, Inviter, try_code
 from relay.lan.words import WORDS
 from tests.devices import alive, until
 from tests.relay.lan import Lan, NoNamespaces, Raised
@@ -282,3 +288,37 @@ def test_two_inviters_with_one_number_spend_nothing(lan):
         joiner(BOTH_HEARD, code=code)
     second("child.kill(); child.wait()")
     assert join(joiner, code) == "token"
+
+
+@pytest.mark.parametrize("same_inviter", [True, False])
+def test_two_addresses_with_one_offer_id_are_tried_only_if_they_are_one_inviter(
+    same_inviter, monkeypatch
+):
+    parent = SimpleNamespace(first=None, reports=SimpleNamespace(send=lambda report: None))
+    monkeypatch.setattr("relay.lan.desk_process.ParentProcess", lambda _: parent)
+    code, offer_id = ShortCode.parse("7-otter-maple"), bytes(ID_SIZE)
+
+    def desk(words):
+        made, order = DeskService(), CodeOrder(words, "token", 1e12, 1)
+        made._offers[0] = OfferedCode(order, ShortCode(7, words), 1, id=offer_id)
+        return made
+
+    async def attempt(desks):
+        inviters, answering = [], []
+        for each in desks:
+            here, there = [await asyncio.open_connection(sock=end) for end in socket.socketpair()]
+            answering.append(asyncio.create_task(each._answer(*there)))
+            here[1].write(HELLO + code.number.to_bytes(2))
+            await here[0].readexactly(1 + ID_SIZE)
+            inviters.append(Inviter(CodeState.OPEN, offer_id, *here))
+        report = await try_code(code, inviters)
+        for each in inviters:
+            each.writer.close()
+        await asyncio.gather(*answering)
+        return report
+
+    real = desk(code.words)
+    first = real if same_inviter else desk(("maple", "otter"))
+    report = asyncio.run(attempt([first, real]))
+    assert report.token == "token" if same_inviter else report == SEVERAL
+    assert first._offers[0].state is (CodeState.USED if same_inviter else CodeState.OPEN)
