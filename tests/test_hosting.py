@@ -7,10 +7,13 @@ from types import SimpleNamespace
 import pytest
 
 from hcom.devices import discovery, hosting_policy
+from hcom.devices.brokers import BrokerCheck, BrokerStep
 from hcom.devices.dialling import SshWay, plan
 from hcom.devices.hosting_policy import HostFacts, HostMode, HostPhase, HostState, step
 from hcom.devices.invites import first_usable
+from hcom.devices.reporting import _view
 from hcom.devices.stranding import stranded
+from hcom.operations.doctor import _other_broker
 from relay import Broker, BrokerStatus, FoundBroker, GroupBroker, Token
 from relay.errors import Unreachable
 from relay.transport.routes import routes_to
@@ -165,3 +168,18 @@ def test_a_joiner_seeks_a_host_that_has_moved(monkeypatch):
     assert (home.host, way.urls, way.password) == ("HOST", (url("10.0.0.90"),), "ticket")
     with pytest.raises(Unreachable):
         first_usable(token, Broker((url("10.0.0.12"),)))
+
+
+def test_a_host_with_this_machines_name_is_dialled_by_its_address(monkeypatch):
+    monkeypatch.setattr("socket.gethostname", lambda: "VM")
+    twin = GroupBroker(Broker((url("10.0.0.2"), url("vm"))), "TWIN")
+    assert plan([OUTSIDE, twin], OUTSIDE.broker, OUTSIDE.key)[1].own.urls == (url("10.0.0.2"),)
+
+
+def test_a_broker_out_of_reach_is_no_fault_while_its_host_is_online():
+    check = BrokerCheck("mqtts://10.0.0.2:18883", "laptop", True, BrokerStep.TCP, "No route.")
+    assert [_other_broker(check, on).state for on in ({"laptop"}, set())] == ["ok", "warn"]
+    _, lan = plan([OUTSIDE, SERVER], OUTSIDE.broker, OUTSIDE.key)
+    link = BrokerStatus(lan.key, "", trouble=Unreachable("No route."))
+    views = [_view(lan, link, {}, "me", online) for online in ({"SERVER"}, set())]
+    assert [view.condition for view in views] == ["out of reach", "down"]

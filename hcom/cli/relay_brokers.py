@@ -24,7 +24,7 @@ def table(report: RelayReport) -> list[str]:
     ]
     lines = [text.table([("BROKER", "HOST", "STATE", "DEVICES ON IT"), *rows])] if rows else []
     lines += [
-        f"{each.name}: {each.reason}"
+        each.reason if each.name in each.reason else f"{each.name}: {each.reason}"
         for each in report.brokers
         if each.reason and each.reason not in report.reason
     ]

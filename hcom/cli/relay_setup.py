@@ -199,7 +199,8 @@ def join(
         )
     if asked.was_member:
         report = request.call(relay.status, relay.LINK_S)
-        request.report(report, lambda: "This device is in that group already, and has its brokers.")
+        took = "This device is in that group already, so it took only the token's brokers."
+        request.report(report, lambda: f"{took}\nLink: {report.link}")
         return
     report = request.call(relay.status)
     others = ", ".join(peer.name for peer in report.devices)

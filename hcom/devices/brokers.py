@@ -13,7 +13,7 @@ from hcom.devices.dialling import Dialled, SshWay, is_local, matching
 from hcom.devices.hosting_policy import HostMode
 from hcom.devices.uplink import Uplink
 from hcom.errors import HcomError, NotFound
-from relay import Broker, GroupBroker, Node, RelayError, Token, errors, parse_url
+from relay import Broker, GroupBroker, Node, RelayError, Token, errors, is_loopback, parse_url
 from relay.address import parse_destination
 from relay.interface import HOST_KEY
 
@@ -38,11 +38,12 @@ _FAILURES = {
 
 
 class BrokerCheck(msgspec.Struct, frozen=True):
-    url: str
+    url: str  # The address that answered, or else all that were tried.
     host: str | None  # The name of the device whose own broker it is.
     tls: bool
     failed: BrokerStep | None = None
     why: str = ""
+    ssh: bool = False
 
 
 class GroupBrokers:
@@ -154,7 +155,7 @@ class GroupBrokers:
 
     def check(self, timeout: float) -> list[BrokerCheck]:
         """Probe each that is running and dialled, with this device's own login."""
-        from relay import probe
+        from relay import Probe
 
         linked, node = self._uplink.linked, self._node
         names = {each.fingerprint: each.name for each in node.members()}
@@ -164,15 +165,18 @@ class GroupBrokers:
             broker = linked[each.key]
             tls = any(parse_url(url).tls for url in broker.urls)
             url = f"ssh {broker.ssh}" if broker.ssh and is_local(broker) else broker.display
-            about = url, names.get(each.shared.host or ""), tls
+            host, probe = names.get(each.shared.host or ""), Probe(broker, timeout)
             try:
-                probe(broker, timeout)
+                probe.begin()
+                probe.finish()
             except RelayError as error:
                 steps = (step for step, kinds in _FAILURES.items() if isinstance(error, kinds))
                 step = next(steps, BrokerStep.LOGIN)
                 why = error.cause if step is BrokerStep.FEATURES else advice.explain(error)
-                return BrokerCheck(*about, step, why)
-            return BrokerCheck(*about)
+                return BrokerCheck(url, host, tls, step, why, bool(broker.ssh))
+            tunnelled = bool(broker.ssh) and is_loopback(probe.address.host)
+            answered = f"ssh {broker.ssh}" if tunnelled else str(probe.address)
+            return BrokerCheck(answered, host, tls, ssh=tunnelled)
 
         running = [e for e in self._uplink.brokers if e.shared.running and e.key in linked]
         with ThreadPoolExecutor(max(1, len(running))) as pool:

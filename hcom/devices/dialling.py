@@ -4,12 +4,14 @@ The settings say how this device reaches one of the group's brokers, called its 
 changed to name a broker that the group does not list, that one is dialled instead of the home.
 """
 
+import socket
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 
 import msgspec
 
 from relay import MAX_URLS, Broker, GroupBroker, is_loopback, parse_url
+from relay.address import ip_address
 from relay.interface import HOST_KEY
 
 
@@ -86,7 +88,8 @@ def _hosted(
     broker = listed.broker
     pin = parse_url(broker.urls[0]).pin
     urls = [url for url in (*found, *broker.urls) if parse_url(url).pin == pin]
-    own: Broker | None = Broker(_bounded(urls), password=broker.password, by_key=True)
+    elsewhere = [url for url in urls if not _names_this_machine(url)] or urls
+    own: Broker | None = Broker(_bounded(elsewhere), password=broker.password, by_key=True)
     if way := next((each for each in ssh if each.device == listed.host), None):
         # Every port in the URLs is tried on the far machine, and no member may choose one.
         far = parse_url(way.url)
@@ -95,6 +98,12 @@ def _hosted(
     elif is_local(broker) and not loopback:
         own = None
     return Dialled(listed.key, listed, own)
+
+
+def _names_this_machine(url: str) -> bool:
+    """Two machines may have one name, as clones do. Here it leads to this device's own broker."""
+    host, own = parse_url(url).host, socket.gethostname().lower()
+    return not ip_address(host) and host in (own, own.partition(".")[0], f"{own}.local")
 
 
 def _pinned(urls: Sequence[str]) -> list[str]:

@@ -6,6 +6,8 @@ import msgspec
 
 from hcom.devices.hosting_policy import HostMode
 
+ONLY_BY_SSH = "It listens on its own machine only. `hcom relay add HOST` reaches it through SSH."
+
 
 class BrokerState(StrEnum):
     CONNECTED = auto()
@@ -29,6 +31,8 @@ class BrokerView(msgspec.Struct, frozen=True):
     round_trip_ms: int | None = None
     # The destination, if this device reaches it through SSH.
     ssh: str | None = None
+    # It is down from here, but its host is online another way, so nothing is wrong.
+    out_of_reach: bool = False
 
     @property
     def name(self) -> str:
@@ -36,13 +40,15 @@ class BrokerView(msgspec.Struct, frozen=True):
 
     @property
     def address(self) -> str:
+        if self.reason == ONLY_BY_SSH:
+            return "its own loopback"
         return f"ssh {self.ssh}" if self.ssh else self.url
 
     @property
     def condition(self) -> str:
         if self.state is BrokerState.STALLED:
             return "not answering"
-        return self.state.replace("_", " ")
+        return "out of reach" if self.out_of_reach else self.state.replace("_", " ")
 
 
 class PeerPath(msgspec.Struct, frozen=True):
@@ -58,7 +64,8 @@ class PeerPath(msgspec.Struct, frozen=True):
 
     def __str__(self) -> str:
         way = f"{self.host}'s broker" if self.host else self.broker
-        return way + " by SSH" * self.over_ssh + "".join(f", then {name}" for name in self.through)
+        carried = f", passed on by {' and '.join(self.through)}" if self.through else ""
+        return way + " by SSH" * self.over_ssh + carried
 
 
 class JoinProgress(msgspec.Struct, frozen=True):

@@ -7,24 +7,26 @@ from hcom import text
 from hcom.config import Settings, keys
 from hcom.devices import advice
 from hcom.devices.dialling import Dialled
-from hcom.devices.report import BrokerState, BrokerView, Peer, PeerPath, RelayReport
+from hcom.devices.report import ONLY_BY_SSH, BrokerState, BrokerView, Peer, PeerPath, RelayReport
 from relay import BrokerStatus, MemberStatus, display_url, is_loopback, parse_url
+from relay.errors import UnknownHost, Unreachable
 
 if TYPE_CHECKING:
     from hcom.devices.replication import Replication
     from hcom.devices.uplink import Uplink
 
-ONLY_BY_SSH = "It listens on its own machine only. `hcom relay add HOST` reaches it through SSH."
 REPLACED = "The setting relay names another in its place. `hcom relay brokers remove` drops it."
 
 
 def relay_report(settings: Settings, replication: "Replication", uplink: "Uplink") -> RelayReport:
     node, hosting, me = replication.node, uplink.hosting, replication.device_name
-    status, problem, brokers = node.status(), uplink.problem(), uplink.brokers
+    status, problem = node.status(), uplink.problem()
+    brokers = [] if status.removed else uplink.brokers
+    online = {each.fingerprint for each in status.members if each.online}
     names = {each.fingerprint: each.name for each in status.members} | {node.fingerprint: me}
     links = {each.key: each for each in status.brokers}
     views = {
-        each.key: _view(each, links.get(each.key), names, me)
+        each.key: _view(each, links.get(each.key), names, me, online)
         for each in brokers
         if each.shared.running or (each.key in links and links[each.key].connected)
     }
@@ -66,7 +68,7 @@ def _is_replaced(marks: frozenset[str], brokers: list[Dialled]) -> bool:
 
 
 def _view(
-    dialled: Dialled, link: BrokerStatus | None, names: dict[str, str], me: str
+    dialled: Dialled, link: BrokerStatus | None, names: dict[str, str], me: str, online: set[str]
 ) -> BrokerView:
     shared, own = dialled.shared, dialled.own
     host = names.get(shared.host, shared.host[:8]) if shared.host else None
@@ -75,6 +77,9 @@ def _view(
         why = "" if own or host == me else ONLY_BY_SSH
         return BrokerView(url, host, False, [], BrokerState.NOT_DIALLED, why, ssh=ssh)
     if not link.connected:
+        if shared.host in online and not ssh and isinstance(link.trouble, Unreachable | UnknownHost):
+            why = f"This device has no way to it, and needs none: {host} is online another way."
+            return BrokerView(url, host, False, [], BrokerState.DOWN, why, out_of_reach=True)
         why = advice.explain(link.trouble) if link.trouble else ""
         return BrokerView(url, host, False, [], BrokerState.DOWN, why, ssh=ssh)
     in_use = link.url.partition(",")[0]

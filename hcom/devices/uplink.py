@@ -202,6 +202,8 @@ class Uplink:
         self.codes.follow(node.keyring.open_invites)
         self.saved.drop_departed()
         status = node.status()
+        if status.removed:
+            self.codes.close()
         settings = self._updated(settings)
         # The broker here serves the other devices too, so it runs while our own link is off.
         others = [each.shared for each in self._plan(settings) if each.key != hosting.key]

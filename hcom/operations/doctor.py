@@ -189,14 +189,37 @@ def _hooks(tool: Tool) -> Iterator[Finding]:
         yield Finding(check, "fail", "outdated or incomplete", add)
 
 
+def _broker_fix(check: BrokerCheck) -> str:
+    if check.failed is BrokerStep.FEATURES:
+        return advice.ADVICE[Remedy.CHANGE_BROKER]
+    if check.ssh:
+        return f"put SSH right as that says, or run `hcom doctor` on {check.host or 'that machine'}"
+    if check.host:
+        return f"run `hcom doctor` on {check.host}, once it is awake and on this network"
+    if check.failed in (BrokerStep.LOOKUP, BrokerStep.TCP):
+        return "put that right, or add another broker with `hcom relay brokers add`"
+    return "correct its URL or login with `hcom relay brokers add`, or `hcom config`"
+
+
+def _other_broker(check: BrokerCheck, online: set[str]) -> Finding:
+    name = f"relay broker {check.host or check.url}"
+    if not check.failed:
+        return Finding(name, "ok", check.url)
+    unreached = check.failed in (BrokerStep.LOOKUP, BrokerStep.TCP)
+    if unreached and check.host in online and not check.ssh:
+        return Finding(name, "ok", f"out of reach from here; {check.host} is online another way")
+    fix = _broker_fix(check) if check.host else "put it right, or `hcom relay brokers remove` it"
+    return Finding(name, "warn", check.why, fix)
+
+
 def _steps(check: BrokerCheck) -> Iterator[Finding]:
     for step in BrokerStep:
         last = step is BrokerStep.FEATURES
         if step is check.failed:
-            fix = advice.ADVICE[Remedy.CHANGE_BROKER] if last else "see `hcom config relay --info`"
-            yield Finding(f"relay {step}", "fail", check.why, fix)
+            yield Finding(f"relay {step}", "fail", check.why, _broker_fix(check))
             return
-        detail = "not used" if step is BrokerStep.TLS and not check.tls else check.url
+        where = f"one of {check.url}" if ", " in check.url else check.url
+        detail = "not used" if step is BrokerStep.TLS and not check.tls else where
         yield Finding(f"relay {step}", "ok", FEATURES if last else detail)
 
 
@@ -204,6 +227,9 @@ def _relay(client: Client) -> Iterator[Finding]:
     report = client.call(relay.status, PATIENCE_S / 4)
     if report.store_lost:
         yield Finding("relay", "fail", report.reason, "bring another member online")
+        return
+    if report.reason == advice.REMOVED:
+        yield Finding("relay", "fail", report.reason, "hcom relay leave")
         return
     if report.joining and report.joining.refusal:
         yield Finding("relay join", "fail", report.joining.refusal, "hcom relay join TOKEN")
@@ -222,10 +248,10 @@ def _relay(client: Client) -> Iterator[Finding]:
     checks.sort(key=lambda each: (each.host == report.device and not report.connected, each.why))
     if checks:
         yield from _steps(checks[0])
-    for each in checks[1:]:
-        check = f"relay broker {each.host or each.url}"
-        fix = "wake that device" if each.host else "put it right, or `hcom relay brokers remove` it"
-        yield Finding(check, "warn", each.why, fix) if each.why else Finding(check, "ok", each.url)
+    online = {peer.name for peer in report.devices if peer.online}
+    yield from (_other_broker(each, online) for each in checks[1:])
+    if report.devices and not report.connected:
+        yield Finding("relay group", "warn", "no member is reached", advice.MISSED_A_CHANGE)
     if report.hosting_problem:
         state: Literal["warn", "fail"] = "fail" if report.host_mode == "on" else "warn"
         yield Finding("relay hosting", state, report.hosting_problem, "or `hcom relay host off`")
@@ -250,6 +276,9 @@ def _relay(client: Client) -> Iterator[Finding]:
             gap, _, fix = peer.version_gap.partition(": ")
             yield Finding(f"relay {peer.name}", "fail", gap, fix)
         else:
-            fix = f"wake it and run `hcom doctor` there, or `hcom relay remove {peer.name}`"
+            fix = (
+                "wake it and run `hcom doctor` there, and `hcom update` if it has 0.1.0; "
+                f"or `hcom relay remove {peer.name}`"
+            )
             behind = text.plural(peer.backlog, "event")
             yield Finding(f"relay {peer.name}", "warn", f"no answer; {behind} behind", fix)

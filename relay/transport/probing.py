@@ -85,7 +85,7 @@ class Probe:
 
     def _one_by_one(self) -> None:
         if not self._alone(lambda connection: self._echoes(connection, len(SMALL))):
-            raise access_denied(self._address)
+            raise access_denied(self.address)
         qos, lacks = int(self._alone(self._acknowledges)), []
         if not qos:
             lacks.append("QoS 1")
@@ -99,7 +99,7 @@ class Probe:
             lacks.append(f"messages of {LARGEST // 1024} KiB")
         if lacks:
             raise UnfitBroker(
-                f"{self._address} lacks what the relay needs: {'; '.join(lacks)}.",
+                f"{self.address} lacks what the relay needs: {'; '.join(lacks)}.",
                 Remedy.CHANGE_BROKER,
             )
 
@@ -169,7 +169,7 @@ class Probe:
             finally:
                 dialer.cancel()
         connection = won[1]
-        self._address, self._heard = connection.address, []
+        self.address, self._heard = connection.address, []
         return connection
 
 

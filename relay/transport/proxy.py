@@ -150,5 +150,7 @@ def _refusal(proxy: ProxyServer, address: Address, words: str, code: int | None)
         advice = (
             "Many allow only port 443: use a wss:// address there, or add the host to NO_PROXY."
         )
+    elif code is None and proxy.scheme != "http":  # It gave no SOCKS answer.
+        advice = f"Check that it is a SOCKS proxy; an HTTP one takes http://. {advice}"
     words = "".join(filter(str.isprintable, words))[:100]
     return ProxyFailed(f"Cannot reach {address} through {proxy}: {words}. {advice}")

@@ -50,7 +50,7 @@ class Tunnel:
         if refused or "Session open refused by peer" in said:
             return SshFailed(
                 f"SSH reaches {destination}, but nothing listens on its port {self._port}. "
-                "Start the broker there."
+                "Start the broker there, and check that its hosting is on."
             )
         return self._ssh.failure()
 

@@ -112,6 +112,7 @@ def test_a_removed_device_is_thrown_off_and_a_token_holds_no_password(pair):
     until(lambda: "was removed" in desktop.json("relay")["reason"])
     until(lambda: not connected(desktop))
     assert not desktop.json("relay")["hosts_broker"]
+    assert desktop.json("relay", "brokers") == []
 
     def refusal():
         try:
