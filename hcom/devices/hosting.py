@@ -215,6 +215,8 @@ class OwnBroker:
         if self._hosts:  # With no network, what was last announced is the best guess.
             places = (Address("mqtts", h, embedded.port, pin=embedded.pin) for h in self._hosts)
             self._announce(tuple(place.url for place in places), status)
+        elif old := next((e for e in self._node.brokers() if e.key == self.key), None):
+            self._announce(old.broker.urls, status)  # After a restore it may wrongly say running.
 
     def _prepare(self, listen: str) -> "EmbeddedBroker":
         from relay import EmbeddedBroker
