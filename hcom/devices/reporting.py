@@ -77,7 +77,11 @@ def _view(
         why = "" if own or host == me else ONLY_BY_SSH
         return BrokerView(url, host, False, [], BrokerState.NOT_DIALLED, why, ssh=ssh)
     if not link.connected:
-        if shared.host in online and not ssh and isinstance(link.trouble, Unreachable | UnknownHost):
+        if (
+            shared.host in online
+            and not ssh
+            and isinstance(link.trouble, Unreachable | UnknownHost)
+        ):
             why = f"This device has no way to it, and needs none: {host} is online another way."
             return BrokerView(url, host, False, [], BrokerState.DOWN, why, out_of_reach=True)
         why = advice.explain(link.trouble) if link.trouble else ""

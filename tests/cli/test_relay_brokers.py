@@ -51,7 +51,9 @@ def test_a_host_is_not_turned_off_unawares_and_is_found_when_it_is_back(pair, tm
     laptop, desktop = pair
     with brokers.Embedded(tmp_path) as server:
         url = server.broker.display
-        laptop("relay", "brokers", "add", *server.broker.urls, f"--password={server.broker.password}")
+        laptop(
+            "relay", "brokers", "add", *server.broker.urls, f"--password={server.broker.password}"
+        )
         until(lambda: url in connected(desktop))
         until(lambda: all(len(each["devices"]) == 2 for each in laptop.json("relay", "brokers")))
         laptop("relay", "host", "off")
