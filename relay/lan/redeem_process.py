@@ -3,8 +3,8 @@
 Whoever is tried gets one guess at the words, so it never tries a second inviter. If several have
 the number open, it tries none, and spends nobody's code.
 
-An offer's id is public, so it cannot show that two addresses are one inviter's. Their answers to one
-SPAKE2 message do: whoever repeats the inviter's answer cannot have made it from a guess.
+An offer's id is public, so it cannot show that two addresses are one inviter's. Their answers to
+one SPAKE2 message do: whoever repeats the inviter's answer cannot have made it from a guess.
 """
 
 import asyncio
