@@ -276,9 +276,7 @@ def _relay(client: Client) -> Iterator[Finding]:
             gap, _, fix = peer.version_gap.partition(": ")
             yield Finding(f"relay {peer.name}", "fail", gap, fix)
         else:
-            fix = (
-                "wake it and run `hcom doctor` there, and `hcom update` if it has 0.1.0; "
-                f"or `hcom relay remove {peer.name}`"
-            )
+            fix = f"wake it and run `hcom doctor` there, or `hcom relay remove {peer.name}`"
+            fix = report.old_version or fix
             behind = text.plural(peer.backlog, "event")
             yield Finding(f"relay {peer.name}", "warn", f"no answer; {behind} behind", fix)

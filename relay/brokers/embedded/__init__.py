@@ -139,6 +139,11 @@ class EmbeddedBroker:
         """Those of the devices that are connected to join or to pair."""
         return self._state.guests
 
+    @property
+    def met_old_version(self) -> bool:
+        """Whether it has just turned away a device that knows the password but shows no key."""
+        return self._state.met_old_version
+
     def set_roster(self, roster: BrokerRoster, *, partial: bool = False) -> None:
         """From now on, log devices in by their keys. Give it before `start`, and on each change.
 

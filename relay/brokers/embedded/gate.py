@@ -74,6 +74,8 @@ class Gate:
         """`promoted` is given a guest that has become a member, and what was held of it."""
         self._doorkeeper, self._kept, self._promoted = doorkeeper, kept, promoted
         self.visits: dict[ClientConnection, Visit] = {}  # Oldest first.
+        # A password came with no key, and no key since. Only an old version does not try again so.
+        self.met_old_version = False
         self._told: set[str] = set()  # Removed devices that have been sent the news.
         self._requests = dict.fromkeys(t for t in kept.topics() if t.endswith(REQUESTS))
 
@@ -100,7 +102,9 @@ class Gate:
         """None is a password that is simply wrong."""
         login = self._doorkeeper.read(username, password)
         if login is None or isinstance(login, Refusal):
+            self.met_old_version |= login is Refusal.NEEDS_KEY
             return login
+        self.met_old_version = False
         badge = self._doorkeeper.judge(login)
         if isinstance(badge, Refusal):
             return badge

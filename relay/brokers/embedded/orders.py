@@ -50,3 +50,4 @@ class BrokerReport(Struct, frozen=True):
     members: frozenset[str] = frozenset()  # The fingerprints of those that are connected.
     guests: frozenset[str] = frozenset()
     failure: BrokerTrouble | None = None  # Why it cannot start.
+    met_old_version: bool = False
