@@ -8,11 +8,11 @@ import pytest
 
 from hcom.devices import discovery, hosting_policy
 from hcom.devices.brokers import BrokerCheck, BrokerStep
-from hcom.devices.dialling import SshWay, plan
+from hcom.devices.dialling import Dialled, SshWay, plan
 from hcom.devices.hosting_policy import HostFacts, HostMode, HostPhase, HostState, step
 from hcom.devices.invites import first_usable
 from hcom.devices.reporting import _view
-from hcom.devices.stranding import stranded
+from hcom.devices.stranding import has_successor, stranded
 from hcom.operations.doctor import _other_broker
 from relay import Broker, BrokerStatus, FoundBroker, GroupBroker, Token
 from relay.errors import Unreachable
@@ -183,3 +183,16 @@ def test_a_broker_out_of_reach_is_no_fault_while_its_host_is_online():
     link = BrokerStatus(lan.key, "", trouble=Unreachable("No route."))
     views = [_view(lan, link, {}, "me", online) for online in ({"SERVER"}, set())]
     assert [view.condition for view in views] == ["out of reach", "down"]
+
+
+def test_only_a_member_that_would_serve_as_well_succeeds_a_host():
+    def dialled(host, name, running):
+        shared = GroupBroker(Broker((url(host),)), name, running)
+        return Dialled(shared.key, shared, shared.broker)
+
+    status = SimpleNamespace(members=[SimpleNamespace(fingerprint="SPARE", online=True)])
+    host, spare = dialled("10.0.0.1", "HOST", True), dialled("10.0.0.2", "SPARE", False)
+    assert has_successor(status, host, [spare])
+    assert not has_successor(status, host, [dialled("10.0.0.3", "ASLEEP", False)])
+    assert not has_successor(status, host, [spare, Dialled(OUTSIDE.key, OUTSIDE, OUTSIDE.broker)])
+    assert not has_successor(status, dialled("127.0.0.1", "BEHIND_SSH", True), [spare])

@@ -171,7 +171,6 @@ def test_a_server_is_added_through_ssh_and_reached_again(new_device, new_sshd):
         assert (server.texts("nova"), laptop.texts("luna")) == (["there"], ["back"])
         assert until(lambda: peers(laptop)["server"]["path"])["over_ssh"]
         assert sys.platform != "linux" or ports(server) == {"127.0.0.1"}
-        assert "off from laptop" in server.fails("relay", "host", "off")
         assert "off from server" in laptop.fails("relay", "brokers", "remove", "ssh far")
         assert laptop.json("relay", "add", "far")["device"] == "server"
         laptop("relay", "host", "auto")
