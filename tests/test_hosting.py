@@ -2,13 +2,20 @@
 
 import math
 from dataclasses import replace
+from types import SimpleNamespace
 
 import pytest
 
 from hcom.devices import discovery, hosting_policy
-from hcom.devices.dialling import SshWay, plan
+from hcom.devices.brokers import BrokerCheck, BrokerStep
+from hcom.devices.dialling import Dialled, SshWay, plan
 from hcom.devices.hosting_policy import HostFacts, HostMode, HostPhase, HostState, step
-from relay import Broker, GroupBroker
+from hcom.devices.invites import first_usable
+from hcom.devices.reporting import _view
+from hcom.devices.stranding import has_successor, stranded
+from hcom.operations.doctor import _other_broker
+from relay import Broker, BrokerStatus, FoundBroker, GroupBroker, Token
+from relay.errors import Unreachable
 from relay.transport.routes import routes_to
 
 CUT_OFF = HostFacts(HostMode.AUTO, first_in_line=True)
@@ -114,3 +121,78 @@ def test_a_found_address_counts_only_for_its_own_pin():
     _, server = plan([OUTSIDE, SERVER], OUTSIDE.broker, OUTSIDE.key, found=found)
     assert server.own.urls == (found[0], *SERVER.broker.urls)
     assert server.shared == SERVER
+
+
+@pytest.mark.parametrize(
+    ("old", "other", "cut_off"),
+    [
+        (("near", "far"), ("near", "far"), []),
+        (("near", "far"), ("near",), ["far"]),
+        (("near", "far"), None, ["asleep", "far", "near"]),
+        (None, None, ["asleep", "far", "near"]),
+        (None, ("near", "far"), []),
+        (None, ("near",), ["far"]),
+    ],
+)
+def test_who_the_loss_of_a_broker_would_cut_off(old, other, cut_off):
+    links = [
+        BrokerStatus(key, "", answering=on is not None, members=on or ())
+        for key, on in (("old", old), ("other", other))
+    ]
+    members = [
+        SimpleNamespace(name=name, fingerprint=name, online=name != "asleep")
+        for name in ("near", "far", "asleep")
+    ]
+    assert stranded(SimpleNamespace(brokers=links, members=members), {"old"}) == cut_off
+
+
+def test_a_joiner_seeks_a_host_that_has_moved(monkeypatch):
+    class Scout:
+        found = (FoundBroker("a" * 43, "10.0.0.90", 18883),)
+
+        def __init__(self, changed):
+            self.look, self.stop = lambda *_: changed(), lambda: None
+
+    def probe(broker):
+        if broker.urls != (url("10.0.0.90"),):
+            raise Unreachable("Nothing is there.")
+
+    monkeypatch.setattr("relay.Scout", Scout, raising=False)
+    monkeypatch.setattr("relay.lan_addresses", lambda: ["10.0.0.5"], raising=False)
+    monkeypatch.setattr("relay.as_guest", lambda broker, _: broker, raising=False)
+    monkeypatch.setattr(
+        "relay.Probe", lambda broker: SimpleNamespace(begin=lambda: probe(broker)), raising=False
+    )
+    token = Token(Broker((url("10.0.0.11"),), password="ticket"), "group", b"", b"", 0, host="HOST")
+    home, way, _ = first_usable(token, token.broker)
+    assert (home.host, way.urls, way.password) == ("HOST", (url("10.0.0.90"),), "ticket")
+    with pytest.raises(Unreachable):
+        first_usable(token, Broker((url("10.0.0.12"),)))
+
+
+def test_a_host_with_this_machines_name_is_dialled_by_its_address(monkeypatch):
+    monkeypatch.setattr("socket.gethostname", lambda: "VM")
+    twin = GroupBroker(Broker((url("10.0.0.2"), url("vm"))), "TWIN")
+    assert plan([OUTSIDE, twin], OUTSIDE.broker, OUTSIDE.key)[1].own.urls == (url("10.0.0.2"),)
+
+
+def test_a_broker_out_of_reach_is_no_fault_while_its_host_is_online():
+    check = BrokerCheck("mqtts://10.0.0.2:18883", "laptop", True, BrokerStep.TCP, "No route.")
+    assert [_other_broker(check, on).state for on in ({"laptop"}, set())] == ["ok", "warn"]
+    _, lan = plan([OUTSIDE, SERVER], OUTSIDE.broker, OUTSIDE.key)
+    link = BrokerStatus(lan.key, "", trouble=Unreachable("No route."))
+    views = [_view(lan, link, {}, "me", online) for online in ({"SERVER"}, set())]
+    assert [view.condition for view in views] == ["out of reach", "down"]
+
+
+def test_only_a_member_that_would_serve_as_well_succeeds_a_host():
+    def dialled(host, name, running):
+        shared = GroupBroker(Broker((url(host),)), name, running)
+        return Dialled(shared.key, shared, shared.broker)
+
+    status = SimpleNamespace(members=[SimpleNamespace(fingerprint="SPARE", online=True)])
+    host, spare = dialled("10.0.0.1", "HOST", True), dialled("10.0.0.2", "SPARE", False)
+    assert has_successor(status, host, [spare])
+    assert not has_successor(status, host, [dialled("10.0.0.3", "ASLEEP", False)])
+    assert not has_successor(status, host, [spare, Dialled(OUTSIDE.key, OUTSIDE, OUTSIDE.broker)])
+    assert not has_successor(status, dialled("127.0.0.1", "BEHIND_SSH", True), [spare])

@@ -7,24 +7,26 @@ from hcom import text
 from hcom.config import Settings, keys
 from hcom.devices import advice
 from hcom.devices.dialling import Dialled
-from hcom.devices.report import BrokerState, BrokerView, Peer, PeerPath, RelayReport
+from hcom.devices.report import ONLY_BY_SSH, BrokerState, BrokerView, Peer, PeerPath, RelayReport
 from relay import BrokerStatus, MemberStatus, display_url, is_loopback, parse_url
+from relay.errors import UnknownHost, Unreachable
 
 if TYPE_CHECKING:
     from hcom.devices.replication import Replication
     from hcom.devices.uplink import Uplink
 
-ONLY_BY_SSH = "It listens on its own machine only. `hcom relay add HOST` reaches it through SSH."
 REPLACED = "The setting relay names another in its place. `hcom relay brokers remove` drops it."
 
 
 def relay_report(settings: Settings, replication: "Replication", uplink: "Uplink") -> RelayReport:
     node, hosting, me = replication.node, uplink.hosting, replication.device_name
-    status, problem, brokers = node.status(), uplink.problem(), uplink.brokers
+    status, problem = node.status(), uplink.problem()
+    brokers = [] if status.removed else uplink.brokers
+    online = {each.fingerprint for each in status.members if each.online}
     names = {each.fingerprint: each.name for each in status.members} | {node.fingerprint: me}
     links = {each.key: each for each in status.brokers}
     views = {
-        each.key: _view(each, links.get(each.key), names, me)
+        each.key: _view(each, links.get(each.key), names, me, online)
         for each in brokers
         if each.shared.running or (each.key in links and links[each.key].connected)
     }
@@ -34,6 +36,9 @@ def relay_report(settings: Settings, replication: "Replication", uplink: "Uplink
         if brokers and each.listed and not each.host and _is_replaced(each.broker.marks, brokers)
     ]
     waiting = {each.shared.host for each in brokers if each.key not in views}
+    if brokers and not any(each.shared.host and each.shared.running for each in brokers):
+        # With an outside broker and no host, `auto` withdraws, though word of it may never come.
+        waiting = waiting if all(each.shared.host for each in brokers) else set()
     peers = [_peer(each, views, names, each.fingerprint in waiting) for each in status.members]
     return RelayReport(
         settings[keys.RELAY_ENABLED],
@@ -55,6 +60,7 @@ def relay_report(settings: Settings, replication: "Replication", uplink: "Uplink
         host_mode=hosting.mode,
         stands_by=node.fingerprint in waiting,
         hosting_problem=advice.explain(trouble) if (trouble := hosting.trouble) else "",
+        old_version=uplink.old_version_note(),
     )
 
 
@@ -63,7 +69,7 @@ def _is_replaced(marks: frozenset[str], brokers: list[Dialled]) -> bool:
 
 
 def _view(
-    dialled: Dialled, link: BrokerStatus | None, names: dict[str, str], me: str
+    dialled: Dialled, link: BrokerStatus | None, names: dict[str, str], me: str, online: set[str]
 ) -> BrokerView:
     shared, own = dialled.shared, dialled.own
     host = names.get(shared.host, shared.host[:8]) if shared.host else None
@@ -72,6 +78,13 @@ def _view(
         why = "" if own or host == me else ONLY_BY_SSH
         return BrokerView(url, host, False, [], BrokerState.NOT_DIALLED, why, ssh=ssh)
     if not link.connected:
+        if (
+            shared.host in online
+            and not ssh
+            and isinstance(link.trouble, Unreachable | UnknownHost)
+        ):
+            why = f"This device has no way to it, and needs none: {host} is online another way."
+            return BrokerView(url, host, False, [], BrokerState.DOWN, why, out_of_reach=True)
         why = advice.explain(link.trouble) if link.trouble else ""
         return BrokerView(url, host, False, [], BrokerState.DOWN, why, ssh=ssh)
     in_use = link.url.partition(",")[0]
