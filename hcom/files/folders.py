@@ -14,6 +14,7 @@ from typing import IO, BinaryIO, cast
 
 from hcom.errors import BadInput
 from hcom.files import labels
+from hcom.git import worktrees
 from hcom.platform.beneath import is_link, open_beneath
 
 MAX_ENTRIES = 20_000
@@ -53,7 +54,7 @@ def _walk(folder: Path, barred: Path, left_out: list[str]) -> Iterator[tuple[Pat
         found = path.lstat()
         is_folder = stat.S_ISDIR(found.st_mode)
         is_plain = (is_folder or stat.S_ISREG(found.st_mode)) and not is_link(found)
-        if not is_plain or path == barred or path.name == ".git":
+        if not is_plain or path == barred or path.name in (".git", worktrees.FOLDER):
             left_out.append(str(path))
             continue
         yield path, is_folder

@@ -4,6 +4,7 @@ import itertools
 import re
 import unicodedata
 from collections.abc import Iterator
+from pathlib import Path
 
 # Bytes. File systems allow 255, and a number may be added.
 MAX_NAME = 200
@@ -28,6 +29,11 @@ def visible(label: str) -> str:
     """As `harmless`, and neither an option nor a dotfile, which programs read as their settings."""
     name = harmless(label)
     return f"_{name}" if name.startswith((".", "-")) else name
+
+
+def is_in_git(path: Path) -> bool:
+    """Whether it is a `.git`, or beneath one, under any spelling that leads there."""
+    return any(_GIT.fullmatch(part.rstrip(" .")) for part in path.parts)
 
 
 def variants(name: str) -> Iterator[str]:

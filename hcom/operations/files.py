@@ -11,6 +11,7 @@ import msgspec
 
 from hcom import text
 from hcom.errors import BadInput, HcomError, NotAllowed, NotFound
+from hcom.files import labels
 from hcom.files.records import (
     HOW_TO_MAKE_ROOM,
     MAX_ATTACHMENTS,
@@ -61,9 +62,30 @@ def confined(ctx: Context, path: str, option: str) -> tuple[Path, Path]:
     folder = (ctx.inside or ctx.reader).directory
     if not folder or not real.is_relative_to(root := Path(real_path(folder))):
         raise NotAllowed(f"an agent's {option} must be under its own folder, {folder}.")
-    if real.is_relative_to(real_path(ctx.hub.home)):  # It may lie in that folder, and holds keys.
+    if _is_within(real, Path(ctx.hub.home)):  # It may lie in that folder, and holds keys.
         raise NotAllowed(f"an agent's {option} cannot be one of hcom's own files.")
+    if labels.is_in_git(real):  # Git runs what its config and hooks say.
+        raise NotAllowed(f"an agent's {option} cannot be one of git's own files.")
     return root, real
+
+
+def _attachable(ctx: Context, path: str) -> tuple[Path, Path]:
+    """As `confined`. Not even the human sends the device's keys, or a remote's password."""
+    root, real = confined(ctx, path, "--attach")
+    home = Path(real_path(ctx.hub.home))
+    with refusing(path):
+        is_received = ctx.hub.files.shelf.root.resolve() in real.parents
+        is_harmless = is_received or real.is_relative_to(home / "logs")
+        if _is_within(real, home) and not is_harmless:
+            raise BadInput("hcom's own folder holds this device's keys")
+        if labels.is_in_git(real):
+            raise BadInput("git's own folder does not travel. Attach a `git bundle`")
+    return root, real
+
+
+def _is_within(path: Path, folder: Path) -> bool:
+    """By identity, since a file system may take several spellings for one name."""
+    return any(os.path.exists(each) and each.samefile(folder) for each in (path, *path.parents))
 
 
 @operation(Access.IN_PERSON)
@@ -72,7 +94,7 @@ def stage(ctx: Context, paths: list[str]) -> list[Staged]:
     if len(paths) > MAX_ATTACHMENTS:
         raise BadInput(f"a message takes {MAX_ATTACHMENTS} attachments. Attach their folder.")
     staging, staged = ctx.hub.files.staging, list[Staged]()
-    places = [confined(ctx, path, "--attach") for path in paths]
+    places = [_attachable(ctx, path) for path in paths]
     with contextlib.ExitStack() as undo:
         for path, (root, real) in zip(paths, places, strict=True):
             name = os.path.basename(os.path.normpath(os.path.join(ctx.directory, path)))

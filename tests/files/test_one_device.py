@@ -89,3 +89,17 @@ async def test_the_dashboard_attaches_shows_and_saves(hcom):
         await screen.sees("Saved")
     assert (hcom.cwd / "out" / "my notes.txt").read_text() == "words"
     assert hcom.mail("nova")[0]["attachments"][0]["name"] == "my notes.txt"
+
+
+def test_the_folders_of_hcom_and_git_do_not_travel(hcom):
+    hcom.join("nova")
+    for name in (".git/config", ".hcom-worktrees/luna/draft", "kept"):
+        (hcom.cwd / "app" / name).parent.mkdir(parents=True, exist_ok=True)
+        (hcom.cwd / "app" / name).write_text("words")
+    for path in (hcom.dir, Path(hcom.dir, "store.db"), "app/.git", "app/.git/config"):
+        assert "own folder" in hcom.fails("send", "@nova", "--attach", path)
+    hcom("send", "@nova", "--attach", "app")
+    (letter,) = hcom.mail("nova")
+    received = Path(letter["attachments"][0]["path"])
+    assert [each.name for each in received.iterdir()] == ["kept"]
+    hcom("send", "@nova", "--attach", received / "kept")
