@@ -358,7 +358,8 @@ def _as_resume(order: LaunchOrder, client: Client) -> LaunchOrder:
 
 
 def _resumable(client: Client, order: LaunchOrder) -> SessionInfo:
-    earlier = client.call(sessions.named, order.resume)
+    # Whoever carries a session on can read it.
+    earlier = client.call(sessions.readable, order.resume)
     session, name = earlier.session, earlier.full_name
     if session.parent:
         raise HcomError(f"{name} is a subagent. Resume or fork its parent.")

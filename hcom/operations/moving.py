@@ -19,7 +19,7 @@ from hcom.moves import records
 from hcom.moves.arrivals import Relaunch
 from hcom.moves.machine import MoveState
 from hcom.moves.records import Booking, Following, Move, MoveOrder
-from hcom.operations import remote
+from hcom.operations import remote, sessions
 from hcom.operations.context import Access, Context
 from hcom.operations.dispatch import Operator, Seconds, operation
 from hcom.sessions.records import SessionInfo
@@ -45,7 +45,11 @@ def start(ctx: Context, order: MoveOrder, environ: dict[str, str] | None = None)
     source, target = (_fingerprint(ctx, each) for each in (found.device, order.device or "''"))
     if source == target:
         raise HcomError(f"{found.name} is on {hub.devices.name(source)} already.")
-    if source == HERE:
+    # Where it arrives, it may be in the asker's room, which could then read its transcript.
+    if source != HERE:
+        sessions.check_readable_there(ctx, found.device, found.name)
+    else:
+        sessions.readable(ctx, found.name)
         agent = hub.sessions.agent(hub.moves.departures.movable(found.name))
         ctx.check_may_stop([] if order.copy else [agent])
     own, folder = hub.devices.own_fingerprint, order.folder

@@ -181,3 +181,26 @@ def test_each_agent_gets_its_own_worktree_and_a_failed_launch_leaves_none(new_de
     desk("kill", "all"), desk("resume", named["name"])
     assert desk.agents()[named["name"]]["directory"] == named["worktree"]
     assert work(desk.repo) == before[0]
+
+
+def test_an_agent_cannot_carry_on_the_session_of_another_room(desks):
+    laptop, server = desks
+    for desk, name in ((laptop, "near"), (server, "far")):
+        (desk.home / "other").mkdir()
+        desk("claude", "--headless", "--as", name, cwd=desk.home / "other")
+    sees(laptop, "far:server")
+    for command in (
+        "fork near --headless --dir .",
+        "move near server --dir app",
+        "fork far --dir app",
+        "move far laptop --dir .",
+    ):
+        laptop.as_agent("nova", *command.split(), code=1)
+    laptop("kill", "near")
+    laptop.as_agent("nova", "resume", "near", "--dir", ".", code=1)
+    assert (len(laptop.launches()), len(server.launches())) == (2, 1)
+    laptop.as_agent("nova", "fork", "self", "--headless")
+
+    sent = laptop.json("send", "@nova", "--attach", "README.md")["short_id"]
+    laptop.as_agent("nova", "get", sent, "--out", ".git/hooks", code=1)
+    laptop.as_agent("nova", "get", sent, "--out", "hooks")
