@@ -4,6 +4,8 @@ A copy always gets a new id. It then overwrites nothing, even where the agent ha
 undoing it is only deleting.
 """
 
+import shutil
+import subprocess
 from abc import ABC, abstractmethod
 from collections.abc import Collection
 from pathlib import Path
@@ -15,6 +17,26 @@ from hcom.errors import HcomError
 from hcom.tools.arguments import Arguments
 from hcom.tools.launching import NO_TURN
 from hcom.tools.session import Environ, Session
+
+# Seconds for a tool to say whether it is logged in.
+LOGIN_WAIT_S = 20.0
+
+
+def answer_of(argv: list[str], environ: Environ, folder: Path) -> str:
+    """All that a tool prints, or '' if it gives no answer."""
+    program = shutil.which(argv[0], path=environ.get("PATH")) or argv[0]
+    try:
+        return subprocess.run(
+            [program, *argv[1:]],
+            env=environ,
+            cwd=folder,
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            timeout=LOGIN_WAIT_S,
+        ).stdout.decode(errors="replace")
+    except (OSError, subprocess.TimeoutExpired):
+        return ""
 
 
 class SessionCopy(msgspec.Struct, frozen=True):
@@ -35,6 +57,10 @@ class Moving(ABC):
 
     def travelling(self, arguments: Arguments) -> Arguments:
         return Arguments(tuple(each for each in arguments.options if each.name in self.options))
+
+    def lacks_login(self, arguments: Arguments, environ: Environ, folder: Path) -> bool:
+        """True only if that is sure. A tool may start without one, and then answer nothing."""
+        return False
 
     def export(self, session: Session, environ: Environ, folder: Path, into: IO[bytes]) -> None:
         """By default, its transcript of JSON lines, less a last one that is still being written."""

@@ -4,8 +4,9 @@ import re
 import uuid
 from pathlib import Path
 
+from hcom.tools.arguments import Arguments
 from hcom.tools.claude.installing import config_dir
-from hcom.tools.moving import Moving, SessionCopy
+from hcom.tools.moving import Moving, SessionCopy, answer_of
 from hcom.tools.session import Environ
 
 # It shortens a longer name, and then finds the session by searching.
@@ -18,6 +19,12 @@ class ClaudeMoving(Moving):
         *("--dangerously-skip-permissions", "--allowedTools", "--disallowedTools", "--restricted"),
         *("--strict-mcp-config", "--max-budget-usd"),
     )
+
+    def lacks_login(self, arguments: Arguments, environ: Environ, folder: Path) -> bool:
+        if any(each.name == "--settings" for each in arguments.options):  # They may hold a key.
+            return False
+        answer = answer_of(["claude", "auth", "status"], environ, folder)
+        return bool(re.search(r'"loggedIn":\s*false', answer))
 
     def place(self, environ: Environ, folder: Path, scratch: Path) -> SessionCopy:
         session_id, slug = str(uuid.uuid4()), re.sub("[^A-Za-z0-9]", "-", str(folder))[:_MAX_SLUG]
