@@ -340,9 +340,13 @@ class _Job:
 def _require(tool: Tool, environ: Environ, home: Path) -> None:
     if not (program := shutil.which(tool.name, path=environ.get("PATH"))):
         raise HcomError(f"{tool.title} is not on PATH. Install it: {tool.install_hint}")
+    versions.require(tool, program, for_asking(environ), home)
+
+
+def for_asking(environ: Environ) -> Environ:
+    """For a tool that is run only to answer a question, and is no agent."""
     private = (*identity_variables(), *keys.SECRET_VARIABLES)
-    given = {name: value for name, value in environ.items() if name not in private}
-    versions.require(tool, program, given, home)
+    return {name: value for name, value in environ.items() if name not in private}
 
 
 def _as_resume(order: LaunchOrder, client: Client) -> LaunchOrder:

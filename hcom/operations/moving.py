@@ -11,7 +11,7 @@ from pathlib import Path
 import msgspec
 
 from hcom import text, tools
-from hcom.config import ConfigFile
+from hcom.config import ConfigFile, keys
 from hcom.errors import BadInput, HcomError
 from hcom.eventlog.records import HERE
 from hcom.ipc.client import Client
@@ -153,10 +153,24 @@ def relaunch(home: Path, wanted: Relaunch) -> None:
         wait=READY_WAIT_S,
     )
     settings = ConfigFile(home).load().overlay(wanted.environ)
+    _require_login(wanted, {**wanted.environ, **settings[keys.ENV_OVERRIDES]})
     with Client(str(home), start=False, env={}) as client:
         (outcome,) = launching.launch(launch, settings, wanted.environ, client, earlier=earlier)
     if outcome.state != "ready":
         raise HcomError(outcome.cause)
+
+
+def _require_login(wanted: Relaunch, environ: Environ) -> None:
+    """A tool with no login reports in as ready, and the working agent would be ended for it."""
+    from hcom.operations import launching
+
+    tool = tools.get(wanted.session.tool)
+    arguments = tool.launching.syntax.parse([*wanted.session.args, *wanted.order.args])
+    if tool.moving.lacks_login(arguments, launching.for_asking(environ), Path(wanted.folder)):
+        raise HcomError(
+            f"{tool.title} is not logged in. Log in there, or give it its variables with "
+            "`hcom config env_overrides`."
+        )
 
 
 def end_process(session: Session) -> None:

@@ -204,3 +204,11 @@ def test_an_agent_cannot_carry_on_the_session_of_another_room(desks):
     sent = laptop.json("send", "@nova", "--attach", "README.md")["short_id"]
     laptop.as_agent("nova", "get", sent, "--out", ".git/hooks", code=1)
     laptop.as_agent("nova", "get", sent, "--out", "hooks")
+
+
+def test_an_agent_stays_if_its_tool_is_not_logged_in_there(desks):
+    laptop, server = desks
+    (server.home / "logged-out").touch()
+    assert "on server, Claude Code is not logged in" in laptop.fails("move", "nova", "server")
+    assert laptop.running() and laptop.own_agents() == ["dev-nova"]
+    assert not server.launches() and not (server.repo.path / ".hcom-worktrees/nova").exists()
