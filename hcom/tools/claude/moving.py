@@ -21,7 +21,7 @@ class ClaudeMoving(Moving):
     )
 
     def lacks_login(self, arguments: Arguments, environ: Environ, folder: Path) -> bool:
-        if any(each.name == "--settings" for each in arguments.options):  # They may hold a key.
+        if arguments.has("--settings"):  # They may hold a key.
             return False
         answer = answer_of(["claude", "auth", "status"], environ, folder)
         return bool(re.search(r'"loggedIn":\s*false', answer))

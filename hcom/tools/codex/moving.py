@@ -17,7 +17,7 @@ from hcom.errors import HcomError
 from hcom.tools.arguments import Arguments
 from hcom.tools.codex import locating
 from hcom.tools.launching import NO_TURN
-from hcom.tools.moving import Moving, SessionCopy
+from hcom.tools.moving import Moving, SessionCopy, answer_of
 from hcom.tools.session import Environ, Session
 
 _SETTINGS = {"model", "model_reasoning_effort", "sandbox_mode", "approval_policy", "web_search"}
@@ -30,6 +30,16 @@ class CodexMoving(Moving):
     def travelling(self, arguments: Arguments) -> Arguments:
         """By what an option sets, so that `-c model=NAME` goes as `--model NAME` does."""
         return Arguments(tuple(each for each in arguments.options if each.subjects & _SETTINGS))
+
+    def lacks_login(self, arguments: Arguments, environ: Environ, folder: Path) -> bool:
+        """Its answer is of OpenAI's login alone, which another provider or a key does without."""
+        config = locating.home(environ) / "config.toml"
+        chosen = " ".join(arguments.words).encode()
+        chosen += config.read_bytes() if config.is_file() else b""
+        has_key = environ.get("CODEX_API_KEY") or environ.get("OPENAI_API_KEY")
+        if has_key or arguments.has("--oss", "--profile") or b"model_provider" in chosen:
+            return False
+        return "Not logged in" in answer_of(["codex", "login", "status"], environ, folder)
 
     def export(self, session: Session, environ: Environ, folder: Path, into: IO[bytes]) -> None:
         """As one thread with no parent."""
