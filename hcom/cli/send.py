@@ -41,7 +41,8 @@ class _SendCommand(parsing.BaseCommand):
         except click.NoSuchOption as error:
             ctx.fail(f"{error.format_message()} {_AS_TEXT}")
         if not ctx.resilient_parsing and _cuts_text(ctx.params["words"], given):
-            ctx.fail(f"an option is in the middle of the text, or ends it. {_AS_TEXT}")
+            repeat = " For several files, repeat --attach." * bool(ctx.params["attach"])
+            ctx.fail(f"an option is in the middle of the text, or ends it. {_AS_TEXT}{repeat}")
         return rest
 
 
@@ -174,6 +175,8 @@ def _stage(request: Request, paths: tuple[str, ...]) -> list[Attachment]:
     for each in staged:
         if each.left_out:
             request.err(f"hcom: {each.render_left_out()}")
+        if each.renamed:
+            request.err(f"hcom: {each.render_renamed()}")
     return [each.attachment for each in staged]
 
 

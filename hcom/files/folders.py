@@ -49,6 +49,17 @@ def pack(root: Path, folder: Path, barred: Path, out: IO[bytes]) -> list[str]:
     return [Path(each).relative_to(folder).as_posix() for each in left_out]
 
 
+def renamed(file: IO[bytes]) -> list[str]:
+    """The entries of an archive from `pack` to which `unpack` gives another name."""
+    tree, found = _Tree(Path()), []
+    with tarfile.open(fileobj=file, mode="r:", encoding="utf-8") as archive:
+        for entry in archive:
+            parent, _, name = entry.name.rpartition("/")
+            if tree.unused(Path(parent), name).name != name:
+                found.append(entry.name)
+    return found
+
+
 def _walk(folder: Path, barred: Path, left_out: list[str]) -> Iterator[tuple[Path, bool]]:
     for path in sorted(folder.iterdir()):
         found = path.lstat()

@@ -50,4 +50,6 @@ def folded(name: str) -> str:
 
 def _split(name: str) -> tuple[str, str]:
     stem, dot, suffix = name.rpartition(".")
+    if stem.lower().endswith(".tar"):
+        stem, suffix = stem[:-4], f"{stem[-3:]}.{suffix}"
     return (stem, dot + suffix) if stem and len(suffix) < MAX_SUFFIX else (name, "")

@@ -113,12 +113,21 @@ class Staged(Struct, frozen=True):
     attachment: Attachment
     # Of a folder: its links, sockets and the like, which do not travel.
     left_out: list[str] = []
+    # Of a folder: the entries that arrive under another name.
+    renamed: list[str] = []
 
     def render_left_out(self) -> str:
-        shown = ", ".join(map(text.json_line, self.left_out[:5])) + ", ..." * bool(
-            self.left_out[5:]
-        )
         return (
-            f"{text.json_line(self.attachment.name)} goes without {shown}: only plain files "
-            "and folders travel, and neither git's nor hcom's own."
+            f"{text.json_line(self.attachment.name)} goes without {_some(self.left_out)}: only "
+            "plain files and folders travel, and neither git's nor hcom's own."
         )
+
+    def render_renamed(self) -> str:
+        return (
+            f"in {text.json_line(self.attachment.name)}, these get a name that every system "
+            f"allows: {_some(self.renamed)}. To keep their names, attach an archive."
+        )
+
+
+def _some(names: list[str]) -> str:
+    return ", ".join(map(text.json_line, names[:5])) + ", ..." * bool(names[5:])

@@ -52,7 +52,9 @@ class Staging:
         with self._shelf.adding() as intake:
             left_out = folders.pack(root, path, home, cast(IO[bytes], intake))
             attachment = self.finish(intake, name, folder=True)
-        return Staged(attachment, [text.repaired(each) for each in left_out])
+        with self._shelf.data(attachment.sha256).open("rb") as file:
+            renamed = [text.repaired(each) for each in folders.renamed(file)]
+        return Staged(attachment, [text.repaired(each) for each in left_out], renamed)
 
     def _stage_file(self, root: Path, path: Path, name: str) -> Staged:
         for _ in range(MAX_TRIES):

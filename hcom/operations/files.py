@@ -107,7 +107,14 @@ def stage(ctx: Context, paths: list[str]) -> list[Staged]:
 @operation(Access.ANYONE)
 def check_out(ctx: Context, folder: str) -> None:
     """Raise what `save` would of this folder, before a long `fetch`."""
-    confined(ctx, folder, "--out")
+    _out(ctx, folder)
+
+
+def _out(ctx: Context, folder: str) -> Path:
+    _, target = confined(ctx, folder, "--out")
+    if os.path.exists(target) and not target.is_dir():
+        raise BadInput(f"{text.one_line(folder)} is not a folder. --out names the one to save in.")
+    return target
 
 
 @operation(Access.IN_PERSON)
@@ -182,7 +189,7 @@ def save(ctx: Context, event_id: Count, folder: str = ".") -> list[LocalFile]:
     from hcom.files import saving
 
     shelf, saved = ctx.hub.files.shelf, []
-    attachments, (_, target) = _attachments(ctx, event_id), confined(ctx, folder, "--out")
+    attachments, target = _attachments(ctx, event_id), _out(ctx, folder)
     for each in attachments:
         if not shelf.verify(each.sha256):
             raise HcomError(f"{each.render()} is not on this device. Run this again to fetch it.")

@@ -1,9 +1,12 @@
 import base64
 import hashlib
+import io
 import subprocess
 import sys
+import tarfile
 from pathlib import Path
 
+from hcom.files import folders
 from hcom.tools import shell
 from tests.test_mcp import with_client
 from tests.tui.driver import dashboard, in_loop
@@ -103,3 +106,19 @@ def test_the_folders_of_hcom_and_git_do_not_travel(hcom):
     received = Path(letter["attachments"][0]["path"])
     assert [each.name for each in received.iterdir()] == ["kept"]
     hcom("send", "@nova", "--attach", received / "kept")
+
+
+def test_names_that_change_and_slips_are_explained(hcom):
+    hcom.join("nova")
+    (hcom.cwd / "a.tar.gz").write_text("words")
+    sent = hcom.json("send", "@nova", "--attach", "a.tar.gz")["short_id"]
+    assert Path(hcom("get", sent).strip()).name == "a-2.tar.gz"
+    assert "not a folder" in hcom.fails("get", sent, "--out", "a.tar.gz")
+    assert "repeat --attach" in hcom.fails("send", "@nova", "two", "--attach", "a", "b", code=2)
+
+    archive = io.BytesIO()
+    with tarfile.open(fileobj=archive, mode="w") as tar:
+        for name in ("A", "a", ".env", "sub/a", "sub/a:b"):
+            tar.addfile(tarfile.TarInfo(name))
+    archive.seek(0)
+    assert folders.renamed(archive) == ["a", "sub/a:b"]
