@@ -28,6 +28,7 @@ from hcom.eventlog.log import EventLog, StoredEvent
 from hcom.eventlog.records import HERE
 from hcom.files.loans import Loans
 from hcom.git import snapshots
+from hcom.git.worktrees import FOLDER
 from hcom.ipc.caller import Caller, Origin
 from hcom.moves import records
 from hcom.moves.machine import AT_SOURCE, UNDECIDED, ArrivalState, Effect, Happening, MoveState
@@ -48,6 +49,7 @@ A = TypeVar("A")
 SILENCE_S, RETRY_S = 30.0, 0.5
 # A tool writes its last words down a moment after its turn's hook.
 SETTLED_S, MAX_SETTLING_S = 0.4, 5.0
+_CHANGED_MEANWHILE = "Its old working tree changed during the move. Those changes stayed behind."
 
 log = logging.getLogger(__name__)
 
@@ -207,6 +209,7 @@ class Departures:
         if not order.copy:
             self._await_turns_end(record)
         self._happen(record, Happening.TURN_ENDED)
+        packed = self._fingerprint(record, "before")
         delivering = self._pack(record, environ)
         while record.state in UNDECIDED:
             report = self._ask(record, records.DELIVER, delivering)
@@ -215,8 +218,19 @@ class Departures:
                 raise HcomError(report.cause)
             if report.state is not ArrivalState.FETCHING:
                 self._happen(record, Happening.FETCHED)
+            if report.state is ArrivalState.READY and packed != self._fingerprint(record, "after"):
+                with self.table.changing(record):
+                    record.notes = [*record.notes, _CHANGED_MEANWHILE]
             if report.state is (ArrivalState.ARRIVED if order.copy else ArrivalState.READY):
                 self._happen(record, Happening.COPY_READY if order.copy else Happening.READY)
+
+    def _fingerprint(self, record: Departure, moment: str) -> str:
+        """Of the working tree that it leaves, or ''. A tree that cannot be read gives no note."""
+        with contextlib.suppress(HcomError):
+            place, _ = self._place(self._sessions.agent(record.session))
+            if place.checkout and not record.booking.order.copy:
+                return snapshots.fingerprint(place.top, self.table.scratch(record) / moment)
+        return ""
 
     def _await_turns_end(self, record: Departure) -> None:
         session, seconds = record.session, record.booking.order.turn_wait
@@ -289,6 +303,11 @@ class Departures:
         left = [each.name for each in arguments.options if each not in kept.options]
         is_shared = bool(session.host) and tool.shares_process(session)
         notes = _what_stays(work, left, is_shared and not record.booking.order.copy)
+        if work and not record.booking.order.copy and Path(place.top).parent.name == FOLDER:
+            notes.append(
+                f"Its old worktree and branch stay on {self._devices.own_name}: "
+                f"{text.repaired(place.top)}. `git worktree remove` deletes the worktree."
+            )
         with self.table.changing(record):
             record.parcel, record.notices, record.notes = content, list(notices), notes
         return Delivering(

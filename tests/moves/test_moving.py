@@ -212,3 +212,15 @@ def test_an_agent_stays_if_its_tool_is_not_logged_in_there(desks):
     assert "on server, Claude Code is not logged in" in laptop.fails("move", "nova", "server")
     assert laptop.running() and laptop.own_agents() == ["dev-nova"]
     assert not server.launches() and not (server.repo.path / ".hcom-worktrees/nova").exists()
+
+
+def test_a_move_tells_of_late_changes_and_of_the_worktree_that_it_leaves(desks):
+    laptop, server = desks
+    (server.home / "hold").touch()
+    move = laptop.spawn("move", "nova", "server")
+    laptop.reaches("starting")
+    (laptop.repo.path / "late").write_text("after it was packed")
+    (server.home / "hold").unlink()
+    assert "changed during the move" in move.communicate()[0]
+    (note,) = laptop.json("move", "nova", "laptop")["notes"]
+    assert str(server.repo.path / ".hcom-worktrees" / "nova") in note
