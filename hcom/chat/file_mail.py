@@ -182,7 +182,8 @@ class FileMail:
                 sender,
                 f"{self._letters.ids.cite(event_id)} waits, since "
                 f"{self._devices.name(entry.origin)} has no room for its files: "
-                f"{text.json_line(stalled.why)}. It goes on by itself once there is.",
+                f"{text.json_line(stalled.why)}. It goes on by itself once that device "
+                "has more free space, or a higher `files_quota`.",
                 b"stalled" + entry.origin.encode() + stalled.message.uid,
             )
 
@@ -206,5 +207,5 @@ class FileMail:
             parked = sum(files.parcelling.parked_for(device, each) for each in contents)
             note = f"files: {text.share(parked, total)} parked"
             if not parked and total:
-                note = "its files go when both devices are online"
+                note = "its files go when both devices are online, unless a broker parks them"
         return FileProgress(done, total, note)
