@@ -31,7 +31,7 @@ from hcom.web.actions import ACTIONS
 from hcom.web.door import Door
 from hcom.web.forms import MAX_FORM_BYTES, Submissions, limited
 from hcom.web.live import PageStream
-from hcom.web.pages import FOR_YOU, PAGES, Query, PageVisit, WebPage
+from hcom.web.pages import FOR_YOU, PAGES, PageVisit, Query, WebPage
 from hcom.web.site import Site
 
 _STATUSES = ((NotFound, 404), (NotAllowed, 403), (BadInput, 400), (HcomError, 409))

@@ -24,7 +24,7 @@ from hcom.operations.browsers import Browser
 from hcom.operations.daemon_link import DaemonLink, in_thread
 from hcom.operations.dashboard_views import PostLog, Snapshot
 from hcom.web import rendering
-from hcom.web.pages import CHAT, Query, PageVisit, WebPage
+from hcom.web.pages import CHAT, PageVisit, Query, WebPage
 
 # How soon a quiet stream notices that its session, or the server, has ended.
 CHECK_S = 0.5

@@ -183,7 +183,9 @@ def _agent(visit: PageVisit) -> Values:
 
 def _board(visit: PageVisit) -> Values:
     only, search = visit.query.get("list"), visit.query.get("q", "")
-    limit = visit.number("limit", LIST_ITEMS if only or search else COLUMN_ITEMS, web_page.MAX_ITEMS)
+    limit = visit.number(
+        "limit", LIST_ITEMS if only or search else COLUMN_ITEMS, web_page.MAX_ITEMS
+    )
     finished, project = "finished" in visit.query, visit.query.get("project")
     columns = visit.daemon.call(web_page.columns, project, limit, only, finished, search)
     lists = sorted(columns.lists if columns else [], key=lambda each: each.name == QUESTIONS)

@@ -16,6 +16,8 @@ from tests.devices import until
 TOOL = f"""#!{sys.executable} -S
 import json, os, subprocess, sys, time
 home, args = os.environ["HOME"], sys.argv
+if args[1:] == ["--version"]:
+    sys.exit()
 if args[1:] == ["auth", "status"]:
     print(json.dumps(dict(loggedIn=not os.path.exists(home + "/logged-out"))))
     sys.exit()
@@ -80,8 +82,8 @@ class Desk:
     def own_agents(self):
         return [name for name, card in self.agents().items() if card["local"]]
 
-    def as_agent(self, name, *args, **options):
-        """Run hcom in that agent's shell."""
+    def as_agent(self, name, *args, refused=False, **options):
+        """Run hcom in that agent's shell. With `refused`, the result is its error."""
         known = self.call(sessions.named, name)
         session = known.session
         env = {"CLAUDECODE": "1", "CLAUDE_PID": str(session.pid), "HCOM_LAUNCH": session.token}
@@ -89,7 +91,7 @@ class Desk:
         if args[0] == "hook":
             about = {"session_id": session.session_id, "transcript_path": session.transcript}
             options["input"] = json.dumps(about | {"cwd": known.directory, "prompt": "go"})
-        return self(*args, env=env, cwd=known.directory, **options)
+        return (self.fails if refused else self)(*args, env=env, cwd=known.directory, **options)
 
     def mail_of(self, name):
         lines = self.as_agent(name, "listen", "0", "--json", code=None).splitlines()

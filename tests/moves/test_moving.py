@@ -189,20 +189,22 @@ def test_an_agent_cannot_carry_on_the_session_of_another_room(desks):
         (desk.home / "other").mkdir()
         desk("claude", "--headless", "--as", name, cwd=desk.home / "other")
     sees(laptop, "far:server")
+    before = laptop.launches(), server.launches()
     for command in (
         "fork near --headless --dir .",
         "move near server --dir app",
         "fork far --dir app",
         "move far laptop --dir .",
     ):
-        laptop.as_agent("nova", *command.split(), code=1)
+        said = laptop.as_agent("nova", *command.split(), refused=True)
+        assert ("works elsewhere" if "near" in command else "of your project") in said
     laptop("kill", "near")
-    laptop.as_agent("nova", "resume", "near", "--dir", ".", code=1)
-    assert (len(laptop.launches()), len(server.launches())) == (2, 1)
+    assert "works elsewhere" in laptop.as_agent("nova", "resume", "near", refused=True)
+    assert (laptop.launches(), server.launches()) == before
     laptop.as_agent("nova", "fork", "self", "--headless")
 
     sent = laptop.json("send", "@nova", "--attach", "README.md")["short_id"]
-    laptop.as_agent("nova", "get", sent, "--out", ".git/hooks", code=1)
+    assert "git's own" in laptop.as_agent("nova", "get", sent, "--out", ".git/hooks", refused=True)
     laptop.as_agent("nova", "get", sent, "--out", "hooks")
 
 
