@@ -4,6 +4,7 @@ import itertools
 import re
 import unicodedata
 from collections.abc import Iterator
+from pathlib import Path
 
 # Bytes. File systems allow 255, and a number may be added.
 MAX_NAME = 200
@@ -30,6 +31,11 @@ def visible(label: str) -> str:
     return f"_{name}" if name.startswith((".", "-")) else name
 
 
+def is_in_git(path: Path) -> bool:
+    """Whether it is a `.git`, or beneath one, under any spelling that leads there."""
+    return any(_GIT.fullmatch(part.rstrip(" .")) for part in path.parts)
+
+
 def variants(name: str) -> Iterator[str]:
     """`a.txt`, `a-2.txt`, `a-3.txt` and so on."""
     stem, suffix = _split(name)
@@ -44,4 +50,6 @@ def folded(name: str) -> str:
 
 def _split(name: str) -> tuple[str, str]:
     stem, dot, suffix = name.rpartition(".")
+    if stem.lower().endswith(".tar"):
+        stem, suffix = stem[:-4], f"{stem[-3:]}.{suffix}"
     return (stem, dot + suffix) if stem and len(suffix) < MAX_SUFFIX else (name, "")

@@ -11,7 +11,7 @@ from pathlib import Path
 import msgspec
 
 from hcom import text, tools
-from hcom.config import ConfigFile
+from hcom.config import ConfigFile, keys
 from hcom.errors import BadInput, HcomError
 from hcom.eventlog.records import HERE
 from hcom.ipc.client import Client
@@ -19,7 +19,7 @@ from hcom.moves import records
 from hcom.moves.arrivals import Relaunch
 from hcom.moves.machine import MoveState
 from hcom.moves.records import Booking, Following, Move, MoveOrder
-from hcom.operations import remote
+from hcom.operations import remote, sessions
 from hcom.operations.context import Access, Context
 from hcom.operations.dispatch import Operator, Seconds, operation
 from hcom.sessions.records import SessionInfo
@@ -45,7 +45,11 @@ def start(ctx: Context, order: MoveOrder, environ: dict[str, str] | None = None)
     source, target = (_fingerprint(ctx, each) for each in (found.device, order.device or "''"))
     if source == target:
         raise HcomError(f"{found.name} is on {hub.devices.name(source)} already.")
-    if source == HERE:
+    # Where it arrives, it may be in the asker's room, which could then read its transcript.
+    if source != HERE:
+        sessions.check_readable_there(ctx, found.device, found.name)
+    else:
+        sessions.readable(ctx, found.name)
         agent = hub.sessions.agent(hub.moves.departures.movable(found.name))
         ctx.check_may_stop([] if order.copy else [agent])
     own, folder = hub.devices.own_fingerprint, order.folder
@@ -149,10 +153,24 @@ def relaunch(home: Path, wanted: Relaunch) -> None:
         wait=READY_WAIT_S,
     )
     settings = ConfigFile(home).load().overlay(wanted.environ)
+    _require_login(wanted, {**wanted.environ, **settings[keys.ENV_OVERRIDES]})
     with Client(str(home), start=False, env={}) as client:
         (outcome,) = launching.launch(launch, settings, wanted.environ, client, earlier=earlier)
     if outcome.state != "ready":
         raise HcomError(outcome.cause)
+
+
+def _require_login(wanted: Relaunch, environ: Environ) -> None:
+    """A tool with no login reports in as ready, and the working agent would be ended for it."""
+    from hcom.operations import launching
+
+    tool = tools.get(wanted.session.tool)
+    arguments = tool.launching.syntax.parse([*wanted.session.args, *wanted.order.args])
+    if tool.moving.lacks_login(arguments, launching.for_asking(environ), Path(wanted.folder)):
+        raise HcomError(
+            f"{tool.title} is not logged in. Log in there, or give it its variables with "
+            "`hcom config env_overrides`."
+        )
 
 
 def end_process(session: Session) -> None:

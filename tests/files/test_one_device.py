@@ -1,9 +1,12 @@
 import base64
 import hashlib
+import io
 import subprocess
 import sys
+import tarfile
 from pathlib import Path
 
+from hcom.files import folders
 from hcom.tools import shell
 from tests.test_mcp import with_client
 from tests.tui.driver import dashboard, in_loop
@@ -89,3 +92,33 @@ async def test_the_dashboard_attaches_shows_and_saves(hcom):
         await screen.sees("Saved")
     assert (hcom.cwd / "out" / "my notes.txt").read_text() == "words"
     assert hcom.mail("nova")[0]["attachments"][0]["name"] == "my notes.txt"
+
+
+def test_the_folders_of_hcom_and_git_do_not_travel(hcom):
+    hcom.join("nova")
+    for name in (".git/config", ".hcom-worktrees/luna/draft", "kept"):
+        (hcom.cwd / "app" / name).parent.mkdir(parents=True, exist_ok=True)
+        (hcom.cwd / "app" / name).write_text("words")
+    for path in (hcom.dir, Path(hcom.dir, "store.db"), "app/.git", "app/.git/config"):
+        assert "own folder" in hcom.fails("send", "@nova", "--attach", path)
+    hcom("send", "@nova", "--attach", "app")
+    (letter,) = hcom.mail("nova")
+    received = Path(letter["attachments"][0]["path"])
+    assert [each.name for each in received.iterdir()] == ["kept"]
+    hcom("send", "@nova", "--attach", received / "kept")
+
+
+def test_names_that_change_and_slips_are_explained(hcom):
+    hcom.join("nova")
+    (hcom.cwd / "a.tar.gz").write_text("words")
+    sent = hcom.json("send", "@nova", "--attach", "a.tar.gz")["short_id"]
+    assert Path(hcom("get", sent).strip()).name == "a-2.tar.gz"
+    assert "not a folder" in hcom.fails("get", sent, "--out", "a.tar.gz")
+    assert "repeat --attach" in hcom.fails("send", "@nova", "two", "--attach", "a", "b", code=2)
+
+    archive = io.BytesIO()
+    with tarfile.open(fileobj=archive, mode="w") as tar:
+        for name in ("A", "a", ".env", "sub/a", "sub/a:b"):
+            tar.addfile(tarfile.TarInfo(name))
+    archive.seek(0)
+    assert folders.renamed(archive) == ["a", "sub/a:b"]
