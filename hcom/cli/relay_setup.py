@@ -14,6 +14,8 @@ from hcom.config import keys
 from hcom.config.control import ONLY_THE_HUMAN
 from hcom.errors import HcomError, NotAllowed
 from hcom.operations import folders, relay, remote
+from hcom.platform import make_private_dir
+from hcom.platform.files import is_private
 from hcom.platform.network import hosting_advice
 from relay import MAX_CREDENTIAL, MAX_TOKEN
 
@@ -197,7 +199,10 @@ def broker_config(request: Request, directory: str, hosts: tuple[str, ...], port
     """
     from relay import write_config
 
-    broker = write_config(Path(request.origin.cwd, directory), hosts, port)
+    folder = Path(request.origin.cwd, directory)
+    broker = write_config(folder, hosts, port)
+    if not is_private(folder):  # Its mode means nothing to Windows.
+        make_private_dir(folder)
     options = [word for url in broker.urls for word in ("--broker", url)]
     command = shlex.join(["hcom", "relay", "new", *options, f"--password={broker.password}"])
     request.report(

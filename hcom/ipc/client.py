@@ -3,13 +3,12 @@
 The entry point loads this module on every run, so it imports nothing else.
 """
 
-import _socket
 import os
 import time
 
 from hcom import errors, ipc
 from hcom.errors import HcomError, NotRunning
-from hcom.platform import is_piped, is_terminal
+from hcom.platform import hang_up, is_piped, is_terminal
 
 # A daemon that dies this often within a few seconds of one request is being killed by it.
 MAX_QUICK_RETRIES = 4
@@ -103,11 +102,10 @@ class Client:
                 if (outcome := converse(channel, self._origin | this_try)) is not None:
                     return outcome
                 replaced = True
-            except ConnectionError:
-                pass
-            except BaseException:  # Interrupted: a late answer must not reach the next request.
-                self.close()
-                raise
+            except BaseException as error:
+                if not isinstance(error, OSError if self.cancelled else ConnectionError):
+                    self.close()  # Interrupted: a late answer must not reach the next request.
+                    raise
             self.close()
             quick_retries = quick_retries + 1 if time.monotonic() - attempt < QUICK_S else 0
         raise HcomError(f"the daemon keeps stopping. See {os.path.join(self.home, ipc.LOG_FILE)}.")
@@ -117,7 +115,7 @@ class Client:
         self.cancelled = True
         try:
             if channel := self._channel:
-                channel.sock.shutdown(_socket.SHUT_RDWR)
+                hang_up(channel.sock)
         except OSError:
             pass
 

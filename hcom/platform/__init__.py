@@ -85,6 +85,15 @@ def connect(address: str) -> _socket.socket:
     return sock
 
 
+def hang_up(sock: _socket.socket) -> None:
+    """End a connection, and wake the thread that is waiting on it."""
+    sock.shutdown(_socket.SHUT_RDWR)
+    if sys.platform == "win32":  # There it would wait on until the other end acts.
+        import ctypes
+
+        ctypes.windll.kernel32.CancelIoEx(ctypes.c_void_p(sock.fileno()), None)
+
+
 def listen(home: "Path") -> "tuple[socket.socket, str]":
     """A listening socket for this user's processes, and its address."""
     import socket
