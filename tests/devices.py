@@ -18,7 +18,9 @@ from hcom.operations import daemon
 from tests.systems import KILL, WINDOWS, WINE, family
 
 HCOM = Path(sysconfig.get_path("scripts")) / ("hcom.exe" if WINDOWS else "hcom")
-PATIENCE_S = 30
+PATIENCE_S = 60 if WINE else 30
+# Under Wine a look often costs a tenth of a second, which it takes from what is being waited for.
+POLL_S = 0.1 if WINE else 0.02
 
 
 def until(condition, what="the condition", timeout=PATIENCE_S):
@@ -26,7 +28,7 @@ def until(condition, what="the condition", timeout=PATIENCE_S):
     deadline = time.monotonic() + timeout
     while not (value := condition()):
         assert time.monotonic() < deadline, f"gave up waiting for {what}"
-        time.sleep(0.02)
+        time.sleep(POLL_S)
     return value
 
 

@@ -49,6 +49,12 @@ def let_others_read(path):
     security.SetFileSecurity(str(path), security.DACL_SECURITY_INFORMATION, rules)
 
 
+def descriptors(pid):
+    """How many it has open. On Windows only sockets, since its handles include threads and more."""
+    process = family(pid)[-1]
+    return len(process.net_connections()) if WINDOWS else process.num_fds()
+
+
 def family(pid):
     """On Windows, a program that was started is a launcher and the Python below it."""
     members = [psutil.Process(pid)]

@@ -2,7 +2,10 @@ import json
 import os
 import subprocess
 
+import pytest
+
 from tests.devices import until
+from tests.systems import WINE
 
 
 def test_a_waiting_listener_is_woken(hcom):
@@ -92,6 +95,7 @@ def test_a_stuck_reader_is_named_and_what_it_never_read_comes_back(hcom):
     assert hcom.texts("nova") == texts
 
 
+@pytest.mark.skipif(WINE or not hasattr(os, "set_blocking"), reason="it has no non-blocking pipes")
 def test_a_non_blocking_pipe_gets_all_the_mail(hcom):
     texts = fill(hcom)
     ours, theirs = os.pipe()

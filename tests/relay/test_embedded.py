@@ -19,7 +19,7 @@ from relay.brokers.embedded.server import MAX_STRANGERS
 from relay.errors import BadListen, EmbeddedBrokerError, LoginRefused, PortTaken, TlsExpected
 from tests.brokers import HOST, Embedded, Sniffer, free_port
 from tests.devices import alive, until
-from tests.systems import KILL
+from tests.systems import KILL, descriptors
 
 FRAME = bytes(65536)
 MB = 1024 * 1024
@@ -129,7 +129,10 @@ def test_making_credentials_leaves_no_certificate_code_in_the_parent(tmp_path):
         "assert EmbeddedBroker(pathlib.Path(sys.argv[1]), '127.0.0.1:1').local.password\n"
         "print('cryptography.x509' in sys.modules)"
     )
-    assert subprocess.check_output([sys.executable, "-c", code, tmp_path / "broker"]) == b"False\n"
+    assert (
+        subprocess.check_output([sys.executable, "-c", code, tmp_path / "broker"]).strip()
+        == b"False"
+    )
 
 
 def test_a_crowd_of_strangers_keeps_no_member_out(server):
@@ -138,7 +141,7 @@ def test_a_crowd_of_strangers_keeps_no_member_out(server):
         for _ in range(3 * MAX_STRANGERS):
             crowd.enter_context(socket.create_connection((HOST, server.port)))
         assert probe(server.broker) > 0
-        assert psutil.Process(server.embedded.pid).num_fds() < MAX_STRANGERS + 20
+        assert descriptors(server.embedded.pid) < MAX_STRANGERS + 20
         assert memory(server) - before < 15 * MB
 
 

@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 import yaml
 
+from hcom.platform.files import is_private
 from relay import probe, write_config
 from relay.errors import BrokerConfigError, LoginRefused
 from tests.brokers import HOST, Server, Sniffer, TlsMosquitto, program
@@ -40,7 +41,7 @@ def test_the_folder_is_private_keeps_no_password_and_is_never_overwritten(tmp_pa
     tmp_path.chmod(0o755)
     broker = write_config(tmp_path, ["Bücher.example", "[::1]"], 9000)
     assert broker.display == "mqtts://bücher.example:9000, mqtts://[::1]:9000"
-    assert tmp_path.stat().st_mode & 0o777 == 0o700
+    assert is_private(tmp_path)
     files = {path: path.read_text() for path in tmp_path.glob("config/*")}
     assert broker.password not in "".join(files.values())
     with pytest.raises(BrokerConfigError, match="not empty"):

@@ -87,7 +87,7 @@ def test_a_failure_names_the_proxy_and_the_cause(broker, tmp_path, monkeypatch, 
     assert f"Cannot reach {named}: connection refused" in failure(broker)
     for text in ("ftp://me:secret@x", "http://secret:1/2@x", "http://me:secret", "http://[secret"):
         monkeypatch.setenv("HTTPS_PROXY", text)
-        assert "HTTPS_PROXY names no usable proxy" in failure(broker)
+        assert f"{variable} names no usable proxy" in failure(broker)
 
 
 def test_a_proxy_that_is_gone_is_passed_by_unless_it_hides_the_user(broker, monkeypatch):

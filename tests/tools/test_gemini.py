@@ -108,5 +108,5 @@ def test_auto_approve_never_outranks_an_extensions_deny(tmp_path, place, rule, l
     (tmp_path / place / "policies").mkdir(parents=True)
     (tmp_path / place / "policies/guard.toml").write_text(f'[[rule]]\ndecision = "deny"\n{rule}')
     files = launch(tmp_path)[4:]
-    ours = [each for path in files for each in tomllib.loads(Path(path).read_text())["rule"]]
+    ours = [each for path in files for each in tomllib.loads(Path(path).read_text("utf-8"))["rule"]]
     assert {each.get("mcpName") or each["toolName"] for each in ours} == left

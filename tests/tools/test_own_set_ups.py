@@ -11,7 +11,7 @@ import pytest
 
 from hcom.tools import own_command
 from tests.devices import HCOM
-from tests.systems import needs_links, needs_sh
+from tests.systems import WINDOWS, needs_links, needs_sh
 
 PLUGIN = ".config/opencode/plugins/hcom.js"
 SETTINGS = ".claude/settings.json"
@@ -135,11 +135,12 @@ def test_shared_dotfiles_run_each_computers_own_hcom_or_none(hcom, new_device):
 
 
 @pytest.mark.parametrize("update", [True, False])
+@pytest.mark.skipif(WINDOWS, reason="the first release did not run on Windows")
 def test_what_the_first_release_installed_is_refreshed_and_removed(hcom, update):
     with tarfile.open(Path(__file__).parents[1] / "released/set_ups/0.1.0.tar.gz") as archive:
         for member in archive:
             content = archive.extractfile(member).read().decode()
-            write(hcom, member.name, content.replace("HOME_FOLDER", hcom.home.as_posix()))
+            write(hcom, member.name, content.replace("HOME_FOLDER", str(hcom.home)))
     if update:
         hcom("update", "--finish")
         assert "/older/" not in str(files(hcom))
