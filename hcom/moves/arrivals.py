@@ -59,7 +59,7 @@ class Relaunch(NamedTuple):
 
 
 @dataclass(eq=False)
-class Arrivals:
+class MoveArrivals:
     table: MoveTable[Incoming]
     _reception: Reception
     _config: ConfigFile

@@ -63,28 +63,28 @@ class Effect(Enum):
 State = TypeVar("State", MoveState, ArrivalState)
 
 
-class Transition(NamedTuple, Generic[State]):
+class MoveStep(NamedTuple, Generic[State]):
     state: State
     effect: Effect = Effect.NOTHING
 
 
 # A pair that is not here changes nothing, so any happening may be repeated, or come late.
-AT_SOURCE: dict[tuple[MoveState, Happening], Transition[MoveState]] = {
-    (MoveState.WAITING, Happening.TURN_ENDED): Transition(MoveState.SENDING),
-    (MoveState.SENDING, Happening.FETCHED): Transition(MoveState.STARTING),
-    (MoveState.STARTING, Happening.READY): Transition(MoveState.HANDED_OVER, Effect.HAND_OVER),
-    (MoveState.STARTING, Happening.COPY_READY): Transition(MoveState.DONE),
-    (MoveState.HANDED_OVER, Happening.CONFIRMED): Transition(MoveState.DONE),
-    (MoveState.WAITING, Happening.FAILED): Transition(MoveState.FAILED, Effect.CALL_OFF),
-    (MoveState.SENDING, Happening.FAILED): Transition(MoveState.FAILED, Effect.CALL_OFF),
-    (MoveState.STARTING, Happening.FAILED): Transition(MoveState.FAILED, Effect.CALL_OFF),
+AT_SOURCE: dict[tuple[MoveState, Happening], MoveStep[MoveState]] = {
+    (MoveState.WAITING, Happening.TURN_ENDED): MoveStep(MoveState.SENDING),
+    (MoveState.SENDING, Happening.FETCHED): MoveStep(MoveState.STARTING),
+    (MoveState.STARTING, Happening.READY): MoveStep(MoveState.HANDED_OVER, Effect.HAND_OVER),
+    (MoveState.STARTING, Happening.COPY_READY): MoveStep(MoveState.DONE),
+    (MoveState.HANDED_OVER, Happening.CONFIRMED): MoveStep(MoveState.DONE),
+    (MoveState.WAITING, Happening.FAILED): MoveStep(MoveState.FAILED, Effect.CALL_OFF),
+    (MoveState.SENDING, Happening.FAILED): MoveStep(MoveState.FAILED, Effect.CALL_OFF),
+    (MoveState.STARTING, Happening.FAILED): MoveStep(MoveState.FAILED, Effect.CALL_OFF),
 }
-_DROP = Transition(ArrivalState.DROPPED, Effect.DROP)
-AT_TARGET: dict[tuple[ArrivalState, Happening], Transition[ArrivalState]] = {
-    (ArrivalState.FETCHING, Happening.FETCHED): Transition(ArrivalState.STARTING),
-    (ArrivalState.STARTING, Happening.READY): Transition(ArrivalState.READY),
-    (ArrivalState.STARTING, Happening.COPY_READY): Transition(ArrivalState.ARRIVED),
-    (ArrivalState.READY, Happening.HANDED_OVER): Transition(ArrivalState.ARRIVED, Effect.TAKE_OVER),
+_DROP = MoveStep(ArrivalState.DROPPED, Effect.DROP)
+AT_TARGET: dict[tuple[ArrivalState, Happening], MoveStep[ArrivalState]] = {
+    (ArrivalState.FETCHING, Happening.FETCHED): MoveStep(ArrivalState.STARTING),
+    (ArrivalState.STARTING, Happening.READY): MoveStep(ArrivalState.READY),
+    (ArrivalState.STARTING, Happening.COPY_READY): MoveStep(ArrivalState.ARRIVED),
+    (ArrivalState.READY, Happening.HANDED_OVER): MoveStep(ArrivalState.ARRIVED, Effect.TAKE_OVER),
     (ArrivalState.FETCHING, Happening.FAILED): _DROP,
     (ArrivalState.STARTING, Happening.FAILED): _DROP,
     (ArrivalState.FETCHING, Happening.CALLED_OFF): _DROP,

@@ -18,7 +18,7 @@ from hcom.errors import NotFound
 from hcom.eventlog.log import EventLog
 from hcom.files.loans import Loans
 from hcom.moves import records
-from hcom.moves.arrivals import Arrivals, Relaunch
+from hcom.moves.arrivals import MoveArrivals, Relaunch
 from hcom.moves.departures import Departures
 from hcom.moves.reception import Reception
 from hcom.moves.records import Booking, Following, Move
@@ -64,7 +64,7 @@ class Moves:
         self.reception = Reception(
             config, store, devices, permissions, agents, board, elapsed, self.departures.last_folder
         )
-        self.arrivals = Arrivals(
+        self.arrivals = MoveArrivals(
             MoveTable(home, store, Incoming),
             *(self.reception, config, store, events, devices, loans),
             *(agents, mail, board, sessions, launch, end_process),

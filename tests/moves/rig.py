@@ -16,6 +16,8 @@ from tests.devices import until
 TOOL = f"""#!{sys.executable} -S
 import json, os, subprocess, sys, time
 home, args = os.environ["HOME"], sys.argv
+if "--version" in args:
+    sys.exit()
 with open(home + "/launches", "a") as file:
     file.write(json.dumps(dict(args=args, env=dict(os.environ), pid=os.getpid())) + "\\n")
 while os.path.exists(home + "/hold"):
