@@ -175,6 +175,11 @@ class Downloads:
         """The hashes of what is on its way."""
         return {job.wish.attachment.sha256 for job in list(self._jobs.values()) if job.is_wanted}
 
+    def await_end(self, sha256: str) -> None:
+        """If nobody wants that file any more, return once nothing is writing it."""
+        with self._changed:
+            self._changed.wait_for(lambda: sha256 not in self._busy or sha256 in self.wanted())
+
     def close(self) -> None:
         with self._changed:
             self._closed, threads = True, list(self._threads.values())

@@ -80,6 +80,7 @@ class Loans:
             sql = "DELETE FROM file_loans WHERE (sha256, device) = (?, ?)"
             self._store.run(sql, content.sha256, device)
         if not self._store.one("SELECT 1 FROM attachments WHERE sha256 = ?", content.sha256):
+            self._downloads.await_end(content.sha256)
             self._shelf.discard(content.sha256)
 
     def is_lent(self, sha256: str, device: str) -> bool:
