@@ -14,6 +14,7 @@ from typing import IO, BinaryIO, cast
 
 from hcom.errors import BadInput
 from hcom.files import labels
+from hcom.git import worktrees
 from hcom.platform.beneath import is_link, open_beneath
 
 MAX_ENTRIES = 20_000
@@ -48,12 +49,23 @@ def pack(root: Path, folder: Path, barred: Path, out: IO[bytes]) -> list[str]:
     return [Path(each).relative_to(folder).as_posix() for each in left_out]
 
 
+def renamed(file: IO[bytes]) -> list[str]:
+    """The entries of an archive from `pack` to which `unpack` gives another name."""
+    tree, found = _Tree(Path()), []
+    with tarfile.open(fileobj=file, mode="r:", encoding="utf-8") as archive:
+        for entry in archive:
+            parent, _, name = entry.name.rpartition("/")
+            if tree.unused(Path(parent), name).name != name:
+                found.append(entry.name)
+    return found
+
+
 def _walk(folder: Path, barred: Path, left_out: list[str]) -> Iterator[tuple[Path, bool]]:
     for path in sorted(folder.iterdir()):
         found = path.lstat()
         is_folder = stat.S_ISDIR(found.st_mode)
         is_plain = (is_folder or stat.S_ISREG(found.st_mode)) and not is_link(found)
-        if not is_plain or path == barred or path.name == ".git":
+        if not is_plain or path == barred or path.name in (".git", worktrees.FOLDER):
             left_out.append(str(path))
             continue
         yield path, is_folder

@@ -181,3 +181,48 @@ def test_each_agent_gets_its_own_worktree_and_a_failed_launch_leaves_none(new_de
     desk("kill", "all"), desk("resume", named["name"])
     assert desk.agents()[named["name"]]["directory"] == named["worktree"]
     assert work(desk.repo) == before[0]
+
+
+def test_an_agent_cannot_carry_on_the_session_of_another_room(desks):
+    laptop, server = desks
+    for desk, name in ((laptop, "near"), (server, "far")):
+        (desk.home / "other").mkdir()
+        desk("claude", "--headless", "--as", name, cwd=desk.home / "other")
+    sees(laptop, "far:server")
+    before = laptop.launches(), server.launches()
+    for command in (
+        "fork near --headless --dir .",
+        "move near server --dir app",
+        "fork far --dir app",
+        "move far laptop --dir .",
+    ):
+        said = laptop.as_agent("nova", *command.split(), refused=True)
+        assert ("works elsewhere" if "near" in command else "of your project") in said
+    laptop("kill", "near")
+    assert "works elsewhere" in laptop.as_agent("nova", "resume", "near", refused=True)
+    assert (laptop.launches(), server.launches()) == before
+    laptop.as_agent("nova", "fork", "self", "--headless")
+
+    sent = laptop.json("send", "@nova", "--attach", "README.md")["short_id"]
+    assert "git's own" in laptop.as_agent("nova", "get", sent, "--out", ".git/hooks", refused=True)
+    laptop.as_agent("nova", "get", sent, "--out", "hooks")
+
+
+def test_an_agent_stays_if_its_tool_is_not_logged_in_there(desks):
+    laptop, server = desks
+    (server.home / "logged-out").touch()
+    assert "on server, Claude Code is not logged in" in laptop.fails("move", "nova", "server")
+    assert laptop.running() and laptop.own_agents() == ["dev-nova"]
+    assert not server.launches() and not (server.repo.path / ".hcom-worktrees/nova").exists()
+
+
+def test_a_move_tells_of_late_changes_and_of_the_worktree_that_it_leaves(desks):
+    laptop, server = desks
+    (server.home / "hold").touch()
+    move = laptop.spawn("move", "nova", "server")
+    laptop.reaches("starting")
+    (laptop.repo.path / "late").write_text("after it was packed")
+    (server.home / "hold").unlink()
+    assert "changed during the move" in move.communicate()[0]
+    (note,) = laptop.json("move", "nova", "laptop")["notes"]
+    assert str(server.repo.path / ".hcom-worktrees" / "nova") in note
