@@ -8,6 +8,7 @@ import psutil
 
 from hcom.ipc.client import Client
 from hcom.operations import moving, sessions
+from hcom.platform import processes
 from tests import groups
 from tests.board.rig import Repo
 from tests.devices import until
@@ -101,8 +102,9 @@ class Desk:
         return not list(Path(self.dir).glob("moves/*"))
 
     def end_tools(self):
+        """Their hooks too, as one that outlived the daemon would start another."""
         for pid in self.running():
-            psutil.Process(pid).kill()
+            processes.end(pid, processes.birth(pid))
 
 
 def form(desks, broker=None):
