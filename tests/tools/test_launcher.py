@@ -104,7 +104,7 @@ def test_the_profile_of_a_session_that_nobody_launched_is_its_transcripts(tool, 
     profiles = tools.get(tool).launching.profiles
     session = Session(1, tool, SessionOrigin.START, transcript=transcript)
     shell = {"HOME": "/home/ann", profiles.variable: "/other"}
-    assert profiles.of(session, shell) == {profiles.variable: os.path.normpath(folder)}
+    assert profiles.of(session, shell) == {profiles.variable: folder and os.path.normpath(folder)}
 
 
 def test_a_window_has_its_own_shells_variables_and_no_other_launchs(desk):
