@@ -145,7 +145,7 @@ def test_a_plain_session_that_cannot_be_woken_says_so(rig, model):
     assert "[hcom]" not in model.hears("join in").everything
     model.hears("You are nova")
     assert desk.reaches("nova", "waiting")["tool"] == "gemini"
-    until(lambda: "experimental.modelSteering" in desk("list"), "list to give the fix")
+    until(lambda: "`hcom doctor` names" in desk("list"), "list to point to the fix")
     assert "cannot be woken" in desk("send", "@nova waiting mail")
     assert "experimental.modelSteering" in desk("doctor", code=None)
 

@@ -5,6 +5,7 @@ import subprocess
 import pytest
 
 from hcom import tools
+from hcom.config import ConfigFile, keys
 from hcom.tools import connecting
 from hcom.tools.claude import installing
 from tests.board.rig import Repo
@@ -124,7 +125,8 @@ def test_hooks_report_edits_and_share_a_prompt_only_when_asked_to(hcom):
     assert edits == hcom.lines("events", "--file", "*.tsx")
     assert hcom.lines("events", "--file", "id].tsx") == []
     assert reported() == [""]
-    hcom("config", "prompts", "on")
+    # This process plays the tool, so no command that it starts counts as the human's.
+    ConfigFile(hcom.dir).update({keys.PROMPTS: True})
     hook("UserPromptSubmit", prompt="x" * 200 + "\nmore")
     until(lambda: reported() == ["x" * 120], "the prompt")
     hcom("off", cwd=hcom.repo)
