@@ -1,4 +1,5 @@
 import json
+import os
 import subprocess
 import sys
 from pathlib import Path
@@ -53,7 +54,7 @@ def test_uninstall_restores_the_users_files_and_keeps_the_data_unless_told(pair)
     ("record", "expected"),
     [
         ({"url": "file:///", "dir_info": {}}, ["file:///"]),
-        ({"url": "file:///", "dir_info": {"editable": True}}, ["--editable", "/"]),
+        ({"url": "file:///", "dir_info": {"editable": True}}, ["--editable", os.sep]),
         (
             {"url": "ssh://host/hcom", "vcs_info": {"vcs": "git", "requested_revision": "main"}},
             ["git+ssh://host/hcom@main"],
@@ -112,7 +113,7 @@ def test_an_unknown_command_points_to_the_one_that_was_meant(hcom):
 
 def test_the_command_reference_is_current():
     page = Path(__file__).parents[2] / "docs" / "commands.md"
-    assert page.read_text() == reference.page() + "\n"
+    assert page.read_text("utf-8") == reference.page() + "\n"
 
 
 def test_purge_strands_no_group_unless_forced_and_deletes_only_what_hcom_wrote(pair):
