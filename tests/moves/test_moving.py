@@ -103,7 +103,10 @@ def test_a_move_that_cannot_be_made_says_why_and_changes_nothing(desks):
 def test_ctrl_c_calls_it_off_and_an_agent_can_move_itself(desks):
     laptop, server = desks
     (server.home / "hold").touch()
+    # A shell's background job ignores Ctrl-C, and its children would inherit that.
+    inherited = signal.signal(signal.SIGINT, signal.default_int_handler)
     move = laptop.spawn("move", "nova", "server")
+    signal.signal(signal.SIGINT, inherited)
     until(server.running)
     move.send_signal(signal.SIGINT)
     assert "stays on laptop: the move was called off" in move.communicate()[1]
