@@ -16,13 +16,13 @@ from hcom.errors import BadInput, HcomError, SentButUnconfirmed
 from hcom.files.records import Attachment
 from hcom.names import BIGBOSS, ROOM
 from hcom.operations import chat, context_bundle, files
-from hcom.platform.pipes import InputSource, input_source
+from hcom.platform.pipes import FIRST_BYTE_S, InputSource, input_source
 
 _BARE_NAME = re.compile(r"[\w:.-]+")
 _SHORT_OPTION = re.compile(r"-\w")
 _AS_TEXT = "To send it as text, put -- before the message."
-# How long a program's pipe may take to bring its first byte, and then each further one.
-FIRST_BYTE_S, PAUSE_S = 0.25, 10.0
+# How long a program's pipe may pause once it has begun.
+PAUSE_S = 10.0
 PROGRESS_S = 0.25
 
 

@@ -13,6 +13,10 @@ from enum import Enum, auto
 _WRAPPERS = frozenset({"timeout", "gtimeout", "time", "sudo", "doas", "uv", "uvx", "pipx"})
 _POLL_S = 0.01
 
+# How long a program's pipe may take to bring its first byte. Many programs leave one open and
+# idle, and each of their messages would wait. But on Windows a shell's pipe looks the same.
+FIRST_BYTE_S = 0.25 if sys.platform == "win32" else 0.0
+
 
 class InputSource(Enum):
     # Or it cannot be told.
