@@ -264,7 +264,9 @@ class BrokerLink:
         except BrokerError as error:
             reason = error
         except Exception as error:
-            log.exception("The connection to %s failed unexpectedly", connection.address)
+            # `stop` closes the socket from its own thread, and on Windows that fails a wait on it.
+            if not (self._stopping and isinstance(error, OSError)):
+                log.exception("The connection to %s failed unexpectedly", connection.address)
             reason = Unreachable(f"Lost the connection to {connection.address}: {error!r}.")
         selector.unregister(descriptor)
         with self._lock:
