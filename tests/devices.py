@@ -104,6 +104,8 @@ class Device:
             errors="surrogateescape",
             **streams | {"stderr": subprocess.PIPE, "cwd": self.cwd} | options,
         )
+        if child.stdin:
+            child.stdin.reconfigure(newline="")  # Or Windows would change its line ends.
         self._children.append(child)
         return child
 

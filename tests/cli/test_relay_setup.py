@@ -10,6 +10,7 @@ from relay import Token
 from tests import brokers, groups
 from tests.devices import until
 from tests.groups import peers
+from tests.systems import family, pseudo_terminal
 
 
 def found(device, *options):
@@ -94,7 +95,8 @@ def test_public_picks_a_broker_that_answers_and_says_what_it_sees(hcom, tmp_path
         argv = [sys.executable, "-c", code, hcom.dir, "--foreground"]
         with subprocess.Popen(argv, env=hcom.env, stdout=subprocess.DEVNULL) as daemon:
             try:
-                assert until(hcom.daemon_pid) == daemon.pid  # Or the real list would be used.
+                # Or the real list would be used.
+                assert until(hcom.daemon_pid) == family(daemon.pid)[-1].pid
                 assert "This broker is public" in hcom("relay", "new", "--public")
                 assert hcom.json("relay")["broker"] == urls[1]
             finally:
@@ -110,10 +112,8 @@ def test_broker_config_prints_a_command_that_parses_and_starts_no_daemon(hcom):
 
 
 def test_a_dash_at_a_terminal_says_how_to_end_the_input(hcom):
-    ours, theirs = os.openpty()
-    joiner = hcom.spawn("relay", "join", "-", stdin=theirs)
-    assert "Ctrl-D" in joiner.stderr.readline()
-    os.write(ours, b"nonsense\n\x04")
-    assert joiner.wait() == 1
-    os.close(ours)
-    os.close(theirs)
+    with pseudo_terminal() as (ours, theirs):
+        joiner = hcom.spawn("relay", "join", "-", stdin=theirs)
+        assert "Ctrl-D" in joiner.stderr.readline()
+        os.write(ours, b"nonsense\n\x04")
+        assert joiner.wait() == 1

@@ -7,6 +7,7 @@ import pytest
 from hcom import platform
 from hcom.ipc import START_LOCK_FILE
 from tests.devices import until
+from tests.systems import WINDOWS
 
 
 @pytest.fixture
@@ -58,7 +59,7 @@ def test_a_mistake_is_refused_and_sends_nothing(team):
         (["@nova", "run", "df", "-h"], 2, "put -- before"),
         (["@nova", "- a list"], 2, "put -- before"),
         (["nova", "--", "hi"], 2, "only @recipients"),
-        (["@nova", b"caf\xe9"], 1, "not UTF-8"),
+        (["@nova", "caf\udce9"], 1, "not UTF-8"),
         (["@nova hi", "--name", "nvoa"], 1, "Did you mean nova?"),
         (["@nova hi", "--name", ""], 1, "no agent ''"),
         (["hi", "--reply-to", "999"], 1, "no message #999"),
@@ -158,6 +159,7 @@ def test_a_person_can_be_answered_under_any_name_used_but_never_an_agents(team):
     assert "agent's name" in team.fails("send", "hi", env={"HCOM_SENDER_NAME": "Nova"})
 
 
+@pytest.mark.skipif(WINDOWS, reason="Windows cannot select on a pipe")
 def test_text_from_a_slow_non_blocking_pipe_is_not_cut(hcom):
     hcom.join("nova")
     theirs, ours = os.pipe()
@@ -172,6 +174,7 @@ def test_text_from_a_slow_non_blocking_pipe_is_not_cut(hcom):
     assert hcom.texts("nova") == ["one two"]
 
 
+@pytest.mark.skipif(WINDOWS, reason="Windows starts no program with a stream closed")
 def test_a_closed_standard_input_is_an_error_and_no_hang(hcom):
     assert "it is closed" in hcom.fails("send", "@bigboss", preexec_fn=lambda: os.close(0))
 
