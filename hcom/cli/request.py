@@ -18,6 +18,7 @@ from hcom.ipc.caller import Caller
 from hcom.ipc.client import Client
 from hcom.operations.context import Context
 from hcom.operations.dispatch import Operation
+from hcom.platform.pipes import END_OF_INPUT
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -130,7 +131,7 @@ class Request:
         With `pause`, it is an error if stdin is silent for that many seconds.
         """
         if path == "-" and self.origin.stdin_is_terminal:
-            self.err("Type or paste it, then press Enter and Ctrl-D.")
+            self.err(f"Type or paste it, then press Enter and {END_OF_INPUT}.")
         data: bytes | str = self._send(
             ("read", (path, limit, pause) if pause else (path, limit)), True
         )

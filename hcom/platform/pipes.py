@@ -11,6 +11,7 @@ from enum import Enum, auto
 
 # These run one command, and hand it their own standard input.
 _WRAPPERS = frozenset({"timeout", "gtimeout", "time", "sudo", "doas", "uv", "uvx", "pipx"})
+END_OF_INPUT = "Ctrl-Z and Enter" if sys.platform == "win32" else "Ctrl-D"
 _POLL_S = 0.01
 
 
