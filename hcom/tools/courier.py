@@ -15,6 +15,7 @@ import time
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from hcom import platform
 from hcom.errors import HcomError
 from hcom.ipc import calls
 from hcom.ipc.client import Client
@@ -71,11 +72,22 @@ def batches(
             yield Batch(*found)
 
 
-def interruptions(tool: str, session_id: str = "", *, is_host: bool = False) -> Iterator[None]:
+def is_child_of(parent: int) -> bool:
+    """The parent must have named itself, as it may be gone before its child can ask who it is."""
+    if platform.WINDOWS:  # Nobody adopts an orphan there, and a launcher may stand in between.
+        import psutil
+
+        return psutil.pid_exists(parent)
+    return os.getppid() == parent
+
+
+def interruptions(
+    tool: str, session_id: str = "", *, is_host: bool = False, parent: int = 0
+) -> Iterator[None]:
     """Yields each time that the agent's turn is to be ended, for as long as the agent lives."""
-    parent = os.getppid()
+    found = os.getppid()
     with Client(start=False) as client:
-        while is_host or os.getppid() == parent:
+        while is_host or (is_child_of(parent) if parent else os.getppid() == found):
             try:
                 if not client.call(calls.INTERRUPTION, tool, session_id):
                     return

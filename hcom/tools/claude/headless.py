@@ -17,13 +17,14 @@ from hcom.tools.courier import interruptions
 
 def main(argv: list[str]) -> None:
     reader, writer = os.pipe()
-    subprocess.Popen(platform.python_module("hcom.tools.claude.headless"), stdout=writer)
+    child = platform.python_module("hcom.tools.claude.headless", str(os.getpid()))
+    subprocess.Popen(child, stdout=writer)
     os.dup2(reader, 0)
     os.set_inheritable(writer, True)  # Its input stays open, whatever becomes of the child.
     platform.become([shutil.which(argv[0]) or argv[0], *argv[1:]], os.environ)
 
 
-def feed() -> None:
+def feed(parent: int) -> None:
     writing = threading.Lock()
 
     def write(line: bytes) -> None:
@@ -35,11 +36,11 @@ def feed() -> None:
             write(line)
 
     threading.Thread(target=pass_on, daemon=True).start()
-    for number, _ in enumerate(interruptions("claude")):
+    for number, _ in enumerate(interruptions("claude", parent=parent)):
         order = {"type": "control_request", "request_id": f"hcom-{number}"}
         write(f"{json.dumps(order | {'request': {'subtype': 'interrupt'}})}\n".encode())
     os._exit(0)  # An orderly exit would wait for the thread that is reading.
 
 
 if __name__ == "__main__":
-    main(sys.argv[1:]) if sys.argv[1:] else feed()
+    feed(int(sys.argv[1])) if sys.argv[1].isdecimal() else main(sys.argv[1:])

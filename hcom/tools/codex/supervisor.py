@@ -94,7 +94,8 @@ class _Supervisor:
         self._failure = ""
 
     def run(self) -> NoReturn:
-        parent = os.getppid()
+        # The socket is named after it. By now, another process may have adopted this one.
+        parent = int(self._socket.name.removesuffix(locating.SOCKET_SUFFIX))
         self._run_in_thread(processes.wait_for_end, parent, processes.birth(parent))
         argv = ["codex", "app-server", "--listen", f"unix://{self._socket}"]
         argv += self._launch.server or ()

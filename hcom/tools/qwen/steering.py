@@ -24,7 +24,7 @@ import psutil
 
 from hcom import platform
 from hcom.ipc.hook import Asker
-from hcom.tools.courier import batches, interruptions
+from hcom.tools.courier import batches, interruptions, is_child_of
 from hcom.tools.qwen import LAUNCHER
 
 MODULE = "hcom.tools.qwen.steering"
@@ -35,11 +35,12 @@ ASK_MS = 600_000
 
 
 def main(folder: str, *argv: str) -> None:
+    steerer = platform.python_module(MODULE, str(os.getpid()))
     if folder == HEADLESS:
         events, theirs_out = os.pipe()
         theirs_in, orders = os.pipe()
         first = json.dumps(sys.stdin.buffer.read().decode()).encode()
-        subprocess.Popen(platform.python_module(MODULE, folder), stdin=events, stdout=orders)
+        subprocess.Popen([*steerer, folder], stdin=events, stdout=orders)
         with open(theirs_out, "wb", closefd=False) as ahead:
             ahead.write(first + b"\n")
         os.dup2(theirs_in, 0)
@@ -48,17 +49,17 @@ def main(folder: str, *argv: str) -> None:
         folder = tempfile.mkdtemp(prefix="run-", dir=folder)
         files = [os.path.join(folder, name) for name in ("events", "orders")]
         with open(files[0], "w+b") as events_file, open(files[1], "ab") as orders_file:
-            child = platform.python_module(MODULE, folder)
+            child = [*steerer, folder]
             # In a session of its own, it outlives a closing window and can delete the files.
             subprocess.Popen(child, stdin=events_file, stdout=orders_file, start_new_session=True)
         argv = (argv[0], "--json-file", files[0], "--input-file", files[1], *argv[1:])
     platform.become([shutil.which(argv[0]) or argv[0], *argv[1:]], os.environ)
 
 
-def _lines(file: IO[bytes]) -> Iterator[bytes]:
+def _lines(file: IO[bytes], parent: int) -> Iterator[bytes]:
     """Each whole line, for as long as Qwen Code runs."""
-    parent, line = os.getppid(), b""
-    while os.getppid() == parent:
+    line = b""
+    while is_child_of(parent):
         line += file.readline()
         if line.endswith(b"\n"):
             yield line
@@ -171,20 +172,20 @@ def _launcher() -> str:
     return str(os.getppid())
 
 
-def steer(folder: str) -> None:
+def steer(parent: int, folder: str) -> None:
     # It ends with Qwen Code, and has files to delete.
     signal.signal(signal.SIGTERM, signal.SIG_IGN)
-    steering, lines = QwenSteering(folder == HEADLESS), _lines(sys.stdin.buffer)
+    steering, lines = QwenSteering(folder == HEADLESS), _lines(sys.stdin.buffer, parent)
     if folder == HEADLESS:
-        prompt = json.loads(next(lines))
+        prompt = json.loads(next(lines, b'""'))
         steering.control("initialize", timeout={"canUseTool": ASK_MS})
         if prompt:
             steering.prompt(prompt)
-    next(lines, None)  # Its first event shows that it takes orders.
-    os.environ[LAUNCHER] = _launcher()
-    _in_background(steering.wake)
-    if folder == HEADLESS:
-        _in_background(steering.interrupt)
+    if next(lines, None):  # Its first event shows that it takes orders.
+        os.environ[LAUNCHER] = _launcher()
+        _in_background(steering.wake)
+        if folder == HEADLESS:
+            _in_background(steering.interrupt)
     for line in lines:
         with contextlib.suppress(ValueError):  # Not all that it prints is an event.
             steering.hear(json.loads(line))
@@ -194,4 +195,4 @@ def steer(folder: str) -> None:
 
 
 if __name__ == "__main__":
-    main(*sys.argv[1:]) if sys.argv[2:] else steer(sys.argv[1])
+    steer(int(sys.argv[1]), sys.argv[2]) if sys.argv[1].isdecimal() else main(*sys.argv[1:])
