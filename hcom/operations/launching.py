@@ -71,6 +71,7 @@ class LaunchOutcome(msgspec.Struct, frozen=True, omit_defaults=True):
     name: str
     tool: str
     state: Literal["ready", "failed", "starting", "printed"]
+    # Why it is not ready, and how its permissions differ from those of a launch that it carries on.
     cause: str = ""
     log: str = ""
     # Whether `hcom screen` can show what one that is still starting waits for.
@@ -169,10 +170,12 @@ class _Job:
         has_own = order.own_worktree is not None
         leaves = earlier and (has_own or cwd.resolve() != Path(earlier.directory).resolve())
         weaker = tool.launching.syntax.parse(earlier.session.args if earlier else configured)
+        own, self.note = tool.launching.syntax.parse(order.args), ""
         if earlier and earlier.session.agent:  # One from another device has brought its options.
             given = {**environ, **settings[keys.ENV_OVERRIDES]}
             weaker = options.to_carry_on(earlier.session, given, earlier.directory * bool(leaves))
-        asked = tool.launching.understand(tool.launching.syntax.parse(order.args).over(weaker))
+            self.note = options.narrowing(earlier.session, weaker, own)
+        asked = tool.launching.understand(own.over(weaker))
         if earlier and leaves and not tool.launching.can_move:
             raise HcomError(
                 f"{tool.title} keeps a session in its folder, {earlier.directory}. "
@@ -285,6 +288,8 @@ class _Job:
         env = self._environment(known, command, hcom, unset)
         argv = platform.python_module("hcom.tools.runner", *command.argv)
         what = terminals.Launch(argv, env, unset, cwd, known.full_name)
+        if self.note and self.mode == "here":  # There will be no outcome.
+            self.say(self.note)
         if not self.terminal:
             _detach(what, self.environ, known.log, command)
         else:
@@ -327,6 +332,9 @@ class _Job:
         found = self._outcome(known, deadline, slow)
         if found.state == "failed":
             self._take_back_worktree(known)
+        elif self.note:
+            cause = ". ".join(filter(None, (found.cause, self.note)))
+            found = msgspec.structs.replace(found, cause=cause)
         if tree := self.worktrees.get(known.session.agent):
             path = text.repaired(tree.path)
             return msgspec.structs.replace(found, worktree=path, branch=tree.branch)

@@ -46,6 +46,8 @@ class Hooks:
         if standing and (known := recognition.of_hook(self._sessions.live(), seen)) and known.token:
             return Reply()  # It was launched, with hooks of its own.
         session, kind = self._bind(caller, seen, event), event.kind
+        if kind is HookKind.MODE:
+            return Reply()
         if event.ask and tool.events.answering is Answering.BY_COURIER and not event.delays_dialog:
             return None  # It may be over already, so only the call that waits shows it as blocked.
         if not session:

@@ -3,6 +3,7 @@
 They are its launch's, but never allow more than it may do by now.
 """
 
+import shlex
 from pathlib import Path
 
 import msgspec
@@ -26,7 +27,29 @@ def to_carry_on(session: Session, environ: Environ, leaves: str = "") -> Argumen
         checkout = next(filter(None, map(checkout_at, lineage(leaves))), None)
         folders = dict.fromkeys([leaves, *([checkout.top, checkout.home] if checkout else [])])
         words += launching.restrictions(session, environ, [*map(Path, folders)])
-    return launching.syntax.parse(words).over(launching.syntax.parse(session.args))
+    kept = launching.syntax.parse(session.args).without(*launching.taken_back(session))
+    return launching.syntax.parse(words).over(kept)
+
+
+def narrowing(session: Session, carried: Arguments, asked: Arguments) -> str:
+    """A line on how `carried` differs from its launch, in what the user has not `asked` anew."""
+    launch = tools.get(session.tool).launching.syntax.parse(session.args)
+    before, after = launch.options, carried.options
+    lost = [each for each in asked.over(launch).options if each not in (*after, *asked.options)]
+    new = [each for each in asked.over(carried).options if each not in (*before, *asked.options)]
+    # Restrictions that only follow it out of its folder have no subject, and are no change.
+    lost = [each for each in lost if each.subjects or not carried.has(each.name)]
+    parts = [
+        f"{word} {shlex.join(Arguments(tuple(some)).words)}"
+        for word, some in (("with", [each for each in new if each.subjects]), ("without", lost))
+        if some
+    ]
+    if not parts:
+        return ""
+    return (
+        f"It goes on {' and '.join(parts)}, to have no more permission than it last had. "
+        "For more, add the tool's own option to the command."
+    )
 
 
 def _screen(session: Session) -> str | None:

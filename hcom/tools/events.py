@@ -22,6 +22,7 @@ API_ERROR = "API error: "
 class HookKind(Enum):
     START = auto()  # Also after a resume, /clear or a compaction: the model needs its primer.
     PROMPT = auto()
+    MODE = auto()  # Only its `mode` counts.
     RESPONDING = auto()
     BEFORE_TOOL = auto()
     BLOCKED = auto()  # It waits for its user's approval.

@@ -2,7 +2,7 @@
 
 import os
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -97,6 +97,10 @@ class Launching(ABC):
         `screen` is None unless it is running in a terminal, and '' if that cannot be read.
         """
         return []
+
+    def taken_back(self, session: Session) -> Collection[str]:
+        """The names of options that its user has or may have undone, and that have no opposite."""
+        return ()
 
     def restrictions(
         self, session: Session, environ: Environ, folders: Sequence[Path]

@@ -37,6 +37,7 @@ def patch(target: Path, path: Path, tool: str, place: InstallScope) -> Patch:
 class PluginPayload(HookPayload):
     transcript: str = ""
     subagent: str = ""
+    mode: str = ""
     mcp_call: str = ""
     delegates: bool = False
     prompt: str = ""
@@ -59,6 +60,7 @@ class PluginEvents(HookEvents[PluginPayload]):
     kinds: Mapping[str, HookKind] = {
         "SessionStart": HookKind.START,
         "SubagentStart": HookKind.START,
+        "Mode": HookKind.MODE,
         "Prompt": HookKind.PROMPT,
         "Responding": HookKind.RESPONDING,
         "BeforeTool": HookKind.BEFORE_TOOL,
@@ -90,6 +92,7 @@ class PluginEvents(HookEvents[PluginPayload]):
             kind,
             transcript=payload.transcript,
             subagent=payload.subagent,
+            mode=payload.mode,
             mcp_call=payload.mcp_call,
             delegates=payload.delegates,
             takes_context=kind in self.takes_context_at,

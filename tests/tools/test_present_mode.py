@@ -4,7 +4,7 @@ import pytest
 
 from hcom import tools
 from hcom.errors import HcomError
-from hcom.sessions.options import to_carry_on
+from hcom.sessions.options import narrowing, to_carry_on
 from hcom.tools.claude import permissions
 from hcom.tools.session import Session, SessionOrigin
 
@@ -88,3 +88,66 @@ def test_codex_goes_on_with_the_permissions_last_chosen(tmp_path, access, sandbo
     path.write_text(first + json.dumps({"type": "event_msg", "payload": event}) + "\n")
     words = to_carry_on(session, {}).words
     assert words == [f"--sandbox={sandbox}", "--ask-for-approval=on-request"]
+
+
+def carried(tool, launched, **fields):
+    session = Session(1, tool, SessionOrigin.LAUNCH, args=launched.split(), **fields)
+    return " ".join(to_carry_on(session, {}).words)
+
+
+@pytest.mark.parametrize(
+    ("launched", "hook", "bar", "mode"),
+    [
+        ("--yolo", "plan", "YOLO mode", ""),
+        ("--yolo", "yolo", "⏸ Ask permissions", "default"),
+        ("--approval-mode=auto-edit", "", "Auto mode", ""),
+        ("--approval-mode=plan", "default", None, ""),
+        ("--yolo", "yolo", None, "default"),
+        ("--debug", "auto", None, "default"),
+        ("--debug", "plan", None, "plan"),
+    ],
+)
+def test_qwen_goes_on_in_the_mode_on_its_screen_or_else_asks(launched, hook, bar, mode):
+    session = Session(1, "qwen", SessionOrigin.LAUNCH, args=[launched], mode=hook)
+    screen = bar and f"> Type\n{'─' * 80}\n  ➜ project · m1\n  {bar} (shift + tab to cycle)"
+    words = tools.get("qwen").launching.present_mode(session, screen)
+    assert words == [f"--approval-mode={mode}"] * bool(mode)
+
+
+@pytest.mark.parametrize("tool", ["opencode", "kilo"])
+def test_opencode_goes_on_as_its_terminal_last_reported(tool):
+    assert carried(tool, "--auto", mode="auto build") == "--auto"
+    assert carried(tool, "--yolo --agent build", mode="normal plan") == "--agent=plan --auto=false"
+    assert carried(tool, "--auto --agent build --mini") == "--mini --auto=false"
+    assert carried(tool, "--agent plan --mini") == "--agent plan --mini"
+
+
+def test_copilot_keeps_only_what_its_file_shows_that_it_still_had(tmp_path):
+    def after(launched, allows_all, mode):
+        rows = [
+            {"type": "session.permissions_changed", "data": {"allowAllPermissions": True}},
+            {"type": "session.permissions_changed", "data": {"allowAllPermissions": allows_all}},
+            {"type": "session.mode_changed", "data": {"newMode": mode}},
+        ]
+        (path := tmp_path / "events").write_text("\n".join(map(json.dumps, rows)))
+        return carried("copilot", launched, transcript=str(path))
+
+    assert after("--yolo", True, "autopilot") == "--yolo"
+    assert after("--yolo --autopilot", False, "plan") == "--mode=plan"
+    assert carried("copilot", "--allow-all-tools --allow-tool=write") == "--allow-tool=write"
+
+
+@pytest.mark.parametrize(
+    ("tool", "launched"),
+    [("qwen", "--yolo"), ("kilo", "--auto"), ("copilot", "--yolo"), ("acp", "-- agent --yolo")],
+)
+def test_nobody_can_narrow_a_headless_agent_so_it_keeps_its_options(tool, launched):
+    assert carried(tool, launched, headless=True) == launched
+
+
+def test_the_user_is_told_what_was_left_out_unless_they_have_chosen_anew():
+    session = Session(1, "qwen", SessionOrigin.LAUNCH, args=["--yolo", "-m", "big"])
+    parse, arguments = tools.get("qwen").launching.syntax.parse, to_carry_on(session, {})
+    line = narrowing(session, arguments, parse(["-m", "small"]))
+    assert "with --approval-mode=default and without --yolo," in line
+    assert not narrowing(session, arguments, parse(["--yolo"]))

@@ -1,7 +1,7 @@
 """GitHub Copilot CLI as a `Tool`: how it is launched and read, and what it asks."""
 
 import json
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -13,10 +13,12 @@ from hcom.tools.acp.job import AcpJob, to_load
 from hcom.tools.acp.transcript import prompted
 from hcom.tools.arguments import Arguments, Syntax
 from hcom.tools.asking import Ask, AskKind
+from hcom.tools.copilot import permissions
 from hcom.tools.copilot.metering import CopilotMetering
 from hcom.tools.events import HookKind
 from hcom.tools.launching import Asked, Invocation, Launching, Plan
 from hcom.tools.profiles import Profiles
+from hcom.tools.session import Session
 from hcom.tools.tool import JsonLinesTool, Waking
 from hcom.tools.transcripts import Turn, mail_in, tool_call, tool_output
 
@@ -29,7 +31,7 @@ _FLAGS = """
     --allow-all --allow-all-paths --allow-all-tools --allow-all-urls --autopilot --banner --continue
     --disable-builtin-mcps --disallow-temp-dir --experimental --fleet --no-ask-user --no-auto-update
     --no-color --no-custom-instructions --no-experimental --no-mouse --no-remote --plain-diff --plan
-    --remote --screen-reader --yolo --acp
+    --remote --screen-reader --yolo --acp --assisted-approval
 """
 # What a request holds for Copilot CLI's own use, or repeats.
 _NOT_SHOWN = """
@@ -45,6 +47,7 @@ class CopilotLaunching(Launching):
         lists=(*_LISTS, "--available-tools", "--excluded-tools"),
         repeatable=(*_LISTS, "--add-dir", "--plugin-dir", "--additional-mcp-config"),
         aliases={"-p": "--prompt", "-i": "--interactive", "-r": "--resume", "-n": "--name"},
+        subjects=permissions.subjects,
     )
     can_move = False
 
@@ -56,6 +59,12 @@ class CopilotLaunching(Launching):
 
     def resumed(self, arguments: Arguments) -> str:
         return arguments.value("--resume")
+
+    def present_mode(self, session: Session, screen: str | None) -> list[str]:
+        return permissions.present_mode(session, self.syntax.parse(session.args))
+
+    def taken_back(self, session: Session) -> Collection[str]:
+        return permissions.taken_back(session)
 
     def command(self, plan: Plan) -> Invocation:
         if plan.fork:

@@ -3,7 +3,6 @@
 import contextlib
 import hashlib
 import os
-import re
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -14,7 +13,7 @@ import psutil
 from hcom.config import keys
 from hcom.errors import HcomError
 from hcom.platform.files import write_atomic
-from hcom.tools import own_command
+from hcom.tools import modes, own_command
 from hcom.tools.abilities import Abilities, Can, all_but
 from hcom.tools.acp.job import AcpJob, to_load
 from hcom.tools.arguments import Arguments, Syntax
@@ -69,10 +68,10 @@ def _require_a_turn(earlier: Session) -> None:
 
 # Each mode's words above the input box. The narrowest comes first.
 _MODES = {
-    "plan": r"plan \S+ to manual",
-    "default": r"\S+ to accept edits",
-    "auto_edit": r"auto-accept edits \S+ to",
-    "yolo": r"YOLO \S",
+    "plan": r"^plan \S+ to manual",
+    "default": r"^\S+ to accept edits",
+    "auto_edit": r"^auto-accept edits \S+ to",
+    "yolo": r"^YOLO \S",
 }
 
 
@@ -82,7 +81,7 @@ class GeminiLaunching(Launching):
     syntax = Syntax(
         flags=frozenset(_FLAGS.split()),
         repeatable=frozenset(_REPEATABLE.split()),
-        subjects=lambda option: ["mode"] if option.name in ("--yolo", "--approval-mode") else [],
+        subjects=modes.subjects,
         aliases={
             "--experimental-acp": "--acp",
             "-d": "--debug",
@@ -105,16 +104,12 @@ class GeminiLaunching(Launching):
 
     def present_mode(self, session: Session, screen: str | None) -> list[str]:
         """Keys change it, and only the screen ever tells. Unseen, it may have been narrowed."""
-        arguments, modes = self.syntax.parse(session.args), list(_MODES)
-        launched = "yolo" if arguments.has("--yolo") else arguments.value("--approval-mode")
-        if session.headless or launched == "plan":
+        if session.headless:
             return []
+        launch = self.syntax.parse(session.args)
         bar = (screen or "").rpartition("─" * 20 + "\n")[2].lstrip()
-        shown = next((mode for mode, words in _MODES.items() if re.match(words, bar)), "")
-        mode = shown or ("default" if launched else "")
-        widest = launched if launched in modes else "auto_edit"
-        is_needed = mode and mode != launched and modes.index(mode) <= modes.index(widest)
-        return [f"--approval-mode={mode}"] if is_needed else []
+        unseen = "default" if any(each.subjects for each in launch.options) else ""
+        return modes.present_mode(launch, _MODES, bar, unseen)
 
     def command(self, plan: Plan) -> Invocation:
         environ = plan.agent_environ

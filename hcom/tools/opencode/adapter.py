@@ -5,7 +5,7 @@ import json
 import os
 import secrets
 import socket
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from types import MappingProxyType
@@ -39,6 +39,8 @@ _SESSION_OPTIONS = ("--session", "--continue", "--fork")
 _PLUGIN_OPTIONS = (*_SESSION_OPTIONS, "--agent", "--model", "--variant", "--auto")
 # The last two only shape what `opencode run` prints.
 _NOT_PASSED = ("--prompt", "--format", "--thinking")
+# OpenCode's and Kilo's, which need no option.
+_USUAL_AGENTS = ("build", "code")
 
 
 @dataclass(frozen=True)
@@ -129,6 +131,21 @@ class OpenCodeLaunching(Launching):
                 f"to start {self._brand.title} in {prompt}, name that folder with --dir."
             )
         return Asked(Arguments(arguments.options).without(*_NOT_PASSED), prompt, headless)
+
+    def present_mode(self, session: Session, screen: str | None) -> list[str]:
+        """Its terminal's plugin reports each change, as in "auto build". `--mini` has none."""
+        if session.headless:
+            return []
+        launch = options.wanted(self.syntax.parse(session.args))
+        approval, _, agent = session.mode.partition(" ")
+        usual = [launch.agent] if launch.agent else _USUAL_AGENTS
+        words = [f"--agent={agent}"] if agent and agent not in usual else []
+        return words + ["--auto=false"] * (launch.auto and approval != "auto")
+
+    def taken_back(self, session: Session) -> Collection[str]:
+        """With no --agent, a session goes on as that of its last prompt."""
+        is_plan = self.syntax.parse(session.args).value("--agent") == "plan"
+        return () if session.headless or session.mode or is_plan else ["--agent"]
 
     def command(self, plan: Plan) -> Invocation:
         arguments, brand = plan.arguments, self._brand

@@ -9,7 +9,9 @@ SYNTAX = Syntax(
     flags=frozenset([*_FLAGS.split(), "--cloud-fork"]),
     lists=("--cors",),
     repeatable=("--cors",),
-    aliases={"-m": "--model", "-c": "--continue", "-s": "--session"},
+    aliases={"-m": "--model", "-c": "--continue", "-s": "--session"}
+    | dict.fromkeys(("--yolo", "--dangerously-skip-permissions"), "--auto"),
+    subjects=lambda option: [option.name] * (option.name in ("--auto", "--agent")),
 )
 
 

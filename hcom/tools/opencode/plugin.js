@@ -54,7 +54,12 @@ export const Hcom = async ({ client, directory }) => {
   let [blind, begun, onScreen] = [Boolean(screen), false, null]
   screen?.addEventListener("message", ({ data }) => {
     if (data === "?") return
-    onScreen?.(JSON.parse(data))
+    const shown = JSON.parse(data)
+    onScreen?.(shown)
+    if (shown.mode !== place.mode) {
+      place.mode = shown.mode // Every call repeats it, in case this one is not heard.
+      if (begun) tell("Mode")
+    }
     if (!blind) return
     blind = false
     if (begun) listen()
@@ -150,6 +155,7 @@ export const Hcom = async ({ client, directory }) => {
     await follow(shared.session || id || "")
     if (first) await prompt(first)
     begun = true
+    if (place.mode) tell("Mode")
     listen()
   }
 

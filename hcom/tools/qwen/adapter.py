@@ -11,7 +11,7 @@ from hcom import platform
 from hcom.errors import HcomError
 from hcom.platform import managed_settings
 from hcom.platform.files import write_atomic
-from hcom.tools import shell
+from hcom.tools import modes, shell
 from hcom.tools.abilities import Abilities, Can, all_but
 from hcom.tools.arguments import Arguments, Syntax
 from hcom.tools.installing import Installing, InstallScope, Patch, json_hooks
@@ -41,6 +41,14 @@ _REFUSED = (
 )
 _LISTS = ("--allowed-tools", "--exclude-tools", "--core-tools", "--include-directories")
 _FLAGS = "--bare --continue --debug --fork-session --safe-mode --sandbox --screen-reader --yolo"
+# Each mode's words under the input box. The narrowest comes first.
+_MODES = {
+    "plan": r"plan mode \(.*tab to cycle",
+    "default": r"Ask permissions \(.*tab to cycle",
+    "auto-edit": r"auto-accept edits \(.*tab to cycle",
+    "auto": r"Auto mode \(.*tab to cycle",
+    "yolo": r"YOLO mode \(.*tab to cycle",
+}
 
 
 def _defaults(plan: Plan) -> dict[str, str]:
@@ -66,7 +74,7 @@ class QwenLaunching(Launching):
         aliases={"-p": "--prompt", "-i": "--prompt-interactive", "-m": "--model", "-y": "--yolo"}
         | {"-c": "--continue", "-r": "--resume", "-s": "--sandbox", "-o": "--output-format"}
         | {"-d": "--debug", "-e": "--extensions", "--add-dir": "--include-directories"},
-        subjects=lambda option: ["approval"] * (option.name in ("--yolo", "--approval-mode")),
+        subjects=modes.subjects,
     )
     can_move = False
 
@@ -79,6 +87,14 @@ class QwenLaunching(Launching):
 
     def resumed(self, arguments: Arguments) -> str:
         return "" if arguments.has("--fork-session") else arguments.value("--resume")
+
+    def present_mode(self, session: Session, screen: str | None) -> list[str]:
+        """Shift-Tab fires no hook. With no option it would start in auto mode, which asks less."""
+        if session.headless:
+            return []
+        _, box, bar = (screen or "").rpartition("─" * 20)
+        unseen = "plan" if session.mode == "plan" else "default"
+        return modes.present_mode(self.syntax.parse(session.args), _MODES, box and bar, unseen)
 
     def command(self, plan: Plan) -> Invocation:
         words, env = plan.arguments.words, _defaults(plan)

@@ -65,6 +65,7 @@ class QwenPayload(HookPayload):
     transcript_path: str = ""
     agent_id: str = ""
     prompt: str = ""
+    permission_mode: str = ""
     tool_name: str = ""
     tool_input: Mapping[str, Any] = msgspec.field(default_factory=dict)
     tool_calls: Sequence[Fields] = ()
@@ -118,6 +119,7 @@ class QwenEvents(HookEvents[QwenPayload]):
             kind,
             transcript="" if payload.agent_id else payload.transcript_path,
             subagent=payload.agent_id,
+            mode=payload.permission_mode,
             running_subagents=None if tasks is None else [each["id"] for each in tasks],
             takes_context=name != "SubagentStart" and kind in _ADD_CONTEXT,
             continues=True,
