@@ -29,7 +29,7 @@ from hcom.git import loose_ends, snapshots, workspaces, worktrees
 from hcom.git.checkout import Checkout
 from hcom.git.runner import WRITING_TIMEOUT_S, Git, GitError
 from hcom.git.snapshots import MAX_LANDMARKS, MAX_LISTED, ObjectId
-from hcom.operations import remote
+from hcom.operations import remote, workspace_strays
 from hcom.operations.context import Access, Context
 from hcom.operations.dispatch import operation
 from hcom.platform.waiting import Waiter
@@ -59,8 +59,10 @@ class Workspace(Struct, frozen=True):
     commit: Short = ""
     # The files that got conflict markers when it was last put somewhere.
     conflicts: Paths = []
-    # The repositories inside it whose work the last save left out.
+    # What the last save left out: repositories inside it, and commits that its agent went off.
     left_out: Paths = []
+    # The end of its reflog when it was last put somewhere.
+    bookmark: PathText = ""
 
 
 class CloneWanted(Struct, frozen=True):
@@ -164,8 +166,8 @@ def save(ctx: Context, space: Workspace, message: CommitMessage) -> Workspace:
     """Commit its changes, and bring them to the caller's clone. `keep` gives them a branch."""
     own = _own(ctx)
     if not (device := _fingerprint(ctx, space)):
-        commit, left_out = workspaces.commit_all(own, space.folder, message, space.commit)
-        return replace(space, commit=commit, left_out=_listed(left_out))
+        commit, left_out = _commit(own, space, message)
+        return replace(space, commit=commit, left_out=left_out)
     known = [*snapshots.held(own, [space.commit]), *snapshots.landmarks(own)]
     saved = remote.ask(ctx, space.device, SAVE, Saving(space, message, known))
     if saved.pack:
@@ -253,10 +255,24 @@ def _place(hub: "Hub", asker: str, placing: Placing) -> Workspace:
         with _borrowed(hub, asker, placing.pack) as path:
             workspaces.unpack(clone, path)
     folder = space.folder
-    if not (folder and workspaces.can_switch(clone, folder, space.commit, placing.commits)):
+    can_switch = folder and workspaces.can_switch(clone, folder, space.commit, placing.commits)
+    if not can_switch or _strays(space):
         folder = workspaces.make(clone, space.name, placing.commits[0])
     commit, conflicts = workspaces.switch(clone, folder, placing.commits)
-    return replace(space, folder=folder, commit=commit, conflicts=_listed(conflicts), left_out=[])
+    space = replace(space, folder=folder, commit=commit, conflicts=_listed(conflicts), left_out=[])
+    return replace(space, bookmark=text.repaired(workspace_strays.bookmark(folder)))
+
+
+def _strays(space: Workspace) -> list[str]:
+    try:
+        return workspace_strays.since(space.folder, space.bookmark, space.commit)
+    except GitError as error:
+        raise HcomError(f"cannot read the commits in {space.folder}: {error}.") from None
+
+
+def _commit(clone: Checkout, space: Workspace, message: str) -> tuple[str, list[str]]:
+    commit, left_out = workspaces.commit_all(clone, space.folder, message, space.commit)
+    return commit, _listed([*_strays(space), *left_out])
 
 
 def _listed(paths: Sequence[str]) -> list[str]:
@@ -265,9 +281,9 @@ def _listed(paths: Sequence[str]) -> list[str]:
 
 def _save(hub: "Hub", asker: str, saving: Saving) -> SavedWork:
     space, clone = saving.space, _clone_at(hub, saving.space.clone)
-    commit, left_out = workspaces.commit_all(clone, space.folder, saving.message, space.commit)
+    commit, left_out = _commit(clone, space, saving.message)
     pack = None if commit in saving.known else _lend(hub, asker, clone, [commit], saving.known)
-    return SavedWork(commit, pack, _listed(left_out))
+    return SavedWork(commit, pack, left_out)
 
 
 def _return(hub: "Hub", asker: str, pack: Content) -> bool:
@@ -277,7 +293,9 @@ def _return(hub: "Hub", asker: str, pack: Content) -> bool:
 
 
 def _remove(hub: "Hub", _: str, space: Workspace) -> bool:
-    return workspaces.remove(_clone_at(hub, space.clone), space.folder, space.commit)
+    clone = _clone_at(hub, space.clone)
+    # Only its reflog keeps a commit that was made on a detached HEAD.
+    return not _strays(space) and workspaces.remove(clone, space.folder, space.commit)
 
 
 def _lend(

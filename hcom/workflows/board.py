@@ -96,6 +96,8 @@ class BoardShift:
         note = f"{worker.address}: {answer.text or answer.verdict}"[:MAX_NOTE]
         try:
             worker.save(f"{item.title}\n\n{answer.text}")
+            if answer.verdict == "DONE":
+                self.add_late_work(worker, item, before, worker.branch or branch)
         except hcom.IncompleteWork as error:
             self.set_aside(item, str(error), f"Not finished: {error}\n\n{note}"[:MAX_NOTE])
             return
@@ -111,6 +113,20 @@ class BoardShift:
             team.board.tick(item, note)
             self.done[item.id] = worker.branch or None
             team.say(f"{item.id} is done{where(worker)}.")
+
+    def add_late_work(
+        self, worker: hcom.TeamMember, item: hcom.Row, before: list[str], branch: str
+    ) -> None:
+        """A prerequisite's tick can come before its commits are made, or heard of."""
+        try:
+            late = [each for each in self.team.work_before(item) if each not in before]
+        except hcom.HcomError as error:
+            raise hcom.IncompleteWork(str(error)) from None
+        if late:
+            conflicts = worker.work_on(worker.commit, *late, branch=branch)
+            worker.save("Merge the work of its prerequisites")
+            if conflicts:
+                raise hcom.IncompleteWork(f"newer work before it conflicts in {conflicts[0]}.")
 
     def set_aside(self, item: hcom.Row, why: str, note: str, place: str = "") -> None:
         """It stays claimed until the end, or it would be dealt again."""

@@ -274,3 +274,58 @@ def test_a_failure_stops_the_agents_without_waiting_for_the_scripts_other_thread
         team.each(lambda work: work(), [never.wait, lambda: 1 / 0])
     never.set()
     assert not hcom.agents()
+
+
+def test_an_item_is_done_only_if_its_branch_has_what_the_agent_committed(run, repo):
+    board = api.connect()
+    ways = ("side", "detached", "reset", "stays", "squashed", "amended")
+    ids = {board.add(way).id: way for way in ways}
+
+    def play(turn):
+        way, own = ids[turn.thread], Repo(turn.folder)
+        base = own.git("rev-parse", "HEAD")
+        if way in ("side", "stays", "squashed"):
+            own.switch("-c", way)
+        own.commit(f"{way}.txt")
+        if way == "amended":
+            (turn.folder / "amended.txt").write_text("better")
+            own.git("commit", "--amend", "-am", "Better")
+        elif way == "reset":
+            own.git("branch", way)
+            own.git("reset", "--hard", base)
+        elif way != "stays":
+            own.switch("--detach", base)
+        if way == "squashed":
+            own.git("merge", "--squash", way)
+        return "DONE"
+
+    result = run(play, "board", "--with=claude").result
+    stuck = {ids[key]: why for key, why in result["stuck"].items()}
+    assert set(stuck) == {"side", "detached", "reset"} and "(side)" in stuck["side"]
+    assert list(repo.path.glob(".hcom-worktrees/*")) and len(result["done"]) == 3
+    for key, branch in result["done"].items():
+        assert repo.git("diff", "--name-only", "HEAD", branch) == f"{ids[key]}.txt"
+
+
+@pytest.mark.parametrize("is_here", [True, False])
+def test_work_that_is_heard_of_after_its_tick_is_not_missed(run, repo, tmp_path, is_here):
+    board, clone = api.connect(), repo.clone(tmp_path / "clone")
+    schema = board.add("schema")
+    last = board.add("last", after=schema)
+    board.tick(schema)
+    clone.switch("-c", "schema")
+    clone.commit("schema.sql")
+
+    def play(turn):
+        if is_here:
+            repo.git("fetch", clone, "schema")
+        with contextlib.chdir(clone), Client(start=False) as client:
+            client.call(folders.connect, None)
+            client.call(edit, schema.id, Edits(branch="schema"))
+        return write_own_file(turn)
+
+    result = run(play, "board", "--with=claude").result
+    if is_here:
+        assert len(repo.git("diff", "--name-only", "HEAD", result["done"][last.id]).split()) == 2
+    else:
+        assert f"lacks the work of {schema.id}" in result["stuck"][last.id]
