@@ -194,14 +194,20 @@ class Handover:
         if how is Offer.DOORBELL:
             machine.offered(how, now)
             return model_text.DOORBELL
-        settings = self._sessions.settings(session)
-        size, room = tools.get(session.tool).events.size, limit - prompts.FRAME_SIZE
-        hints = prompts.setting("hints", settings[keys.HINTS], room - prompts.MIN_ROOM, size)
-        room = max(room - size(hints), prompts.MIN_ROOM)
+        settings, tool = self._sessions.settings(session), tools.get(session.tool)
+        size, room, mcp = tool.events.size, limit - prompts.FRAME_SIZE, tool.has_mcp(session)
         waiting = self._mail.peek(agent, settings[keys.MAX_MESSAGES_PER_DELIVERY])
-        live.lease = lease = self._mail.take(
-            agent, prompts.fitting(self._files.placed(session, waiting), room, size)
-        )
+        waiting = self._files.placed(session, waiting)
+        is_escaped = tool.events.escapes_angles and how is not Offer.CARRIED
+        angles = prompts.about_angles(waiting, mcp=mcp) if is_escaped else ""
+        for_hints = room - prompts.MIN_ROOM - size(angles)
+        hints = prompts.setting("hints", settings[keys.HINTS], for_hints, size)
+        hints = "\n".join(filter(None, (angles, hints)))
+        unsafe = machine.route.unsafe if machine.route and how is Offer.CARRIED else ""
+        if unsafe and any(unsafe in each for each in (hints, *map(Letter.render, waiting))):
+            return self.offer(session, Offer.DOORBELL, limit)
+        room = max(room - size(hints), prompts.MIN_ROOM)
+        live.lease = lease = self._mail.take(agent, prompts.fitting(waiting, room, size))
         if not lease:
             return ""
         machine.offered(how, now)
@@ -209,7 +215,7 @@ class Handover:
         machine.guard.count(self._for_the_guard(lease.letters), now)
         if how is Offer.TURN_END:
             self.show(session)
-        remaining, mcp = agent.unread - len(lease.letters), tools.get(session.tool).has_mcp(session)
+        remaining = agent.unread - len(lease.letters)
         return prompts.frame(
             self._files.placed(session, lease.letters), room, remaining, hints, size, mcp=mcp
         )

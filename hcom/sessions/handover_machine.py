@@ -36,6 +36,7 @@ class Route(msgspec.Struct, frozen=True):
     burst: int
     interval: float
     patience: float = 0.0
+    unsafe: str = ""
 
 
 class Offer(Enum):

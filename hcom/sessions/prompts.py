@@ -84,6 +84,17 @@ def frame(
     return "\n".join([*lines, hints] if hints else lines)
 
 
+def about_angles(letters: Sequence[Letter], *, mcp: bool) -> str:
+    """For a hook whose tool escapes them. A tool's result is left as it is."""
+    if not any("<" in each.text or ">" in each.text for each in letters):
+        return ""
+    how = "hcom's `events` MCP tool and the message's id" if mcp else "hcom events --id ID"
+    return (
+        "[hcom] Your tool may have escaped the angle brackets above, as &lt; and &gt;. "
+        f"Before you use such text, read it as it was sent, with: {how}"
+    )
+
+
 def _shown(letter: Letter) -> str:
     return model_text.defused(letter.render())
 

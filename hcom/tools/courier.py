@@ -40,17 +40,19 @@ def batches(
     burst: int = 0,
     interval: float = 0.0,
     patience: float = 0.0,
+    unsafe: str = "",
     is_host: bool = False,
 ) -> Iterator[Batch]:
     """`limit` is the most characters that the route carries whole.
 
-    With `doorbell`, a fixed text starts the turn and the prompt hook brings the mail. A tool
-    that drops input past a rate is given `burst` batches at once, then one each `interval`.
+    With `doorbell`, a fixed text starts the turn and the prompt hook brings the mail. So it
+    is for mail that holds `unsafe`, which the tool would act on in a prompt.
+    A tool that drops input past a rate is given `burst` batches at once, then one each `interval`.
     One that is slow to start a turn is given `patience` seconds to do so.
     With `is_host`, this process is the agent's own and no child of it, so its parent may end.
     """
     route: dict[str, object] = {"limit": limit, "doorbell": doorbell, "burst": burst}
-    route |= {"interval": interval, "patience": patience}
+    route |= {"interval": interval, "patience": patience, "unsafe": unsafe}
     parent, attached, failures = os.getppid(), False, 0
     with Client(start=False) as client:
         while is_host or (os.getppid() == parent and (attached or failures < MAX_FIRST_TRIES)):

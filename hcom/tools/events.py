@@ -130,6 +130,8 @@ class HookEvents(ABC, Generic[Payload]):
     payload_type: type[Payload]
     # The greatest `size` that `Reply.context` carries whole.
     context_limit: int
+    # Whether the model is shown each < and > of `Reply.context` as &lt; and &gt;.
+    escapes_angles = False
     answering = Answering.IN_TERMINAL
     # Finds the dialog on its screen, for requests that no hook waits for.
     dialog: Callable[[str], Dialog | None] | None = None

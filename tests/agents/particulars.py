@@ -185,9 +185,23 @@ def a_plain_opencode_follows_a_new_session_and_its_mode(trial):
     assert PLAN_MODE not in model.hears("think it over").new
     desk.reaches("kiwi", "waiting")
     _switch_mode(desk, "plain", "Plan")
+    until(lambda: desk.session("kiwi").get("mode") == "normal plan", "its mode to be reported")
     desk("send", "@kiwi ping")
     woken = model.hears("@kiwi ping")
     assert PLAN_MODE in woken.new and "join in" not in woken.everything
     assert "You are kiwi" in woken.everything
     desk.submit("plain", "/exit")
     desk.reaches("kiwi", None)
+
+
+@after(checks.wakes, "qwen", headless=True)
+def qwen_gets_angle_brackets_as_sent_or_is_told_where_to_read_them(trial):
+    code = "def f() -> List<int>: a && b"
+    trial.desk("send", "--", code)
+    assert code in trial.model.hears("def f()").new
+    trial.rests()
+    trial.model.on("def g()", Call("mcp__hcom__events", {}))
+    trial.desk("send", "@nova def g() -> int")
+    assert "read it as it was sent" in trial.model.hears("def g()").new
+    trial.model.hears("def g() -> int")
+    trial.rests()

@@ -81,6 +81,7 @@ class GeminiEvents(HookEvents[GeminiPayload]):
     payload_type = GeminiPayload
     # Of a long tool result, with our text at its end, it keeps the last 32,000 characters.
     context_limit = 24_000
+    escapes_angles = True
     was_interrupted = staticmethod(transcript.was_cut_short)
     error_in = staticmethod(transcript.last_error)
     dialog = staticmethod(_dialog)

@@ -7,7 +7,7 @@ from typing import Any
 
 import msgspec
 
-from hcom.model_text import DOORBELL
+from hcom.model_text import DOORBELL, confirmed
 from hcom.tools import asking, own_command
 from hcom.tools.asking import Answering, Ask, AskKind, Dialog
 from hcom.tools.events import (
@@ -101,6 +101,7 @@ class QwenEvents(HookEvents[QwenPayload]):
     kinds = _HOOKS | _COURIERS
     payload_type = QwenPayload
     context_limit = 16_000
+    escapes_angles = True
     answering = Answering.BY_COURIER
     dialog = staticmethod(_dialog)
 
@@ -115,6 +116,7 @@ class QwenEvents(HookEvents[QwenPayload]):
         shell = payload.tool_name == _SHELL
         # A subagent's request is not among the events that the courier reads.
         by_hook = name == "PermissionRequest" and bool(payload.agent_id)
+        is_wake = DOORBELL in payload.prompt or confirmed(payload.prompt)
         return HookEvent(
             kind,
             transcript="" if payload.agent_id else payload.transcript_path,
@@ -125,7 +127,7 @@ class QwenEvents(HookEvents[QwenPayload]):
             continues=True,
             detail=f"{API_ERROR}{payload.error}" if failure else payload.tool_name,
             prompt=payload.prompt,
-            by_person=kind is HookKind.PROMPT and DOORBELL not in payload.prompt,
+            by_person=kind is HookKind.PROMPT and not is_wake,
             command=payload.tool_input.get("command", "") if shell else "",
             outputs=[
                 (each["tool_input"].get("command", ""), _output(each))

@@ -3,8 +3,9 @@
 This process becomes Qwen Code. In a terminal, events and orders pass through two files in FOLDER.
 Headless, FOLDER is `-`, and they pass through its standard output and input.
 
-Qwen Code puts the file that `@path` names into a prompt, so mail never goes as one. A fixed text
-starts the turn, and its hook brings the mail.
+Only a prompt reaches the model unescaped. But Qwen Code puts the file that `@path` names into one,
+and its terminal runs one as a command while in shell mode. So mail goes as a prompt only headless,
+and with no `@`. Otherwise a fixed text starts the turn, and its hook brings the mail.
 """
 
 import contextlib
@@ -97,7 +98,7 @@ class QwenSteering:
             self.order("submit", text=text)
 
     def wake(self) -> None:
-        for batch in batches("qwen", doorbell=True):
+        for batch in batches("qwen", doorbell=not self._headless, unsafe="@"):
             self.prompt(batch.text)
 
     def interrupt(self) -> None:
