@@ -19,7 +19,7 @@ from hcom.sessions.registry import Sessions
 from hcom.sessions.table import SESSIONS
 from hcom.store import Store
 from hcom.store.signals import attempted
-from hcom.tools.events import UNREADABLE, HookEvent, HookKind
+from hcom.tools.events import API_ERROR, UNREADABLE, HookEvent, HookKind
 from hcom.tools.session import Session
 
 PROBE_EVERY_S = 0.5
@@ -99,7 +99,9 @@ class Watchdog:
             if kind is HookKind.INTERRUPTED and session.parent:
                 self._sessions.end(session, "it was interrupted")
             elif kind is HookKind.INTERRUPTED:
-                self._handover.hear(session, HookEvent(kind, last_words=error))
+                # Every device sees the detail, so it holds none of the error's own words.
+                detail = f"{API_ERROR}request failed" * error.startswith(API_ERROR)
+                self._handover.hear(session, HookEvent(kind, detail=detail, last_words=error))
             elif kind is HookKind.BLOCKED:
                 # A subagent's dialog is in its parent's terminal, and is shown as the subagent's.
                 family = [session, *self._sessions.children(session.agent)]

@@ -233,7 +233,7 @@ def reports_api_errors(trial):
     if trial.headless and trial.tool.ends_at_a_headless_error:
         trial.desk.reaches("nova", None)
         return
-    assert "API error" in trial.rests()["status_detail"] or not trial.tool.names_api_errors
+    assert "API error" in trial.rests()["status_detail"]
     trial.tell("after the error")
     trial.rests()
 

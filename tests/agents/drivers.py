@@ -67,7 +67,7 @@ class Driver:
     refusal_to_read = ""
     new_session, last_answer = "/clear", "I remember"
     allows_for_session = ends_at_a_headless_error = is_steered_from_afar = False
-    is_woken_by_hand = names_api_errors = primes_subagents = True
+    is_woken_by_hand = primes_subagents = True
     asks_for_a_headless_subagent = True
     # The options with which it runs any command, and those of a user who starts it.
     unasked = by_hand = options_of_a_fork = ()
@@ -148,7 +148,7 @@ class Codex(Driver):
     )
     refusal_to_read = None  # Its sandbox reads the whole disk.
     allows_for_session = True
-    names_api_errors, headless = False, ("exec",)
+    headless = ("exec",)
 
     def install(self, machine):
         codex.with_codex(machine)
