@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import os
+import socket
 from collections.abc import Callable
 from pathlib import Path
 
@@ -18,6 +19,20 @@ MAX_CONNECTIONS = 256
 KEEP_ALIVE_S = 60
 # How often a phone's server looks whether the machine has other addresses.
 NETWORK_CHECK_S = 3.0
+# When the server ends, a connection has this long to close by itself.
+PARTING_S = 1
+
+
+class _Server(uvicorn.Server):
+    async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
+        """TLS waits for the browser's goodbye, which never comes from a phone that is gone."""
+
+        def cut_off() -> None:
+            for each in list(self.server_state.connections):
+                each.transport.abort()
+
+        asyncio.get_running_loop().call_later(PARTING_S, cut_off)
+        await super().shutdown(sockets)
 
 
 def serve(
@@ -49,7 +64,7 @@ async def _run(app: WebApp, here: site.Site, options: WebOptions, hosts: list[st
         ssl_certfile=here.certificate,
         limit_concurrency=MAX_CONNECTIONS,
         timeout_keep_alive=KEEP_ALIVE_S,
-        timeout_graceful_shutdown=2,
+        timeout_graceful_shutdown=3 * PARTING_S,
         # The log of requests would hold sign-in links, and a proxy's headers are anyone's words.
         access_log=False,
         proxy_headers=False,
@@ -58,7 +73,7 @@ async def _run(app: WebApp, here: site.Site, options: WebOptions, hosts: list[st
         lifespan="off",
         ws="none",
     )
-    server, moved = uvicorn.Server(config), asyncio.Event()
+    server, moved = _Server(config), asyncio.Event()
 
     async def follow_network() -> None:
         while set(await asyncio.to_thread(site.addresses, options)) == set(hosts):

@@ -3,6 +3,7 @@
 import hashlib
 import json
 import plistlib
+import socket
 import ssl
 import subprocess
 import sys
@@ -135,6 +136,11 @@ def test_a_phone_is_served_over_tls_with_the_certificate_that_was_printed(hcom):
     with pytest.raises(OSError):
         Visitor(served).get("/")
     assert "▀" in hcom("web", *served.options)
+    # A phone that has gone says no goodbye.
+    silent = socket.create_connection(("127.0.0.1", served.port))
+    with trusting.wrap_socket(silent, server_hostname="127.0.0.1"):
+        Visitor(served, trusting).get("/")
+        assert "ERROR" not in served.stop()
 
 
 def test_behind_a_proxy_links_and_notifications_use_its_address(hcom):
