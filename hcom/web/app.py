@@ -11,7 +11,13 @@ from starlette.exceptions import HTTPException
 from starlette.middleware import Middleware
 from starlette.middleware.gzip import GZipMiddleware
 from starlette.requests import Request
-from starlette.responses import HTMLResponse, RedirectResponse, Response, StreamingResponse
+from starlette.responses import (
+    HTMLResponse,
+    JSONResponse,
+    RedirectResponse,
+    Response,
+    StreamingResponse,
+)
 from starlette.routing import Mount, Route, Router
 
 from hcom.errors import BadInput, HcomError, NotAllowed, NotFound, unexpected
@@ -52,7 +58,11 @@ class WebApp:
         # Redirecting to or from a last slash would have to guess a proxy's scheme.
         inside = Mount(self._door.base, Router(routes, redirect_slashes=False))
         app = Starlette(
-            routes=[inside, Route("/static/{build}/{name}", self._asset)],
+            routes=[
+                inside,
+                Route("/static/proof/{challenge}", self._prove),
+                Route("/static/{build}/{name}", self._asset),
+            ],
             middleware=[Middleware(GZipMiddleware, compresslevel=4)],
             exception_handlers=dict.fromkeys((HcomError, HTTPException, Exception), self._failed),
         )
@@ -99,6 +109,9 @@ class WebApp:
         body = b"".join([each async for each in limited(request, MAX_FORM_BYTES, "a form")])
         outcome = await self._submissions.run(name, body, ACTIONS[name])
         return Response(msgspec.json.encode(outcome, enc_hook=str), media_type="application/json")
+
+    async def _prove(self, request: Request) -> Response:
+        return JSONResponse(self._door.proofs(request.path_params["challenge"]))
 
     async def _asset(self, request: Request) -> Response:
         if (name := request.path_params["name"]) not in self._static:

@@ -73,6 +73,14 @@ class Door:
 
         return guarded
 
+    def proofs(self, challenge: str) -> list[str]:
+        """What shows an open page that this is its server, before it sends its cookie again.
+
+        Each holds an origin, so a program on the page's port cannot borrow one from another port.
+        """
+        pages = (f"{challenge} {origin}{self.base}/" for origin in self._site.origins)
+        return [hashlib.sha256(each.encode(errors="replace")).hexdigest() for each in pages]
+
     def visitor(self, request: Request) -> Browser | None:
         record = self._record_of(request)
         return record.browser if record else None

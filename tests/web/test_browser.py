@@ -16,6 +16,7 @@ from tests.web.rig import (
     DESKTOP,
     PHONE,
     Served,
+    Visitor,
     check_usable,
     chromium,
     click,
@@ -235,9 +236,26 @@ def test_a_lost_connection_catches_up_and_strangers_are_refused(hcom, browser):
     served.stop()
     sees(page, "The connection is lost")
     hcom("send", "--name", "nova", "while you were away")
-    page.get_by_role("textbox", name="Message").fill("@nova kept")
-    click(page, "Send")
-    sees(page, "hcom did not answer")
+    heard, next_door = [], Visitor(Served(hcom))
+
+    class Impostor(http.server.BaseHTTPRequestHandler):
+        def do_GET(self):
+            heard.append(f"{self.path} {self.headers}")
+            self.send_response(200)
+            self.end_headers()
+            self.wfile.write(next_door.get(self.path).body)
+
+        do_POST = do_GET
+
+    next_door.base = ""
+    with http.server.ThreadingHTTPServer(("127.0.0.1", served.port), Impostor) as impostor:
+        threading.Thread(target=impostor.serve_forever, daemon=True).start()
+        page.get_by_role("textbox", name="Message").fill("@nova kept")
+        click(page, "Send")
+        sees(page, "hcom did not answer")
+        until(lambda: len(heard) > 1, "the stream to be tried too")
+        impostor.shutdown()
+    next_door.served.stop()
     served = Served(hcom, port=served.port)
     sees(page, "while you were away")
     lacks(page, "The connection is lost")
@@ -246,8 +264,6 @@ def test_a_lost_connection_catches_up_and_strangers_are_refused(hcom, browser):
     click(page, "Send")
     sees(page.locator("#log"), "kept")
     assert hcom.texts("nova") == ["@nova kept"]
-
-    heard = []
 
     class OtherSite(http.server.BaseHTTPRequestHandler):
         def do_GET(self):

@@ -2,6 +2,7 @@
 import { changed, on, parse, $, $$ } from "./dom.js";
 import { keepDraft } from "./forms.js";
 import { connect } from "./live.js";
+import { ask } from "./server.js";
 
 // Posts kept while the newest is followed.
 const KEEP = 300;
@@ -64,7 +65,7 @@ function followLog(history, log, older, newest) {
     try {
       const address = new URL(location.href);
       address.searchParams.set("before", idOf(first));
-      const page = parse(await (await fetch(address)).text());
+      const page = parse(await (await ask(address)).text());
       if (first !== log.firstElementChild) return;
       const fromEnd = history.scrollHeight - history.scrollTop;
       log.prepend(...$$("#log > li", page));

@@ -1,5 +1,6 @@
 // Sending forms, and keeping their drafts. A form with an id has a draft, named by that id.
 import { on, make, parse, whenChanged, $, $$ } from "./dom.js";
+import { ask, hex } from "./server.js";
 
 const { realm, key } = document.body.dataset;
 const KEY = `${realm}:key`;
@@ -15,10 +16,7 @@ if (key) {
 localStorage.setItem(`${realm}:base`, new URL(document.baseURI).pathname); // For entrance.js.
 
 // The time and ten random bytes, as hex. The server acts once for each.
-export function newId() {
-  const random = [...crypto.getRandomValues(new Uint8Array(10))];
-  return Date.now().toString(16).padStart(12, "0") + random.map((n) => n.toString(16).padStart(2, "0")).join("");
-}
+export const newId = () => Date.now().toString(16).padStart(12, "0") + hex(crypto.getRandomValues(new Uint8Array(10)));
 
 // What `post` throws. The server words its own refusals as HTML.
 const refusal = (...shown) => Object.assign(new Error("refused"), { shown });
@@ -26,7 +24,7 @@ export const wordsOf = (error) => error.shown ?? [error.message];
 
 export async function post(path, body) {
   const headers = { "Hcom-Key": localStorage.getItem(KEY) ?? "" };
-  const response = await fetch(path, { method: "POST", headers, body }).catch(() => {
+  const response = await ask(path, { method: "POST", headers, body }).catch(() => {
     throw refusal(NO_ANSWER);
   });
   if (response.ok) return response.json();

@@ -1,5 +1,6 @@
 // Keeping the page current. hcom/web/live.py describes the events.
 import { changed, on, parse, patch, $, $$ } from "./dom.js";
+import { ask, recognise, setThere } from "./server.js";
 
 const RETRY_MS = 1000;
 const SILENCE_MS = 12000;
@@ -7,7 +8,7 @@ const SILENCE_MS = 12000;
 const STEADY_MS = 600;
 
 const tabs = new BroadcastChannel("waiting");
-let source, timer, giveUpTurn, isLost, wanted;
+let source, timer, opening, giveUpTurn, isLost, wanted;
 
 function showWaiting(count) {
   document.title = (count ? `(${count}) ` : "") + document.title.replace(/^\(\d+\) /, "");
@@ -29,6 +30,7 @@ on("submit", "form:not([method])", (form, event) => putOff(event, `${form.action
 
 function hear(update) {
   isLost = false;
+  setThere(true);
   if (wanted) location.assign(wanted);
   else if (update.reload) location.reload();
   wanted = null;
@@ -56,10 +58,22 @@ function hear(update) {
 function close() {
   source?.close();
   clearTimeout(timer);
+  opening = null;
+}
+
+function hangUp() {
+  close();
+  setThere(false);
 }
 
 function open() {
   close();
+  timer = setTimeout(lost, SILENCE_MS);
+  const mine = (opening = recognise());
+  mine.then(() => mine === opening && listen(), () => mine === opening && lost());
+}
+
+function listen() {
   const address = new URL(location.href);
   address.searchParams.set("build", document.body.dataset.build);
   address.searchParams.set("unsettled", $$("[data-unsettled]").slice(-500).map((each) => each.dataset.unsettled));
@@ -70,24 +84,25 @@ function open() {
     timer = setTimeout(lost, SILENCE_MS);
     hear(JSON.parse(event.data));
   };
-  source.onerror = lost;
-  timer = setTimeout(lost, SILENCE_MS);
+  source.onerror = () => {
+    lost();
+    // An EventSource does not tell why it failed.
+    ask("session").then((response) => response.status === 401 && location.reload(), () => {});
+  };
 }
 
 function lost() {
-  close();
+  hangUp();
   isLost = true;
   showLost();
   timer = setTimeout(open, RETRY_MS);
-  // An EventSource does not tell why it failed.
-  fetch("session").then((response) => response.status === 401 && location.reload(), () => {});
 }
 
 // A browser allows six connections to a site. So hidden tabs take turns to hold one, for the title.
 export function connect() {
   giveUpTurn?.();
   if (!document.hidden) return open();
-  close();
+  hangUp();
   const turn = new AbortController();
   giveUpTurn = () => turn.abort();
   const hold = () => new Promise((release) => {
@@ -102,6 +117,6 @@ addEventListener("online", connect);
 addEventListener("offline", lost);
 addEventListener("pagehide", () => {
   giveUpTurn?.();
-  close();
+  hangUp();
 });
 addEventListener("pageshow", (event) => event.persisted && connect());
