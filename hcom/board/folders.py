@@ -94,7 +94,7 @@ class Folders:
 
     def _locate(self, directory: str, *, asks: bool, unlinked: bool = False) -> Location:
         """With `unlinked`, a folder is also in the project that it has been disconnected from."""
-        folders, too_wide, read = lineage(directory), _home_and_above(), _reader(asks)
+        folders, too_wide = lineage(directory), _home_and_above()
         rows = self._select("connected OR off OR identity != ''")
         connected, any_off = [each for each in rows if each.connected], any(r.off for r in rows)
         nearest: Location | None = None
@@ -106,45 +106,51 @@ class Folders:
                 checkout = None
             known = self._folder(folder, checkout) or _Folder(b"")
             former = _former_marks(folder, checkout, known, rows, asks=asks)
+            here = None
             if checkout or ((known.home or former) and folder not in too_wide):
-                marks = self._marks(folder, checkout, known, read)
-                if _is_other(checkout, marks, known, asks=asks):
-                    if asks:
-                        self._vacate(known)
-                    known = _Folder(b"")
-                    marks = self._marks(folder, checkout, known, read)
-                elif asks and known.connected and not known.identity:
-                    self._save(
-                        Location(folder, checkout, marks), identity=_identity(folder, checkout)
-                    )
-                marks = tuple(dict.fromkeys((*marks, *former)))
+                known, marks = self._recognise(folder, checkout, known, asks=asks)
+                here = Location(folder, checkout, tuple(dict.fromkeys((*marks, *former))))
             # Once the project is known, the folders above can still turn hcom off.
             off = off or (any_off and bool(self._off_rows(folder, checkout, asks=asks)))
-            is_linked = known.connected or any(
-                mark in r.marks for r in connected for mark in former
-            )
-            is_linked = is_linked or (unlinked and bool(known.home or former))
-            if is_placed or not (checkout or (is_linked and folder not in too_wide)):
+            if is_placed or not here:
                 continue
-            inner = nearest.checkout if nearest else None
-            nearest = nearest or Location(folder, checkout, marks)
+            if not (checkout or _is_linked(known, former, connected, unlinked=unlinked)):
+                continue
+            inner, nearest = nearest and nearest.checkout, nearest or here
             if folder in too_wide or (inner and not (checkout and inner.is_part_of(checkout))):
                 is_placed = True
                 continue
-            kin = [
-                each.marks.split()
-                for each in connected
-                if self._is_clone(marks, each.marks.split())
-                and not _is_other(checkout, marks, each, asks=asks)
-            ]
-            if known.connected or kin or (unlinked and self._ledger.owner(marks)):
-                inherited = (mark for each in kin for mark in each)
-                project = self._ledger.owner([*marks, *sorted(inherited, reverse=True)])
+            kin = self._marks_of_clones(here, connected, asks=asks)
+            if known.connected or kin or (unlinked and self._ledger.owner(here.marks)):
+                project = self._ledger.owner([*here.marks, *kin])
                 nearest, is_placed = replace(nearest, project=project), True
         if nearest:
             return replace(nearest, off=off)
         top = folders[0] if folders else ""
         return Location(top, None, (self._path_mark(top),), None, off)
+
+    def _recognise(
+        self, top: str, checkout: Checkout | None, known: _Folder, *, asks: bool
+    ) -> tuple[_Folder, tuple[str, ...]]:
+        """Its row and its marks. The row is blank if another repository has taken the path."""
+        marks = self._marks(top, checkout, known, _reader(asks))
+        if _is_other(checkout, marks, known, asks=asks):
+            if asks:
+                self._vacate(known)
+            return _Folder(b""), self._marks(top, checkout, _Folder(b""), _reader(asks))
+        if asks and known.connected and not known.identity:
+            self._save(Location(top, checkout, marks), identity=_identity(top, checkout))
+        return known, marks
+
+    def _marks_of_clones(self, place: Location, rows: list[_Folder], *, asks: bool) -> list[str]:
+        """Those of the rows that are clones of its repository, the most telling first."""
+        clones = (
+            each
+            for each in rows
+            if self._is_clone(place.marks, each.marks.split())
+            and not _is_other(place.checkout, place.marks, each, asks=asks)
+        )
+        return sorted((mark for each in clones for mark in each.marks.split()), reverse=True)
 
     def is_kept_back(self, directory: str, *, asks: bool) -> bool:
         """Whether it is in a project that the group does not have, connected here or not."""
@@ -360,6 +366,15 @@ def _is_other(checkout: Checkout | None, marks: Sequence[str], row: _Folder, *, 
         return False
     has_root = checkout.has_root(row.root, asks=asks) if row.root else None
     return bool(ours and (theirs or row.root)) if has_root is None else not has_root
+
+
+def _is_linked(
+    known: _Folder, former: list[str], connected: list[_Folder], *, unlinked: bool
+) -> bool:
+    """Whether a folder with no git is connected, under its present path or a former one."""
+    if unlinked:
+        return bool(known.home or former)
+    return known.connected or any(mark in each.marks for each in connected for mark in former)
 
 
 def _identity(top: str, checkout: Checkout | None) -> str:
