@@ -11,7 +11,7 @@ from itertools import chain
 
 from hcom import text
 from hcom.agents.table import Agent
-from hcom.chat.mentions import Draft
+from hcom.chat.mentions import AS_TEXT, Draft
 from hcom.devices.registry import Devices
 from hcom.errors import BadInput, HcomError, NotFound
 from hcom.eventlog.records import HERE
@@ -235,5 +235,5 @@ class AddressBook:
         near = near or text.suggestion(name[:MAX_SHOWN], [*self._by_name, *known], "@")
         return NotFound(
             f"nobody is called @{shown}.{near}\n"
-            "See `hcom list`. To send an @word as text, put -- before the message."
+            f"See `hcom list`. To send an @word as text, {AS_TEXT}."
         )

@@ -27,7 +27,9 @@ _AT = re.compile(r"\s*+@")
 _LATER = re.compile(rf"@(?<![\w@/=%+-]@)(?<!\w[.\"]@)((?>{_ADDRESS}))(?![\w@/])")
 _DECORATION = re.compile(r"\x1b(?:\[[0-9;:?]{0,64}[A-Za-z]|\(B)|[\u200b-\u200f\u2060\ufeff]")
 _BACKTICKS = re.compile(r"`+")
-_BARE_AT = "a bare @ names nobody. Is a variable empty? To send it as text, put -- before it."
+# Advice for `send`. A command that has another way puts its own words in their place.
+AS_TEXT = "put -- before the message"
+_BARE_AT = f"a bare @ names nobody. Is a variable empty? To send it as text, {AS_TEXT}."
 
 
 @dataclass(frozen=True)
@@ -44,7 +46,7 @@ class Draft:
         if len(self.required) + len(self.optional) > MAX_ADDRESSES:
             raise BadInput(
                 f"a message has at most {MAX_ADDRESSES} @mentions, and nothing was sent. "
-                "To send them as text, put -- before the message."
+                f"To send them as text, {AS_TEXT}."
             )
 
 
@@ -133,7 +135,7 @@ def _leading(text: str) -> tuple[list[str], int]:
     if _AT.match(text, end):
         raise BadInput(
             f"a name after @ is at most {MAX_ADDRESS} characters, and nothing was sent. "
-            "To send it as text, put -- before the message."
+            f"To send it as text, {AS_TEXT}."
         )
     return addresses, end
 

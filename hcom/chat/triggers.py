@@ -7,7 +7,6 @@ another device has not stopped: its triggers follow it there.
 """
 
 import contextlib
-import re
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -45,7 +44,6 @@ _HAPPENED = {
     AgentState.BLOCKED: "is blocked, waiting for its user",
     AgentState.STOPPED: "has stopped",
 }
-_SENDS_ADVICE = re.compile("put -- before (?:the message|it)")
 
 
 class Trigger(msgspec.Struct, frozen=True):
@@ -254,7 +252,8 @@ class Triggers:
                 raise BadInput("a trigger's text goes to names, tags or @all, and not to a room.")
             return book.recipients(draft, owner, lambda _: [], hold=False) or []
         except (BadInput, NotFound) as error:
-            raise type(error)(_SENDS_ADVICE.sub("name who gets it with --to", str(error))) from None
+            words = str(error).replace(mentions.AS_TEXT, "name who gets it with --to")
+            raise type(error)(words) from None
 
     def _begin(self, record: _Record) -> None:
         self._save(record)

@@ -22,7 +22,7 @@ from hcom.platform.pipes import InputSource
 
 _BARE_NAME = re.compile(r"[\w:.-]+")
 _SHORT_OPTION = re.compile(r"-\w")
-_AS_TEXT = "To send it as text, put -- before the message."
+_AS_TEXT = f"To send it as text, {mentions.AS_TEXT}."
 _EITHER_WAY = "To send it, add --file -; if it is not for hcom, add < /dev/null"
 # How long a program's pipe may pause once it has begun.
 PAUSE_S = 10.0
