@@ -6,6 +6,7 @@ connected folder nor by taking its place.
 Which project a repository belongs to is the whole group's, and lives in the log.
 """
 
+import contextlib
 import hashlib
 import os
 from collections.abc import Callable, Sequence
@@ -13,20 +14,25 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from hcom import text
+from hcom.agents.table import HCOM
 from hcom.board import merge
 from hcom.board.ledger import BOARD, Ledger, Project, new_key
 from hcom.board.records import MAX_LABEL
+from hcom.board.repository import Repository
 from hcom.board.repository_marks import PATH, URL, one_repository, respelt, root_mark, url_mark
 from hcom.errors import HcomError
 from hcom.eventlog.records import Actor
 from hcom.git.checkout import Checkout, checkout_at, lineage
 from hcom.git.configuration import Configuration
 from hcom.git.remotes import literal_address, public_address
+from hcom.git.runner import GitError
 from hcom.platform.files import folder_identity
 from hcom.store import Store
 
 # How a checkout's config is come by. None if it is not known.
 _Reader = Callable[[Checkout], Configuration | None]
+# The rows of folders that are or were connected, or off.
+_CHOSEN = "connected OR off OR identity != ''"
 
 
 @dataclass(frozen=True)
@@ -74,6 +80,7 @@ class Folders:
     def __init__(self, store: Store, ledger: Ledger) -> None:
         self._store, self._ledger = store, ledger
         self._salt: bytes = store.one("SELECT salt FROM board_salt")[0]
+        self._rootless: dict[str, int] = {}
 
     def locate(self, directory: str) -> Location:
         """A submodule is in the project of the repository around it, unless it has its own.
@@ -81,7 +88,43 @@ class Folders:
         This runs git for a checkout that is new or whose config has changed, so it needs the
         store's lock free.
         """
-        return self._locate(directory, asks=True)
+        place = self._locate(directory, asks=True)
+        if place.checkout and not place.project:
+            with contextlib.suppress(GitError):
+                if self._catch_up(place, place.checkout):
+                    return self._locate(directory, asks=True)
+        return place
+
+    def _catch_up(self, place: Location, checkout: Checkout) -> bool:
+        """Learn at once what may make it a clone of a known one. Returns whether there was any.
+
+        Otherwise that waits for a look at each clone, and the first mail has left by then.
+        """
+        learnt = False
+        for row in self._select(_CHOSEN):
+            other = checkout_at(top := os.fsdecode(row.top))
+            if not other or row.home not in _homes(top, other) or other.home == checkout.home:
+                continue
+            root = row.root or self._first_commit(other)
+            marks = self._marks(top, other, row._replace(root=root), Checkout.configuration)
+            if set(marks) - set(row.marks.split()) and not _is_other(other, marks, row, asks=True):
+                self.learn_root(self._locate(top, asks=True), root, HCOM)
+                learnt = True
+        known = self._folder(place.top, checkout) or _Folder(b"")
+        rows = () if known.root else self._select(f"root != '' AND ({_CHOSEN})")
+        is_akin = any(self._is_copy(place.top, checkout, known, row, asks=True) for row in rows)
+        if is_akin and (root := self._first_commit(checkout)):
+            self.learn_root(place, root, HCOM)
+            return True
+        return learnt
+
+    def _first_commit(self, checkout: Checkout) -> str:
+        """Of one that has none, git is asked again only once its refs have moved."""
+        if self._rootless.get(checkout.top) == (stamp := checkout.stamp()):
+            return ""
+        if not (root := Repository(checkout).root()):
+            self._rootless[checkout.top] = stamp
+        return root
 
     def project_at(self, directory: str) -> Project | None:
         """As `locate`, for every message of the human's. It looks at no file if it need not."""
@@ -95,7 +138,7 @@ class Folders:
     def _locate(self, directory: str, *, asks: bool, unlinked: bool = False) -> Location:
         """With `unlinked`, a folder is also in the project that it has been disconnected from."""
         folders, too_wide = lineage(directory), _home_and_above()
-        rows = self._select("connected OR off OR identity != ''")
+        rows = self._select(_CHOSEN)
         connected, any_off = [each for each in rows if each.connected], any(r.off for r in rows)
         nearest: Location | None = None
         is_placed = off = False
@@ -252,20 +295,25 @@ class Folders:
             return []
         identity = folder_identity(top) if any(each.identity for each in rows) else ""
         known = self._folder(top, checkout) or _Folder(b"")
+        return [
+            row
+            for row in rows
+            if row.home in _homes(top, checkout)
+            or row.identity == identity != ""
+            or (checkout and self._is_copy(top, checkout, known, row, asks=asks))
+        ]
 
-        def is_clone(row: _Folder) -> bool:
-            if not checkout:
-                return False
-            # Its first commit is learnt in the background, which is too late for the first hook.
-            has_it = not known.root and row.root and checkout.has_root(row.root, asks=asks)
-            seen = known._replace(root=row.root) if has_it else known
-            marks = self._marks(top, checkout, seen, _reader(asks))
-            return one_repository(marks, row.marks.split()) and not _is_other(
-                checkout, marks, row, asks=asks
-            )
-
-        homes = _homes(top, checkout)
-        return [r for r in rows if r.home in homes or r.identity == identity != "" or is_clone(r)]
+    def _is_copy(
+        self, top: str, checkout: Checkout, known: _Folder, row: _Folder, *, asks: bool
+    ) -> bool:
+        """Whether it is the repository in `row`, though its first commit may not be learnt yet."""
+        marks = self._marks(top, checkout, known, _reader(asks))
+        if row.root and not known.root:
+            hoped = self._marks(top, checkout, known._replace(root=row.root), _reader(asks))
+            if one_repository(hoped, row.marks.split()) and checkout.has_root(row.root, asks=asks):
+                marks = hoped
+        is_one = one_repository(marks, row.marks.split())
+        return is_one and not _is_other(checkout, marks, row, asks=asks)
 
     def _vacate(self, row: _Folder) -> None:
         """Something else is at a repository's path. Its settings stay, for wherever it is now."""
@@ -274,7 +322,7 @@ class Folders:
                 "INSERT INTO board_folders (home, top, root, marks, connected, off, identity)"
                 " SELECT randomblob(16), top, root, marks, connected, off, identity"
                 " FROM board_folders"
-                " WHERE home = ? AND marks != '' AND (connected OR off OR identity != '')",
+                f" WHERE home = ? AND marks != '' AND ({_CHOSEN})",
                 row.home,
             )
             blank = "root = '', marks = '', connected = 0, identity = ''"

@@ -1,5 +1,7 @@
 """Mail that stays on its device."""
 
+import shutil
+
 import pytest
 
 from hcom.operations import folders
@@ -70,6 +72,26 @@ def test_an_unshared_project_stays_so_when_renamed_or_disconnected(two, tmp_path
     laptop.send("named", to=["late"])
     laptop.send("before", to=["early"])
     assert (mirrored(laptop), laptop.mail(early)[-1]) == ([], "before")
+
+
+@pytest.mark.parametrize("began", ["empty", "with a commit"])
+@pytest.mark.parametrize("how", ["copied", "cloned from a new remote"])
+def test_another_checkout_of_an_unshared_project_is_in_it_at_once(two, tmp_path, how, began):
+    laptop, _ = two
+    repo, second = Repo.new(tmp_path / "private", empty=began == "empty"), tmp_path / "second"
+    laptop.connect(repo)
+    laptop.enter("new")
+    repo.commit()
+    if how == "copied":
+        shutil.copytree(repo, second)
+    else:
+        repo.git("clone", "-q", "--bare", repo, remote := tmp_path / "remote.git")
+        repo.git("remote", "add", "origin", remote)
+        repo.git("clone", "-q", remote, second)
+    laptop.join("nova", second)
+    laptop.send("secret", to=["nova"])
+    assert mirrored(laptop) == []
+    assert folders.project(Context(laptop.hub, laptop.caller(second))) == "private"
 
 
 def test_a_project_that_was_disconnected_before_joining_is_kept_from_the_group(two, tmp_path):
