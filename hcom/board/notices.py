@@ -71,7 +71,9 @@ class BoardNotices:
             if before.state == "open" != after.state:
                 self._mail.withdraw_notice(_about_question(after.key))
             subject = self._ledger.item(after.about or "")
-            if change.text or before.state != after.state:
+            # An answer can come late from a device that was away, after the one that replaced it.
+            is_replaced = change.action == "answer" and change.text != after.answer
+            if (change.text and not is_replaced) or before.state != after.state:
                 for agent_id in {after.author, subject.holder if subject else 0}:
                     self._tell(agent_id, operation, said)
         elif after.holder == before.holder:

@@ -165,6 +165,16 @@ def test_a_question_reaches_the_human_and_its_answer_the_agent(site, laptop, rep
     assert [row.state for row in site.desk(repo).show(item).questions] == ["answered"]
 
 
+def test_an_agents_last_mail_has_the_answer_that_stands(site, laptop, repo, nova):
+    question = site.desk(repo, nova).ask("Drop the db?", None, None, "").id
+    laptop.hear(site)
+    laptop.desk(repo).answer(question, "Yes")
+    for words in ("Wait", "No"):
+        site.desk(repo).answer(question, words)
+    site.hear(laptop)
+    assert site.mail(nova)[-1].endswith('"No"')
+
+
 def test_an_agent_can_only_withdraw_its_own_question(site, repo, nova):
     question, luna = (
         site.desk(repo, nova).ask("Deploy?", None, None, "").id,
