@@ -264,7 +264,7 @@ class WorkTracker:
         if self._ledger.project(item.project) != place.project:  # The repository has moved.
             return
         checkout = checkout_at(os.fsdecode(watch.top))
-        sight = self._sight(watch, checkout, place, repository)
+        sight = self._sight(item, watch, checkout, place, repository)
         branch, memo = sight.branch, (place.home, item.key, "work")
         doubted = self._is_doubted(item, watch, sight, place) or (
             item.state != "done" and not watch.named and self._is_unedited(watch, sight, repository)
@@ -298,7 +298,12 @@ class WorkTracker:
         self._judged[memo] = facts
 
     def _sight(
-        self, watch: Watch, checkout: Checkout | None, place: Location, repository: Repository
+        self,
+        item: Item,
+        watch: Watch,
+        checkout: Checkout | None,
+        place: Location,
+        repository: Repository,
     ) -> _Sight:
         branch = None if watch.branch is None else os.fsdecode(watch.branch)
         if not checkout:
@@ -314,7 +319,9 @@ class WorkTracker:
                 worked.setdefault(each.branch, each.commit)
         if not watch.settled:
             if worked:
-                branch = _likeliest(worked, current, place, repository)
+                item_id = self._ledger.id_of(item.key)
+                named = {k: v for k, v in worked.items() if _is_named_after(k, item, item_id)}
+                branch = _likeliest(named or worked, current, place, repository)
             elif not watch.has_commits and current not in ("", repository.default):
                 branch = current
             elif branch is None and head and repository.is_ahead(head):

@@ -145,6 +145,19 @@ def test_a_quick_fix_along_the_way_is_not_the_items_work(repo, claim):
     assert state() == "merged"
 
 
+def test_a_tick_on_a_quick_fix_is_for_the_branch_that_is_named_after_the_item(repo, claim):
+    state = claim()
+    for branch in ("streak-counter", "hotfix"):
+        repo.switch("-c", branch, "main")
+        repo.commit()
+    state.tick()
+    repo.switch("main")
+    repo.git("merge", "hotfix")
+    assert state() == "done"
+    repo.squash("streak-counter")
+    assert state() == "merged"
+
+
 @pytest.mark.parametrize("seen", [True, False], ids=["seen first", "unseen"])
 @pytest.mark.parametrize("how", ["empty", "undone", "reset"])
 def test_a_branch_that_brings_none_of_the_work_is_not_its_merge(repo, claim, how, seen):
