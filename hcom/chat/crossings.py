@@ -32,7 +32,7 @@ class Crossings:
     _glimpses: deque[tuple[int, int]] = field(default_factory=lambda: deque(maxlen=MAX_REMEMBERED))
 
     def glimpsed(self, reader: Agent | None, event_ids: Sequence[int]) -> None:
-        """With no reader, it was in a shell that may be the human's or any shell agent's."""
+        """With no reader, it was on a terminal that may be the human's or any shell agent's."""
         with self._store.lock:
             self._glimpses.extend((reader.id if reader else _A_SHELL, each) for each in event_ids)
 

@@ -31,8 +31,12 @@ def _readable(ctx: Context, wanted: Filter) -> Filter:
     return msgspec.structs.replace(wanted, reader=ctx.reader.id if ctx.reader else 0)
 
 
-def _shown(ctx: Context, lines: list[Line]) -> list[Line]:
-    ctx.hub.crossings.glimpsed(ctx.reader, [each.id for each in lines])
+def _shown(ctx: Context, lines: list[Line], *, as_they_come: bool = False) -> list[Line]:
+    """Nobody has seen what a nameless script reads, or what scrolls by in some other window."""
+    name = ctx.caller.name
+    reader = ctx.reader or (ctx.hub.agents.table.live_here(name) if name else None)
+    if reader or (ctx.caller.origin.stdout_is_terminal and not as_they_come):
+        ctx.hub.crossings.glimpsed(reader, [each.id for each in lines])
     return lines
 
 
@@ -87,7 +91,7 @@ def next_page(
     """As `page`, but it waits for a match."""
     deadline = ctx.caller.deadline(seconds)
     coming = ctx.hub.history.follow(_readable(ctx, wanted), after, ctx.caller.waiter, deadline)
-    return _shown(ctx, next(coming, []))
+    return _shown(ctx, next(coming, []), as_they_come=True)
 
 
 @operation(Access.ANYONE)

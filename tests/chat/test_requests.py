@@ -62,13 +62,15 @@ def test_what_was_written_while_a_question_was_on_its_way_is_no_answer(pair):
     assert asker.communicate()[0].endswith(": no\n")
 
 
-@pytest.mark.parametrize("look", ["listen", "events"])
-@pytest.mark.parametrize("asked", ["bigboss", "luna"])
+@pytest.mark.parametrize(
+    ("asked", "look"), [("bigboss", "listen"), ("luna", "listen"), ("luna", "events")]
+)
 def test_what_is_written_by_someone_who_has_not_seen_the_question_is_no_answer(hcom, asked, look):
     hcom.join("nova"), hcom.join("luna")
     as_them = ("--name", asked) if asked == "luna" else ()
     words = f"@{asked} may I drop the db?", "--intent", "request"
     question = hcom.json("send", "--name", "nova", *words)
+    assert "may I drop the db?" in hcom("events")  # A script that logs everything.
     assert question["short_id"] in hcom("send", *as_them, "@nova yes, do the docs too")
     assert "may I drop the db?" in hcom(look, *as_them)
     assert question["short_id"] not in hcom("send", *as_them, "@nova no")
