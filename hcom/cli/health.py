@@ -35,7 +35,7 @@ def status(request: Request) -> None:
         f"Mail:    {text.plural(unread, 'message')} for you",
         f"Relay:   {link if relay.connected else relay.reason}",
         f"Project: {project or 'none for this folder. Link one with `hcom connect`.'}",
-        *(["Folder:  off, so nothing is reported from here. Undo: hcom on"] if off else []),
+        *(["Folder:  off, so its agents' work and mail stay here. Undo: hcom on"] if off else []),
         f"Set up:  {'; '.join(of_tools) or 'nothing, and no coding tool is on PATH'}",
     ]
     data = {
