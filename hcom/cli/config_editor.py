@@ -40,8 +40,9 @@ def edit(request: Request, file: ConfigFile) -> tuple[Settings, bool]:
                 problem = text.printable(str(error).splitlines()[0])
                 if not (interactive and _confirm(f"{problem}\nEdit it again?")):
                     raise HcomError(problem) from None
-        if new != start:
-            file.replace(old, new)
+        if new != start and (moved := file.replace(old, new)):
+            names = ", ".join(key.name for key in moved)
+            request.err(f"Kept out of your dotfiles, and saved in {file.own_path}: {names}")
     except (HcomError, click.ClickException) as error:
         if draft.read_bytes() != start:
             raise HcomError(f"{error}\nNothing was saved. Your text is in {draft}") from None

@@ -35,8 +35,8 @@ class ConfigFile:
         self._guard = guard
         self.path = home / "config.toml"
         self.json_path = home / "config.json"
-        # A linked config.toml is among someone's dotfiles, which other computers read and which
-        # may be published. The group and every secret then go here.
+        # A config.toml that is linked, or in a repository, is among someone's dotfiles, which other
+        # computers read and which may be published. The group and every secret then go here.
         self.own_path = home / "relay.toml"
         self._mutex = threading.Lock()
         self._stamps: object = None  # None while they cannot be trusted.
@@ -77,29 +77,20 @@ class ConfigFile:
             key: None if key.is_unset(raw) else key.parse(raw) for key, raw in changes.items()
         }
         with self._writing():
-            own, old, apart = _read(self.own_path), self.read(), {}
-            toml = Document.parse(self.path, old)
-            if own or is_linked(self.path):
-                private = [key for key in values if key.secret or key in keys.MEMBERSHIP]
-                apart = {key: values.pop(key) for key in private}
-                values |= {key: None for key in apart if toml.value(key, key.path) is not None}
-                own = _edited(Document.parse(self.own_path, own), apart).encode()
-            text = _edited(toml, values)
-            new = (text.replace("\n", "\r\n") if b"\r\n" in old else text).encode()
-            self._check_change(self._parse(own, new, _read(self.json_path)))
-            if values:
-                self._write(new)
-            if apart:
-                write_atomic(self.own_path, own)
+            self._save(self.read(), values)
 
-    def replace(self, old: bytes, new: bytes) -> None:
-        """Save an edit of the whole file, unless it no longer holds `old`."""
+    def replace(self, old: bytes, new: bytes) -> list[Key[Any]]:
+        """Save an edit of the whole file, unless it no longer holds `old`.
+
+        Returns the keys that were typed into dotfiles, and have gone to this device's own file.
+        """
         with self._writing():
             if self.read() != old:
                 raise ConfigError(f"{self.path} was changed by something else meanwhile.")
             self.check(new)
-            self._check_files(new, _read(self.json_path))
-            self._write(new)
+            typed = self._private_edits(old, new) if self._keeps_apart() else {}
+            self._save(new, typed)
+        return list(typed)
 
     def reset(self) -> list[Path]:
         """Go back to the defaults, but stay in the relay group. Returns the backups made."""
@@ -117,6 +108,42 @@ class ConfigFile:
                 write_atomic(self.own_path, _edited(own, dict.fromkeys(secrets)).encode())
             self.json_path.unlink(missing_ok=True)
         return backups
+
+    def _keeps_apart(self) -> bool:
+        above = self.path.resolve().parents
+        in_git = any(os.path.isfile(top / name) for top in above for name in (".git/HEAD", ".git"))
+        return in_git or is_linked(self.path) or bool(_read(self.own_path))
+
+    def _private_edits(self, old: bytes, new: bytes) -> dict[Key[Any], Any]:
+        """The editor did not show this device's own values, so a table of them is added to."""
+        before = Settings()
+        with suppress(ConfigError):
+            before = self.check(old)
+        toml = Document.parse(self.path, new)
+        own = Document.parse(self.own_path, _read(self.own_path))
+        typed = {}
+        for key in filter(_is_private, keys.ALL):
+            if (value := toml.value(key, key.path)) not in (None, before[key]):
+                is_table = isinstance(value, Mapping)
+                typed[key] = {**(own.value(key, key.path) or {}), **value} if is_table else value
+        return typed
+
+    def _save(self, data: bytes, values: dict[Key[Any], Any]) -> None:
+        """Make config.toml hold `data` with these values, but for those that are kept apart."""
+        own, toml, apart = _read(self.own_path), Document.parse(self.path, data), {}
+        if self._keeps_apart():
+            apart = {key: value for key, value in values.items() if _is_private(key)}
+            values = {key: value for key, value in values.items() if key not in apart}
+            values |= {key: None for key in apart if toml.value(key, key.path) is not None}
+            own = _edited(Document.parse(self.own_path, own), apart).encode()
+        if values:
+            text = _edited(toml, values)
+            data = (text.replace("\n", "\r\n") if b"\r\n" in data else text).encode()
+        self._check_change(self._parse(own, data, _read(self.json_path)))
+        if values or data != self.read():
+            self._write(data)
+        if apart:
+            write_atomic(self.own_path, own)
 
     def _check_files(self, toml: bytes, older: bytes) -> None:
         if self._guard:
@@ -152,6 +179,10 @@ class ConfigFile:
             raise ConfigError(
                 f"cannot write {self.path}: {error.strerror}. Nothing was changed."
             ) from None
+
+
+def _is_private(key: Key[Any]) -> bool:
+    return key.secret or key in keys.MEMBERSHIP
 
 
 def _stamp(path: Path) -> tuple[int, ...]:

@@ -105,7 +105,13 @@ def settings_from(own: Document, toml: Document, older: Document) -> Settings:
             if name in spelling:
                 found.append((older.value(key, (spelling[name],)), Source.JSON))
         saved[key] = tuple(pair for pair in found if pair[0] is not None)
-    return Settings(saved, tuple(file.warning(entry) for file, entry in unknown[:MAX_WARNINGS]))
+    warnings = [file.warning(entry) for file, entry in unknown[:MAX_WARNINGS]]
+    for key in _BY_PATH.values() if own.table else ():
+        ours, shared = own.value(key, key.path), toml.value(key, key.path)
+        if None not in (ours, shared) and ours != shared:
+            where = _where(toml.path, toml.line(key.path))
+            warnings.append(f"{where}: {key.name} is ignored, since {own.path} sets it too.")
+    return Settings(saved, tuple(warnings))
 
 
 def _unknown_entries(

@@ -161,3 +161,16 @@ def test_no_secret_goes_into_linked_dotfiles(tmp_path):
     assert "sk-1" in file.reset()[-1].read_text()
     after = file.load()
     assert (after[keys.ENV_OVERRIDES], after[keys.RELAY_TOKEN]) == ({}, "sk-3")
+
+
+def test_no_secret_goes_into_a_repository_even_from_the_editor(tmp_path):
+    (tmp_path / ".git").write_text("gitdir: ../dotfiles.git")
+    file = ConfigFile(tmp_path / "hcom")
+    file.update({keys.ENV_OVERRIDES: "KEY=sk-1 OTHER=sk-2", keys.TAG: "dev"})
+    old = file.read()
+    typed = old + b'# mine\n[launch.env]\nKEY = "sk-3"\n'
+    assert file.replace(old, typed) == [keys.ENV_OVERRIDES]
+    assert b"sk-" not in file.read() and b"dev" in file.read()
+    assert file.load()[keys.ENV_OVERRIDES] == {"KEY": "sk-3", "OTHER": "sk-2"}
+    file.path.write_bytes(typed)
+    assert "env_overrides is ignored, since" in file.load().warnings[0]
