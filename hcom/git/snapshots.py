@@ -12,7 +12,7 @@ import os
 import shutil
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, NamedTuple
 
 from msgspec import Meta, Struct
 from msgspec.structs import replace
@@ -66,6 +66,12 @@ class WorkSnapshot(Struct, frozen=True):
     filtered: dict[str, _Paths] = {}
     # Files and folders that others cannot read. If they are too many to list, all become so.
     private: _Paths | None = []
+
+
+class Diffed(NamedTuple):
+    # The commit that the diff applies to, if there is one.
+    base: str
+    left_out: list[str]
 
 
 def is_home(checkout: Checkout) -> bool:
@@ -152,20 +158,27 @@ def fingerprint(top: str, scratch: Path) -> str:
     return f"{now.branch} {now.head} {now.staged} {now.files} {now.left_out}"
 
 
-def write_diff(checkout: Checkout, folder: str, scratch: Path, patch: Path) -> str:
+def write_diff(checkout: Checkout, folder: str, scratch: Path, patch: Path) -> Diffed:
     """The work in a folder that no remote has, untracked files too, as `git apply` takes it.
 
-    Returns the commit that it applies to, if there is one.
+    Files under a filter are left out: no filter is run, and nothing is known of the reader's clone.
     """
     git = _on_scratch(checkout, scratch)
     check_size(git)
     add_all(git)
     unpushed = git.maybe("rev-list", "--boundary", "HEAD", "--not", "--remotes").split()
     base = next((each[1:] for each in unpushed if each.startswith("-")), git.commit("HEAD"))
-    options = "--cached", "-p", "--binary", "--find-renames", "--no-ext-diff", "--no-textconv"
+    against = "--cached", base or git.do("mktree"), "--", folder
+    raw = git.names("diff-index", "--no-renames", *against)
+    changes = dict(zip(raw[1::2], map(str.split, raw[::2]), strict=True))
+    left_out = [*filtered.filters_of(git, [*changes])]
+    # Each gets back the mode and the content that it has in the base.
+    undoing = [f"{changes[path][0][1:]} {changes[path][2]}\t{path}" for path in left_out]
+    git.do("update-index", "-z", "--index-info", feed=nul_separated(undoing))
+    options = "-p", "--binary", "--find-renames", "--no-ext-diff", "--no-textconv"
     with patch.open("wb") as file:
-        git.do("diff-index", *options, base or git.do("mktree"), "--", folder, into=file)
-    return base
+        git.do("diff-index", *options, *against, into=file)
+    return Diffed(base, left_out)
 
 
 def take_in(checkout: Checkout, snapshot: WorkSnapshot, scratch: Path) -> None:

@@ -38,8 +38,11 @@ def stage(ctx: Context, span: str = "") -> Attachment:
         patch = Path(scratch, "patch")
         patch.touch()
         if checkout:
-            base = snapshots.write_diff(checkout, real_path(folder), Path(scratch), patch)
+            base, left_out = snapshots.write_diff(checkout, real_path(folder), Path(scratch), patch)
             where = f"On {checkout.branch()}. `git apply` this file at {base or 'no commit'}."
+            sections["Left out, as they are under a git filter"] = "\n".join(
+                map(text.one_line, left_out)
+            )
             sections["Changes"] = where if patch.stat().st_size else "None."
         page = f"# The work of {me.full_name} on {hub.devices.own_name}\n\n" + "".join(
             f"## {title}\n\n{textwrap.indent(text.printable(words), '    ')}\n\n"

@@ -226,6 +226,24 @@ def test_plain_text_goes_only_to_a_clone_whose_filter_would_hide_it(ours, theirs
 
 
 @posix
+def test_a_diff_has_no_plain_text_that_a_filter_or_textconv_stands_for(ours, tmp_path):
+    ours.git("config", "filter.up.clean", "tr a-z A-Z")
+    ours.git("config", "diff.up.textconv", "tr A-Z a-z <")
+    ours.commit(".gitattributes", "*.enc filter=up diff=up\n*.vault diff=up\n")
+    ours.commit("edited.enc", "secret\n"), ours.commit("renamed.enc", "secret too\n")
+    theirs = ours.clone(tmp_path / "theirs")
+    write(ours, "edited.enc", b"new secret\n"), write(ours, "in/a new.enc", b"secret\n")
+    (ours.path / "renamed.enc").rename(ours.path / "moved.enc")
+    write(ours, "a.vault", b"SECRET\n"), write(ours, "plain", b"for all\n")
+    patch, before = tmp_path / "patch", ours.git("ls-files", "--stage")
+    made = snapshots.write_diff(checkout(ours), str(ours.path), tmp_path / "scratch", patch)
+    assert made.left_out == ["edited.enc", "in/a new.enc", "moved.enc", "renamed.enc"]
+    assert "secret" not in patch.read_text() and ours.git("ls-files", "--stage") == before
+    theirs.git("apply", str(patch))
+    assert theirs.git("status", "--porcelain").split() == ["??", "a.vault", "??", "plain"]
+
+
+@posix
 def test_private_files_and_folders_stay_private(ours, theirs, monkeypatch):
     modes = {".": 0o755, "README.md": 0o600, "key.pem": 0o600, "run": 0o700, "open": 0o644}
     modes |= {"keys": 0o700, "keys/inner/key": 0o644}
