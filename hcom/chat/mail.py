@@ -41,6 +41,8 @@ FILE_CHARACTERS = 1000
 MAX_ENDED = 2000
 # Announced when any delivery changes state.
 DELIVERIES = "deliveries"
+# Mail that is given up for this may have arrived, be parked, or be passed on by another member.
+PARTED = "the two devices are no longer in one group, so no further receipt can come"
 
 
 def inbox(agent_id: int) -> tuple[str, int]:
@@ -234,7 +236,7 @@ class Mail:
     def give_up_on_devices(self, devices: list[str]) -> None:
         if devices:
             where = "device IN (SELECT value FROM json_each(?))"
-            self._give_up("its device is no longer in the group", where, text.json_line(devices))
+            self._give_up(PARTED, where, text.json_line(devices))
 
     def give_up_on_queued(self, uids: Sequence[bytes], why: str) -> None:
         """These events of this device's can no longer be sent."""
@@ -395,6 +397,7 @@ class Mail:
 
     def _tell_senders(self, recipient: Agent, event_ids: Sequence[int], why: str) -> None:
         lost = defaultdict(list)
+        fate = "may or may not be read by" if why == PARTED else "could not be delivered to"
         for event_id in event_ids:
             if recipient.is_human and self.human.state(event_id) is Reading.READ:
                 continue
@@ -408,7 +411,7 @@ class Mail:
                 )
                 self.notify(
                     sender,
-                    f"{text.plural(len(ids), 'message')} ({listed}) could not be delivered to "
+                    f"{text.plural(len(ids), 'message')} ({listed}) {fate} "
                     f"{self._agents.label_of(recipient)}: {why}.",
                 )
 

@@ -21,7 +21,7 @@ from hcom.chat.crossings import Crossings
 from hcom.chat.deliveries import HELD, Deliveries, DeliveryState
 from hcom.chat.human_mail import Reading
 from hcom.chat.letters import Letter, Letters
-from hcom.chat.mail import DELIVERIES, Mail, inbox
+from hcom.chat.mail import PARTED, DELIVERIES, Mail, inbox
 from hcom.chat.mentions import Draft
 from hcom.chat.records import Intent, Message, Recipient
 from hcom.chat.rooms import ALL_ROOMS, Rooms
@@ -377,6 +377,8 @@ class Chat:
             return Delivery(name, state.name, note, (done, total))
         if state is DeliveryState.undeliverable and message.attachments:
             note = self._mail.stall(event_id, agent.device)
+        if state is DeliveryState.undeliverable and agent.device in self._devices.departed():
+            note = note or f"as far as this device knows: {PARTED}"
         return Delivery(name, state.name, note or self._crossed_request(message, agent))
 
     def _crossed_request(self, message: Message, asker: Agent) -> str:

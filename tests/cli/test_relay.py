@@ -145,8 +145,12 @@ def test_a_removed_device_reads_nothing_more_and_status_says_who_has_not_heard(p
     sees(laptop, "spy:stolen")
     desktop("relay", "off")
     unread = laptop.json("send", "@spy", "early")["event_id"]
+    until(lambda: laptop.states(unread) == {"spy:stolen": "arrived"})
     laptop("relay", "remove", "stolen")
     assert laptop.states(unread) == {"spy:stolen": "undeliverable"}
+    assert "no further receipt can come" in laptop("receipts", str(unread))
+    assert any("may or may not be read by spy:stolen" in each for each in laptop.texts())
+    assert thief.texts("spy") == ["early"]
     assert "has not heard that stolen was removed" in laptop("relay")
     laptop("send", "the secret")
     desktop("relay", "on")
@@ -188,6 +192,7 @@ def test_a_hand_edit_turns_the_relay_off_and_leaving_is_then_refused_for_queued_
     assert "1 queued message" in desktop.fails("relay", "leave")
     assert "hcom relay remove desktop" in desktop("relay", "leave", "--force")
     assert desktop.states(event_id) == {"nova:laptop": "undeliverable"}
+    assert any("may or may not be read by nova:laptop" in each for each in desktop.texts())
 
 
 def test_four_keys_and_two_fingerprints_pair_two_devices(new_device, tmp_path):
