@@ -7,6 +7,7 @@ member whose only way to the sender may be through this device.
 """
 
 import time
+from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -20,6 +21,7 @@ from hcom.chat.mail import DELIVERIES, Mail
 from hcom.chat.records import Message, Stalled
 from hcom.config import ConfigFile, keys
 from hcom.devices.registry import RELAY_STATE, Devices
+from hcom.devices.report import HeldUpFiles
 from hcom.eventlog.log import EventLog, StoredEvent
 from hcom.eventlog.records import HERE, MAX_SHORT, Act, EventRef
 from hcom.files.downloads import FILES, Snag, Wish
@@ -76,6 +78,30 @@ class FileMail:
         rows = self._store.scanned(f"{sql} AND device != ''")
         return {(Content(sha256, size), device) for sha256, size, device in rows}
 
+    def awaited(self) -> dict[str, HeldUpFiles]:
+        """The files that keep mail to this device waiting, by the device that sent them."""
+        by_origin = defaultdict(list)
+        sql = f"SELECT DISTINCT origin, event {_DELIVERIES} WHERE device = '' AND state = 0"
+        for origin, event_id in self._store.scanned(sql):
+            by_origin[origin] += [(event_id, wish) for wish in self.wishes(event_id)]
+        return {origin: self._hold_up(origin, left) for origin, left in by_origin.items() if left}
+
+    def _hold_up(self, origin: str, left: list[tuple[int, Wish]]) -> HeldUpFiles:
+        states = {wish.attachment.content: self._files.downloads.state(wish) for _, wish in left}
+        size = sum(content.size - state.done for content, state in states.items())
+        name, snags = self._devices.name(origin), {each.snag: each.why for each in states.values()}
+        if Snag.NO_ROOM in snags:
+            why, words = "no_room", f"{snags[Snag.NO_ROOM]}. {HOW_TO_MAKE_ROOM}"
+        elif self._devices.is_online(origin) or Snag.NONE in snags:
+            why, words = "sending", "still on the way."
+        else:
+            why, words = "offline", f"{name} is offline."
+        mail = text.plural(len({event_id for event_id, _ in left}), "message")
+        files = f"{text.plural(len(states), 'file')} ({text.size(size)} to go)"
+        return HeldUpFiles(
+            len(states), size, why, f"{mail} from {name} waiting for {files}: {words}"
+        )
+
     def wishes(self, event_id: int) -> list[Wish]:
         """For the files of a message that are not here."""
         entry, message = self._letters.stored(event_id)
@@ -121,6 +147,7 @@ class FileMail:
             if not is_awaited or self._goes_on(event_id, wishes, is_late):
                 wanted += wishes
         downloads.want("mail", wanted)
+        self._files.serving.forget_delivered()
         is_passing = self._carry(settings[keys.RETENTION_DAYS])
         return self._files.parcelling.review() or bool(wanted) or is_passing
 

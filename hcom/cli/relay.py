@@ -54,6 +54,8 @@ def describe(report: RelayReport) -> str:
         heading = ("DEVICE", "STATE", "PATH", "LAST CONTACT", "BEHIND BY", "FINGERPRINT", "NOTE")
         lines += ["", text.table([heading, *map(_row, report.devices)])]
         lines += [note for peer in report.devices for note in peer.hold_ups]
+        coming = (peer.awaited_files for peer in report.devices)
+        lines += [each.note for each in coming if each and each.why == "sending"]
         lines += [MISSED_A_CHANGE] * (report.enabled and not report.connected)
     elif report.relay_id and not (joining or report.store_lost) and report.reason != REMOVED:
         lines.append("No other device yet. Add one with `hcom relay invite`.")

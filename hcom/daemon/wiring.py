@@ -112,7 +112,7 @@ def assemble(home: Path) -> Hub:
     file_mail = FileMail(config, store, events, devices, agents, letters, mail, files, elapsed)
     files.shelf.needs.append(file_mail.undelivered)
     files.parcelling.due = file_mail.due
-    group.unparked_files = files.whereabouts.unparked
+    group.unparked_files, group.awaited_files = files.whereabouts.unparked, file_mail.awaited
     crossings = Crossings(store, mail)
     events.recorded.connect(crossings.observe)
     seclusion = Seclusion(events, letters, ledger.is_withheld)

@@ -19,7 +19,7 @@ from hcom.devices.hosting import LOOPBACK, free_port
 from hcom.devices.hosting_policy import HostMode
 from hcom.devices.registry import RELAY_STATE, device_name
 from hcom.devices.replication import Replication
-from hcom.devices.report import RelayReport, UnparkedFiles
+from hcom.devices.report import RelayReport, HeldUpFiles
 from hcom.devices.reporting import relay_report
 from hcom.devices.uplink import NO_GROUP, Uplink
 from hcom.errors import BadInput, HcomError, NotFound
@@ -50,7 +50,8 @@ class Group:
         self._before_joining = Settings()
         self.brokers = GroupBrokers(config, self._node, uplink)
         # By the fingerprint of the member that they are for.
-        self.unparked_files: Callable[[], dict[str, UnparkedFiles]] = dict
+        self.unparked_files: Callable[[], dict[str, HeldUpFiles]] = dict
+        self.awaited_files: Callable[[], dict[str, HeldUpFiles]] = dict
 
     def require(self) -> None:
         if not self._node.relay_id:
@@ -335,8 +336,13 @@ class Group:
 
     def report(self) -> RelayReport:
         report = relay_report(self._config.load(), self._replication, self._uplink)
-        files, amend = self.unparked_files(), msgspec.structs.replace
-        peers = [amend(each, unparked_files=files.get(each.fingerprint)) for each in report.devices]
+        ours, theirs, amend = self.unparked_files(), self.awaited_files(), msgspec.structs.replace
+        peers = [
+            amend(
+                p, unparked_files=ours.get(p.fingerprint), awaited_files=theirs.get(p.fingerprint)
+            )
+            for p in report.devices
+        ]
         return amend(report, devices=peers)
 
 

@@ -94,12 +94,12 @@ class HeldUp(msgspec.Struct, frozen=True):
     note: str
 
 
-class UnparkedFiles(msgspec.Struct, frozen=True):
-    """Files that a member cannot get while this device is away."""
+class HeldUpFiles(msgspec.Struct, frozen=True):
+    """Files that have yet to get from one device to another."""
 
     files: int
     bytes: int
-    # As in `HeldUp`, or "out_of_reach".
+    # As in `HeldUp`, or "out_of_reach", "no_room" or "offline".
     why: str
     note: str
 
@@ -125,12 +125,15 @@ class Peer(msgspec.Struct, frozen=True):
     path: PeerPath | None = None
     # It starts a broker if it reaches no other.
     stands_by: bool = False
-    unparked_files: UnparkedFiles | None = None
+    # Those that it cannot get while this device is away.
+    unparked_files: HeldUpFiles | None = None
+    # Those of its messages to this device, which wait for them.
+    awaited_files: HeldUpFiles | None = None
 
     @property
     def hold_ups(self) -> list[str]:
         """What will not clear by itself."""
-        held = (self.unparked, self.unparked_files, self.awaited)
+        held = (self.unparked, self.unparked_files, self.awaited, self.awaited_files)
         return [each.note for each in held if each and each.why != "sending"]
 
     @property

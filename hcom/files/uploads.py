@@ -25,6 +25,10 @@ LEAVING = 2.0
 # Seconds between tries to park, doubling from the first.
 FIRST_RETRY, LAST_RETRY = 1.0, 300.0
 MAX_REMEMBERED = 1000
+_IS_QUEUED = (
+    "EXISTS (SELECT 1 FROM attachments CROSS JOIN deliveries USING (event)"
+    " WHERE sha256 = {} AND state = 0)"
+)
 
 log = logging.getLogger(__name__)
 # A file, and the fingerprint of a device that it has yet to reach.
@@ -62,6 +66,17 @@ class Serving:
         if ticket := FileTicket.decode(encoded):
             self._held[device, ticket.sha256] = held
             self._asked_at[ticket.sha256] = time.monotonic()
+            if self._shelf.has(Content(ticket.sha256, held)):
+                sql = f"REPLACE INTO file_holders SELECT ?1, ?2 WHERE {_IS_QUEUED.format('?1')}"
+                with self._store.transaction(durable=False):
+                    self._store.run(sql, ticket.sha256, device)
+
+    def forget_delivered(self) -> None:
+        """A member holds a file for another only until that one has it."""
+        rows = f"FROM file_holders WHERE NOT {_IS_QUEUED.format('file_holders.sha256')}"
+        if self._store.scanned(f"SELECT 1 {rows} LIMIT 1"):
+            with self._store.transaction(durable=False):
+                self._store.run(f"DELETE {rows}")
 
     def asked_at(self, content: Content) -> float:
         """When any device last asked for some of it."""
@@ -69,7 +84,10 @@ class Serving:
 
     def held_by(self, device: str, content: Content) -> int:
         """How much of it that device had when it last asked for more."""
-        return min(content.size, self._held.get((device, content.sha256), 0))
+        if (key := (device, content.sha256)) in self._held:
+            return min(content.size, self._held.get(key, 0))
+        sql = "SELECT 1 FROM file_holders WHERE (device, sha256) = (?, ?)"
+        return content.size if self._store.one(sql, *key) else 0
 
 
 class Parcelling:

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 from hcom import text
 from hcom.devices.registry import Devices
-from hcom.devices.report import UnparkedFiles
+from hcom.devices.report import HeldUpFiles
 from hcom.files.records import Content
 from hcom.files.uploads import Parcelling, Serving
 from relay import Node
@@ -43,7 +43,7 @@ class Whereabouts:
         holders = (each for each in devices.members if held(each, content) == content.size > 0)
         return min(map(devices.name, holders), default="")
 
-    def unparked(self) -> dict[str, UnparkedFiles]:
+    def unparked(self) -> dict[str, HeldUpFiles]:
         return {device: self._summary(device, left) for device, left in self._left().items()}
 
     def hand_over(self) -> bool:
@@ -70,7 +70,7 @@ class Whereabouts:
                 left[device].append(content)
         return left
 
-    def _summary(self, device: str, left: list[Content]) -> UnparkedFiles:
+    def _summary(self, device: str, left: list[Content]) -> HeldUpFiles:
         size = sum(
             each.size - max(self.parked(device, each), self._serving.held_by(device, each))
             for each in left
@@ -78,7 +78,7 @@ class Whereabouts:
         why = self._why(device, left)
         files = f"{text.plural(len(left), 'file')} ({text.size(size)} to go)"
         note = f"{files} for {self._devices.name(device)} not parked: {_WHY[why]}"
-        return UnparkedFiles(len(left), size, why, note)
+        return HeldUpFiles(len(left), size, why, note)
 
     def _why(self, device: str, left: list[Content]) -> str:
         is_linked = bool(self._node.bulk.parcels.places())

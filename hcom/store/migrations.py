@@ -415,6 +415,13 @@ CREATE TABLE gathered_receipts (
 ) WITHOUT ROWID;
 """
 
+_FILE_HOLDERS = """
+-- The members that have fetched all of a file which has yet to reach some recipient.
+CREATE TABLE file_holders (
+    sha256 TEXT NOT NULL, device TEXT NOT NULL, PRIMARY KEY (sha256, device)
+) WITHOUT ROWID;
+"""
+
 STEPS = [
     _CONVERSATION,
     _RELAY,
@@ -432,6 +439,7 @@ STEPS = [
     _ROLES,
     _USAGE,
     _GATHERED_RECEIPTS,
+    _FILE_HOLDERS,
 ]
 
 

@@ -155,12 +155,14 @@ def test_a_file_that_its_sender_has_lost_ends_the_wait(pair):
     copy.chmod(0o600)
     copy.write_bytes(bytes(2 * MB))
     until(lambda: "no room" in note(laptop, sent))
+    assert groups.peers(desktop)["laptop"]["awaited_files"]["why"] == "no_room"
     desktop("config", "files_quota", "10")
     # Asked at once, it does not repeat that there was no room.
     assert "no device has it any more" in desktop.fails("get", sent["short_id"], "--wait")
     assert "no device has it any more" in desktop.texts("nova")[0]
     until(lambda: laptop.states(sent["event_id"]) == {"nova:desktop": "undeliverable"})
     assert "no device has it any more" in note(laptop, sent)
+    assert groups.peers(desktop)["laptop"]["awaited_files"] is None
 
 
 def test_going_offline_or_leaving_names_a_file_that_no_broker_has_room_for(pair):
@@ -174,6 +176,8 @@ def test_going_offline_or_leaving_names_a_file_that_no_broker_has_room_for(pair)
     assert "1 queued message" in laptop.fails("relay", "leave")
     assert f"{left}: no broker has room" in laptop.fails("relay", "off")
     assert groups.peers(laptop)["desktop"]["unparked_files"]["bytes"] == 65 * MB
+    waits = "1 message from laptop waiting for 1 file (65 MB to go): laptop is offline."
+    until(lambda: waits in desktop("relay", "status"))
 
 
 def test_a_member_between_two_brokers_holds_a_file_for_one_that_is_away(new_device, tmp_path):
@@ -197,5 +201,7 @@ def test_a_member_between_two_brokers_holds_a_file_for_one_that_is_away(new_devi
         assert " parked" not in note(a, sent)
         b("config", "files_quota", "10")
         until(lambda: "held by b" in note(a, sent))
+        a("daemon", "stop")
+        assert "held by b" in note(a, sent)
         a("relay", "off")
         assert received(c, "nova") == data
