@@ -21,7 +21,7 @@ from relay.protocol.state import GroupState, PeerState
 # All in seconds. Those marked * are scaled by the group's size, to limit its traffic.
 ACK_DELAY = 1.0  # *
 FIRST_SEARCH = 2.0
-HEARTBEAT = 60.0  # * Between frames to the whole group when nothing else is sent.
+HEARTBEAT = 60.0  # * Between the frames that show a member that this device is still here.
 GREET_SOON = 1.0  # *
 GREET_LAZILY = 60.0  # Or a tenth of the time that the absent have been away, if that is longer.
 STRANDED = 0.5  # For another way to a member to show, once the last has gone.
@@ -124,20 +124,26 @@ class Liveness:
         self._state.timers.cancel(self._resume, peer.device)
         frame = self._summary([peer])
         frame.seen = peer.known.stamp
-        frame.heads = [
+        frame.heads = self._heads_for(peer)
+        self._state.send(frame, [peer])
+
+    def _heads_for(self, peer: PeerState) -> list[Head]:
+        """All but those of third members' logs on which the two are known to agree."""
+        return [
             head
-            for head in frame.heads
+            for head in self._state.heads()
             if author_of(head.log) in (peer.device, self._state.me.device)
             or peer.heads.get(head.log) != head
         ]
-        self._state.send(frame, [peer])
 
     def heard(self, peer: PeerState, frame: Frame) -> None:
         """Take a fresh live frame as a sign of life, and reply as it needs."""
         state = self._state
         returned, peer.online, peer.gone, peer.unanswered = not peer.online, True, False, 0
         state.timers.after(HEARTBEAT * self.scale * 1.6, self._silent, peer.device)
-        state.timers.within(HEARTBEAT * self.scale, self._heartbeat)
+        if not state.timers.pending(self._heartbeat, peer.device):
+            self._await_heartbeat(peer.device)
+        state.timers.within(HEARTBEAT * self.scale, self._renew_routes)
         peer.flight.answered(frame.seen, state.world.now())
         if frame.congested:
             peer.flight.congested_until = state.world.now() + frame.congested
@@ -151,7 +157,7 @@ class Liveness:
         elif returned and state.owed(peer):
             self.acknowledge(peer.device)  # Its heads tell of what we wrote since we asked.
         if frame.complete and not (frame.ask or frame.seen) and len(state.peers) == 1:
-            state.timers.after(HEARTBEAT / 2, self._heartbeat)  # Two devices take turns.
+            state.timers.after(HEARTBEAT / 2, self._heartbeat, peer.device)  # Two take turns.
         if returned:
             self.routes.choose()
             self.expect(peer)
@@ -313,14 +319,22 @@ class Liveness:
         else:
             self._give_up(peer)
 
-    def _heartbeat(self) -> None:
-        state = self._state
-        if peers := state.online():
-            self.piggyback_acks(peers)
-            state.send(Frame(heads=state.heads(), complete=True), peers)
+    def _await_heartbeat(self, device: bytes) -> None:
+        """The jitter keeps those for many members from being a burst at the broker."""
+        jitter = self._state.world.random.uniform(0.9, 1.1)
+        self._state.timers.after(HEARTBEAT * self.scale * jitter, self._heartbeat, device)
+
+    def _heartbeat(self, device: bytes) -> None:
+        """One for each member. A shared one would bring each of them everyone's key and head."""
+        if peer := self._online(device):
+            self.piggyback_acks([peer])
+            self._state.send(Frame(heads=self._heads_for(peer), complete=True), [peer])
+            self._await_heartbeat(device)
+
+    def _renew_routes(self) -> None:
+        if self._state.online():
             self.routes.renew()
-            jitter = state.world.random.uniform(0.9, 1.1)
-            state.timers.after(HEARTBEAT * self.scale * jitter, self._heartbeat)
+            self._state.timers.after(HEARTBEAT * self.scale, self._renew_routes)
 
     def _search(self) -> None:
         state = self._state

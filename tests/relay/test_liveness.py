@@ -91,3 +91,21 @@ def test_a_large_group_converges_with_one_acknowledgement_from_each_member():
     net.run(5)
     assert author.replica.acknowledged(event.id) == {other.fingerprint for other in others}
     assert len(net.published) - before == 12
+
+
+def test_a_heartbeat_goes_to_one_member_and_tells_it_what_it_missed():
+    net = Net()
+    a, b, c = net.group(3)
+    net.cut = {c}
+    a.send("missed")
+    net.run(0.1)
+    a.drop()  # Before it parks.
+    net.cut = set()
+    net.run(70)
+    assert c.texts() == ["missed"]
+    a.connect()
+    net.run(10)
+    before = len(net.published)
+    net.run(300)
+    assert all(topic.endswith("/now") for _, _, topic, _, _ in net.published[before:])
+    assert online(a) == online(b) == online(c) == [True, True]
