@@ -80,7 +80,7 @@ class FileMail:
 
     def awaited(self) -> dict[str, HeldUpFiles]:
         """The files that keep mail to this device waiting, by the device that sent them."""
-        by_origin = defaultdict(list)
+        by_origin = defaultdict[str, list[tuple[int, Wish]]](list)
         sql = f"SELECT DISTINCT origin, event {_DELIVERIES} WHERE device = '' AND state = 0"
         for origin, event_id in self._store.scanned(sql):
             by_origin[origin] += [(event_id, wish) for wish in self.wishes(event_id)]

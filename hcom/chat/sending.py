@@ -21,7 +21,7 @@ from hcom.chat.crossings import Crossings
 from hcom.chat.deliveries import HELD, Deliveries, DeliveryState
 from hcom.chat.human_mail import Reading
 from hcom.chat.letters import Letter, Letters
-from hcom.chat.mail import PARTED, DELIVERIES, Mail, inbox
+from hcom.chat.mail import DELIVERIES, PARTED, Mail, inbox
 from hcom.chat.mentions import Draft
 from hcom.chat.records import Intent, Message, Recipient
 from hcom.chat.rooms import ALL_ROOMS, Rooms

@@ -19,7 +19,7 @@ from hcom.devices.hosting import LOOPBACK, free_port
 from hcom.devices.hosting_policy import HostMode
 from hcom.devices.registry import RELAY_STATE, device_name
 from hcom.devices.replication import Replication
-from hcom.devices.report import RelayReport, HeldUpFiles
+from hcom.devices.report import HeldUpFiles, RelayReport
 from hcom.devices.reporting import relay_report
 from hcom.devices.uplink import NO_GROUP, Uplink
 from hcom.errors import BadInput, HcomError, NotFound
