@@ -6,6 +6,7 @@ connected folder nor by taking its place.
 Which project a repository belongs to is the whole group's, and lives in the log.
 """
 
+import contextlib
 import hashlib
 import os
 from collections.abc import Callable, Sequence
@@ -13,20 +14,25 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from hcom import text
+from hcom.agents.table import HCOM
 from hcom.board import merge
 from hcom.board.ledger import BOARD, Ledger, Project, new_key
 from hcom.board.records import MAX_LABEL
+from hcom.board.repository import Repository
 from hcom.board.repository_marks import PATH, URL, one_repository, respelt, root_mark, url_mark
 from hcom.errors import HcomError
 from hcom.eventlog.records import Actor
 from hcom.git.checkout import Checkout, checkout_at, lineage
 from hcom.git.configuration import Configuration
 from hcom.git.remotes import literal_address, public_address
+from hcom.git.runner import GitError
 from hcom.platform.files import folder_identity
 from hcom.store import Store
 
 # How a checkout's config is come by. None if it is not known.
 _Reader = Callable[[Checkout], Configuration | None]
+# The rows of folders that are or were connected, or off.
+_CHOSEN = "connected OR off OR identity != ''"
 
 
 @dataclass(frozen=True)
@@ -74,6 +80,7 @@ class Folders:
     def __init__(self, store: Store, ledger: Ledger) -> None:
         self._store, self._ledger = store, ledger
         self._salt: bytes = store.one("SELECT salt FROM board_salt")[0]
+        self._rootless: dict[str, int] = {}
 
     def locate(self, directory: str) -> Location:
         """A submodule is in the project of the repository around it, unless it has its own.
@@ -81,7 +88,43 @@ class Folders:
         This runs git for a checkout that is new or whose config has changed, so it needs the
         store's lock free.
         """
-        return self._locate(directory, asks=True)
+        place = self._locate(directory, asks=True)
+        if place.checkout and not place.project:
+            with contextlib.suppress(GitError):
+                if self._catch_up(place, place.checkout):
+                    return self._locate(directory, asks=True)
+        return place
+
+    def _catch_up(self, place: Location, checkout: Checkout) -> bool:
+        """Learn at once what may make it a clone of a known one. Returns whether there was any.
+
+        Otherwise that waits for a look at each clone, and the first mail has left by then.
+        """
+        learnt = False
+        for row in self._select(_CHOSEN):
+            other = checkout_at(top := os.fsdecode(row.top))
+            if not other or row.home not in _homes(top, other) or other.home == checkout.home:
+                continue
+            root = row.root or self._first_commit(other)
+            marks = self._marks(top, other, row._replace(root=root), Checkout.configuration)
+            if set(marks) - set(row.marks.split()) and not _is_other(other, marks, row, asks=True):
+                self.learn_root(self._locate(top, asks=True), root, HCOM)
+                learnt = True
+        known = self._folder(place.top, checkout) or _Folder(b"")
+        rows = () if known.root else self._select(f"root != '' AND ({_CHOSEN})")
+        is_akin = any(self._is_copy(place.top, checkout, known, row, asks=True) for row in rows)
+        if is_akin and (root := self._first_commit(checkout)):
+            self.learn_root(place, root, HCOM)
+            return True
+        return learnt
+
+    def _first_commit(self, checkout: Checkout) -> str:
+        """Of one that has none, git is asked again only once its refs have moved."""
+        if self._rootless.get(checkout.top) == (stamp := checkout.stamp()):
+            return ""
+        if not (root := Repository(checkout).root()):
+            self._rootless[checkout.top] = stamp
+        return root
 
     def project_at(self, directory: str) -> Project | None:
         """As `locate`, for every message of the human's. It looks at no file if it need not."""
@@ -94,8 +137,8 @@ class Folders:
 
     def _locate(self, directory: str, *, asks: bool, unlinked: bool = False) -> Location:
         """With `unlinked`, a folder is also in the project that it has been disconnected from."""
-        folders, too_wide, read = lineage(directory), _home_and_above(), _reader(asks)
-        rows = self._select("connected OR off OR identity != ''")
+        folders, too_wide = lineage(directory), _home_and_above()
+        rows = self._select(_CHOSEN)
         connected, any_off = [each for each in rows if each.connected], any(r.off for r in rows)
         nearest: Location | None = None
         is_placed = off = False
@@ -106,45 +149,51 @@ class Folders:
                 checkout = None
             known = self._folder(folder, checkout) or _Folder(b"")
             former = _former_marks(folder, checkout, known, rows, asks=asks)
+            here = None
             if checkout or ((known.home or former) and folder not in too_wide):
-                marks = self._marks(folder, checkout, known, read)
-                if _is_other(checkout, marks, known, asks=asks):
-                    if asks:
-                        self._vacate(known)
-                    known = _Folder(b"")
-                    marks = self._marks(folder, checkout, known, read)
-                elif asks and known.connected and not known.identity:
-                    self._save(
-                        Location(folder, checkout, marks), identity=_identity(folder, checkout)
-                    )
-                marks = tuple(dict.fromkeys((*marks, *former)))
+                known, marks = self._recognise(folder, checkout, known, asks=asks)
+                here = Location(folder, checkout, tuple(dict.fromkeys((*marks, *former))))
             # Once the project is known, the folders above can still turn hcom off.
             off = off or (any_off and bool(self._off_rows(folder, checkout, asks=asks)))
-            is_linked = known.connected or any(
-                mark in r.marks for r in connected for mark in former
-            )
-            is_linked = is_linked or (unlinked and bool(known.home or former))
-            if is_placed or not (checkout or (is_linked and folder not in too_wide)):
+            if is_placed or not here:
                 continue
-            inner = nearest.checkout if nearest else None
-            nearest = nearest or Location(folder, checkout, marks)
+            if not (checkout or _is_linked(known, former, connected, unlinked=unlinked)):
+                continue
+            inner, nearest = nearest and nearest.checkout, nearest or here
             if folder in too_wide or (inner and not (checkout and inner.is_part_of(checkout))):
                 is_placed = True
                 continue
-            kin = [
-                each.marks.split()
-                for each in connected
-                if self._is_clone(marks, each.marks.split())
-                and not _is_other(checkout, marks, each, asks=asks)
-            ]
-            if known.connected or kin or (unlinked and self._ledger.owner(marks)):
-                inherited = (mark for each in kin for mark in each)
-                project = self._ledger.owner([*marks, *sorted(inherited, reverse=True)])
+            kin = self._marks_of_clones(here, connected, asks=asks)
+            if known.connected or kin or (unlinked and self._ledger.owner(here.marks)):
+                project = self._ledger.owner([*here.marks, *kin])
                 nearest, is_placed = replace(nearest, project=project), True
         if nearest:
             return replace(nearest, off=off)
         top = folders[0] if folders else ""
         return Location(top, None, (self._path_mark(top),), None, off)
+
+    def _recognise(
+        self, top: str, checkout: Checkout | None, known: _Folder, *, asks: bool
+    ) -> tuple[_Folder, tuple[str, ...]]:
+        """Its row and its marks. The row is blank if another repository has taken the path."""
+        marks = self._marks(top, checkout, known, _reader(asks))
+        if _is_other(checkout, marks, known, asks=asks):
+            if asks:
+                self._vacate(known)
+            return _Folder(b""), self._marks(top, checkout, _Folder(b""), _reader(asks))
+        if asks and known.connected and not known.identity:
+            self._save(Location(top, checkout, marks), identity=_identity(top, checkout))
+        return known, marks
+
+    def _marks_of_clones(self, place: Location, rows: list[_Folder], *, asks: bool) -> list[str]:
+        """Those of the rows that are clones of its repository, the most telling first."""
+        clones = (
+            each
+            for each in rows
+            if self._is_clone(place.marks, each.marks.split())
+            and not _is_other(place.checkout, place.marks, each, asks=asks)
+        )
+        return sorted((mark for each in clones for mark in each.marks.split()), reverse=True)
 
     def is_kept_back(self, directory: str, *, asks: bool) -> bool:
         """Whether it is in a project that the group does not have, connected here or not."""
@@ -246,20 +295,25 @@ class Folders:
             return []
         identity = folder_identity(top) if any(each.identity for each in rows) else ""
         known = self._folder(top, checkout) or _Folder(b"")
+        return [
+            row
+            for row in rows
+            if row.home in _homes(top, checkout)
+            or row.identity == identity != ""
+            or (checkout and self._is_copy(top, checkout, known, row, asks=asks))
+        ]
 
-        def is_clone(row: _Folder) -> bool:
-            if not checkout:
-                return False
-            # Its first commit is learnt in the background, which is too late for the first hook.
-            has_it = not known.root and row.root and checkout.has_root(row.root, asks=asks)
-            seen = known._replace(root=row.root) if has_it else known
-            marks = self._marks(top, checkout, seen, _reader(asks))
-            return one_repository(marks, row.marks.split()) and not _is_other(
-                checkout, marks, row, asks=asks
-            )
-
-        homes = _homes(top, checkout)
-        return [r for r in rows if r.home in homes or r.identity == identity != "" or is_clone(r)]
+    def _is_copy(
+        self, top: str, checkout: Checkout, known: _Folder, row: _Folder, *, asks: bool
+    ) -> bool:
+        """Whether it is the repository in `row`, though its first commit may not be learnt yet."""
+        marks = self._marks(top, checkout, known, _reader(asks))
+        if row.root and not known.root:
+            hoped = self._marks(top, checkout, known._replace(root=row.root), _reader(asks))
+            if one_repository(hoped, row.marks.split()) and checkout.has_root(row.root, asks=asks):
+                marks = hoped
+        is_one = one_repository(marks, row.marks.split())
+        return is_one and not _is_other(checkout, marks, row, asks=asks)
 
     def _vacate(self, row: _Folder) -> None:
         """Something else is at a repository's path. Its settings stay, for wherever it is now."""
@@ -268,7 +322,7 @@ class Folders:
                 "INSERT INTO board_folders (home, top, root, marks, connected, off, identity)"
                 " SELECT randomblob(16), top, root, marks, connected, off, identity"
                 " FROM board_folders"
-                " WHERE home = ? AND marks != '' AND (connected OR off OR identity != '')",
+                f" WHERE home = ? AND marks != '' AND ({_CHOSEN})",
                 row.home,
             )
             blank = "root = '', marks = '', connected = 0, identity = ''"
@@ -360,6 +414,15 @@ def _is_other(checkout: Checkout | None, marks: Sequence[str], row: _Folder, *, 
         return False
     has_root = checkout.has_root(row.root, asks=asks) if row.root else None
     return bool(ours and (theirs or row.root)) if has_root is None else not has_root
+
+
+def _is_linked(
+    known: _Folder, former: list[str], connected: list[_Folder], *, unlinked: bool
+) -> bool:
+    """Whether a folder with no git is connected, under its present path or a former one."""
+    if unlinked:
+        return bool(known.home or former)
+    return known.connected or any(mark in each.marks for each in connected for mark in former)
 
 
 def _identity(top: str, checkout: Checkout | None) -> str:
