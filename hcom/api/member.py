@@ -153,8 +153,8 @@ class TeamMember:
             if before and before != self._space.folder:
                 self._kill()  # It cannot change folders.
                 self._team.say(
-                    f"{self.role} gets a new worktree. Its last holds a submodule or a nested "
-                    f"repository that would carry over, and stays: {where}"
+                    f"{self.role} gets a new worktree. Its last holds a submodule, a nested "
+                    f"repository or a commit that is not checked out, and stays: {where}"
                 )
 
         self._step(place)
@@ -225,8 +225,9 @@ class TeamMember:
     def _left_out(self) -> str:
         rest = f" The rest is on {self.branch}." * bool(self.branch)
         return (
-            f"the work in {some(self._space.left_out)} is on no branch, as it is in a submodule or "
-            f"a nested repository. It is only in {self._where}.{rest}"
+            f"the work in {some(self._space.left_out)} is on no branch of the workflow's: it is in "
+            "a submodule, a nested repository or a commit that is not checked out. "
+            f"It stays in {self._where}.{rest}"
         )
 
     def _step(self, work: Callable[[], None]) -> None:

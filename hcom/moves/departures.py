@@ -317,6 +317,7 @@ class Departures:
         launched = tool.launching.syntax.parse(session.args).options
         if mode := tuple(each for each in kept.options if each.subjects and each not in launched):
             notes.append(f"It goes on with {' '.join(Arguments(mode).words)}.")
+            notes.append("For other permissions, add the tool's own option to the command.")
         if work and not record.booking.order.copy and Path(place.top).parent.name == FOLDER:
             notes.append(
                 f"Its old worktree and branch stay on {self._devices.own_name}: "
