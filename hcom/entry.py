@@ -11,7 +11,7 @@ from hcom.commands import SHORT_FORMS, runs_in_a_running_daemon, runs_in_daemon
 from hcom.errors import EXIT_SENT, HcomError, NotRunning
 from hcom.ipc import Channel
 from hcom.ipc.client import Client
-from hcom.platform import read_whole, write_utf8, write_whole
+from hcom.platform import WINDOWS, read_whole, write_utf8, write_whole
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -124,6 +124,8 @@ def main() -> "NoReturn":
 
         os._exit(hook.main(argv[1:]))
     write_utf8()
+    if WINDOWS:  # For what libraries start by name, such as an editor. See `platform.programs`.
+        os.putenv("NoDefaultCurrentDirectoryInExePath", "1")
     _take_subagent(argv)
     if argv and argv[0] in SHORT_FORMS:
         argv[:1] = SHORT_FORMS[argv[0]]

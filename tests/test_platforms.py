@@ -28,7 +28,8 @@ from hcom.platform import files, network, processes
 from hcom.platform.autostart import unit_for
 from hcom.platform.command_lines import to_type, with_home
 from hcom.platform.files import write_atomic
-from hcom.platform.windows_commands import powershell_line, without_cmd
+from hcom.platform.programs import find_program
+from hcom.platform.windows_commands import bash_or_powershell_line, powershell_line, without_cmd
 from hcom.tools import own_command, shell
 from relay import Broker, RelayError, probe
 from relay.brokers.credentials import make_certificate
@@ -90,6 +91,48 @@ def test_powershell_runs_a_hook_from_an_awkward_folder(hcom):
     assert own_command.arguments(line) == ["hook", "claude", "PostToolBatch"]
     assert own_command.arguments(f"{line}; mine") == []
     assert "through PowerShell" in powershell(line, hcom.env | nova.shell, nova.payload()).stdout
+
+
+@needs_powershell
+def test_the_status_lines_command_suits_bash_and_powershell(hcom):
+    (folder := hcom.home / "it's \u2019a\u2019 \u201cb\u201d & 100% $HOME `n").mkdir()
+    (folder / "hcom").symlink_to(HCOM)
+    line = bash_or_powershell_line([str(folder / "hcom"), "--version"])
+    assert own_command.arguments(line) == ["--version"]
+    in_bash = subprocess.check_output([program("bash"), "-c", line], env=hcom.env, text=True)
+    assert powershell(line, hcom.env).stdout == in_bash == hcom("--version")
+    windows = bash_or_powershell_line([r"C:\Users\A B\hcom.EXE", "statusline"])
+    assert windows == "C:/Users/A' 'B/hcom.EXE statusline"
+    assert own_command.arguments(windows) == ["statusline"]
+
+
+def test_windows_finds_no_program_in_the_current_folder(tmp_path, monkeypatch):
+    monkeypatch.setattr(platform, "WINDOWS", True)
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "bin").mkdir()
+    for name in ("node.EXE", "bin/node.CMD"):
+        (tmp_path / name).touch(0o755)
+    assert find_program("node", os.pathsep.join(["", "."])) is None
+    assert find_program("node", str(tmp_path / "bin")) == str(tmp_path / "bin" / "node.CMD")
+
+
+@on_windows
+def test_a_clones_own_programs_are_neither_run_nor_installed(hcom):
+    (clone := hcom.home / "clone").mkdir()
+    for name in ("claude", "hcom", "git", "notepad"):
+        (clone / f"{name}.cmd").write_text("@echo ran > ran")
+    hcom.run("doctor", cwd=clone)
+    for tool in ("claude", "qwen"):
+        hcom("hooks", "add", tool, cwd=clone)
+    assert not (clone / "ran").exists()
+    assert "clone" not in (hcom.home / ".claude/settings.json").read_text().rpartition("hooks")[2]
+    hooks = json.loads((hcom.home / ".qwen/settings.json").read_text())["hooks"]
+    assert hooks["Stop"][0]["hooks"][0]["shell"] == "powershell"
+
+
+@on_windows
+def test_an_update_is_refused_before_it_breaks_the_launcher_that_runs(hcom):
+    assert "-m hcom update" in hcom.fails("update")
 
 
 @needs_powershell

@@ -1,7 +1,6 @@
 """Listing, starting, moving and ending agents, on any device."""
 
 import os
-import shutil
 import time
 from collections.abc import Sequence
 from pathlib import Path
@@ -21,6 +20,7 @@ from hcom.operations.launching import READY_WAIT_S, LaunchOrder, LaunchOutcome
 from hcom.operations.relay import status as relay_status
 from hcom.operations.stopped import cards as stopped_cards
 from hcom.operations.usage import report as usage_report
+from hcom.platform.programs import find_program
 from hcom.terminals.presets import SYNONYMS
 from hcom.tools.abilities import Can
 from hcom.tools.transcripts import TranscriptEntry
@@ -46,7 +46,7 @@ def list_devices() -> list[Peer]:
 def installed_tools() -> list[str]:
     """The coding tools on this device's PATH that can run headless."""
     able = (each for each in tools.every() if each.abilities and Can.HEADLESS in each.abilities.can)
-    return [each.name for each in able if shutil.which(each.name)]
+    return [each.name for each in able if find_program(each.name)]
 
 
 def launch(

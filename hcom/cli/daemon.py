@@ -100,7 +100,7 @@ def status(request: Request) -> None:
 @click.option("--web", "with_web", is_flag=True, help="Keep the web page running too.")
 @web.serving_options
 def install(request: Request, with_web: bool, **given: Any) -> None:
-    """Keep it running across reboots, with systemd or launchd.
+    """Keep it running across reboots, by systemd, launchd or a Windows login entry.
 
     The other options are those of `hcom web`, and imply --web.
 

@@ -1,7 +1,6 @@
 """`hcom hooks add|remove|status` and `hcom cleanup`. They work with no daemon."""
 
 import os
-import shutil
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -11,6 +10,7 @@ from hcom import text, tools
 from hcom.cli import parsing
 from hcom.cli.request import Request
 from hcom.errors import HcomError
+from hcom.platform.programs import find_program
 from hcom.tools import connecting
 from hcom.tools.connecting import SetupStep
 from hcom.tools.tool import Tool
@@ -77,7 +77,7 @@ def add(request: Request, names: tuple[str, ...], project: bool) -> None:
     \b
       hcom hooks add claude
     """
-    chosen = [tool for tool in _chosen(names) if names or shutil.which(tool.name)]
+    chosen = [tool for tool in _chosen(names) if names or find_program(tool.name)]
     if not chosen:
         raise HcomError(f"none of {', '.join(tools.ADAPTERS)} is on PATH. Name the tool.")
     folder = _folder(project, chosen)

@@ -57,13 +57,14 @@ def update(request: Request, check: bool, finish: bool) -> None:
     if finish:
         _refresh(request)
         return
+    commands = [] if check else installation.reinstall_commands()
     request.out(f"{'Would install' if check else 'Installing'} from {installation.source()[-1]}")
     if check:
         return
     request.flush()
     # The last step runs in a new process, so that it is the new version's own code.
     own = platform.python_module("hcom", "update", "--finish")
-    for command in (*installation.reinstall_commands(), own):
+    for command in (*commands, own):
         if subprocess.run(command, stdin=subprocess.DEVNULL).returncode:
             raise HcomError(f"the update stopped, because this failed: {to_type(command)}")
 

@@ -13,6 +13,7 @@ from typing import IO
 
 from hcom import platform, text
 from hcom.errors import HcomError
+from hcom.platform.programs import located
 
 # Enough for `status` in a very large checkout with a cold cache.
 TIMEOUT_S = 60.0
@@ -107,7 +108,7 @@ class Git:
     def _start(self, args: Sequence[str], stdin: int) -> "subprocess.Popen[bytes]":
         try:
             return subprocess.Popen(
-                ["git", "-C", self.folder, *args],
+                located(["git", "-C", self.folder, *args]),
                 env=self._environment(),
                 stdin=stdin,
                 stdout=subprocess.PIPE,
@@ -154,7 +155,7 @@ class WritingGit(Git):
     def do(self, *args: str, feed: bytes | IO[bytes] = b"", into: IO[bytes] | None = None) -> str:
         try:
             done = subprocess.run(
-                ["git", "-C", self.folder, *args],
+                located(["git", "-C", self.folder, *args]),
                 env=self._environment(),
                 input=feed if isinstance(feed, bytes) else None,
                 stdin=None if isinstance(feed, bytes) else feed,

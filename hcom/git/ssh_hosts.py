@@ -2,10 +2,10 @@
 
 import os
 import re
-import shutil
 import subprocess
 
 from hcom.git.answers import PATIENCE_S
+from hcom.platform.programs import find_program, located
 
 # What stands before the host, and the host, in a URL and in scp's form.
 _SSH_REMOTE = re.compile(
@@ -25,11 +25,15 @@ def unaliased(url: str) -> str:
         return url
     before, alias = remote.group(1, 2) if remote[2] else remote.group(3, 4)
     # ssh gives `Match exec` to the shell, and would look names up to complete them.
-    env = os.environ | {"SHELL": shutil.which("false") or os.devnull}
+    env = os.environ | {"SHELL": find_program("false") or os.devnull}
     asking = "ssh", "-G", "-F", config_file(), "-o", "CanonicalizeHostname=no", "--", alias
     try:
         said = subprocess.run(
-            asking, env=env, stdin=subprocess.DEVNULL, capture_output=True, timeout=PATIENCE_S
+            located(asking),
+            env=env,
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            timeout=PATIENCE_S,
         )
     except (OSError, subprocess.SubprocessError):
         return url

@@ -1,7 +1,6 @@
 """The moves that are booked at this device, and whether it can have each agent."""
 
 import os
-import shutil
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -19,6 +18,7 @@ from hcom.git import snapshots
 from hcom.git.checkout import Checkout
 from hcom.moves.records import Booking, Traveller
 from hcom.platform.files import real_path
+from hcom.platform.programs import find_program
 from hcom.store import Store
 from hcom.tools.session import Environ
 
@@ -83,7 +83,7 @@ class Reception:
         order, tool = expected.booking.order, tools.get(traveller.tool)
         tool.moving  # noqa: B018
         path = {**expected.environ, **self._config.load()[keys.ENV_OVERRIDES]}.get("PATH")
-        if not shutil.which(tool.name, path=path):
+        if not find_program(tool.name, path=path):
             raise HcomError(
                 f"{tool.title} is not on PATH on {here}. Install it: {tool.install_hint}"
             )

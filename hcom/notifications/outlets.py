@@ -3,7 +3,6 @@
 import hashlib
 import importlib.util
 import os
-import shutil
 import sys
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -17,6 +16,7 @@ from hcom.ipc.caller import BY_DAEMON
 from hcom.notifications.records import Notification, OutletReport
 from hcom.platform import desktop
 from hcom.platform.errands import ErrandFailed, Errands, shell_command
+from hcom.platform.programs import find_program
 
 DESKTOP, URL, COMMAND = "desktop", "notify_url", "notify_command"
 _FIXES = {
@@ -94,7 +94,7 @@ class Outlets:
             return OutletReport(DESKTOP, "notify_desktop is never", False)
         if not self._sessions(settings):
             return OutletReport(DESKTOP, "no desktop belongs to this HOME and HCOM_DIR", False)
-        if not shutil.which(desktop.PROGRAM):
+        if not find_program(desktop.PROGRAM):
             problem = f"{desktop.PROGRAM} is not on PATH"
             return OutletReport(DESKTOP, desktop.PROGRAM, True, problem, desktop.INSTALL_HINT)
         return OutletReport(DESKTOP, desktop.PROGRAM, True)

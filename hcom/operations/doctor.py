@@ -28,6 +28,7 @@ from hcom.platform.files import is_private, privacy_command
 from hcom.platform.home import KEYS_FILE
 from hcom.platform.installation import hcom_path
 from hcom.platform.network import hosting_advice
+from hcom.platform.programs import find_program
 from hcom.sessions.records import UNWAKEABLE
 from hcom.tools import versions
 from hcom.tools.installing import InstallScope
@@ -132,7 +133,7 @@ def _executable() -> Iterator[Finding]:
     except HcomError as error:
         yield Finding("executable", "fail", str(error), "install hcom as the README says")
         return
-    on_path = shutil.which("hcom")
+    on_path = find_program("hcom")
     if not on_path or not path.samefile(on_path):
         detail = f"`hcom` on PATH is {on_path or 'missing'}, and this is {path}"
         yield Finding("executable", "warn", detail, f"put {path.parent} first on PATH")
@@ -144,7 +145,7 @@ def _executable() -> Iterator[Finding]:
 
 
 def _tool(tool: Tool) -> Iterator[Finding]:
-    if not (program := shutil.which(tool.name)):
+    if not (program := find_program(tool.name)):
         yield Finding(tool.name, "ok", "not installed")
         return
     if (said := versions.ask(program, os.environ)) is None:

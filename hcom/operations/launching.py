@@ -8,7 +8,6 @@ import contextlib
 import os
 import re
 import secrets
-import shutil
 import tempfile
 import threading
 import time
@@ -28,6 +27,7 @@ from hcom.ipc.client import Client
 from hcom.operations import daemon, remote, sessions
 from hcom.platform import processes
 from hcom.platform.installation import hcom_path
+from hcom.platform.programs import find_program
 from hcom.sessions import options
 from hcom.sessions.records import SessionInfo
 from hcom.terminals import variables
@@ -312,7 +312,7 @@ class _Job:
         env |= {name: value for name, value in self.profile.items() if value}
         env |= {LAUNCH_TOKEN: known.session.token, "HCOM_DIR": self.client.home}
         path = env.get("PATH") or self.environ.get("PATH", os.defpath)
-        if not shutil.which("hcom", path=path):  # The primer tells the agent to run it.
+        if not find_program("hcom", path=path):  # The primer tells the agent to run it.
             env["PATH"] = f"{path}{os.pathsep}{os.path.dirname(hcom)}"
         if variable := self.settings[keys.NAME_EXPORT]:
             env[variable] = known.full_name
@@ -377,7 +377,7 @@ def _last_words(log: str) -> str:
 
 
 def _require(tool: Tool, environ: Environ, home: Path) -> None:
-    if not (program := shutil.which(tool.name, path=environ.get("PATH"))):
+    if not (program := find_program(tool.name, path=environ.get("PATH"))):
         raise HcomError(f"{tool.title} is not on PATH. Install it: {tool.install_hint}")
     versions.require(tool, program, for_asking(environ), home)
 

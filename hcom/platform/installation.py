@@ -7,7 +7,6 @@ source that the installer recorded (PEP 610), and refuses when there is none.
 import importlib.util
 import json
 import os
-import shutil
 import sys
 import sysconfig
 from collections.abc import Mapping
@@ -16,6 +15,8 @@ from urllib.parse import urlsplit
 
 from hcom import platform
 from hcom.errors import HcomError
+from hcom.platform.command_lines import to_type
+from hcom.platform.programs import find_program
 
 
 def source() -> list[str]:
@@ -57,11 +58,26 @@ def _installer(action: str) -> list[str]:
 
 def reinstall_commands() -> list[list[str]]:
     """The first replaces hcom even at an unchanged version, and the second adds what it needs."""
-    install = [*_installer("install"), "--quiet"]
-    if not shutil.which(install[0]):
+    program, *words = _installer("install")
+    if not (found := find_program(program)):
         raise HcomError("neither pip nor uv is available here. Use the tool that installed hcom.")
+    _refuse_if_running()
+    install = [found, *words, "--quiet"]
     fresh = ["--force-reinstall", "--no-deps", "--no-cache-dir"]
     return [[*install, *fresh, *source()], [*install, *source()]]
+
+
+def _refuse_if_running() -> None:
+    """Windows lets nobody replace a launcher that runs, and pip would stop half way."""
+    launcher = Path(sysconfig.get_path("scripts"), "hcom.exe")
+    try:
+        if platform.WINDOWS and launcher.exists():
+            launcher.open("r+b").close()
+    except PermissionError:
+        raise HcomError(
+            f"Windows cannot replace {launcher} while it runs, so nothing was changed.\n"
+            f"End your agents, then run: {to_type([sys.executable, '-P', '-m', 'hcom', 'update'])}"
+        ) from None
 
 
 def removal_command() -> list[str]:
@@ -75,7 +91,7 @@ def removal_command() -> list[str]:
 def hcom_path(environ: Mapping[str, str] = os.environ) -> str:
     """The executable of this installation, for hooks to run."""
     folders = (sysconfig.get_path("scripts"), os.path.dirname(sys.argv[0]), environ.get("PATH"))
-    found = shutil.which("hcom", path=os.pathsep.join(filter(None, folders)))
+    found = find_program("hcom", path=os.pathsep.join(filter(None, folders)))
     if not found:
         raise HcomError("the hcom executable is not on PATH. Install hcom with pip, pipx or uv.")
     return os.path.abspath(found)

@@ -4,11 +4,11 @@ These are plain functions of text and files, so they are tested on any system.
 """
 
 import re
-import shutil
 from collections.abc import Sequence
 from pathlib import Path
 
 from hcom.errors import HcomError
+from hcom.platform.programs import find_program
 
 # PowerShell takes typographic quotes for plain ones.
 TYPOGRAPHIC_QUOTES = "\u2018\u2019\u201a\u201b\u201c\u201d\u201e"
@@ -25,6 +25,16 @@ def powershell_line(argv: Sequence[str]) -> str:
         return word if plain else "'" + re.sub(f"[{_SINGLE}]", r"\g<0>\g<0>", word) + "'"
 
     return " ".join(["&", *map(quoted, argv)])
+
+
+def bash_or_powershell_line(argv: Sequence[str]) -> str:
+    """To PowerShell a first word that begins with a quote is a string, so only parts are quoted."""
+
+    def quoted(odd: re.Match[str]) -> str:
+        return f'"{odd[0]}"' if odd[0][0] in _SINGLE else f"'{odd[0]}'"
+
+    odd = rf"[{_SINGLE}]+|[^\w:/.{_SINGLE}-]+"
+    return " ".join(re.sub(odd, quoted, word.replace("\\", "/")) for word in argv)
 
 
 def powershell_words(line: str) -> list[str]:
@@ -47,7 +57,7 @@ def without_cmd(argv: Sequence[str], search_path: str | None) -> list[str]:
         if target.suffix.lower() == ".exe":
             return [str(target), *arguments]
         folders = (str(program.parent), search_path)
-        node = next(filter(None, (shutil.which("node", path=each) for each in folders)), "")
+        node = next(filter(None, (find_program("node", path=each) for each in folders)), "")
         if node and target.suffix in (".js", ".mjs", ".cjs", ""):
             program, arguments = Path(node), [*shim[1].split(), str(target), *arguments]
             if program.suffix.lower() not in _BATCH:

@@ -4,12 +4,12 @@ A terminal that was asked for by name is used or refused, never swapped for anot
 """
 
 import os
-import shutil
 from collections.abc import Mapping
 from pathlib import Path
 
 from hcom import platform, text
 from hcom.config import Settings, keys
+from hcom.platform.programs import find_program
 from hcom.terminals.presets import MAC, MODES, PRESETS, SYNONYMS, WINDOWS, Preset, Way
 from hcom.terminals.script import TerminalError, runs_the_script
 from hcom.terminals.terminal import Here, Printed, Terminal, Window
@@ -68,7 +68,7 @@ def obstacle(preset: Preset, environ: Environ) -> str | None:
         return "does not run on this system"
     bundle = _bundle(preset, environ)
     if preset.binary and not bundle:
-        if not shutil.which(os.path.expanduser(preset.binary), path=environ.get("PATH")):
+        if not find_program(os.path.expanduser(preset.binary), path=environ.get("PATH")):
             return f"needs the program {preset.binary}, which is not on PATH"
     elif preset.app and not bundle:
         return "is not installed"

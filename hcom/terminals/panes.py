@@ -11,6 +11,7 @@ from contextlib import suppress
 import msgspec
 import psutil
 
+from hcom.platform.programs import safe_folder
 from hcom.terminals.presets import Reach
 
 # For the terminal's own close command, and again for the processes to end.
@@ -61,6 +62,7 @@ def close(pane: Pane) -> bool:
                 subprocess.run(
                     pane.close_command,
                     shell=True,
+                    cwd=safe_folder(),
                     env={**os.environ, **pane.env},
                     stdin=subprocess.DEVNULL,
                     stdout=subprocess.DEVNULL,

@@ -15,6 +15,7 @@ from pathlib import Path
 
 from hcom import text
 from hcom.platform import processes
+from hcom.platform.programs import located
 from hcom.terminals.keys import Keystroke
 from hcom.terminals.panes import Pane
 from hcom.terminals.presets import Reach
@@ -50,7 +51,11 @@ class _Driver(ABC):
         env = {**os.environ, **self.pane.env}
         try:
             done = subprocess.run(
-                argv, input=given, env=env, capture_output=True, timeout=COMMAND_WAIT_S
+                located(argv, env.get("PATH")),
+                input=given,
+                env=env,
+                capture_output=True,
+                timeout=COMMAND_WAIT_S,
             )
         except subprocess.TimeoutExpired:
             raise TerminalError(f"{argv[0]} did not answer in {COMMAND_WAIT_S:g} s.") from None

@@ -7,7 +7,6 @@ does nothing is a failure, and no script is left behind.
 import os
 import re
 import shlex
-import shutil
 import subprocess
 import tempfile
 import threading
@@ -20,6 +19,7 @@ from pathlib import Path
 from typing import IO, NoReturn
 
 from hcom import platform, text
+from hcom.platform.programs import find_program, safe_folder
 from hcom.terminals import variables
 from hcom.terminals.panes import Pane
 from hcom.terminals.presets import Way
@@ -57,7 +57,7 @@ class Terminal(ABC):
 class Here(Terminal):
     def _open(self, launch: Launch, scripts_dir: Path, say: Say) -> NoReturn:
         os.chdir(launch.folder)
-        program = shutil.which(launch.argv[0], path=launch.env["PATH"])
+        program = find_program(launch.argv[0], path=launch.env["PATH"])
         if not program:
             raise TerminalError(f"{launch.argv[0]} is not on PATH. Install it, then try again.")
         env = {**launch.inherited(self.environ), "PWD": os.getcwd(), **launch.env}
@@ -87,7 +87,7 @@ class Window(Terminal):
                 process = subprocess.Popen(
                     script.expand(self.way.open),
                     shell=True,
-                    cwd=launch.folder,
+                    cwd=safe_folder(launch.folder),
                     env=variables.for_a_server(env) if self.way.starts_server else env,
                     stdin=subprocess.DEVNULL,
                     stdout=out,

@@ -5,7 +5,6 @@ written is reported as a failed step, is left as it is, and stops no other tool'
 """
 
 import os
-import shutil
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
@@ -17,6 +16,7 @@ import msgspec
 from hcom import plugins, text, tools
 from hcom.errors import HcomError
 from hcom.platform.installation import hcom_path
+from hcom.platform.programs import find_program
 from hcom.tools import own_command
 from hcom.tools.install_record import InstalledFile, InstallRecord, is_blank, put_back
 from hcom.tools.installing import InstallScope, Patch, PatchState
@@ -37,7 +37,7 @@ class SetupStep(msgspec.Struct, frozen=True):
 
 
 def installed_tools() -> list[Tool]:
-    return [tool for tool in tools.every("installing") if shutil.which(tool.name)]
+    return [tool for tool in tools.every("installing") if find_program(tool.name)]
 
 
 def hook_patches(
@@ -67,7 +67,7 @@ def summary(environ: Environ, folder: str) -> dict[str, list[str]]:
             "status line": part.status_line(scope),
         }
         parts = [said for name, each in groups.items() if (said := _described(name, each))]
-        if parts or shutil.which(tool.name, path=environ.get("PATH", "")):
+        if parts or find_program(tool.name, path=environ.get("PATH", "")):
             found[tool.name] = parts
     return found
 

@@ -4,7 +4,6 @@ A copy always gets a new id. It then overwrites nothing, even where the agent ha
 undoing it is only deleting.
 """
 
-import shutil
 import subprocess
 from abc import ABC, abstractmethod
 from collections.abc import Collection
@@ -14,6 +13,7 @@ from typing import IO, NamedTuple
 import msgspec
 
 from hcom.errors import HcomError
+from hcom.platform.programs import located
 from hcom.tools.arguments import Arguments
 from hcom.tools.launching import NO_TURN
 from hcom.tools.session import Environ, Session
@@ -24,10 +24,9 @@ LOGIN_WAIT_S = 20.0
 
 def answer_of(argv: list[str], environ: Environ, folder: Path) -> str:
     """All that a tool prints, in the time that it is given."""
-    program = shutil.which(argv[0], path=environ.get("PATH")) or argv[0]
     try:
         return subprocess.run(
-            [program, *argv[1:]],
+            located(argv, environ.get("PATH")),
             env=environ,
             cwd=folder,
             stdin=subprocess.DEVNULL,

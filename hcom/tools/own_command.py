@@ -11,7 +11,11 @@ from pathlib import Path, PurePosixPath, PureWindowsPath
 
 from hcom import platform
 from hcom.platform.home import PROGRAM_LINK, make_home
-from hcom.platform.windows_commands import powershell_line, powershell_words
+from hcom.platform.windows_commands import (
+    bash_or_powershell_line,
+    powershell_line,
+    powershell_words,
+)
 
 # With no sh to look for hcom, what is installed names this installation's executable.
 NAMES_A_PATH = platform.WINDOWS
@@ -33,6 +37,11 @@ def argv(hcom: str, *words: str) -> list[str]:
 def line(words: Sequence[str]) -> str:
     """For a tool that gives its hooks to sh or, on Windows, to PowerShell."""
     return powershell_line(words) if platform.WINDOWS else shlex.join(words)
+
+
+def line_for_either_shell(words: Sequence[str]) -> str:
+    """For a tool that uses sh or, on Windows without Git Bash, PowerShell."""
+    return bash_or_powershell_line(words) if platform.WINDOWS else shlex.join(words)
 
 
 def arguments(command: object, args: object = None) -> list[str]:
@@ -58,7 +67,7 @@ def _words(line: str) -> list[str]:
         words = shlex.split(line)
     except ValueError:
         return []
-    return words if shlex.join(words) == line else []
+    return words if line in (shlex.join(words), bash_or_powershell_line(words)) else []
 
 
 def link(home: Path, hcom: str) -> None:

@@ -7,13 +7,13 @@ which another launch may have started, so all variables but this launch's and th
 
 import os
 import re
-import shutil
 import sys
 
 from hcom import platform
 from hcom.errors import HcomError
 from hcom.ipc import calls
 from hcom.ipc.client import Client
+from hcom.platform.programs import located
 
 # Holds a pattern for the names of the variables to keep.
 OWN_VARIABLES = "HCOM_OWN_VARIABLES"
@@ -29,7 +29,7 @@ def main(argv: list[str]) -> None:
             log = client.call(calls.STARTED)
         if not os.environ.pop("HCOM_KEEP_STDERR", ""):
             os.dup2(os.open(log, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600), 2)
-        platform.become([shutil.which(argv[0]) or argv[0], *argv[1:]], os.environ)
+        platform.become(located(argv), os.environ)
     except (HcomError, OSError) as error:
         sys.exit(f"hcom: {error}")
 

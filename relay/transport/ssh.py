@@ -85,8 +85,9 @@ class SshProcess:
         shared: bool = False,
     ) -> None:
         self.destination = destination
-        program = shutil.which("ssh")
-        if program is None:
+        program = shutil.which("ssh")  # noqa: TID251
+        # Windows looks in the current folder first, which may be a stranger's repository.
+        if program is None or not os.path.isabs(program):
             raise SshRefused(f"Cannot reach {destination}: ssh is not on PATH. Install OpenSSH.")
         settings = _OPTIONS if shared else (*_OPTIONS, "ControlPath=none")
         argv = [program, *(f"-o{each}" for each in settings), *options, *destination.arguments]

@@ -14,6 +14,7 @@ from hcom.tools.codex import launching
 from hcom.tools.codex.mcp_entry import mcp_patch
 from hcom.tools.launching import Plan
 from hcom.tools.session import Session, SessionOrigin
+from tests.systems import needs_sh
 
 CODEX = tools.get("codex")
 CONFIGS = [
@@ -125,3 +126,13 @@ def test_only_a_patch_that_applied_counts_as_an_edit():
 
     assert edits("Success. Updated the following files:\nM c.py") == ["a b.py", "c.py", "d"]
     assert edits("Failed to find expected lines") == []
+
+
+@needs_sh
+@pytest.mark.parametrize(("then", "state"), [("exit(7)", "failed"), ("time.sleep(99)", "ready")])
+def test_one_with_no_server_is_ready_only_if_it_runs(hcom, then, state):
+    hcom.install("codex", f"import sys, time\n'--version' in sys.argv or {then}")
+    hcom("config", "terminal", "sh {script} >/dev/null 2>&1 &")
+    launched = hcom.json("codex", "--no-daemon", code=None)
+    hcom("kill", "all", code=None)
+    assert [each["state"] for each in launched] == [state]

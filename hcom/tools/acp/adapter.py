@@ -3,7 +3,6 @@
 import os
 import secrets
 import shlex
-import shutil
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
@@ -14,6 +13,7 @@ from hcom import text
 from hcom.errors import HcomError
 from hcom.model_text import DOORBELL
 from hcom.platform.files import write_atomic
+from hcom.platform.programs import find_program
 from hcom.tools import plugged
 from hcom.tools.acp import CLIENT_PID, CLIENT_TOOL, presets, transcript
 from hcom.tools.acp.job import AcpJob
@@ -66,7 +66,7 @@ class AcpLaunching(Launching):
             agent.words[1:] if agent.name == _COMMAND else shlex.split(known[agent.value].command)
         )
         program = os.path.join(plan.cwd, argv[0]) if os.path.dirname(argv[0]) else argv[0]
-        if not shutil.which(program, path=plan.agent_environ.get("PATH")):
+        if not find_program(program, path=plan.agent_environ.get("PATH")):
             raise HcomError(
                 f"there is no program {program!r} to run. Install it, or give its path."
             )

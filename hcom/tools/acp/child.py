@@ -4,7 +4,6 @@ import asyncio
 import contextlib
 import json
 import os
-import shutil
 import subprocess
 import sys
 import threading
@@ -15,6 +14,7 @@ from typing import IO, Any
 
 from hcom import platform, text
 from hcom.platform import processes
+from hcom.platform.programs import located
 from hcom.platform.windows_commands import without_cmd
 
 MAX_LINE = 32 * 1024 * 1024
@@ -24,7 +24,7 @@ MAX_JUNK = 1000
 
 class AgentProcess:
     def __init__(self, argv: Sequence[str]) -> None:
-        argv = without_cmd([shutil.which(argv[0]) or argv[0], *argv[1:]], os.environ.get("PATH"))
+        argv = without_cmd(located(argv), os.environ.get("PATH"))
         pipe = subprocess.PIPE
         self._process = process = subprocess.Popen(argv, stdin=pipe, stdout=pipe, stderr=pipe)
         assert process.stdin and process.stdout and process.stderr

@@ -6,12 +6,12 @@ it holds the other end of that input: it passes on the first prompt, and adds th
 
 import json
 import os
-import shutil
 import subprocess
 import sys
 import threading
 
 from hcom import platform
+from hcom.platform.programs import located
 from hcom.tools.courier import interruptions
 
 
@@ -21,7 +21,7 @@ def main(argv: list[str]) -> None:
     subprocess.Popen(child, stdout=writer)
     os.dup2(reader, 0)
     os.set_inheritable(writer, True)  # Its input stays open, whatever becomes of the child.
-    platform.become([shutil.which(argv[0]) or argv[0], *argv[1:]], os.environ)
+    platform.become(located(argv), os.environ)
 
 
 def feed(parent: int) -> None:

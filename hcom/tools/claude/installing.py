@@ -92,7 +92,7 @@ class ClaudeInstalling(Installing):
         return [json_file(Path(home, ".claude.json"), add, remove)]
 
     def status_line(self, place: InstallScope, *, below: bool = False) -> Sequence[Patch]:
-        ours = shlex.join(own_command.argv(place.hcom, "statusline"))
+        ours = own_command.line_for_either_shell(own_command.argv(place.hcom, "statusline"))
 
         def remove(settings: JsonObject) -> None:
             command = (settings.get("statusLine") or {}).get("command", "")

@@ -7,7 +7,6 @@ this process ends, however that happens.
 
 import contextlib
 import os
-import shutil
 import subprocess
 import sys
 import tempfile
@@ -25,6 +24,7 @@ from hcom.errors import HcomError
 from hcom.ipc import calls
 from hcom.ipc.client import Client
 from hcom.platform import processes
+from hcom.platform.programs import located
 from hcom.tools.codex import locating
 from hcom.tools.codex.app_server import AppServer, Fields
 from hcom.tools.codex.courier import ThreadFollower
@@ -36,15 +36,22 @@ LISTEN_WAIT_S = 60.0
 STOP_WAIT_S = 0.5
 # While hcom's hooks await the user's review, how often to ask whether they have had it.
 TRUST_CHECK_S = 0.5
+# With no server, Codex gives no sign before its first prompt. One that cannot start ends by then.
+SETTLE_S, _SETTLE = 2.0, "--settle"
 
 
 def main(argv: list[str]) -> None:
     launch = msgspec.json.decode(argv[0], type=CodexLaunch)
+    if argv[1:] == [_SETTLE]:
+        time.sleep(SETTLE_S)
+        _report("")
+        return
     if argv[1:]:
         _Supervisor(launch, Path(argv[1])).run()
-    codex = shutil.which("codex") or "codex"
+    (codex,) = located(["codex"])
     if launch.server is None:
-        _report("")
+        settle = platform.python_module("hcom.tools.codex.supervisor", argv[0], _SETTLE)
+        platform.spawn_detached(settle, os.environ)
         platform.become([codex, *(launch.terminal or ())], os.environ)
     socket = _new_socket(Path(launch.folder))
     supervisor = subprocess.Popen(
@@ -81,7 +88,7 @@ def _with_piped(prompt: str, piped: str) -> str:
 
 
 def _report(obstacle: str) -> None:
-    with contextlib.suppress(HcomError), Client() as client:  # Codex works without hcom.
+    with contextlib.suppress(HcomError), Client(start=False) as client:  # Codex needs no hcom.
         client.call(calls.READINESS, obstacle)
 
 

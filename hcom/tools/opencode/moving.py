@@ -4,7 +4,6 @@ import contextlib
 import json
 import re
 import secrets
-import shutil
 import subprocess
 import tempfile
 from pathlib import Path
@@ -13,6 +12,7 @@ from typing import IO
 from hcom import text
 from hcom.errors import HcomError
 from hcom.platform.files import read_or_empty
+from hcom.platform.programs import located
 from hcom.tools.moving import Moving, NextStart, SessionCopy
 from hcom.tools.session import Environ, Session
 
@@ -96,12 +96,11 @@ def _run(
     tool: str, environ: Environ, folder: Path, *args: str, into: IO[bytes] | None = None
 ) -> None:
     """With no plugins, which could be the project's."""
-    program = shutil.which(tool, path=environ.get("PATH")) or tool
     try:
         # It may exit holding a lock in its state folder, for which the agent would wait a minute.
         with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as state:
             done = subprocess.run(
-                [program, *args, "--pure"],
+                located([tool, *args, "--pure"], environ.get("PATH")),
                 env={**environ, "PWD": str(folder), "XDG_STATE_HOME": state},
                 cwd=folder,
                 stdin=subprocess.DEVNULL,

@@ -7,6 +7,7 @@ from typing import Any
 
 import msgspec
 
+from hcom import platform
 from hcom.model_text import DOORBELL, confirmed
 from hcom.tools import asking, own_command
 from hcom.tools.asking import Answering, Ask, AskKind, Dialog
@@ -55,7 +56,8 @@ def table(hcom: str, *flags: str) -> dict[str, list[Any]]:
     def handler(name: str) -> Fields:
         line = own_command.line(own_command.argv(hcom, "hook", "qwen", name, *flags))
         timeout = _UNTIL_ENDED_MS if name == "PermissionRequest" else QUICK_S
-        return {"type": "command", "command": line, "timeout": timeout}
+        shell = {"shell": "powershell"} if platform.WINDOWS else {}  # Its default there is cmd.
+        return {"type": "command", "command": line, "timeout": timeout} | shell
 
     idle = {"Notification": [{"matcher": "idle_prompt", "hooks": [handler("idle")]}]}
     return {name: [{"hooks": [handler(name)]}] for name in _HOOKS} | idle

@@ -25,6 +25,7 @@ import psutil
 
 from hcom import platform
 from hcom.ipc.hook import Asker
+from hcom.platform.programs import located
 from hcom.tools.courier import batches, interruptions, is_child_of
 from hcom.tools.qwen import LAUNCHER
 
@@ -54,7 +55,7 @@ def main(folder: str, *argv: str) -> None:
             # In a session of its own, it outlives a closing window and can delete the files.
             subprocess.Popen(child, stdin=events_file, stdout=orders_file, start_new_session=True)
         argv = (argv[0], "--json-file", files[0], "--input-file", files[1], *argv[1:])
-    platform.become([shutil.which(argv[0]) or argv[0], *argv[1:]], os.environ)
+    platform.become(located(argv), os.environ)
 
 
 def _lines(file: IO[bytes], parent: int) -> Iterator[bytes]:
@@ -71,6 +72,11 @@ def _lines(file: IO[bytes], parent: int) -> Iterator[bytes]:
 
 def _in_background(work: Callable[..., object], *arguments: object) -> None:
     threading.Thread(target=work, args=arguments, daemon=True).start()
+
+
+def _inert(words: str) -> str:
+    """As a prompt, `@path` reads a file. In the terminal's shell mode, a prompt is a command."""
+    return "'" + words.replace("@", "\\@").replace("'", "\u2019") + "'"
 
 
 def _payload(**fields: object) -> bytes:
@@ -162,7 +168,7 @@ class QwenSteering:
         elif "allows" in answer:
             self.order("confirmation_response", request_id=key, allowed=answer["allows"])
             if not answer["allows"]:  # That ends the turn, and takes no reason.
-                self.prompt(answer["message"].replace("@", "\\@"))
+                self.prompt(_inert(answer["message"]))
 
 
 def _launcher() -> str:
