@@ -182,7 +182,8 @@ class Folders:
                 self._vacate(known)
             return _Folder(b""), self._marks(top, checkout, _Folder(b""), _reader(asks))
         if asks and known.connected and not known.identity:
-            self._save(Location(top, checkout, marks), identity=_identity(top, checkout))
+            with self._store.transaction():  # 0.1.0 connected it.
+                self._save(Location(top, checkout, marks), identity=_identity(top, checkout))
         return known, marks
 
     def _marks_of_clones(self, place: Location, rows: list[_Folder], *, asks: bool) -> list[str]:

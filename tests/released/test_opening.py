@@ -1,7 +1,11 @@
 """What an earlier release stored opens whole, and its devices carry on with each other."""
 
 import base64
+import contextlib
+import hashlib
 import json
+import os
+import sqlite3
 import tarfile
 from pathlib import Path
 
@@ -11,6 +15,7 @@ from relay import Broker, EmbeddedBroker
 from relay.protocol.identity import parse_fingerprint
 from relay.protocol.topics import Topics
 from tests import brokers, groups
+from tests.board.rig import Repo
 from tests.devices import until
 from tests.released.make import FILES
 
@@ -84,6 +89,25 @@ def test_a_group_on_an_embedded_broker_carries_on_and_outlives_its_host(new_devi
     until(lambda: groups.peers(laptop)["desktop"]["stands_by"])
     laptop("relay", "leave")
     until(lambda: desktop.json("relay")["hosts_broker"])
+
+
+@pytest.mark.parametrize("version", RELEASES)
+def test_a_folder_that_a_release_connected_is_still_connected(version, hcom):
+    unpack(version, laptop=hcom)
+    folder = Repo.new(hcom.home / "pebble").path.resolve()
+    with contextlib.closing(sqlite3.connect(hcom.dir / "store.db")) as store, store:
+        ((was, top),) = store.execute("SELECT home, top FROM board_folders WHERE connected")
+        here = os.fsencode(folder)
+        store.execute("UPDATE board_folders SET home = ?, top = ?", (was.replace(top, here), here))
+        # A path's mark is made from it, with this device's salt.
+        (salt,) = store.execute("SELECT salt FROM board_salt").fetchone()
+        old, new = (hashlib.blake2s(at, digest_size=12, key=salt).hexdigest() for at in (top, here))
+        store.execute("UPDATE board_folders SET marks = replace(marks, ?, ?)", (old, new))
+        store.execute("UPDATE board_links SET body = CAST(replace(body, ?, ?) AS BLOB)", (old, new))
+    assert "Count streaks" in hcom("show", cwd=folder)
+    hcom("start", "--as", "kira", cwd=folder)
+    assert "Count streaks" in hcom("board", "next", "--name", "kira", cwd=folder)
+    assert "Count streaks" in hcom("show", cwd=folder.rename(hcom.home / "renamed"))
 
 
 @pytest.mark.parametrize("version", RELEASES)
