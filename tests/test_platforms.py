@@ -125,7 +125,7 @@ def test_a_clones_own_programs_are_neither_run_nor_installed(hcom):
     for tool in ("claude", "qwen"):
         hcom("hooks", "add", tool, cwd=clone)
     assert not (clone / "ran").exists()
-    assert "clone" not in (hcom.home / ".claude/settings.json").read_text().rpartition("hooks")[2]
+    assert "hcom.cmd" not in (hcom.home / ".claude/settings.json").read_text().lower()
     hooks = json.loads((hcom.home / ".qwen/settings.json").read_text())["hooks"]
     assert hooks["Stop"][0]["hooks"][0]["shell"] == "powershell"
 
@@ -401,7 +401,9 @@ def test_a_reset_of_one_tls_connection_does_not_fail_the_threads_next(tmp_path, 
 
 
 def test_a_process_is_waited_for_on_a_python_without_pidfds(monkeypatch):
-    monkeypatch.delattr(os, "pidfd_open", raising=False)
+    # Only from hcom: psutil has looked already, and remembers.
+    monkeypatch.setattr(processes, "os", SimpleNamespace(**vars(os)))
+    monkeypatch.delattr(processes.os, "pidfd_open", raising=False)
     with subprocess.Popen(IDLER, stdin=subprocess.PIPE) as child, ThreadPoolExecutor() as pool:
         born = processes.birth(child.pid)
         waiting = pool.submit(processes.wait_for_end, child.pid, born)

@@ -110,9 +110,8 @@ def has_started_shell(pid: int, since: float) -> bool:
 
 def wait_for_end(pid: int, born: float) -> None:
     """psutil alone would go on polling a process that has ended until its parent collects it."""
-    if sys.platform == "linux" and hasattr(
-        os, "pidfd_open"
-    ):  # Portable builds, as conda's, lack it.
+    # Portable builds of Python, as conda's, lack it.
+    if sys.platform == "linux" and hasattr(os, "pidfd_open"):
         with contextlib.suppress(OSError), open(os.pidfd_open(pid), "rb", buffering=0) as handle:
             if find(pid, born):
                 ended = select.poll()
