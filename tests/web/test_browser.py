@@ -229,6 +229,10 @@ def test_history_search_threads_pastes_and_ordering_the_board(hcom, browser):
 def test_a_lost_connection_catches_up_and_strangers_are_refused(hcom, browser):
     hcom.join("nova")
     served, page = Served(hcom, port=free_port()), new_page(browser)
+    page.screenshot(path=hcom.cwd / "far.png")
+    hcom("send", "--name", "nova", "@bigboss far up", "--attach", "far.png")
+    for _ in range(4):
+        hcom("send", "--name", "nova", "@bigboss" + "\n\nfiller" * 100)
     assert page.goto(f"{served.url}/chat").status == 401
     check_usable(page)
     page.goto(served.link)
@@ -250,6 +254,7 @@ def test_a_lost_connection_catches_up_and_strangers_are_refused(hcom, browser):
     next_door.base = ""
     with http.server.ThreadingHTTPServer(("127.0.0.1", served.port), Impostor) as impostor:
         threading.Thread(target=impostor.serve_forever, daemon=True).start()
+        page.get_by_text("far up").scroll_into_view_if_needed()
         page.get_by_role("textbox", name="Message").fill("@nova kept")
         click(page, "Send")
         sees(page, "hcom did not answer")
@@ -259,6 +264,8 @@ def test_a_lost_connection_catches_up_and_strangers_are_refused(hcom, browser):
     served = Served(hcom, port=served.port)
     sees(page, "while you were away")
     lacks(page, "The connection is lost")
+    (image := page.get_by_alt_text("far.png")).scroll_into_view_if_needed()
+    until(lambda: image.evaluate("(image) => image.naturalWidth"), "the picture to load")
     hcom("daemon", "stop")
     sees(page, "daemon is not running")
     click(page, "Send")

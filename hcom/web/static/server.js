@@ -1,7 +1,13 @@
 // Asking the server. To a browser, any program that takes the page's port is the same site. So while
 // no stream shows that hcom is still there, it must prove itself before it is sent anything secret.
 let isThere = true;
-export const setThere = (known) => (isThere = known);
+
+export function setThere(known) {
+  if (known === isThere) return;
+  isThere = known;
+  // The browser would ask for a picture that is scrolled to, but not for one that is hidden.
+  for (const image of document.querySelectorAll("img[loading=lazy]")) image.hidden = !known && !image.complete;
+}
 
 export const hex = (bytes) => [...new Uint8Array(bytes)].map((n) => n.toString(16).padStart(2, "0")).join("");
 
