@@ -2,6 +2,8 @@
 
 from collections import deque
 
+import msgspec
+
 from hcom import text
 from hcom.board.ledger import Ledger
 from hcom.board.merge import Item
@@ -43,6 +45,8 @@ def _is_of(marks: Marks, work: Work) -> bool:
 
 def _commit_of(item_id: str, item: Item, work: Work, begun: Repository) -> str:
     """'' if there is nothing to add."""
+    if work.direct:
+        work = msgspec.structs.replace(work, branch="", tip=work.direct)
     # Its branch may have got a fix since, but may also be behind, or a mere namesake.
     branch = begun.tip(work.branch) if item.state == "done" else ""
     if not work.tip or (branch not in ("", work.tip) and begun.at((branch,)).has_landed(work)):

@@ -46,6 +46,9 @@ class Work(Struct, frozen=True, omit_defaults=True):
     patches: Annotated[tuple[Digest, ...], Meta(max_length=MAX_PATCHES)] = ()
     # How many lines on either side of a change those ids cover.
     context: Literal[0, 1] = 0
+    # In place of a `tip`, the last commit that was made on the default branch itself. It is never
+    # merged, but later items build on it.
+    direct: Digest = ""
 
 
 class Standing(Struct, frozen=True, omit_defaults=True):

@@ -137,6 +137,12 @@ class Repository:
         each = self._git.patch_ids(commits, context) if len(commits) <= MAX_PATCHES else {}
         return Work(marks, name, base, tip, whole, tuple(each.values()), context)
 
+    def describe_direct(self, work: Work, first: str, last: str) -> Work:
+        """`work`, with the commits that were made on the default branch itself."""
+        base = self._git.maybe("rev-parse", "--verify", "--quiet", f"{first}^")
+        whole = self._git.patch_ids([last], 0).get(last, "")
+        return Work(work.repository, work.branch, base, whole=whole, direct=last)
+
     def has_landed(self, work: Work) -> bool:
         """Whether the work has reached the default branch, and has not been reverted there."""
         return self._has_arrived(work) and not any(

@@ -76,6 +76,8 @@ class _Sight(NamedTuple):
     head: str = ""
     # The commits could be for something else: the branch had some before, or another got some too.
     mixed: bool = False
+    # The commits made on the default branch during the watch.
+    direct: tuple[str, ...] = ()
 
 
 class WorkTracker:
@@ -276,6 +278,12 @@ class WorkTracker:
         work, bookmark = item.work, watch.bookmark
         if branch is not None and repository.default_tips:
             work = self._work(item, watch, sight, place, repository, doubted=doubted)
+        if not (work and work.tip):
+            if sight.direct and not watch.settled:
+                bare = work or Work(place.marks, "")
+                work = repository.describe_direct(bare, sight.direct[0], sight.direct[-1])
+            elif item.work and item.work.direct:
+                work = item.work
         if checkout and os.fsdecode(bookmark) == reflog.NEXT_LOOK:
             bookmark = os.fsencode(reflog.bookmark(repository.reflog(checkout)))
         with self._store.transaction():
@@ -311,6 +319,7 @@ class WorkTracker:
         (current, head), entries = repository.head(checkout), repository.reflog(checkout)
         start = reflog.position(entries, os.fsdecode(watch.bookmark))
         commits = reflog.made_since(entries, start, current)
+        direct = [each for each in commits if each.branch == repository.default]
         commits = [each for each in commits if each.branch != repository.default]
         # The last new commit on each branch, the latest first.
         worked: dict[str, str] = {}
@@ -334,6 +343,7 @@ class WorkTracker:
             next((each.commit for each in made if each.is_new), ""),
             "" if watch.settled else head,
             len(worked) > 1 or (branch != "" and len(ever) > len(made)),
+            tuple(each.commit for each in direct if any(one.is_new for one in direct)),
         )
 
     def _is_doubted(self, item: Item, watch: Watch, sight: _Sight, place: Location) -> bool:
@@ -477,4 +487,4 @@ def _is_clean(top: str) -> bool:
 
 def _will_last(item: Item, work: Work) -> bool:
     """A finished item's commits may still be to come. A released item's are not."""
-    return item.state == "done" or bool(work.tip)
+    return bool(work.tip or (item.state == "done" and work.branch))

@@ -3,6 +3,7 @@
 import pytest
 
 from hcom.board.actions import Edits
+from hcom.errors import HcomError
 from tests.board.landings import (
     copies,
     fast_forward,
@@ -425,3 +426,21 @@ def test_the_same_small_edit_at_another_place_is_not_its_merge(repo, claim):
     assert state() == "claimed"
     repo.squash("feature")
     assert state() == "merged"
+
+
+def test_later_items_build_on_work_that_was_done_on_the_default_branch(site, repo, claim, tmp_path):
+    behind, before = repo.clone(tmp_path / "behind"), repo.git("rev-parse", "HEAD")
+    state = claim()
+    later = site.desk(repo).add("Later", after=[state.id]).id
+    repo.commit()
+    made = repo.git("rev-parse", "HEAD")
+    assert state.tick().state == "done"
+    assert site.desk(repo).work_before(later, before) == [made]
+    repo.commit()
+    assert (site.desk(repo).work_before(later, made), state()) == ([], "done")
+    with pytest.raises(HcomError, match="lacks the work of"):
+        site.desk(behind).work_before(later, before)
+    behind.commit()
+    behind.git("fetch", "-q")
+    behind.git("cherry-pick", made)
+    assert site.desk(behind).work_before(later, behind.git("rev-parse", "HEAD")) == []
