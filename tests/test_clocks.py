@@ -6,15 +6,19 @@ import time
 from contextlib import closing
 
 import pytest
+from msgspec import msgpack
 
+from hcom.chat.records import Message, Receipt, Recipient
 from hcom.daemon import expiry
 from hcom.daemon.wiring import assemble
+from hcom.eventlog.records import Actor
 from relay import Event, node
 from tests import groups
 from tests.devices import until
 
 DAY = 86400
 YEAR = 365 * DAY
+UID = bytes(16)
 # Shifts the wall clock, and the machine's uptime, for one device's processes.
 SHIFT = """import time
 wall, wall_ns, steady = time.time, time.time_ns, time.clock_gettime
@@ -81,6 +85,22 @@ def hub(tmp_path):
 
 def let_pass(hub, seconds):
     hub.replication.node._replica.stopwatch._offset += seconds
+
+
+def test_a_sender_is_told_when_mail_that_expired_is_delivered_after_all(hub):
+    human, device = hub.agents.human(), "d" * 26
+    to = [Recipient(device, "far", "nova")]
+    hub.events.emit(Message(ts=1, by=Actor(human.uid, human.name), text="old", to=to), uid=UID)
+    with hub.store.transaction():
+        hub.mail.give_up_on_queued([UID], "its device was away")
+        for state in ("arrived", "delivered", "delivered"):
+            receipt = Receipt(
+                agent="far", device=hub.devices.own_fingerprint, state=state, messages=[UID]
+            )
+            hub.events.apply(device, os.urandom(16), receipt.kind, msgpack.encode(receipt))
+    expired, late = (letter.text for letter in hub.mail.peek(human, 9))
+    assert "expired for nova" in expired and "still passes it on" in expired
+    assert "reached nova" in late and "after all" in late
 
 
 def test_logs_and_unrun_scripts_go_once_they_have_been_idle_for_their_time(hub, monkeypatch):

@@ -43,6 +43,8 @@ MAX_ENDED = 2000
 DELIVERIES = "deliveries"
 # Mail that is given up for this may have arrived, be parked, or be passed on by another member.
 PARTED = "the two devices are no longer in one group, so no further receipt can come"
+# Only this device's own copies are sure to go when mail expires.
+MAY_YET_ARRIVE = "If another member or a broker still passes it on, you are told"
 
 
 def inbox(agent_id: int) -> tuple[str, int]:
@@ -248,8 +250,9 @@ class Mail:
                 uid,
             ):
                 by_agent[agent_id].append(event_id)
+        why = f"{why}. {MAY_YET_ARRIVE}"
         for agent_id, event_ids in by_agent.items():
-            self._raise(agent_id, event_ids, DeliveryState.undeliverable, why)
+            self._raise(agent_id, event_ids, DeliveryState.undeliverable, why, "expired for")
 
     def _give_up(self, why: str, where: str, *values: object) -> None:
         """End the deliveries to other devices that match `where`, as no receipt will come."""
@@ -266,7 +269,8 @@ class Mail:
             for agent_id, event_id in rows:
                 by_agent[agent_id].append(event_id)
             for agent_id, event_ids in by_agent.items():
-                self._raise(agent_id, event_ids, DeliveryState.undeliverable, why)
+                fate = "may or may not be read by"
+                self._raise(agent_id, event_ids, DeliveryState.undeliverable, why, fate)
 
     def end_leftovers(self) -> bool:
         """Go on ending deliveries that were too many at once. Returns whether there were any."""
@@ -372,9 +376,6 @@ class Mail:
                 for uid in (uid for uid, event_id in found.items() if not event_id):
                     sql = "INSERT OR IGNORE INTO read_before VALUES (?, ?, ?)"
                     self._store.run(sql, uid, origin, agent_uid)
-            if agent_uid == HUMAN and state is DeliveryState.delivered:
-                self.human.mark_read(origin, receipt.messages)
-                self._store.announce(DELIVERIES)
             # Found under the receipt's author, so a device reports only on its own agents.
             if agent_id := self._agents.table.find_id(entry.origin, agent_uid):
                 why = "it has stopped"
@@ -382,10 +383,23 @@ class Mail:
                     stalls = (self.stall(each, entry.origin) for each in event_ids)
                     why = text.one_line(next(filter(None, stalls), why))
                 self._raise(agent_id, event_ids, state, why)
+            if agent_uid == HUMAN and state is DeliveryState.delivered:
+                self.human.mark_read(origin, receipt.messages)
+                self._store.announce(DELIVERIES)
 
     def _raise(
-        self, agent_id: int, event_ids: Sequence[int], state: DeliveryState, why: str
+        self,
+        agent_id: int,
+        event_ids: Sequence[int],
+        state: DeliveryState,
+        why: str,
+        fate: str = "could not be delivered to",
     ) -> None:
+        if state is DeliveryState.delivered:
+            sql = "SELECT 1 FROM deliveries WHERE event = ? AND agent = ? AND state = 2"
+            if late := [each for each in event_ids if self._store.one(sql, each, agent_id)]:
+                after_all = "delivered after all, so do not send it again"
+                self._tell_senders(self._agents.get(agent_id), late, "reached", after_all)
         sql = "UPDATE deliveries SET state = ?1 WHERE event = ?2 AND agent = ?3 AND state < ?1"
         raised = [
             each for each in event_ids if self._store.run(sql, state, each, agent_id).rowcount
@@ -393,11 +407,12 @@ class Mail:
         if raised:
             self._store.announce(DELIVERIES)
         if state is DeliveryState.undeliverable:
-            self._tell_senders(self._agents.get(agent_id), raised, why)
+            self._tell_senders(self._agents.get(agent_id), raised, fate, why)
 
-    def _tell_senders(self, recipient: Agent, event_ids: Sequence[int], why: str) -> None:
+    def _tell_senders(
+        self, recipient: Agent, event_ids: Sequence[int], fate: str, why: str
+    ) -> None:
         lost = defaultdict(list)
-        fate = "may or may not be read by" if why == PARTED else "could not be delivered to"
         for event_id in event_ids:
             if recipient.is_human and self.human.state(event_id) is Reading.READ:
                 continue

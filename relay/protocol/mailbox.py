@@ -88,13 +88,13 @@ class Mailbox:
             self._state.journal.drop(self._parked_kind, device)
             self._state.journal.drop(self._used_kind, device)
 
-    def repark(self, device: bytes) -> None:
+    def repark(self, device: bytes, delay: float) -> None:
         """What is parked for this member can no longer be counted on."""
         self._slots.pop(device, None)
         self._earlier.pop(device, None)
         self._stocks.pop(device, None)
         self._state.journal.drop(self._parked_kind, device)
-        self.schedule(device)
+        self.schedule(device, delay)
 
     def schedule(self, device: bytes, delay: float = PARK_DELAY) -> None:
         self._state.timers.within(delay, self.park, device)

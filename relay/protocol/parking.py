@@ -57,9 +57,9 @@ class Parking:
         for link in self._state.live:
             self.at[link].park(device, even_if_online=even_if_online)
 
-    def repark(self, device: bytes) -> None:
+    def repark(self, device: bytes, delay: float = PARK_DELAY) -> None:
         for mailbox in self.at.values():
-            mailbox.repark(device)
+            mailbox.repark(device, delay)
 
     def acknowledged(self, peer: PeerState) -> None:
         for mailbox in self.at.values():

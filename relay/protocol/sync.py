@@ -121,11 +121,15 @@ class Sync(Parts):
 
     def prune(self, age: float) -> list[bytes] | None:
         """As `Logs.prune`. What is given up must not be delivered from the broker after all."""
-        if self.parking.in_use and not self.state.up:
+        state = self.state
+        if self.parking.in_use and not state.up:
             return None  # It could not be erased there.
-        if ours := self.state.logs.prune(age):
-            for device in self.state.peers:
-                self.parking.schedule(device, REPARK_DELAY)
+        owed = {device: state.owed(peer) for device, peer in state.peers.items()}
+        ours = state.logs.prune(age)
+        for device, logs in owed.items():
+            # Every slot is written again, since one may hold both what is pruned and what is not.
+            if any(holds < log.floor for log, holds in logs):
+                self.parking.repark(device, REPARK_DELAY)
         return ours
 
     def tick(self) -> None:

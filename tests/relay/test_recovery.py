@@ -258,18 +258,23 @@ def test_pages_that_their_sender_has_forgotten_are_erased(lost, more):
     assert [topic for topic in net.retained if "/box/" in topic or "index" in topic] == []
 
 
-def test_what_is_pruned_is_taken_off_the_broker():
+@pytest.mark.parametrize("younger", [[], ["kept"], ["x" * 20_000] * 50], ids="012")
+def test_what_is_pruned_is_taken_off_the_broker(younger):
     net = Net()
     a, b = net.group(2)
     b.disconnect()
     a.send("given up")
     net.run(100)
+    for each in younger:
+        a.send(each)
+    a.connect()  # So that the old and the young share a slot.
+    net.run(10)
     prune(a, 50)
     net.run(10)
     a.drop()
     b.connect()
     net.run(5)
-    assert not b.texts()
+    assert b.texts() == younger
 
 
 def test_losing_its_store_does_not_bring_a_removed_device_back():
