@@ -116,7 +116,7 @@ class Hindrance(StrEnum):
     FULL = auto()  # The broker holds as much for that member as it may.
     LINK_DOWN = auto()  # Their author's link ended before they were parked.
     RESTORED = auto()  # Their author was restored, and what it had parked must be fetched first.
-    LOST = auto()  # The broker no longer has what was parked.
+    LOST = auto()  # The broker lacks what was parked, or should have been.
 
 
 @dataclass(frozen=True)

@@ -189,6 +189,7 @@ class Intake:
             self._parking.has_connected(peer)
         elif state.topics.is_greeting(item.topic):
             self._parking.greeted(peer, item.link, frame.stamp, retained=item.retained)
+            self._repair.greeted(peer.device, frame)
         fresh, aside = frame.stamp > known.stamp, bool(frame.hail and frame.hail.aside)
         restarted = frame.stamp >> BOOT_SHIFT != known.stamp >> BOOT_SHIFT
         # Ignore a parked frame's claims, or its stamp could make a greeting read later look stale.

@@ -8,7 +8,7 @@ the link, asking again never brings the same ones twice.
 
 from dataclasses import dataclass
 
-from relay.interface import Waiting
+from relay.interface import Hindrance, Waiting
 from relay.protocol.collector import Collector
 from relay.protocol.frames import Frame, Head, Position, Run
 from relay.protocol.links import Link
@@ -38,14 +38,40 @@ class Repair:
         # For a (holder, log): our head when it turned out that the holder could not help.
         self._useless: dict[tuple[bytes, bytes], int] = {}
         self._early: dict[tuple[bytes, int], tuple[Run, int]] = {}
+        self._greetings: dict[bytes, tuple[int, list[Head]]] = {}  # Its stamp, and its own logs.
 
     @property
     def fetching(self) -> bool:
         return any(collector.fetch for collector in self.collectors.values())
 
     def awaited(self, sender: bytes) -> Waiting | None:
+        state = self._state
         waiting = (collector.awaited(sender) for collector in self.collectors.values())
-        return min(filter(None, waiting), key=lambda each: each.events, default=None)
+        coming = self.fetching or state.timers.pending(self._settle, sender)
+        short = state.up and not coming and self._lacks_greeted(sender)
+        lost = Waiting(0, Hindrance.LOST) if short else None
+        return min(filter(None, waiting), key=lambda each: each.events, default=lost)
+
+    def greeted(self, sender: bytes, frame: Frame) -> None:
+        """A small mailbox has no index, so only the greeting shows what should be in it."""
+        if sender not in self._greetings or frame.stamp >= self._greetings[sender][0]:
+            own = [head for head in frame.heads if author_of(head.log) == sender]
+            self._greetings[sender] = frame.stamp, own
+            self._state.timers.after(self._state.patience(), self._settle, sender)
+
+    def _settle(self, sender: bytes) -> None:
+        """What is parked has come by now, unless the link is still bringing it."""
+        state = self._state
+        if self._lacks_greeted(sender):
+            state.changed = True
+            if state.congested():
+                state.timers.after(state.patience(), self._settle, sender)
+
+    def _lacks_greeted(self, sender: bytes) -> bool:
+        """A log of which nothing has come does not count: it may be from before we joined."""
+        logs, (_, heads) = self._state.logs, self._greetings.get(sender, (0, []))
+        ours = {*logs.held, *(log for log, _ in self._early)}
+        return any(head.log in ours and head.seq > logs.head(head.log) for head in heads)
 
     def keep(self, run: Run) -> None:
         """Hold a run that came too soon, if there is room. Otherwise it is fetched again."""

@@ -224,6 +224,40 @@ def test_a_page_that_the_broker_lost_is_reported_and_then_asked_of_its_author():
     assert b.bodies() == bodies
 
 
+@pytest.mark.parametrize("lost", [0, 2], ids=["first", "last"])
+def test_a_slot_that_the_broker_lost_is_reported_with_no_index(lost):
+    net = Net()
+    a, b = net.group(2)
+    b.disconnect()
+    net.run(1)
+    for body in (bodies := [bytes([number]) * 20_000 for number in range(6)]):
+        a.send(body)
+    a.disconnect()
+    del net.retained[a.sync.state.topics.outgoing(b.me.device, lost)]
+    for _ in range(2):
+        b.crash()
+        b.connect()
+        net.run(1)
+        assert not b.status().members[0].awaited  # It may be on its way.
+        net.run(5)
+        assert b.status().members[0].awaited == Waiting(0, Hindrance.LOST)
+    take_turns(net, a)
+    assert b.bodies() == bodies
+    assert not b.status().members[0].awaited
+
+
+def test_chat_from_before_a_device_joined_is_not_awaited():
+    net = Net()
+    a, _ = net.group(2)
+    a.send("earlier")
+    late = net.device()
+    late.join(a.invite())
+    net.run(5)
+    a.disconnect()
+    net.run(10)
+    assert [member.awaited for member in late.status().members] == [None, None]
+
+
 def test_the_pages_of_a_removed_device_are_erased():
     net, a, b, _ = parked_in_pages()
     b.remove(a)
