@@ -129,6 +129,26 @@ def test_a_device_sets_its_level_as_it_joins(new_device):
     assert server("config", "relay_control") == "steer\n"
 
 
+@pytest.mark.parametrize("way", ["leave", "removed", "by hand"])
+def test_what_one_group_was_allowed_does_not_pass_to_the_next(hcom, new_device, way):
+    hcom("config", "relay_control", "true"), hcom("config", "relay_control_from", "laptop")
+    others = {"laptop": new_device("laptop")} if way == "removed" else {}
+    groups.form(others | {"server": hcom})
+    assert hcom("config", "relay_control") == "true\n"
+    if way == "leave":
+        assert "has ended" in hcom("relay", "leave")
+    else:
+        if others:
+            others["laptop"]("relay", "remove", "server")
+            until(lambda: "was removed" in hcom("relay", "status"))
+            groups.form({"server": hcom})
+        else:
+            hcom("config", "relay_id", "550e8400-e29b-41d4-a716-446655440000")
+        until(lambda: "has ended" in str(hcom.texts()))
+    assert hcom("config", "relay_control") == "false\n"
+    assert "laptop" not in hcom("config", "relay_control_from")
+
+
 def test_only_the_listed_commands_run_and_old_steps_run_nothing(tmp_path):
     hub = assemble(tmp_path)
     asker = RemoteCaller("peer", Actor("human", "bigboss"), True)

@@ -210,8 +210,8 @@ def leave(request: Request, force: bool) -> None:
     \b
       hcom relay leave
     """
-    before, untold = request.call(operations.leave, force)
-    lines = ["This device has left the group."]
+    before, untold, ended = request.call(operations.leave, force)
+    lines = ["This device has left the group.", *filter(None, [ended])]
     if untold:
         lines.append(f"The others were not told. On one of them: hcom relay remove {before.device}")
     remains = before.standby or any(each.host != before.device for each in before.brokers)

@@ -90,6 +90,15 @@ MISSED_A_CHANGE = (
     "A device that missed a change of brokers needs a fresh token: `hcom relay invite` on another "
     "member, and `hcom relay join TOKEN` on it."
 )
+CONTROL_ENDED = (
+    "What relay_control and relay_control_from allowed the former group has ended. To allow a "
+    "new one, run `hcom config relay_control LEVEL`, or join with --allow."
+)
+RESTORED = (
+    "This device's data seems to be from a backup. If so, what it wrote after that backup comes "
+    "back only where it had left this machine. Mail that was unsent, or parked in this "
+    "device's own broker, may be lost."
+)
 STORE_LOST = f"{LOST} {ADVICE[Remedy.AWAIT_MEMBER]}"
 
 # Failures whose cause, too, is better said in hcom's terms.
@@ -118,7 +127,7 @@ _UNPARKED = {
 _AWAITED = {
     Hindrance.FULL: "At least {events} still on {name}: this device's mailbox was full.",
     Hindrance.LINK_DOWN: "At least {events} still on {name}: its link ended in mid-parking.",
-    Hindrance.LOST: "The broker has lost some of what {name} parked for this device.",
+    Hindrance.LOST: "The broker lacks some of what {name} wrote for this device.",
 }
 
 

@@ -185,6 +185,8 @@ class Group:
 
     def _undo_joining(self) -> None:
         old = self._before_joining
+        if old[keys.RELAY_ID]:  # It was in a group, or joining one, and now is not.
+            self._uplink.tell_human(self._uplink.end_control())
         saved: list[Key[Any]] = [k for k in keys.MEMBERSHIP if old.source(k) != "default"]
         self._forget({key: old[key] for key in saved} | {keys.RELAY_ID: None})
 
@@ -219,13 +221,15 @@ class Group:
         listen: str = "",
     ) -> None:
         """With no `home`, the broker is this device's own."""
-        if self._node.relay_id:
+        if former := self._node.relay_id:
             self._uplink.leave()
         self._uplink.saved.forget()
         with self._store.transaction():
             begin()
             self._replication.introduce()
         try:
+            if former and former != self._node.relay_id:
+                self._uplink.tell_human(self._uplink.end_control())
             if home:
                 self._uplink.hosting.stop()
             membership: dict[Key[Any], object] = {
@@ -242,9 +246,12 @@ class Group:
             raise
         self._uplink.apply()
 
-    def leave(self) -> None:
+    def leave(self) -> str:
+        """Returns what to say of the remote control that ends with it, or ''."""
         self.require()
+        ended = self._uplink.end_control()
         self._forget({})
+        return ended
 
     def unshared_events(self) -> int:
         """How many of this device's events no other member is known to hold."""

@@ -57,11 +57,16 @@ class Replication:
     def start(self) -> None:
         with self._store.lock:
             if self.node.relay_id and self._stamp.is_stale():
-                attempted(self.node.suspect_restore)
+                attempted(self._note_restore)
             attempted(self._stamp.renew)
             self.changed()
             if self.node.relay_id:
                 self.entered.send()
+
+    def _note_restore(self) -> None:
+        self.node.suspect_restore()
+        with self._store.transaction():
+            self.noticed.send(advice.RESTORED)
 
     def close(self) -> None:
         self.node.close()

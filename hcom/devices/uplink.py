@@ -22,6 +22,7 @@ from hcom.devices.hosting import OwnBroker, stays_on_loopback
 from hcom.devices.hosting_policy import HostMode
 from hcom.devices.registry import RELAY_STATE
 from hcom.devices.short_codes import ShortCodes
+from hcom.platform.files import is_linked
 from hcom.store import Store
 from hcom.store.signals import attempted
 from relay import Broker, GroupBroker, Joining, RelayError, RelayStatus, parse_url
@@ -53,7 +54,7 @@ class Uplink:
         self._stirred, self._urgent = threading.Event(), threading.Event()
         self.saved = BrokerSettings(home, config, self._node)
         self.hosting = OwnBroker(home, self._node, self._stirred.set)
-        self.codes = ShortCodes(self._tell_human)
+        self.codes = ShortCodes(self.tell_human)
         self._discovery = Discovery(self._hurry)
         self.brokers: list[Dialled] = []
         self.linked: dict[str, Broker] = {}
@@ -149,6 +150,16 @@ class Uplink:
         self.codes.close()
         self.saved.forget()
 
+    def end_control(self) -> str:
+        """What one group was allowed must not pass to the next. Returns what to say, or ''."""
+        settings = self._config.load()
+        if not (settings[keys.RELAY_CONTROL] or settings[keys.RELAY_CONTROL_FROM]):
+            return ""
+        if is_linked(self._config.path):  # Other computers read it too.
+            return ""
+        self._config.update({keys.RELAY_CONTROL: "false", keys.RELAY_CONTROL_FROM: None})
+        return advice.CONTROL_ENDED
+
     def close(self) -> None:
         with self.lock:
             self._closed = True
@@ -179,6 +190,7 @@ class Uplink:
             )
         name = self._replication.device_name
         if node.relay_id:
+            self.tell_human(self.end_control())
             self.leave()
         with self._store.transaction():
             node.adopt(wanted, name)
@@ -290,12 +302,13 @@ class Uplink:
         relay_id = self._node.relay_id or ""
         self._discovery.follow(relay_id, missing, time.monotonic(), alone=not online)
 
-    def _tell_human(self, news: str) -> None:
+    def tell_human(self, news: str) -> None:
         def tell() -> None:
             with self._store.transaction():
                 self._replication.noticed.send(news)
 
-        attempted(tell)
+        if news:
+            attempted(tell)
 
     def _hurry(self) -> None:
         self._urgent.set()

@@ -259,17 +259,17 @@ def round_trips(ctx: Context, seconds: Seconds) -> dict[str, float]:
 
 
 @operation(Access.HUMAN)
-def leave(ctx: Context, force: bool) -> tuple[RelayReport, bool]:
-    """Returns the group as it was, and whether its other members should be told by hand."""
+def leave(ctx: Context, force: bool) -> tuple[RelayReport, bool, str]:
+    """Returns the group as it was, whether its members must be told by hand, and what ended."""
     ctx.hub.group.require()
     if not force and (reason := why_stay(ctx)):
         raise HcomError(f"{reason}\nTo leave all the same: hcom relay leave --force")
     before, a_copy = status(ctx), ctx.hub.replication.node.status().cloned
-    ctx.hub.group.leave()
+    ended = ctx.hub.group.leave()
     # A copy shares its name with the original, which must not be removed.
     elsewhere = any(each.connected and each.host != before.device for each in before.brokers)
     told = before.connected and (elsewhere or any(peer.online for peer in before.devices))
-    return before, bool(before.devices) and not told and not a_copy
+    return before, bool(before.devices) and not told and not a_copy, ended
 
 
 @operation(Access.ANYONE)
