@@ -6,7 +6,7 @@ import time
 from contextlib import closing
 
 import pytest
-from msgspec import msgpack
+from msgspec.json import encode
 
 from hcom.chat.records import Message, Receipt, Recipient
 from hcom.daemon import expiry
@@ -88,6 +88,7 @@ def let_pass(hub, seconds):
 
 
 def test_a_sender_is_told_when_mail_that_expired_is_delivered_after_all(hub):
+    hub.replication.start()
     human, device = hub.agents.human(), "d" * 26
     to = [Recipient(device, "far", "nova")]
     hub.events.emit(Message(ts=1, by=Actor(human.uid, human.name), text="old", to=to), uid=UID)
@@ -97,7 +98,7 @@ def test_a_sender_is_told_when_mail_that_expired_is_delivered_after_all(hub):
             receipt = Receipt(
                 agent="far", device=hub.devices.own_fingerprint, state=state, messages=[UID]
             )
-            hub.events.apply(device, os.urandom(16), receipt.kind, msgpack.encode(receipt))
+            hub.events.apply(device, os.urandom(16), receipt.kind, encode(receipt))
     expired, late = (letter.text for letter in hub.mail.peek(human, 9))
     assert "expired for nova" in expired and "still passes it on" in expired
     assert "reached nova" in late and "after all" in late
