@@ -1,9 +1,11 @@
 import json
+from contextlib import closing
 
 import pytest
 
-from hcom.config import ConfigFile
+from hcom.config import ConfigFile, keys
 from hcom.config.control import guard
+from hcom.config.kinds import Control
 from hcom.daemon.wiring import assemble
 from hcom.devices.calls import RemoteCaller
 from hcom.devices.remote_control import RemoteCommand
@@ -13,6 +15,7 @@ from tests import groups
 from tests.devices import until
 from tests.groups import peers, sees
 from tests.sessions.played import Played
+from tests.systems import needs_links
 
 
 def test_another_device_is_refused_until_it_opts_in_locally(pair):
@@ -147,6 +150,20 @@ def test_what_one_group_was_allowed_does_not_pass_to_the_next(hcom, new_device, 
         until(lambda: "has ended" in str(hcom.texts()))
     assert hcom("config", "relay_control") == "false\n"
     assert "laptop" not in hcom("config", "relay_control_from")
+
+
+@needs_links
+def test_leaving_ends_control_only_here_where_the_settings_are_shared(tmp_path):
+    (shared := tmp_path / "dotfile").write_text(before := "[relay]\ncontrol = true\n")
+    (tmp_path / "config.toml").symlink_to(shared)
+    with closing(assemble(tmp_path)) as hub:
+        with hub.store.transaction():
+            hub.replication.node.create("laptop")
+        assert "has ended" in hub.group.leave()
+        assert hub.config.load()[keys.RELAY_CONTROL] is Control.NONE
+        hub.config.update({keys.RELAY_CONTROL: "read"})
+        assert hub.config.load()[keys.RELAY_CONTROL] is Control.READ
+    assert shared.read_text() == before
 
 
 def test_only_the_listed_commands_run_and_old_steps_run_nothing(tmp_path):

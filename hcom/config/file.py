@@ -71,13 +71,16 @@ class ConfigFile:
         """The settings that config.toml alone would give if it held `data`."""
         return self._parse(b"", data, b"")
 
-    def update(self, changes: Mapping[Key[Any], object]) -> None:
-        """Set keys, all or none. A value is typed or as a user types it; None unsets the key."""
+    def update(self, changes: Mapping[Key[Any], object], *, here: bool = False) -> None:
+        """Set keys, all or none. A value is typed or as a user types it; None unsets the key.
+
+        With `here`, other computers that share config.toml keep their values.
+        """
         values = {
             key: None if key.is_unset(raw) else key.parse(raw) for key, raw in changes.items()
         }
         with self._writing():
-            self._save(self.read(), values)
+            self._save(self.read(), values, here=here)
 
     def replace(self, old: bytes, new: bytes) -> list[Key[Any]]:
         """Save an edit of the whole file, unless it no longer holds `old`.
@@ -128,14 +131,21 @@ class ConfigFile:
                 typed[key] = {**(own.value(key, key.path) or {}), **value} if is_table else value
         return typed
 
-    def _save(self, data: bytes, values: dict[Key[Any], Any]) -> None:
+    def _save(self, data: bytes, values: dict[Key[Any], Any], *, here: bool = False) -> None:
         """Make config.toml hold `data` with these values, but for those that are kept apart."""
         own, toml, apart = _read(self.own_path), Document.parse(self.path, data), {}
         if self._keeps_apart():
-            apart = {key: value for key, value in values.items() if _is_private(key)}
+            ours = Document.parse(self.own_path, own)
+            # A key that this computer has set for itself would hide any shared value.
+            apart = {
+                key: value
+                for key, value in values.items()
+                if here or _is_private(key) or ours.value(key, key.path) is not None
+            }
             values = {key: value for key, value in values.items() if key not in apart}
-            values |= {key: None for key in apart if toml.value(key, key.path) is not None}
-            own = _edited(Document.parse(self.own_path, own), apart).encode()
+            private = filter(_is_private, apart)
+            values |= {key: None for key in private if toml.value(key, key.path) is not None}
+            own = _edited(ours, apart).encode()
         if values:
             text = _edited(toml, values)
             data = (text.replace("\n", "\r\n") if b"\r\n" in data else text).encode()

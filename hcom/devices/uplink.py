@@ -22,7 +22,6 @@ from hcom.devices.hosting import OwnBroker, stays_on_loopback
 from hcom.devices.hosting_policy import HostMode
 from hcom.devices.registry import RELAY_STATE
 from hcom.devices.short_codes import ShortCodes
-from hcom.platform.files import is_linked
 from hcom.store import Store
 from hcom.store.signals import attempted
 from relay import Broker, GroupBroker, Joining, RelayError, RelayStatus, parse_url
@@ -155,9 +154,7 @@ class Uplink:
         settings = self._config.load()
         if not (settings[keys.RELAY_CONTROL] or settings[keys.RELAY_CONTROL_FROM]):
             return ""
-        if is_linked(self._config.path):  # Other computers read it too.
-            return ""
-        self._config.update({keys.RELAY_CONTROL: "false", keys.RELAY_CONTROL_FROM: None})
+        self._config.update({keys.RELAY_CONTROL: "false", keys.RELAY_CONTROL_FROM: None}, here=True)
         return advice.CONTROL_ENDED
 
     def close(self) -> None:

@@ -50,7 +50,7 @@ def is_human(ctx: Context) -> bool:
 @operation(Access.HUMAN)
 def allow(ctx: Context, level: Control) -> None:
     """Set what other devices may do here."""
-    ctx.hub.config.update({keys.RELAY_CONTROL: level})
+    ctx.hub.config.update({keys.RELAY_CONTROL: level}, here=True)
     ctx.hub.calls.greet()
 
 
