@@ -396,8 +396,12 @@ class Mail:
         fate: str = "could not be delivered to",
     ) -> None:
         if state is DeliveryState.delivered:
-            sql = "SELECT 1 FROM deliveries WHERE event = ? AND agent = ? AND state = 2"
-            if late := [each for each in event_ids if self._store.one(sql, each, agent_id)]:
+            sql = "SELECT event FROM json_each(?) CROSS JOIN deliveries ON event = value"
+            rows = self._store.all(
+                f"{sql} WHERE agent = ? AND state = ?",
+                *(text.json_line(event_ids), agent_id, DeliveryState.undeliverable),
+            )
+            if late := [event_id for (event_id,) in rows]:
                 after_all = "delivered after all, so do not send it again"
                 self._tell_senders(self._agents.get(agent_id), late, "reached", after_all)
         sql = "UPDATE deliveries SET state = ?1 WHERE event = ?2 AND agent = ?3 AND state < ?1"
