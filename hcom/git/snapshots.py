@@ -3,7 +3,7 @@
 Taking a snapshot writes only to a scratch folder. Git itself writes the files at the other end, so
 line endings, links and modes follow that side's settings, and no path leaves the worktree.
 
-Filters such as LFS keep content outside git, where it would not travel. So a changed file goes as
+A filter may keep content outside git, where it might not be found. So a changed file goes as
 it is on disk, and is written with no filter.
 """
 
@@ -19,7 +19,7 @@ from msgspec.structs import replace
 
 from hcom import text
 from hcom.errors import HcomError
-from hcom.git import filtered, private_files, worktrees
+from hcom.git import filtered, packs, private_files, worktrees
 from hcom.git.checkout import Checkout, checkout_at
 from hcom.git.runner import WritingGit, nul_separated
 from hcom.git.worktrees import Worktree
@@ -139,14 +139,8 @@ def take(checkout: Checkout, theirs: Sequence[str], scratch: Path) -> WorkSnapsh
     snapshot = _describe(git, known)
     # Unless it is named, the tree of a commit that is left out still goes along with another tree.
     known += [f"{known[0]}^{{tree}}"] if known else []
-    packs = {
-        PACK: [*filter(None, [snapshot.head]), snapshot.staged, *known],
-        UNSTAGED: [snapshot.files, f"^{snapshot.staged}"],
-    }
-    for name, revisions in packs.items():
-        with (scratch / name).open("wb") as file:
-            packing = "pack-objects", "--quiet", "--revs", "--stdout", "--delta-base-offset"
-            git.do(*packing, feed=_lines(revisions), into=file)
+    packs.write(git, [*filter(None, [snapshot.head]), snapshot.staged, *known], scratch / PACK)
+    packs.write(git, [snapshot.files, f"^{snapshot.staged}"], scratch / UNSTAGED, with_lfs=False)
     return _with_protections(git, snapshot)
 
 
@@ -184,8 +178,7 @@ def write_diff(checkout: Checkout, folder: str, scratch: Path, patch: Path) -> D
 def take_in(checkout: Checkout, snapshot: WorkSnapshot, scratch: Path) -> None:
     """Add the objects to a clone. No ref changes."""
     git = WritingGit(checkout.top)
-    with (scratch / PACK).open("rb") as file:
-        git.do("index-pack", "--stdin", feed=file)
+    packs.take_in(git, scratch / PACK)
     walking = "rev-list", "--quiet", "--objects", "--missing=allow-promisor"
     try:
         git.do(*walking, snapshot.staged, *filter(None, [snapshot.head]), "--not", "--all")

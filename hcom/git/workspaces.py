@@ -11,7 +11,7 @@ from pathlib import Path
 
 from hcom import text
 from hcom.errors import BadInput, HcomError
-from hcom.git import loose_ends, snapshots, worktrees
+from hcom.git import loose_ends, packs, snapshots, worktrees
 from hcom.git.checkout import Checkout, checkout_at
 from hcom.git.runner import WritingGit
 
@@ -120,14 +120,11 @@ def remove(clone: Checkout, folder: str, commit: str) -> bool:
 def pack(clone: Checkout, commits: Sequence[str], theirs: Sequence[str], path: Path) -> None:
     """Write what a clone with the commits `theirs` lacks of `commits`."""
     revisions = [*commits, *(f"^{each}" for each in snapshots.held(clone, theirs))]
-    packing = "pack-objects", "--quiet", "--revs", "--stdout", "--delta-base-offset"
-    with path.open("wb") as file:
-        WritingGit(clone.top).do(*packing, feed="\n".join([*revisions, ""]).encode(), into=file)
+    packs.write(WritingGit(clone.top), revisions, path)
 
 
 def unpack(clone: Checkout, path: Path) -> None:
-    with path.open("rb") as file:
-        WritingGit(clone.top).do("index-pack", "--stdin", feed=file)
+    packs.take_in(WritingGit(clone.top), path)
 
 
 def check_branch(clone: Checkout, branch: str) -> None:

@@ -6,6 +6,7 @@ that exists is ever moved.
 
 import itertools
 import os
+import shutil
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -17,6 +18,8 @@ from hcom.git.runner import WritingGit
 
 FOLDER = ".hcom-worktrees"
 _HEADS = "refs/heads/"
+# git-crypt looks for its keys in each worktree's own git folder, and puts them in only one.
+_CRYPT = "git-crypt"
 
 
 class Worktree(msgspec.Struct, frozen=True):
@@ -83,7 +86,9 @@ def make(worktree: Worktree, *, with_files: bool = True) -> None:
     parent.chmod(os.stat(worktree.clone).st_mode & 0o7777)
     if not os.path.lexists(parent / ".gitignore"):
         (parent / ".gitignore").write_bytes(b"*\n")
-    add = "worktree", "add", "--quiet", *([] if with_files else ["--no-checkout"])
+    keys = Path(checkout_around(worktree.clone).common_dir, _CRYPT)
+    has_keys = keys.is_dir()
+    add = "worktree", "add", "--quiet", *([] if with_files and not has_keys else ["--no-checkout"])
     if not worktree.commit:
         git.do(*add, "--detach", worktree.path, _empty_commit(git))
         WritingGit(worktree.path).do("symbolic-ref", "HEAD", _HEADS + worktree.branch)
@@ -93,6 +98,19 @@ def make(worktree: Worktree, *, with_files: bool = True) -> None:
         git.do(*add, worktree.path, worktree.branch)
     else:
         git.do(*add, "--detach", worktree.path, worktree.commit)
+    if has_keys:
+        _share(keys, Path(checkout_around(worktree.path).git_dir, _CRYPT))
+        if with_files:
+            filling = "reset", "--hard", "--quiet", "--no-recurse-submodules"
+            WritingGit(worktree.path, filters=True).do(*filling)
+
+
+def _share(keys: Path, link: Path) -> None:
+    """With a link, locking the clone leaves no key behind. Windows may allow none."""
+    try:
+        link.symlink_to(Path("..", "..", keys.name), target_is_directory=True)
+    except OSError:
+        shutil.copytree(keys, link)
 
 
 def is_untouched(worktree: Worktree) -> bool:

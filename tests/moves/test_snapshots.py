@@ -1,3 +1,4 @@
+import hashlib
 import os
 import shutil
 import tempfile
@@ -7,7 +8,7 @@ import msgspec
 import pytest
 
 from hcom.errors import HcomError
-from hcom.git import snapshots, worktrees
+from hcom.git import snapshots, workspaces, worktrees
 from tests.board.rig import Repo
 from tests.devices import WINDOWS
 from tests.moves.trees import everything, files, work
@@ -202,6 +203,52 @@ def test_content_that_a_filter_keeps_outside_git_arrives_and_no_hook_runs(ours, 
         (theirs.path / ".git/hooks" / hook).chmod(0o755)
     assert files(carry(ours, theirs)) == files(ours)
     assert not (tmp_path / "ran").exists()
+
+
+def test_every_version_that_lfs_keeps_travels_with_its_pointer(ours, theirs, tmp_path):
+    def stage(content):
+        name = hashlib.sha256(content).hexdigest()
+        write(ours, f".git/lfs/objects/{name[:2]}/{name[2:4]}/{name}", content)
+        pointer = f"version https://git-lfs.github.com/spec/v1\noid sha256:{name}\nsize 2\n"
+        write(ours, "a.bin", pointer.encode()), ours.git("add", "a.bin")
+
+    def kept(repo):
+        return sorted(content for content, _ in files(Repo(repo.path / ".git/lfs")).values())
+
+    stage(b"V0"), ours.git("commit", "-m", "shared"), theirs.git("pull", "-q")
+    for version in (b"V1", b"V2"):
+        stage(version), ours.git("commit", "-m", "unpushed")
+    stage(b"V3"), write(ours, "a.bin", b"V4")
+    with pytest.raises(HcomError, match="git lfs install"):
+        carry(ours, theirs)
+    theirs.git("config", "filter.lfs.clean", "cat")
+    assert work(carry(ours, theirs)) == work(ours) and kept(theirs) == [b"V1", b"V2", b"V3"]
+
+    was = ours.git("rev-parse", "HEAD")
+    stage(b"V5"), ours.git("commit", "-m", "of a workflow")
+    workspaces.pack(checkout(ours), [ours.git("rev-parse", "HEAD")], [was], pack := tmp_path / "p")
+    (damaged := tmp_path / "damaged").write_bytes(pack.read_bytes().replace(b"V5", b"V6", 1))
+    with pytest.raises(HcomError, match="is damaged"):
+        workspaces.unpack(checkout(theirs), damaged)
+    workspaces.unpack(checkout(theirs), pack)
+    assert kept(theirs) == [b"V1", b"V2", b"V3", b"V5"]
+
+
+@posix
+def test_a_new_worktree_has_the_clones_git_crypt_keys(ours, theirs):
+    """As git-crypt does, the filter looks in the git folder of the worktree that it is run in."""
+    ours.commit(".gitattributes", "*.enc filter=crypt\n"), ours.commit("a.enc", "secret\n")
+    theirs.git("pull", "-q"), write(theirs, key := ".git/git-crypt/keys/default")
+    for way in ("clean", "smudge"):
+        needing = 'test -f "$(git rev-parse --git-dir)/git-crypt/keys/default" && cat'
+        theirs.git("config", f"filter.crypt.{way}", needing)
+    theirs.git("config", "filter.crypt.required", "true")
+    copy = carry(ours, theirs)
+    assert work(copy) == work(ours)
+    own = workspaces.make(checkout(theirs), "kiwi", ours.git("rev-parse", "HEAD"))
+    assert work(Repo(Path(own))) == work(ours)
+    worktrees.take_back(copy.tree)
+    assert (theirs.path / key).exists()
 
 
 @posix
