@@ -226,7 +226,7 @@ class TeamMember:
         rest = f" The rest is on {self.branch}." * bool(self.branch)
         return (
             f"the work in {some(self._space.left_out)} is on no branch of the workflow's: it is in "
-            "a submodule, a nested repository or a commit that is not checked out. "
+            "a submodule, a nested repository, a stash or a commit that is not checked out. "
             f"It stays in {self._where}.{rest}"
         )
 

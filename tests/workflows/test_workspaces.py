@@ -9,7 +9,7 @@ from hcom.errors import HcomError
 from hcom.git import workspaces as git
 from hcom.git.worktrees import checkout_around
 from hcom.ipc.client import Client
-from hcom.operations import workspaces
+from hcom.operations import workspace_strays, workspaces
 from hcom.operations.workspaces import Workspace
 from tests import groups
 from tests.board.rig import Repo
@@ -69,6 +69,31 @@ def test_a_change_that_is_only_a_deletion_or_only_staged_is_committed(tmp_path):
     Path(folder, "new").write_text("work")
     repo.git("-C", folder, "add", "new")
     assert repo.git("show", f"{git.commit_all(clone, folder, 'Add')[0]}:new") == "work"
+
+
+@pytest.mark.parametrize("name", ["README.md", "untracked"])
+def test_work_left_in_a_stash_is_named_in_the_worktree_that_made_it(tmp_path, name):
+    repo = Repo.new(tmp_path / "app")
+    clone, base = checkout_around(str(repo)), repo.git("rev-parse", "HEAD")
+
+    def stash(place, content="work"):
+        (place.path / name).write_text(content)
+        place.git("stash", "--include-untracked")
+        return f"stash {place.git('rev-parse', 'stash')[:12]}"
+
+    def strays(place):
+        return workspace_strays.since(str(place.path), marks[place.path], base)
+
+    nova, kiwi = (Repo(Path(git.make(clone, each, base))) for each in ("nova", "kiwi"))
+    stash(nova, "from before the bookmark")
+    marks = {each.path: workspace_strays.bookmark(str(each.path)) for each in (nova, kiwi)}
+    os.utime(kiwi.path, (1, 1)), os.utime(kiwi.path / "README.md", (1, 1))
+    stash(repo)
+    assert strays(nova) == []
+    left = stash(nova)
+    assert (strays(nova), strays(kiwi)) == ([left], [])
+    nova.git("stash", "apply"), git.commit_all(clone, str(nova.path), "Work")
+    assert strays(nova) == []
 
 
 def test_ignored_files_keep_a_worktree_and_one_that_leads_elsewhere_is_refused(tmp_path):
