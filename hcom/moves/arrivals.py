@@ -26,7 +26,7 @@ from hcom.eventlog.records import HERE, MAX_SHORT, EventRef
 from hcom.files.downloads import FILES
 from hcom.files.loans import Loans
 from hcom.git import snapshots, worktrees
-from hcom.moves import parcel, records
+from hcom.moves import parcel, records, restraining
 from hcom.moves.machine import AT_TARGET, UNSETTLED, ArrivalState, Effect, Happening
 from hcom.moves.reception import Expected, Reception
 from hcom.moves.records import ArrivalReport, Delivering
@@ -108,6 +108,7 @@ class MoveArrivals:
                 record.folder,
                 branch,
                 record.cause,
+                record.unrestrained,
             )
 
     # What the rest of hcom reports.
@@ -241,7 +242,14 @@ class MoveArrivals:
         arguments = tool.moving.travelling(syntax.parse(given.args))
         session = Session(0, tool.name, SessionOrigin.LAUNCH, record.token, record.copy.session_id)
         session.transcript = record.copy.transcript
-        session.args = arguments.over(syntax.parse(settings[keys.TOOL_ARGS[tool.name]])).words
+        arguments = arguments.over(syntax.parse(settings[keys.TOOL_ARGS[tool.name]]))
+        folders = [Path(record.folder), *([Path(record.worktree.path)] if record.worktree else [])]
+        in_force = syntax.parse(order.args).over(arguments)
+        here = tool.moving.restraints(in_force, self._of_agent(environ), folders)
+        arguments, record.unrestrained = restraining.on_arrival(
+            tool, arguments, order.args, given.restraints, here
+        )
+        session.args = arguments.words
         if profiles := tool.launching.profiles:
             session.profile = profiles.chosen_by(self._of_agent(environ))
         if record.state is not ArrivalState.STARTING:

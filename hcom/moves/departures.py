@@ -29,14 +29,14 @@ from hcom.files.loans import Loans
 from hcom.git import snapshots
 from hcom.git.worktrees import FOLDER
 from hcom.ipc.caller import Caller, Origin
-from hcom.moves import parcel, records
+from hcom.moves import parcel, records, restraining
 from hcom.moves.machine import AT_SOURCE, UNDECIDED, ArrivalState, Effect, Happening, MoveState
 from hcom.moves.records import Booking, Delivering, Move, Traveller
 from hcom.moves.table import MOVES, Departure, MoveTable, in_background
 from hcom.platform.files import real_path
 from hcom.platform.waiting import Cancelled, Waiter
 from hcom.sessions.handover import Handover
-from hcom.sessions.options import to_carry_on
+from hcom.sessions.options import settings_folders, to_carry_on
 from hcom.sessions.registry import Sessions
 from hcom.sessions.table import SESSIONS
 from hcom.store import Store
@@ -217,22 +217,26 @@ class Departures:
             if report.state is not ArrivalState.FETCHING:
                 self._happen(record, Happening.FETCHED)
             if report.state is (ArrivalState.ARRIVED if order.copy else ArrivalState.READY):
-                if notes := self._last_notes(record, delivering.work, packed):
+                if notes := self._last_notes(record, delivering, packed):
                     with self.table.changing(record):
                         record.notes = [*notes, *record.notes]
                 self._happen(record, Happening.COPY_READY if order.copy else Happening.READY)
 
-    def _last_notes(
-        self, record: Departure, work: snapshots.WorkSnapshot | None, packed: str
-    ) -> list[str]:
+    def _last_notes(self, record: Departure, given: Delivering, packed: str) -> list[str]:
         """What is known only once the agent is ready there."""
         notes, target = [], self._devices.name(record.booking.target)
-        if work and work.branch[:MAX_SHORT] != record.report.branch:
+        if (work := given.work) and work.branch[:MAX_SHORT] != record.report.branch:
             notes.append(
                 f"Its branch has a new name, as {text.one_line(work.branch)} is taken on {target}."
             )
         if packed != self._fingerprint(record, "after"):
             notes.append(_CHANGED_MEANWHILE)
+        parse = tools.get(record.session.tool).launching.syntax.parse
+        launched, kept = parse(record.session.args).options, parse(given.args).options
+        if record.report.unrestrained:
+            notes.append(record.report.unrestrained)
+        elif mode := tuple(each for each in kept if each.subjects and each not in launched):
+            notes += f"It goes on with {' '.join(Arguments(mode).words)}.", restraining.OTHERWISE
         return notes
 
     def _fingerprint(self, record: Departure, moment: str) -> str:
@@ -314,10 +318,6 @@ class Departures:
         left = [each.name for each in arguments.options if each not in kept.options]
         is_shared = bool(session.host) and tool.shares_process(session)
         notes = _what_stays(work, left, is_shared and not record.booking.order.copy)
-        launched = tool.launching.syntax.parse(session.args).options
-        if mode := tuple(each for each in kept.options if each.subjects and each not in launched):
-            notes.append(f"It goes on with {' '.join(Arguments(mode).words)}.")
-            notes.append("For other permissions, add the tool's own option to the command.")
         if work and not record.booking.order.copy and Path(place.top).parent.name == FOLDER:
             notes.append(
                 f"Its old worktree and branch stay on {self._devices.own_name}: "
@@ -337,6 +337,9 @@ class Departures:
             old_folder=text.repaired(folder),
             within=text.repaired(Path(folder).relative_to(place.top).as_posix()) if work else "",
             notices=list(notices.values()),
+            restraints=restraining.listed(
+                tool.moving.restraints(arguments, given, settings_folders(folder))
+            ),
         )
 
     def _notices(self, agent: Agent) -> dict[int, str]:

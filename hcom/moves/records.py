@@ -21,7 +21,7 @@ from hcom.moves.machine import UNDECIDED, ArrivalState, MoveState
 # Seconds: how long a move waits for a turn to end, by default and at most.
 TURN_WAIT_S, MAX_TURN_WAIT_S = 1800.0, 86400.0
 MAX_WORDS = 64 * 1024
-MAX_NOTICES = 20
+MAX_NOTICES, MAX_RESTRAINTS = 20, 200
 
 MoveId = Annotated[str, Meta(pattern=r"\A[0-9a-f]{32}\Z")]
 Words = Annotated[str, Meta(max_length=MAX_WORDS)]
@@ -126,6 +126,8 @@ class Delivering(Struct, frozen=True, kw_only=True):
     within: PathText = ""
     # What hcom had yet to tell it. Other mail is in the log.
     notices: Annotated[list[Words], Meta(max_length=MAX_NOTICES)] = []
+    # The digest of each hook or other limit that it was under, and where that is set.
+    restraints: Annotated[dict[Short, Words], Meta(max_length=MAX_RESTRAINTS)] = {}
 
 
 class ArrivalReport(Struct, frozen=True):
@@ -135,6 +137,8 @@ class ArrivalReport(Struct, frozen=True):
     folder: PathText = ""
     branch: Short = ""
     cause: Words = ""
+    # For its user, if some of its restraints do not hold there.
+    unrestrained: Words = ""
 
 
 class Following(Struct, frozen=True):

@@ -55,6 +55,7 @@ class Incoming(msgspec.Struct):
     session: Session | None = None
     fetched: int = 0
     cause: str = ""
+    unrestrained: str = ""
     tidy: bool = False
 
 

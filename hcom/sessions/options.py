@@ -24,11 +24,16 @@ def to_carry_on(session: Session, environ: Environ, leaves: str = "") -> Argumen
             **environ,
             **(launching.profiles.of(session, environ) if launching.profiles else {}),
         }
-        checkout = next(filter(None, map(checkout_at, lineage(leaves))), None)
-        folders = dict.fromkeys([leaves, *([checkout.top, checkout.home] if checkout else [])])
-        words += launching.restrictions(session, environ, [*map(Path, folders)])
+        words += launching.restrictions(session, environ, settings_folders(leaves))
     kept = launching.syntax.parse(session.args).without(*launching.taken_back(session))
     return launching.syntax.parse(words).over(kept)
+
+
+def settings_folders(folder: str) -> list[Path]:
+    """Those whose settings may hold for an agent that works in this one."""
+    checkout = next(filter(None, map(checkout_at, lineage(folder))), None)
+    folders = [folder, *([checkout.top, checkout.home] if checkout else [])]
+    return [*map(Path, dict.fromkeys(folders))]
 
 
 def narrowing(session: Session, carried: Arguments, asked: Arguments) -> str:

@@ -6,7 +6,7 @@ undoing it is only deleting.
 
 import subprocess
 from abc import ABC, abstractmethod
-from collections.abc import Collection
+from collections.abc import Collection, Iterable, Sequence
 from pathlib import Path
 from typing import IO, NamedTuple
 
@@ -16,6 +16,7 @@ from hcom.errors import HcomError
 from hcom.platform.programs import located
 from hcom.tools.arguments import Arguments
 from hcom.tools.launching import NO_TURN
+from hcom.tools.restraints import Restraint
 from hcom.tools.session import Environ, Session
 
 # Seconds for a tool to say whether it is logged in.
@@ -65,9 +66,21 @@ class Moving(ABC):
     options: Collection[str] = ()
     # Whether the tool reads the copy as it starts, into a session of its own, as for a fork.
     starts_as_fork = False
+    # The options for the mode that asks, the modes that allow no more, and what would let a call by
+    # unasked all the same. If it cannot ask, `asking` is what a user gives to go on unrestrained.
+    asking: Sequence[str] = ()
+    narrower: Collection[str] = ()
+    grants: Collection[str] = ()
+    can_ask = True
 
     def travelling(self, arguments: Arguments) -> Arguments:
         return Arguments(tuple(each for each in arguments.options if each.name in self.options))
+
+    def restraints(
+        self, arguments: Arguments, environ: Environ, folders: Sequence[Path]
+    ) -> Iterable[Restraint]:
+        """What could stop a tool call in these folders, and is in no option that travels."""
+        return ()
 
     def lacks_login(self, start: NextStart) -> bool:
         """True only if that is sure. A tool may start without one, and then answer nothing."""

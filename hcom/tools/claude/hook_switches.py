@@ -22,7 +22,7 @@ Source = tuple[str, dict[str, Any]]
 
 def obstacle(config_dir: Path, cwd: Path, arguments: Arguments) -> str:
     """What turns the hooks off for a session in `cwd`, and what to do about it; or ''."""
-    managed = _managed(config_dir)
+    managed = of_administrator(config_dir)
     for key in (_ALL_OFF, _ONLY_MANAGED):
         if where := _turned_on(key, managed):
             return (
@@ -42,7 +42,7 @@ def _turned_on(key: str, sources: list[Source]) -> str:
     return where if value is True else ""
 
 
-def _managed(config_dir: Path) -> list[Source]:
+def of_administrator(config_dir: Path) -> list[Source]:
     folder = managed_settings.folder(_NAMES)
     parts = sorted(folder.glob("managed-settings.d/[!.]*.json"), reverse=True)
     policies = managed_settings.policies(_NAMES)

@@ -9,15 +9,17 @@ import math
 import re
 import time
 import uuid
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import IO
 
 from hcom.errors import HcomError
+from hcom.tools import restraints
 from hcom.tools.arguments import Arguments
 from hcom.tools.codex import locating
 from hcom.tools.launching import NO_TURN
 from hcom.tools.moving import Moving, NextStart, SessionCopy, answer_of
+from hcom.tools.restraints import Restraint
 from hcom.tools.session import Environ, Session
 
 _SETTINGS = {"model", "model_reasoning_effort", "sandbox_mode", "approval_policy", "web_search"}
@@ -27,6 +29,21 @@ _ORDINAL = re.compile(rb'"ordinal":\d+')
 
 
 class CodexMoving(Moving):
+    asking = ("--sandbox=read-only", "--ask-for-approval=on-request")
+
+    def restraints(
+        self, arguments: Arguments, environ: Environ, folders: Sequence[Path]
+    ) -> Iterator[Restraint]:
+        places = [locating.home(environ), *(each / ".codex" for each in folders)]
+        sources = [*restraints.settings_in(restraints.files(places, "hooks.json", "*config.toml"))]
+        # A hook runs only where it has been trusted, which is by its file's path.
+        for each in restraints.hooks(sources, ("PreToolUse", "PermissionRequest")):
+            yield Restraint(each.where, each)
+        if any(restraints.keys(sources, "permissions")):
+            yield from restraints.keys(sources, "permissions", "default_permissions")
+        rules = restraints.files(places, "rules/*.rules")
+        yield from restraints.matching(rules, r"decision\s*=\s*.(forbidden|prompt)")
+
     def travelling(self, arguments: Arguments) -> Arguments:
         """By what an option sets, so that `-c model=NAME` goes as `--model NAME` does."""
         return Arguments(tuple(each for each in arguments.options if each.subjects & _SETTINGS))

@@ -2,19 +2,41 @@
 
 import re
 import uuid
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
+from hcom.tools import restraints
+from hcom.tools.arguments import Arguments
 from hcom.tools.gemini import settings
 from hcom.tools.moving import Moving, NextStart, SessionCopy, answer_of
+from hcom.tools.restraints import Restraint
 from hcom.tools.session import Environ
 
 # With no way chosen, with a way whose variables are missing, and with no Google login.
 _NO_LOGIN = re.compile("Please set an Auth method|you must specify|authorization is required")
+_LIMITS = "tools.sandbox", "tools.core", "tools.exclude", "security.toolSandboxing", "policyPaths"
 
 
 class GeminiMoving(Moving):
     options = ("--model", "--approval-mode", "--yolo", "--allowed-tools", "--sandbox")
     starts_as_fork = True
+    asking, narrower, grants = ("--approval-mode=default",), ("plan",), ("--allowed-tools",)
+
+    def restraints(
+        self, arguments: Arguments, environ: Environ, folders: Sequence[Path]
+    ) -> Iterator[Restraint]:
+        places = [settings.folder(environ), *(each / ".gemini" for each in folders)]
+        paths = restraints.files(places, "settings.json", "extensions/*/hooks/hooks.json")
+        sources = [*restraints.settings_in(paths)]
+        yield from restraints.hooks(sources, ["BeforeTool"])
+        yield from restraints.keys(sources, *_LIMITS)
+        policies = restraints.files(places, "policies/*.toml", "extensions/*/policies/*.toml")
+        yield from restraints.matching(policies, r"decision\s*=\s*.(deny|ask_user)")
+        for each in arguments.options:
+            if each.name in ("--policy", "--admin-policy"):
+                yield Restraint(each.name, each.value)
+        if (sandbox := environ.get("GEMINI_SANDBOX", "")) not in ("", "0", "false"):
+            yield Restraint("GEMINI_SANDBOX", sandbox)
 
     def lacks_login(self, start: NextStart) -> bool:
         """It has no command for this, but logs in before it lists its extensions."""

@@ -6,6 +6,7 @@ import re
 import secrets
 import subprocess
 import tempfile
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import IO
 
@@ -13,20 +14,44 @@ from hcom import text
 from hcom.errors import HcomError
 from hcom.platform.files import read_or_empty
 from hcom.platform.programs import located
+from hcom.tools import restraints
+from hcom.tools.arguments import Arguments
 from hcom.tools.moving import Moving, NextStart, SessionCopy
+from hcom.tools.restraints import Restraint
 from hcom.tools.session import Environ, Session
 
 TIMEOUT_S = 120.0
 # An id begins with its time, which gives the order, and ends in this many random characters.
 _RANDOM = 14
+_LIMIT = re.compile(r"""["'](deny|ask)["']""")
 _PROVIDER = re.compile(r"\w[\w.-]*")
 
 
 class OpenCodeMoving(Moving):
     options = ("--model", "--variant", "--agent", "--auto")
+    asking, can_ask = ("--auto=false",), False
 
     def __init__(self, tool: str) -> None:
         self._tool = tool
+
+    def restraints(
+        self, arguments: Arguments, environ: Environ, folders: Sequence[Path]
+    ) -> Iterator[Restraint]:
+        tool = self._tool
+        places = [self._config(environ), *(each / f".{tool}" for each in folders)]
+        paths = restraints.files([*places, *folders], f"{tool}.json", f"{tool}.jsonc")
+        paths += map(Path, filter(None, [environ.get(f"{tool.upper()}_CONFIG")]))
+        found = [*restraints.keys(restraints.settings_in(paths), "permission", "agent")]
+        for name in (f"{tool.upper()}_PERMISSION", f"{tool.upper()}_CONFIG_CONTENT"):
+            found.append(Restraint(name, environ.get(name)))
+        yield from (each for each in found if _LIMIT.search(str(each.setting)))
+        # hcom's own plugin is the same on both devices, but for the path of its program.
+        plugins = [each for each in restraints.files(places, "plugin*/*") if each.stem != "hcom"]
+        yield from restraints.matching(plugins, r"tool\.execute\.before")
+
+    def _config(self, environ: Environ) -> Path:
+        home = environ.get("HOME") or Path.home()
+        return Path(environ.get("XDG_CONFIG_HOME") or Path(home, ".config"), self._tool)
 
     def lacks_login(self, start: NextStart) -> bool:
         """For the provider of the session's model. It lists only the providers that it can use."""
@@ -43,7 +68,7 @@ class OpenCodeMoving(Moving):
         """Such a provider may need a plugin, and the tool is asked with none."""
         tool, home = self._tool, environ.get("HOME") or Path.home()
         data = Path(environ.get("XDG_DATA_HOME") or Path(home, ".local", "share"), tool)
-        config = Path(environ.get("XDG_CONFIG_HOME") or Path(home, ".config"), tool)
+        config = self._config(environ)
         files = data / "auth.json", config / f"{tool}.json", config / f"{tool}.jsonc"
         entry = re.compile(rf'"{re.escape(provider)}"\s*:')
         return any(entry.search(read_or_empty(each)) for each in files)

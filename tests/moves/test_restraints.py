@@ -1,0 +1,89 @@
+import json
+
+import pytest
+
+from hcom import tools
+from hcom.errors import HcomError
+from hcom.moves import restraining
+from hcom.tools import own_command
+from tests.moves.rig import form
+
+
+def hook(event, command="exit 2"):
+    return json.dumps({"hooks": {event: [{"hooks": [{"type": "command", "command": command}]}]}})
+
+
+def write(path, content):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_text(content)
+
+
+def test_an_agent_whose_blocking_hook_stays_behind_arrives_asking(new_desk, broker):
+    laptop, server = map(new_desk, ("laptop", "server"))
+    form({"laptop": laptop, "server": server}, broker)
+    laptop.repo.commit(".gitignore", "*.local.json\n")
+    write(laptop.repo.path / ".claude/settings.json", hook("PreToolUse", "this travels"))
+    write(local := laptop.repo.path / ".claude/settings.local.json", hook("PreToolUse"))
+    laptop("claude", "-p", "--as=nova", "--permission-mode=acceptEdits", "--allowedTools=Bash")
+    said = laptop("move", "nova", "server")
+    assert f"limits in {local} do not hold" in said
+    assert "goes on with --permission-mode=default and without --allowedTools." in said
+    args = set(server.launches()[0]["args"])
+    assert "--permission-mode=default" in args
+    assert not args & {"--permission-mode=acceptEdits", "--allowedTools=Bash"}
+
+
+MODES = {
+    "claude": ("--dangerously-skip-permissions", "--permission-mode=default"),
+    "codex": ("--yolo", "--sandbox=read-only --ask-for-approval=on-request"),
+    "gemini": ("--yolo", "--approval-mode=default"),
+}
+
+
+def arriving(tmp_path, name, launched, *asked, target="there"):
+    tool = tools.get(name)
+    arguments = tool.launching.syntax.parse([launched])
+    had, here = (
+        tool.moving.restraints(arguments, {"HOME": str(tmp_path / each)}, [tmp_path / each / "app"])
+        for each in ("here", target)
+    )
+    kept, note = restraining.on_arrival(tool, arguments, asked, restraining.listed(had), here)
+    return " ".join(kept.words), note
+
+
+@pytest.mark.parametrize(
+    ("tool", "path", "content"),
+    [
+        ("claude", ".claude/settings.json", '{"sandbox": {"enabled": true}}'),
+        ("codex", ".codex/hooks.json", hook("PreToolUse")),
+        ("codex", ".codex/rules/a.rules", 'prefix_rule(pattern=["rm"], decision="forbidden")'),
+        ("codex", ".codex/config.toml", '[permissions.mine.filesystem]\n"/" = "read"'),
+        ("gemini", "app/.gemini/settings.json", hook("BeforeTool")),
+        ("gemini", ".gemini/settings.json", '{"tools": {"sandbox": true}} // Always.'),
+        ("gemini", ".gemini/policies/a.toml", '[[rule]]\ndecision = "deny"'),
+    ],
+)
+def test_it_asks_unless_the_limit_holds_there_or_its_user_chooses(tmp_path, tool, path, content):
+    (wide, asking), file = MODES[tool], tmp_path / "here" / path
+    write(file, content)
+    words, note = arriving(tmp_path, tool, wide)
+    assert words == asking and str(file) in note
+    assert arriving(tmp_path, tool, wide, target="here") == (wide, "")
+    assert arriving(tmp_path, tool, wide, wide)[0] == wide
+
+
+def test_a_narrower_mode_is_kept_and_hooks_that_block_nothing_do_not_count(tmp_path):
+    settings, plan = tmp_path / "here/.claude/settings.json", "--permission-mode=plan"
+    ours = own_command.line(own_command.argv("/bin/hcom", "hook", "claude", "PreToolUse"))
+    for content in (hook("Stop"), hook("PreToolUse", ours), '{"hooks": 1}', "broken"):
+        write(settings, content)
+        assert arriving(tmp_path, "claude", plan) == (plan, "")
+    write(settings, hook("PreToolUse"))
+    assert arriving(tmp_path, "claude", plan)[0] == plan
+
+
+def test_a_tool_with_no_mode_that_asks_moves_only_if_its_user_chooses(tmp_path):
+    write(tmp_path / "here/.config/kilo/kilo.json", '{"permission": {"bash": {"rm *": "deny"}}}')
+    with pytest.raises(HcomError, match=r"kilo\.json .* add --auto=false"):
+        arriving(tmp_path, "kilo", "--model=m")
+    assert "do not hold" in arriving(tmp_path, "kilo", "--model=m", "--auto=false")[1]
