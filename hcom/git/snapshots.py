@@ -179,7 +179,8 @@ def take_in(checkout: Checkout, snapshot: WorkSnapshot, scratch: Path) -> None:
     """Add the objects to a clone. No ref changes."""
     git = WritingGit(checkout.top)
     packs.take_in(git, scratch / PACK)
-    walking = "rev-list", "--quiet", "--objects", "--missing=allow-promisor"
+    # Git fails to read another worktree that is just being made.
+    walking = "rev-list", "--quiet", "--objects", "--missing=allow-promisor", "--single-worktree"
     try:
         git.do(*walking, snapshot.staged, *filter(None, [snapshot.head]), "--not", "--all")
     except HcomError:

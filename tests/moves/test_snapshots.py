@@ -118,6 +118,14 @@ def test_a_shallow_source_whose_history_the_target_lacks_is_refused(ours, theirs
         carry(ours.clone(tmp_path / "shallow", "--depth=1"), theirs)
 
 
+def test_commits_are_taken_in_while_another_worktree_is_half_made(ours, theirs, tmp_path):
+    theirs.git("worktree", "add", "--detach", tmp_path / "half")
+    write(theirs, ".git/worktrees/half/commondir", b""), ours.commit()
+    snapshot = snapshots.take(checkout(ours), [], tmp_path)
+    snapshots.take_in(checkout(theirs), snapshot, tmp_path)
+    assert snapshots.held(checkout(theirs), [snapshot.head]) == [snapshot.head]
+
+
 def test_no_branch_of_the_target_moves(ours, theirs):
     ours.commit()
     was = theirs.git("rev-parse", "main")
