@@ -104,7 +104,12 @@ def pastes_mention_more(text: str, pastes: Sequence[str]) -> bool:
 
 
 def _typed(text: str, pastes: Sequence[str]) -> tuple[str, ...]:
-    return anywhere(reduce(lambda words, paste: words.replace(paste, " "), pastes, text))
+    """A paste that has been edited can no longer be cut out, so none of its mentions counts."""
+    rest = reduce(lambda words, paste: words.replace(paste, " "), pastes, text)
+    plain = {word for word in rest.split() if "@" not in word}
+    edited = [each for each in pastes if each not in text and not plain.isdisjoint(each.split())]
+    pasted = {mention for each in edited for mention in anywhere(each)}
+    return tuple(each for each in anywhere(rest) if each not in pasted)
 
 
 def undecorated(text: str) -> str:

@@ -456,6 +456,7 @@ class Dashboard(App[None], inherit_bindings=False):
 
     async def send(self, outgoing: Outgoing) -> None:
         (receipts,) = await self.link.call(chat.send, [self.composer.addressed(outgoing)])
+        self.composer.forget_pastes()
         self.page.leave()
         if not receipts.recipients or any(one.note for one in receipts.recipients):
             self.say(receipts.render(), look.WARNING)

@@ -77,6 +77,11 @@ class Composer(TextArea):
         self.load_text("")  # First: a read-only cursor would stay where it was.
         self.prompt, self.read_only, self._round = None, True, None
 
+    def forget_pastes(self) -> None:
+        """Their message is sent. Those that a draft may hold are kept."""
+        if not any(self._drafts.values()):
+            self._pastes.clear()
+
     def _named(self) -> list[str]:
         return mentions.typed_recipients(self.text, self._pastes, self.names)
 

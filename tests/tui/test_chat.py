@@ -116,9 +116,12 @@ async def test_the_composer_keeps_its_recipient_and_no_short_name_or_paste_reach
     async with dashboard(hcom) as screen:
         screen.press("enter", *"look, @nova", "enter", "enter")  # A mention alone is not sent.
         screen.app.post_message(events.Paste("a log\nthat names @luna\n"))
-        screen.press("enter", *["backspace"] * len("@nova "))
+        screen.press("enter")
+        screen.app.post_message(events.Paste("edited\n@luna log!"))
+        screen.press("backspace", "enter", *["backspace"] * len("@nova "))
         screen.app.post_message(events.Paste("\x1b[1m@nova\x1b[0m in colour"))
         screen.press("enter")
-        await screen.until(lambda: hcom.agents()["dev-nova"]["unread_count"] == 3)
-    assert hcom.texts("nova") == ["look, @nova", "@nova a log\nthat names @luna", "@nova in colour"]
+        await screen.until(lambda: hcom.agents()["dev-nova"]["unread_count"] == 4)
+    logs = "@nova a log\nthat names @luna", "@nova edited\n@luna log"
+    assert hcom.texts("nova") == ["look, @nova", *logs, "@nova in colour"]
     assert hcom.texts("luna", wait=0) == []
