@@ -4,8 +4,10 @@ Only a socket is opened. `allow_remote_control yes` would also obey whatever is 
 window, which includes the output of an agent's commands.
 """
 
+import os
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from glob import glob
 from pathlib import Path
 
 from hcom.platform.files import as_read, block, is_linked, read_or_empty, write_theirs
@@ -22,15 +24,29 @@ def config_path(environ: Mapping[str, str]) -> Path:
     return Path(environ.get("KITTY_CONFIG_DIRECTORY") or Path(base, "kitty"), "kitty.conf")
 
 
+def _options(path: Path, within: tuple[Path, ...] = ()) -> Iterator[tuple[str, str]]:
+    """In the order that kitty reads them, so the last of a name wins."""
+    for name, value in re.findall(r"^[ \t]*(\w+)[ \t]+(.*\S)", read_or_empty(path), re.MULTILINE):
+        if name not in ("include", "globinclude"):
+            yield name, value.split()[0]
+            continue
+        wanted = os.path.expanduser(os.path.expandvars(value))
+        names = [wanted] if name == "include" else sorted(glob(wanted, root_dir=path.parent))
+        for file in ((path.parent / each).resolve() for each in names):
+            if file.is_file() and file not in within:
+                yield from _options(file, (*within, file))
+
+
 def set_up(environ: Mapping[str, str]) -> list[str]:
     """Add to kitty.conf what it lacks. Returns the lines added."""
     path = config_path(environ)
     old = read_or_empty(path)
-    options = dict(re.findall(r"^[ \t]*(\w+)[ \t]+(\S+)", old, re.MULTILINE))
+    options = dict(_options(path))
     control = options.get("allow_remote_control", "no").lower()
     if control == "password":
         raise TerminalError(
-            f"{path} asks for a password for remote control, and hcom will not weaken that.\n"
+            f"{path}, or a file that it includes, asks for a password for remote control, "
+            "and hcom will not weaken that.\n"
             "To use tabs and splits, change that line to `allow_remote_control socket-only`."
         )
     added = []

@@ -35,7 +35,12 @@ def test_undoing_keeps_lines_written_since(environ):
     assert path.read_text() == "font_size 12\nbold_font auto\n"
 
 
-def test_a_password_is_not_weakened(environ):
-    kitty.config_path(environ).write_text("allow_remote_control password\n")
+@pytest.mark.parametrize(
+    "line", ["allow_remote_control password", "include my own.conf", "globinclude my*.conf"]
+)
+def test_a_password_is_not_weakened(environ, line):
+    kitty.config_path(environ).write_text(f"{line}\n")
+    own = kitty.config_path(environ).with_name("my own.conf")
+    own.write_text("include kitty.conf\nallow_remote_control password\n")
     with pytest.raises(TerminalError, match="password"):
         kitty.set_up(environ)
