@@ -13,7 +13,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from operator import attrgetter
 
-from hcom.agents.table import HCOM, Agent
+from hcom.agents.table import HCOM
 from hcom.board.folders import Folders, Location
 from hcom.board.ledger import Ledger, Project
 from hcom.board.merge import Item, Revision
@@ -130,11 +130,6 @@ class GitFollower:
             self._store.after_commit(self._look_again)
             self._store.after_rollback(self._changed.clear)
             self._changed.add(after.project)
-
-    def on_stop(self, agent: Agent) -> None:
-        """What it held may have waited for it to end, so the next look is a whole one."""
-        for clone in self._clones.values():
-            clone.stamps = {}
 
     def _look_again(self) -> None:
         """Under the lock, so finding the checkouts and their stamps is left to the thread."""

@@ -32,6 +32,10 @@ def _about_question(key: str) -> bytes:
     return f"question {key}".encode()
 
 
+def _about_landing(item: Item, work: Work) -> bytes:
+    return f"landed {item.key} {work.tip}".encode()
+
+
 def questions_in(
     store: Store, views: Views, human: Agent, event_ids: list[int]
 ) -> dict[int, NoticedQuestion]:
@@ -102,8 +106,14 @@ class BoardNotices:
                 holder,
                 f"The commits so far for {self._name(item)} are on the default branch. "
                 f"If that finishes it: hcom board tick {item_id}",
-                about=f"landed {item.key} {work.tip}".encode(),
+                about=_about_landing(item, work),
             )
+
+    def asked_for_tick(self, item: Item, work: Work) -> bool:
+        if not item.holder:
+            return False
+        uid = _notice_uid(self._agents.get(item.holder), _about_landing(item, work))
+        return bool(self._store.one("SELECT 1 FROM events WHERE uid = ? AND origin = ''", uid))
 
     def _turned(self, key: str, agent_id: int, operation: Revision, words: str) -> None:
         """An agent lost or gained an item. Catching up can do both, and then there is no news."""

@@ -11,14 +11,15 @@ recorded, until a tick says that the work is done. Work is recorded in the log, 
 the repository can see it land. A clone whose default branch loses it again takes the merge back.
 
 Git cannot say that work is complete, nor who typed a commit. So an item that an agent holds is
-merged without a tick in two cases only. The agent has ended, and hooks showed the work to be its.
-Or the branch is named after the item, and was deleted after its merge with no more work in sight.
+merged without a tick in two cases only. The agent ended before the merge, and hooks showed the work
+to be its. Or the branch is named after the item, and was deleted after its merge with no more work
+in sight.
 """
 
 import logging
 import os
 import re
-from collections.abc import Container
+from collections.abc import Callable, Container
 from functools import partial
 from typing import NamedTuple
 
@@ -89,6 +90,8 @@ class WorkTracker:
         self._undoings: set[str] = set()
         # An item's commits have landed, and its holder has not said that they are all of it.
         self.awaits_tick: Signal[[Item, Work]] = Signal()
+        # Whether its holder was told so. One that then ended without a tick had more to do.
+        self.was_asked: Callable[[Item, Work], bool] = lambda item, work: False
 
     def start(
         self, item: Item, agent: Agent, place: Location, bookmark: str, branch: str | None = None
@@ -184,7 +187,7 @@ class WorkTracker:
         with self._store.transaction():
             if self._ledger.item(item.key) != item:
                 return
-            if not is_wound_up and self._needs_tick(item):
+            if not is_wound_up and (self._needs_tick(item) or self.was_asked(item, work)):
                 self.awaits_tick.send(item, work)
             else:
                 self._ledger.record(HCOM, "merged", item.key, work=work)

@@ -185,7 +185,7 @@ def assemble(home: Path) -> Hub:
     meter = Meter(store, sessions, UsageTotals(store, events, table, audience))
 
     notifier = Notifier(config, store, events, devices, Outlets(home))
-    causes = Causes(devices, agents, letters, mail, notifier, approvals)
+    causes = Causes(events, devices, agents, letters, mail, notifier, approvals)
 
     events.register(Life, lambda entry, body: None)
     events.register(Message, mail.on_message)
@@ -231,10 +231,10 @@ def assemble(home: Path) -> Hub:
     agents.status_changed.connect(requests.on_status)
     agents.stopped.connect(mail.bounce, requests.on_stop, subscriptions.on_stop, activity.on_stop)
     agents.stopped.connect(collisions.on_stop, sessions.on_stop, ties.untie, handover.on_stop)
-    agents.stopped.connect(follower.on_stop)
     agents.stopped.connect(bots.on_stop)
     events.recorded.connect(bots.observe)
     tracker.awaits_tick.connect(notices.on_awaiting_tick)
+    tracker.was_asked = notices.asked_for_tick
     agents.status_changed.connect(asked.on_status)
     agents.stopped.connect(asked.on_stop, interrupts.on_stop)
     handover.heard.connect(asked.on_hook, interrupts.on_hook)

@@ -55,6 +55,12 @@ class EventLog:
         row = self._store.one("SELECT id FROM events WHERE uid = ? AND origin = ?", uid, origin)
         return row[0] if row else None
 
+    def act(self, uid: bytes) -> tuple[StoredEvent, Body] | None:
+        """The first that has this uid, from any device."""
+        sql = "SELECT id, origin, uid, actor, kind, body FROM events WHERE uid = ?"
+        row = self._store.one(sql, uid)
+        return (StoredEvent(*row[:4]), self.decode(*row[4:])) if row else None
+
     def set_room(self, event_id: int, room: str) -> None:
         self._store.run("UPDATE events SET room = ? WHERE id = ?", room, event_id)
 

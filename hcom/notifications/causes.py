@@ -1,5 +1,6 @@
 """What is worth telling the human of, and for how long."""
 
+import contextlib
 from collections.abc import Callable
 from functools import partial
 
@@ -11,7 +12,7 @@ from hcom.chat.letters import Letters
 from hcom.chat.mail import Mail
 from hcom.chat.records import Message
 from hcom.devices.registry import Devices
-from hcom.eventlog.log import StoredEvent
+from hcom.eventlog.log import EventLog, StoredEvent
 from hcom.eventlog.records import HERE, Act
 from hcom.notifications.notifier import Notifier
 from hcom.notifications.records import Alert, Need, excerpt
@@ -31,6 +32,7 @@ _OF_REQUEST = {
 class Causes:
     def __init__(
         self,
+        events: EventLog,
         devices: Devices,
         agents: Agents,
         letters: Letters,
@@ -38,7 +40,7 @@ class Causes:
         notifier: Notifier,
         approvals: Approvals,
     ) -> None:
-        self._devices, self._agents, self._letters = devices, agents, letters
+        self._events, self._devices, self._agents, self._letters = events, devices, agents, letters
         self._mail, self._notifier, self._approvals = mail, notifier, approvals
         # Each agent's last block or failure. A catch-up brings earlier ones too, which are over.
         self._latest: dict[int, int] = {}
@@ -96,6 +98,18 @@ class Causes:
 
         alert = self._alert(entry.uid.hex(), need, entry.origin, act.by.name, act.reason)
         self._notifier.add(alert, entry.origin, is_current, lags=entry.origin != HERE)
+
+    def resume(self) -> None:
+        """Tell again what the last daemon failed to push. A request is raised again by its tool."""
+        for key in self._notifier.take_owed():
+            with contextlib.suppress(ValueError):
+                match self._events.act(bytes.fromhex(key)):
+                    case entry, Message(by=by) as notice if by.uid == SYSTEM:
+                        self.asks(HERE, by.name, key, notice.text, self._while_unread(entry.id))
+                    case entry, Message() as message:
+                        self.on_mail(entry, message)
+                    case entry, Life() as life:
+                        self.observe(entry, life)
 
     def _while_unread(self, event_id: int) -> Callable[[], bool]:
         return lambda: self._mail.human.state(event_id) is Reading.UNREAD

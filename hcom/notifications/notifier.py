@@ -46,6 +46,8 @@ FINISH_S = 3.0
 # Past these, the oldest go.
 MAX_WAITING, MAX_CLAIMS_KEPT = 1000, 50_000
 _ALERTS, _BELL = "alerts", "bell"
+# Before an outlet's key in the table `notified`: the last push of that alert failed.
+_OWED = "owed "
 
 log = logging.getLogger(__name__)
 
@@ -140,6 +142,15 @@ class Notifier:
         with self._store.transaction(durable=False):
             self._store.after_commit(lambda: self._new.append(candidate))
             self._store.announce(_ALERTS)
+
+    def take_owed(self) -> list[str]:
+        """The alerts whose push was failing when the last daemon ended. Each can be added again."""
+        with self._store.transaction():
+            rows = self._store.all("SELECT outlet, alert FROM notified WHERE outlet GLOB 'owed *'")
+            for owed, alert in rows:
+                self._forget(owed, [alert])
+                self._forget(owed.removeprefix(_OWED), [alert])
+        return list(dict.fromkeys(alert for _, alert in rows))
 
     def note_caller(self, env: Mapping[str, str]) -> None:
         self.outlets.desktop.note(env)
@@ -268,6 +279,13 @@ class Notifier:
             self._store.run(sql, MAX_CLAIMS_KEPT)
         return bool(new)
 
+    def _forget(self, outlet: str, alerts: Sequence[str]) -> None:
+        with self._store.transaction(durable=False):
+            for alert in alerts:
+                self._store.run(
+                    "DELETE FROM notified WHERE (outlet, alert) = (?, ?)", outlet, alert
+                )
+
     def _ring(self) -> None:
         self.bells += 1
         self._store.announce(AGENTS)
@@ -277,7 +295,11 @@ class Notifier:
             if failure := self.outlets.attempt(outlet, told):
                 log.warning("%s failed: %s", outlet.name, failure)
             # A command that fails may have done its work, and so may a push that timed out.
-            batch.note(bool(failure and outlet.shared_as and not failure.timed_out))
+            is_owed = bool(failure and outlet.shared_as and not failure.timed_out)
+            if outlet.shared_as:
+                ids = [each.alert.id for each in batch.taken]
+                attempted(self._remember if is_owed else self._forget, _OWED + outlet.key, ids)
+            batch.note(is_owed)
 
         sender = threading.Thread(target=send, daemon=True)
         sender.start()

@@ -45,11 +45,16 @@ def test_work_that_was_given_up_is_merged_only_after_a_tick(site, repo, nova, cl
 
 
 @pytest.mark.parametrize(
-    ("tool", "edited", "outcome"),
-    [("claude", "app.py", "merged"), ("claude", "other.py", "claimed"), ("shell", "", "claimed")],
+    ("tool", "edited", "ends_first", "outcome"),
+    [
+        ("claude", "app.py", True, "merged"),
+        ("claude", "app.py", False, "claimed"),
+        ("claude", "other.py", True, "claimed"),
+        ("shell", "", True, "claimed"),
+    ],
 )
 def test_an_agents_item_needs_a_tick_unless_it_has_ended_and_the_commits_hold_its_edits(
-    site, repo, nova, claim, tool, edited, outcome
+    site, repo, nova, claim, tool, edited, ends_first, outcome
 ):
     site.hub.agents.set_tool(nova, tool)
     state = claim(by=nova)
@@ -58,9 +63,12 @@ def test_an_agents_item_needs_a_tick_unless_it_has_ended_and_the_commits_hold_it
         site.rest()
     commit_on_a_branch(repo, "app.py")
     repo.switch("main")
-    fast_forward(repo)
+    if not ends_first:
+        fast_forward(repo)
     assert state() == "claimed"
     site.hub.agents.stop(nova)
+    fast_forward(repo)
+    repo.commit()
     assert state() == outcome
 
 

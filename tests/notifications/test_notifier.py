@@ -180,6 +180,27 @@ def test_a_push_that_fails_is_tried_again_and_not_for_ever(three, monkeypatch, f
     assert sent == sent[:1] * tries
 
 
+@pytest.mark.parametrize("fails", [True, False])
+def test_a_push_that_was_failing_is_made_after_a_restart(tmp_path, fails):
+    def run(argv, env, given):
+        if fails:
+            raise ErrandFailed("the network is down")
+
+    first = Computer(tmp_path / "laptop")
+    first.hub.config.update({keys.NOTIFY_URL: PHONE})
+    first.hub.notifier.outlets.errands.run = run
+    first.send("@bigboss done")
+    wait(first, seconds=5)
+    first.close()
+    for expected in (["@bigboss done"] * fails, []):
+        later = Computer(tmp_path / "laptop")
+        told = equip(later)
+        later.hub.causes.resume()
+        wait(later)
+        later.close()
+        assert [one.body for one in told] == expected
+
+
 def test_one_setting_turns_all_off(three):
     told = equip(three[2], notify_command="true", notify=False)
     three[2].send("@bigboss done", "nova")
