@@ -80,7 +80,7 @@ class CopilotLaunching(Launching):
             events = Path(environ.get("COPILOT_HOME") or usual, "session-state/{id}/events.jsonl")
             argv, session = ["copilot", "--acp", *others, *ours], to_load(plan, _SESSION_OPTIONS)
             job = AcpJob(argv, plan.hcom, plan.whole_prompt, session, transcript=str(events))
-            return job.invocation(plan)
+            return job.invocation(plan, "hcom.tools.copilot.headless")
         words = [*others, f"--resume={earlier.session_id}"] if earlier else plan.arguments.words
         plugin = plan.files / "plugin"
         write_atomic(plugin / "plugin.json", b'{"name": "hcom"}')
@@ -122,7 +122,7 @@ class Copilot(JsonLinesTool):
         "1.0.102",
         all_but(Can.FORK, Can.JOIN, Can.SUBAGENTS),
         "Allow hcom's extension when it asks",
-        frozenset({Can.MID_TURN_MAIL, Can.QUESTIONS, Can.API_ERRORS}),
+        frozenset({Can.MID_TURN_MAIL, Can.QUESTIONS}),
     )
     shell_mark = "COPILOT_CLI"
     host_variable = "COPILOT_HCOM_PID"  # The extension sets it, for its own calls.
