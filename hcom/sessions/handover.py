@@ -27,6 +27,7 @@ from hcom.platform.waiting import Waiter
 from hcom.sessions import prompts
 from hcom.sessions.attachments import AgentFiles
 from hcom.sessions.doubted_mail import DoubtedMail
+from hcom.sessions.errands import AWAITING, RESULT_WAIT_S, SIGN_WAIT_S, Errands
 from hcom.sessions.handover_machine import Fate, HandoverMachine, Obstacle, Offer, Route
 from hcom.sessions.loop_guard import TRIGGER, LoopGuard
 from hcom.sessions.records import UNWAKEABLE
@@ -44,6 +45,11 @@ LOOK_AHEAD = 200
 # A first prompt that is one of the tool's own commands starts no turn, and fires no hook.
 FIRST_PROMPT_S = 60.0
 _OF_A_TURN = (HookKind.PROMPT, HookKind.TURN_END, HookKind.INTERRUPTED)
+# Codex may hand a result to its model only once that asks for it.
+_RESULTS_ARE_IN = (
+    "Your subagents have ended. If you lack their results, get them with your tool for waiting on "
+    "agents. Then finish the request that you started them for."
+)
 
 
 @dataclass
@@ -56,6 +62,7 @@ class LiveAgent:
     lease: Lease | None = None
     courier: Waiter | None = None
     origin: TurnOrigin = field(default_factory=TurnOrigin)
+    errands: Errands = field(default_factory=Errands)
     # While it has a request open: the tool that this is about. Its status is then `blocked`.
     asking: str | None = None
 
@@ -83,7 +90,7 @@ class Handover:
         if session.agent in self._live:
             return self._live[session.agent]
         agent = self._sessions.agent(session)
-        status = Status(agent.status)
+        status = Status.WAITING if agent.detail.startswith(AWAITING) else Status(agent.status)
         detail = "" if status is Status.WAITING else agent.detail
         machine = HandoverMachine(status, time.monotonic(), detail, bool(session.parent))
         # Hooks may have been missed while no daemon ran, so probes look back to its last status.
@@ -109,6 +116,55 @@ class Handover:
     def on_stop(self, agent: Agent) -> None:
         if live := self._live.pop(agent.id, None):
             self._carry_out(live, Fate.WITHDRAWN)
+            session = self._sessions.table.of_agent(agent.id) if live.machine.is_subagent else None
+            if session and (parent := self._sessions.table.live.get(session.parent)):
+                self._subagent_ended(parent, has_finished=live.machine.is_idle)
+
+    def _subagent_ended(self, parent: Session, *, has_finished: bool) -> None:
+        live, now = self.of(parent), time.monotonic()
+        errands, at_rest = live.errands, live.machine.is_idle
+        if not has_finished:
+            errands.words = ""  # They promised a result.
+        if tools.get(parent.tool).events.takes_up_results:
+            if has_finished or live.origin.put_off:
+                wait = RESULT_WAIT_S if has_finished else SIGN_WAIT_S
+                errands.expect_result(now + wait, at_rest=at_rest)
+        elif at_rest and not self._has_subagents(parent) and self._owes_an_answer(parent):
+            errands.expect_result(now + RESULT_WAIT_S, at_rest=True)
+            self._mail.notify(self._sessions.agent(parent), _RESULTS_ARE_IN)
+        self._store.announce(SESSIONS)
+
+    def _owes_an_answer(self, session: Session) -> bool:
+        asked = self._store.all("SELECT event FROM open_requests WHERE agent = ?", session.agent)
+        return any(each in self.of(session).origin.put_off for (each,) in asked)
+
+    def _has_subagents(self, session: Session, running: Sequence[str] | None = None) -> bool:
+        if tools.get(session.tool).has("subagent_calls"):  # Those end with their parent's call.
+            return False
+        children = self._sessions.children(session.agent)
+        return any(running is None or each.subagent in running for each in children)
+
+    def _is_awaiting(self, session: Session, running: Sequence[str] | None = None) -> bool:
+        """Whether a subagent is at work, or its result is still to be taken up."""
+        expects = self.of(session).errands.is_expecting
+        return not session.parent and (expects or self._has_subagents(session, running))
+
+    def _end_turn(self, session: Session, event: HookEvent, began_by: Sequence[int]) -> None:
+        """The answer of a turn that started a subagent is that of the turn which has its result."""
+        live = self.of(session)
+        began_one, live.errands.began_one = live.errands.began_one, False
+        if not self._is_awaiting(session, event.running_subagents):
+            self._answer(session, [*live.origin.put_off, *began_by], event.last_words)
+            live.origin.put_off = ()
+        elif event.kind is HookKind.TURN_END and (began_one or not began_by):
+            live.origin.put_off = [*live.origin.put_off, *began_by]
+            live.errands.words = event.last_words
+        else:
+            self._answer(session, began_by, event.last_words)
+
+    def _answer(self, session: Session, began_by: Sequence[int], words: str) -> None:
+        if began_by and words.strip():
+            self.turn_ended.send(session, began_by, words)
 
     def hear(self, session: Session, event: HookEvent) -> bool:
         """Settle mail and status after a hook. Returns whether it is a prompt made of mail."""
@@ -120,8 +176,11 @@ class Handover:
         began_by = live.origin.hear(event, carried, was_idle=live.machine.is_idle)
         self._carry_out(live, live.machine.hear(event, bool(carried), time.monotonic()))
         self.heard.send(session, event)
-        if began_by and event.last_words.strip():  # Before it is seen to go idle with no answer.
-            self.turn_ended.send(session, began_by, event.last_words)
+        live.errands.hear(event, time.monotonic())
+        if event.kind is HookKind.START and (parent := self._live.get(session.parent)):
+            parent.errands.started(at_rest=parent.machine.is_idle)
+        if event.kind in (HookKind.TURN_END, HookKind.INTERRUPTED):
+            self._end_turn(session, event, began_by)  # Before it is seen to go idle with no answer.
         if session.has_first_prompt and event.kind in _OF_A_TURN:
             session.has_first_prompt = False
             attempted(self._sessions.table.save, session)
@@ -138,8 +197,14 @@ class Handover:
         """Act on what is overdue for an idle agent. Returns when to look again."""
         live, now = self.of(session), time.monotonic()
         self._carry_out(live, live.machine.tick(now, self._sessions.agent(session).unread))
+        if now >= live.errands.lapses:
+            live.errands.give_up()
+        if live.origin.put_off and not self._is_awaiting(session):
+            put_off, live.origin.put_off = live.origin.put_off, ()
+            self._answer(session, put_off, live.errands.words)
         self.show(session)
-        return live.machine.next_tick(now)
+        lapses = live.errands.lapses if live.errands.is_expecting else math.inf
+        return min(live.machine.next_tick(now), lapses)
 
     def _carry_out(self, live: LiveAgent, fate: Fate) -> None:
         if fate is not Fate.OPEN and (lease := live.lease):
@@ -180,8 +245,9 @@ class Handover:
         if len(changed) > 1 and changed & {Status.WAITING, Status.INACTIVE}:
             self._store.announce(SESSIONS, inbox(agent.id))
         if live.asking is None:
-            detail = "; ".join(filter(None, (machine.detail, why)))
-            self._agents.set_status(agent, machine.status, detail)
+            awaits = machine.is_idle and bool(live.origin.put_off or self._is_awaiting(session))
+            detail = "; ".join(filter(None, (AWAITING * awaits, machine.detail, why)))
+            self._agents.set_status(agent, Status.EXECUTING if awaits else machine.status, detail)
         else:
             self._agents.set_status(agent, Status.BLOCKED, live.asking)
 

@@ -20,6 +20,8 @@ class TurnOrigin:
     _in_doubt: bool = False
     # Those of a turn that was just seen to be cut short. The hook that says why may yet come.
     _unexplained: Sequence[int] = ()
+    # Those of earlier turns, whose answer waits for a subagent's result.
+    put_off: Sequence[int] = ()
 
     def doubt(self) -> None:
         """Hooks may have been missed, so an agent that seems idle may be in its user's turn."""
@@ -36,10 +38,10 @@ class TurnOrigin:
             return began_by
         if event.kind is HookKind.PROMPT:
             rings = DOORBELL in event.prompt
-            if was_idle and not self._in_doubt:
+            if event.by_person and not (carried or rings):
+                self.keep_private()
+            elif was_idle and not self._in_doubt:
                 self._messages, self._rung = carried, rings
-            elif event.by_person and not (carried or rings):
-                self._messages = ()
         return ()
 
     def offered(self, how: Offer, messages: Sequence[int]) -> None:
@@ -47,5 +49,5 @@ class TurnOrigin:
             self._messages = messages
 
     def keep_private(self) -> None:
-        """The model has asked for a secret, which its last words might repeat."""
-        self._messages = ()
+        """Its user has typed, or was asked for a secret. Its last words might repeat that."""
+        self._messages = self.put_off = ()

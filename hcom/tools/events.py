@@ -55,6 +55,8 @@ class HookEvent:
     continues: bool = False
     # At BEFORE_TOOL and AFTER_TOOL: the tool runs a subagent whose hooks look like its parent's.
     delegates: bool = field(default=False, kw_only=True)
+    # At BEFORE_TOOL: the call starts a subagent, whose START may come after this turn's end.
+    starts_subagent: bool = field(default=False, kw_only=True)
     # The conversation was compacted with no START, so the model has lost its primer.
     compacted: bool = field(default=False, kw_only=True)
     # Shown beside the status on every device: a tool's name or a kind of error, never a command.
@@ -132,6 +134,8 @@ class HookEvents(ABC, Generic[Payload]):
     context_limit: int
     # Whether the model is shown each < and > of `Reply.context` as &lt; and &gt;.
     escapes_angles = False
+    # Whether the tool begins a turn by itself when a subagent ends after its parent's turn.
+    takes_up_results = False
     answering = Answering.IN_TERMINAL
     # Finds the dialog on its screen, for requests that no hook waits for.
     dialog: Callable[[str], Dialog | None] | None = None

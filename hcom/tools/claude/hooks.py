@@ -160,6 +160,7 @@ class ClaudeEvents(HookEvents[ClaudePayload]):
     kinds = _KINDS | {_SLASH: HookKind.SHOW_BOARD}
     payload_type = ClaudePayload
     context_limit = 10_000
+    takes_up_results = True
     answering = Answering.BY_HOOK
     dialog = staticmethod(asking.dialog)
     was_interrupted = staticmethod(transcript.interrupted_after)
@@ -202,6 +203,7 @@ class ClaudeEvents(HookEvents[ClaudePayload]):
             mcp_call=payload.tool_use_id if "hcom" in payload.tool_name else "",
             reads=_read_by(payload.tool_name, given) if kind is HookKind.BLOCKED else "",
             edits=[str(file)] if file else (),
+            starts_subagent=kind is HookKind.BEFORE_TOOL and payload.tool_name == "Agent",
             running_subagents=None if tasks is None else [task.id for task in tasks],
             ask=ask,
             delays_dialog=bool(payload.agent_id),

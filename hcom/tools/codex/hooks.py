@@ -105,6 +105,7 @@ class CodexEvents(HookEvents[CodexPayload]):
             transcript=payload.transcript_path,
             subagent=payload.agent_id,
             takes_context=kind in (*_ADD_CONTEXT, HookKind.TURN_END),
+            starts_subagent=kind is HookKind.BEFORE_TOOL and tool.endswith("spawn_agent"),
             detail=tool,
             prompt=payload.prompt,
             by_person=kind is HookKind.PROMPT and typed,

@@ -103,7 +103,7 @@ class QwenEvents(HookEvents[QwenPayload]):
     kinds = _HOOKS | _COURIERS
     payload_type = QwenPayload
     context_limit = 16_000
-    escapes_angles = True
+    escapes_angles = takes_up_results = True
     answering = Answering.BY_COURIER
     dialog = staticmethod(_dialog)
 
@@ -116,9 +116,11 @@ class QwenEvents(HookEvents[QwenPayload]):
         failure = payload.error and f"{API_ERROR}{payload.error_details or payload.error}"
         tasks = payload.background_tasks if name == "Stop" and not payload.agent_id else None
         shell = payload.tool_name == _SHELL
+        asks_to_read = name == "PermissionRequest" and payload.tool_name == "read_file"
         # A subagent's request is not among the events that the courier reads.
         by_hook = name == "PermissionRequest" and bool(payload.agent_id)
         is_wake = DOORBELL in payload.prompt or confirmed(payload.prompt)
+        is_news = payload.prompt.startswith("<task-notification")
         return HookEvent(
             kind,
             transcript="" if payload.agent_id else payload.transcript_path,
@@ -129,8 +131,9 @@ class QwenEvents(HookEvents[QwenPayload]):
             continues=True,
             detail=f"{API_ERROR}{payload.error}" if failure else payload.tool_name,
             prompt=payload.prompt,
-            by_person=kind is HookKind.PROMPT and not is_wake,
+            by_person=kind is HookKind.PROMPT and not (is_wake or is_news),
             command=payload.tool_input.get("command", "") if shell else "",
+            reads=payload.tool_input.get("file_path", "") if asks_to_read else "",
             outputs=[
                 (each["tool_input"].get("command", ""), _output(each))
                 for each in calls
