@@ -38,7 +38,7 @@ _SUCCESSOR = (
     "You replace an agent that stopped in the middle of this. Whatever it changed is still in "
     "your folder, so look at that first."
 )
-_ATTACHED = "The request is too long for a message, so it is the attached file. Read all of it."
+_ATTACHED = "The request does not fit in a message, so it is the attached file. Read all of it."
 _FROM_A_SCRIPT = (
     "A script is waiting for your answer. Do not send it: do the work, and then end your turn, "
     "since your last message is passed on."
@@ -289,7 +289,8 @@ class TeamMember:
         """A request can quote several answers, each as long as a message may be."""
         client, attached = daemon(self._team.name), []
         settings = ConfigFile(Path(client.home)).load().overlay(os.environ)
-        if len(f"{request}\n\n{ending}".encode(errors="replace")) > settings[keys.MAX_MESSAGE_SIZE]:
+        size = len(f"{request}\n\n{ending}".encode(errors="replace"))
+        if size > settings[keys.MAX_MESSAGE_SIZE] or tools.get(self.seat.tool).garbles(request):
             data = request.encode(errors="replace")
             request, attached = _ATTACHED, [client.call(files.stage_bytes, "request.md", data)]
         words = f"{request}\n\n{ending}"

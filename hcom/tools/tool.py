@@ -130,6 +130,10 @@ class Tool:
         """Whether a hook's variables show a one-shot run, whose script must not wait for a user."""
         return False
 
+    def garbles(self, mail: str) -> bool:
+        """Whether this text would not reach a headless agent's model as it was sent."""
+        return False
+
     def readable_folder(self, session: Session) -> Path | None:
         """If it refuses to read outside its workspace: a folder of its own that it does read."""
         return None

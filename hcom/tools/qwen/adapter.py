@@ -148,6 +148,9 @@ class Qwen(JsonLinesTool):
         arguments = self.launching.syntax.parse(session.args)
         return bool(session.token) and not arguments.has("--mcp-config")
 
+    def garbles(self, mail: str) -> bool:
+        return "@" in mail and ("<" in mail or ">" in mail)
+
     def turns_in(self, row: dict[str, Any]) -> Iterator[Turn]:
         ts = str(row.get("timestamp", ""))
         for part in (row.get("message") or {}).get("parts", ()):
