@@ -7,6 +7,7 @@ import threading
 
 import pytest
 
+from hcom.sessions.errands import AWAITING
 from hcom.tools.claude.hooks import MCP_TOOLS
 from tests.agents.codex import answer
 from tests.agents.model import Call, Run, Say
@@ -129,7 +130,10 @@ def test_esc_is_noticed_while_a_subagent_runs(desk, model, background):
     model.hears("subtask")
     desk.reaches("nova", "responding" if background else "executing")
     desk.press("nova", "Escape")
-    desk.reaches("nova", "waiting")
+    if background:
+        until(lambda: desk.agents()["nova"]["status_detail"] == AWAITING, "its turn to end")
+    else:
+        desk.reaches("nova", "waiting")
     until(lambda: len(desk.agents()) == (2 if background else 1))
 
 
