@@ -11,7 +11,7 @@ import msgspec
 from hcom import tools
 from hcom.errors import HcomError
 from hcom.git.checkout import checkout_at, lineage
-from hcom.tools.arguments import Arguments
+from hcom.tools.arguments import Arguments, Option
 from hcom.tools.session import Environ, Session
 
 
@@ -37,22 +37,21 @@ def settings_folders(folder: str) -> list[Path]:
 
 
 def narrowing(session: Session, carried: Arguments, asked: Arguments) -> str:
-    """A line on how `carried` differs from its launch, in what the user has not `asked` anew."""
+    """A line on what `carried` has lost of its launch, and the user has not `asked` anew."""
+
+    def beyond(these: Arguments, those: Arguments) -> tuple[Option, ...]:
+        known = {(each.name, each.value) for each in (*those.options, *asked.options)}
+        return tuple(o for o in asked.over(these).options if (o.name, o.value) not in known)
+
     launch = tools.get(session.tool).launching.syntax.parse(session.args)
-    before, after = launch.options, carried.options
-    lost = [each for each in asked.over(launch).options if each not in (*after, *asked.options)]
-    new = [each for each in asked.over(carried).options if each not in (*before, *asked.options)]
     # Restrictions that only follow it out of its folder have no subject, and are no change.
-    lost = [each for each in lost if each.subjects or not carried.has(each.name)]
-    parts = [
-        f"{word} {shlex.join(Arguments(tuple(some)).words)}"
-        for word, some in (("with", [each for each in new if each.subjects]), ("without", lost))
-        if some
-    ]
-    if not parts:
+    lost = tuple(o for o in beyond(launch, carried) if o.subjects or not carried.has(o.name))
+    if not lost:
         return ""
+    new = shlex.join(Arguments(tuple(o for o in beyond(carried, launch) if o.subjects)).words)
     return (
-        f"It goes on {' and '.join(parts)}, to have no more permission than it last had. "
+        f"It goes on {f'with {new} and ' * bool(new)}without {shlex.join(Arguments(lost).words)}, "
+        "to have no more permission than it last had. "
         "For more, add the tool's own option to the command."
     )
 
