@@ -15,6 +15,8 @@ check_for_update_on_startup = false
 analytics.enabled = false
 feedback.enabled = false
 tui.animations = false
+# Its sandbox would put a .git there, which other tests' tools take for a repository.
+sandbox_workspace_write.exclude_slash_tmp = true
 {more}
 [features]
 daemon_updates = false
