@@ -4,14 +4,15 @@ Whatever needs a launch of its own is in that tool's test file.
 """
 
 import sys
+import threading
 from collections import defaultdict
 
 import psutil
 
 from tests.agents import checks
-from tests.agents.model import Call, Fail, Run
+from tests.agents.model import Call, Fail, Run, Say
 from tests.agents.rig import until
-from tests.devices import alive
+from tests.devices import PATIENCE_S, alive
 
 # By tool, whether it is headless, and the check that they follow.
 AFTER = defaultdict(list)
@@ -79,6 +80,20 @@ def gemini_keeps_its_users_rules_and_settings(trial):
     trial.model.hears("denied by policy")
     trial.rests()
     trial.desk.sees("nova", "gemini-2.5-pro")
+
+
+@after(checks.wakes, "gemini", headless=False)
+def gemini_keeps_its_users_answer_from_a_request_that_waited(trial):
+    desk, model, asked = trial.desk, trial.model, threading.Event()
+    model.on("between us", lambda _: asked.wait(PATIENCE_S) and Say("a private answer"))
+    model.on("how is it going", Say("going well"))
+    trial.tool.submit(desk, "nova", "between us")
+    model.hears("between us")
+    desk("send", "@nova how is it going", "--intent", "request")
+    asked.set()
+    assert trial.sender_of("going well") == "nova"
+    assert not any("private" in text for _, text in trial.letters)
+    trial.rests()
 
 
 @after(checks.delegates, "gemini", headless=False)

@@ -54,7 +54,6 @@ class GeminiPayload(HookPayload):
     prompt: str = ""
     notification_type: str = "ToolPermission"
     details: Mapping[str, Any] = {}
-    prompt_response: str = ""
     tool_name: str = ""
     tool_input: Mapping[str, Any] = {}
     tool_response: Response = msgspec.field(default_factory=Response)
@@ -113,7 +112,7 @@ class GeminiEvents(HookEvents[GeminiPayload]):
         if kind is HookKind.PROMPT and path != payload.transcript_path:
             resuming.wait_for_history(path)
         details = payload.details
-        tool, prompt, words = payload.tool_name, payload.prompt, payload.prompt_response
+        tool, prompt = payload.tool_name, payload.prompt
         given = {} if payload.tool_response.error else payload.tool_input
         file = kind is HookKind.AFTER_TOOL and tool in EDITORS and given.get("file_path")
         command = str(given.get("command", "")) if tool == SHELL else ""
@@ -136,7 +135,7 @@ class GeminiEvents(HookEvents[GeminiPayload]):
             edits=[str(file)] if file else (),
             ask=_ask(details) if kind is HookKind.BLOCKED else None,
             dialog_mark=str(details.get("command") or details.get("fileName", ""))[:200],
-            last_words=words if words and not transcript.was_steered(path) else "",
+            last_words=transcript.last_words(path) if kind is HookKind.TURN_END else "",
         )
 
     def answer(self, event: HookEvent, reply: Reply) -> Mapping[str, object]:

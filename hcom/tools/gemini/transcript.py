@@ -6,6 +6,7 @@ import json
 from collections.abc import Iterable, Iterator
 from typing import Any
 
+from hcom.tools.events import UNREADABLE
 from hcom.tools.transcripts import (
     Turn,
     is_after,
@@ -101,12 +102,21 @@ def last_error(path: str) -> str:
     return ""
 
 
-def was_steered(path: str) -> bool:
-    """Whether its user may have typed into the last turn, which fires no hook."""
-    with contextlib.suppress(OSError):
+def last_words(path: str) -> str:
+    """The model's last message, or '' if its user may have typed into the turn: no hook says so.
+
+    What the hook gives is all that was said since the user's prompt, also before mail came.
+    """
+    words = None
+    with contextlib.suppress(*UNREADABLE):
         for line in last_lines(path, TURN_BYTES):
             if _HINT in line and _WOKEN.encode() not in line:
-                return True
-            if b'"type":"user"' in line and b'"functionResponse"' not in line:
-                return False
-    return True
+                break
+            if b'"type":"user"' in line:
+                words = words or ""
+                if b'"functionResponse"' not in line:
+                    return words
+            elif words is None and b'"type":"gemini"' in line:
+                said = _turns(json.loads(line))
+                words = "\n".join(each.text for each in said if each.role == "assistant")
+    return ""
