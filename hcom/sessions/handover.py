@@ -8,6 +8,7 @@ import math
 import time
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from typing import TypeVar
 
 from msgspec.structs import replace
@@ -27,6 +28,7 @@ from hcom.platform.waiting import Waiter
 from hcom.sessions import prompts
 from hcom.sessions.attachments import AgentFiles
 from hcom.sessions.doubted_mail import DoubtedMail
+from hcom.sessions.dropped_mail import DroppedMail
 from hcom.sessions.handover_machine import Fate, HandoverMachine, Obstacle, Offer, Route
 from hcom.sessions.loop_guard import TRIGGER, LoopGuard
 from hcom.sessions.records import UNWAKEABLE
@@ -56,6 +58,7 @@ class LiveAgent:
     lease: Lease | None = None
     courier: Waiter | None = None
     origin: TurnOrigin = field(default_factory=TurnOrigin)
+    dropped: DroppedMail = field(default_factory=DroppedMail)
     # While it has a request open: the tool that this is about. Its status is then `blocked`.
     asking: str | None = None
 
@@ -118,7 +121,9 @@ class Handover:
             self._mail.mark_delivered(self._sessions.agent(session), carried)
         live.heard = time.time()
         began_by = live.origin.hear(event, carried, was_idle=live.machine.is_idle)
-        self._carry_out(live, live.machine.hear(event, bool(carried), time.monotonic()))
+        live.dropped.hear(event.kind)
+        fate = live.machine.hear(event, bool(carried), time.monotonic())
+        self._carry_out(live, fate, carried)
         self.heard.send(session, event)
         if began_by and event.last_words.strip():  # Before it is seen to go idle with no answer.
             self.turn_ended.send(session, began_by, event.last_words)
@@ -141,12 +146,14 @@ class Handover:
         self.show(session)
         return live.machine.next_tick(now)
 
-    def _carry_out(self, live: LiveAgent, fate: Fate) -> None:
+    def _carry_out(self, live: LiveAgent, fate: Fate, carried: Sequence[int] = ()) -> None:
         if fate is not Fate.OPEN and (lease := live.lease):
             live.lease = None
             try:
                 if fate is Fate.DELIVERED:
                     lease.confirm()
+                elif not carried:
+                    live.dropped.withdraw(prompts.mark(lease.letters))
             finally:
                 lease.release()
 
@@ -212,6 +219,8 @@ class Handover:
             return ""
         machine.offered(how, now)
         live.origin.offered(how, [letter.event_id for letter in lease.letters])
+        if how is not Offer.CARRIED:  # No tool drops a courier's own prompt.
+            live.dropped.gave(prompts.mark(lease.letters), lease.letters)
         machine.guard.count(self._for_the_guard(lease.letters), now)
         if how is Offer.TURN_END:
             self.show(session)
@@ -219,6 +228,32 @@ class Handover:
         return prompts.frame(
             self._files.placed(session, lease.letters), room, remaining, hints, size, mcp=mcp
         )
+
+    def look_for_dropped(self, session: Session, prompt: str) -> None:
+        """Before a prompt is heard. This reads a transcript, so it is not for under the lock."""
+        events = tools.get(session.tool).events
+        with self._store.lock:
+            live = self.of(session)
+            if not live.machine.is_idle and (events.prompts_early or model_text.confirmed(prompt)):
+                return  # The same turn goes on.
+        if prompts.PRIMER_MARK in live.dropped.settle(partial(events.has_dropped, session)):
+            session.primed = False
+
+    def repeat(self, session: Session, limit: int) -> str:
+        """Mail that the tool has dropped, framed as by `offer`. New mail keeps half the room."""
+        dropped, tool = self.of(session).dropped, tools.get(session.tool)
+        if not dropped.letters:
+            return ""
+        size, mcp = tool.events.size, tool.has_mcp(session)
+        letters = self._files.placed(session, dropped.letters)
+        angles = prompts.about_angles(letters, mcp=mcp) if tool.events.escapes_angles else ""
+        room = limit // 2 - prompts.FRAME_SIZE - size(angles)
+        if room < prompts.MIN_ROOM:
+            return ""
+        count = prompts.fitting(letters, room, size)
+        dropped.gave(prompts.mark(letters[:count]), dropped.letters[:count])
+        del dropped.letters[:count]
+        return prompts.frame(letters[:count], room, len(dropped.letters), angles, size, mcp=mcp)
 
     def _is_due(self, agent: Agent, machine: HandoverMachine, *, wakes: bool) -> bool:
         letters = self._mail.peek(agent, LOOK_AHEAD) if agent.unread and agent.live else []

@@ -58,6 +58,8 @@ class Hooks:
             return self._before(left, event) if left else Reply()
         if event.takes_context:
             self._handover.doubted.settle(session)
+        if kind is HookKind.PROMPT:
+            self._handover.look_for_dropped(session, event.prompt)
         if event.compacted:
             session.primed = False
         if kind is HookKind.BLOCKED and self._approves(session, event):
@@ -95,12 +97,16 @@ class Hooks:
             primer = self._with_news(session, tool, "")
         if kind is HookKind.PROMPT and machine.may_ask_for_courier:
             primer = "\n".join(filter(None, (primer, tool.waking.arming(session))))
-        if was_mail or kind is HookKind.START:
+        if kind is HookKind.START:
             return Reply(primer)
         with self._store.lock:
+            if primer.startswith(prompts.PRIMER_MARK):
+                self._handover.of(session).dropped.gave(prompts.PRIMER_MARK)
             room = tool.events.context_limit - tool.events.size(primer)
-            letters = self._handover.offer(session, Offer.MID_TURN, room)
-        return Reply("\n".join(filter(None, (primer, letters))))
+            again = self._handover.repeat(session, room)
+            room -= tool.events.size(again)
+            letters = "" if was_mail else self._handover.offer(session, Offer.MID_TURN, room)
+        return Reply("\n".join(filter(None, (primer, again, letters))))
 
     def _waits(self, caller: Caller, tool: Tool, session: Session, event: HookEvent) -> bool:
         """Whether the hook of a request waits. A script's own run is refused, as without hcom."""

@@ -132,6 +132,8 @@ class HookEvents(ABC, Generic[Payload]):
     context_limit: int
     # Whether the model is shown each < and > of `Reply.context` as &lt; and &gt;.
     escapes_angles = False
+    # Whether the hook of a prompt that is typed during a turn fires at once, ahead of its own turn.
+    prompts_early = False
     answering = Answering.IN_TERMINAL
     # Finds the dialog on its screen, for requests that no hook waits for.
     dialog: Callable[[str], Dialog | None] | None = None
@@ -188,6 +190,13 @@ class HookEvents(ABC, Generic[Payload]):
     def error_in(self, path: str) -> str:
         """Where an error fires no hook: the one that this transcript ends in, or ''."""
         return ""
+
+    def has_dropped(self, session: Session, mark: str, went_on: bool) -> bool:
+        """Whether what a hook gave it in the last turn, with `mark` in it, has left its context.
+
+        `went_on` is whether that turn got past its prompt. It may raise one of `UNREADABLE`.
+        """
+        return False
 
     def was_answered(self, session: Session, event: HookEvent, since: float) -> bool:
         """Whether the terminal has answered what was asked at `since`.

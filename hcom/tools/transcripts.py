@@ -174,6 +174,13 @@ def last_lines(path: str, size: int) -> list[bytes]:
         return file.read().splitlines()[::-1]
 
 
+def rows_after(path: str, mark: str) -> list[dict[str, Any]]:
+    """Those that follow the last line with `mark`. There are none if that is not near the end."""
+    lines = last_lines(path, TAIL_BYTES)
+    count = next((number for number, line in enumerate(lines) if mark.encode() in line), 0)
+    return [msgspec.json.decode(line) for line in lines[:count]]
+
+
 def is_after(timestamp: str, since: float) -> bool:
     return datetime.fromisoformat(timestamp).timestamp() > since
 

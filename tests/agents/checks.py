@@ -226,6 +226,26 @@ def notices_esc(trial):
     trial.rests()
 
 
+def has_mail_once_after_a_turn_that_was_cut_short(trial):
+    """Some tools drop such a turn from the conversation, and others keep it."""
+    desk, model, never = trial.desk, trial.model, threading.Event()
+    desk("send", "@nova riding along", "--intent", "ack")
+    model.on("think hard", lambda _: never.wait(PATIENCE_S) and Say())
+    if trial.headless:
+        desk("send", "@nova think hard")
+    else:
+        trial.tool.submit(desk, "nova", "think hard")
+    assert "riding along" in model.hears("think hard").new
+    desk("interrupt", "nova")
+    trial.rests()
+    never.set()
+    if not trial.headless:
+        desk.press("nova", "C-u")
+    for words in ("what came?", "what else came?"):
+        assert trial.tell(words).everything.count("riding along") == 1
+        trial.rests()
+
+
 def reports_api_errors(trial):
     trial.model.on("try again", Fail(even_in_mail=True))
     assert "scripted failure" in trial.reply_to("try again")

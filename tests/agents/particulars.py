@@ -116,6 +116,8 @@ def gemini_is_idle_after_esc_in_an_mcp_call_and_after_an_error(trial):
     trial.tell("break down", lambda _: Fail())
     desk.sees("nova", "scripted failure")
     trial.rests()
+    assert trial.tell("start up again").everything.count("break down") == 1
+    trial.rests()
 
 
 @after(checks.joins, "gemini", headless=True)

@@ -40,6 +40,7 @@ def checks_for(trial):
     due = [checks.sends_by_mcp, checks.wakes, checks.takes_mail_mid_turn, checks.shows_responding]
     due += [checks.asks_for_approval, checks.asks_questions, checks.is_interrupted]
     due += [checks.has_a_transcript, *[checks.notices_esc] * in_terminal]
+    due += [checks.has_mail_once_after_a_turn_that_was_cut_short]
     due += [checks.delegates] * bool(tool.delegation or trial.claims(Can.SUBAGENTS))
     due += [checks.reads_attachments] * bool(in_terminal and tool.read)
     due += [checks.reports_api_errors]

@@ -52,6 +52,25 @@ def test_mail_in_a_hooks_answer_comes_once_though_the_daemon_dies(hcom, nova, re
     assert hcom.states(sent) == {"nova": "delivered"}
 
 
+def test_mail_that_the_tool_drops_is_repeated_whole_once_and_then_only_named(hcom, nova):
+    path = hcom.home / "session.jsonl"
+
+    def prompt(*rows):
+        context = nova.context("UserPromptSubmit", prompt="go", transcript_path=str(path))
+        row = {"attachment": {"type": "hook_additional_context", "content": [context]}}
+        path.write_text("\n".join(map(json.dumps, (row, *rows))))
+        assert nova.context("UserPromptSubmit", prompt="typed into the turn") == ""
+        nova.fire("StopFailure")
+        return context
+
+    short_id = hcom.json("send", "@nova hello")["short_id"]
+    assert "hello" in prompt() and "hello" in prompt()
+    note = {"type": "user", "message": {"content": "[Request interrupted by user]"}}
+    named = prompt(note)
+    assert "hello" not in named and f"hcom events --id {short_id}" in named
+    assert prompt() == ""
+
+
 def test_mail_at_the_end_of_a_turn_that_did_not_go_on_is_offered_again(hcom, nova):
     hcom("send", "@nova hello")
     assert "hello" in nova.context("Stop")

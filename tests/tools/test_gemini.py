@@ -8,7 +8,7 @@ import pytest
 from hcom import tools
 from hcom.config import ConfigFile
 from hcom.tools import shell
-from hcom.tools.gemini import policy
+from hcom.tools.gemini import policy, transcript
 from hcom.tools.install_record import InstallRecord
 from hcom.tools.installing import InstallScope
 from hcom.tools.launching import Plan
@@ -140,3 +140,24 @@ def test_only_an_open_call_of_this_delegation_is_a_subagents(tmp_path):
     assert calls() == [two]
     write("parent.jsonl", "invoke_agent", 2, "cancelled")
     assert calls() == []
+
+
+MAIL = {"id": "b", "type": "user", "content": [{"text": "[hcom mail #1]"}]}
+LATER = {"id": "c", "type": "gemini", "content": "an answer"}
+
+
+@pytest.mark.parametrize(
+    ("rows", "dropped"),
+    [
+        ([], False),
+        ([{"$patch": {"removeIds": ["b", "c"]}}], True),
+        ([{"$patch": {"removeIds": ["c"]}}], False),
+        ([{"$rewindTo": "a"}], True),
+        ([{"$rewindTo": "c"}], False),
+        ([{"$rewindTo": "b"}, MAIL | {"id": "d"}], False),
+        ([{"content": [{"text": transcript.COMPRESSED}]}, {"$patch": {"removeIds": ["b"]}}], False),
+    ],
+)
+def test_the_transcript_tells_what_was_undone(tmp_path, rows, dropped):
+    (path := tmp_path / "chat.jsonl").write_text("\n".join(map(json.dumps, [MAIL, LATER, *rows])))
+    assert transcript.was_removed(str(path), "[hcom mail #1]") is dropped

@@ -47,6 +47,9 @@ def _log(failure: str) -> None:
 
 
 class AcpClient:
+    # Whether the daemon can tell what mail the agent has dropped, and repeats that itself.
+    shows_dropped_mail = False
+
     def __init__(self, job: AcpJob) -> None:
         self.job, self.session = job, ""
         self._agent = AgentProcess(job.argv)
@@ -149,7 +152,7 @@ class AcpClient:
         if self._is_interrupted or (prompt == DOORBELL and not confirmed(ours)):
             await self._hooks.tell("Interrupted")
             return
-        may_repeat, self._has_repeated = not self._has_repeated, False
+        may_repeat, self._has_repeated = not (self._has_repeated or self.shows_dropped_mail), False
         parts = [ours] if prompt == DOORBELL else [ours + transcript.USERS_WORDS, prompt]
         self._unsaid, ending = "", {}
         while parts:

@@ -31,6 +31,7 @@ from hcom.tools.events import (
 from hcom.tools.installing import QUICK_S, UNTIL_ENDED
 from hcom.tools.metering import tokens
 from hcom.tools.session import Session
+from hcom.tools.transcripts import rows_after
 
 # The plugin's MCP server, and what its tools' names begin with.
 SERVER = "hcom"
@@ -160,6 +161,7 @@ class ClaudeEvents(HookEvents[ClaudePayload]):
     kinds = _KINDS | {_SLASH: HookKind.SHOW_BOARD}
     payload_type = ClaudePayload
     context_limit = 10_000
+    prompts_early = True
     answering = Answering.BY_HOOK
     dialog = staticmethod(asking.dialog)
     was_interrupted = staticmethod(transcript.interrupted_after)
@@ -247,6 +249,13 @@ class ClaudeEvents(HookEvents[ClaudePayload]):
         """
         kind = super().probe(session, since) or _change_of_state(session, since)
         return kind or (HookKind.BLOCKED if _asks_with_no_hook(session, since) else None)
+
+    def has_dropped(self, session: Session, mark: str, went_on: bool) -> bool:
+        """Esc before any answer puts the prompt back in the input box, and leaves no note."""
+        if went_on or session.headless:
+            return False
+        rows = rows_after(session.transcript, mark)
+        return not any(each.text for row in rows for each in transcript.turns_in(row))
 
     def was_answered(self, session: Session, event: HookEvent, since: float) -> bool:
         """While a second dialog is open the state stays as it is, and only a result tells."""

@@ -144,6 +144,10 @@ class GeminiEvents(HookEvents[GeminiPayload]):
             return {"decision": "deny", "reason": reply.context}
         return event.specific_output(additionalContext=reply.context)
 
+    def has_dropped(self, session: Session, mark: str, went_on: bool) -> bool:
+        """Esc while the model answers undoes the whole turn, and an error its prompt."""
+        return transcript.was_removed(session.transcript, mark)
+
     def was_approved(self, session: Session, since: float) -> bool:
         """No hook says so, but a command has begun that was not there when it asked."""
         return processes.has_started_shell(session.host, since)

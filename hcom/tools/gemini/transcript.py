@@ -120,3 +120,19 @@ def last_words(path: str) -> str:
                 said = _turns(json.loads(line))
                 words = "\n".join(each.text for each in said if each.role == "assistant")
     return ""
+
+
+def was_removed(path: str, mark: str) -> bool:
+    """Whether the last prompt or tool result with `mark` was undone. A summary undoes nothing."""
+    removed, rewound_to = set[str](), set[str]()
+    for line in last_lines(path, TURN_BYTES):
+        row = json.loads(line)
+        if row.get("content") == [{"text": COMPRESSED}]:
+            break
+        if row.get("type") == "user" and mark.encode() in line:
+            return row["id"] in removed or bool(rewound_to)
+        removed.update(row.get("$patch", {}).get("removeIds", ()))
+        rewound_to.discard(row.get("id"))
+        if "$rewindTo" in row:
+            rewound_to.add(row["$rewindTo"])
+    return False

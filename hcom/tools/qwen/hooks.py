@@ -23,7 +23,7 @@ from hcom.tools.events import (
 from hcom.tools.installing import QUICK_S
 from hcom.tools.qwen.courier import idle_mark
 from hcom.tools.session import Session
-from hcom.tools.transcripts import is_after
+from hcom.tools.transcripts import is_after, rows_after
 
 Fields = Mapping[str, Any]
 _HOOKS = {
@@ -94,6 +94,15 @@ def _output(call: Fields) -> str:
     return words.replace("\nOutput: ", "\n", 1)
 
 
+def _is_an_outcome(row: Fields) -> bool:
+    match row:
+        case {"type": "assistant", "message": {"parts": list(parts)}}:
+            return not all(each.get("thought") for each in parts)
+        case {"systemPayload": {"uiEvent": {"event.name": "qwen-code.api_error"}}}:
+            return True
+    return False
+
+
 def _dialog(screen: str) -> Dialog | None:
     flush = "\n".join(map(str.lstrip, screen.splitlines()))
     return asking.dialog(flush, "Approval requested by", "Yes, allow once", "No")
@@ -158,6 +167,12 @@ class QwenEvents(HookEvents[QwenPayload]):
             if is_after(at, since) and not is_after(at, time.time() - _FAILURE_WAIT_S):
                 return HookKind.INTERRUPTED
         return None
+
+    def has_dropped(self, session: Session, mark: str, went_on: bool) -> bool:
+        """Esc before any answer puts the prompt back in the input box. An error does not."""
+        if went_on or session.headless:
+            return False
+        return not any(map(_is_an_outcome, rows_after(session.transcript, mark)))
 
     def answer(self, event: HookEvent, reply: Reply) -> Mapping[str, object]:
         if (verdict := reply.verdict) and event.delays_dialog:
