@@ -116,7 +116,15 @@ def gemini_is_idle_after_esc_in_an_mcp_call_and_after_an_error(trial):
     trial.tell("break down", lambda _: Fail())
     desk.sees("nova", "scripted failure")
     trial.rests()
-    assert trial.tell("start up again").everything.count("break down") == 1
+    assert trial.tell("start up again").everything.count("@nova break down") == 1
+    trial.rests()
+
+
+@after(checks.wakes, "gemini", headless=True)
+def gemini_gets_mail_again_that_it_dropped_after_an_error(trial):
+    trial.tell("break down", lambda _: Fail())
+    trial.rests()
+    assert trial.tell("start up again").everything.count("@nova break down") == 1
     trial.rests()
 
 
