@@ -229,10 +229,16 @@ def test_history_search_threads_pastes_and_ordering_the_board(hcom, browser):
 def test_a_lost_connection_catches_up_and_strangers_are_refused(hcom, browser):
     hcom.join("nova")
     served, page = Served(hcom, port=free_port()), new_page(browser)
+    page.screenshot(path=hcom.cwd / "far.png")
+    hcom("send", "@nova far up", "--attach", "far.png")
+    hcom("send", "@nova" + "\n\nfiller" * 500)
+    hcom.mail("nova")
     assert page.goto(f"{served.url}/chat").status == 401
     check_usable(page)
     page.goto(served.link)
     go(page, "Chat")
+    image = page.get_by_alt_text("far.png")
+    assert not image.evaluate("(image) => image.complete")
     served.stop()
     sees(page, "The connection is lost")
     hcom("send", "--name", "nova", "while you were away")
@@ -250,6 +256,7 @@ def test_a_lost_connection_catches_up_and_strangers_are_refused(hcom, browser):
     next_door.base = ""
     with http.server.ThreadingHTTPServer(("127.0.0.1", served.port), Impostor) as impostor:
         threading.Thread(target=impostor.serve_forever, daemon=True).start()
+        page.get_by_text("far up").scroll_into_view_if_needed()
         page.get_by_role("textbox", name="Message").fill("@nova kept")
         click(page, "Send")
         sees(page, "hcom did not answer")
@@ -259,6 +266,8 @@ def test_a_lost_connection_catches_up_and_strangers_are_refused(hcom, browser):
     served = Served(hcom, port=served.port)
     sees(page, "while you were away")
     lacks(page, "The connection is lost")
+    image.scroll_into_view_if_needed()
+    until(lambda: image.evaluate("(image) => image.naturalWidth"), "the picture to load")
     hcom("daemon", "stop")
     sees(page, "daemon is not running")
     click(page, "Send")
