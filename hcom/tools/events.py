@@ -136,6 +136,8 @@ class HookEvents(ABC, Generic[Payload]):
     escapes_angles = False
     # Whether the tool begins a turn by itself when a subagent ends after its parent's turn.
     takes_up_results = False
+    # Whether the hook of a prompt that is typed during a turn fires at once, ahead of its own turn.
+    prompts_early = False
     answering = Answering.IN_TERMINAL
     # Finds the dialog on its screen, for requests that no hook waits for.
     dialog: Callable[[str], Dialog | None] | None = None
@@ -192,6 +194,13 @@ class HookEvents(ABC, Generic[Payload]):
     def error_in(self, path: str) -> str:
         """Where an error fires no hook: the one that this transcript ends in, or ''."""
         return ""
+
+    def has_dropped(self, session: Session, mark: str, went_on: bool) -> bool:
+        """Whether what a hook gave it in the last turn, with `mark` in it, has left its context.
+
+        `went_on` is whether that turn got past its prompt. It may raise one of `UNREADABLE`.
+        """
+        return False
 
     def was_answered(self, session: Session, event: HookEvent, since: float) -> bool:
         """Whether the terminal has answered what was asked at `since`.
