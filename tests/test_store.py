@@ -19,6 +19,7 @@ RELEASED_STEPS = """
 ec2727adee391c35 e7e59c7dedba4a46 e640e654896e97b8 30c95794a7a82dd3
 63aea305bc4175d0 e45aada56f62c2b7 a0ba1d56c8bdbcb3 cbfcaba89f6af21a
 854fd409d319476d a60d26c114f15f3f 5c7f03da6879ec06 b31f82083f258149
+fb78113958d3fcaf
 """.split()  # noqa: SIM905
 
 
