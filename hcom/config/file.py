@@ -91,8 +91,12 @@ class ConfigFile:
             if self.read() != old:
                 raise ConfigError(f"{self.path} was changed by something else meanwhile.")
             self.check(new)
-            typed = self._private_edits(old, new) if self._keeps_apart() else {}
-            self._save(new, typed)
+            before = Settings()
+            with suppress(ConfigError):
+                before = self.check(old)
+            typed = self._private_edits(before, new) if self._keeps_apart() else {}
+            undone = {key: before[key] if before.saved.get(key) else None for key in typed}
+            self._save(self._with(new, undone), typed)
         return list(typed)
 
     def reset(self) -> list[Path]:
@@ -117,11 +121,8 @@ class ConfigFile:
         in_git = any(os.path.isfile(top / name) for top in above for name in (".git/HEAD", ".git"))
         return in_git or is_linked(self.path) or bool(_read(self.own_path))
 
-    def _private_edits(self, old: bytes, new: bytes) -> dict[Key[Any], Any]:
+    def _private_edits(self, before: Settings, new: bytes) -> dict[Key[Any], Any]:
         """The editor did not show this device's own values, so a table of them is added to."""
-        before = Settings()
-        with suppress(ConfigError):
-            before = self.check(old)
         toml = Document.parse(self.path, new)
         own = Document.parse(self.own_path, _read(self.own_path))
         typed = {}
@@ -143,17 +144,22 @@ class ConfigFile:
                 if here or _is_private(key) or ours.value(key, key.path) is not None
             }
             values = {key: value for key, value in values.items() if key not in apart}
-            private = filter(_is_private, apart)
-            values |= {key: None for key in private if toml.value(key, key.path) is not None}
+            # Other computers may rely on a shared value. It goes only where it would show through.
+            unset = (key for key in apart if apart[key] is None and _is_private(key))
+            values |= {key: None for key in unset if toml.value(key, key.path) is not None}
             own = _edited(ours, apart).encode()
-        if values:
-            text = _edited(toml, values)
-            data = (text.replace("\n", "\r\n") if b"\r\n" in data else text).encode()
+        data = self._with(data, values)
         self._check_change(self._parse(own, data, _read(self.json_path)))
         if values or data != self.read():
             self._write(data)
         if apart:
             write_atomic(self.own_path, own)
+
+    def _with(self, data: bytes, values: Mapping[Key[Any], Any]) -> bytes:
+        if not values:
+            return data
+        text = _edited(Document.parse(self.path, data), values)
+        return (text.replace("\n", "\r\n") if b"\r\n" in data else text).encode()
 
     def _check_files(self, toml: bytes, older: bytes) -> None:
         if self._guard:

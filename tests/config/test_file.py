@@ -152,10 +152,12 @@ def test_the_group_stays_out_of_linked_dotfiles(tmp_path):
 @needs_links
 def test_no_secret_goes_into_linked_dotfiles(tmp_path):
     file, shared = ConfigFile(tmp_path), tmp_path / "dotfiles.toml"
-    shared.write_text('[launch.env]\nOLD = "sk-0"\n')
+    shared.write_text(theirs := '[relay]\nenabled = true\n[launch.env]\nTZ = "UTC"\n')
     file.path.symlink_to(shared)
     secrets = {keys.ENV_OVERRIDES: "KEY=sk-1", keys.NOTIFY_COMMAND: "tell sk-2"}
-    file.update(secrets | {keys.RELAY_TOKEN: "sk-3", keys.TAG: "dev"})
+    file.update(secrets | {keys.RELAY_TOKEN: "sk-3", keys.RELAY_ENABLED: "false"})
+    assert shared.read_text() == theirs and not file.load()[keys.RELAY_ENABLED]
+    file.update({keys.TAG: "dev"})
     assert "dev" in shared.read_text() and "sk-" not in shared.read_text()
     assert file.load()[keys.ENV_OVERRIDES] == {"KEY": "sk-1"}
     assert "sk-1" in file.reset()[-1].read_text()
