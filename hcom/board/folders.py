@@ -9,7 +9,7 @@ Which project a repository belongs to is the whole group's, and lives in the log
 import contextlib
 import hashlib
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
@@ -18,19 +18,17 @@ from hcom.agents.table import HCOM
 from hcom.board import merge
 from hcom.board.ledger import BOARD, Ledger, Project, new_key
 from hcom.board.records import MAX_LABEL
+from hcom.board.remote_addresses import ConfigReader, addresses_of, path_of, remote_path
 from hcom.board.repository import Repository
 from hcom.board.repository_marks import PATH, URL, one_repository, respelt, root_mark, url_mark
 from hcom.errors import HcomError
 from hcom.eventlog.records import Actor
 from hcom.git.checkout import Checkout, checkout_at, lineage
-from hcom.git.configuration import Configuration
-from hcom.git.remotes import literal_address, public_address
+from hcom.git.remotes import literal_address
 from hcom.git.runner import GitError
 from hcom.platform.files import folder_identity
 from hcom.store import Store
 
-# How a checkout's config is come by. None if it is not known.
-_Reader = Callable[[Checkout], Configuration | None]
 # The rows of folders that are or were connected, or off.
 _CHOSEN = "connected OR off OR identity != ''"
 
@@ -181,10 +179,16 @@ class Folders:
             if asks:
                 self._vacate(known)
             return _Folder(b""), self._marks(top, checkout, _Folder(b""), _reader(asks))
-        if asks and known.connected and not known.identity:
-            with self._store.transaction():  # 0.1.0 connected it.
-                self._save(Location(top, checkout, marks), identity=_identity(top, checkout))
         return known, marks
+
+    def note_identities(self) -> None:
+        """0.1.0 knew its folders by path alone, so a rename would undo what was chosen for one."""
+        for row in self._select("(connected OR off) AND identity = ''"):
+            checkout = checkout_at(top := os.fsdecode(row.top))
+            if os.path.isdir(top) and self._recognise(top, checkout, row, asks=True)[0].home:
+                sql = "UPDATE board_folders SET identity = ? WHERE home = ?"
+                with self._store.transaction():
+                    self._store.run(sql, _identity(top, checkout), row.home)
 
     def _marks_of_clones(self, place: Location, rows: list[_Folder], *, asks: bool) -> list[str]:
         """Those of the rows that are clones of its repository, the most telling first."""
@@ -351,18 +355,18 @@ class Folders:
         return project
 
     def _marks(
-        self, top: str, checkout: Checkout | None, known: _Folder, read: _Reader
+        self, top: str, checkout: Checkout | None, known: _Folder, read: ConfigReader
     ) -> tuple[str, ...]:
         if not checkout:
             return (self._path_mark(top),)
         if (configured := read(checkout)) is None:
             return tuple(known.marks.split()) or (self._path_mark(checkout.home),)
-        addresses, literal = _addresses(configured), literal_address(configured.written)
+        addresses, literal = addresses_of(configured), literal_address(configured.written)
         marks = [url_mark(address) for address in addresses]
         earlier = [url_mark(literal)] if literal else []
         if known.root:
-            marks.append(root_mark(known.root, _remote_path(checkout, read)))
-            earlier += [root_mark(known.root, _path_of(literal))] if literal else []
+            marks.append(root_mark(known.root, remote_path(checkout, read)))
+            earlier += [root_mark(known.root, path_of(literal))] if literal else []
         paths = checkout.home, checkout.clone, checkout.source(configured.url)
         marks += [self._path_mark(path) for path in paths if path]
         # A project that 0.1.0 linked by a remote's spelling keeps the clones that spell it so.
@@ -394,7 +398,7 @@ class Folders:
         self._store.announce(BOARD)
 
 
-def _reader(asks: bool) -> _Reader:
+def _reader(asks: bool) -> ConfigReader:
     return Checkout.configuration if asks else Checkout.last_configuration
 
 
@@ -452,42 +456,3 @@ def _former_marks(
 def _homes(top: str, checkout: Checkout | None) -> tuple[bytes, ...]:
     """What a folder's row is found by: what all its worktrees share, or what 0.1.0 went by."""
     return tuple(map(os.fsencode, (checkout.clone, checkout.home) if checkout else (top, top)))
-
-
-def _addresses(configured: Configuration) -> list[str]:
-    """The best known first.
-
-    `insteadOf` and an SSH alias may each expand a shorthand, or send a real address to this user's
-    own mirror or tunnel. So every one counts.
-    """
-    urls = configured.written, configured.url, configured.unaliased
-    written, rewritten, reached = map(public_address, urls)
-    found = [each for each in (written, rewritten) if _has_real_host(each)] + [reached, rewritten]
-    return list(dict.fromkeys(filter(None, found)))
-
-
-def _has_real_host(address: str) -> bool:
-    """Unlike `work` and `github.com-work`."""
-    _, dot, last = address.partition("/")[0].rpartition(".")
-    return bool(dot) and last.isalnum()
-
-
-def _path_of(address: str) -> str:
-    return address.partition("/")[2].removeprefix("~/")
-
-
-def _remote_path(checkout: Checkout, read: _Reader) -> str:
-    """Its remote without the host. A clone of a working copy has that copy's remote."""
-    for _ in range(2):
-        configured = read(checkout) or Configuration()
-        if addresses := _addresses(configured):
-            return _path_of(addresses[0])
-        if not (source := checkout.source(configured.url)):
-            break
-        copied = checkout_at(source)
-        if source.endswith(".git") or (copied and copied.git_dir == source):
-            return os.path.basename(source).removesuffix(".git").lower()
-        if not copied:
-            break
-        checkout = copied
-    return ""

@@ -250,6 +250,8 @@ class Ledger:
             return item
         others = f"SELECT 1 FROM board_changes WHERE item = ? AND action IN ({_REPLAYED})"
         later = f"{others} AND clock >= ? AND id != ?"
+        if change.action == "unmerged":  # An item that 0.1.0 stored lacks its earlier state.
+            return self._replayed(item.key)
         if not self._store.one(later, item.key, change.clock, operation.id):
             return merge.followed_by(item, operation)
         if not self._store.one(f"{others} LIMIT 1 OFFSET {SHORT_HISTORY}", item.key):

@@ -110,6 +110,16 @@ def test_a_folder_that_a_release_connected_is_still_connected(version, hcom):
     assert "Count streaks" in hcom("show", cwd=folder.rename(hcom.home / "renamed"))
 
 
+def test_a_folder_that_the_first_release_turned_off_stays_so_when_renamed(hcom):
+    unpack("0.1.0", laptop=hcom)
+    (folder := hcom.home.resolve() / "private").mkdir()
+    with contextlib.closing(sqlite3.connect(hcom.dir / "store.db")) as store, store:
+        sql = "INSERT INTO board_folders (home, top, off) VALUES (?, ?, 1)"
+        store.execute(sql, [os.fsencode(folder)] * 2)
+    hcom("daemon", "start")
+    assert "Folder:  off" in hcom("status", cwd=folder.rename(hcom.home / "renamed"))
+
+
 @pytest.mark.parametrize("version", RELEASES)
 def test_a_released_store_keys_and_config(version, new_device, tmp_path):
     laptop, desktop = new_device(), new_device()
