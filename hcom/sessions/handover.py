@@ -27,9 +27,9 @@ from hcom.ipc.caller import Caller
 from hcom.platform.waiting import Waiter
 from hcom.sessions import prompts
 from hcom.sessions.attachments import AgentFiles
+from hcom.sessions.delegation import AWAITING, RESULT_WAIT_S, SIGN_WAIT_S, Delegation
 from hcom.sessions.doubted_mail import DoubtedMail
 from hcom.sessions.dropped_mail import DroppedMail
-from hcom.sessions.errands import AWAITING, RESULT_WAIT_S, SIGN_WAIT_S, Errands
 from hcom.sessions.handover_machine import Fate, HandoverMachine, Obstacle, Offer, Route
 from hcom.sessions.loop_guard import TRIGGER, LoopGuard
 from hcom.sessions.records import UNWAKEABLE
@@ -64,7 +64,7 @@ class LiveAgent:
     lease: Lease | None = None
     courier: Waiter | None = None
     origin: TurnOrigin = field(default_factory=TurnOrigin)
-    errands: Errands = field(default_factory=Errands)
+    delegation: Delegation = field(default_factory=Delegation)
     dropped: DroppedMail = field(default_factory=DroppedMail)
     # While it has a request open: the tool that this is about. Its status is then `blocked`.
     asking: str | None = None
@@ -125,15 +125,15 @@ class Handover:
 
     def _subagent_ended(self, parent: Session, *, has_finished: bool) -> None:
         live, now = self.of(parent), time.monotonic()
-        errands, at_rest = live.errands, live.machine.is_idle
+        delegation, at_rest = live.delegation, live.machine.is_idle
         if not has_finished:
-            errands.words = ""  # They promised a result.
+            delegation.words = ""  # They promised a result.
         if tools.get(parent.tool).events.takes_up_results:
             if has_finished or live.origin.put_off:
                 wait = RESULT_WAIT_S if has_finished else SIGN_WAIT_S
-                errands.expect_result(now + wait, at_rest=at_rest)
+                delegation.expect_result(now + wait, at_rest=at_rest)
         elif at_rest and not self._has_subagents(parent) and self._owes_an_answer(parent):
-            errands.expect_result(now + RESULT_WAIT_S, at_rest=True)
+            delegation.expect_result(now + RESULT_WAIT_S, at_rest=True)
             self._mail.notify(self._sessions.agent(parent), _RESULTS_ARE_IN)
         self._store.announce(SESSIONS)
 
@@ -149,19 +149,19 @@ class Handover:
 
     def _is_awaiting(self, session: Session, running: Sequence[str] | None = None) -> bool:
         """Whether a subagent is at work, or its result is still to be taken up."""
-        expects = self.of(session).errands.is_expecting
+        expects = self.of(session).delegation.is_expecting
         return not session.parent and (expects or self._has_subagents(session, running))
 
     def _end_turn(self, session: Session, event: HookEvent, began_by: Sequence[int]) -> None:
         """The answer of a turn that started a subagent is that of the turn which has its result."""
         live = self.of(session)
-        began_one, live.errands.began_one = live.errands.began_one, False
+        began_one, live.delegation.began_one = live.delegation.began_one, False
         if not self._is_awaiting(session, event.running_subagents):
             self._answer(session, [*live.origin.put_off, *began_by], event.last_words)
             live.origin.put_off = ()
         elif event.kind is HookKind.TURN_END and (began_one or not began_by):
             live.origin.put_off = [*live.origin.put_off, *began_by]
-            live.errands.words = event.last_words
+            live.delegation.words = event.last_words
         else:
             self._answer(session, began_by, event.last_words)
 
@@ -181,9 +181,9 @@ class Handover:
         fate = live.machine.hear(event, bool(carried), time.monotonic())
         self._carry_out(live, fate, carried)
         self.heard.send(session, event)
-        live.errands.hear(event, time.monotonic())
+        live.delegation.hear(event, time.monotonic())
         if event.kind is HookKind.START and (parent := self._live.get(session.parent)):
-            parent.errands.started(at_rest=parent.machine.is_idle)
+            parent.delegation.started(at_rest=parent.machine.is_idle)
         if event.kind in (HookKind.TURN_END, HookKind.INTERRUPTED):
             self._end_turn(session, event, began_by)  # Before it is seen to go idle with no answer.
         if session.has_first_prompt and event.kind in _OF_A_TURN:
@@ -202,13 +202,13 @@ class Handover:
         """Act on what is overdue for an idle agent. Returns when to look again."""
         live, now = self.of(session), time.monotonic()
         self._carry_out(live, live.machine.tick(now, self._sessions.agent(session).unread))
-        if now >= live.errands.lapses:
-            live.errands.give_up()
+        if now >= live.delegation.lapses:
+            live.delegation.give_up()
         if live.origin.put_off and not self._is_awaiting(session):
             put_off, live.origin.put_off = live.origin.put_off, ()
-            self._answer(session, put_off, live.errands.words)
+            self._answer(session, put_off, live.delegation.words)
         self.show(session)
-        lapses = live.errands.lapses if live.errands.is_expecting else math.inf
+        lapses = live.delegation.lapses if live.delegation.is_expecting else math.inf
         return min(live.machine.next_tick(now), lapses)
 
     def _carry_out(self, live: LiveAgent, fate: Fate, carried: Sequence[int] = ()) -> None:

@@ -230,13 +230,16 @@ def test_a_lost_connection_catches_up_and_strangers_are_refused(hcom, browser):
     hcom.join("nova")
     served, page = Served(hcom, port=free_port()), new_page(browser)
     page.screenshot(path=hcom.cwd / "far.png")
-    hcom("send", "@nova far up", "--attach", "far.png")
-    hcom("send", "@nova" + "\n\nfiller" * 500)
-    hcom.mail("nova")
+    hcom("send", "@nova the top" + "\n\nfiller" * 500)
     assert page.goto(f"{served.url}/chat").status == 401
     check_usable(page)
     page.goto(served.link)
     go(page, "Chat")
+    sees(page, "the top")
+    page.wait_for_load_state()  # Its script has gone to the end.
+    page.get_by_text("the top").scroll_into_view_if_needed()
+    hcom("send", "@nova far down", "--attach", "far.png")
+    hcom.mail("nova")
     image = page.get_by_alt_text("far.png")
     assert not image.evaluate("(image) => image.complete")
     served.stop()
@@ -256,7 +259,7 @@ def test_a_lost_connection_catches_up_and_strangers_are_refused(hcom, browser):
     next_door.base = ""
     with http.server.ThreadingHTTPServer(("127.0.0.1", served.port), Impostor) as impostor:
         threading.Thread(target=impostor.serve_forever, daemon=True).start()
-        page.get_by_text("far up").scroll_into_view_if_needed()
+        page.get_by_text("far down").scroll_into_view_if_needed()
         page.get_by_role("textbox", name="Message").fill("@nova kept")
         click(page, "Send")
         sees(page, "hcom did not answer")

@@ -19,7 +19,7 @@ _SETTLING = (HookKind.PROMPT, HookKind.AFTER_TOOL, HookKind.TURN_END, HookKind.I
 
 
 @dataclass
-class Errands:
+class Delegation:
     # Whether the present turn has started a subagent.
     began_one: bool = False
     # The answer that was put off, in case no later turn comes.
