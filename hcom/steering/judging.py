@@ -37,11 +37,18 @@ def verdict(asked: Ask, shown: ShownRequest, decision: Decision) -> UserVerdict:
 
 
 def _chosen(asked: Question, shown: Question, words: str) -> list[str]:
-    """The tool's own labels for the options that `words` name, or else the words."""
+    """The tool's own labels for the options that `words` name, or else the words if it takes any."""
+    titles = [each.casefold() for each in shown.titles]
+    titled = zip(titles, asked.options, strict=False)
+    # A title that two options share names neither, and no title hides a label.
+    labels = {title: own for title, own in titled if title and titles.count(title) == 1}
     pairs = list(zip(shown.options, asked.options, strict=True))
-    labels = {seen.casefold(): own for seen, own in pairs} | dict(pairs)
+    labels |= {seen.casefold(): own for seen, own in pairs} | dict(pairs)
     for parts in ([words], words.split(",") if asked.many else [words]):
-        found = [labels.get(each.strip()) or labels.get(each.strip().casefold()) for each in parts]
-        if all(found):
-            return list(filter(None, found))
+        found = [labels.get(key, labels.get(key.casefold())) for key in map(str.strip, parts)]
+        if None not in found:
+            return [each for each in found if each is not None]
+    if asked.only_options:
+        choices = ", ".join(shown.options)
+        raise BadInput(f"{words!r} is not a choice, so nothing was done. Choose from: {choices}.")
     return [words]

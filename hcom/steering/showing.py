@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from hcom import text
 from hcom.eventlog.records import MAX_SHORT
-from hcom.tools.asking import Ask
+from hcom.tools.asking import Ask, Question
 
 # Bytes of a request, which must fit one answer to another device.
 MAX_BYTES = 1024 * 1024
@@ -37,14 +37,16 @@ def _short(words: str) -> str:
     return line if is_whole else f"{line[: MAX_SHORT - 1]}…"
 
 
+def _question(asked: Question) -> Question:
+    options, titles = list(map(_line, asked.options)), list(map(_line, asked.titles))
+    return replace(asked, text=_line(asked.text), options=options, titles=titles)
+
+
 def fit(ask: Ask) -> Ask:
     """Fitting it twice changes nothing more, so each device does it for itself."""
     ask = replace(ask, tool=_short(ask.tool), summary=_short(ask.summary))
     if len(msgpack.encode(ask)) <= MAX_BYTES:
-        questions = [
-            replace(each, text=_line(each.text), options=list(map(_line, each.options)))
-            for each in ask.questions
-        ]
+        questions = list(map(_question, ask.questions))
         shown = replace(ask, detail=visible(ask.detail), questions=questions)
         shown = replace(shown, for_session=_line(ask.for_session), incomplete=_line(ask.incomplete))
         if len(msgpack.encode(shown)) <= MAX_BYTES:

@@ -37,6 +37,9 @@ class Question(Struct, frozen=True):
     # Whether several options may be chosen.
     many: bool = False
     secret: bool = False
+    # A form has another name for each option, or '', and takes none of the user's own words.
+    titles: Sequence[str] = ()
+    only_options: bool = False
 
 
 class Ask(Struct, frozen=True):

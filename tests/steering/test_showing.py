@@ -2,8 +2,10 @@
 
 import pytest
 
-from hcom.steering import showing
-from hcom.tools import asking
+from hcom.errors import BadInput
+from hcom.steering import judging, showing
+from hcom.steering.records import Choice, Decision, ShownRequest
+from hcom.tools import asking, forms
 from hcom.tools.acp.asks import AcpToolCall
 from hcom.tools.asking import Ask, AskKind, UserVerdict
 from hcom.tools.claude.asking import dialog
@@ -13,11 +15,12 @@ from hcom.tools.codex import asking as codex
 @pytest.mark.parametrize("hidden", "\r\x1b\x9b\u00a0\u061c\u200e\u202e\u2066\u3164\ufe0f\U000e0041")
 def test_nothing_is_invisible_and_fitting_twice_changes_nothing(hidden):
     words = f"é\tls{hidden}\n{hidden * 300}"
-    ask = Ask(AskKind.QUESTION, words, words, words, [asking.Question(words, [words])], words)
+    asked = asking.Question(words, [words], titles=[words])
+    ask = Ask(AskKind.QUESTION, words, words, words, [asked], words)
     fitted = showing.fit(ask)
     (question,) = fitted.questions
     shown = fitted.tool, fitted.summary, fitted.detail, fitted.for_session, question.text
-    assert hidden not in "".join([*shown, *question.options])
+    assert hidden not in "".join([*shown, *question.options, *question.titles])
     assert fitted.detail.startswith("é\tls\\") and fitted.summary.endswith("…")
     assert showing.fit(fitted) == fitted
 
@@ -65,3 +68,23 @@ def test_codex_cannot_be_allowed_what_hcom_did_not_see():
     wanted = {"permissions": {"network": {"enabled": True}}}
     assert "network" in codex.ask(codex.ACCESS, wanted).detail
     assert codex.result(codex.ACCESS, wanted, UserVerdict(allows=False))["permissions"] == {}
+
+
+def filled_in(field, words):
+    form = forms.ask("Where?", fields := {"env": field})
+    shown = ShownRequest("req-0123456789", showing.fit(form), False)
+    decision = Decision(id=shown.id, digest=shown.digest, choice=Choice.ANSWER, words=[words])
+    return forms.result(form, fields, judging.verdict(form, shown, decision))["content"]["env"]
+
+
+def test_a_form_gets_the_value_of_a_choice_and_nothing_else():
+    titles = {"s": "Staging", "p": "S", "a": "Twin", "b": "Twin"}
+    choices = [{"const": value, "title": title} for value, title in titles.items()]
+    one, many = {"type": "string", "oneOf": choices}, {"type": "array", "items": {"anyOf": choices}}
+    named = {"type": "string", "enum": list(titles), "enumNames": list(titles.values())}
+    assert filled_in(one, "Staging") == filled_in(named, "staging") == filled_in(one, "s") == "s"
+    assert filled_in(many, "Staging, p") == ["s", "p"]
+    assert filled_in({"type": "string"}, "Mars") == "Mars"
+    for field, words in (one, "Mars"), (named, "Twin"), (many, "s, Mars"), (one, "s, p"):
+        with pytest.raises(BadInput, match="Choose from: s, p, a, b"):
+            filled_in(field, words)

@@ -1,4 +1,4 @@
-"""An agent's tool calls and forms, as hcom shows and judges them. There is no input or output."""
+"""An agent's tool calls, as hcom shows and judges them. There is no input or output."""
 
 import contextlib
 import difflib
@@ -109,19 +109,3 @@ def _diff(block: Mapping[str, Any]) -> str:
         return ""
     old, new = asking.lines_to_compare(*(str(block.get(k) or "") for k in ("oldText", "newText")))
     return "\n".join(difflib.unified_diff(old, new, block["path"], block["path"], lineterm=""))
-
-
-def form(message: str, fields: Mapping[str, Any]) -> Ask | None:
-    """None unless it asks only for words and choices."""
-    questions = []
-    for name, each in fields.items():
-        many = each.get("type") == "array"
-        if not many and each.get("type") != "string":
-            return None
-        choice = each.get("items", {}) if many else each
-        titled = choice.get("oneOf") or choice.get("anyOf") or ()
-        options = [{"label": label} for label in choice.get("enum") or ()]
-        options += [{"label": one["const"], "description": one.get("title")} for one in titled]
-        words = f"{message} ({each.get('title', name)})" if len(fields) > 1 else message
-        questions.append({"question": words, "options": options, "many": many})
-    return asking.questions("question", questions, "many") if questions else None

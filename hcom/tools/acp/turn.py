@@ -5,8 +5,7 @@ from collections import defaultdict
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from hcom.tools import SEND_MARK
-from hcom.tools.acp import asks
+from hcom.tools import SEND_MARK, forms
 from hcom.tools.acp.asks import AcpToolCall
 from hcom.tools.acp.link import HookLine
 from hcom.tools.asking import Ask, UserVerdict
@@ -111,9 +110,7 @@ class AcpTurn:
 
     async def fill_in(self, request: Mapping[str, Any]) -> dict[str, object]:
         fields = request.get("requestedSchema", {}).get("properties", {})
-        form = asks.form(request["message"], fields)
-        if not (form and (verdict := await self._ask(form)) and verdict.allows):
+        form = forms.ask(request["message"], fields)
+        if not (form and (verdict := await self._ask(form))):
             return {"action": "decline"}
-        answers = zip(fields, form.questions, verdict.answers, strict=True)
-        content = {name: said if asked.many else said[0] for name, asked, said in answers}
-        return {"action": "accept", "content": content}
+        return forms.result(form, fields, verdict)
