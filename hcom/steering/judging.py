@@ -37,7 +37,7 @@ def verdict(asked: Ask, shown: ShownRequest, decision: Decision) -> UserVerdict:
 
 
 def _chosen(asked: Question, shown: Question, words: str) -> list[str]:
-    """The tool's own labels for the options that `words` name, or else the words if it takes any."""
+    """The tool's own labels for the options that `words` name, or else the words, if allowed."""
     titles = [each.casefold() for each in shown.titles]
     titled = zip(titles, asked.options, strict=False)
     # A title that two options share names neither, and no title hides a label.

@@ -3,12 +3,14 @@
 import contextlib
 import json
 import re
+import sys
 import threading
 
 import pytest
-
 from hcom.sessions.errands import AWAITING
+
 from hcom.tools.claude.hooks import MCP_TOOLS
+from tests.agents import form_server
 from tests.agents.codex import answer
 from tests.agents.model import Call, Run, Say
 from tests.agents.rig import until, with_claude
@@ -345,3 +347,34 @@ def test_a_dialog_that_fires_no_hook_is_shown_until_it_is_answered(desk, model):
     assert desk.reaches("nova", "blocked")["status_detail"] == "Bash"
     desk.press("nova", "Escape")
     desk.reaches("nova", "waiting")
+
+
+def asked_for_a_form(desk, *options):
+    servers = {"f": {"command": sys.executable, "args": [form_server.__file__], "alwaysLoad": True}}
+    (config := desk.project / "servers.json").write_text(json.dumps({"mcpServers": servers}))
+    allowed = "--allowedTools", "mcp__f__form", "--permission-mode", "manual"
+    desk("claude", "--as", "nova", *options, "--mcp-config", config, *allowed)
+    desk("send", "@nova fill it in")
+    (asked,) = until(lambda: desk.json("pending"), "the form")
+    desk.reaches("nova", "blocked")
+    return asked
+
+
+def test_a_headless_agents_form_is_answered_and_denied(desk, model):
+    model.on("fill it in", Call("mcp__f__form", {}), Call("mcp__f__form", {}))
+    asked = asked_for_a_form(desk, "--headless")
+    assert "s: Staging" in asked["detail"]
+    desk("answer", asked["id"], "Staging")
+    model.hears("form got accept s.")
+    desk("deny", until(lambda: desk.json("pending"), "the second form")[0]["id"])
+    model.hears("form got decline")
+    desk.reaches("nova", "waiting")
+
+
+def test_a_form_in_a_terminal_is_listed_until_it_is_closed_there(desk, model):
+    model.on("fill it in", Call("mcp__f__form", {}))
+    assert "Only its terminal" in asked_for_a_form(desk)["obstacle"]
+    desk("screen", "nova", "--keys", "Escape")
+    model.hears("form got cancel")
+    desk.reaches("nova", "waiting")
+    assert not desk.json("pending")

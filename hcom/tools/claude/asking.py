@@ -1,4 +1,4 @@
-"""Claude Code's permission requests, questions and plans, and the decisions that answer them."""
+"""Claude Code's permission requests, questions, plans and forms, and what answers them."""
 
 import json
 import os
@@ -8,7 +8,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from hcom.tools import asking, shell
+from hcom.tools import asking, forms, shell
 from hcom.tools.asking import Ask, AskKind, Dialog, UserVerdict
 from hcom.tools.transcripts import is_after, last_lines
 
@@ -29,6 +29,16 @@ def ask(tool: str, given: Fields, suggestions: Sequence[Fields]) -> Ask:
             given = {**given, "command": shell.without_subagent_comment(command)}
     also = ", ".join(map(_worded, _for_session(suggestions)))
     return replace(asking.tool_call(tool, given), for_session=also)
+
+
+def form(server: str, message: str, fields: Fields, url: str) -> Ask:
+    """An MCP server's. One with no fields asks only for a yes."""
+    source = asking.described("", {"server": server, "url": url})
+    if not url and (asked := forms.ask(message, fields)):
+        return replace(asked, detail=f"{asked.detail}\n\n{source}")
+    why_not = "it is a form with more than words and choices" if fields else ""
+    why_not = "it is a page to open" if url else why_not
+    return Ask(AskKind.PERMISSION, server, message, f"{message}\n\n{source}", incomplete=why_not)
 
 
 def mended(suggestions: Sequence[Fields], given: Fields) -> list[Fields]:

@@ -14,7 +14,7 @@ from typing import Any
 import msgspec
 
 from hcom.errors import HcomError
-from hcom.tools import own_command, shell
+from hcom.tools import forms, own_command, shell
 from hcom.tools.asking import Answering, mark
 from hcom.tools.claude import asking, transcript
 from hcom.tools.claude.metering import running_total
@@ -56,6 +56,8 @@ _KINDS = {
     "SessionEnd": HookKind.END,
 }
 _SLASH = "UserPromptExpansion"
+# Only when headless: a terminal would show no form for as long as this hook waited.
+_FORM = "Elicitation"
 # Frequent hooks that never wait, and the fields that they need.
 _FOR_THE_RESIDENT = {
     "UserPromptSubmit": ("prompt", "permission_mode"),
@@ -69,10 +71,14 @@ _PROBED = {"idle": HookKind.INTERRUPTED, "busy": HookKind.UNBLOCKED}
 # Seconds by which a dialog's opening or closing and its hook may be apart.
 _HOOK_DUE_S = 1.0
 # A headless session that is no agent any more has nobody to ask.
-_NOBODY = (
-    '{"hookSpecificOutput": {"hookEventName": "PermissionRequest",'
-    ' "decision": {"behavior": "deny", "message": "Nobody is here to approve this."}}}'
-)
+_NOBODY: Mapping[str, Mapping[str, object]] = {
+    "PermissionRequest": {
+        "decision": {"behavior": "deny", "message": "Nobody is here to approve this."}
+    },
+    _FORM: {"action": "decline"},
+}
+# What the state file says of a dialog for a permission, and of an MCP server's form.
+_WAITING_FOR = ("permission prompt", "input needed")
 # Prompts that Claude Code makes up itself.
 _NOT_A_PERSON = ("<cross-session-message", "<task-notification>")
 
@@ -84,7 +90,9 @@ def table(
 
     def process(event: str, timeout: int, more: Mapping[str, object]) -> dict[str, object]:
         words = ["hook", "claude", event]
-        words += ["--patient", _NOBODY] if headless and event == "PermissionRequest" else []
+        if headless and event in _NOBODY:
+            refusal = {"hookSpecificOutput": {"hookEventName": event, **_NOBODY[event]}}
+            words += ["--patient", json.dumps(refusal)]
         command, *args = (
             own_command.argv(hcom, *words, "--standing") if standing else [hcom, *words]
         )
@@ -112,6 +120,8 @@ def table(
     hooks["SessionStart"][0]["hooks"] += [rewake] if resident else [rewake, courier]
     for event in ("Stop", "StopFailure"):
         hooks[event][0]["hooks"] += [rewake, courier]
+    if headless:
+        hooks[_FORM] = [{"hooks": [process(_FORM, UNTIL_ENDED, {})]}]
     if standing:
         hooks[_SLASH] = [{"matcher": "hcom", "hooks": [process(_SLASH, QUICK_S, {})]}]
     return hooks
@@ -148,6 +158,10 @@ class ClaudePayload(HookPayload):
     error: str = ""
     command_args: str = ""
     background_tasks: list[Task] | None = None
+    mcp_server_name: str = ""
+    message: str = ""
+    url: str = ""
+    requested_schema: Mapping[str, Any] = {}
 
 
 class ClaudeStatusLine(msgspec.Struct):
@@ -158,7 +172,7 @@ class ClaudeStatusLine(msgspec.Struct):
 
 
 class ClaudeEvents(HookEvents[ClaudePayload]):
-    kinds = _KINDS | {_SLASH: HookKind.SHOW_BOARD}
+    kinds = _KINDS | {_SLASH: HookKind.SHOW_BOARD, _FORM: HookKind.BLOCKED}
     payload_type = ClaudePayload
     context_limit = 10_000
     takes_up_results = True
@@ -186,7 +200,10 @@ class ClaudeEvents(HookEvents[ClaudePayload]):
             command = ""
         tasks = payload.background_tasks if name == "Stop" else None
         suggestions, ask = asking.mended(payload.permission_suggestions or (), given), None
-        if kind is HookKind.BLOCKED:
+        if name == _FORM:
+            given = payload.requested_schema.get("properties", {})
+            ask = asking.form(payload.mcp_server_name, payload.message, given, payload.url)
+        elif kind is HookKind.BLOCKED:
             ask = asking.ask(payload.tool_name, given, suggestions)
         return HookEvent(
             kind,
@@ -218,6 +235,9 @@ class ClaudeEvents(HookEvents[ClaudePayload]):
     def answer(self, event: HookEvent, reply: Reply) -> Mapping[str, object]:
         if reply.shown:
             return {"decision": "block", "reason": reply.shown}
+        if reply.verdict and event.ask and event.name == _FORM:
+            result = forms.result(event.ask, event.tool_input, reply.verdict)
+            return {"hookSpecificOutput": {"hookEventName": _FORM, **result}}
         if reply.verdict and event.ask:
             decision = asking.decision(event.ask, event.tool_input, event.asked_with, reply.verdict)
             return event.specific_output(decision=decision)
@@ -278,12 +298,12 @@ def _state_file(session: Session) -> Path:
 
 
 def _asks_with_no_hook(session: Session, since: float) -> bool:
-    """As when auto mode cannot check an action. Only a Notification follows, six seconds later."""
+    """As for a form, or an action that auto mode cannot check. A Notification comes 6 s late."""
     with contextlib.suppress(*UNREADABLE):
         path = _state_file(session)
         if time.time() - max(since, path.stat().st_mtime) > _HOOK_DUE_S:
             state = json.loads(path.read_bytes())
-            return (state["status"], state["waitingFor"]) == ("waiting", "permission prompt")
+            return state["status"] == "waiting" and state["waitingFor"] in _WAITING_FOR
     return False
 
 
