@@ -71,7 +71,9 @@ class WorkSnapshot(Struct, frozen=True):
 class Diffed(NamedTuple):
     # The commit that the diff applies to, if there is one.
     base: str
+    # The files under a filter, and the submodules and other repositories inside it.
     left_out: list[str]
+    inner: list[str]
 
 
 def is_home(checkout: Checkout) -> bool:
@@ -159,7 +161,7 @@ def write_diff(checkout: Checkout, folder: str, scratch: Path, patch: Path) -> D
     """
     git = _on_scratch(checkout, scratch)
     check_size(git)
-    add_all(git)
+    inner = [*submodules(git, git.folder), *add_all(git)]
     unpushed = git.maybe("rev-list", "--boundary", "HEAD", "--not", "--remotes").split()
     base = next((each[1:] for each in unpushed if each.startswith("-")), git.commit("HEAD"))
     against = "--cached", base or git.do("mktree"), "--", folder
@@ -172,7 +174,8 @@ def write_diff(checkout: Checkout, folder: str, scratch: Path, patch: Path) -> D
     options = "-p", "--binary", "--find-renames", "--no-ext-diff", "--no-textconv"
     with patch.open("wb") as file:
         git.do("diff-index", *options, *against, into=file)
-    return Diffed(base, left_out)
+    below = [each for each in inner if Path(git.folder, each).is_relative_to(folder)]
+    return Diffed(base, left_out, below)
 
 
 def take_in(checkout: Checkout, snapshot: WorkSnapshot, scratch: Path) -> None:

@@ -38,11 +38,10 @@ def stage(ctx: Context, span: str = "") -> Attachment:
         patch = Path(scratch, "patch")
         patch.touch()
         if checkout:
-            base, left_out = snapshots.write_diff(checkout, real_path(folder), Path(scratch), patch)
-            where = f"On {checkout.branch()}. `git apply` this file at {base or 'no commit'}."
-            sections["Left out, as they are under a git filter"] = "\n".join(
-                map(text.one_line, left_out)
-            )
+            made = snapshots.write_diff(checkout, real_path(folder), Path(scratch), patch)
+            where = f"On {checkout.branch()}. `git apply` this file at {made.base or 'no commit'}."
+            for why, paths in (("under a git filter", made.left_out), ("repositories", made.inner)):
+                sections[f"Left out, as they are {why}"] = "\n".join(map(text.one_line, paths))
             sections["Changes"] = where if patch.stat().st_size else "None."
         page = f"# The work of {me.full_name} on {hub.devices.own_name}\n\n" + "".join(
             f"## {title}\n\n{textwrap.indent(text.printable(words), '    ')}\n\n"

@@ -290,8 +290,10 @@ def test_a_diff_has_no_plain_text_that_a_filter_or_textconv_stands_for(ours, tmp
     write(ours, "edited.enc", b"new secret\n"), write(ours, "in/a new.enc", b"secret\n")
     (ours.path / "renamed.enc").rename(ours.path / "moved.enc")
     write(ours, "a.vault", b"SECRET\n"), write(ours, "plain", b"for all\n")
+    Repo.new(ours.path / "inner")
     patch, before = tmp_path / "patch", ours.git("ls-files", "--stage")
     made = snapshots.write_diff(checkout(ours), str(ours.path), tmp_path / "scratch", patch)
+    assert made.inner == ["inner"]
     assert made.left_out == ["edited.enc", "in/a new.enc", "moved.enc", "renamed.enc"]
     assert "secret" not in patch.read_text() and ours.git("ls-files", "--stage") == before
     theirs.git("apply", str(patch))
