@@ -255,6 +255,7 @@ def assemble(home: Path) -> Hub:
     ledger.changed.connect(meter.on_change)
     events.recorded.connect(meter.observe)
     replication.began.connect(meter.on_new_log)
+    replication.grew.connect(meter.on_new_member)
     moves.arrivals.installed.connect(meter.pass_over)
     agents.status_changed.connect(moves.departures.on_status)
     agents.stopped.connect(moves.departures.on_stop)

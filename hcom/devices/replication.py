@@ -37,6 +37,8 @@ class Replication:
         self.direct_received: Signal[[str, str, bytes]] = Signal()
         # The fingerprints of all former members, whenever the members change.
         self.departed: Signal[[list[str]]] = Signal()
+        # Another device has joined.
+        self.grew: Signal[[]] = Signal()
         # `node.brokers()` has changed. The store's lock is held.
         self.brokers_moved: Signal[[]] = Signal()
         # Something that `node.status()` reports may have changed. The store's lock is held.
@@ -127,4 +129,6 @@ class Replication:
             devices.remember(member.fingerprint, member.name.lower())
         if devices.members != self._known_members:
             self.departed.send(devices.departed())
+            if self._known_members is not None and devices.members - self._known_members:
+                self.grew.send()
             self._known_members = devices.members

@@ -120,6 +120,13 @@ class Meter:
 
     def on_new_log(self) -> None:
         self.totals.owe_the_living()
+        self._report_now()
+
+    def on_new_member(self) -> None:
+        self.totals.owe_again()
+        self._report_now()
+
+    def _report_now(self) -> None:
         self._report_at = 0.0
         self._store.announce(_DUE)
 

@@ -31,6 +31,8 @@ WHOLE = ""
 USAGE = "usage"
 MAX_REPORTED = 200
 MAX_AMOUNT = 2**53
+# In the column `owed`, which is otherwise 0 or 1: its agent had ended before this group began.
+_FROM_BEFORE = 2
 
 Amount = Annotated[int, Meta(ge=0, le=MAX_AMOUNT)]
 
@@ -111,13 +113,22 @@ class UsageTotals:
     def owe_the_living(self) -> None:
         """A group that this device enters is told of no agent that it could not have seen."""
         self._store.run(
-            "UPDATE usage_totals SET owed = agent IN"
-            " (SELECT id FROM agents WHERE live AND device = '')"
+            "UPDATE usage_totals SET owed = iif(agent IN"
+            f" (SELECT id FROM agents WHERE live AND device = ''), 1, {_FROM_BEFORE})"
         )
+
+    def owe_again(self) -> None:
+        """A new member's copy of the log begins at its joining, so it lacks all earlier reports."""
+        with self._store.transaction(durable=False):
+            self._store.run(
+                "UPDATE usage_totals SET owed = 1"
+                " WHERE NOT owed AND agent IN (SELECT id FROM agents WHERE device = '')"
+            )
 
     def report(self) -> bool:
         """Tell the other devices some of what has changed. Returns whether there was any."""
-        sql = f"SELECT agent, {COLUMNS} FROM usage_totals WHERE owed LIMIT {MAX_REPORTED}"
+        owed = f"owed AND owed != {_FROM_BEFORE}"
+        sql = f"SELECT agent, {COLUMNS} FROM usage_totals WHERE {owed} LIMIT {MAX_REPORTED}"
         with self._store.lock:
             if not (rows := self._store.all(sql)):
                 return False

@@ -164,8 +164,23 @@ def test_the_group_hears_only_changes_and_nothing_of_what_is_kept_from_it(desks,
     ]
 
 
+def test_a_new_member_is_told_all_that_the_group_was_and_no_more(desks, tmp_path):
+    desk = desks[0]
+    for name in ("before", "within"):
+        agent = desk.hub.sessions.agent(launch(desk, name, tmp_path / f"{name}.jsonl"))
+        append(tmp_path / f"{name}.jsonl", claude(name))
+        share(desk), desk.hub.agents.stop(agent)
+        if name == "before":
+            desk.enter("group")
+    share(desk), desk.log.clear()
+    desk.hub.replication.grew.send()
+    share(desk)
+    (told,) = [json.loads(body) for _, kind, body in desk.log if kind == "usage"]
+    assert [actor[1] for actor, _ in told["readings"]] == ["within"]
+
+
 @in_loop
-async def test_usage_and_roles_reach_another_device_and_its_dashboard(pair):
+async def test_usage_and_roles_reach_another_device_and_its_dashboard(pair, new_device):
     laptop, desktop = pair
     nova, path = Played(desktop), desktop.home / "s.jsonl"
     nova.fire("SessionStart", source="startup", transcript_path=str(path), agent_type="reviewer")
@@ -180,5 +195,8 @@ async def test_usage_and_roles_reach_another_device_and_its_dashboard(pair):
     assert laptop.json("send", "@reviewer hi")["recipients"][0]["name"] == "nova:desktop"
     async with dashboard(desktop, "agents", size=(140, 24)) as screen:
         await screen.sees("nova reviewer", "2.0k $1.50", "2.0k (25%)")
+    late = new_device()
+    late("relay", "join", laptop.json("relay", "invite")["token"], "--device", "late")
+    until(lambda: late.json("usage")["total"]["output_tokens"] == 1990)
     desktop("daemon", "stop")
     assert desktop.json("usage")["total"]["output_tokens"] == 1990
