@@ -7,7 +7,7 @@ import sys
 import threading
 
 import pytest
-from hcom.sessions.errands import AWAITING
+from hcom.sessions.delegation import AWAITING
 
 from hcom.tools.claude.hooks import MCP_TOOLS
 from tests.agents import form_server
