@@ -7,8 +7,8 @@ import sys
 import threading
 
 import pytest
-from hcom.sessions.delegation import AWAITING
 
+from hcom.sessions.delegation import AWAITING
 from hcom.tools.claude.hooks import MCP_TOOLS
 from tests.agents import form_server
 from tests.agents.codex import answer
