@@ -254,10 +254,13 @@ class _Job:
             profile=self.profile,
         )
         command = self.tool.launching.command(plan)
+        # Codex runs no hook, and so names no transcript, until its next turn.
+        same = earlier if earlier and earlier.session.session_id == command.session_id else None
         self.client.call(
             sessions.amend,
             session.agent,
             session_id=command.session_id,
+            transcript=same.session.transcript if same else "",
             has_first_prompt=bool(plan.whole_prompt),
         )
         self._run(known, command, plan.hcom, plan.cwd)

@@ -57,6 +57,7 @@ def amend(
     pane: dict[str, object] | None = None,
     cwd: str = "",
     has_first_prompt: bool | None = None,
+    transcript: str = "",
 ) -> None:
     """What the launcher has learnt since it reserved the agent. A hook knows better."""
     if cwd:
@@ -64,6 +65,7 @@ def amend(
     with ctx.hub.store.lock:
         session = _session(ctx, agent_id)
         session.session_id, session.pane = session.session_id or session_id, pane or session.pane
+        session.transcript = session.transcript or transcript
         if has_first_prompt is not None:
             session.has_first_prompt = has_first_prompt
         ctx.hub.sessions.table.save(session)

@@ -132,6 +132,10 @@ def test_settings_and_memory_carry_through_resume_fork_and_headless(rig, model):
     have_ended(pids)
 
     assert desk("resume", "nova", "-s", "workspace-write") == "nova: ready\n"
+    # Before its next turn no hook has run, and it still has its memory and its new sandbox.
+    assert "the word is plum" in desk("transcript", "nova")
+    desk("kill", "nova")
+    assert desk("resume", "nova") == "nova: ready\n"
     desk.sees("nova", "GPT-6-Sol")
     desk("send", "@nova again", "--wait")
     again = model.hears("@nova again")
