@@ -480,6 +480,8 @@ def _kill_here(client: Client, names: list[str]) -> list[str]:
     for known in sorted(found, key=lambda each: each.session.token == own):
         session = known.session
         client.call(sessions.end, session.agent, reason="hcom kill")
+        if mode := options.mode_on_screen(session):
+            client.call(sessions.amend, session.agent, mode=mode)
         end_process(session)
     if shared := [known.full_name for known in found if _is_shared(known.session)]:
         raise HcomError(

@@ -58,14 +58,16 @@ def amend(
     cwd: str = "",
     has_first_prompt: bool | None = None,
     transcript: str = "",
+    mode: str = "",
 ) -> None:
-    """What the launcher has learnt since it reserved the agent. A hook knows better."""
+    """What the launcher has learnt since it reserved the agent, or `kill` has seen last."""
     if cwd:
         ctx.hub.agents.place(ctx.hub.agents.get(agent_id), ctx.hub.board.rooms.placement(cwd))
     with ctx.hub.store.lock:
         session = _session(ctx, agent_id)
         session.session_id, session.pane = session.session_id or session_id, pane or session.pane
         session.transcript = session.transcript or transcript
+        session.mode = mode or session.mode
         if has_first_prompt is not None:
             session.has_first_prompt = has_first_prompt
         ctx.hub.sessions.table.save(session)

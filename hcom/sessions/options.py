@@ -29,6 +29,13 @@ def to_carry_on(session: Session, environ: Environ, leaves: str = "") -> Argumen
     return launching.syntax.parse(words).over(kept)
 
 
+def mode_on_screen(session: Session) -> str:
+    """For a tool that keeps no record of a change of mode, which would be lost with its screen."""
+    tool = tools.find(session.tool) if session.pane else None
+    read = tool and tool.launching.read_mode
+    return read(_screen(session) or "") if read else ""
+
+
 def settings_folders(folder: str) -> list[Path]:
     """Those whose settings may hold for an agent that works in this one."""
     checkout = next(filter(None, map(checkout_at, lineage(folder))), None)
@@ -51,7 +58,7 @@ def narrowing(session: Session, carried: Arguments, asked: Arguments) -> str:
     new = shlex.join(Arguments(tuple(o for o in beyond(carried, launch) if o.subjects)).words)
     return (
         f"It goes on {f'with {new} and ' * bool(new)}without {shlex.join(Arguments(lost).words)}, "
-        "to have no more permission than it last had. "
+        "to have no more permission than it was last seen to have. "
         "For more, add the tool's own option to the command."
     )
 

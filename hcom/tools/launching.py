@@ -2,7 +2,7 @@
 
 import os
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -82,6 +82,8 @@ class Launching(ABC):
     can_move = True
     # False if it is always headless.
     has_terminal = True
+    # Finds the mode on its screen, or else '', if nothing else tells of a key that changes it.
+    read_mode: Callable[[str], str] | None = None
 
     @abstractmethod
     def understand(self, arguments: Arguments) -> Asked:

@@ -114,6 +114,11 @@ def test_qwen_goes_on_in_the_mode_on_its_screen_or_else_asks(launched, hook, bar
     assert words == [f"--approval-mode={mode}"] * bool(mode)
 
 
+def test_gemini_stays_in_the_plan_mode_that_it_was_killed_in():
+    assert carried("gemini", "--yolo", mode="plan") == "--approval-mode=plan"
+    assert carried("gemini", "--yolo", mode="yolo") == "--approval-mode=default"
+
+
 @pytest.mark.parametrize("tool", ["opencode", "kilo"])
 def test_opencode_goes_on_as_its_terminal_last_reported(tool):
     assert carried(tool, "--auto", mode="auto build") == "--auto"

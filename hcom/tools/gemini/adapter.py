@@ -75,7 +75,12 @@ _MODES = {
 }
 
 
+def _read_mode(screen: str) -> str:
+    return modes.shown_in(screen.rpartition("─" * 20 + "\n")[2].lstrip(), _MODES)
+
+
 class GeminiLaunching(Launching):
+    read_mode = staticmethod(_read_mode)
     profiles = Profiles("GEMINI_CLI_HOME", "", ".gemini")
     can_move = False
     syntax = Syntax(
@@ -107,9 +112,9 @@ class GeminiLaunching(Launching):
         if session.headless:
             return []
         launch = self.syntax.parse(session.args)
-        bar = (screen or "").rpartition("─" * 20 + "\n")[2].lstrip()
         unseen = "default" if any(each.subjects for each in launch.options) else ""
-        return modes.present_mode(launch, _MODES, bar, unseen)
+        unseen = "plan" if session.mode == "plan" else unseen
+        return modes.present_mode(launch, list(_MODES), _read_mode(screen or "") or unseen)
 
     def command(self, plan: Plan) -> Invocation:
         environ = plan.agent_environ

@@ -65,7 +65,13 @@ def _defaults(plan: Plan) -> dict[str, str]:
     return {_DEFAULTS: str(ours), _THEIR_DEFAULTS: str(theirs)}
 
 
+def _read_mode(screen: str) -> str:
+    _, box, bar = screen.rpartition("─" * 20)
+    return modes.shown_in(box and bar, _MODES)
+
+
 class QwenLaunching(Launching):
+    read_mode = staticmethod(_read_mode)
     profiles = Profiles("QWEN_HOME", ".qwen", "projects")
     syntax = Syntax(
         flags=frozenset(_FLAGS.split()),
@@ -92,9 +98,9 @@ class QwenLaunching(Launching):
         """Shift-Tab fires no hook. With no option it would start in auto mode, which asks less."""
         if session.headless:
             return []
-        _, box, bar = (screen or "").rpartition("─" * 20)
         unseen = "plan" if session.mode == "plan" else "default"
-        return modes.present_mode(self.syntax.parse(session.args), _MODES, box and bar, unseen)
+        mode = _read_mode(screen or "") or unseen
+        return modes.present_mode(self.syntax.parse(session.args), list(_MODES), mode)
 
     def command(self, plan: Plan) -> Invocation:
         words, env = plan.arguments.words, _defaults(plan)
