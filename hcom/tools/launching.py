@@ -75,6 +75,12 @@ class Asked:
     headless: bool = False
 
 
+def refuse_commands(tool: str, arguments: Arguments, commands: str) -> None:
+    """One of the tool's other commands would be taken for a prompt, and start an agent on it."""
+    if (words := " ".join(arguments.positional)) in commands.split():
+        raise HcomError(f"`{tool} {words}` starts no agent. Run it without hcom.")
+
+
 class Launching(ABC):
     syntax: Syntax
     profiles: Profiles | None = None

@@ -6,8 +6,8 @@ import re
 import threading
 
 import pytest
-
 from hcom.sessions.errands import AWAITING
+
 from hcom.tools.claude.hooks import MCP_TOOLS
 from tests.agents.codex import answer
 from tests.agents.model import Call, Run, Say

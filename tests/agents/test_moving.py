@@ -5,8 +5,8 @@ import sys
 
 import pytest
 
-from tests.agents.codex import first_codex, with_codex
 from tests.agents import drivers
+from tests.agents.codex import first_codex, with_codex
 from tests.agents.model import READ, Run
 from tests.agents.rig import with_claude, with_gemini, with_opencode
 from tests.agents.trial import request

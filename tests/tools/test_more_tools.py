@@ -41,3 +41,12 @@ def test_copilot_cli_keeps_the_users_features_and_gets_no_flag_that_it_would_sav
     assert "--experimental" not in command.argv
     with pytest.raises(HcomError, match="Use `resume`"):
         launched("copilot", tmp_path, {}, fork=True)
+
+
+@pytest.mark.parametrize("line", ["opencode web", "kilo serve", "qwen serve", "codex login"])
+def test_another_command_of_the_tool_is_not_taken_for_a_prompt(line):
+    name, command = line.split()
+    launching = tools.get(name).launching
+    with pytest.raises(HcomError, match=f"`{line}` starts no agent"):
+        launching.understand(launching.syntax.parse([command, "--port", "4720"]))
+    assert launching.understand(launching.syntax.parse([f"{command} it"])).prompt == f"{command} it"

@@ -12,7 +12,7 @@ from hcom.config import keys
 from hcom.errors import HcomError
 from hcom.tools.arguments import Arguments, Option, Syntax
 from hcom.tools.codex import hooks, permissions
-from hcom.tools.launching import Asked, Invocation, Launching, Plan
+from hcom.tools.launching import Asked, Invocation, Launching, Plan, refuse_commands
 from hcom.tools.profiles import Profiles
 from hcom.tools.session import Session
 
@@ -102,9 +102,8 @@ class CodexLaunching(Launching):
             )
         if arguments.has("--cd"):
             raise HcomError("name the agent's folder with --dir, not with --cd.")
+        refuse_commands("codex", arguments, _OTHER_COMMANDS)
         words = list(arguments.positional)
-        if len(words) == 1 and words[0] in _OTHER_COMMANDS.split():
-            raise HcomError(f"`codex {words[0]}` starts no agent. Run it without hcom.")
         headless = words[:1] in (["exec"], ["e"])
         words = words[headless:]
         kept = (1 if arguments.has("--last") else 2) if words[:1] in (["resume"], ["fork"]) else 0

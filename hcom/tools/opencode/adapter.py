@@ -20,7 +20,7 @@ from hcom.tools import plugged
 from hcom.tools.abilities import Abilities, all_but
 from hcom.tools.arguments import Arguments
 from hcom.tools.installing import Installing, InstallScope, Patch, json_file
-from hcom.tools.launching import Asked, Invocation, Launching, Plan
+from hcom.tools.launching import Asked, Invocation, Launching, Plan, refuse_commands
 from hcom.tools.moving import Moving
 from hcom.tools.opencode import PLACE_VARIABLES, hooks, options, transcript
 from hcom.tools.opencode.metering import OpenCodeMetering
@@ -41,6 +41,10 @@ _PLUGIN_OPTIONS = (*_SESSION_OPTIONS, "--agent", "--model", "--variant", "--auto
 _NOT_PASSED = ("--prompt", "--format", "--thinking")
 # OpenCode's and Kilo's, which need no option.
 _USUAL_AGENTS = ("build", "code")
+_OTHER_COMMANDS = """
+    acp agent attach auth completion config console daemon db debug export github import mcp models
+    plugin providers remote serve session stats uninstall upgrade web
+"""
 
 
 @dataclass(frozen=True)
@@ -124,6 +128,7 @@ class OpenCodeLaunching(Launching):
     def understand(self, arguments: Arguments) -> Asked:
         if arguments.has("--pure"):
             raise HcomError("--pure turns off the plugin that hcom needs. Leave it out.")
+        refuse_commands(self._brand.name, arguments, _OTHER_COMMANDS)
         headless = arguments.positional[:1] == ("run",)
         prompt = " ".join(arguments.positional[headless:]) or arguments.value("--prompt")
         if (prompt in (".", "..") or os.sep in prompt) and os.path.isdir(prompt):

@@ -15,7 +15,7 @@ from hcom.tools import modes, shell
 from hcom.tools.abilities import Abilities, Can, all_but
 from hcom.tools.arguments import Arguments, Syntax
 from hcom.tools.installing import Installing, InstallScope, Patch, json_hooks
-from hcom.tools.launching import Asked, Invocation, Launching, Plan
+from hcom.tools.launching import Asked, Invocation, Launching, Plan, refuse_commands
 from hcom.tools.profiles import Profiles
 from hcom.tools.qwen import LAUNCHER, PLACE_VARIABLES, SUBAGENT, hooks
 from hcom.tools.qwen.metering import QwenMetering
@@ -41,6 +41,7 @@ _REFUSED = (
 )
 _LISTS = ("--allowed-tools", "--exclude-tools", "--core-tools", "--include-directories")
 _FLAGS = "--bare --continue --debug --fork-session --safe-mode --sandbox --screen-reader --yolo"
+_OTHER_COMMANDS = "auth channel extensions hooks mcp sandbox serve sessions update"
 # Each mode's words under the input box. The narrowest comes first.
 _MODES = {
     "plan": r"plan mode \(.*tab to cycle",
@@ -87,6 +88,7 @@ class QwenLaunching(Launching):
     def understand(self, arguments: Arguments) -> Asked:
         for option in filter(arguments.has, _REFUSED):
             raise HcomError(f"with {option}, hcom cannot follow Qwen Code. Leave it out.")
+        refuse_commands("qwen", arguments, _OTHER_COMMANDS)
         prompt = " ".join(filter(None, (*map(arguments.value, _PROMPTS), *arguments.positional)))
         options = Arguments(arguments.options).without(*_PROMPTS, *_STREAMING)
         return Asked(options, prompt, arguments.has("--prompt"))
