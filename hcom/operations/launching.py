@@ -254,10 +254,13 @@ class _Job:
             profile=self.profile,
         )
         command = self.tool.launching.command(plan)
+        # Codex runs no hook, and so names no transcript, until its next turn.
+        same = earlier if earlier and earlier.session.session_id == command.session_id else None
         self.client.call(
             sessions.amend,
             session.agent,
             session_id=command.session_id,
+            transcript=same.session.transcript if same else "",
             has_first_prompt=bool(plan.whole_prompt),
         )
         self._run(known, command, plan.hcom, plan.cwd)
@@ -477,6 +480,8 @@ def _kill_here(client: Client, names: list[str]) -> list[str]:
     for known in sorted(found, key=lambda each: each.session.token == own):
         session = known.session
         client.call(sessions.end, session.agent, reason="hcom kill")
+        if mode := options.mode_on_screen(session):
+            client.call(sessions.amend, session.agent, mode=mode)
         end_process(session)
     if shared := [known.full_name for known in found if _is_shared(known.session)]:
         raise HcomError(

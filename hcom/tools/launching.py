@@ -2,7 +2,7 @@
 
 import os
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -75,6 +75,12 @@ class Asked:
     headless: bool = False
 
 
+def refuse_commands(tool: str, arguments: Arguments, commands: str) -> None:
+    """One of the tool's other commands would be taken for a prompt, and start an agent on it."""
+    if (words := " ".join(arguments.positional)) in commands.split():
+        raise HcomError(f"`{tool} {words}` starts no agent. Run it without hcom.")
+
+
 class Launching(ABC):
     syntax: Syntax
     profiles: Profiles | None = None
@@ -82,6 +88,8 @@ class Launching(ABC):
     can_move = True
     # False if it is always headless.
     has_terminal = True
+    # Finds the mode on its screen, or else '', if nothing else tells of a key that changes it.
+    read_mode: Callable[[str], str] | None = None
 
     @abstractmethod
     def understand(self, arguments: Arguments) -> Asked:

@@ -15,7 +15,7 @@ from hcom.tools import modes, shell
 from hcom.tools.abilities import Abilities, Can, all_but
 from hcom.tools.arguments import Arguments, Syntax
 from hcom.tools.installing import Installing, InstallScope, Patch, json_hooks
-from hcom.tools.launching import Asked, Invocation, Launching, Plan
+from hcom.tools.launching import Asked, Invocation, Launching, Plan, refuse_commands
 from hcom.tools.profiles import Profiles
 from hcom.tools.qwen import LAUNCHER, PLACE_VARIABLES, SUBAGENT, hooks
 from hcom.tools.qwen.metering import QwenMetering
@@ -41,6 +41,7 @@ _REFUSED = (
 )
 _LISTS = ("--allowed-tools", "--exclude-tools", "--core-tools", "--include-directories")
 _FLAGS = "--bare --continue --debug --fork-session --safe-mode --sandbox --screen-reader --yolo"
+_OTHER_COMMANDS = "auth channel extensions hooks mcp sandbox serve sessions update"
 # Each mode's words under the input box. The narrowest comes first.
 _MODES = {
     "plan": r"plan mode \(.*tab to cycle",
@@ -65,7 +66,13 @@ def _defaults(plan: Plan) -> dict[str, str]:
     return {_DEFAULTS: str(ours), _THEIR_DEFAULTS: str(theirs)}
 
 
+def _read_mode(screen: str) -> str:
+    _, box, bar = screen.rpartition("─" * 20)
+    return modes.shown_in(box and bar, _MODES)
+
+
 class QwenLaunching(Launching):
+    read_mode = staticmethod(_read_mode)
     profiles = Profiles("QWEN_HOME", ".qwen", "projects")
     syntax = Syntax(
         flags=frozenset(_FLAGS.split()),
@@ -81,6 +88,7 @@ class QwenLaunching(Launching):
     def understand(self, arguments: Arguments) -> Asked:
         for option in filter(arguments.has, _REFUSED):
             raise HcomError(f"with {option}, hcom cannot follow Qwen Code. Leave it out.")
+        refuse_commands("qwen", arguments, _OTHER_COMMANDS)
         prompt = " ".join(filter(None, (*map(arguments.value, _PROMPTS), *arguments.positional)))
         options = Arguments(arguments.options).without(*_PROMPTS, *_STREAMING)
         return Asked(options, prompt, arguments.has("--prompt"))
@@ -92,9 +100,9 @@ class QwenLaunching(Launching):
         """Shift-Tab fires no hook. With no option it would start in auto mode, which asks less."""
         if session.headless:
             return []
-        _, box, bar = (screen or "").rpartition("─" * 20)
         unseen = "plan" if session.mode == "plan" else "default"
-        return modes.present_mode(self.syntax.parse(session.args), _MODES, box and bar, unseen)
+        mode = _read_mode(screen or "") or unseen
+        return modes.present_mode(self.syntax.parse(session.args), list(_MODES), mode)
 
     def command(self, plan: Plan) -> Invocation:
         words, env = plan.arguments.words, _defaults(plan)
