@@ -79,6 +79,8 @@ class Folders:
         self._store, self._ledger = store, ledger
         self._salt: bytes = store.one("SELECT salt FROM board_salt")[0]
         self._rootless: dict[str, int] = {}
+        # For each unconnected checkout, the facts on which it was last found to be nobody's clone.
+        self._strangers: dict[str, int] = {}
 
     def locate(self, directory: str) -> Location:
         """A submodule is in the project of the repository around it, unless it has its own.
@@ -98,8 +100,13 @@ class Folders:
 
         Otherwise that waits for a look at each clone, and the first mail has left by then.
         """
-        learnt = False
-        for row in self._select(_CHOSEN):
+        chosen, learnt = self._select(_CHOSEN), False
+        if not chosen:
+            return False
+        facts = hash((checkout.stamp(), place.marks, *chosen))
+        if self._strangers.get(checkout.top) == facts:
+            return False
+        for row in chosen:
             other = checkout_at(top := os.fsdecode(row.top))
             if not other or row.home not in _homes(top, other) or other.home == checkout.home:
                 continue
@@ -114,6 +121,7 @@ class Folders:
         if is_akin and (root := self._first_commit(checkout)):
             self.learn_root(place, root, HCOM)
             return True
+        self._strangers[checkout.top] = facts
         return learnt
 
     def _first_commit(self, checkout: Checkout) -> str:
