@@ -323,11 +323,17 @@ class BoardActions:
             )
         if edits.state == "done" or edits.branch is not None:
             self._prepare_watch()
-        detail = self.show(self._change(item_id, change))
-        return msgspec.structs.replace(detail, remark=self._remark(edits.branch))
+        detail = self.show(key := self._change(item_id, change))
+        return msgspec.structs.replace(detail, remark=self._remark(key, edits))
 
-    def _remark(self, branch: str | None) -> str:
-        """Why a branch that was named may never be seen to merge."""
+    def _remark(self, key: str, edits: Edits) -> str:
+        """Why the item's work may never be seen to merge."""
+        item, branch = self._ledger.find(key), edits.branch
+        if edits.state == "done" and (watch := self._board.tracker.of(item)) and watch.is_undecided:
+            return (
+                "Several branches have unmerged commits from this claim. Name the one with its "
+                f"work, so that its merge is noticed: hcom board set {self._id(item)} --branch NAME"
+            )
         if branch is not None and self.place.checkout:
             name = checked_branch(branch)
             with contextlib.suppress(GitError):

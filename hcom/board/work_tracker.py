@@ -18,7 +18,6 @@ in sight.
 
 import logging
 import os
-import re
 from collections.abc import Callable, Container
 from functools import partial
 from typing import NamedTuple
@@ -26,6 +25,7 @@ from typing import NamedTuple
 from hcom import plugins
 from hcom.agents.registry import Agents
 from hcom.agents.table import HCOM, Agent
+from hcom.board.branch_choice import choose, is_named_after
 from hcom.board.folders import Location
 from hcom.board.ledger import Ledger, Project
 from hcom.board.merge import Item, Revision
@@ -41,9 +41,6 @@ from hcom.store.signals import Signal
 
 # How many of the last merges are checked when a default branch loses commits.
 MAX_UNDONE = 50
-# A shorter word, such as "fix", could be the name of anybody's branch.
-MIN_TELLING_WORD = 4
-_WORD = re.compile(r"[^\W_]+")
 
 log = logging.getLogger(__name__)
 
@@ -58,12 +55,17 @@ class Watch(NamedTuple):
     top: bytes
     # The last entry in the checkout's reflog when the watch began.
     bookmark: bytes
-    # None until the checkout is seen off the default branch; empty on a detached HEAD.
+    # None until the checkout is seen off the default branch, and while several could have the
+    # work. Empty on a detached HEAD.
     branch: bytes | None = None
     has_commits: bool = False
     settled: bool = False
     # Someone has said that this branch is the item's, which leaves no doubt.
     named: bool = False
+
+    @property
+    def is_undecided(self) -> bool:
+        return self.has_commits and self.branch is None
 
 
 class _Sight(NamedTuple):
@@ -79,6 +81,8 @@ class _Sight(NamedTuple):
     mixed: bool = False
     # The commits made on the default branch during the watch.
     direct: tuple[str, ...] = ()
+    # Another branch is as likely to have the work, and a tick does not say which.
+    has_rival: bool = False
 
 
 class WorkTracker:
@@ -208,7 +212,7 @@ class WorkTracker:
             return False
         if not repository.is_of_clone(os.fsdecode(watch.home)) or repository.has_local(work.branch):
             return False
-        if not (watch.named or _is_named_after(work.branch, item, self._ledger.id_of(item.key))):
+        if not (watch.named or is_named_after(work.branch, item, self._ledger.id_of(item.key))):
             return False
         checkout = checkout_at(os.fsdecode(watch.top))
         return not checkout or (
@@ -299,7 +303,7 @@ class WorkTracker:
                 self._store.run("DELETE FROM board_watches WHERE item = ?", item.key)
                 return
             seen = watch._replace(
-                branch=None if branch is None else os.fsencode(branch),
+                branch=None if branch is None or sight.has_rival else os.fsencode(branch),
                 bookmark=bookmark,
                 has_commits=watch.has_commits or bool(sight.first_new),
                 settled=watch.settled or not item.holder,
@@ -329,11 +333,11 @@ class WorkTracker:
         for each in reversed(commits):
             if each.is_new:
                 worked.setdefault(each.branch, each.commit)
+        has_rival = False
         if not watch.settled:
             if worked:
                 item_id = self._ledger.id_of(item.key)
-                named = {k: v for k, v in worked.items() if _is_named_after(k, item, item_id)}
-                branch = _likeliest(named or worked, current, place, repository)
+                branch, has_rival = choose(worked, current, item, item_id, repository)
             elif not watch.has_commits and current not in ("", repository.default):
                 branch = current
             elif branch is None and head and repository.is_ahead(head):
@@ -347,6 +351,7 @@ class WorkTracker:
             "" if watch.settled else head,
             len(worked) > 1 or (branch != "" and len(ever) > len(made)),
             tuple(each.commit for each in direct if any(one.is_new for one in direct)),
+            has_rival,
         )
 
     def _is_doubted(self, item: Item, watch: Watch, sight: _Sight, place: Location) -> bool:
@@ -392,7 +397,7 @@ class WorkTracker:
         nothing = empty if branch else None
         known = item.work if item.work and item.work.branch == empty.branch else None
         known = known if known and known.tip else None
-        if doubted and not known:
+        if sight.has_rival or (doubted and not known):
             return nothing
         if known and made and watch.settled and not _continues(watch, known, made, repository):
             return known  # The name has been given to another branch.
@@ -453,28 +458,6 @@ class WorkTracker:
             f" ON CONFLICT (item) DO UPDATE SET ({columns}) = ({marks})",
             *watch,
         )
-
-
-def _likeliest(
-    worked: dict[str, str], current: str, place: Location, repository: Repository
-) -> str:
-    """Of the branches that got commits, the one checked out, else the last that has not landed.
-
-    A quick fix that was merged along the way is then not taken for the item's work.
-    """
-    if current in worked:
-        return current
-    for branch, commit in worked.items() if len(worked) > 1 else ():
-        if not repository.has_landed(repository.describe(place.marks, branch, commit)):
-            return branch
-    return next(iter(worked))
-
-
-def _is_named_after(branch: str, item: Item, item_id: str) -> bool:
-    """Past a prefix such as `feat/`, it has no word but the item's, and one that says something."""
-    words = set(_WORD.findall(branch.rpartition("/")[2].casefold()))
-    own = set(_WORD.findall(f"{item_id} {item.title}".casefold()))
-    return words <= own and any(len(word) >= MIN_TELLING_WORD for word in words)
 
 
 def _continues(watch: Watch, known: Work, commit: str, repository: Repository) -> bool:

@@ -1,1 +1,1 @@
-"""Reading git repositories. Nothing here changes one."""
+"""Asking git about repositories, and making the worktrees and commits that users ask for."""

@@ -159,6 +159,42 @@ def test_a_tick_on_a_quick_fix_is_for_the_branch_that_is_named_after_the_item(re
     assert state() == "merged"
 
 
+@pytest.mark.parametrize("moves_on", [False, True], ids=["at once", "after another claim"])
+def test_a_tick_does_not_choose_between_two_unmerged_branches(site, repo, claim, moves_on):
+    state = claim()
+    for branch in ("feature", "hotfix"):
+        repo.switch("-c", branch, "main")
+        repo.commit()
+    if moves_on:
+        claim()
+    assert f"{state.id} --branch NAME" in state.tick().remark
+    repo.switch("main")
+    repo.git("merge", "hotfix")
+    assert state() == "done"
+    site.desk(repo).set(state.id, Edits(branch="feature"))
+    repo.squash("feature")
+    assert state() == "merged"
+
+
+@pytest.mark.parametrize("other", ["built on", "deleted", "merged"])
+def test_a_tick_chooses_the_one_branch_that_can_have_the_work(repo, claim, other):
+    state = claim()
+    repo.switch("-c", "other")
+    repo.commit()
+    repo.switch("-c", "feature", "other" if other == "built on" else "main")
+    repo.commit()
+    if other == "deleted":
+        repo.git("branch", "-D", "other")
+    elif other == "merged":
+        repo.switch("other")
+        repo.git("branch", "-f", "main", "other")
+    ticked = state.tick()
+    assert (ticked.state, ticked.branch, ticked.remark) == ("done", "feature", "")
+    repo.switch("main")
+    repo.squash("feature")
+    assert state() == "merged"
+
+
 @pytest.mark.parametrize("seen", [True, False], ids=["seen first", "unseen"])
 @pytest.mark.parametrize("how", ["empty", "undone", "reset"])
 def test_a_branch_that_brings_none_of_the_work_is_not_its_merge(repo, claim, how, seen):
