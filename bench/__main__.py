@@ -14,6 +14,7 @@ RUNS = (
     ["hosting"],
     ["many_brokers"],
     ["files"],
+    ["moves"],
     ["steering"],
     ["remote_control"],
     ["board"],

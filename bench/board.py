@@ -1,6 +1,6 @@
 """Times the board's commands, as whole processes, against an empty Python program.
 
-    python bench/board.py [--items 10000] [--runs 100] [--chain]
+    python -m bench.board [--items 10000] [--runs 100] [--chain]
 
 With --chain, each item comes after the one before it.
 

@@ -64,20 +64,18 @@ def trigger(lab, standing):
     return kit.percentiles(samples)
 
 
-def repository(folder, files):
-    repo = Repo.new(folder)
+def commit_many(repo, files):
     for number in range(files):
-        (path := folder / f"part{number // 100}" / f"{number}.py").parent.mkdir(exist_ok=True)
+        (path := repo.path / f"part{number // 100}" / f"{number}.py").parent.mkdir(exist_ok=True)
         path.write_text(f"# {number}\n" * 100)
     repo.git("add", ".")
     repo.git("commit", "-qm", "Many files")
-    return repo
 
 
 def workflow(lab, files, items=20):
     """`hcom run board` with one agent, which changes a file and answers at once."""
     desk, turns = with_git(lab.device("desk")), []
-    repo = repository(desk.enter(), files)
+    commit_many(repo := Repo.new(desk.enter()), files)
     desk("daemon", "start")
 
     def play(turn):
