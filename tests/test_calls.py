@@ -12,6 +12,7 @@ from hcom.config.kinds import Control
 from hcom.daemon.wiring import assemble
 from hcom.devices import calls
 from hcom.devices.calls import DeviceCall, NoAnswer
+from hcom.devices.permissions import PINS_FILE
 from hcom.errors import HcomError, NotAllowed, NotFound
 from hcom.eventlog.records import Actor
 from hcom.ipc import new_id
@@ -196,3 +197,24 @@ def test_a_listed_name_stays_with_its_device_and_is_not_won_by_renaming(wire):
     server.config.update({keys.RELAY_CONTROL_FROM: LAPTOP})
     server.devices.remember(OTHER, LAPTOP)
     assert (level_of(OTHER), level_of(LAPTOP)) == (Control.NONE, Control.STEER)
+
+
+@pytest.mark.parametrize("pins", ["kept", "damaged"])
+def test_a_listed_name_is_not_won_by_renaming_once_the_store_is_lost(wire, pins):
+    wire.server.config.update({keys.RELAY_CONTROL_FROM: "laptop,phone"})
+    wire.server.devices.remember(OTHER, "other")
+    wire.server.devices.members |= {OTHER}
+    wire.server.calls.greet()
+    wire.hubs.pop(SERVER).close()
+    for path in (wire.folder / "server").glob("store.*"):
+        path.unlink()
+    if pins == "damaged":
+        (wire.folder / "server" / PINS_FILE).write_text("{")
+    server = wire.start(SERVER, "server")
+    server.devices.members |= {OTHER}
+    server.devices.remember(LAPTOP, "old-laptop")
+    level_of = server.calls._permissions.level_of
+    for name in ("laptop", "phone"):
+        server.devices.remember(OTHER, name)
+        assert level_of(OTHER) is Control.NONE
+    assert level_of(LAPTOP) is (Control.STEER if pins == "kept" else Control.NONE)

@@ -1,17 +1,22 @@
 """What each other device may do here: `relay_control`, narrowed by `relay_control_from`.
 
 Any member can rename itself, so a name in `relay_control_from` is pinned to one device: the one
-that has the name when it is listed or, failing that, the first to join under it.
+that has the name when it is listed or, failing that, the first to join under it. The pins are kept
+in a file beside the keys, so that a lost or restored store gives no name to another device.
 """
 
 import re
 import shlex
 
+import msgspec
+
 from hcom.config import ConfigError, ConfigFile, Settings, keys
 from hcom.config.kinds import Control
 from hcom.devices.registry import Devices
+from hcom.platform.files import write_atomic
 from hcom.store import Store
 
+PINS_FILE = "control-pins.json"
 _FINGERPRINT = re.compile("[a-z2-7]{26}")
 _DOING = {
     Control.READ: "read its agents' work",
@@ -20,9 +25,27 @@ _DOING = {
 }
 
 
+class _Pin(msgspec.Struct, frozen=True):
+    """Which device a listed name means."""
+
+    # Its fingerprint. None until one is found, and '' if that is no longer known.
+    device: str | None = None
+    # The members that had another name when they were first met, and so cannot take this one.
+    passed_over: frozenset[str] = frozenset()
+
+
 class Permissions:
     def __init__(self, config: ConfigFile, store: Store, devices: Devices) -> None:
         self._config, self._store, self._devices = config, store, devices
+        self._path = config.path.with_name(PINS_FILE)
+        self._pins: dict[str, _Pin] = {}
+        self._is_damaged = False
+        try:
+            self._pins = msgspec.json.decode(self._path.read_bytes(), type=dict[str, _Pin])
+        except FileNotFoundError:
+            pass
+        except (OSError, ValueError):
+            self._is_damaged = True
 
     def level_of(self, device: str) -> Control:
         settings = self._settings()
@@ -46,42 +69,38 @@ class Permissions:
 
     def pin(self) -> None:
         """Judge each member once for each listed name, by what it is called now."""
-        listed = self._config.last_good()[keys.RELAY_CONTROL_FROM]
         with self._store.lock:
-            rows = self._store.all("SELECT name, device, is_meant FROM control_pins")
-            judged = {(name, device) for name, device, _ in rows}
-            pinned = {name for name, _, is_meant in rows if is_meant}
-            new = [
-                (name, device, name not in pinned and called == name)
-                for name in listed
-                for device in self._devices.members
-                # A device goes by the start of its fingerprint until its name has arrived.
-                if (called := self._devices.name(device)) != device[:8]
-                and (name, device) not in judged
-                and not _FINGERPRINT.fullmatch(name)
-            ]
-            # A broken file lists nothing, and must not undo the pins.
-            dropped = {name for name, _ in judged}.difference(listed) if self._is_sound() else set()
-            if new or dropped:
-                with self._store.transaction():
-                    for name in dropped:
-                        self._store.run("DELETE FROM control_pins WHERE name = ?", name)
-                    for row in new:
-                        self._store.run("INSERT INTO control_pins VALUES (?, ?, ?)", *row)
+            try:
+                listed = self._config.load()[keys.RELAY_CONTROL_FROM]
+            except ConfigError:  # A broken file lists nothing, and must not undo the pins.
+                if self._is_damaged:
+                    return
+                listed = tuple(self._pins)
+            pins = {name: self._judged(name) for name in listed if not _FINGERPRINT.fullmatch(name)}
+            if pins != self._pins or self._is_damaged:
+                write_atomic(self._path, msgspec.json.encode(pins))
+                self._pins, self._is_damaged = pins, False
+
+    def _judged(self, name: str) -> _Pin:
+        pin = _Pin("") if self._is_damaged else self._pins.get(name, _Pin())
+        if pin.device is not None:
+            return pin
+        called = {each: self._devices.name(each) for each in self._devices.members}
+        # A device goes by the start of its fingerprint until its name has arrived.
+        met = {each for each in called if called[each] != each[:8]} - pin.passed_over
+        if meant := min((each for each in met if called[each] == name), default=None):
+            return _Pin(meant)
+        return _Pin(None, pin.passed_over | met)
 
     def _is_listed(self, device: str, listed: tuple[str, ...]) -> bool:
         if not listed or device in listed:
             return True
         self.pin()
-        sql = "SELECT 1 FROM control_pins WHERE device = ? AND is_meant"
-        return bool(self._store.one(sql, device))
-
-    def _is_sound(self) -> bool:
-        try:
-            return bool(self._config.load())
-        except ConfigError:
-            return False
+        return any(pin.device == device for pin in self._pins.values())
 
     def _settings(self) -> Settings:
         """A file that cannot be read allows nothing."""
-        return self._config.last_good() if self._is_sound() else Settings()
+        try:
+            return self._config.load()
+        except ConfigError:
+            return Settings()
