@@ -1,10 +1,11 @@
 """Files from the browser, and to it.
 
-Only a picture, known by its first bytes, is ever shown. Anything else is a download, so that an
-attached page or SVG cannot run as this site.
+Only a picture, known by both its name and its first bytes, is ever shown. Anything else is a
+download, so that an attached page or SVG cannot run as this site.
 """
 
 import asyncio
+import html
 import io
 import tempfile
 import zipfile
@@ -44,8 +45,23 @@ _HEADERS = {
 
 
 def has_preview(file: Attachment | LocalFile, among: Sequence[Attachment | LocalFile]) -> bool:
-    is_picture = file.name.lower().endswith(_PICTURES) and not file.folder
-    return is_picture and sum(each.size for each in among) <= MAX_PREVIEW
+    """By name, as the bytes may be on another device. `download` looks at those."""
+    return _has_picture_name(file) and sum(each.size for each in among) <= MAX_PREVIEW
+
+
+def _has_picture_name(file: Attachment | LocalFile) -> bool:
+    return file.name.lower().endswith(_PICTURES) and not file.folder
+
+
+def _label_for(file: LocalFile) -> Response:
+    """In place of the preview of a file that only its name calls a picture."""
+    words = f"Download {labels.visible(file.name)} ({text.size(file.size)})"
+    drawn = (
+        f'<svg xmlns="http://www.w3.org/2000/svg" width="{8 * len(words) + 24}" height="30">'
+        '<text x="12" y="20" font-family="monospace" font-size="13" fill="gray">'
+        f"{html.escape(words)}</text></svg>"
+    )
+    return Response(drawn, headers=_HEADERS, media_type="image/svg+xml")
 
 
 def staged(token: str) -> Attachment:
@@ -69,6 +85,7 @@ async def upload(link: DaemonLink, request: Request) -> Response:
 
 async def download(link: DaemonLink, request: Request) -> Response:
     message, sha256 = request.path_params["message"], request.path_params["sha256"]
+    is_preview = "preview" in request.query_params
 
     def wanted(found: list[LocalFile]) -> LocalFile:
         if not (file := next((each for each in found if each.sha256 == sha256), None)):
@@ -78,7 +95,7 @@ async def download(link: DaemonLink, request: Request) -> Response:
     def fetch(daemon: Client) -> Response:
         number = daemon.call(history.number, message)
         file = wanted(daemon.call(files.fetch, number, PREVIEW_WAIT_S).files)
-        if not (file.path or "preview" in request.query_params):
+        if not (file.path or is_preview):
             file = wanted(files.fetch_all(daemon, number))
         if not file.path:
             return Response(status_code=202)  # The script asks again.
@@ -89,6 +106,9 @@ async def download(link: DaemonLink, request: Request) -> Response:
             return StreamingResponse(pieces, 200, _HEADERS | saved, "application/zip")
         with open(file.path, "rb") as opened:
             picture = images.media_type(opened.read(images.START_BYTES))
+        if is_preview and not picture:
+            return _label_for(file)
+        picture = picture if is_preview or _has_picture_name(file) else None
         return FileResponse(
             file.path,
             headers=_HEADERS,
