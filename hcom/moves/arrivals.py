@@ -244,10 +244,8 @@ class MoveArrivals:
         session.transcript = record.copy.transcript
         arguments = arguments.over(syntax.parse(settings[keys.TOOL_ARGS[tool.name]]))
         folders = [Path(record.folder), *([Path(record.worktree.path)] if record.worktree else [])]
-        in_force = syntax.parse(order.args).over(arguments)
-        here = tool.moving.restraints(in_force, self._of_agent(environ), folders)
         arguments, record.unrestrained = restraining.on_arrival(
-            tool, arguments, order.args, given.restraints, here
+            tool, arguments, order.args, given.restraints, self._of_agent(environ), folders
         )
         session.args = arguments.words
         if profiles := tool.launching.profiles:

@@ -36,7 +36,7 @@ from hcom.moves.table import MOVES, Departure, MoveTable, in_background
 from hcom.platform.files import real_path
 from hcom.platform.waiting import Cancelled, Waiter
 from hcom.sessions.handover import Handover
-from hcom.sessions.options import settings_folders, to_carry_on
+from hcom.sessions.options import to_carry_on
 from hcom.sessions.registry import Sessions
 from hcom.sessions.table import SESSIONS
 from hcom.store import Store
@@ -337,9 +337,7 @@ class Departures:
             old_folder=text.repaired(folder),
             within=text.repaired(Path(folder).relative_to(place.top).as_posix()) if work else "",
             notices=list(notices.values()),
-            restraints=restraining.listed(
-                tool.moving.restraints(arguments, given, settings_folders(folder))
-            ),
+            restraints=restraining.on_leaving(tool, arguments, given, folder),
         )
 
     def _notices(self, agent: Agent) -> dict[int, str]:

@@ -171,9 +171,10 @@ class _Job:
         leaves = earlier and (has_own or cwd.resolve() != Path(earlier.directory).resolve())
         weaker = tool.launching.syntax.parse(earlier.session.args if earlier else configured)
         own, self.note = tool.launching.syntax.parse(order.args), ""
+        given, self.left = {**environ, **settings[keys.ENV_OVERRIDES]}, ""
         if earlier and earlier.session.agent:  # One from another device has brought its options.
-            given = {**environ, **settings[keys.ENV_OVERRIDES]}
-            weaker = options.to_carry_on(earlier.session, given, earlier.directory * bool(leaves))
+            self.left = earlier.directory if leaves else ""
+            weaker = options.to_carry_on(earlier.session, given, self.left)
             self.note = options.narrowing(earlier.session, weaker, own)
         asked = tool.launching.understand(own.over(weaker))
         if earlier and leaves and not tool.launching.can_move:
@@ -188,7 +189,7 @@ class _Job:
         headless |= not tool.launching.has_terminal
         terminal = None if headless else terminals.choose(settings, environ, order.terminal)
         if tool.has_program and not (terminal and terminal.name == "print"):
-            _require(tool, {**environ, **settings[keys.ENV_OVERRIDES]}, Path(client.home))
+            _require(tool, given, Path(client.home))
         _introduce(tool, client)
         self.order, self.settings, self.environ = order, settings, environ
         self.client, self.say = client, say
@@ -197,8 +198,8 @@ class _Job:
         self.profile = profiles.of(earlier.session, environ) if earlier and profiles else {}
         self.cwd, self.terminal = cwd.resolve(), terminal  # No terminal means headless.
         self.checkout = worktrees.checkout_around(str(self.cwd)) if has_own else None
-        # By agent.
-        self.worktrees: dict[int, worktrees.Worktree] = {}
+        self.worktrees: dict[int, worktrees.Worktree] = {}  # By agent.
+        self.carried, self.agent_environ = weaker, given | self.profile
 
     @property
     def mode(self) -> str:
@@ -206,7 +207,7 @@ class _Job:
 
     def start(self, extra: Sequence[str], piped: str) -> SessionInfo:
         order, earlier = self.order, self.earlier
-        arguments = self.tool.launching.syntax.parse(extra).over(self.asked.arguments)
+        arguments = self._arguments(extra, None if self.checkout else self.cwd)
         inherited = (earlier.session.env if earlier else {}) | dict(self.settings.env)
         # A session from another device has been no agent here, and brings its launch's token.
         arriving = earlier.session if earlier and not earlier.session.agent else None
@@ -216,8 +217,7 @@ class _Job:
         session.profile = self.profile
         # A printed command gets the profile of whichever shell it is pasted into.
         if (profiles := self.tool.launching.profiles) and self.mode != "print":
-            given = {**self.environ, **self.settings[keys.ENV_OVERRIDES], **self.profile}
-            session.profile = profiles.chosen_by(given)
+            session.profile = profiles.chosen_by(self.agent_environ)
         same = earlier if earlier and not order.fork else None
         tag = earlier.tag if earlier else self.settings[keys.TAG]
         known = self.client.call(
@@ -229,14 +229,30 @@ class _Job:
             earlier=earlier.session if earlier and not arriving else None,
         )
         try:
-            self._begin(known, arguments, piped)
+            folder = self._make_worktree(known)
+            if self.checkout and self.left:
+                arguments = self._arguments(extra, folder)
+            self._begin(known, arguments, piped, folder)
         except BaseException:
             self.client.call(sessions.end, known.session.agent, reason="its launch failed")
             self._take_back_worktree(known)
             raise
         return known
 
-    def _begin(self, known: SessionInfo, arguments: Arguments, piped: str) -> None:
+    def _arguments(self, extra: Sequence[str], folder: Path | None) -> Arguments:
+        """For an agent that starts in `folder`, which is None while that is yet to be made."""
+        launching, asked = self.tool.launching, self.asked
+        if self.left and folder:
+            from hcom.moves import restraining
+
+            carried, note = restraining.on_this_device(
+                self.tool, self.carried, self.order.args, self.agent_environ, self.left, folder
+            )
+            asked = launching.understand(launching.syntax.parse(self.order.args).over(carried))
+            self.note = note or self.note
+        return launching.syntax.parse(extra).over(asked.arguments)
+
+    def _begin(self, known: SessionInfo, arguments: Arguments, piped: str, folder: Path) -> None:
         order, earlier, session = self.order, self.earlier, known.session
         plan = Plan(
             name=known.full_name,
@@ -244,7 +260,7 @@ class _Job:
             prompt=self.asked.prompt or ("" if piped else order.prompt),
             piped=piped,
             headless=session.headless,
-            cwd=self._make_worktree(known),
+            cwd=folder,
             settings=self.settings,
             environ=self.environ,
             hcom=hcom_path(),

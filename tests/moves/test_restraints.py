@@ -6,6 +6,7 @@ from hcom import tools
 from hcom.errors import HcomError
 from hcom.moves import restraining
 from hcom.tools import own_command
+from tests.board.rig import Repo
 from tests.moves.rig import form
 
 
@@ -33,6 +34,26 @@ def test_an_agent_whose_blocking_hook_stays_behind_arrives_asking(new_desk, brok
     assert not args & {"--permission-mode=acceptEdits", "--allowedTools=Bash"}
 
 
+def test_so_does_one_that_is_forked_or_resumed_in_a_folder_without_its_hook(new_desk):
+    desk, wide = new_desk("laptop"), {"--permission-mode=acceptEdits", "--allowedTools=Bash"}
+    Repo.new(desk.repo.path).commit(".gitignore", "*.local.json\n")
+    write(desk.repo.path / ".claude/settings.json", hook("PreToolUse", "this is committed"))
+    desk.repo.git("add", "."), desk.repo.git("commit", "-m", "Add a hook")
+    desk("claude", "-p", "--as=nova", *wide)
+
+    def goes_on(*command):
+        said = desk(*command)
+        return set(desk.launches()[-1]["args"]) & {*wide, "--permission-mode=default"}, said
+
+    assert goes_on("fork", "nova", "--own-worktree")[0] == wide
+    write(local := desk.repo.path / ".claude/settings.local.json", hook("PreToolUse"))
+    args, said = goes_on("fork", "nova", "--as=luna", "--own-worktree")
+    assert args == {"--permission-mode=default"} and f"limits in {local} do not hold" in said
+    desk("kill", "nova")
+    (inner := desk.repo.path / "src").mkdir()
+    assert goes_on("resume", "nova", f"--dir={inner}")[0] == {"--permission-mode=default"}
+
+
 MODES = {
     "claude": ("--dangerously-skip-permissions", "--permission-mode=default"),
     "codex": ("--yolo", "--sandbox=read-only --ask-for-approval=on-request"),
@@ -43,11 +64,10 @@ MODES = {
 def arriving(tmp_path, name, launched, *asked, target="there"):
     tool = tools.get(name)
     arguments = tool.launching.syntax.parse([launched])
-    had, here = (
-        tool.moving.restraints(arguments, {"HOME": str(tmp_path / each)}, [tmp_path / each / "app"])
-        for each in ("here", target)
-    )
-    kept, note = restraining.on_arrival(tool, arguments, asked, restraining.listed(had), here)
+    old, new = tmp_path / "here", tmp_path / target
+    had = restraining.on_leaving(tool, arguments, {"HOME": str(old)}, str(old / "app"))
+    environ, folders = {"HOME": str(new)}, [new / "app"]
+    kept, note = restraining.on_arrival(tool, arguments, asked, had, environ, folders)
     return " ".join(kept.words), note
 
 
