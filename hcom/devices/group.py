@@ -113,7 +113,7 @@ class Group:
         if not probe:
             return
         try:
-            probe.finish()  # Its largest packet takes round trips, which the join now shares.
+            probe.finish()  # Testing the largest packet is slow, so it runs beside the join.
         except RelayError as error:
             # The inviter may have admitted this device by now, and used the token up.
             raise HcomError(

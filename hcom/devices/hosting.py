@@ -152,7 +152,7 @@ class OwnBroker:
             return HostMode.OFF
         if self.mode is not HostMode.AUTO:
             return self.mode
-        # One that only SSH reaches shows no wish to have ports open on a network.
+        # A member's broker on loopback is there for SSH, and is no reason to open a port here.
         local = stays_on_loopback(settings)
         hosted = any(e.host and e.running and (local or not is_local(e.broker)) for e in others)
         winding_down = settings[keys.RELAY_HOST] and self.embedded

@@ -50,7 +50,7 @@ def make_token(node: Node, uplink: Uplink, expires: float, uses: int) -> str:
     return replace(token, broker=first.broker, host=first.host, others=tuple(others)).text()
 
 
-def first_usable(token: Token, chosen: Broker | None) -> "_Usable":
+def first_usable(token: Token, chosen: Broker) -> "_Usable":
     """One of a token's brokers, the way to it, and its probe, which is yet to `finish`.
 
     `chosen` is a way to the first. If all fail, the first one's failure is raised.
@@ -58,9 +58,9 @@ def first_usable(token: Token, chosen: Broker | None) -> "_Usable":
     try:
         return _race(token, chosen)
     except (Unreachable, UnknownHost, BadCertificate):
-        if (chosen and chosen.shared != token.broker) or not (moved := _find_on_lan(token)):
+        if chosen.shared != token.broker or not (moved := _find_on_lan(token)):
             raise
-    return _race(replace(token, broker=moved.broker, host=moved.host, others=()), None)
+    return _race(replace(token, broker=moved.broker, host=moved.host, others=()), moved.broker)
 
 
 def _find_on_lan(token: Token) -> GroupBroker | None:
@@ -85,7 +85,7 @@ def _find_on_lan(token: Token) -> GroupBroker | None:
     return replace(by_pin[pin], broker=replace(by_pin[pin].broker, urls=urls))
 
 
-def _race(token: Token, chosen: Broker | None) -> "_Usable":
+def _race(token: Token, chosen: Broker) -> "_Usable":
     from relay import Probe, as_guest
 
     first, *others = token.brokers
@@ -104,8 +104,8 @@ def _race(token: Token, chosen: Broker | None) -> "_Usable":
                 results.put((named, error))
                 first_failed.set()
 
-    ways = [(first, chosen or first.broker)]
-    if ways[0][1].shared == first.broker:  # Otherwise the user has asked for that one.
+    ways = [(first, chosen)]
+    if chosen.shared == first.broker:  # Otherwise the user has asked for that one.
         ways += [(e, e.broker) for e in others if is_local(first.broker) or not is_local(e.broker)]
     for way in ways:
         threading.Thread(target=attempt, args=way, daemon=True).start()

@@ -18,7 +18,7 @@ FIRST_CONTACT_S = 4.0
 # Announced when an agent comes, goes or changes, or its device does.
 AGENTS = "agents"
 # Announced when the link, the members, or what they have acknowledged may have changed.
-RELAY_STATE = "mesh"
+RELAY_STATE = "relay"
 
 
 def host_name() -> str:

@@ -123,7 +123,8 @@ def unpack(file: BinaryIO, target: Path) -> None:
                 elif entry.isreg() and parts and (source := archive.extractfile(entry)):
                     with open(tree.unused(tree.folder(parts[:-1]), parts[-1]), "xb") as out:
                         shutil.copyfileobj(source, out, MAX_READ // 2)
-                entry.name, entry.linkname, entry.pax_headers = "", "", {}  # tarfile keeps it.
+                # tarfile keeps every entry in memory, so drop the parts that can be long.
+                entry.name, entry.linkname, entry.pax_headers = "", "", {}
     except (tarfile.TarError, ValueError, RecursionError) as error:
         raise BadFolder(f"it is not a folder that hcom packed ({error})") from None
 

@@ -214,7 +214,7 @@ class Meter:
             item, trail.item = trail.item or WHOLE, self._held_by(trail.payer)
             told = trail.told
             is_own = not session.parent and self._is_current(trail)
-        # They move on only once all is stored, so that a full disk loses nothing.
+        # The bookmarks move on only once all is stored, so that a full disk loses nothing.
         marks, changed = dict(trail.marks), False
         found = itertools.chain(metering.read(session, self._sessions.log_of(session), marks), told)
         try:

@@ -83,7 +83,7 @@ class Departures:
         agent = self._sessions.agent(session)
         if session.parent:
             raise HcomError(f"{agent.full_name} is a subagent. Move or fork its parent.")
-        tools.get(session.tool).moving  # noqa: B018
+        _ = tools.get(session.tool).moving  # Raises if this tool's sessions cannot move.
         if not session.session_id:
             raise HcomError(NO_TURN)
         return session

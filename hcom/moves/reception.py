@@ -81,7 +81,7 @@ class Reception:
         """Raises unless the agent can come. Returns those of its commits that are here."""
         expected, here = self.expected(source, traveller.id), self._devices.own_name
         order, tool = expected.booking.order, tools.get(traveller.tool)
-        tool.moving  # noqa: B018
+        _ = tool.moving  # Raises if this tool's sessions cannot move.
         path = {**expected.environ, **self._config.load()[keys.ENV_OVERRIDES]}.get("PATH")
         if not find_program(tool.name, path=path):
             raise HcomError(

@@ -172,7 +172,7 @@ class Notifier:
                 self._store.wait(waiter, [], lambda: None, time.monotonic() + TICK_S)
 
     def finish(self) -> None:
-        """The daemon is stopping, and the next would know of nothing that waits. So none does."""
+        """Send all that waits now: the daemon is stopping, and the next would not know of it."""
         now = time.monotonic()
         deadline = now + FINISH_S
         while attempted(self.step, now) and time.monotonic() < deadline:
