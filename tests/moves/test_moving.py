@@ -4,6 +4,7 @@ from pathlib import Path
 import hcom as api
 from hcom.moves.records import MoveOrder
 from hcom.operations import moving
+from tests import groups
 from tests.board.rig import Repo
 from tests.devices import until
 from tests.groups import sees
@@ -150,7 +151,7 @@ def test_a_move_that_cannot_be_made_says_why_and_changes_nothing(desks):
     assert not server.json("list", "--stopped") and not server.running() and laptop.running()
 
 
-def test_ctrl_c_or_sigterm_calls_it_off_and_an_agent_can_move_itself(desks):
+def test_a_signal_calls_it_off_late_changes_are_told_of_and_an_agent_can_move_itself(desks):
     laptop, server = desks
     (server.home / "hold").touch()
     for number in (signal.SIGINT, signal.SIGTERM):
@@ -162,7 +163,15 @@ def test_ctrl_c_or_sigterm_calls_it_off_and_an_agent_can_move_itself(desks):
         move.send_signal(number)
         assert "stays on laptop: the move was called off" in move.communicate()[1]
         until(lambda: server.is_tidy() and not server.running())
+
+    move = laptop.spawn("move", "nova", "server")
+    laptop.reaches("starting")
+    (laptop.repo.path / "late").write_text("after it was packed")
     (server.home / "hold").unlink()
+    assert "changed during the move" in move.communicate()[0]
+    (note,) = laptop.json("move", "nova", "laptop")["notes"]
+    assert str(server.repo.path / ".hcom-worktrees" / "nova") in note
+
     laptop.as_agent("nova", "hook", "claude", "UserPromptSubmit")
     assert "when this turn ends" in laptop.as_agent("nova", "move", "self", "server")
     laptop.as_agent("nova", "hook", "claude", "Stop")
@@ -273,18 +282,6 @@ def test_an_agent_cannot_carry_on_the_session_of_another_room(desks):
     laptop.as_agent("nova", "get", sent, "--out", "hooks")
 
 
-def test_a_move_tells_of_late_changes_and_of_the_worktree_that_it_leaves(desks):
-    laptop, server = desks
-    (server.home / "hold").touch()
-    move = laptop.spawn("move", "nova", "server")
-    laptop.reaches("starting")
-    (laptop.repo.path / "late").write_text("after it was packed")
-    (server.home / "hold").unlink()
-    assert "changed during the move" in move.communicate()[0]
-    (note,) = laptop.json("move", "nova", "laptop")["notes"]
-    assert str(server.repo.path / ".hcom-worktrees" / "nova") in note
-
-
 def test_copies_that_arrive_together_each_get_a_worktree(desks):
     laptop, _server = desks
     for _ in range(3):
@@ -302,8 +299,10 @@ def test_copies_that_arrive_together_each_get_a_worktree(desks):
     assert Path(laptop.call(moving.recent)[0].folder).parent == Path(copies[0].folder).parent
 
 
-def test_a_home_folder_that_is_kept_in_git_does_not_travel(desks):
-    laptop, server = desks
+def test_a_home_folder_that_is_kept_in_git_does_not_travel(new_desk, broker):
+    laptop, server = new_desk("laptop"), new_desk("server")
+    groups.form({"server": server.device, "laptop": laptop.device}, broker)
+    server("config", "relay_control", "true")
     Repo.new(laptop.home).clone(server.home / "dotfiles")
     (laptop.home / ".netrc").write_text("password MADEUP")
     laptop("claude", "--headless", "--as", "rex", cwd=laptop.home)
