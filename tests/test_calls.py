@@ -12,11 +12,11 @@ from hcom.config.kinds import Control
 from hcom.daemon.wiring import assemble
 from hcom.devices import calls
 from hcom.devices.calls import DeviceCall, NoAnswer
-from hcom.devices.permissions import PINS_FILE
 from hcom.errors import HcomError, NotAllowed, NotFound
 from hcom.eventlog.records import Actor
 from hcom.ipc import new_id
 from hcom.ipc.caller import Caller, Origin
+from hcom.platform.home import PINS_FILE
 from hcom.platform.waiting import Waiter
 from tests.devices import until
 from tests.test_clocks import let_pass

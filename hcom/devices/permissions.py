@@ -14,9 +14,9 @@ from hcom.config import ConfigError, ConfigFile, Settings, keys
 from hcom.config.kinds import Control
 from hcom.devices.registry import Devices
 from hcom.platform.files import write_atomic
+from hcom.platform.home import PINS_FILE
 from hcom.store import Store
 
-PINS_FILE = "control-pins.json"
 _FINGERPRINT = re.compile("[a-z2-7]{26}")
 _DOING = {
     Control.READ: "read its agents' work",

@@ -232,6 +232,7 @@ class _Job:
             folder = self._make_worktree(known)
             if self.checkout and self.left:
                 arguments = self._arguments(extra, folder)
+                self.client.call(sessions.amend, known.session.agent, args=arguments.words)
             self._begin(known, arguments, piped, folder)
         except BaseException:
             self.client.call(sessions.end, known.session.agent, reason="its launch failed")

@@ -59,6 +59,7 @@ def amend(
     has_first_prompt: bool | None = None,
     transcript: str = "",
     mode: str = "",
+    args: list[str] | None = None,
 ) -> None:
     """What the launcher has learnt since it reserved the agent, or `kill` has seen last."""
     if cwd:
@@ -68,6 +69,7 @@ def amend(
         session.session_id, session.pane = session.session_id or session_id, pane or session.pane
         session.transcript = session.transcript or transcript
         session.mode = mode or session.mode
+        session.args = session.args if args is None else args
         if has_first_prompt is not None:
             session.has_first_prompt = has_first_prompt
         ctx.hub.sessions.table.save(session)

@@ -16,6 +16,7 @@ KEYS_FILE = "device.keys"
 STAMP_FILE = "store.stamp"
 SURROUNDINGS_FILE = "surroundings.json"
 LINKS_FILE = "links.json"
+PINS_FILE = "control-pins.json"
 ATTACHMENTS = "hcom-files"
 AUTOSTART_FILE, WEB_AUTOSTART_FILE = "autostart.py", "web/autostart.py"
 BROWSERS_FILE, BROWSERS_LOCK = "web/browsers.json", "web/browsers.lock"
@@ -37,6 +38,7 @@ OWN_FILES = (
     *("daemon.lock", "daemon.addr", "daemon.vars", "daemon.sock", "start.lock"),
     *(SURROUNDINGS_FILE, f".{SURROUNDINGS_FILE}.????????"),
     *(LINKS_FILE, f".{LINKS_FILE}.????????"),
+    *(PINS_FILE, f".{PINS_FILE}.????????"),
     *("views.json", "views.lock", "panels.json", "panels.lock"),
     *("broker/password", "broker/server.crt", "broker/server.key", "broker/retained.db*"),
     *(BROWSERS_FILE, BROWSERS_LOCK, WEB_CERTIFICATE, WEB_AUTOSTART_FILE),

@@ -49,6 +49,7 @@ def test_so_does_one_that_is_forked_or_resumed_in_a_folder_without_its_hook(new_
     write(local := desk.repo.path / ".claude/settings.local.json", hook("PreToolUse"))
     args, said = goes_on("fork", "nova", "--as=luna", "--own-worktree")
     assert args == {"--permission-mode=default"} and f"limits in {local} do not hold" in said
+    assert goes_on("fork", "luna")[0] == {"--permission-mode=default"}
     desk("kill", "nova")
     (inner := desk.repo.path / "src").mkdir()
     assert goes_on("resume", "nova", f"--dir={inner}")[0] == {"--permission-mode=default"}
