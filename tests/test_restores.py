@@ -113,10 +113,13 @@ def test_a_lost_store_is_reported_everywhere_and_then_recovered(pair):
     laptop("send", "@nova", "never read")
     groups.settle(laptop, desktop)
     laptop("relay", "off")
+    (private := desktop.home / "private").mkdir()
+    desktop("off", cwd=private)
     desktop("daemon", "stop")
     for path in desktop.dir.glob("store.db*"):
         path.unlink()
 
+    assert desktop.json("status", cwd=private)["off"]
     assert "lost its store" in desktop("relay", "status")
     assert "lost its store" in desktop.run("doctor", code=1).stdout
     for args in (["send", "@luna hi"], ["send", "hi"], ["send", "@all hi"], ["relay", "invite"]):

@@ -7,6 +7,7 @@ from hcom.agents.registry import Agents
 from hcom.board.folders import Folders
 from hcom.board.ledger import Ledger
 from hcom.board.records import Change, Edit, ProjectLink
+from hcom.board.secluded_folders import SecludedFolders
 from hcom.chat.records import Message
 from hcom.chat.rooms import NO_PROJECT
 from hcom.eventlog.log import EventLog, StoredEvent
@@ -20,6 +21,7 @@ class ProjectRooms:
     _agents: Agents
     _ledger: Ledger
     _folders: Folders
+    secluded: SecludedFolders
 
     def keys_of(self, room: str) -> list[str]:
         project = self._ledger.project(room)
@@ -51,11 +53,13 @@ class ProjectRooms:
 
     def place_all_again(self) -> None:
         """After a folder has been connected, disconnected, or turned off or on."""
+        self.secluded.save()
         for agent in self._agents.local():
             self._agents.place(agent, self.placement(agent.directory))
 
     def on_new_log(self) -> None:
         """A new group has no project yet. Agents in one are kept from it by their room."""
+        self.secluded.save()
         for agent in self._agents.local():
             if agent.room == NO_PROJECT and self._folders.is_kept_back(agent.directory, asks=False):
                 hidden = Placement(agent.directory, agent.branch, exposure=Exposure.NOTHING)

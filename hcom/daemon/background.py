@@ -19,7 +19,9 @@ EXPIRE_EVERY_S = 3600.0
 def start(hub: Hub, stack: contextlib.ExitStack) -> None:
     """The threads run until `stack` unwinds."""
     hub.events.apply_set_aside()
+    attempted(hub.board.rooms.secluded.restore)
     attempted(hub.board.folders.note_identities)
+    attempted(hub.board.rooms.secluded.save)
     hub.replication.start()
     hub.sessions.start()
     hub.ties.start()

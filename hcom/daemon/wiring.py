@@ -21,6 +21,7 @@ from hcom.board.parts import Board
 from hcom.board.readiness import Readiness
 from hcom.board.records import Bid, Change, Edit, HashedEdit, ProjectLink, Vote, Workplace
 from hcom.board.rooms import ProjectRooms
+from hcom.board.secluded_folders import SecludedFolders
 from hcom.board.sharing import Sharing
 from hcom.board.summons import Summons
 from hcom.board.views import Views
@@ -62,6 +63,7 @@ from hcom.notifications.outlets import Outlets
 from hcom.notifications.records import Notified
 from hcom.operations import moving, screens, stopped, web_page, workspaces
 from hcom.operations.hub import Hub
+from hcom.platform.home import SECLUDED_FILE
 from hcom.platform.waiting import Shutdown
 from hcom.sessions.attachments import AgentFiles
 from hcom.sessions.handover import Handover
@@ -100,7 +102,8 @@ def assemble(home: Path) -> Hub:
     agents = Agents(store, table, events, devices, presence)
 
     folders = Folders(store, ledger)
-    projects = ProjectRooms(events, agents, ledger, folders)
+    secluded = SecludedFolders(home / SECLUDED_FILE, store, ledger)
+    projects = ProjectRooms(events, agents, ledger, folders, secluded)
 
     files = Files(home, config, store, devices, replication.node)
     rooms = Rooms(projects.keys_of)

@@ -17,6 +17,7 @@ STAMP_FILE = "store.stamp"
 SURROUNDINGS_FILE = "surroundings.json"
 LINKS_FILE = "links.json"
 PINS_FILE = "control-pins.json"
+SECLUDED_FILE = "secluded-folders.json"
 ATTACHMENTS = "hcom-files"
 AUTOSTART_FILE, WEB_AUTOSTART_FILE = "autostart.py", "web/autostart.py"
 BROWSERS_FILE, BROWSERS_LOCK = "web/browsers.json", "web/browsers.lock"
@@ -38,6 +39,7 @@ OWN_FILES = (
     *("daemon.lock", "daemon.addr", "daemon.vars", "daemon.sock", "start.lock"),
     *(SURROUNDINGS_FILE, f".{SURROUNDINGS_FILE}.????????"),
     *(LINKS_FILE, f".{LINKS_FILE}.????????"),
+    *(SECLUDED_FILE, f".{SECLUDED_FILE}.????????"),
     *(PINS_FILE, f".{PINS_FILE}.????????"),
     *("views.json", "views.lock", "panels.json", "panels.lock"),
     *("broker/password", "broker/server.crt", "broker/server.key", "broker/retained.db*"),

@@ -422,6 +422,9 @@ CREATE TABLE file_holders (
 ) WITHOUT ROWID;
 """
 
+# They are in a file, which outlasts the store.
+_NO_CONTROL_PINS = "DROP TABLE control_pins"
+
 STEPS = [
     _CONVERSATION,
     _RELAY,
@@ -440,6 +443,7 @@ STEPS = [
     _USAGE,
     _GATHERED_RECEIPTS,
     _FILE_HOLDERS,
+    _NO_CONTROL_PINS,
 ]
 
 

@@ -8,6 +8,7 @@ from hcom.errors import HcomError
 from hcom.git.remotes import public_address
 from hcom.operations import folders
 from hcom.operations.context import Context
+from hcom.platform.home import SECLUDED_FILE
 from tests.board.rig import Repo
 
 
@@ -74,6 +75,24 @@ def switch(site, folder, off):
 
 def is_off(site, folder):
     return site.board.folders.locate(str(folder)).off
+
+
+def test_what_was_kept_from_the_group_is_off_once_the_store_is_lost(site, repo, new_site, tmp_path):
+    shared, off, on_again = (Repo.new(tmp_path / name) for name in ("shared", "off", "on-again"))
+    site.enter("office")
+    site.connect(shared)
+    for folder in (off, on_again):
+        switch(site, folder, True)
+    switch(site, on_again, False)
+    fresh, homes = new_site("fresh"), tmp_path / "devices"
+    shutil.copy(homes / "desk" / SECLUDED_FILE, homes / "fresh")
+    for each in (site, fresh):
+        each.board.rooms.secluded.restore()
+    assert [each for each in (repo, shared, off, on_again) if is_off(site, each)] == [off]
+    assert [each for each in (repo, shared, off, on_again) if is_off(fresh, each)] == [repo, off]
+    switch(fresh, repo, False)
+    fresh.board.rooms.secluded.restore()
+    assert not is_off(fresh, repo)
 
 
 @pytest.mark.parametrize("remote", [True, False], ids=["remote", "no remote"])
