@@ -27,11 +27,8 @@ CHECK_GAP = 3.0  # Seconds between questions to a carrier that frames are being 
 class Intake:
     def __init__(self, parts: Parts, copies: Copies) -> None:
         self._state, self._copies, self.logs = parts.state, copies, LogIntake(parts)
-        self._liveness, self._routes, self._directory = (
-            parts.liveness,
-            parts.routes,
-            parts.directory,
-        )
+        self._liveness, self._routes = parts.liveness, parts.routes
+        self._directory = parts.directory
         self._membership, self._recovery = parts.membership, parts.recovery
         self._repair, self._parking = parts.repair, parts.parking
         self._versions, self._direct = parts.versions, parts.direct
@@ -57,6 +54,8 @@ class Intake:
                 return [item()]
             if state.topics.is_greeting(topic) and state.group.joining:
                 self._deferred.append(item())
+        elif not payload:
+            return [item()] if topic == state.topics.greeting(state.me.device) else []
         elif opened := unseal(state.me, topic, payload):
             keys = opened.keys or state.roster.keys.get(opened.sender)
             if keys is None:
@@ -93,6 +92,8 @@ class Intake:
     def _take(self, item: Inbound) -> None:
         if item.opened and item.frame:
             self._frame(item, item.opened, item.frame)
+        elif not item.payload:
+            self._parking.own_greeting_erased(item.link)
         elif item.payload.startswith(KNOCK):
             self._membership.admission.take_knock(item.topic, item.payload)
         elif greeter := self._greeter(item.topic):

@@ -7,6 +7,8 @@
 - The broker may forget them at any time, so they are written again on each connection. Full ones
   are skipped if the broker still has a later greeting of ours: retained frames are published in
   order, so it received those slots too.
+- It may also forget them without hanging up. So all are written again after a day, when our
+  greeting is erased, and when the recipient has been connected and acknowledged nothing more.
 - A restored device has forgotten its pages, and they may hold the only copy of what it wrote. It
   erases them once their recipient has done with them, or once their index is gone.
 """
@@ -70,6 +72,7 @@ class Mailbox:
         self._stocks: dict[bytes, _Stock] = {}
         self._unsaved: set[bytes] = set()
         self._insisting: set[bytes] = set()  # Members to park for although they are online.
+        self._doubted: set[bytes] = set()  # Members that came and took nothing from their slots.
         self._paused: dict[bytes, None] = {}  # Those that wait for room, in turn.
 
     @property
@@ -90,17 +93,35 @@ class Mailbox:
 
     def repark(self, device: bytes, delay: float) -> None:
         """What is parked for this member can no longer be counted on."""
+        self._forget_slots(device)
+        self.schedule(device, delay)
+
+    def wiped(self, delay: float) -> None:
+        """The broker may have lost all that it held, while we stayed connected."""
+        self._indexes.clear()
+        for device in self._state.peers:
+            self.repark(device, delay)
+        self._state.changed = True
+
+    def doubt(self, device: bytes) -> None:
+        """Write this member's slots again when next we park, unless it acknowledges more first."""
+        self._doubted.add(device)
+
+    def _forget_slots(self, device: bytes) -> None:
         self._slots.pop(device, None)
         self._earlier.pop(device, None)
         self._stocks.pop(device, None)
         self._state.journal.drop(self._parked_kind, device)
-        self.schedule(device, delay)
+
+    def _life_left(self, slot: _Slot) -> float:
+        return REWRITE_AFTER - abs(self._state.world.wall() - slot.written)
 
     def schedule(self, device: bytes, delay: float = PARK_DELAY) -> None:
         self._state.timers.within(delay, self.park, device)
 
     def acknowledged(self, peer: PeerState) -> None:
         self._insisting.discard(peer.device)
+        self._doubted.discard(peer.device)
         self._stocks.pop(peer.device, None)
         if self._used.get(peer.device):
             self.schedule(peer.device)
@@ -118,10 +139,9 @@ class Mailbox:
         """The broker has returned our greeting with this stamp."""
         if stamp > self._connected:
             return
-        now = self._state.world.wall()
 
         def lasts(slot: _Slot) -> bool:
-            return slot.full and slot.stamp < stamp and abs(now - slot.written) < REWRITE_AFTER
+            return slot.full and slot.stamp < stamp and self._life_left(slot) > 0
 
         earlier, self._earlier = self._earlier, {}
         self._stocks.clear()
@@ -216,9 +236,8 @@ class Mailbox:
         if not self._link.up or self._sparing.covers(device):
             return
         if device in self._earlier and device not in self._slots:
-            state.journal.drop(
-                self._parked_kind, device
-            )  # Its topics are about to be written over.
+            # Its topics are about to be written over.
+            state.journal.drop(self._parked_kind, device)
         self._paused.pop(device, None)
         self._stocks.pop(device, None)
         peer = state.peers.get(device)
@@ -233,7 +252,15 @@ class Mailbox:
         done = True
         wanted = peer and (even_if_online or device in self._insisting or not peer.online)
         if peer and wanted and self._serves(peer):
+            if slots and (device in self._doubted or self._life_left(slots[0]) <= 0):
+                self._forget_slots(device)
+                self._indexes.pop(device, None)
+                slots = self._slots[device] = []
+                state.changed = True
+            self._doubted.discard(device)
             done = self._top_up(peer, slots)
+            if slots:
+                self.schedule(device, self._life_left(slots[0]) + PARK_DELAY)
             used |= {slot.number for slot in slots}
             self._write_index(peer, slots, used, done, exact)
         if done:

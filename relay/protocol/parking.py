@@ -12,6 +12,8 @@ from relay.protocol.mailbox import PARK_DELAY, Mailbox
 from relay.protocol.sparing import Sparing
 from relay.protocol.state import GroupState, PeerState
 
+WIPE_GAP = 600.0  # Seconds between rewrites after a wipe, which anyone on the broker can feign.
+
 
 class Parking:
     def __init__(self, state: GroupState) -> None:
@@ -41,6 +43,12 @@ class Parking:
         for device in self.sparing.own_greeting(frame):
             self.schedule(device, self._state.patience())
 
+    def own_greeting_erased(self, link: Link) -> None:
+        """Whoever erased it has probably erased our mail too, and may not have finished."""
+        state = self._state
+        is_due = state.at_most_every(WIPE_GAP, f"wipe {link.key}")
+        self.at[link].wiped(state.patience() if is_due else WIPE_GAP)
+
     def has_connected(self, peer: PeerState) -> None:
         if self.sparing.end(peer.device):
             self.schedule(peer.device, self._state.patience())
@@ -48,6 +56,9 @@ class Parking:
     def greeted(self, peer: PeerState, link: Link, stamp: int, *, retained: bool) -> None:
         if not retained or self.sparing.is_newer_greeting(peer.device, link, stamp):
             self.has_connected(peer)
+        if retained and stamp > peer.known.stamp:  # It has been connected while we were not.
+            for mailbox in self.at.values():
+                mailbox.doubt(peer.device)
         if stamp > link.greetings.get(peer.device, 0):
             link.greetings[peer.device] = stamp
             if len(self._state.live) > 1 and not peer.online:

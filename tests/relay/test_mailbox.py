@@ -4,6 +4,7 @@ from relay import Hindrance, Waiting
 from relay.protocol import mailbox
 from relay.protocol.links import Durability
 from relay.protocol.mailbox import REWRITE_AFTER
+from relay.protocol.parking import WIPE_GAP
 from relay.protocol.topics import PAGE
 from tests.relay.simulation import Net
 
@@ -29,20 +30,6 @@ def test_slots_are_erased_once_acknowledged_even_after_a_restart():
     net.run(5)
     assert not slots(net)
     assert a.status().members[0].backlog == 0
-
-
-def test_slots_are_refilled_after_the_broker_forgets():
-    net = Net()
-    a, b = net.group(2)
-    b.disconnect()
-    a.send("parked")
-    net.run(5)
-    net.restart_broker()
-    net.run(5)
-    a.drop()
-    b.connect()
-    net.run(1)
-    assert b.texts() == ["parked"]
 
 
 def test_mail_for_a_member_that_died_silently_is_parked():
@@ -125,8 +112,9 @@ def test_parked_mail_stays_readable_when_its_oldest_slot_expires():
     assert b.texts() == ["kept", "new"]
 
 
-def with_a_full_mailbox():
+def with_a_full_mailbox(durability=Durability.OUTSIDE):
     net = Net()
+    net.hubs[0].durability = durability
     a, b = net.group(2)
     b.disconnect()
     for _ in range(50):
@@ -151,10 +139,11 @@ def test_reconnecting_does_not_write_a_full_mailbox_again():
     assert len(b.bodies()) == 50
 
 
-@pytest.mark.parametrize("loss", ["amnesia", "amnesia, then a brief connection", "erased"])
-def test_a_full_mailbox_that_the_broker_lost_is_written_again(loss):
+@pytest.mark.parametrize("loss", ["amnesia", "amnesia, then a brief connection", "one slot"])
+def test_a_mailbox_lost_while_its_sender_was_away_is_unparked_until_written_again(loss):
     net, a, b = with_a_full_mailbox()
-    if loss == "erased":
+    a.disconnect()
+    if loss == "one slot":
         del net.retained[slots(net)[0]]
         net.run(REWRITE_AFTER)
     else:
@@ -163,11 +152,62 @@ def test_a_full_mailbox_that_the_broker_lost_is_written_again(loss):
         a.connect()
         net.run(1.5)
     a.connect()
+    net.run(0.5)
+    assert a.status().members[0].unparked == Waiting(50, Hindrance.SENDING)
     net.run(5)
+    assert not a.status().members[0].unparked
     a.drop()
     b.connect()
     net.run(1)
     assert len(b.bodies()) == 50
+
+
+@pytest.mark.parametrize("durability", [Durability.OUTSIDE, Durability.PUBLIC])
+def test_a_mailbox_that_vanishes_under_a_connected_sender_is_back_in_a_day(durability):
+    net, _, _ = with_a_full_mailbox(durability)
+    mailbox_topics = {topic for topic in net.retained if "/hi/" not in topic}
+    for _ in range(2):
+        net.retained.clear()
+        net.run(REWRITE_AFTER + 5)
+        assert mailbox_topics <= net.retained.keys()
+
+
+def test_a_sender_that_sees_the_broker_wiped_parks_again_but_not_endlessly():
+    net, a, b = with_a_full_mailbox()
+    for wait, is_parked in ((5, True), (5, False), (WIPE_GAP + 5, True)):
+        for topic in list(net.retained) or [a.sync.state.topics.greeting(a.me.device)]:
+            net.publish(b, topic, b"", True)
+        net.run(1)
+        assert a.status().members[0].unparked == Waiting(50, Hindrance.SENDING)
+        net.run(wait)
+        assert bool(slots(net)) == is_parked != bool(a.status().members[0].unparked)
+    a.drop()
+    b.connect()
+    net.run(1)
+    assert len(b.bodies()) == 50
+
+
+@pytest.mark.parametrize(("lost", "visits"), [(slice(None), 2), (slice(3, 4), 3)])
+def test_a_mailbox_that_its_recipient_found_wanting_is_written_again(lost, visits):
+    net, a, b = with_a_full_mailbox()
+    for topic in slots(net)[lost]:
+        del net.retained[topic]
+    a.disconnect()  # Its last greeting vouches for slots that are gone.
+    take_turns(net, b, *[a, b] * (visits - 1))
+    assert len(b.bodies()) == 50
+
+
+def test_a_mailbox_that_its_recipient_has_begun_on_is_not_written_again():
+    net, a, b = with_a_full_mailbox()
+    a.disconnect()
+    b.shape(kbit=1000)
+    b.connect()
+    net.run(4)
+    b.disconnect()
+    assert 0 < len(b.bodies()) < 50
+    began = net.now
+    take_turns(net, a)
+    assert net.traffic(began) < 20_000
 
 
 def parked_in_pages(count=100):

@@ -8,6 +8,7 @@ from hcom.platform.files import is_private
 from relay import Broker, Token
 from relay.errors import AlreadyInGroup, NoGroup
 from tests.brokers import Mosquitto, Sniffer
+from tests.devices import until
 from tests.relay.apps import App
 from tests.relay.wording import advised
 
@@ -87,6 +88,35 @@ def test_devices_that_are_never_online_together_talk(pair, server):
     b.node.disconnect()
     a.node.connect(server.broker)
     a.wait(lambda: a.node.acknowledged(event.id))
+
+
+@pytest.mark.parametrize("loss", ["restarted", "wiped"])
+def test_mail_that_a_broker_lost_is_parked_again(pair, server, loss, monkeypatch):
+    monkeypatch.setattr("relay.protocol.state.MIN_PATIENCE", 0.3)
+    a, b = pair
+    b.node.disconnect()
+    bodies = [bytes([number]) * 22_400 for number in range(6)]
+    a.send(*bodies)
+
+    def await_slots():
+        with Sniffer(server.broker, "hcom/+/to/+/+/+") as sniffer:
+            until(lambda: len({each.topic for each in sniffer.messages if each.payload}) >= 3)
+        return [each.topic for each in sniffer.messages]
+
+    slots = await_slots()
+    with a.lock:  # The sender hears of the loss only once it is complete.
+        if loss == "restarted":
+            server.kill()
+            server.start()
+        else:
+            greeting = a.node._replica.sync.state.topics.greeting(a.node._replica.me.device)
+            with Sniffer(server.broker) as stranger:
+                for topic in (greeting, *slots):
+                    stranger.publish(topic, b"", retain=True)
+    await_slots()
+    a.node.disconnect()
+    b.node.connect(server.broker)
+    b.wait(lambda: b.events == bodies)
 
 
 def test_the_largest_event_crosses_a_broker_that_was_killed(pair, server):
