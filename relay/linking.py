@@ -116,9 +116,8 @@ class LinkDriver:
             link.outbox.pace.strike()
         self.keep_pace(sync)
         link.durability = self._durability(sync)
-        link.pulse.constant = link.durability is Durability.EMBEDDED and self.key.startswith(
-            HOST_KEY
-        )
+        is_hosted = self.key.startswith(HOST_KEY)
+        link.pulse.constant = is_hosted and link.durability is Durability.EMBEDDED
         sync.link_up(link, self.transport.round_trip)
 
     def keep_pace(self, sync: Sync) -> None:

@@ -19,7 +19,7 @@ from relay.address import Broker
 from relay.errors import BadUrl
 from relay.protocol.elapsed import MAX_TERM
 from relay.protocol.frames import Record, Short, Signed, decode, encode
-from relay.protocol.identity import Device, Keys, device_of, digest, verify
+from relay.protocol.identity import Device, Keys, device_of, digest, scope, verify
 from relay.protocol.roster import Admit
 
 USERNAME = "hcom-key"
@@ -56,7 +56,7 @@ class KeyLogin(Record):
     password: str  # A ticket, the pairing password, or nothing.
 
     def is_for(self, relay_id: str, pin: str) -> bool:
-        return verify(self.keys, "login", _scope(relay_id) + pin.encode(), self.signature)
+        return verify(self.keys, "login", scope(relay_id) + pin.encode(), self.signature)
 
     def is_vouched_for(
         self, relay_id: str, members: Mapping[bytes, bytes], removed: Collection[bytes]
@@ -67,7 +67,7 @@ class KeyLogin(Record):
             says = decode(_ADMIT, signed.statement)
             if not says or signed.signer not in known or signed.signer in removed:
                 continue
-            data = _scope(relay_id) + signed.statement
+            data = scope(relay_id) + signed.statement
             if not verify(known[signed.signer], "roster", data, signed.signature):
                 return False
             known[device_of(says.keys)] = says.keys
@@ -95,7 +95,7 @@ def key_login(
     pins = {address.pin for address in broker.addresses()}
     if len(pins) > 1 or not all(pins):
         raise BadUrl("Every address of a device's broker must have the same certificate pin.")
-    signature = me.sign("login", _scope(relay_id) + pins.pop().encode())
+    signature = me.sign("login", scope(relay_id) + pins.pop().encode())
     admits = _admits(statements, device_of(me.keys), host, removed)
     login = KeyLogin(me.keys, signature, admits, broker.password)
     return replace(broker, username=USERNAME, password=_text(login))
@@ -149,12 +149,8 @@ def _admits(
     return chain[-MAX_ADMITS:]
 
 
-def _scope(relay_id: str) -> bytes:
-    return relay_id.encode() + b"\0"
-
-
 def _terms(relay_id: str, invite: bytes, lasts: int) -> bytes:
-    return _scope(relay_id) + invite + lasts.to_bytes(4)
+    return scope(relay_id) + invite + lasts.to_bytes(4)
 
 
 def _text(record: Record) -> str:

@@ -62,7 +62,7 @@ class Carrier:
             raise Silent("That device is offline.")
         return route.link, (*route.through, device)
 
-    def await_turn(self, link: Link, stop: Stop) -> None:
+    def await_turn(self, link: Link, stop: Stop = lambda: False) -> None:
         """Return once one publish may go, having counted it."""
         pace = link.outbox.pace
         while True:

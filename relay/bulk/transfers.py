@@ -59,19 +59,16 @@ class Transfers:
         stop: Stop,
     ) -> None:
         """Write those bytes of its file, in order. Raises Declined, Silent or TransferStopped."""
-        carrier, device, transfer = (
-            self._carrier,
-            parse_fingerprint(fingerprint),
-            secrets.randbits(62),
-        )
+        carrier, device = self._carrier, parse_fingerprint(fingerprint)
+        transfer = secrets.randbits(62)
         exchange = Exchange(span.start, span.stop, DelayWindow())
 
         def ask(spans: list[Span]) -> int:
             link, hops = carrier.route(device)
             exchange.window.whole_pieces |= bool(link.outbox.pace.rate)
             carrier.await_turn(link, stop)
-            dropped = exchange.losses >= DROPPED
-            exchange.losses *= not dropped
+            if dropped := exchange.losses >= DROPPED:
+                exchange.losses = 0
             run = carrier.peer(device).known.stamp >> BOOT_SHIFT
             with self._lock:  # Pulls must leave in the order of their numbers.
                 number = carrier.state.stamp >> BOOT_SHIFT, next(self._counts)
@@ -156,7 +153,7 @@ class Transfers:
         if file:
             self.served(printable(device), pull.ticket, pull.held)
         for offset, size in pull.spans:
-            carrier.await_turn(link, bool)
+            carrier.await_turn(link)
             data = file.read(size) if file and file.seek(offset) == offset else b""
             if len(data) < size:
                 carrier.send(link, hops, Decline(pull.transfer))
@@ -166,5 +163,5 @@ class Transfers:
 
     def _carry(self, frame: Carry) -> None:
         if link := self._carrier.peer(frame.ahead[0]).link:
-            self._carrier.await_turn(link, bool)
+            self._carrier.await_turn(link)
             self._carrier.pass_on(link, frame.ahead, frame.payload)

@@ -16,7 +16,7 @@ from relay.address import MAX_URLS, Broker, parse_url
 from relay.errors import BadBrokerList, BadUrl, BrokerError, LastBroker, Remedy
 from relay.interface import GroupBroker, outside_key
 from relay.protocol.frames import MARK_SIZE, MAX_SEQ, Record, Seq, Signed, decode, encode
-from relay.protocol.identity import digest, printable, verify
+from relay.protocol.identity import digest, printable, scope, verify
 from relay.protocol.state import GroupState
 
 MAX_BROKERS = 8  # Outside ones.
@@ -108,7 +108,7 @@ def _read(signed: Signed) -> _Entry | None:
 class Directory:
     def __init__(self, state: GroupState) -> None:
         self._state = state
-        self._scope = state.group.relay_id.encode() + b"\0"
+        self._scope = scope(state.group.relay_id)
         stored = map(_read, state.journal.records("broker", Signed).values())
         self._entries = {entry.key: entry for entry in stored if entry}
         self._leads = state.journal.records("leads", _Leads).get(b"") or _Leads()

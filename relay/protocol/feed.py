@@ -37,7 +37,7 @@ class Feed:
         self._held: dict[Link, dict[bytes, int]] = {}
         self._free_at: dict[Link, float] = {}
         self._urgent = False
-        self._presence_due = 0  # The newest version of it that may wait no longer.
+        self._presence_due = 0  # Members that lack this version of presence get it at once.
         self._last = -math.inf
         self._recent: deque[float] = deque(maxlen=STREAM_EVENTS)  # When urgent events came.
 

@@ -35,6 +35,11 @@ def labelled(purpose: str, data: bytes = b"") -> bytes:
     return b"hcom/1 " + purpose.encode() + b"\0" + data
 
 
+def scope(relay_id: str) -> bytes:
+    """Starts what is signed for one group, so that the signature serves in no other."""
+    return relay_id.encode() + b"\0"
+
+
 def digest(purpose: str, data: bytes) -> bytes:
     return hashlib.sha256(labelled(purpose, data)).digest()
 

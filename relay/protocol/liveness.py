@@ -157,7 +157,8 @@ class Liveness:
         elif returned and state.owed(peer):
             self.acknowledge(peer.device)  # Its heads tell of what we wrote since we asked.
         if frame.complete and not (frame.ask or frame.seen) and len(state.peers) == 1:
-            state.timers.after(HEARTBEAT / 2, self._heartbeat, peer.device)  # Two take turns.
+            # In a group of two, the heartbeats alternate.
+            state.timers.after(HEARTBEAT / 2, self._heartbeat, peer.device)
         if returned:
             self.routes.choose()
             self.expect(peer)

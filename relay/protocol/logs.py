@@ -27,7 +27,7 @@ from relay.protocol.frames import (
     decode,
     encode,
 )
-from relay.protocol.identity import DEVICE_SIZE, Identity, verify
+from relay.protocol.identity import DEVICE_SIZE, Identity, scope, verify
 from relay.protocol.journal import EntryRow, Journal
 from relay.protocol.world import World
 
@@ -114,7 +114,7 @@ class Logs:
         self, me: Identity, relay_id: str, journal: Journal, world: World, stopwatch: Stopwatch
     ) -> None:
         self._me, self._journal, self._world, self._stopwatch = me, journal, world, stopwatch
-        self._scope = relay_id.encode() + b"\0"
+        self._scope = scope(relay_id)
         self.reload()
 
     def reload(self) -> None:

@@ -19,7 +19,16 @@ import msgspec
 
 from relay.errors import BadName, Remedy, RosterFull
 from relay.protocol.frames import MARK_SIZE, Record, Seq, Signed, decode, encode
-from relay.protocol.identity import Device, Identity, Keys, device_of, digest, printable, verify
+from relay.protocol.identity import (
+    Device,
+    Identity,
+    Keys,
+    device_of,
+    digest,
+    printable,
+    scope,
+    verify,
+)
 from relay.protocol.sealing import usable
 
 MAX_MEMBERS = 64  # Each costs 82 bytes in every frame to the whole group.
@@ -98,7 +107,7 @@ def _read(signed: Signed) -> Fact | None:
 class Roster:
     def __init__(self, me: Identity, relay_id: str, stored: Iterable[Signed]) -> None:
         self._me = me
-        self._scope = relay_id.encode() + b"\0"
+        self._scope = scope(relay_id)
         self.facts: list[Fact] = []  # In the order of arrival, so each follows its signer's Admit.
         self._ids: set[bytes] = set()
         self._counts: Counter[bytes] = Counter()

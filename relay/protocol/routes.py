@@ -118,7 +118,8 @@ class Routes:
             state.publish(state.live_topic(peers), frame, keys, links=[link])
 
     def take_leave(self, link: Link) -> None:
-        self._state.since = self._state.stamp + 1  # So not even this frame shows us there.
+        """Tell the members on this broker that we are leaving it."""
+        self._state.since = self._state.stamp + 1  # Or this very frame would show us to be there.
         self.hail(link, self._state.online_on(link))
 
     def renew(self) -> None:

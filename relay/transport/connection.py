@@ -72,7 +72,7 @@ ACK_TIMEOUT = 15.0
 WINDOW = 10
 # Bytes waiting for the socket, and again for the window. Past this, publishes are dropped.
 MAX_QUEUED = 16 * 1024 * 1024
-# Bytes that a Message costs beyond its content.
+# Bytes that a `BrokerMessage` costs beyond its content.
 MESSAGE_OVERHEAD = 200
 # Bytes read before what they hold is handed over.
 MAX_BATCH = 256 * 1024

@@ -91,9 +91,8 @@ def connect(
                         selector.register(racing[-1], selectors.EVENT_WRITE)
                         end = min(deadline, time.monotonic() + patience)
                     ready = selector.select(STAGGER if waiting else left(end))
-                    for sock in [
-                        each for each in racing if any(k.fileobj is each for k, _ in ready)
-                    ]:
+                    answered = {key.fileobj for key, _ in ready}
+                    if sock := next((each for each in racing if each in answered), None):
                         selector.unregister(sock)
                         racing.remove(sock)
                         finish(sock)
@@ -103,8 +102,8 @@ def connect(
                         raise TimeoutError from None
                     failure = error
         finally:
-            for sock in racing:
-                sock.close()
+            for each in racing:
+                each.close()
     raise failure
 
 
