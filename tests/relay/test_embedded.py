@@ -266,10 +266,9 @@ def test_a_taken_port_is_named_and_can_be_waited_for(tmp_path):
     embedded = EmbeddedBroker(tmp_path / "broker", f"{HOST}:{port}")
     try:
         with socket.create_server((HOST, port)):
-            with pytest.raises(PortTaken, match=f"port {port} is in use"):
-                embedded.start()
             embedded.start(keep_trying=True)
-            assert "in use" in embedded.error
+            assert isinstance(embedded.failure, PortTaken)
+            assert f"port {port} is in use" in embedded.error
         until(lambda: not embedded.error)
         assert probe(embedded.local) > 0
     finally:

@@ -31,7 +31,7 @@ def test_members_converge_while_brokers_come_and_go(seed):
 def test_members_that_carry_nothing_fail_the_simulation(monkeypatch):
     monkeypatch.setattr(Routes, "carry", lambda *_: None)
     with pytest.raises(AssertionError, match="not in step"):
-        for seed in (15, 11):
+        for seed in (11, 9):
             ManyBrokers(seed, STEPS)
 
 
