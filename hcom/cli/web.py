@@ -6,7 +6,7 @@ from typing import Any
 
 import click
 
-from hcom import text
+from hcom import platform, text
 from hcom.cli import parsing
 from hcom.cli.request import Request
 from hcom.operations.browsers import LINK_LIFE_S, Browsers, WebOptions, WebServer
@@ -56,7 +56,7 @@ def web(ctx: click.Context, /, no_open: bool, **given: Any) -> None:
     def announce(server: WebServer, ending: str = "Ctrl-C stops serving.") -> None:
         _print_link(request, server, browsers.new_link(server), ending)
         if opens and not (options.phone or options.public_url):
-            click.launch(browsers.new_link(server))
+            _open_browser(browsers.new_link(server, own_user_only=True))
 
     def fits(server: WebServer) -> bool:
         """With no options, one that was started by hand for a phone or a proxy is not meant."""
@@ -69,6 +69,13 @@ def web(ctx: click.Context, /, no_open: bool, **given: Any) -> None:
     from hcom.web.server import serve
 
     serve(request.home, options, announce)
+
+
+def _open_browser(link: str) -> None:
+    """Every user can read a program's arguments. On macOS, `webbrowser` keeps it out of them."""
+    import webbrowser
+
+    (webbrowser.open if platform.system() == "darwin" else click.launch)(link)
 
 
 def _print_link(request: Request, server: WebServer, link: str, ending: str) -> None:

@@ -10,7 +10,7 @@ import hmac
 import os
 import secrets
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
@@ -20,11 +20,14 @@ from msgspec import Struct
 from hcom import platform, text
 from hcom.errors import NotFound
 from hcom.platform import processes
+from hcom.platform.connections import Owner
 from hcom.platform.files import write_atomic
 from hcom.platform.home import BROWSERS_FILE, BROWSERS_LOCK, make_home
 
 LINK_LIFE_S = 15 * 60
 SIGN_IN_PATH = "/sign-in/"
+# It starts the code of a link that no other user of this computer may spend.
+OWN_USER_ONLY = "own."
 # Past these, the oldest link or the browser that was used longest ago makes way.
 MAX_LINKS, MAX_BROWSERS = 20, 100
 
@@ -63,6 +66,8 @@ class BrowserRecord(Struct):
     browser: Browser
     cookie_hash: str
     key_hash: str
+    # It signed in over plain loopback as the server's own user, and is let in only so.
+    is_own_user: bool = False
 
     def has_key(self, key: str) -> bool:
         return hmac.compare_digest(self.key_hash, _hash(key))
@@ -119,8 +124,8 @@ class Browsers:
                 with self._changing() as state:
                     state.servers = [each for each in state.servers if each.pid != pid]
 
-    def new_link(self, server: WebServer) -> str:
-        code = secrets.token_urlsafe(24)
+    def new_link(self, server: WebServer, *, own_user_only: bool = False) -> str:
+        code = OWN_USER_ONLY * own_user_only + secrets.token_urlsafe(24)
         with self._changing() as state:
             for each in state.servers:
                 if each.pid == server.pid:
@@ -128,14 +133,21 @@ class Browsers:
                     each.links = dict(list(each.links.items())[-MAX_LINKS:])
         return f"{server.url}{self.base()}{SIGN_IN_PATH}{code}"
 
-    def sign_in(self, code: str, name: str, address: str) -> BrowserSecrets | None:
-        """Spend a link of this process's server. None if it is used, over or was never made."""
+    def sign_in(
+        self, code: str, name: str, address: str, owner: Callable[[], Owner]
+    ) -> BrowserSecrets | None:
+        """Spend a link of this process's server. None if it is used, over or was never made.
+
+        `owner` is that of the browser's connection, and is asked only for a link that is good.
+        """
 
         def links_with_it(state: _BrowsersFile) -> dict[str, float] | None:
             own = (each.links for each in state.servers if each.pid == os.getpid())
             return next((each for each in own if each.get(_hash(code), 0) > time.monotonic()), None)
 
         if not links_with_it(self._read()):  # A stranger's guess takes no lock and writes nothing.
+            return None
+        if (whose := owner()) is Owner.ANOTHER_USER and code.startswith(OWN_USER_ONLY):
             return None
         with self._changing() as state:
             if not (links := links_with_it(state)):
@@ -144,7 +156,9 @@ class Browsers:
             made = BrowserSecrets(secrets.token_urlsafe(32), secrets.token_urlsafe(32))
             now = text.timestamp(time.time())
             browser = Browser(secrets.token_hex(4), name, address, now, now)
-            record = BrowserRecord(browser, _hash(made.cookie), _hash(made.key))
+            record = BrowserRecord(
+                browser, _hash(made.cookie), _hash(made.key), whose is Owner.THIS_USER
+            )
             state.records = [*state.records, record][-MAX_BROWSERS:]
         return made
 

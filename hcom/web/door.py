@@ -4,6 +4,8 @@
 - Another site may only send the browser here. It can neither embed, fetch nor post.
 - All but the static files is under a secret path, which keeps the cookie from other ports.
 - Reading takes a signed-in browser's cookie. A change also takes its key, and the site's Origin.
+- A program that takes the port while the server is stopped can get both from a browser. So a
+  session that this user began over plain loopback is good only on a connection of this user's.
 """
 
 import asyncio
@@ -12,6 +14,7 @@ import hmac
 import os
 import time
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 
 from starlette.datastructures import MutableHeaders
@@ -20,6 +23,8 @@ from starlette.responses import HTMLResponse, Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from hcom.operations.browsers import SIGN_IN_PATH, Browser, BrowserRecord, Browsers, BrowserSecrets
+from hcom.platform import connections
+from hcom.platform.connections import Owner
 from hcom.web import wording
 from hcom.web.site import Site
 
@@ -88,7 +93,8 @@ class Door:
     async def sign_in(self, request: Request, code: str) -> BrowserSecrets | None:
         """A browser that was signed in already gives up its old session."""
         name = _name_of(request.headers.get("user-agent", ""))
-        made = await asyncio.to_thread(self.browsers.sign_in, code, name, _address_of(request))
+        address, owner = _address_of(request), partial(self._owner, request)
+        made = await asyncio.to_thread(self.browsers.sign_in, code, name, address, owner)
         if made and (before := self.visitor(request)):
             await asyncio.to_thread(self.browsers.revoke, before.id)
         return made
@@ -104,6 +110,13 @@ class Door:
             httponly=True,
             samesite="lax",
         )
+
+    def _owner(self, request: Request) -> Owner:
+        """A phone is on another computer, and a proxy connects for everyone."""
+        client, server = request.client, request.scope.get("server")
+        if self._is_secure or not (client and server):
+            return Owner.UNKNOWN
+        return connections.owner(client, server)
 
     def _record_of(self, request: Request) -> BrowserRecord | None:
         """A server on another port can set a cookie of the same name, which must not hide ours.
@@ -133,6 +146,8 @@ class Door:
             return None
         if not (record := self._record_of(request)):
             return self._signed_out(request)
+        if record.is_own_user and await asyncio.to_thread(self._owner, request) != Owner.THIS_USER:
+            return _refuse(403, "This session is another user's. Sign in with `hcom web`.")
         if not (reads or record.has_key(headers.get(KEY_HEADER, ""))):
             return _refuse(403, "This browser may only read. Sign in again with `hcom web`.")
         request.state.browser = browser = record.browser

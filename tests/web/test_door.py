@@ -1,7 +1,9 @@
 """Who gets in, over plain HTTP to the real server."""
 
+import contextlib
 import hashlib
 import json
+import os
 import plistlib
 import socket
 import ssl
@@ -16,13 +18,16 @@ from hcom.errors import BadUsage
 from hcom.notifications.records import Alert, Need
 from hcom.operations import browsers, web_page
 from hcom.operations.browsers import Browsers, WebOptions
+from hcom.platform import connections
 from hcom.platform.autostart import web_unit_for
+from hcom.platform.connections import Owner
 from hcom.web import site
 from hcom.web.attachments import MAX_UPLOAD
 from hcom.web.forms import MAX_FORM_BYTES
 from tests.brokers import free_port
 from tests.devices import until
 from tests.sessions.played import Played
+from tests.systems import WINE
 from tests.web.rig import Served, Visitor, path_of
 
 
@@ -98,6 +103,50 @@ def test_a_session_and_a_form_outlast_a_restart_and_revoking_ends_a_stream(hcom)
     assert Visitor(served).get(path_of(served.link)).status == 401
 
 
+@contextlib.contextmanager
+def sockets_of_another_user():
+    os.seteuid(65534)
+    try:
+        yield
+    finally:
+        os.seteuid(0)
+
+
+@pytest.mark.skipif(sys.platform != "linux" or os.geteuid(), reason="only root can be another user")
+def test_another_user_can_use_neither_a_session_nor_the_link_that_was_opened(hcom):
+    hcom.join("nova")
+    served, known = Served(hcom), Browsers(hcom.dir)
+    opened = known.new_link(known.servers()[0], own_user_only=True)
+    with sockets_of_another_user():
+        for link in (opened, opened.replace(browsers.OWN_USER_ONLY, "")):
+            assert Visitor(served).get(path_of(link)).status == 401
+    me = Visitor(served).sign_in(opened)
+    with sockets_of_another_user():
+        assert me.get("/chat").status == 403
+        assert me.do("send", {"text": "@nova stolen"}).status == 403
+        # The printed link is for whichever account its owner gives it to.
+        assert Visitor(served).sign_in().get("/chat").status == 200
+    assert me.do("send", {"text": "@nova mine"}).status == 200
+    assert hcom.texts("nova") == ["@nova mine"]
+
+
+@pytest.mark.skipif(WINE, reason="Wine does not say whose a connection is")
+@pytest.mark.parametrize("host", ["127.0.0.1", "::1"])
+def test_a_connection_is_this_users_only_while_it_is_open(host):
+    try:
+        family = socket.AF_INET6 if ":" in host else socket.AF_INET
+        listener = socket.create_server((host, 0), family=family)
+    except OSError:
+        pytest.skip(f"there is no {host}")
+    with listener, socket.create_connection(server := listener.getsockname()[:2]) as sock:
+        client = sock.getsockname()[:2]
+        assert connections.owner(client, server) is Owner.THIS_USER
+        assert connections.is_held_by_own_process(client, server)
+        assert connections.owner(server, (host, 1)) is Owner.UNKNOWN
+        sock.close()
+        assert connections.owner(client, server) is Owner.UNKNOWN
+
+
 def test_an_attached_page_is_only_ever_downloaded(hcom):
     hcom.join("nova")
     me = Visitor(Served(hcom)).sign_in()
@@ -152,6 +201,11 @@ def test_behind_a_proxy_links_and_notifications_use_its_address(hcom):
     assert "Secure" in me.welcome.headers["Set-Cookie"]
     assert me.do("seen", {}).status == 200
     assert me.do("seen", {}, Origin="http://desk.example").status == 403
+    with (known := Browsers(hcom.dir)).serving("", WebOptions(), "", False) as plain:
+        local = known.sign_in(
+            known.new_link(plain).rpartition("/")[2], "", "", lambda: Owner.THIS_USER
+        )
+    assert me.get("/", Cookie=f"__Secure-hcom={local.cookie}").status == 403
     assert web_page.link_to(hcom.dir, alert) == "https://desk.example/agents/nova:desk"
     served.process.kill()
     until(lambda: web_page.link_to(hcom.dir, alert) == "", "the link to go with its server")
@@ -179,10 +233,10 @@ def test_a_link_ends_after_its_time(tmp_path, monkeypatch):
     known = Browsers(tmp_path)
     with known.serving("http://127.0.0.1:1", WebOptions(), "", False) as server:
         first, second = (known.new_link(server).rpartition("/")[2] for _ in range(2))
-        assert known.sign_in(first, "a browser", "")
+        assert known.sign_in(first, "a browser", "", lambda: Owner.UNKNOWN)
         later = time.monotonic() + browsers.LINK_LIFE_S
         monkeypatch.setattr(time, "monotonic", lambda: later)
-        assert not known.sign_in(second, "a browser", "")
+        assert not known.sign_in(second, "a browser", "", lambda: Owner.UNKNOWN)
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="it reads a systemd unit")
