@@ -11,6 +11,7 @@ from hcom.cli.agents import listing
 from hcom.cli.request import Request
 from hcom.errors import HcomError
 from hcom.operations import agents, history
+from hcom.platform import console
 
 _MESSAGES = Filter(types=[Message.kind])
 
@@ -63,6 +64,11 @@ def _dashboard(request: Request, tab: str | None) -> None:
     import gc
     from concurrent.futures import ThreadPoolExecutor
 
+    if not console.obeys_escapes():
+        raise HcomError(
+            "this console does not obey VT sequences, which the dashboard is drawn with. "
+            "Use Windows Terminal, or `hcom web`."
+        )
     gc.disable()  # What imports make lives for good, and walking it takes a sixth of their time.
     from hcom.operations import dashboard
 

@@ -1,4 +1,11 @@
 import json
+import subprocess
+import sys
+
+import pytest
+
+from tests.devices import PATIENCE_S
+from tests.systems import WINE
 
 
 def test_the_forms_for_scripts_consume_no_mail(hcom):
@@ -31,3 +38,20 @@ def test_wait_ends_with_a_new_message_even_across_a_crash(hcom):
 def test_without_a_terminal_nothing_takes_over_the_screen(hcom):
     assert "--logs" in hcom.fails("watch", code=2)
     assert hcom() == hcom("--help")
+
+
+@pytest.mark.skipif(not WINE, reason="only Wine's console prints VT sequences")
+def test_a_console_that_cannot_draw_the_dashboard_is_refused(hcom):
+    """Only a process with none of its streams redirected gets those of its new console."""
+    script = (
+        "import subprocess, sys; "
+        "sys.exit(subprocess.call([sys.executable, '-m', 'hcom'], stderr=open('said', 'w')))"
+    )
+    done = subprocess.run(
+        [sys.executable, "-c", script],
+        env=hcom.env,
+        cwd=hcom.cwd,
+        creationflags=subprocess.CREATE_NO_WINDOW,
+        timeout=PATIENCE_S,
+    )
+    assert done.returncode == 1 and "VT sequences" in (hcom.cwd / "said").read_text()
