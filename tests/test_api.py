@@ -52,16 +52,20 @@ def test_a_batch_keeps_its_order_and_is_all_or_nothing(hcom):
     assert [each.text for each in nova.listen(limit=2000)] == texts
 
 
-def test_bad_arguments_raise_hcom_error():
+def test_a_bad_argument_is_the_callers_mistake_and_sends_nothing():
     for arguments in ({"to": ""}, {"to": []}, {"to": "nobody"}, {"intent": "shout"}):
         with pytest.raises(api.HcomError):
             api.send("hi", **arguments)
-    assert api.events() == []
-
-
-def test_send_many_refuses_one_text():
     with pytest.raises(api.HcomError, match="list of texts"):
         api.send_many("hello")
+    for call, wrong in (
+        (api.listen, "1"),
+        (api.events, 10**30),
+        *((api.receipts, each) for each in (1.5, 2**70, -(2**70))),
+    ):
+        with pytest.raises(api.HcomError, match="a bad argument"):
+            call(wrong)
+    assert api.events() == []
 
 
 def test_a_long_wait_outlives_any_number_of_restarts_that_are_far_apart(hcom, monkeypatch):
@@ -74,15 +78,3 @@ def test_a_long_wait_outlives_any_number_of_restarts_that_are_far_apart(hcom, mo
         hcom.kill_daemon()
         hcom("send", "@nova", "hello")
         assert [letter.text for letter in waiting.result()] == ["hello"]
-
-
-def test_an_argument_of_the_wrong_type_is_the_callers_mistake_and_not_a_bug():
-    for call in (lambda: api.listen("1"), lambda: api.receipts(1.5), lambda: api.events(10**30)):
-        with pytest.raises(api.HcomError, match="bad argument"):
-            call()
-
-
-@pytest.mark.parametrize("event_id", [2**70, -(2**70)])
-def test_a_number_beyond_the_store_is_a_bad_argument(event_id):
-    with pytest.raises(api.HcomError, match="a bad argument"):
-        api.receipts(event_id)

@@ -8,6 +8,7 @@ import pytest
 from hcom.chat.sending import Outgoing
 from hcom.ipc.client import Client
 from hcom.operations import chat
+from hcom.operations.browsers import Browsers
 from tests import groups
 from tests.brokers import free_port
 from tests.devices import until
@@ -309,6 +310,7 @@ def test_a_lost_connection_catches_up_and_strangers_are_refused(hcom, browser):
         other.shutdown()
     assert hcom.texts("nova", wait=0) == []
     (cookie,) = page.context.cookies()
+    assert Browsers(hcom.dir).find(cookie["value"]).is_own_user
     assert {"/", "/chat", "/linked"} <= {each.split()[0] for each in heard}
     assert not [each for each in heard if cookie["value"] in each or served.base in each]
 
