@@ -14,8 +14,7 @@ _OPENING = """# Commands
 This page is generated from `--help`, by `python -m hcom.cli.reference > docs/commands.md`.
 
 Exit 0 means done, 1 refused, failed or timed out, and 2 bad usage. A `send` that was stored exits 3
-in place of 1. A time is seconds, or a number
-with `s`, `m`, `h` or `d`."""
+in place of 1. A time is seconds, or a number with `s`, `m`, `h` or `d`."""
 
 
 def every_command(name: str, command: click.Command) -> Iterator[tuple[str, str]]:

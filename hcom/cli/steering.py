@@ -13,9 +13,7 @@ _which = click.argument("which", metavar="ID|AGENT")
 
 
 @parsing.command()
-@parsing.wait_option(
-    "--wait", default=WAIT_S, help="Wait until there is one; exit 1 if none comes."
-)
+@parsing.wait_option("--wait", default=WAIT_S, help="Wait until there is one, or exit 1")
 def pending(request: Request, wait: float | None) -> int:
     """Show what agents are waiting on, on all devices: permissions, questions and plans.
 

@@ -158,7 +158,10 @@ def runs_the_script(template: str) -> bool:
 
 
 def _new_folder(scripts_dir: Path, *, plain: bool) -> Path:
-    """A private folder under `scripts_dir`, where old ones expire, unless that must be plain."""
+    """A private folder under `scripts_dir`, where old ones expire.
+
+    If its path must be `plain` and that one would need quoting, it is in a temporary folder.
+    """
     shared = os.path.expandvars(r"%PUBLIC%") if platform.WINDOWS else "/tmp"
     wanted = os.path.abspath(scripts_dir)
     parent = next(filter(_PLAIN.fullmatch, (wanted, tempfile.gettempdir())), shared)

@@ -67,7 +67,7 @@ class ForYou(Conversation):
         if subject is None and self._has_requests:
             # Nothing is selected unasked, or a key meant for one request could hit the next.
             hint = partial(self.app.say, "Select a request with ↓ first.", look.WARNING)
-            return [*(Action(key, "", hint) for key in "yYnNr"), *item_actions(self.app, None)]
+            return [Action(key, "", hint) for key in "yYnNr"]
         if isinstance(subject, Shown):
             return super().actions(subject)
         return item_actions(self.app, subject)

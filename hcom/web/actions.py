@@ -124,10 +124,11 @@ def launch(daemon: Client, form: PostedForm) -> FormOutcome:
     if not form["dir"].strip():
         raise BadInput("name the folder that it starts in.")
     given = {name: form[name].strip() for name in ("as", "tag", "dir", "device")}
-    options = ["--own-worktree"] if form["own_worktree"] else []  # An option always follows it.
+    # It comes before --dir, and so cannot take the next word for its branch.
+    options = ["--own-worktree"] if form["own_worktree"] else []
     options += [f"--{name}={value}" for name, value in given.items() if value]
     prompt = ["--", form["prompt"]] if form["prompt"].strip() else []
-    if preset:  # There, the agent's command would follow the --.
+    if preset:  # `hcom acp` takes what follows -- for the agent's command.
         prompt = [f"--preset={preset}", f"--prompt={form['prompt'].strip()}"]
     return _launched(daemon, form, tool, *options, rest=prompt)
 
