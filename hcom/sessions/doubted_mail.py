@@ -27,22 +27,19 @@ class DoubtedMail:
         self._store, self._mail, self._sessions = store, mail, sessions
         self._agents = {each.agent for each in sessions.live() if sessions.agent(each).unread}
 
-    def look_for(self, session: Session) -> None:
-        """This reads a transcript, so it is not for under the store's lock."""
+    def look_for(self, session: Session, *, last_time: bool) -> list[Letter]:
+        """The mail that is in its transcript. This is not for under the store's lock."""
         if session.agent not in self._agents:
-            return
+            return []
+        if last_time:
+            self._agents.discard(session.agent)
         agent, shown = self._sessions.agent(session), ""
         with contextlib.suppress(HcomError, *UNREADABLE):
             turns = tools.get(session.tool).transcript(session)
             shown = "".join(f"\n{turn.text}" for turn in turns if turn.role == "peer")
         with self._store.lock:
             waiting = self._mail.peek(agent, MAX_LEASE_LETTERS)
-        self._mail.mark_delivered(agent, [one.event_id for one in waiting if _is_in(one, shown)])
-
-    def settle(self, session: Session) -> None:
-        """Before a hook takes mail. By then the tool has written down what the last one said."""
-        self.look_for(session)
-        self._agents.discard(session.agent)
+        return [each for each in waiting if _is_in(each, shown)]
 
 
 def _is_in(letter: Letter, shown: str) -> bool:

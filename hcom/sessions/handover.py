@@ -20,6 +20,7 @@ from hcom.agents.table import Agent
 from hcom.chat.letters import Letter
 from hcom.chat.mail import Lease, Mail, inbox
 from hcom.chat.records import Message
+from hcom.chat.short_ids import cited
 from hcom.config import keys
 from hcom.eventlog.log import StoredEvent
 from hcom.eventlog.records import Act
@@ -32,6 +33,7 @@ from hcom.sessions.doubted_mail import DoubtedMail
 from hcom.sessions.dropped_mail import DroppedMail
 from hcom.sessions.handover_machine import Fate, HandoverMachine, Obstacle, Offer, Route
 from hcom.sessions.loop_guard import TRIGGER, LoopGuard
+from hcom.sessions.mail_at_risk import MailAtRisk
 from hcom.sessions.records import UNWAKEABLE
 from hcom.sessions.registry import Sessions
 from hcom.sessions.table import SESSIONS
@@ -61,11 +63,11 @@ class LiveAgent:
     heard: float
     # The last status shown. The stored one lags behind it while the disk is full.
     shown: Status
+    dropped: DroppedMail
     lease: Lease | None = None
     courier: Waiter | None = None
     origin: TurnOrigin = field(default_factory=TurnOrigin)
     delegation: Delegation = field(default_factory=Delegation)
-    dropped: DroppedMail = field(default_factory=DroppedMail)
     # While it has a request open: the tool that this is about. Its status is then `blocked`.
     asking: str | None = None
 
@@ -80,12 +82,14 @@ class Handover:
     _live: dict[int, LiveAgent] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
-        self.doubted = DoubtedMail(self._store, self._mail, self._sessions)
+        self._doubted = DoubtedMail(self._store, self._mail, self._sessions)
+        self._at_risk = MailAtRisk(self._store, self._agents, self._mail, self._sessions)
         # After each hook. Then, for a turn that mail began, with those messages and its last words.
         self.heard = Signal[[Session, HookEvent]]()
         self.turn_ended = Signal[[Session, Sequence[int], str]]()
         for session in self._sessions.live():
             self.of(session).origin.doubt()
+            self._at_risk.restore(session, self.of(session).dropped)
             if self._sessions.agent(session).unread:
                 self.of(session).machine.doubt_queue()
 
@@ -96,8 +100,10 @@ class Handover:
         status = Status.WAITING if agent.detail.startswith(AWAITING) else Status(agent.status)
         detail = "" if status is Status.WAITING else agent.detail
         machine = HandoverMachine(status, time.monotonic(), detail, bool(session.parent))
+        tool = tools.find(session.tool)  # Its package may have gone while no daemon ran.
+        dropped = DroppedMail(bool(tool and tool.has("events") and tool.events.drops_whole_turns))
         # Hooks may have been missed while no daemon ran, so probes look back to its last status.
-        live = LiveAgent(machine, agent.since, status)
+        live = LiveAgent(machine, agent.since, status, dropped)
         return self._live.setdefault(agent.id, live) if agent.live else live
 
     def is_delegating(self, agent: Agent) -> bool:
@@ -119,8 +125,10 @@ class Handover:
     def on_stop(self, agent: Agent) -> None:
         if live := self._live.pop(agent.id, None):
             self._carry_out(live, Fate.WITHDRAWN)
-            session = self._sessions.table.of_agent(agent.id) if live.machine.is_subagent else None
-            if session and (parent := self._sessions.table.live.get(session.parent)):
+            if not (session := self._sessions.table.of_agent(agent.id)):
+                return
+            self._at_risk.on_stop(session, live.dropped)
+            if parent := self._sessions.table.live.get(session.parent):
                 self._subagent_ended(parent, has_finished=live.machine.is_idle)
 
     def _subagent_ended(self, parent: Session, *, has_finished: bool) -> None:
@@ -179,7 +187,11 @@ class Handover:
         began_by = live.origin.hear(event, carried, was_idle=live.machine.is_idle)
         live.dropped.hear(event.kind)
         fate = live.machine.hear(event, bool(carried), time.monotonic())
+        if fate is Fate.DELIVERED:
+            self._at_risk.save(session, live.dropped)
         self._carry_out(live, fate, carried)
+        if not live.lease:  # What is still on offer is unread, and so is not forgotten anyway.
+            self._at_risk.save(session, live.dropped)
         self.heard.send(session, event)
         live.delegation.hear(event, time.monotonic())
         if event.kind is HookKind.START and (parent := self._live.get(session.parent)):
@@ -294,6 +306,17 @@ class Handover:
         return prompts.frame(
             self._files.placed(session, lease.letters), room, remaining, hints, size, mcp=mcp
         )
+
+    def look_for_doubted(self, session: Session, *, last_time: bool = False) -> None:
+        """This reads a transcript, so it is not for under the lock."""
+        if found := self._doubted.look_for(session, last_time=last_time):
+            with self._store.lock:
+                dropped = self.of(session).dropped
+                for letter in found:  # A transcript keeps what its tool has dropped, too.
+                    dropped.gave(f"[{cited(letter.event_id, letter.short_id)}", [letter])
+                self._at_risk.save(session, dropped)
+            agent = self._sessions.agent(session)
+            self._mail.mark_delivered(agent, [letter.event_id for letter in found])
 
     def look_for_dropped(self, session: Session, prompt: str) -> None:
         """Before a prompt is heard. This reads a transcript, so it is not for under the lock."""

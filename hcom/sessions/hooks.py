@@ -56,8 +56,8 @@ class Hooks:
             # A subagent that was stopped runs on, and must not be taken for its parent.
             left = kind is HookKind.BEFORE_TOOL and self._sessions.table.by_subagent(event.subagent)
             return self._before(left, event) if left else Reply()
-        if event.takes_context:
-            self._handover.doubted.settle(session)
+        if event.takes_context:  # By now the tool has written down what the last hook said.
+            self._handover.look_for_doubted(session, last_time=True)
         if kind is HookKind.PROMPT:
             self._handover.look_for_dropped(session, event.prompt)
         if event.compacted:

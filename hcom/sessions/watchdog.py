@@ -48,7 +48,7 @@ class Watchdog:
             return sooner
 
         for session in self._sessions.live():
-            attempted(self._handover.doubted.look_for, session)
+            attempted(self._handover.look_for_doubted, session)
         while True:
             self._store.wait(waiter, [SESSIONS, SETTINGS], look, due)
             for session in filter(_can_be_probed, self._sessions.live()):

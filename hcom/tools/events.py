@@ -138,6 +138,8 @@ class HookEvents(ABC, Generic[Payload]):
     takes_up_results = False
     # Whether the hook of a prompt that is typed during a turn fires at once, ahead of its own turn.
     prompts_early = False
+    # Whether `has_dropped` is to be asked even of a turn that got past its prompt.
+    drops_whole_turns = False
     answering = Answering.IN_TERMINAL
     # Finds the dialog on its screen, for requests that no hook waits for.
     dialog: Callable[[str], Dialog | None] | None = None
@@ -195,10 +197,10 @@ class HookEvents(ABC, Generic[Payload]):
         """Where an error fires no hook: the one that this transcript ends in, or ''."""
         return ""
 
-    def has_dropped(self, session: Session, mark: str, went_on: bool) -> bool:
+    def has_dropped(self, session: Session, mark: str) -> bool:
         """Whether what a hook gave it in the last turn, with `mark` in it, has left its context.
 
-        `went_on` is whether that turn got past its prompt. It may raise one of `UNREADABLE`.
+        It may raise one of `UNREADABLE`.
         """
         return False
 

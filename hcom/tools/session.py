@@ -40,6 +40,8 @@ class Session(msgspec.Struct, omit_defaults=True):
     subagent: str = ""
     # Its tool's name for the permission mode that its last hook reported.
     mode: str = ""
+    # Delivered mail that its tool has or may have dropped, as `DroppedMail.at_risk` gives it.
+    mail_at_risk: dict[str, list[int]] = {}
     # How it was launched, for `resume` and `fork`.
     headless: bool = False
     args: list[str] = []

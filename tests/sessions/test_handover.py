@@ -53,12 +53,8 @@ def test_mail_in_a_hooks_answer_comes_once_though_the_daemon_dies(hcom, nova, re
 
 
 def test_mail_that_the_tool_drops_is_repeated_whole_once_and_then_only_named(hcom, nova):
-    path = hcom.home / "session.jsonl"
-
     def prompt(*rows):
-        context = nova.context("UserPromptSubmit", prompt="go", transcript_path=str(path))
-        row = {"attachment": {"type": "hook_additional_context", "content": [context]}}
-        path.write_text("\n".join(map(json.dumps, (row, *rows))))
+        context = prompt_and_esc(hcom, nova, *rows)
         assert nova.context("UserPromptSubmit", prompt="typed into the turn") == ""
         nova.fire("StopFailure")
         return context
@@ -69,6 +65,38 @@ def test_mail_that_the_tool_drops_is_repeated_whole_once_and_then_only_named(hco
     named = prompt(note)
     assert "hello" not in named and f"hcom events --id {short_id}" in named
     assert prompt() == ""
+
+
+def prompt_and_esc(hcom, agent, *rows):
+    """Unless `rows` follow the prompt in the transcript, the tool has dropped it."""
+    path = hcom.home / f"{agent.session_id}.jsonl"
+    context = agent.context("UserPromptSubmit", prompt="go", transcript_path=str(path))
+    row = {"attachment": {"type": "hook_additional_context", "content": [context]}}
+    path.write_text("\n".join(map(json.dumps, (row, *rows))))
+    return context
+
+
+def test_dropped_mail_is_named_by_the_next_daemon(hcom, nova):
+    luna = Played(hcom).join("luna")
+    short_id = hcom.json("send", "@nova @luna hello")["short_id"]
+    assert "hello" in prompt_and_esc(hcom, nova) and "hello" in prompt_and_esc(hcom, luna)
+    nova.fire("StopFailure")  # Only nova's is confirmed before the daemon dies.
+    hcom.kill_daemon()
+    hcom("daemon", "start")
+    luna.fire("StopFailure")
+    for agent in (nova, luna):
+        assert prompt_and_esc(hcom, agent).count(f" {short_id}] bigboss -> ") == 1
+
+
+def test_the_sender_is_told_of_dropped_mail_if_its_agent_ends(hcom, nova):
+    luna = Played(hcom).join("luna")
+    short_id = hcom.json("send", "@nova @luna hello")["short_id"]
+    prompt_and_esc(hcom, luna, {"type": "assistant", "message": {"content": "Hi"}})
+    prompt_and_esc(hcom, nova)
+    for agent in (luna, nova):
+        agent.fire("StopFailure"), agent.fire("SessionEnd")
+    (notice,) = until(hcom.texts, "the notice")
+    assert re.match(f"nova did not get #.* {short_id} from bigboss after all", notice)
 
 
 def test_mail_at_the_end_of_a_turn_that_did_not_go_on_is_offered_again(hcom, nova):

@@ -62,7 +62,7 @@ def test_an_agent_gets_mail_between_turns_and_is_resumed(desk):
     assert desk.letters() == [("nova", "@bigboss by MCP")]
     desk("send", "@nova do:compact", "--wait")
     assert "ok" in reply(desk, "do:nothing")
-    assert ["You are nova" in each for each in prompts(desk)] == [1, 0, 0, 0, 0, 1]
+    assert ["You are nova" in each for each in prompts(desk)] == [1, 0, 0, 1, 0, 1]
     assert ["do:fail" in each for each in prompts(desk)] == [0, 0, 1, 1, 0, 0]
     assert "API error: the model is overloaded" in desk("transcript", "nova", "all")
     assert "Update available!" in (desk.dir / "logs/hcom-nova.log").read_text("utf-8")
@@ -147,11 +147,13 @@ def test_an_agent_that_cannot_start_is_reported_in_its_own_words(desk):
     assert "always headless" in desk.fails("acp", "kimi", "--terminal", "tmux")
     assert not desk.agents()
 
-    waiting = (desk("acp", "--ready-wait", s, "--", *AGENT, "waiting", code=1) for s in (2, 8, 30))
+    waiting = (desk("acp", "--ready-wait", s, "--", *AGENT, "waiting", code=1) for s in (1, 4, 30))
     assert any("It says: Enter the code" in said for said in waiting)
 
     desk("acp", "--as", "nova", "--", *AGENT, "forgetful")
+    assert "the model is overloaded" in reply(desk, "do:fail")
     desk("stop", "nova")
+    until(lambda: "nova did not get" in str(desk.texts()), "news of the mail that was refused")
     until(lambda: "cannot resume a session" in desk("resume", "nova", code=1), "it to have ended")
 
 

@@ -20,11 +20,11 @@ from hcom.tools.acp.job import AcpJob
 from hcom.tools.acp.metering import AcpMetering
 from hcom.tools.arguments import Arguments, Option, Syntax
 from hcom.tools.asking import Ask, UserVerdict
-from hcom.tools.events import HookEvent, HookKind
+from hcom.tools.events import API_ERROR, HookEvent, HookKind
 from hcom.tools.launching import Asked, Invocation, Launching, Plan
-from hcom.tools.session import Environ
+from hcom.tools.session import Environ, Session
 from hcom.tools.tool import JsonLinesTool
-from hcom.tools.transcripts import Turn
+from hcom.tools.transcripts import Turn, rows_after
 
 _COMMAND, _AGENT = "--", frozenset({"agent"})
 
@@ -77,10 +77,13 @@ class AcpLaunching(Launching):
             path = plan.files / f"transcript-{key}.jsonl"
         if not path.exists():
             write_atomic(path, earlier.read_bytes() if earlier.exists() else b"")
-        kept = str(path), True, f"{key}:"
-        return AcpJob(argv, plan.hcom, plan.whole_prompt, session, plan.fork, *kept).invocation(
-            plan
+        job = AcpJob(
+            *(argv, plan.hcom, plan.whole_prompt, session, plan.fork),
+            transcript=str(path),
+            records=True,
+            id_prefix=f"{key}:",
         )
+        return job.invocation(plan)
 
 
 class AcpEvents(plugged.PluginEvents):
@@ -102,6 +105,12 @@ class AcpEvents(plugged.PluginEvents):
             compacted=payload.compacted,
             failure=text.one_line(payload.words) if kind is HookKind.END else "",
         )
+
+    def has_dropped(self, session: Session, mark: str) -> bool:
+        """An agent may drop a prompt that fails before its model has begun to answer."""
+        after = reversed(rows_after(session.transcript, mark))
+        first = next((row for row in after if row["type"] in ("message", "call")), {})
+        return str(first.get("text")).startswith(API_ERROR)
 
 
 class Acp(JsonLinesTool):

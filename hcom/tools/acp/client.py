@@ -48,7 +48,7 @@ def _log(failure: str) -> None:
 
 class AcpClient:
     # Whether the daemon can tell what mail the agent has dropped, and repeats that itself.
-    shows_dropped_mail = False
+    shows_dropped_mail = True
 
     def __init__(self, job: AcpJob) -> None:
         self.job, self.session = job, ""

@@ -272,9 +272,9 @@ class ClaudeEvents(HookEvents[ClaudePayload]):
         kind = super().probe(session, since) or _change_of_state(session, since)
         return kind or (HookKind.BLOCKED if _asks_with_no_hook(session, since) else None)
 
-    def has_dropped(self, session: Session, mark: str, went_on: bool) -> bool:
+    def has_dropped(self, session: Session, mark: str) -> bool:
         """Esc before any answer puts the prompt back in the input box, and leaves no note."""
-        if went_on or session.headless:
+        if session.headless:
             return False
         rows = rows_after(session.transcript, mark)
         return not any(each.text for row in rows for each in transcript.turns_in(row))

@@ -34,6 +34,8 @@ def error_ending(words: str, path: str) -> str | None:
 
 
 class CopilotClient(AcpClient):
+    shows_dropped_mail = False
+
     async def _prompt(self, turn: AcpTurn, parts: list[str]) -> dict[str, str]:
         ending = await super()._prompt(turn, parts)
         words, deadline = ending.get("words", ""), time.monotonic() + WRITTEN_WAIT_S

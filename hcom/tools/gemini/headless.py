@@ -26,8 +26,6 @@ class GeminiClient(AcpClient):
     """With `fork`, the job's `session` is a file. Gemini CLI imports it, but tells nobody the new
     session's id. It notes where that came from, so it is given a copy that no other launch has."""
 
-    shows_dropped_mail = True
-
     def __init__(self, job: AcpJob) -> None:
         self._copy = self._found = ""
         if job.fork:

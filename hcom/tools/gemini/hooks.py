@@ -80,7 +80,7 @@ class GeminiEvents(HookEvents[GeminiPayload]):
     payload_type = GeminiPayload
     # Of a long tool result, with our text at its end, it keeps the last 32,000 characters.
     context_limit = 24_000
-    escapes_angles = True
+    escapes_angles = drops_whole_turns = True
     was_interrupted = staticmethod(transcript.was_cut_short)
     error_in = staticmethod(transcript.last_error)
     dialog = staticmethod(_dialog)
@@ -144,7 +144,7 @@ class GeminiEvents(HookEvents[GeminiPayload]):
             return {"decision": "deny", "reason": reply.context}
         return event.specific_output(additionalContext=reply.context)
 
-    def has_dropped(self, session: Session, mark: str, went_on: bool) -> bool:
+    def has_dropped(self, session: Session, mark: str) -> bool:
         """Esc while the model answers undoes the whole turn, and an error its prompt."""
         return transcript.was_removed(session.transcript, mark)
 

@@ -171,9 +171,9 @@ class QwenEvents(HookEvents[QwenPayload]):
                 return HookKind.INTERRUPTED
         return None
 
-    def has_dropped(self, session: Session, mark: str, went_on: bool) -> bool:
+    def has_dropped(self, session: Session, mark: str) -> bool:
         """Esc before any answer puts the prompt back in the input box. An error does not."""
-        if went_on or session.headless:
+        if session.headless:
             return False
         return not any(map(_is_an_outcome, rows_after(session.transcript, mark)))
 
