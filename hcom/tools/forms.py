@@ -9,6 +9,10 @@ from hcom.tools import asking
 from hcom.tools.asking import Ask, UserVerdict
 
 
+def fields_of(request: Mapping[str, Any]) -> Mapping[str, Any]:
+    return (request.get("requestedSchema") or {}).get("properties") or {}
+
+
 def ask(message: str, fields: Mapping[str, Any]) -> Ask | None:
     """None unless it asks only for words and choices."""
     given, titles = [], []

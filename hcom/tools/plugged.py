@@ -105,6 +105,7 @@ class PluginEvents(HookEvents[PluginPayload]):
             outputs=[(payload.command, payload.output)] if kind in _RAN else (),
             edits=payload.edits,
             ask=self.ask(payload.request) if payload.request else None,
+            asked_with=payload.request,
             last_words=words,
         )
 

@@ -108,8 +108,13 @@ def asks_questions(trial):
     trial.tell("pick one", trial.tool.question)
     question = trial.request("Which colour?")
     assert (question["kind"], question["options"]) == ("question", ["Red", "Blue"])
-    trial.person("answer", question["id"], "Teal")
-    trial.model.hears("Teal")
+    if trial.tool.asks_by_form:
+        assert "is not a choice" in trial.person.fails("answer", question["id"], "Teal")
+        trial.person("answer", question["id"], "blue")
+        trial.model.hears("responded: Blue")
+    else:
+        trial.person("answer", question["id"], "Teal")
+        trial.model.hears("Teal")
     trial.rests()
 
 

@@ -55,6 +55,7 @@ class Driver:
     dialog: str
     send_tool: str
     question: Call
+    asks_by_form = False
     run = Run
     # The call that starts a subagent on `ERRAND`, and those with which that one finishes.
     delegation = None
@@ -327,6 +328,7 @@ class Copilot(Driver):
     unasked = ("--allow-all-tools",)
     form = {"properties": {"colour": {"type": "string", "enum": ["Red", "Blue"]}}}  # noqa: RUF012
     question = Call("ask_user", {"message": "Which colour?", "requestedSchema": form})
+    asks_by_form = True
 
     def install(self, machine):
         machine.provide("copilot", "node")

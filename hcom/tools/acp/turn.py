@@ -109,7 +109,7 @@ class AcpTurn:
         return {"outcome": {"outcome": "selected", "optionId": chosen[0]["optionId"]}}
 
     async def fill_in(self, request: Mapping[str, Any]) -> dict[str, object]:
-        fields = request.get("requestedSchema", {}).get("properties", {})
+        fields = forms.fields_of(request)
         form = forms.ask(request["message"], fields)
         if not (form and (verdict := await self._ask(form))):
             return {"action": "decline"}

@@ -3,7 +3,9 @@
 from collections.abc import Mapping
 from typing import Any
 
-from hcom.tools import asking
+from msgspec.structs import replace
+
+from hcom.tools import asking, forms
 from hcom.tools.asking import Ask, AskKind, UserVerdict
 
 Fields = Mapping[str, Any]
@@ -43,11 +45,20 @@ def ask(method: str, params: Fields) -> Ask:
         )
     if method == ACCESS:
         return permission("request_permissions", "", "", for_session="the same access")
+    if form := _form(params):
+        source = asking.described("", {"server": params["serverName"]})
+        return replace(form, detail=f"{form.detail}\n\n{source}")
     wants_more = params.get("mode") != "form" or params["requestedSchema"].get("required")
     return permission(
         *(params["serverName"], params["message"], params["message"], "message", "mode"),
-        incomplete="it is a form to fill in" if wants_more else "",
+        incomplete="it asks for more than words and choices" if wants_more else "",
     )
+
+
+def _form(params: Fields) -> Ask | None:
+    """One with no fields asks only for a yes, as when Codex asks whether to run an MCP tool."""
+    is_form = params.get("mode") == "form"
+    return forms.ask(params["message"], forms.fields_of(params)) if is_form else None
 
 
 def _diff(change: Fields) -> str:
@@ -67,6 +78,8 @@ def result(method: str, params: Fields, verdict: UserVerdict) -> Fields:
     if method == ACCESS:
         scope = "session" if verdict.for_session else "turn"
         return {"permissions": params["permissions"] if verdict.allows else {}, "scope": scope}
+    if method == MCP and (form := _form(params)):
+        return forms.result(form, forms.fields_of(params), verdict)
     if method == MCP:
         return {"action": "accept", "content": {}} if verdict.allows else {"action": "decline"}
     accept = "acceptForSession" if verdict.for_session else "accept"

@@ -7,7 +7,7 @@ from typing import Any
 
 from hcom.errors import HcomError
 from hcom.platform.files import write_atomic
-from hcom.tools import asking, plugged, shell
+from hcom.tools import asking, forms, plugged, shell
 from hcom.tools.abilities import Abilities, Can, all_but
 from hcom.tools.acp.job import AcpJob, to_load
 from hcom.tools.acp.transcript import prompted
@@ -15,7 +15,7 @@ from hcom.tools.arguments import Arguments, Syntax
 from hcom.tools.asking import Ask, AskKind
 from hcom.tools.copilot import permissions
 from hcom.tools.copilot.metering import CopilotMetering
-from hcom.tools.events import HookKind
+from hcom.tools.events import HookEvent, HookKind, Reply
 from hcom.tools.launching import Asked, Invocation, Launching, Plan
 from hcom.tools.profiles import Profiles
 from hcom.tools.session import Session
@@ -33,6 +33,7 @@ _FLAGS = """
     --no-color --no-custom-instructions --no-experimental --no-mouse --no-remote --plain-diff --plan
     --remote --screen-reader --yolo --acp --assisted-approval
 """
+_FORM = "requestedSchema"
 # What a request holds for Copilot CLI's own use, or repeats.
 _NOT_SHOWN = """
     kind toolCallId canOfferSessionApproval commands commandSegments fileEdits newFileContents
@@ -100,14 +101,20 @@ class CopilotEvents(plugged.PluginEvents):
     def size(self, words: str) -> int:
         return len(words.encode())
 
-    def ask(self, request: Mapping[str, Any]) -> Ask:
-        if "questions" in request:
-            return asking.questions("ask_user", request["questions"])
+    def ask(self, request: Mapping[str, Any]) -> Ask | None:
+        if _FORM in request:
+            return forms.ask(request["message"], forms.fields_of(request))
         main = next((key for key in ("fullCommandText", "diff") if key in request), "")
         detail = asking.described(request.get(main, ""), request, main, *_NOT_SHOWN.split())
         named = (request.get(key) for key in ("fullCommandText", "fileName", "path", "url"))
         tool = request.get("toolName") or request["kind"]
         return Ask(AskKind.PERMISSION, tool, next(filter(None, named), tool), detail)
+
+    def answer(self, event: HookEvent, reply: Reply) -> Mapping[str, object]:
+        if reply.verdict and event.ask and _FORM in event.asked_with:
+            fields = forms.fields_of(event.asked_with)
+            return {"result": forms.result(event.ask, fields, reply.verdict)}
+        return super().answer(event, reply)
 
 
 class CopilotWaking(Waking):

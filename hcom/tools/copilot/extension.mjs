@@ -50,12 +50,12 @@ const obey = (prompt) => (prompt === null ? session.abort() : session.send({ pro
 const listen = () => (courier ??= startCourier(obey, () => (courier = null)))
 
 // The terminal's dialog is open meanwhile, and Copilot CLI takes the first answer.
-async function ask(requestId, request, respond) {
+async function ask(requestId, fields, respond) {
   const over = new AbortController()
   asking.set(requestId, over)
   await queue
-  const answer = await hook("Blocked", { ...place, request }, over.signal)
-  if ("allows" in answer && !over.signal.aborted) await respond(answer)
+  const answer = await hook("Blocked", { ...place, ...fields }, over.signal)
+  if (("allows" in answer || answer.result) && !over.signal.aborted) await respond(answer)
 }
 
 function withdraw(requestId) {
@@ -72,22 +72,13 @@ async function onPermission({ requestId, permissionRequest: request, resolvedByH
   // It never asks about what the user's rules deny, so those rules still apply.
   const plain = request.kind === "shell" && !request.requestSandboxBypass && !request.managedApprovalRequired
   const { approve } = plain ? await tell("BeforeTool", { tool: "bash", command: request.fullCommandText }) : {}
-  await (approve ? respond({ allows: true }) : ask(requestId, request, respond))
+  await (approve ? respond({ allows: true }) : ask(requestId, { request }, respond))
 }
 
 // A form. hcom can fill in only words and choices, and leaves any other form to the terminal.
-async function onQuestion({ requestId, message, requestedSchema }) {
-  const fields = Object.entries(requestedSchema?.properties ?? {})
-  if (!fields.length || fields.some(([, { type }]) => type !== "string")) return tell("Blocked", { tool: "question" })
-  const questions = fields.map(([name, field]) => ({
-    question: fields.length > 1 ? `${message} (${field.title ?? name})` : message,
-    options: (field.enum ?? field.oneOf?.map((each) => each.const) ?? []).map((label) => ({ label })),
-  }))
-  await ask(requestId, { questions }, ({ allows, answers }) => {
-    const content = allows && Object.fromEntries(fields.map(([name], at) => [name, answers[at].join(", ")]))
-    const result = allows ? { action: "accept", content } : { action: "decline" }
-    return session.rpc.ui.handlePendingElicitation({ requestId, result })
-  })
+async function onQuestion({ requestId, message, requestedSchema = {} }) {
+  const respond = ({ result }) => session.rpc.ui.handlePendingElicitation({ requestId, result })
+  await ask(requestId, { tool: "question", request: { message, requestedSchema } }, respond)
 }
 
 async function onEvent({ type, data, agentId }) {
