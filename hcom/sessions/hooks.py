@@ -47,6 +47,8 @@ class Hooks:
             return Reply()  # It was launched, with hooks of its own.
         session, kind = self._bind(caller, seen, event), event.kind
         if kind is HookKind.MODE:
+            if not session:
+                self._sessions.note_last_mode(seen, event.mode)
             return Reply()
         if event.ask and tool.events.answering is Answering.BY_COURIER and not event.delays_dialog:
             return None  # It may be over already, so only the call that waits shows it as blocked.

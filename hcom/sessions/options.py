@@ -53,12 +53,14 @@ def narrowing(session: Session, carried: Arguments, asked: Arguments) -> str:
     launch = tools.get(session.tool).launching.syntax.parse(session.args)
     # Restrictions that only follow it out of its folder have no subject, and are no change.
     lost = tuple(o for o in beyond(launch, carried) if o.subjects or not carried.has(o.name))
-    if not lost:
+    new = tuple(o for o in beyond(carried, launch) if o.subjects)
+    # Any other mode that replaces no option is what it had anyway, or only asks more.
+    if not (lost or any(o.value == "plan" for o in new)):
         return ""
-    new = shlex.join(Arguments(tuple(o for o in beyond(carried, launch) if o.subjects)).words)
+    changes = {"with": Arguments(new).words, "without": Arguments(lost).words}
+    how = " and ".join(f"{way} {shlex.join(words)}" for way, words in changes.items() if words)
     return (
-        f"It goes on {f'with {new} and ' * bool(new)}without {shlex.join(Arguments(lost).words)}, "
-        "to have no more permission than it was last seen to have. "
+        f"It goes on {how}, to have no more permission than it may last have had. "
         "For more, add the tool's own option to the command."
     )
 

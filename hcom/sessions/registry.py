@@ -351,6 +351,14 @@ class Sessions:
         if session.pid:
             threading.Thread(target=wait, daemon=True).start()
 
+    def note_last_mode(self, seen: Sighting, mode: str) -> None:
+        """When a window closes, a tool's last hook comes after the end of its first process."""
+        with self._store.lock:
+            ended = self.table.by_id(seen.session_id)
+            if ended and ended.host == seen.host and not self.is_live(ended):
+                ended.mode = mode
+                self.table.save(ended)
+
     def _outlived(self, session: Session) -> None:
         """Its process has gone, and no hook or command had ended it."""
         with self._store.transaction():

@@ -38,7 +38,7 @@ class Session(msgspec.Struct, omit_defaults=True):
     dismissed: bool = False
     parent: int = 0
     subagent: str = ""
-    # Its tool's name for the permission mode that its last hook reported.
+    # Its tool's name for the permission mode, as a hook or `kill` last reported it.
     mode: str = ""
     # Delivered mail that its tool has or may have dropped, as `DroppedMail.at_risk` gives it.
     mail_at_risk: dict[str, list[int]] = {}

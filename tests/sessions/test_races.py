@@ -67,6 +67,13 @@ def test_a_session_resumed_under_its_old_pid_follows_the_new_process(site, calle
     assert sessions.opt_in(caller, None, None).born == processes.birth(os.getpid())
 
 
+def test_a_mode_that_is_reported_after_its_process_has_ended_is_kept(site, caller):
+    sessions = site.hub.sessions
+    sessions.end(start(sessions, caller, in_project=True), "its process ended")
+    site.hub.hooks.answer(caller, TOOL, HookEvent(HookKind.MODE, "s", mode="plan"), False)
+    assert (sessions.named("s").mode, sessions.live()) == ("plan", [])
+
+
 def test_turning_idle_wakes_the_courier_though_the_last_status_was_not_saved(
     site, caller, monkeypatch
 ):

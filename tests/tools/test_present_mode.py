@@ -98,20 +98,31 @@ def carried(tool, launched, **fields):
 @pytest.mark.parametrize(
     ("launched", "hook", "bar", "mode"),
     [
-        ("--yolo", "plan", "YOLO mode", ""),
-        ("--yolo", "yolo", "⏸ Ask permissions", "default"),
-        ("--approval-mode=auto-edit", "", "Auto mode", ""),
-        ("--approval-mode=plan", "default", None, ""),
-        ("--yolo", "yolo", None, "default"),
-        ("--debug", "auto", None, "default"),
-        ("--debug", "plan", None, "plan"),
+        ("--yolo", "Stop plan", "YOLO mode", ""),
+        ("--yolo", "Stop yolo", "⏸ Ask permissions", "default"),
+        ("--approval-mode=auto-edit", "Stop auto", "Auto mode", ""),
+        ("--approval-mode=plan", "SessionEnd default", None, ""),
+        ("--yolo", "SessionEnd yolo", None, ""),
+        ("--yolo", "SessionEnd auto_edit", None, "auto-edit"),
+        ("--yolo", "Stop yolo", None, "plan"),  # Shift-Tab may have followed.
+        ("--debug", "Stop default", None, "plan"),
     ],
 )
-def test_qwen_goes_on_in_the_mode_on_its_screen_or_else_asks(launched, hook, bar, mode):
-    session = Session(1, "qwen", SessionOrigin.LAUNCH, args=[launched], mode=hook)
+def test_qwen_goes_on_in_the_mode_that_it_is_or_ended_in_or_else_plans(launched, hook, bar, mode):
+    name, said = hook.split()
+    payload = json.dumps({"session_id": "s", "permission_mode": said}).encode()
+    session = Session(1, "qwen", SessionOrigin.LAUNCH, args=[launched])
+    session.mode = tools.get("qwen").events.parse(name, payload).mode
     screen = bar and f"> Type\n{'─' * 80}\n  ➜ project · m1\n  {bar} (shift + tab to cycle)"
     words = tools.get("qwen").launching.present_mode(session, screen)
     assert words == [f"--approval-mode={mode}"] * bool(mode)
+
+
+def test_gemini_asks_again_though_its_settings_would_let_it_edit(tmp_path):
+    transcript = str(tmp_path / "tmp/project/chats/session.jsonl")
+    assert carried("gemini", "", transcript=transcript) == ""
+    (tmp_path / "settings.json").write_text('{"general": {"defaultApprovalMode": "auto_edit"}}')
+    assert carried("gemini", "", transcript=transcript) == "--approval-mode=default"
 
 
 def test_gemini_stays_in_the_plan_mode_that_it_was_killed_in():
@@ -154,5 +165,7 @@ def test_the_user_is_told_what_was_left_out_unless_they_have_chosen_anew():
     session = Session(1, "qwen", SessionOrigin.LAUNCH, args=["--yolo", "-m", "big"])
     parse, arguments = tools.get("qwen").launching.syntax.parse, to_carry_on(session, {})
     line = narrowing(session, arguments, parse(["-m", "small"]))
-    assert "with --approval-mode=default and without --yolo," in line
+    assert "with --approval-mode=plan and without --yolo," in line
     assert not narrowing(session, arguments, parse(["--yolo"]))
+    session.args = []
+    assert "with --approval-mode=plan, to" in narrowing(session, arguments, parse([]))

@@ -112,7 +112,8 @@ class GeminiLaunching(Launching):
         if session.headless:
             return []
         launch = self.syntax.parse(session.args)
-        unseen = "default" if any(each.subjects for each in launch.options) else ""
+        has_option = any(each.subjects for each in launch.options)
+        unseen = "default" if has_option or settings.edits_unasked(_folder_of(session)) else ""
         unseen = "plan" if session.mode == "plan" else unseen
         return modes.present_mode(launch, list(_MODES), _read_mode(screen or "") or unseen)
 

@@ -35,6 +35,11 @@ def uses_a_given_key(environ: Environ) -> bool:
     return chosen in (None, "gemini-api-key") and bool(environ.get("GEMINI_API_KEY"))
 
 
+def edits_unasked(gemini_folder: Path) -> bool:
+    """Whether a session does so, unless an option chooses its mode."""
+    return _value(gemini_folder / "settings.json", "general.defaultApprovalMode") == "auto_edit"
+
+
 def wake_fix(gemini_folder: Path) -> str:
     """What the user must set for an idle agent to be woken, or ''."""
     path = gemini_folder / "settings.json"

@@ -97,11 +97,10 @@ class QwenLaunching(Launching):
         return "" if arguments.has("--fork-session") else arguments.value("--resume")
 
     def present_mode(self, session: Session, screen: str | None) -> list[str]:
-        """Shift-Tab fires no hook. With no option it would start in auto mode, which asks less."""
+        """The mode on its screen, or that it ended in. Unseen, it may have been the narrowest."""
         if session.headless:
             return []
-        unseen = "plan" if session.mode == "plan" else "default"
-        mode = _read_mode(screen or "") or unseen
+        mode = _read_mode(screen or "") or (session.mode if session.mode in _MODES else "plan")
         return modes.present_mode(self.syntax.parse(session.args), list(_MODES), mode)
 
     def command(self, plan: Plan) -> Invocation:

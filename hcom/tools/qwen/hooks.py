@@ -36,6 +36,7 @@ _HOOKS = {
     "SubagentStart": HookKind.START,
     "SubagentStop": HookKind.TURN_END,
     "StopFailure": HookKind.INTERRUPTED,
+    "SessionEnd": HookKind.MODE,  # The agent ends with its process.
 }
 _COURIERS = {
     "Ask": HookKind.BLOCKED,
@@ -49,6 +50,8 @@ _SHELL, _MCP = "run_shell_command", "mcp__hcom__"
 _BY_SHELL = "These tools act for your parent. Run `hcom` in the shell, where it acts for you."
 # Qwen Code does not wait for StopFailure, which must be heard before its idleness is.
 _FAILURE_WAIT_S = 0.7
+# Shift-Tab fires no hook, so only the mode that it ends in is sure to be its user's last choice.
+_NOT_FINAL = "unknown"
 _UNTIL_ENDED_MS = 2**31 - 1  # It takes 1,000 or more for milliseconds.
 
 
@@ -67,6 +70,7 @@ class QwenPayload(HookPayload):
     transcript_path: str = ""
     agent_id: str = ""
     prompt: str = ""
+    reason: str = ""
     permission_mode: str = ""
     tool_name: str = ""
     tool_input: Mapping[str, Any] = msgspec.field(default_factory=dict)
@@ -130,11 +134,12 @@ class QwenEvents(HookEvents[QwenPayload]):
         by_hook = name == "PermissionRequest" and bool(payload.agent_id)
         is_wake = DOORBELL in payload.prompt or confirmed(payload.prompt)
         is_news = payload.prompt.startswith("<task-notification")
+        is_leaving = name == "SessionEnd" and payload.reason != "clear"
         return HookEvent(
             kind,
             transcript="" if payload.agent_id else payload.transcript_path,
             subagent=payload.agent_id,
-            mode=payload.permission_mode,
+            mode=payload.permission_mode.replace("_", "-") if is_leaving else _NOT_FINAL,
             running_subagents=None if tasks is None else [each["id"] for each in tasks],
             takes_context=name != "SubagentStart" and kind in _ADD_CONTEXT,
             continues=True,
