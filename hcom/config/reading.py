@@ -63,7 +63,7 @@ class Document:
 
     def value(self, key: Key[Any], entry: tuple[str, ...]) -> Any:
         """What the file says at `entry`, or None."""
-        raw = _dig(self.table, entry)
+        raw = dig(self.table, entry)
         try:
             return None if key.is_unset(raw) else key.parse(raw, ".".join(entry))
         except ConfigError as error:
@@ -78,7 +78,7 @@ class Document:
                 renamed = _parser(self.path)(before + _MARKER + after)
             except ValueError:
                 continue
-            if _dig(renamed, (*entry[:-1], _MARKER)) is not None:
+            if dig(renamed, (*entry[:-1], _MARKER)) is not None:
                 return before.count("\n") + 1
         return None
 
@@ -133,7 +133,7 @@ def _parser(path: Path) -> Callable[[str], Any]:
     return json.loads if path.suffix == ".json" else tomllib.loads
 
 
-def _dig(table: Any, entry: tuple[str, ...]) -> object:
+def dig(table: Any, entry: tuple[str, ...]) -> object:
     for name in entry:
         table = table.get(name) if isinstance(table, dict) else None
     return table

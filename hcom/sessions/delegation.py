@@ -11,9 +11,11 @@ from hcom.tools.events import HookEvent, HookKind
 
 # The detail of its status meanwhile.
 AWAITING = "waiting for a subagent"
-# For a subagent's first hook, which can come after its parent's last; and for news of a lost one.
+# How long to wait for a subagent's first hook, which can come after its parent's last, and for the
+# turn that takes up the news of one that was cut short.
 SIGN_WAIT_S = 5.0
-# For the turn that takes up a result. Qwen Code fires no hook until its model has answered.
+# How long to wait for the turn that takes up a result. Qwen Code fires no hook until its model has
+# answered.
 RESULT_WAIT_S = 60.0
 _SETTLING = (HookKind.PROMPT, HookKind.AFTER_TOOL, HookKind.TURN_END, HookKind.INTERRUPTED)
 
@@ -26,7 +28,7 @@ class Delegation:
     words: str = ""
     _start_due: float = -math.inf
     _result_due: float = -math.inf
-    # The result came between turns, so a turn that ends has seen it.
+    # Whether the result came between turns. If not, the turn that ends next may not have seen it.
     _came_at_rest: bool = False
 
     @property

@@ -135,7 +135,7 @@ class Handover:
         live, now = self.of(parent), time.monotonic()
         delegation, at_rest = live.delegation, live.machine.is_idle
         if not has_finished:
-            delegation.words = ""  # They promised a result.
+            delegation.words = ""  # What it last said promised a result that will not come.
         if tools.get(parent.tool).events.takes_up_results:
             if has_finished or live.origin.put_off:
                 wait = RESULT_WAIT_S if has_finished else SIGN_WAIT_S

@@ -18,9 +18,9 @@ class TurnOrigin:
     # A doorbell has begun the turn, and the answer to this hook brings the mail.
     _rung: bool = False
     _in_doubt: bool = False
-    # Those of a turn that was just seen to be cut short. The hook that says why may yet come.
+    # The messages of a turn that was just seen to be cut short. A hook may yet say why.
     _unexplained: Sequence[int] = ()
-    # Those of earlier turns, whose answer waits for a subagent's result.
+    # The messages of earlier turns, whose answer waits for a subagent's result.
     put_off: Sequence[int] = ()
 
     def doubt(self) -> None:

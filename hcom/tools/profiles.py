@@ -20,12 +20,18 @@ class Profiles:
         """Each variable's value, with '' for unset."""
         return {name: environ.get(name, "") for name in (self.variable, *self.others)}
 
+    def folder(self, environ: Environ) -> Path:
+        return Path(environ.get(self.variable) or self._usual(environ))
+
+    def _usual(self, environ: Environ) -> Path:
+        return Path(environ.get("HOME") or Path.home(), self.default)
+
     def of(self, session: Session, environ: Environ) -> dict[str, str]:
         """As at its launch. Of any other session, the transcript's place tells."""
         folders = [at.parent for at in Path(session.transcript).parents if at.name == self.child]
         if session.profile or not folders:
             return session.profile
-        usual = Path(environ.get("HOME") or Path.home(), self.default)
-        if folders[0].resolve() == Path(environ.get(self.variable) or usual).resolve():
+        if folders[0].resolve() == self.folder(environ).resolve():
             return {self.variable: environ.get(self.variable, "")}
-        return {self.variable: "" if folders[0].resolve() == usual.resolve() else str(folders[0])}
+        is_usual = folders[0].resolve() == self._usual(environ).resolve()
+        return {self.variable: "" if is_usual else str(folders[0])}

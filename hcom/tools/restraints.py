@@ -13,6 +13,7 @@ from collections.abc import Collection, Iterable, Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from hcom.config.reading import dig
 from hcom.tools import jsonc, own_command
 
 
@@ -48,16 +49,9 @@ def hooks(sources: Iterable[tuple[str, Any]], events: Collection[str]) -> Iterat
                             yield Restraint(where, [event, group.get("matcher"), each])
 
 
-def value(settings: Any, name: str) -> Any:
-    """By a name with dots. None if it is not set."""
-    for part in name.split("."):
-        settings = settings.get(part) if isinstance(settings, dict) else None
-    return settings
-
-
 def keys(sources: Iterable[tuple[str, Any]], *names: str) -> Iterator[Restraint]:
     for where, settings in sources:
-        found = ((name, value(settings, name)) for name in names)
+        found = ((name, dig(settings, tuple(name.split(".")))) for name in names)
         yield from (Restraint(where, each) for each in found if each[1])
 
 

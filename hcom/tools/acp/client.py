@@ -59,7 +59,7 @@ class AcpClient:
         self._turn: AcpTurn | None = None
         # The prompts to give, and None once the agent has left the conversation.
         self._prompts: asyncio.Queue[str | None] = asyncio.Queue()
-        # What the daemon gave for a prompt that was never sent.
+        # What the daemon gave for a prompt that was never sent, or that is to be sent again.
         self._unsaid = ""
         self._context_used = 0
         self._has_started = self._lacks_primer = self._is_interrupted = self._has_repeated = False

@@ -130,9 +130,8 @@ class ClaudeLaunching(Launching):
             argv += ["--permission-prompt-tool", "stdio"]
         argv = platform.python_module("hcom.tools.claude.headless", *argv)
         argv += ["--print", *_STREAMING, *arguments.without(*_STREAMING).words]
-        content = "\n".join(filter(None, (plan.prompt, plan.piped)))
-        first = {"type": "user", "message": {"role": "user", "content": content}}
-        stdin = f"{json.dumps(first)}\n".encode() if content else b""
+        first = {"type": "user", "message": {"role": "user", "content": plan.whole_prompt}}
+        stdin = f"{json.dumps(first)}\n".encode() if plan.whole_prompt else b""
         return Invocation(argv, env, session_id, stdin)
 
     def _plugin(self, plan: Plan) -> Path:

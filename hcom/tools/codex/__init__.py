@@ -12,6 +12,7 @@ SYSTEM_PROMPT_EXAMPLE = "Look for security faults first"
 PLACE_VARIABLES = ("HOME", "CODEX_HOME")
 IDENTIFYING_VARIABLES = ("CODEX_THREAD_ID",)
 SANDBOX_MARKS = ("CODEX_SANDBOX", "CODEX_SANDBOX_NETWORK_DISABLED")
+LAUNCH_FILES = ("*.hcom.sock",)
 
 
 def own_keys() -> list[object]:
@@ -29,6 +30,3 @@ def own_keys() -> list[object]:
         guard=Guard.CHANGING,
     )
     return [sandbox_mode]
-
-
-LAUNCH_FILES = ("*.hcom.sock",)

@@ -25,6 +25,7 @@ from hcom.tools.transcripts import Turn, mail_in, tool_call, tool_output
 _EXTENSION = Path(__file__).with_name("extension.mjs")
 # `--experimental` would turn extensions on too, but Copilot CLI saves that in the user's settings.
 _FEATURES = "COPILOT_CLI_ENABLED_FEATURE_FLAGS"
+_PROFILES = Profiles("COPILOT_HOME", ".copilot", "session-state")
 _SESSION_OPTIONS = ("--resume", "--continue", "--session-id", "--name")
 _LISTS = ("--allow-tool", "--deny-tool", "--allow-url", "--deny-url")
 _FLAGS = """
@@ -42,7 +43,7 @@ _NOT_SHOWN = """
 
 
 class CopilotLaunching(Launching):
-    profiles = Profiles("COPILOT_HOME", ".copilot", "session-state")
+    profiles = _PROFILES
     syntax = Syntax(
         flags=frozenset(_FLAGS.split()),
         lists=(*_LISTS, "--available-tools", "--excluded-tools"),
@@ -76,9 +77,7 @@ class CopilotLaunching(Launching):
         ours += [f"--allow-tool=hcom({each})" for each in shell.SAFE_MCP_TOOLS]
         earlier, others = plan.to_carry_on(), plan.arguments.without(*_SESSION_OPTIONS).words
         if plan.headless:
-            environ = plan.agent_environ
-            usual = Path(environ.get("HOME") or Path.home(), ".copilot")
-            events = Path(environ.get("COPILOT_HOME") or usual, "session-state/{id}/events.jsonl")
+            events = _PROFILES.folder(plan.agent_environ) / "session-state/{id}/events.jsonl"
             argv, session = ["copilot", "--acp", *others, *ours], to_load(plan, _SESSION_OPTIONS)
             job = AcpJob(argv, plan.hcom, plan.whole_prompt, session, transcript=str(events))
             return job.invocation(plan, "hcom.tools.copilot.headless")

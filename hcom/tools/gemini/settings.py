@@ -4,6 +4,7 @@ import json
 from pathlib import Path
 
 from hcom import platform
+from hcom.config.reading import dig
 from hcom.tools import jsonc
 from hcom.tools.session import Environ
 
@@ -22,12 +23,9 @@ def folder(environ: Environ) -> Path:
 def _value(path: Path, name: str) -> object:
     """None if it is not set, or the file is one that Gemini CLI cannot read either."""
     try:
-        value = jsonc.loads(path.read_text("utf-8", "replace"))
-        for part in name.split("."):
-            value = value[part]
-    except (OSError, ValueError, LookupError, TypeError, RecursionError):
+        return dig(jsonc.loads(path.read_text("utf-8", "replace")), tuple(name.split(".")))
+    except (OSError, ValueError, RecursionError):
         return None
-    return value
 
 
 def uses_a_given_key(environ: Environ) -> bool:

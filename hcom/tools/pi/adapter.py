@@ -19,6 +19,9 @@ from hcom.tools.tool import JsonLinesTool
 from hcom.tools.transcripts import Turn, mail_in, said, tool_call, tool_output
 
 _EXTENSION = Path(__file__).with_name("extension.js")
+_PROFILES = Profiles(
+    "PI_CODING_AGENT_DIR", ".pi/agent", "sessions", ["PI_CODING_AGENT_SESSION_DIR"]
+)
 _SESSION_OPTIONS = ("--session", "--session-id", "--continue", "--resume", "--fork")
 _FLAGS = """
     --approve --continue --no-approve --no-builtin-tools --no-context-files --no-extensions --no-mcp
@@ -33,9 +36,7 @@ _SHORT = """
 
 
 class PiLaunching(Launching):
-    profiles = Profiles(
-        "PI_CODING_AGENT_DIR", ".pi/agent", "sessions", ["PI_CODING_AGENT_SESSION_DIR"]
-    )
+    profiles = _PROFILES
     syntax = Syntax(
         flags=frozenset(_FLAGS.split()),
         repeatable=("--extension", "--skill", "--prompt-template", "--append-system-prompt"),
@@ -70,9 +71,7 @@ class PiInstalling(Installing):
     place_variables = PLACE_VARIABLES
 
     def patches(self, place: InstallScope) -> Sequence[Patch]:
-        usual = Path(place.environ.get("HOME") or Path.home(), ".pi", "agent")
-        own = Path(place.environ.get("PI_CODING_AGENT_DIR") or usual)
-        folder = place.project / ".pi" if place.project else own
+        folder = place.project / ".pi" if place.project else _PROFILES.folder(place.environ)
         return [plugged.patch(folder / "extensions" / "hcom.js", _EXTENSION, "pi", place)]
 
 

@@ -27,6 +27,7 @@ _DEFAULTS = "QWEN_CODE_SYSTEM_DEFAULTS_PATH"
 # Where `_DEFAULTS` pointed before a launch, for the launches that its agent makes.
 _THEIR_DEFAULTS = "QWEN_HCOM_DEFAULTS"
 _SYSTEM = managed_settings.data_folder("qwen-code", "QwenCode")
+_PROFILES = Profiles("QWEN_HOME", ".qwen", "projects")
 _SESSION_OPTIONS = ("--resume", "--continue", "--session-id", "--fork-session", "--worktree")
 _PROMPTS = ("--prompt", "--prompt-interactive")
 _STREAMING = ("--input-format", "stream-json", "--output-format", "stream-json")
@@ -73,7 +74,7 @@ def _read_mode(screen: str) -> str:
 
 class QwenLaunching(Launching):
     read_mode = staticmethod(_read_mode)
-    profiles = Profiles("QWEN_HOME", ".qwen", "projects")
+    profiles = _PROFILES
     syntax = Syntax(
         flags=frozenset(_FLAGS.split()),
         lists=(*_LISTS, "--extensions", "--allowed-mcp-server-names"),
@@ -125,8 +126,7 @@ class QwenInstalling(Installing):
     place_variables = PLACE_VARIABLES
 
     def patches(self, place: InstallScope) -> Sequence[Patch]:
-        usual = Path(place.environ.get("HOME") or Path.home(), ".qwen")
-        own = Path(place.environ.get("QWEN_HOME") or usual)
+        own = _PROFILES.folder(place.environ)
         path = (place.project / ".qwen" if place.project else own) / "settings.json"
         return [json_hooks(path, "qwen", hooks.table(place.hcom, "--standing"), comments=True)]
 
