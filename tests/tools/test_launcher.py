@@ -183,9 +183,8 @@ def test_here_runs_the_agent_in_this_very_process(desk):
     assert not alive(child.pid)
 
 
-@pytest.mark.parametrize(
-    ("args", "cause"),
-    [
+def test_a_launch_that_cannot_work_starts_nothing(desk):
+    for args, cause in [
         (["0", "claude", "-p"], "from 1 to 50"),
         (["open", "99999999999", "--headless"], "from 1 to 50"),
         (["2", "claude", "-p", "--as", "nova"], "a name fits one agent"),
@@ -197,23 +196,13 @@ def test_here_runs_the_agent_in_this_very_process(desk):
         (["claude", "--bg"], "Use --headless"),
         (["open", "nobody", "--headless"], "no agent 'nobody' in .claude/agents"),
         (["resume", "nobody"], "no agent 'nobody'"),
-    ],
-)
-def test_a_launch_that_cannot_work_starts_nothing(desk, args, cause):
-    assert cause in desk.fails(*args)
-    assert desk.agents() == {}
-
-
-@pytest.mark.parametrize(
-    ("data", "cause"),
-    [(b"caf\xe9", "not UTF-8, at byte 4"), (b"x" * (2**20 + 1), "over 1 MiB")],
-    ids=["bytes", "size"],
-)
-def test_input_that_cannot_join_the_prompt_starts_nothing(desk, data, cause):
-    (desk.home / "input").write_bytes(data)
-    with open(desk.home / "input") as file:
-        assert cause in desk.fails("claude", "-p", stdin=file)
-    assert desk.agents() == {}
+    ]:
+        assert cause in desk.fails(*args), args
+    for data, cause in (b"caf\xe9", "not UTF-8, at byte 4"), (b"x" * (2**20 + 1), "over 1 MiB"):
+        (desk.home / "input").write_bytes(data)
+        with open(desk.home / "input") as file:
+            assert cause in desk.fails("claude", "-p", stdin=file)
+    assert desk.agents() == {} and not (desk.home / "launches").exists()
 
 
 @pytest.mark.skipif(WINDOWS, reason="it is about a Unix shell")
