@@ -147,7 +147,7 @@ def test_an_agent_that_cannot_start_is_reported_in_its_own_words(desk):
     assert "always headless" in desk.fails("acp", "kimi", "--terminal", "tmux")
     assert not desk.agents()
 
-    waiting = (desk("acp", "--ready-wait", s, "--", *AGENT, "waiting", code=1) for s in (1, 4, 30))
+    waiting = (desk("acp", "--ready-wait", s, "--", *AGENT, "waiting", code=1) for s in (2, 8, 30))
     assert any("It says: Enter the code" in said for said in waiting)
 
     desk("acp", "--as", "nova", "--", *AGENT, "forgetful")

@@ -109,8 +109,8 @@ class AcpEvents(plugged.PluginEvents):
     def has_dropped(self, session: Session, mark: str) -> bool:
         """An agent may drop a prompt that fails before its model has begun to answer."""
         after = reversed(rows_after(session.transcript, mark))
-        first = next((row for row in after if row["type"] in ("message", "call")), {})
-        return str(first.get("text")).startswith(API_ERROR)
+        said = (str(row.get("text")) for row in after if row["type"] in ("message", "call"))
+        return next(said, "").startswith(API_ERROR)
 
 
 class Acp(JsonLinesTool):

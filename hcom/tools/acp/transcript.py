@@ -7,7 +7,7 @@ from typing import Any
 
 from hcom.tools.transcripts import Turn, mail_in, said, tool_call, tool_output
 
-# Separates hcom's words from the user's, where one prompt has both. No peer can begin a line with `[`.
+# Separates hcom's words from the user's in one prompt. No peer can begin a line with `[`.
 USERS_WORDS = "\n[hcom] Your user's words follow.\n"
 
 
