@@ -47,6 +47,8 @@ class Hooks:
             return Reply()  # It was launched, with hooks of its own.
         session, kind = self._bind(caller, seen, event), event.kind
         if kind is HookKind.MODE:
+            if not session:
+                self._sessions.note_last_mode(seen, event.mode)
             return Reply()
         if event.ask and tool.events.answering is Answering.BY_COURIER and not event.delays_dialog:
             return None  # It may be over already, so only the call that waits shows it as blocked.
@@ -56,8 +58,8 @@ class Hooks:
             # A subagent that was stopped runs on, and must not be taken for its parent.
             left = kind is HookKind.BEFORE_TOOL and self._sessions.table.by_subagent(event.subagent)
             return self._before(left, event) if left else Reply()
-        if event.takes_context:
-            self._handover.doubted.settle(session)
+        if event.takes_context:  # By now the tool has written down what the last hook said.
+            self._handover.look_for_doubted(session, last_time=True)
         if kind is HookKind.PROMPT:
             self._handover.look_for_dropped(session, event.prompt)
         if event.compacted:

@@ -48,7 +48,7 @@ def _log(failure: str) -> None:
 
 class AcpClient:
     # Whether the daemon can tell what mail the agent has dropped, and repeats that itself.
-    shows_dropped_mail = False
+    shows_dropped_mail = True
 
     def __init__(self, job: AcpJob) -> None:
         self.job, self.session = job, ""
@@ -59,7 +59,7 @@ class AcpClient:
         self._turn: AcpTurn | None = None
         # The prompts to give, and None once the agent has left the conversation.
         self._prompts: asyncio.Queue[str | None] = asyncio.Queue()
-        # What the daemon gave for a prompt that was never sent.
+        # What the daemon gave for a prompt that was never sent, or that is to be sent again.
         self._unsaid = ""
         self._context_used = 0
         self._has_started = self._lacks_primer = self._is_interrupted = self._has_repeated = False

@@ -7,7 +7,7 @@ from typing import Any
 
 from hcom.errors import HcomError
 from hcom.platform.files import write_atomic
-from hcom.tools import asking, plugged, shell
+from hcom.tools import asking, forms, plugged, shell
 from hcom.tools.abilities import Abilities, Can, all_but
 from hcom.tools.acp.job import AcpJob, to_load
 from hcom.tools.acp.transcript import prompted
@@ -15,7 +15,7 @@ from hcom.tools.arguments import Arguments, Syntax
 from hcom.tools.asking import Ask, AskKind
 from hcom.tools.copilot import permissions
 from hcom.tools.copilot.metering import CopilotMetering
-from hcom.tools.events import HookKind
+from hcom.tools.events import HookEvent, HookKind, Reply
 from hcom.tools.launching import Asked, Invocation, Launching, Plan
 from hcom.tools.profiles import Profiles
 from hcom.tools.session import Session
@@ -25,6 +25,7 @@ from hcom.tools.transcripts import Turn, mail_in, tool_call, tool_output
 _EXTENSION = Path(__file__).with_name("extension.mjs")
 # `--experimental` would turn extensions on too, but Copilot CLI saves that in the user's settings.
 _FEATURES = "COPILOT_CLI_ENABLED_FEATURE_FLAGS"
+_PROFILES = Profiles("COPILOT_HOME", ".copilot", "session-state")
 _SESSION_OPTIONS = ("--resume", "--continue", "--session-id", "--name")
 _LISTS = ("--allow-tool", "--deny-tool", "--allow-url", "--deny-url")
 _FLAGS = """
@@ -33,6 +34,7 @@ _FLAGS = """
     --no-color --no-custom-instructions --no-experimental --no-mouse --no-remote --plain-diff --plan
     --remote --screen-reader --yolo --acp --assisted-approval
 """
+_FORM = "requestedSchema"
 # What a request holds for Copilot CLI's own use, or repeats.
 _NOT_SHOWN = """
     kind toolCallId canOfferSessionApproval commands commandSegments fileEdits newFileContents
@@ -41,7 +43,7 @@ _NOT_SHOWN = """
 
 
 class CopilotLaunching(Launching):
-    profiles = Profiles("COPILOT_HOME", ".copilot", "session-state")
+    profiles = _PROFILES
     syntax = Syntax(
         flags=frozenset(_FLAGS.split()),
         lists=(*_LISTS, "--available-tools", "--excluded-tools"),
@@ -75,9 +77,7 @@ class CopilotLaunching(Launching):
         ours += [f"--allow-tool=hcom({each})" for each in shell.SAFE_MCP_TOOLS]
         earlier, others = plan.to_carry_on(), plan.arguments.without(*_SESSION_OPTIONS).words
         if plan.headless:
-            environ = plan.agent_environ
-            usual = Path(environ.get("HOME") or Path.home(), ".copilot")
-            events = Path(environ.get("COPILOT_HOME") or usual, "session-state/{id}/events.jsonl")
+            events = _PROFILES.folder(plan.agent_environ) / "session-state/{id}/events.jsonl"
             argv, session = ["copilot", "--acp", *others, *ours], to_load(plan, _SESSION_OPTIONS)
             job = AcpJob(argv, plan.hcom, plan.whole_prompt, session, transcript=str(events))
             return job.invocation(plan, "hcom.tools.copilot.headless")
@@ -100,14 +100,20 @@ class CopilotEvents(plugged.PluginEvents):
     def size(self, words: str) -> int:
         return len(words.encode())
 
-    def ask(self, request: Mapping[str, Any]) -> Ask:
-        if "questions" in request:
-            return asking.questions("ask_user", request["questions"])
+    def ask(self, request: Mapping[str, Any]) -> Ask | None:
+        if _FORM in request:
+            return forms.ask(request["message"], forms.fields_of(request))
         main = next((key for key in ("fullCommandText", "diff") if key in request), "")
         detail = asking.described(request.get(main, ""), request, main, *_NOT_SHOWN.split())
         named = (request.get(key) for key in ("fullCommandText", "fileName", "path", "url"))
         tool = request.get("toolName") or request["kind"]
         return Ask(AskKind.PERMISSION, tool, next(filter(None, named), tool), detail)
+
+    def answer(self, event: HookEvent, reply: Reply) -> Mapping[str, object]:
+        if reply.verdict and event.ask and _FORM in event.asked_with:
+            fields = forms.fields_of(event.asked_with)
+            return {"result": forms.result(event.ask, fields, reply.verdict)}
+        return super().answer(event, reply)
 
 
 class CopilotWaking(Waking):

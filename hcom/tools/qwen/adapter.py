@@ -27,6 +27,7 @@ _DEFAULTS = "QWEN_CODE_SYSTEM_DEFAULTS_PATH"
 # Where `_DEFAULTS` pointed before a launch, for the launches that its agent makes.
 _THEIR_DEFAULTS = "QWEN_HCOM_DEFAULTS"
 _SYSTEM = managed_settings.data_folder("qwen-code", "QwenCode")
+_PROFILES = Profiles("QWEN_HOME", ".qwen", "projects")
 _SESSION_OPTIONS = ("--resume", "--continue", "--session-id", "--fork-session", "--worktree")
 _PROMPTS = ("--prompt", "--prompt-interactive")
 _STREAMING = ("--input-format", "stream-json", "--output-format", "stream-json")
@@ -73,7 +74,7 @@ def _read_mode(screen: str) -> str:
 
 class QwenLaunching(Launching):
     read_mode = staticmethod(_read_mode)
-    profiles = Profiles("QWEN_HOME", ".qwen", "projects")
+    profiles = _PROFILES
     syntax = Syntax(
         flags=frozenset(_FLAGS.split()),
         lists=(*_LISTS, "--extensions", "--allowed-mcp-server-names"),
@@ -97,11 +98,10 @@ class QwenLaunching(Launching):
         return "" if arguments.has("--fork-session") else arguments.value("--resume")
 
     def present_mode(self, session: Session, screen: str | None) -> list[str]:
-        """Shift-Tab fires no hook. With no option it would start in auto mode, which asks less."""
+        """The mode on its screen, or that it ended in. Unseen, it may have been the narrowest."""
         if session.headless:
             return []
-        unseen = "plan" if session.mode == "plan" else "default"
-        mode = _read_mode(screen or "") or unseen
+        mode = _read_mode(screen or "") or (session.mode if session.mode in _MODES else "plan")
         return modes.present_mode(self.syntax.parse(session.args), list(_MODES), mode)
 
     def command(self, plan: Plan) -> Invocation:
@@ -126,8 +126,7 @@ class QwenInstalling(Installing):
     place_variables = PLACE_VARIABLES
 
     def patches(self, place: InstallScope) -> Sequence[Patch]:
-        usual = Path(place.environ.get("HOME") or Path.home(), ".qwen")
-        own = Path(place.environ.get("QWEN_HOME") or usual)
+        own = _PROFILES.folder(place.environ)
         path = (place.project / ".qwen" if place.project else own) / "settings.json"
         return [json_hooks(path, "qwen", hooks.table(place.hcom, "--standing"), comments=True)]
 
