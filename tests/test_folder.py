@@ -33,6 +33,8 @@ def test_git_takes_only_the_users_files_from_an_hcom_dir_that_was_in_use(hcom, i
     for name, words in theirs.items():
         (hcom.dir / name).write_text(words)
     subprocess.run([program("git"), "init", "--quiet"], cwd=hcom.home, env=hcom.env, check=True)
+    hcom("config", "notify_command", "secret")
+    hcom("config", "--reset")  # Its backups hold the secret.
     hcom("config", "relay_token", "secret")
     hcom("list")
     untracked = [program("git"), "ls-files", "--others", "--exclude-standard"]

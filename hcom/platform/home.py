@@ -29,12 +29,13 @@ VERSION_NOTE = "tools/{}.checked"
 # Every file that hcom makes there. These patterns mean the same to `glob` and to git.
 OWN_FILES = (
     *("store.db", "store.db-wal", "store.db-shm", "store.db-journal", "store.db-search*"),
-    *(STAMP_FILE, KEYS_FILE, "relay-ca.pem", "relay.toml", AUTOSTART_FILE),
+    *(STAMP_FILE, KEYS_FILE, "relay-ca.pem", AUTOSTART_FILE),
+    *("relay.toml", "relay.toml.[0-9]*.bak", ".relay.toml.????????"),
     *("hooks.json", "hooks.json.lock", "board-files.json", "board-files.json.lock"),
     *("config.toml", "config.toml.[0-9]*.bak", "config.json.[0-9]*.bak", "config.lock"),
     *("config-draft-*.toml", ".config.toml.????????"),
     *("daemon.log", "daemon.log.[12]", "hooks.log", "hooks.log.1"),
-    *("daemon.lock", "daemon.addr", "daemon.vars", "daemon.sock", "start.lock"),
+    *("daemon.lock", "daemon.addr", "daemon.vars", "daemon.new", "daemon.sock", "start.lock"),
     *(SURROUNDINGS_FILE, f".{SURROUNDINGS_FILE}.????????"),
     *(LINKS_FILE, f".{LINKS_FILE}.????????"),
     *("views.json", "views.lock", "panels.json", "panels.lock"),
