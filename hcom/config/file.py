@@ -105,14 +105,15 @@ class ConfigFile:
             toml = Document.parse(self.path, self.read())
             kept = {key: toml.value(key, key.path) for key in keys.MEMBERSHIP}
             new = _edited(Document.parse(self.path, b""), kept).encode()
-            self._check_files(new, b"")
             own = Document.parse(self.own_path, _read(self.own_path))
-            secrets = [key for key in keys.ALL if key not in kept and own.value(key, key.path)]
+            dropped = [key for key in keys.ALL if key not in kept and own.value(key, key.path)]
+            new_own = _edited(own, dict.fromkeys(dropped)).encode()
+            self._check_change(self._parse(new_own, new, b""))
             backups = [_back_up(path) for path in (self.path, self.json_path) if path.exists()]
             self._write(new)
-            if secrets:
+            if dropped:
                 backups.append(_back_up(self.own_path))
-                write_atomic(self.own_path, _edited(own, dict.fromkeys(secrets)).encode())
+                write_atomic(self.own_path, new_own)
             self.json_path.unlink(missing_ok=True)
         return backups
 
@@ -160,10 +161,6 @@ class ConfigFile:
             return data
         text = _edited(Document.parse(self.path, data), values)
         return (text.replace("\n", "\r\n") if b"\r\n" in data else text).encode()
-
-    def _check_files(self, toml: bytes, older: bytes) -> None:
-        if self._guard:
-            self._check_change(self._parse(_read(self.own_path), toml, older))
 
     def _check_change(self, after: Settings) -> None:
         if self._guard:

@@ -5,9 +5,9 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from hcom.config import ConfigError, ConfigFile, keys
+from hcom.config import ConfigError, ConfigFile, control, keys
 from hcom.config import file as module
-from hcom.errors import HcomError
+from hcom.errors import HcomError, NotAllowed
 from hcom.platform.files import is_private
 from tests.systems import needs_links
 
@@ -119,6 +119,15 @@ def test_reset_keeps_the_group_and_every_backup(file):
     assert {key for key in keys.ALL if file.load()[key] != key.default} == set(keys.MEMBERSHIP)
     file.reset()
     assert [path.read_bytes() for path in backups] == [before, b'{"sender_name": "me"}']
+
+
+def test_a_reset_of_this_devices_own_file_is_guarded_too(file, tmp_path):
+    file.own_path.write_text('notify.command = "true"')
+    with pytest.raises(NotAllowed, match="notify_command"):
+        ConfigFile(tmp_path, control.guard(is_human=lambda: False)).reset()
+    assert file.load()[keys.NOTIFY_COMMAND] == "true"
+    file.reset()
+    assert file.load()[keys.NOTIFY_COMMAND] == ""
 
 
 def test_reading_loads_nothing_heavy(file, tmp_path):
