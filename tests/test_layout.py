@@ -29,6 +29,13 @@ def test_launching_and_reading_a_setting_load_no_store():
     assert {"hcom.store", "hcom.board", "hcom.chat", "hcom.devices"}.isdisjoint(loaded)
 
 
+def test_the_daemon_starts_without_what_only_some_features_need():
+    code = "import sys, hcom.daemon.life; print(*sys.modules)"
+    loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
+    heavy = {"asyncio", "html", "mcp", "paho", "psutil", "ssl", "tomlkit", "zeroconf"}
+    assert heavy.intersection(loaded) == set()
+
+
 def test_relay_never_imports_hcom():
     for path in Path(relay.__file__).parent.rglob("*.py"):
         for node in ast.walk(ast.parse(path.read_text())):

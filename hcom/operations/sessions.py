@@ -12,7 +12,6 @@ from hcom import platform
 from hcom.errors import HcomError, NotAllowed, NotFound
 from hcom.operations.context import Access, Context
 from hcom.operations.dispatch import Seconds, operation
-from hcom.platform import processes
 from hcom.sessions.records import SessionInfo
 from hcom.tools.session import Session, SessionOrigin
 
@@ -158,6 +157,8 @@ def to_kill(ctx: Context, names: list[str]) -> list[SessionInfo]:
 
 
 def _running(ctx: Context, name: str) -> "list[Agent]":
+    from hcom.platform import processes
+
     try:
         return ctx.hub.agents.chosen([name])
     except HcomError:  # One that has left the conversation may still be running.

@@ -7,7 +7,6 @@ A scratch HOME or HCOM_DIR, as tests and the demo have, is not the account's, an
 but one whose bus lies inside that HOME.
 """
 
-import html
 import os
 import re
 import sys
@@ -52,6 +51,8 @@ def pop_up(title: str, body: str, program: str = PROGRAM) -> tuple[list[str], di
     if program == "powershell":
         options = ["-NoProfile", "-NonInteractive", "-Command", "; ".join(_TOAST.splitlines())]
         return [program, *options], {"HCOM_TITLE": f"hcom: {title}", "HCOM_BODY": body}
+    import html  # Its table of entities takes half a megabyte.
+
     # A body is markup, and notify-send first expands its backslashes, as in \074 for <.
     plain = html.escape(body, quote=False).replace("\\", "\\\\")
     return [program, "--app-name=hcom", "--", title, plain], {"LC_ALL": "C.UTF-8"}

@@ -8,7 +8,6 @@ from typing import Any, Literal
 from hcom import plugins
 from hcom.config import Settings, keys
 from hcom.errors import HcomError
-from hcom.platform.processes import nearest_program
 from hcom.tools.abilities import Abilities
 from hcom.tools.events import HookEvents
 from hcom.tools.installing import Installing
@@ -123,6 +122,8 @@ class Tool:
 
     def host(self, env: Environ, pid: int) -> int:
         """The tool's process, given a hook, courier or command that it started."""
+        from hcom.platform.processes import nearest_program
+
         named = env.get(self.host_variable, "")
         return int(named) if named.isdecimal() else nearest_program(pid)
 
