@@ -7,6 +7,7 @@ import math
 import msgspec
 
 from hcom.chat.letters import Letter
+from hcom.chat.mail import Lease
 from hcom.chat.sending import Outgoing, Receipts
 from hcom.config import Source, keys
 from hcom.errors import BadInput, NotAllowed, SentButUnconfirmed
@@ -129,13 +130,9 @@ def take(
     settings, key = agents.settings(me, ctx.caller.settings), keys.MAX_MESSAGES_PER_DELIVERY
     if limit is None:
         limit = usual if usual and settings.source(key) is Source.DEFAULT else settings[key]
-    with contextlib.ExitStack() as listening:
-        listening.enter_context(agents.listening(me))
-        deadline, in_person = ctx.caller.deadline(seconds), for_a_person and me.is_human
-        lease = mail.wait(me, ctx.caller.waiter, deadline, max(1, limit), in_person)
-        if not lease:
-            return TakenMail([], held_by_another=mail.is_leased(me))
-        lease.duration.push(listening.pop_all())  # The reader does not wait for a status change.
+    in_person = for_a_person and me.is_human
+    if not (lease := _lease(ctx, seconds, max(1, limit), in_person)):
+        return TakenMail([], held_by_another=mail.is_leased(me))
     hints = "" if me.is_human else settings[keys.HINTS]
     if for_a_model:
         from hcom.sessions import prompts
@@ -148,6 +145,19 @@ def take(
     unread = mail.human.unread_count() if in_person else agents.get(me.id).unread
     remaining = max(0, unread - len(lease.letters))
     return TakenMail(_readable(ctx, lease.letters), remaining, hints)
+
+
+def _lease(ctx: Context, seconds: float, limit: int, in_person: bool) -> Lease | None:
+    """A reader that finds mail at once has not been waiting, so its status stays as it is."""
+    mail, me, caller = ctx.hub.mail, ctx.me, ctx.caller
+    if lease := mail.wait(me, caller.waiter, -math.inf, limit, in_person):
+        return lease
+    with contextlib.ExitStack() as listening:
+        listening.enter_context(ctx.hub.agents.listening(me))
+        if lease := mail.wait(me, caller.waiter, caller.deadline(seconds), limit, in_person):
+            # The status changes back when the lease ends, so the mail does not wait for that write.
+            lease.duration.push(listening.pop_all())
+        return lease
 
 
 @operation(Access.IN_PERSON)

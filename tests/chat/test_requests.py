@@ -21,6 +21,12 @@ def test_the_sender_is_told_once_when_the_recipient_goes_idle(hcom, asked):
     assert hcom.texts() == [f"nova went idle without answering #{asked}."]
 
 
+def test_a_reader_that_finds_more_mail_has_not_gone_idle(hcom, asked):
+    hcom("send", "@nova", "one more thing")
+    assert hcom.texts("nova") == ["one more thing"]
+    assert hcom.texts(wait=0) == []
+
+
 def test_an_ack_is_no_answer(hcom, asked):
     hcom("send", "--name", "nova", "--reply-to", asked, "--intent", "ack", "on it")
     hcom("stop", "nova")
