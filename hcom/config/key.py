@@ -50,7 +50,7 @@ class Key(Generic[T]):
     def name(self) -> str:
         return self.called or re.sub(r"^(launch|preferences)\.", "", self.place).replace(".", "_")
 
-    @property
+    @cached_property
     def variable(self) -> str:
         return PREFIX + self.name.upper()
 
@@ -59,7 +59,7 @@ class Key(Generic[T]):
         """Every name, the weakest first."""
         return (*self.aliases, self.name)
 
-    @property
+    @cached_property
     def variables(self) -> tuple[str, ...]:
         return tuple(PREFIX + name.upper() for name in self.names)
 
