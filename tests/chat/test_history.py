@@ -30,10 +30,14 @@ def hub(tmp_path):
         yield made
 
 
-@settings(max_examples=40, deadline=None)
-@given(st.lists(TEXT, min_size=1, max_size=8), st.data())
-def test_a_search_finds_the_same_however_much_is_indexed(tmp_path_factory, texts, data):
-    with closing(assemble(tmp_path_factory.mktemp("search"))) as hub:
+def test_a_search_finds_the_same_however_much_is_indexed(hub):
+    hub.store.db.execute("PRAGMA synchronous = OFF")
+
+    @settings(max_examples=40, deadline=None)
+    @given(st.lists(TEXT, min_size=1, max_size=8), st.data())
+    def check(texts, data):
+        hub.history.index.extend()
+        hub.archives.clear()  # Earlier examples are now indexed, and out of view.
         for text in texts:
             say(hub, text)
         hub.history.index.extend(data.draw(st.integers(0, len(texts))))
@@ -42,6 +46,8 @@ def test_a_search_finds_the_same_however_much_is_indexed(tmp_path_factory, texts
         found = hub.history.recent(Filter(words=words), 100)
         expected = [t for t in texts if all(w.casefold() in t.casefold() for w in words)]
         assert [line.data["text"] for line in found] == expected
+
+    check()
 
 
 def test_the_index_catches_up_only_once_the_history_is_quiet(hub, monkeypatch):
