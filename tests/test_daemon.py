@@ -116,10 +116,10 @@ def test_a_connection_without_the_secret_is_dropped(hcom):
         assert sock.recv(1) == b""
 
 
-def test_only_the_functions_of_the_calls_package_can_be_called(hcom):
+def test_only_operations_can_be_called(hcom):
     hcom("list")
     with Client(str(hcom.dir), start=False) as client:
-        for name in ("daemon.Service", "agents._agent", "nothing.here"):
+        for name in ("daemon.DaemonStatus", "agents._cards", "nothing.here"):
             with pytest.raises(HcomError, match="no call"):
                 client.call(Call(name))
 

@@ -199,12 +199,12 @@ class Agents:
         self._update(agent.id, live=self.get(agent.id).live)
 
     def follow_move(self, earlier: Agent, successor: int) -> None:
-        """Until presence says so too, which a device that has gone to sleep may never send."""
+        """List an agent where it has moved to. A sleeping device's presence may never say so."""
         if earlier.device != HERE:
             self.table.update(earlier.id, live=False)
             if (moved := self.get(successor)).device == HERE and not moved.role:
                 self.set_role(moved, earlier.role)
-        else:  # Its name means someone at every moment.
+        else:  # The successor is listed at once, so that mail to its name is never refused.
             fields = "name", "tag", "role", "tool", "room"
             kept = {each: getattr(earlier, each) for each in fields}
             self.table.update(

@@ -19,6 +19,7 @@ from hcom.store import Store
 
 # Of messages that crossed others, and of glimpses. Only a wait that is under way asks about one.
 MAX_REMEMBERED = 1000
+# Stands for a reader with no name, which may be the human or any shell agent.
 _A_SHELL = 0
 
 

@@ -118,7 +118,7 @@ class HeldDeliveries:
         return True
 
     def has_moved(self, agent_id: int) -> bool:
-        """Away or in. All its mail is held, as it may have to be started again on arriving."""
+        """From or to any device. All its mail is held, as it may be restarted on arriving."""
         sql = (
             "SELECT 1 FROM successors JOIN agents a ON a.id = agent"
             " JOIN agents b ON b.id = successor"

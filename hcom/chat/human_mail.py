@@ -85,7 +85,7 @@ class HumanMail:
 
     def _answered(self, reply: StoredEvent, origin: str, uid: bytes) -> None:
         sql = "SELECT 1 FROM events WHERE uid = ? AND origin = ? AND actor = ?"
-        if not self._store.one(sql, uid, origin, reply.actor):  # That only adds to one's own.
+        if not self._store.one(sql, uid, origin, reply.actor):  # Not a reply to oneself.
             self.mark_read(origin, [uid])
 
     def mark_read(self, origin: str, uids: Sequence[bytes]) -> None:

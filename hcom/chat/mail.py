@@ -34,11 +34,14 @@ from hcom.platform.waiting import Waiter
 from hcom.store import Store
 
 # A lease stops growing at this many letters or characters, so that a large backlog is neither held
-# in memory nor read under the lock. A recipient counts as a name of this length.
-MAX_LEASE_LETTERS, MAX_LEASE_CHARACTERS, RECIPIENT_CHARACTERS = 2000, 1024 * 1024, 50
-FILE_CHARACTERS = 1000
+# in memory nor read under the lock.
+MAX_LEASE_LETTERS, MAX_LEASE_CHARACTERS = 2000, 1024 * 1024
+# What each recipient and each file of a letter counts towards that.
+RECIPIENT_CHARACTERS, FILE_CHARACTERS = 50, 1000
 # Deliveries that one transaction ends. `end_leftovers` sees to the rest.
 MAX_ENDED = 2000
+# Messages that one notice names.
+MAX_CITED = 10
 # Announced when any delivery changes state.
 DELIVERIES = "deliveries"
 # Mail that is given up for this may have arrived, be parked, or be passed on by another member.
@@ -425,9 +428,8 @@ class Mail:
                 lost[row[0]].append(event_id)
         for sender_id, ids in lost.items():
             if sender := self.hearing_for(self._agents.get(sender_id)):
-                listed = ", ".join(map(self._letters.ids.cite, ids[:10])) + ", ..." * (
-                    len(ids) > 10
-                )
+                listed = ", ".join(map(self._letters.ids.cite, ids[:MAX_CITED]))
+                listed += ", ..." if len(ids) > MAX_CITED else ""
                 self.notify(
                     sender,
                     f"{text.plural(len(ids), 'message')} ({listed}) {fate} "

@@ -25,7 +25,7 @@ class Rooms:
 
     def shared_by(self, sender: Agent, recipients: Sequence[Agent]) -> str | None:
         """The room in whose history a message with named recipients belongs, if any."""
-        if sender.room == NO_PROJECT:  # So too is the human's.
+        if sender.room == NO_PROJECT:  # The human's room is always this one.
             return None
         everyone_is_in = len(self.occupants(sender.room, recipients)) == len(recipients)
         return sender.room if everyone_is_in else None

@@ -431,7 +431,8 @@ class Chat:
             nonlocal seen
             deliveries = self._deliveries.of(event_id)  # Held mail changes hands.
             asked = {agent.id for agent, _ in deliveries}
-            has_waited = False  # Then that one is looked at again, with all that follows it.
+            # A message that waits for its files is looked at again, with all that follows it.
+            has_waited = False
             for newer, is_awaited in self._deliveries.to_agents_after(readers, seen):
                 has_waited |= is_awaited
                 seen = seen if has_waited else newer

@@ -139,10 +139,8 @@ class Triggers:
         with self._store.transaction():
             held = self._standing(owner)
             for each in held:
-                if (
-                    msgspec.structs.replace(each, id=record.id, reports=0, earlier_reports=0)
-                    == record
-                ):
+                as_new = msgspec.structs.replace(each, id=record.id, reports=0, earlier_reports=0)
+                if as_new == record:
                     return self._shown(each)
             if len(held) >= MAX_PER_OWNER:
                 raise HcomError(

@@ -409,6 +409,7 @@ RELAY_CONTROL_FROM = Key(
     guard=Guard.WIDENING,
 )
 
+# Every key above, in the order in which it is written.
 _DECLARED = [each if each is _OF_TOOLS else [each] for each in list(vars().values())]
 ALL: tuple[Key[Any], ...] = tuple(key for each in _DECLARED for key in each if isinstance(key, Key))
 RELAY_KEYS = tuple(key for key in ALL if key.section == "relay")

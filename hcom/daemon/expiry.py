@@ -6,11 +6,11 @@ The work is done in brief transactions, with the store's lock free between them.
 
 import contextlib
 import os
-import shutil
 from pathlib import Path
 
 from hcom.config import keys
 from hcom.operations.hub import Hub
+from hcom.platform.beneath import delete
 from hcom.platform.home import AGENT_LOG
 
 DAY_S = 86400
@@ -29,7 +29,7 @@ def prune_batch(hub: Hub) -> bool:
 
 
 def delete_old_files(hub: Hub) -> None:
-    """The logs of launched agents that have ended, and scripts that were never run, attachments."""
+    """The logs of launched agents that have ended, scripts that were never run, and attachments."""
     in_use = set(map(hub.sessions.log_of, hub.sessions.live()))
     seconds = hub.config.load()[keys.RETENTION_DAYS] * DAY_S
     kept = dict.fromkeys(set(hub.home.glob(AGENT_LOG.format("*"))) - in_use, seconds)
@@ -49,10 +49,8 @@ def _delete_idle(hub: Hub, kept: dict[Path, int]) -> None:
         with contextlib.suppress(OSError):  # It has gone meanwhile, or is not ours to delete.
             if (found := path.lstat().st_mtime_ns) != modified:
                 changes.append(("REPLACE INTO idle_files VALUES (?, ?, ?)", (name, found, now)))
-            elif now - since > seconds and path.is_dir():
-                shutil.rmtree(path)
             elif now - since > seconds:
-                path.unlink()
+                delete(path)
     changes += [("DELETE FROM idle_files WHERE name = ?", (name,)) for name in known]
     for start in range(0, len(changes), FILES_AT_ONCE):
         with hub.store.transaction(durable=False):

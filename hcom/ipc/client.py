@@ -1,6 +1,6 @@
 """A connection to the daemon, and the one loop that repeats a request which a dying daemon cut off.
 
-The entry point loads this module on every run, so it imports nothing else.
+The entry point loads this module on every run, so it imports no library.
 """
 
 import os

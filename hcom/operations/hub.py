@@ -88,7 +88,7 @@ class Hub:
     moves: Moves
     meter: Meter
     usage: UsageSummaries
-    shutdown: Shutdown = field(default_factory=Shutdown)
+    shutdown: Shutdown
     started: float = field(default_factory=time.time)
     # The config as it was last noticed.
     settings: Settings | None = None

@@ -27,7 +27,7 @@ class StoppedAgents(Struct, frozen=True):
     listings: Annotated[list[Listing], Meta(max_length=MAX_STOPPED)]
 
 
-# It tells no more than the history does, and so needs no leave.
+# It tells no more than the history does, and so needs no permission.
 STOPPED = DeviceCall("stopped", bool, StoppedAgents, Control.NONE)
 
 

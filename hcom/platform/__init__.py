@@ -249,7 +249,7 @@ def write_whole(stream: "Any", data: bytes) -> None:
 
 
 def write_utf8() -> None:
-    """Have `print` do so too. On Windows, a pipe or a file would get the system's code page."""
+    """Make `print` write UTF-8. On Windows, a pipe or a file would get the system's code page."""
     if sys.platform == "win32":
         streams: list[Any] = [sys.stdout, sys.stderr]
         for stream in filter(None, streams):

@@ -6,10 +6,10 @@ It may be shared with another program of this name, or hold files of the user's.
 
 import contextlib
 import os
-import shutil
 from pathlib import Path
 
 from hcom import platform, plugins
+from hcom.platform.beneath import delete
 from hcom.platform.files import as_read, block, read_or_empty, without_block, write_atomic
 
 KEYS_FILE = "device.keys"
@@ -72,10 +72,7 @@ def make_home(home: Path | str) -> None:
 def purge(home: Path) -> None:
     """Delete what is hcom's, and the folder too if that leaves it empty."""
     for path in [path for pattern in OWN_FILES for path in home.glob(pattern)]:
-        if path.is_dir() and not path.is_symlink():
-            shutil.rmtree(path)
-        else:
-            path.unlink()
+        delete(path)
     ignore = home / _IGNORE_FILE
     old = read_or_empty(ignore)
     if (theirs := without_block(old, _BEGIN, _END)) != old:

@@ -39,8 +39,8 @@ SHRINK_PAGES = 256
 OLDEST_SQLITE = (3, 35)
 # The system's timed waits overflow past about 24 days.
 MAX_SLEEP_S = 86400.0
-# Long work commits after the first time, and leaves the lock free for the second. Python's locks
-# are not fair: without a rest, the thread that has just let go would take it again.
+# Long work commits every STEP_S, and then leaves the lock free for REST_S. Python's locks are not
+# fair: without a rest, the thread that has just let go would take it again.
 STEP_S, REST_S = 0.02, 0.002
 
 _DISK_FAILURES = (

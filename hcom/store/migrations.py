@@ -205,7 +205,7 @@ CREATE TABLE collisions (
 ) WITHOUT ROWID;
 """
 
-# `record` is a `tools.base.Session`. The other columns are the parts of it that it is found by.
+# `record` is a `tools.session.Session`. The other columns are the parts of it that it is found by.
 _SESSIONS = """
 CREATE TABLE sessions (
     agent INTEGER PRIMARY KEY,
