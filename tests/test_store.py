@@ -5,7 +5,7 @@ from contextlib import closing
 
 import pytest
 
-from hcom.agents.records import Life
+from hcom.agents.records import Life, Listing
 from hcom.agents.table import AgentTable
 from hcom.errors import HcomError
 from hcom.eventlog.log import EventLog
@@ -134,3 +134,18 @@ def test_an_event_is_on_disk_before_it_is_published_whatever_its_transaction(tmp
     with store.transaction(durable=False):
         store.make_durable()
     assert log.stat().st_size > size, "SQLite syncs only when it has written"
+
+
+def test_presence_is_written_only_when_it_differs(tmp_path):
+    store, nova = Store(tmp_path), Listing("a1", "Nova", status="waiting", since=5)
+    table = AgentTable(store)
+
+    def writes(*listings):
+        before = store.change_count
+        with store.transaction():
+            table.set_presence("laptop", listings)
+        return store.change_count > before
+
+    assert [writes(nova), writes(nova), writes(), writes(), writes(nova)] == [1, 0, 1, 0, 1]
+    assert writes(Listing("a1", "Nova", status="idle", since=5))
+    assert table.live_with_uid("a1").status == "idle"

@@ -199,20 +199,21 @@ class AgentTable:
 
     def set_presence(self, device: str, listings: Sequence[Listing]) -> None:
         """Replace what is known of another device's agents, inside a transaction."""
+        fields, rows = ", ".join(_LISTED), list(map(_row_of, listings))
+        known = self._store.all(f"SELECT {fields} FROM agents WHERE live AND +device = ?", device)
+        if set(known) == set(rows):  # Often so, when a status has changed and changed back.
+            return
         self._store.run("UPDATE agents SET live = 0 WHERE live AND +device = ?", device)
-        fields = ", ".join(_LISTED)
-        for listing in listings:
-            lowered = msgspec.structs.replace(
-                listing,
-                name=listing.name.lower(),
-                tag=listing.tag.lower(),
-                role=listing.role and names.of_role(listing.role),
-            )
+        for row in rows:
             self._store.run(
                 f"INSERT INTO agents (device, live, {fields}) VALUES (?, 1{', ?' * len(_LISTED)})"
                 f" ON CONFLICT DO UPDATE SET (live, {fields}) ="
                 f" (1, {', '.join(f'excluded.{field}' for field in _LISTED)})",
-                device,
-                *msgspec.structs.astuple(lowered),
+                *(device, *row),
             )
         self._store.announce(AGENTS)
+
+
+def _row_of(listing: Listing) -> tuple[object, ...]:
+    name, tag, role = listing.name.lower(), listing.tag.lower(), names.of_role(listing.role)
+    return msgspec.structs.astuple(msgspec.structs.replace(listing, name=name, tag=tag, role=role))
