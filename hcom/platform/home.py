@@ -6,10 +6,10 @@ It may be shared with another program of this name, or hold files of the user's.
 
 import contextlib
 import os
-import shutil
 from pathlib import Path
 
 from hcom import platform, plugins
+from hcom.platform.beneath import delete
 from hcom.platform.files import as_read, block, read_or_empty, without_block, write_atomic
 
 KEYS_FILE = "device.keys"
@@ -31,12 +31,13 @@ VERSION_NOTE = "tools/{}.checked"
 # Every file that hcom makes there. These patterns mean the same to `glob` and to git.
 OWN_FILES = (
     *("store.db", "store.db-wal", "store.db-shm", "store.db-journal", "store.db-search*"),
-    *(STAMP_FILE, KEYS_FILE, "relay-ca.pem", "relay.toml", AUTOSTART_FILE),
+    *(STAMP_FILE, KEYS_FILE, "relay-ca.pem", AUTOSTART_FILE),
+    *("relay.toml", "relay.toml.[0-9]*.bak", ".relay.toml.????????"),
     *("hooks.json", "hooks.json.lock", "board-files.json", "board-files.json.lock"),
     *("config.toml", "config.toml.[0-9]*.bak", "config.json.[0-9]*.bak", "config.lock"),
     *("config-draft-*.toml", ".config.toml.????????"),
     *("daemon.log", "daemon.log.[12]", "hooks.log", "hooks.log.1"),
-    *("daemon.lock", "daemon.addr", "daemon.vars", "daemon.sock", "start.lock"),
+    *("daemon.lock", "daemon.addr", "daemon.vars", "daemon.new", "daemon.sock", "start.lock"),
     *(SURROUNDINGS_FILE, f".{SURROUNDINGS_FILE}.????????"),
     *(LINKS_FILE, f".{LINKS_FILE}.????????"),
     *(SECLUDED_FILE, f".{SECLUDED_FILE}.????????"),
@@ -75,10 +76,7 @@ def make_home(home: Path | str) -> None:
 def purge(home: Path) -> None:
     """Delete what is hcom's, and the folder too if that leaves it empty."""
     for path in [path for pattern in OWN_FILES for path in home.glob(pattern)]:
-        if path.is_dir() and not path.is_symlink():
-            shutil.rmtree(path)
-        else:
-            path.unlink()
+        delete(path)
     ignore = home / _IGNORE_FILE
     old = read_or_empty(ignore)
     if (theirs := without_block(old, _BEGIN, _END)) != old:
