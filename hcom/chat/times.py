@@ -1,6 +1,7 @@
 """Moments in the past, as people type them."""
 
 import contextlib
+import io
 import re
 from datetime import date, datetime, time, timedelta, tzinfo
 
@@ -23,6 +24,8 @@ _WEEKDAYS = ("monday", "tuesday", "wednesday", "thursday", "friday", "saturday",
 _AMOUNT = re.compile(r"(\d++(?:\.\d++)?|an? ) ?([a-z]++) ?")
 _CLOCK = re.compile(r"(?:at )?(\d\d?)(?::(\d\d)(?::(\d\d))?)? ?([ap]m)?")
 _UNIX = re.compile(r"@?(\d{9,10}(?:\.\d+)?)")
+# A TZif file of version 2 with no transitions: its header and its one time type, twice.
+_EMPTY_ZONE = (b"TZif2".ljust(36, b"\0") + b"\0\0\0\1\0\0\0\4" + bytes(6) + b"UTC\0") * 2
 
 
 def moment(words: str, now: float, zone_name: str = "", *, end_of_day: bool = False) -> float:
@@ -102,4 +105,7 @@ def _zone(name: str) -> tzinfo | None:
 
     with contextlib.suppress(zoneinfo.ZoneInfoNotFoundError, ValueError, OSError):
         return zoneinfo.ZoneInfo(name.removeprefix(":")) if name else None
+    # A rule such as JST-9, which zoneinfo reads only as the last line of a zone's file.
+    with contextlib.suppress(ValueError):
+        return zoneinfo.ZoneInfo.from_file(io.BytesIO(_EMPTY_ZONE + f"\n{name}\n".encode()))
     return None

@@ -214,6 +214,12 @@ def test_days_and_clock_times_are_local():
             times.moment(words, noon)
 
 
+@pytest.mark.parametrize("rule", ["JST-9", "CET-1CEST,M3.5.0,M10.5.0/3"])
+def test_a_time_zone_can_be_a_rule(rule):
+    midnight = "2026-07-01T00:00" + ("+09:00" if "JST" in rule else "+02:00")
+    assert times.moment("2026-07-01", NOW, rule) == datetime.fromisoformat(midnight).timestamp()
+
+
 def test_every_step_in_an_agents_life_has_a_sentence():
     page = (Path(__file__).parents[2] / "docs/events.md").read_text("utf-8")
     actions = re.findall(r"`([\w-]+)`", re.search(r"`life` .*`action` \((.*?)\)", page)[1])
