@@ -16,7 +16,7 @@ from hcom.board.records import Work
 from hcom.board.render import clipped, named, some
 from hcom.board.shapes import NoticedQuestion
 from hcom.board.views import Views, verb
-from hcom.chat.mail import Mail, _notice_uid
+from hcom.chat.mail import Mail, notice_uid
 from hcom.eventlog.records import HERE
 from hcom.store import Store
 from hcom.store.signals import Signal
@@ -42,7 +42,7 @@ def questions_in(
     """Those of hcom's notices that announce a question. A notice's uid is made from its key."""
     if not event_ids:
         return {}
-    keys = {_notice_uid(human, _about_question(key)): key for key in views.question_keys()}
+    keys = {notice_uid(human, _about_question(key)): key for key in views.question_keys()}
     sql = "SELECT id, uid FROM events WHERE id IN (SELECT value FROM json_each(?))"
     notices = store.all(sql, text.json_line(event_ids))
     return {event_id: views.asked(keys[uid]) for event_id, uid in notices if uid in keys}
@@ -112,8 +112,7 @@ class BoardNotices:
     def asked_for_tick(self, item: Item, work: Work) -> bool:
         if not item.holder:
             return False
-        uid = _notice_uid(self._agents.get(item.holder), _about_landing(item, work))
-        return bool(self._store.one("SELECT 1 FROM events WHERE uid = ? AND origin = ''", uid))
+        return self._mail.has_notified(self._agents.get(item.holder), _about_landing(item, work))
 
     def _turned(self, key: str, agent_id: int, operation: Revision, words: str) -> None:
         """An agent lost or gained an item. Catching up can do both, and then there is no news."""

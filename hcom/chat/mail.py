@@ -55,7 +55,7 @@ def inbox(agent_id: int) -> tuple[str, int]:
     return "inbox", agent_id
 
 
-def _notice_uid(agent: Agent, about: bytes) -> bytes:
+def notice_uid(agent: Agent, about: bytes) -> bytes:
     return hashlib.sha256(agent.uid.encode() + b"\0" + about).digest()[:16]
 
 
@@ -208,12 +208,15 @@ class Mail:
             intent="inform",
             hold=hold,
         )
-        uid = _notice_uid(agent, about) if about else None
+        uid = notice_uid(agent, about) if about else None
         return self._events.emit(notice, uid=uid, private=True)
+
+    def has_notified(self, agent: Agent, about: bytes) -> bool:
+        return self._events.find(HERE, notice_uid(agent, about)) is not None
 
     def withdraw_notice(self, about: bytes) -> None:
         """What the human was told of is settled, so the notice no longer counts as unread."""
-        self.human.mark_read(HERE, [_notice_uid(self._agents.human(), about)])
+        self.human.mark_read(HERE, [notice_uid(self._agents.human(), about)])
 
     def holds_early_receipts(self) -> bool:
         """Whether `was_told` is worth asking."""
@@ -222,7 +225,7 @@ class Mail:
     def was_told(self, agent: Agent, about: bytes) -> bool:
         """Whether it read such a notice before a restore."""
         sql = "SELECT 1 FROM read_before WHERE (uid, origin, agent) = (?, '', ?)"
-        return bool(self._store.one(sql, _notice_uid(agent, about), agent.uid))
+        return bool(self._store.one(sql, notice_uid(agent, about), agent.uid))
 
     def notify_human(self, words: str) -> None:
         self.notify(self._agents.human(), words)
