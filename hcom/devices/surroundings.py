@@ -76,7 +76,7 @@ class Surroundings:
 
 
 def _usable(env: Mapping[str, str]) -> _Variables:
-    values = ((name, " ".join(env.get(name, "").splitlines())) for name in DIALLING_VARIABLES)
+    values = ((n, " ".join(env[n].splitlines())) for n in DIALLING_VARIABLES if n in env)
     return tuple(
         (n, v) for n, v in values if 0 < len(v) <= MAX_VALUE and v.expandtabs().isprintable()
     )

@@ -73,6 +73,7 @@ def printable(device: bytes) -> str:
     return base64.b32encode(device).decode().rstrip("=").lower()
 
 
+@lru_cache(256)  # Every receipt names a device.
 def parse_fingerprint(text: str) -> bytes:
     """Read a printed fingerprint in either case, however it was grouped or quoted."""
     letters = re.sub(r"[\W_]", "", text).lower().translate(str.maketrans("018", "olb"))
