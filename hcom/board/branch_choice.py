@@ -17,29 +17,38 @@ class Choice(NamedTuple):
     has_rival: bool = False
 
 
-def choose(
-    worked: dict[str, str], current: str, item: Item, item_id: str, repository: Repository
-) -> Choice:
-    """`worked` has the last new commit of each branch, the latest first.
+def choose(worked: dict[str, str], current: str, repository: Repository) -> Choice:
+    """`worked` has the last commit of each branch, the latest first, or '' for uncommitted work.
 
-    A quick fix that was merged along the way is not the item's work, and nor is an attempt that was
-    deleted, or a branch that a later one builds on.
+    The choice is the one whose merge leaves nothing outstanding. So it is not a quick fix that was
+    merged along the way, an attempt that was deleted, or a branch that a later one builds on.
     """
-    worked = {k: v for k, v in worked.items() if is_named_after(k, item, item_id)} or worked
     if len(worked) == 1:
         return Choice(next(iter(worked)))
     unlanded = [
         branch
         for branch, commit in worked.items()
-        if not repository.has_landed(repository.describe((), branch, commit))
+        if not (commit and repository.has_landed(repository.describe((), branch, commit)))
     ]
     pending: list[str] = []
     for branch in filter(repository.tips, unlanded):
-        if not any(repository.carries(repository.tip(later), worked[branch]) for later in pending):
+        tips = map(repository.tip, pending if worked[branch] else ())
+        if not any(repository.carries(later, worked[branch]) for later in tips):
             pending.append(branch)
     if current in (pending or worked):
         return Choice(current, len(pending) > 1)
     return Choice([*pending, *unlanded, *worked][0], len(pending) > 1)
+
+
+def begun_elsewhere(item: Item, item_id: str, repository: Repository) -> dict[str, str]:
+    """The branches named after it that have had a commit since its claim, in whichever worktree."""
+    named = (each for each in repository.local_branches() if is_named_after(each, item, item_id))
+    tips = {branch: repository.tip(branch) for branch in named}
+    return {
+        branch: tip
+        for branch, tip in tips.items()
+        if repository.is_ahead(tip) and repository.committed_at(tip) >= int(item.claimed)
+    }
 
 
 def is_named_after(branch: str, item: Item, item_id: str) -> bool:

@@ -35,6 +35,7 @@ class Repository:
         self._remote_head = ""
         self._patches: dict[int, dict[str, str]] = {0: {}, 1: {}}
         self._since: dict[str, list[str]] = {}
+        self._undone: dict[tuple[str, int], str] = {}
         self._heads: dict[str, tuple[str, str]] = {}
         self._reflogs: dict[str, list[reflog.Entry]] = {}
         listing = self._git.run(
@@ -150,19 +151,34 @@ class Repository:
             for each in reverts.in_force(self._git, self._after(work.base or work.tip))
         )
 
+    def is_reverted(self, work: Work) -> bool:
+        return self._has_arrived(work) and not self.has_landed(work)
+
     def is_shut_out(self, work: Work) -> bool:
         """Whether the default branch has the commits without their changes, as after a revert."""
         has_commits = any(self._contains(each, work.tip) for each in self.default_tips)
         return has_commits and not self.has_landed(work)
 
     def _takes_out(self, work: Work, revert: str, target: str) -> bool:
-        """Whether a revert is of the commit that brought the work, with no new copy since."""
-        return (
-            self._contains(revert, target)
-            and self.at((target,))._has_arrived(work)
-            and not self.at((f"{target}^",))._has_arrived(work)
-            and not self._has_copy(work, revert)
-        )
+        """Whether a revert takes the work out, with no new copy since.
+
+        It names the commit that brought the work. One revert of several commits names only one of
+        them, and is known by undoing the whole change.
+        """
+        if not self._contains(revert, target):
+            return False
+        names_it = self.at((target,))._has_arrived(work)
+        names_it = names_it and not self.at((f"{target}^",))._has_arrived(work)
+        undoes_it = work.whole and work.whole == self._undone_by(revert, work.context)
+        return bool(names_it or undoes_it) and not self._has_copy(work, revert)
+
+    def _undone_by(self, revert: str, context: int) -> str:
+        """The patch id of the change that a commit takes back."""
+        if (revert, context) not in self._undone:
+            before = self._git.commit(f"{revert}^")
+            found = self._git.patch_ids([f"{before} {revert}"], context) if before else {}
+            self._undone[revert, context] = found.get(before, "")
+        return self._undone[revert, context]
 
     def _has_copy(self, work: Work, since: str) -> bool:
         found = self._patches_since(since, work.context) if work.whole else set()
@@ -217,6 +233,12 @@ class Repository:
 
     def has_local(self, branch: str) -> bool:
         return _LOCAL + branch in self._refs
+
+    def local_branches(self) -> list[str]:
+        return [name.removeprefix(_LOCAL) for name in self._refs if name.startswith(_LOCAL)]
+
+    def committed_at(self, commit: str) -> int:
+        return int(self._git.run("log", "-1", "--format=%ct", commit, "--"))
 
     def is_of_clone(self, home: str) -> bool:
         return self._checkout.home == home

@@ -25,7 +25,7 @@ from typing import NamedTuple
 from hcom import plugins
 from hcom.agents.registry import Agents
 from hcom.agents.table import HCOM, Agent
-from hcom.board.branch_choice import choose, is_named_after
+from hcom.board.branch_choice import begun_elsewhere, choose, is_named_after
 from hcom.board.folders import Location
 from hcom.board.ledger import Ledger, Project
 from hcom.board.merge import Item, Revision
@@ -104,6 +104,8 @@ class WorkTracker:
         if not place.checkout or place.off or place.project != self._ledger.project(item.project):
             return
         top, named = os.fsencode(place.top), branch is not None
+        if agent.is_bot and not named:  # A workflow has others do the work, away from its folder.
+            return
         self._store.run(
             "UPDATE board_watches SET settled = 1 WHERE agent = ? AND top = ? AND has_commits",
             *(agent.id, top),
@@ -165,7 +167,7 @@ class WorkTracker:
                 log.warning("cannot follow %s: %s", self._ledger.id_of(watch.item), error)
         before = self._last_seen(place, repository)
         try:
-            if before and repository.may_have_lost(before.default_tips):
+            if before and (not (was := before.default_tips) or repository.may_have_lost(was)):
                 self._undo_merges(place, project, repository, before)
         except GitError as error:
             log.warning("cannot check for undone merges: %s", error)
@@ -238,26 +240,34 @@ class WorkTracker:
         It must be seen without the work first. Across a restart, the last look stands for that.
         """
         return bool(item.undone) and (
-            item.undone in self._undoings or not before or before.has_landed(work)
+            item.undone in self._undoings
+            or not (before and before.default_tips)
+            or before.has_landed(work)
         )
 
     def _last_seen(self, place: Location, repository: Repository) -> Repository | None:
-        """The clone as it was at the last look, if its default branch has moved since."""
+        """The clone as it was at the last look, if its default branch has moved since.
+
+        Before the first look, it had no default branch.
+        """
         home, tips = os.fsencode(place.home), " ".join(repository.default_tips)
         row = self._store.one("SELECT tips FROM board_defaults WHERE home = ?", home)
         if not tips or (row and row[0] == tips):
             return None
         with self._store.transaction(durable=False):
             self._store.run("REPLACE INTO board_defaults VALUES (?, ?)", home, tips)
-        return repository.at(tuple(row[0].split())) if row else None
+        return repository.at(tuple(row[0].split() if row else ()))
 
     def _undo_merges(
         self, place: Location, project: Project, repository: Repository, before: Repository
     ) -> None:
-        """Only a clone that had the work can tell, since any other may just be behind."""
+        """Only a clone that had the work or has its revert can tell. Any other may be behind."""
         for item in self._ledger.last_merged(project, MAX_UNDONE):
             work = item.work
-            if not work or repository.has_landed(work) or not before.has_landed(work):
+            if not work or repository.has_landed(work):
+                continue
+            is_new_revert = repository.is_reverted(work) and not before.is_reverted(work)
+            if not (is_new_revert or before.has_landed(work)):
                 continue
             with self._store.transaction():
                 item = self._ledger.record(HCOM, "unmerged", item.key, work=work)
@@ -336,8 +346,8 @@ class WorkTracker:
         has_rival = False
         if not watch.settled:
             if worked:
-                item_id = self._ledger.id_of(item.key)
-                branch, has_rival = choose(worked, current, item, item_id, repository)
+                worked = self._other_work(item, checkout, worked, place, repository) | worked
+                branch, has_rival = choose(worked, current, repository)
             elif not watch.has_commits and current not in ("", repository.default):
                 branch = current
             elif branch is None and head and repository.is_ahead(head):
@@ -353,6 +363,25 @@ class WorkTracker:
             tuple(each.commit for each in direct if any(one.is_new for one in direct)),
             has_rival,
         )
+
+    def _other_work(
+        self,
+        item: Item,
+        checkout: Checkout,
+        seen: Container[str],
+        place: Location,
+        repository: Repository,
+    ) -> dict[str, str]:
+        """Branches that may have the item's work, though its checkout made no commit on them."""
+        found = begun_elsewhere(item, self._ledger.id_of(item.key), repository)
+        current = repository.head(checkout)[0]
+        if current not in ("", repository.default) and current not in seen:
+            found |= {} if _is_clean(checkout.top) else {current: ""}
+        return {
+            branch: commit
+            for branch, commit in found.items()
+            if branch not in seen and not self._is_anothers(item, branch, place)
+        }
 
     def _is_doubted(self, item: Item, watch: Watch, sight: _Sight, place: Location) -> bool:
         """Whether the commits on its branch must wait for a tick to count as the item's."""

@@ -168,6 +168,24 @@ def test_reverted_work_is_not_merged_until_it_is_back(repo, claim, land):
     assert state() == "merged"
 
 
+@pytest.mark.parametrize("is_first_look", [False, True], ids=["seen before", "first look"])
+def test_one_revert_of_all_its_commits_undoes_the_merge(site, repo, claim, is_first_look):
+    state = claim()
+    repo.switch("-c", "feature")
+    repo.commit(), repo.commit()
+    state.tick()
+    repo.switch("main")
+    repo.git("merge", "feature")
+    assert state() == "merged"
+    site.rest()
+    if is_first_look:  # As in a store of 0.1.0.
+        with site.hub.store.transaction():
+            site.hub.store.run("DELETE FROM board_defaults")
+    repo.git("revert", "-n", "HEAD~2..HEAD")
+    repo.git("commit", "--no-edit")
+    assert state() == "done"
+
+
 def test_merging_a_reverted_branch_again_does_not_bring_its_work(repo, claim):
     state = claim()
     commit_on_a_branch(repo)

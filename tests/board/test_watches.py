@@ -1,9 +1,13 @@
 """Following git, on real repositories."""
 
+from functools import partial
+
 import pytest
 
 from hcom.board.actions import Edits
 from hcom.errors import HcomError
+from hcom.operations import joining
+from hcom.operations.context import Context
 from tests.board.landings import (
     copies,
     fast_forward,
@@ -146,17 +150,46 @@ def test_a_quick_fix_along_the_way_is_not_the_items_work(repo, claim):
     assert state() == "merged"
 
 
-def test_a_tick_on_a_quick_fix_is_for_the_branch_that_is_named_after_the_item(repo, claim):
+@pytest.mark.parametrize("first_part", ["merged", "built on"])
+def test_a_branch_named_after_the_item_hides_no_later_one(repo, claim, first_part):
     state = claim()
-    for branch in ("streak-counter", "hotfix"):
-        repo.switch("-c", branch, "main")
+    for branch in ("streak", "streak-2"):
+        repo.switch("-c", branch)
         repo.commit()
-    state.tick()
-    repo.switch("main")
-    repo.git("merge", "hotfix")
+    land_first = partial(repo.git, "branch", "-f", "main", "streak")
+    for step in (land_first, state.tick)[:: 1 if first_part == "merged" else -1]:
+        step()
     assert state() == "done"
-    repo.squash("streak-counter")
+    repo.git("branch", "-f", "main", "streak-2")
     assert state() == "merged"
+
+
+@pytest.mark.parametrize("work", ["uncommitted", "in a worktree"])
+def test_a_merged_quick_fix_is_not_taken_for_work_with_no_commit_here(repo, claim, tmp_path, work):
+    state = claim()
+    repo.switch("-c", "hotfix")
+    repo.commit()
+    repo.git("branch", "-f", "main", "hotfix")
+    if work == "uncommitted":
+        repo.switch("-c", "streak")
+        (repo.path / "feature").write_text("begun")
+        assert state.tick().state == "done"
+        repo.commit("feature")
+    else:
+        repo.worktree(tmp_path / "apart", "streak").commit()
+        state.tick()
+    assert state() == "done"
+    repo.git("branch", "-f", "main", "streak")
+    assert state() == "merged"
+
+
+def test_a_bots_claim_takes_no_branch_of_the_folder_that_it_runs_in(site, repo, claim):
+    repo.switch("-c", "the-humans")
+    repo.commit()
+    bot = joining.join(Context(site.hub, site.caller(repo)), joining.Joiner.BOT, "workflow")
+    state = claim(by=bot)
+    repo.commit()
+    assert state.tick().branch is None
 
 
 @pytest.mark.parametrize("moves_on", [False, True], ids=["at once", "after another claim"])
