@@ -4,11 +4,12 @@ A notice is mail from hcom, so it reaches an agent as any message does. Nobody i
 doing, and what others wrote is quoted and attributed.
 """
 
+import hashlib
 import time
 
 from hcom import text
 from hcom.agents.registry import Agents
-from hcom.agents.table import Agent
+from hcom.agents.table import HCOM, Agent
 from hcom.board.claims import inherits
 from hcom.board.ledger import Ledger
 from hcom.board.merge import Item, Revision
@@ -26,14 +27,20 @@ MAX_QUOTED = 1500
 # A device that joins gets every question ever asked, and only recent ones are news. A clock may
 # be wrong, so one whose asker is still there counts as recent.
 FRESH_S = 86400
+_CHANGE = "change"
 
 
 def _about_question(key: str) -> bytes:
     return f"question {key}".encode()
 
 
-def _about_landing(item: Item, work: Work) -> bytes:
-    return f"landed {item.key} {work.tip}".encode()
+def _about(news: str, operation_id: str) -> bytes:
+    return f"{news} {operation_id}".encode()
+
+
+def _landing_note_uid(item: Item, work: Work) -> bytes:
+    """The same on each device that sees the landing, so that the item gets one note."""
+    return hashlib.sha256(f"landed {item.key} {item.turn} {work.tip}".encode()).digest()[:16]
 
 
 def questions_in(
@@ -100,19 +107,17 @@ class BoardNotices:
             self._turned(after.key, after.holder, operation, f"{name} is yours after all{undone}.")
 
     def on_awaiting_tick(self, item: Item, work: Work) -> None:
-        holder, item_id = self._agents.get(item.holder), self._ledger.id_of(item.key)
-        if holder.device == HERE and holder.live:
-            self._mail.notify(
-                holder,
-                f"The commits so far for {self._name(item)} are on the default branch. "
-                f"If that finishes it: hcom board tick {item_id}",
-                about=_about_landing(item, work),
+        """A note reaches a holder whose own device never fetches, and whoever claims it next."""
+        if not self._ledger.recorded(uid := _landing_note_uid(item, work)):
+            words = (
+                "Its commits so far are on the default branch. "
+                f"If that finishes it: hcom board tick {self._ledger.id_of(item.key)}"
             )
+            self._ledger.record(HCOM, "note", item.key, uid, text=words)
 
     def asked_for_tick(self, item: Item, work: Work) -> bool:
-        if not item.holder:
-            return False
-        return self._mail.has_notified(self._agents.get(item.holder), _about_landing(item, work))
+        about = _about(_CHANGE, _landing_note_uid(item, work).hex())
+        return bool(item.holder) and self._mail.has_notified(self._agents.get(item.holder), about)
 
     def _turned(self, key: str, agent_id: int, operation: Revision, words: str) -> None:
         """An agent lost or gained an item. Catching up can do both, and then there is no news."""
@@ -143,14 +148,14 @@ class BoardNotices:
     def _name(self, item: Item) -> str:
         return named(self._ledger.id_of(item.key), item.title)
 
-    def _tell(self, agent_id: int, operation: Revision, words: str, news: str = "change") -> None:
+    def _tell(self, agent_id: int, operation: Revision, words: str, news: str = _CHANGE) -> None:
         """One change can bring both kinds of `news`, and each is told only once."""
         agent = self._agents.get(agent_id) if agent_id else None
         if not agent or agent.device != HERE:
             return
         now = agent if agent.live else self._successor(agent, operation.change.item)
         if now and operation.actor != now.id:
-            self._mail.notify(now, words, about=f"{news} {operation.id}".encode())
+            self._mail.notify(now, words, about=_about(news, operation.id))
 
     def _successor(self, agent: Agent, key: str) -> Agent | None:
         """An agent that was restarted has its old name, and is in the same project."""

@@ -96,6 +96,24 @@ def test_deleting_a_merged_branch_that_is_named_after_an_item_stands_for_a_tick(
     assert state() == outcome
 
 
+def test_a_merge_that_only_another_device_sees_is_told_to_the_holder_and_the_next(
+    site, repo, nova, claim, new_site, tmp_path
+):
+    state = claim(by=nova)
+    commit_on_a_branch(repo)
+    repo.switch("main")
+    assert state() == "claimed"
+    site.rest()
+    desktop, clone = new_site("desktop"), repo.clone(tmp_path / "elsewhere")
+    desktop.hear(site)
+    desktop.connect(clone)
+    clone.git("merge", "origin/feature")
+    (note,) = desktop.desk(clone).show(state.id).notes
+    site.hear(desktop)
+    (notice,) = site.mail(nova)
+    assert f"hcom board tick {state.id}" in note.text and note.text in notice
+
+
 def test_an_agent_keeps_its_item_when_a_first_commit_lands_and_is_told_once(
     site, repo, nova, claim, new_site, tmp_path
 ):
