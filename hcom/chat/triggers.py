@@ -300,7 +300,8 @@ class Triggers:
         words = StateReached(self._agents.label_of(agent), state).render()
         if state is not record.state:
             words = f"{self._never(agent, record.state)} This trigger has ended."
-        if record.then:
+        was_sent_before = state is not record.state and record.reports > 1
+        if record.then and not was_sent_before:
             if state is record.state:
                 if not (problem := self._send(record, record.then)):
                     return

@@ -121,6 +121,16 @@ def test_a_text_for_an_agent_whose_device_has_left_comes_back(new_site, monkeypa
     assert desk.told()[0].endswith('Not sent: "do this"')
 
 
+def test_a_text_that_was_sent_is_not_called_unsent_when_its_trigger_ends(new_site, tmp_path):
+    desk = new_site("desk")
+    luna = desk.join("luna", tmp_path)
+    operations.add(desk.ctx(), "desker", IDLE, "@luna deploy")
+    desk.become(Status.WAITING)
+    desk.hub.agents.stop(desk.nova)
+    assert desk.mail(luna) == ["@luna deploy"]
+    assert desk.told()[-1].endswith("This trigger has ended.")
+
+
 def test_mistakes_are_refused_and_leave_no_trigger(new_site):
     desk = new_site("desk")
     for arguments, why in (
