@@ -88,6 +88,20 @@ def test_events_are_defused_and_decode_unchanged(hcom):
     with_client(hcom, scenario, "--as", "nova")
 
 
+def test_a_client_can_neither_answer_nor_be_subscribed_to_private_mail(hcom):
+    hcom.join("luna")
+
+    async def scenario(client):
+        await client.call_tool("list")
+        hcom("events", "sub", "--search", "private", "--name", "nova")
+        number = hcom.json("send", "@luna private")["event_id"]
+        answered = await client.call_tool("send", {"text": "yes", "reply_to": number})
+        assert "other people's mail" in answered.content[0].text
+        assert "private" not in (await client.call_tool("inbox")).content[0].text
+
+    with_client(hcom, scenario, "--as", "nova")
+
+
 def test_a_nameless_client_is_never_the_human_and_outlives_the_daemon(hcom):
     async def scenario(client):
         name = (await client.call_tool("list")).structured_content["you"]

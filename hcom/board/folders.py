@@ -208,6 +208,12 @@ class Folders:
         )
         return sorted((mark for each in clones for mark in each.marks.split()), reverse=True)
 
+    def is_hidden(self, directory: str) -> bool:
+        """Whether it is off or kept back. It looks at no file unless some folder is."""
+        is_any_off = self._store.one("SELECT 1 FROM board_folders WHERE off")
+        is_off = is_any_off and self.locate(directory).off
+        return bool(is_off) or self.is_kept_back(directory, asks=True)
+
     def is_kept_back(self, directory: str, *, asks: bool) -> bool:
         """Whether it is in a project that the group does not have, connected here or not."""
         withheld = [each for each in self._ledger.projects() if self._ledger.is_withheld(each.key)]

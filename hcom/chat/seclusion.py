@@ -24,13 +24,16 @@ class Seclusion:
     # Whether there is a group, which does not share that project.
     _is_withheld: Callable[[str], bool]
 
-    def covers(self, room: str, people: Sequence[Agent]) -> bool:
-        """Whether a message that is written in `room`, by and to `people`, stays here."""
+    def covers(self, room: str, people: Sequence[Agent], hidden: bool) -> bool:
+        """Whether a message that is written in `room`, by and to `people`, stays here.
+
+        It is `hidden` if the human or a bot wrote it in a folder that is off or kept back.
+        """
         if any(each.device != HERE for each in people):
             return False
         agents = [each for each in people if not (each.is_human or each.is_bot)]
         projects = {room, *(each.room for each in agents)} - {ALL_ROOMS, NO_PROJECT}
-        is_off = any(each.exposure == Exposure.NOTHING for each in agents)
+        is_off = hidden or any(each.exposure == Exposure.NOTHING for each in agents)
         return is_off or any(map(self._is_withheld, projects))
 
     def on_handed_on(self, successor: Agent, event_ids: list[int]) -> None:

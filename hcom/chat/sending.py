@@ -152,13 +152,20 @@ class Chat:
             return AddressBook(table.live(), table.aliases(), self._devices, rooms, bots)
 
     def send(
-        self, caller: Caller, sender: Agent, room: str, batch: Sequence[Outgoing], first: int = 0
+        self,
+        caller: Caller,
+        sender: Agent,
+        room: str,
+        batch: Sequence[Outgoing],
+        first: int = 0,
+        *,
+        hidden: bool = False,
     ) -> list[int]:
         """Check all of `batch`, then accept it for good, and return the ids.
 
         A long one is stored in steps. If a later step fails, the ids of those before are returned.
         One that names nobody goes to `room`. A request that sends several batches
-        numbers their messages on from `first`.
+        numbers their messages on from `first`. `hidden` is as for `Seclusion.covers`.
         """
         if conflict := caller.settings.relay_conflict(caller.env):
             raise HcomError(conflict)
@@ -193,7 +200,9 @@ class Chat:
 
         def accept(at: int) -> int:
             uid = caller.derived_id(first + at)
-            return self._accept(uid, sender, room, by, batch[at], drafts[at], slips[at], book)
+            return self._accept(
+                uid, sender, room, by, batch[at], drafts[at], slips[at], book, hidden
+            )
 
         ids: list[int] = []
         try:
@@ -228,6 +237,7 @@ class Chat:
         draft: Draft,
         slip: BadInput | None,
         book: AddressBook,
+        hidden: bool,
     ) -> int:
         if sent := self._events.find(HERE, uid):
             return sent
@@ -247,7 +257,7 @@ class Chat:
         if recipients is None or to_room:
             others = book.others(sender)
             in_room = self._rooms.occupants(room, others)
-            if stays_here := self._seclusion.covers(room, [sender]):
+            if stays_here := self._seclusion.covers(room, [sender], hidden):
                 in_room = [each for each in in_room if each.device == HERE]
             recipients = list(dict.fromkeys([*(recipients or ()), *in_room]))
             left_out, filed = len(set(others) - set(recipients)), room
@@ -274,7 +284,7 @@ class Chat:
             by_trigger=outgoing.by_trigger,
             attachments=list(outgoing.attachments),
             unread=[] if parent or broadcast else self._crossings.unread_by(sender, recipients),
-            secluded=self._seclusion.covers(room, [sender, *recipients]),
+            secluded=self._seclusion.covers(room, [sender, *recipients], hidden),
         )
         after = parent_ref if parent is not None and parent.origin != HERE else None
         return self._events.emit(message, uid=uid, after=after, private=message.secluded)

@@ -140,6 +140,12 @@ class Context:
         project = self.hub.board.folders.project_at(self.directory)
         return project.key if project else ALL_ROOMS
 
+    @property
+    def is_in_a_hidden_folder(self) -> bool:
+        """For the human and bots, who are wherever their shell is. An agent's row says it."""
+        is_visitor = self.me.is_human or self.caller.bot
+        return bool(is_visitor) and self.hub.board.folders.is_hidden(self.directory)
+
     def owns(self, agent: Agent) -> bool:
         """Whether it is the agent that the caller is inside, its subagent, or its script's."""
         parent, tie = self.hub.sessions.parent_of(agent) or agent, self.hub.ties.of(agent)
@@ -166,7 +172,7 @@ class Context:
         """A message's receipts, or an answer to it, would tell who is in it and its thread."""
         from hcom.chat.history import Filter
 
-        if not self.caller.is_in_a_tool:
+        if not self.is_confined:
             return
         history, (entry, _) = self.hub.history, self.hub.letters.stored(event_id)
         if self.owns(self.hub.agents.get(entry.actor)):

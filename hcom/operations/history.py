@@ -129,7 +129,9 @@ def subscriptions(ctx: Context) -> list[Subscription]:
 
 @operation(Access.ANYONE)
 def subscribe(ctx: Context, wanted: Filter, once: bool) -> Subscription:
-    return ctx.hub.subscriptions.add(ctx.me, _readable(ctx, wanted), once)
+    """A model reads the notices of a live session or client, whoever has subscribed it."""
+    reader = ctx.me.id if ctx.reader or ctx.is_taken(ctx.me) else 0
+    return ctx.hub.subscriptions.add(ctx.me, msgspec.structs.replace(wanted, reader=reader), once)
 
 
 @operation(Access.ANYONE)

@@ -29,7 +29,7 @@ def report(ctx: Context, address: str | None = None) -> UsageReport:
             near = text.suggestion(shown, book.names()) or " See `hcom usage`."
             raise NotFound(f"no coding tool's agent is called {shown!r}.{near}")
     projects = None
-    if ctx.caller.is_in_a_tool:
+    if ctx.is_confined:
         projects = hub.board.rooms.keys_of(me.room) if me else []
     return hub.usage.report(agents, projects)
 

@@ -4,7 +4,8 @@ import shutil
 
 import pytest
 
-from hcom.operations import folders
+from hcom.chat.sending import Outgoing
+from hcom.operations import chat, folders
 from hcom.operations.context import Context
 from tests.board.rig import Repo
 from tests.chat.people import computers, sync
@@ -43,6 +44,17 @@ def test_an_unshared_projects_mail_leaves_only_for_a_recipient_elsewhere(two, tm
     laptop.connect(folder)
     laptop.send("shared", "nova")
     assert mirrored(laptop) == ["far", "human", "no project", "shared"]
+
+
+def test_what_the_human_writes_in_an_off_folder_leaves_only_if_it_is_addressed(two, tmp_path):
+    laptop, server = two
+    (folder := tmp_path / "private").mkdir()
+    server.start("far")
+    sync(*two)
+    folders.switch(Context(laptop.hub, laptop.caller(folder)), True)
+    for outgoing in (Outgoing("nobody"), Outgoing("named", ["far"])):
+        chat.send(Context(laptop.hub, laptop.caller(folder)), [outgoing])
+    assert mirrored(laptop) == ["named"]
 
 
 @pytest.mark.parametrize(
