@@ -66,3 +66,12 @@ def test_files_that_are_new_in_a_release_are_hidden_too(tmp_path):
     assert ignore.read_text().count("/relay.toml\n") == 1
     purge(tmp_path)
     assert [path.name for path in tmp_path.iterdir()] == ["mine"]
+
+
+def test_a_purge_leaves_a_file_that_had_one_of_our_names_before_we_came(tmp_path):
+    (tmp_path / "hooks.json").write_text("mine")
+    for _ in range(2):
+        make_home(tmp_path)
+        (tmp_path / "views.json").touch()
+    purge(tmp_path)
+    assert [each.name for each in tmp_path.iterdir()] == ["hooks.json"]

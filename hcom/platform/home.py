@@ -1,7 +1,8 @@
 """HCOM_DIR itself: making it, keeping git out of it, and deleting hcom's part of it.
 
 It may be shared with another program of this name, or hold files of the user's. So only what
-`OWN_FILES` names is ever deleted, or hidden from git in a folder that was not empty.
+`OWN_FILES` names is ever deleted, or hidden from git in a folder that was not empty. A file of such
+a name that was there before hcom is not deleted either.
 """
 
 import contextlib
@@ -55,6 +56,7 @@ _SUBFOLDERS = sorted({pattern.rpartition("/")[0] for pattern in OWN_FILES} - {""
 
 _IGNORE_FILE = ".gitignore"
 _BEGIN, _END = "# Written by hcom: this folder holds secrets.", "# End of hcom's lines"
+_WAS_THERE = "# There before hcom: "
 
 
 def make_home(home: Path | str) -> None:
@@ -68,17 +70,21 @@ def make_home(home: Path | str) -> None:
     patterns = [f"/{each}" for each in own if f"/{each}" not in lines]
     if _BEGIN in lines and ("*" in lines or not patterns):
         return
-    patterns = patterns if os.listdir(home) else ["*"]
+    present = os.listdir(home)
+    if _BEGIN not in lines and not {"store.db", KEYS_FILE}.intersection(present):
+        patterns += [_WAS_THERE + name for name in present if name in OWN_FILES]
+    patterns = patterns if present else ["*"]
     with open(os.open(ignore, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600), "ab") as file:
         file.write(block(_BEGIN, patterns, _END).encode())
 
 
 def purge(home: Path) -> None:
     """Delete what is hcom's, and the folder too if that leaves it empty."""
-    for path in [path for pattern in OWN_FILES for path in home.glob(pattern)]:
-        delete(path)
     ignore = home / _IGNORE_FILE
     old = read_or_empty(ignore)
+    ours = [each for each in OWN_FILES if _WAS_THERE + each not in old.splitlines()]
+    for path in [path for pattern in ours for path in home.glob(pattern)]:
+        delete(path)
     if (theirs := without_block(old, _BEGIN, _END)) != old:
         if theirs.strip():
             write_atomic(ignore, as_read(theirs), mode=None)
