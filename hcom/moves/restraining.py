@@ -1,16 +1,20 @@
 """An agent that goes on in another folder, on this device or another, does so in the mode that
-asks, unless all that restrained it holds there too.
+asks, unless all that restrained it holds there too. One that would lose its role does not go on,
+and a new one does not start in a worktree that lacks a limit of its clone's.
 """
 
-from collections.abc import Mapping, Sequence
+import glob
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
 from hcom import text
 from hcom.errors import HcomError
-from hcom.git.checkout import checkout_at, lineage
+from hcom.git.checkout import checkout_at, folders_to_top, settings_folders
+from hcom.git.worktrees import FOLDER
 from hcom.moves.records import MAX_RESTRAINTS, MAX_WORDS
-from hcom.sessions.options import settings_folders
+from hcom.tools import restraints
 from hcom.tools.arguments import Arguments
+from hcom.tools.restraints import ROLE, Restraint
 from hcom.tools.session import Environ
 from hcom.tools.tool import Tool
 
@@ -19,9 +23,10 @@ OTHERWISE = "For other permissions, add the tool's own option to the command."
 
 def on_leaving(tool: Tool, arguments: Arguments, environ: Environ, folder: str) -> dict[str, str]:
     """What restrains it: each digest, and where that is set. Too many become one that none has."""
-    restraints = tool.moving.restraints(arguments, environ, settings_folders(folder))
-    found = {each.digest: text.repaired(each.where)[:MAX_WORDS] for each in restraints}
-    return found if len(found) <= MAX_RESTRAINTS else {"": "its settings"}
+    every = tool.moving.restraints(arguments, environ, settings_folders(folder))
+    found = {each.digest: text.repaired(each.where)[:MAX_WORDS] for each in every}
+    roles = {digest: where for digest, where in found.items() if digest.startswith(ROLE)}
+    return found if len(found) <= MAX_RESTRAINTS else {"": "its settings"} | roles
 
 
 def on_arrival(
@@ -40,10 +45,19 @@ def on_arrival(
     moving, parse = tool.moving, tool.launching.syntax.parse
     in_force = parse(asked).over(arguments)
     held = {each.digest for each in moving.restraints(in_force, environ, folders)}
-    if not (lost := dict.fromkeys(where for digest, where in had.items() if digest not in held)):
+    lost = {digest: where for digest, where in had.items() if digest not in held}
+    roles = [lost.pop(digest) for digest in list(lost) if digest.startswith(ROLE)]
+    chosen = parse(asked).value("--agent")
+    is_defined = chosen in moving.built_in_roles or any(each.startswith(ROLE) for each in held)
+    if roles and not (chosen and is_defined):
+        raise HcomError(
+            f"its role is set in {_listed(roles)}, and is missing or different where it would "
+            "arrive. Set the same up there, or add --agent to the command with a role that is "
+            f"there, such as {moving.built_in_roles[0]}."
+        )
+    if not lost:
         return arguments, ""
-    places = text.one_line(", ".join(lost))[: MAX_WORDS // 2]
-    why = f"hooks or other limits in {places} do not hold where it arrives"
+    why = f"hooks or other limits in {_listed(lost.values())} do not hold where it arrives"
     asking = parse(moving.asking)
     if any(own.subjects & each.subjects for own in parse(asked).options for each in asking.options):
         return arguments, f"The {why}."
@@ -69,8 +83,44 @@ def on_this_device(
         had = on_leaving(tool, arguments, environ, old)
     except HcomError:  # A tool that cannot move names no restraints.
         return arguments, ""
-    checkout = next(filter(None, map(checkout_at, lineage(str(new)))), None)
+    checkout = folders_to_top(str(new))[1]
     # A tool may read a checkout's settings only if it starts at the top, so they are not sure to
     # hold for one that goes from there to a folder within.
     folders = [new, Path(checkout.top)] if checkout and not checkout_at(old) else [new]
     return on_arrival(tool, arguments, asked, had, environ, folders)
+
+
+def check_new_agent(
+    tool: Tool, arguments: Arguments, environ: Environ, asked_for: Path, folder: Path
+) -> None:
+    """Refuse to start it in a worktree of hcom's that lacks a limit of the folder it stands for.
+
+    That is `asked_for`, or if the worktree was there already, as a workflow's is, the main one.
+    """
+    new, checkout = folders_to_top(str(folder))
+    if not checkout or Path(checkout.top).parent.name != FOLDER:
+        return
+    if asked_for == folder:
+        asked_for = Path(checkout.home, new[0].relative_to(checkout.top))
+    shared = {str(Path(checkout.home, each)) for each in tool.launching.shared_settings}
+    held = {each.digest for each in _limits(tool, arguments, environ, new)}
+    had = _limits(tool, arguments, environ, folders_to_top(str(asked_for))[0])
+    if lost := [each.where for each in had if each.digest not in held and each.where not in shared]:
+        raise HcomError(
+            f"hooks or other limits in {_listed(lost)} would not hold in the agent's worktree. "
+            f"Commit them, or move them to your own settings of {tool.title}, outside the project."
+        )
+
+
+def _limits(
+    tool: Tool, arguments: Arguments, environ: Environ, folders: Sequence[Path]
+) -> Iterable[Restraint]:
+    agent = glob.escape(Path(arguments.value("--agent")).name)
+    patterns = (each.format(agent=agent) for each in tool.launching.project_settings)
+    yield from restraints.possible(restraints.files(folders, *patterns))
+    if tool.has("moving"):
+        yield from tool.moving.restraints(arguments, environ, folders)
+
+
+def _listed(places: Iterable[str]) -> str:
+    return text.one_line(", ".join(dict.fromkeys(places)))[: MAX_WORDS // 2]

@@ -24,6 +24,7 @@ from hcom.git import worktrees
 from hcom.ipc import daemon_lock
 from hcom.ipc.caller import FOR_DEVICE, LAUNCH_TOKEN, READABLE
 from hcom.ipc.client import Client
+from hcom.moves import restraining
 from hcom.operations import daemon, remote, sessions
 from hcom.platform import processes
 from hcom.platform.installation import hcom_path
@@ -230,7 +231,11 @@ class _Job:
         )
         try:
             folder = self._make_worktree(known)
-            if self.checkout and self.left:
+            if not earlier:
+                restraining.check_new_agent(
+                    self.tool, arguments, self.agent_environ, self.cwd, folder
+                )
+            elif self.checkout and self.left:
                 arguments = self._arguments(extra, folder)
                 self.client.call(sessions.amend, known.session.agent, args=arguments.words)
             self._begin(known, arguments, piped, folder)
@@ -244,8 +249,6 @@ class _Job:
         """For an agent that starts in `folder`, which is None while that is yet to be made."""
         launching, asked = self.tool.launching, self.asked
         if self.left and folder:
-            from hcom.moves import restraining
-
             carried, note = restraining.on_this_device(
                 self.tool, self.carried, self.order.args, self.agent_environ, self.left, folder
             )

@@ -171,15 +171,15 @@ def relaunch(home: Path, wanted: Relaunch) -> None:
         wait=READY_WAIT_S,
     )
     settings = ConfigFile(home).load().overlay(wanted.environ)
-    _require_login(wanted, {**wanted.environ, **settings[keys.ENV_OVERRIDES]})
+    _check_it_can_run(wanted, {**wanted.environ, **settings[keys.ENV_OVERRIDES]})
     with Client(str(home), start=False, env={}) as client:
         (outcome,) = launching.launch(launch, settings, wanted.environ, client, earlier=earlier)
     if outcome.state != "ready":
         raise HcomError(outcome.cause)
 
 
-def _require_login(wanted: Relaunch, environ: Environ) -> None:
-    """A tool with no login reports in as ready, and the working agent would be ended for it."""
+def _check_it_can_run(wanted: Relaunch, environ: Environ) -> None:
+    """A tool may report in as ready all the same, and the working agent would be ended for it."""
     from hcom.operations import launching
 
     tool = tools.get(wanted.session.tool)
@@ -191,6 +191,11 @@ def _require_login(wanted: Relaunch, environ: Environ) -> None:
         raise HcomError(
             f"{tool.title} is not logged in. Log in there, or give it its variables with "
             "`hcom config env_overrides`."
+        )
+    if role := tool.moving.lacks_role(start):
+        raise HcomError(
+            f"{tool.title} has no agent {role!r}. Define it there, or add --agent with another's "
+            "name to the command."
         )
 
 

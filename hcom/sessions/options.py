@@ -4,13 +4,12 @@ They are its launch's, but never allow more than it may do by now.
 """
 
 import shlex
-from pathlib import Path
 
 import msgspec
 
 from hcom import tools
 from hcom.errors import HcomError
-from hcom.git.checkout import checkout_at, lineage
+from hcom.git.checkout import settings_folders
 from hcom.tools.arguments import Arguments, Option
 from hcom.tools.session import Environ, Session
 
@@ -34,13 +33,6 @@ def mode_on_screen(session: Session) -> str:
     tool = tools.find(session.tool) if session.pane else None
     read = tool and tool.launching.read_mode
     return read(_screen(session) or "") if read else ""
-
-
-def settings_folders(folder: str) -> list[Path]:
-    """Those whose settings may hold for an agent that works in this one."""
-    checkout = next(filter(None, map(checkout_at, lineage(folder))), None)
-    folders = [folder, *([checkout.top, checkout.home] if checkout else [])]
-    return [*map(Path, dict.fromkeys(folders))]
 
 
 def narrowing(session: Session, carried: Arguments, asked: Arguments) -> str:

@@ -86,6 +86,10 @@ class Launching(ABC):
     profiles: Profiles | None = None
     # Whether a session can be carried on in another folder.
     can_move = True
+    # Patterns for a project's files that may limit it, in which {agent} is the value of --agent;
+    # and those files of a clone's main worktree that it reads in the other worktrees too.
+    project_settings: Sequence[str] = ()
+    shared_settings: Sequence[str] = ()
     # False if it is always headless.
     has_terminal = True
     # Finds the mode on its screen, or else '', if nothing else tells of a key that changes it.

@@ -72,6 +72,8 @@ class Moving(ABC):
     narrower: Collection[str] = ()
     grants: Collection[str] = ()
     can_ask = True
+    # The named agents that it has with no file to define them, the usual one first.
+    built_in_roles: Sequence[str] = ()
 
     def travelling(self, arguments: Arguments) -> Arguments:
         return Arguments(tuple(each for each in arguments.options if each.name in self.options))
@@ -85,6 +87,10 @@ class Moving(ABC):
     def lacks_login(self, start: NextStart) -> bool:
         """True only if that is sure. A tool may start without one, and then answer nothing."""
         return False
+
+    def lacks_role(self, start: NextStart) -> str:
+        """The named agent that the session would run as, if the tool is sure not to know it."""
+        return ""
 
     def export(self, session: Session, environ: Environ, folder: Path, into: IO[bytes]) -> None:
         """By default, its transcript of JSON lines, less a last one that is still being written."""

@@ -9,6 +9,8 @@ from hcom.tools import own_command
 from tests.board.rig import Repo
 from tests.moves.rig import form
 
+ROLE = "---\nname: rev\ntools: Read\n---\n"
+
 
 def hook(event, command="exit 2"):
     return json.dumps({"hooks": {event: [{"hooks": [{"type": "command", "command": command}]}]}})
@@ -26,6 +28,10 @@ def test_an_agent_whose_blocking_hook_stays_behind_arrives_asking(new_desk, brok
     write(laptop.repo.path / ".claude/settings.json", hook("PreToolUse", "this travels"))
     write(local := laptop.repo.path / ".claude/settings.local.json", hook("PreToolUse"))
     laptop("claude", "-p", "--as=nova", "--permission-mode=acceptEdits", "--allowedTools=Bash")
+    write(laptop.home / ".claude/agents/rev.md", ROLE)
+    laptop("claude", "-p", "--as=luna", "--agent=rev")
+    assert "rev.md, and is missing" in laptop.fails("move", "luna", "server")
+    assert "luna" in laptop.own_agents()
     said = laptop("move", "nova", "server")
     assert f"limits in {local} do not hold" in said
     assert "goes on with --permission-mode=default and without --allowedTools." in said
@@ -49,6 +55,9 @@ def test_so_does_one_that_is_forked_or_resumed_in_a_folder_without_its_hook(new_
     write(local := desk.repo.path / ".claude/settings.local.json", hook("PreToolUse"))
     args, said = goes_on("fork", "nova", "--as=luna", "--own-worktree")
     assert args == {"--permission-mode=default"} and f"limits in {local} do not hold" in said
+    write(desk.repo.path / ".claude/settings.json", hook("PreToolUse", "this is not"))
+    assert "would not hold in the agent's" in desk.fails("claude", "-p", "--own-worktree=new")
+    assert not desk.repo.git("branch", "--list", "new")
     assert goes_on("fork", "luna")[0] == {"--permission-mode=default"}
     desk("kill", "nova")
     (inner := desk.repo.path / "src").mkdir()
@@ -108,3 +117,71 @@ def test_a_tool_with_no_mode_that_asks_moves_only_if_its_user_chooses(tmp_path):
     with pytest.raises(HcomError, match=r"kilo\.json .* add --auto=false"):
         arriving(tmp_path, "kilo", "--model=m")
     assert "do not hold" in arriving(tmp_path, "kilo", "--model=m", "--auto=false")[1]
+
+
+@pytest.mark.parametrize(
+    ("tool", "launched", "files"),
+    [
+        ("claude", "--agent=rev", {".claude/agents/any.md": ROLE}),
+        (
+            "claude",
+            "--verbose",
+            {"app/.claude/agents/a.md": ROLE, ".claude/settings.json": '{"agent": "rev"}'},
+        ),
+        ("opencode", "--agent=rev", {".config/opencode/agents/rev.md": ROLE}),
+        (
+            "kilo",
+            "--auto",
+            {"app/kilo.json": '{"default_agent": "rev", "agent": {"rev": {"steps": 1}}}'},
+        ),
+    ],
+)
+def test_it_goes_on_only_with_its_role_or_another_that_is_there(tmp_path, tool, launched, files):
+    for path, content in files.items():
+        write(tmp_path / "here" / path, content)
+    for asked in ([], ["--auto=false"], ["--agent=rev"]):
+        with pytest.raises(HcomError, match="its role is set in"):
+            arriving(tmp_path, tool, launched, *asked)
+    usual = tools.get(tool).moving.built_in_roles[0]
+    assert arriving(tmp_path, tool, launched, f"--agent={usual}") == (launched, "")
+    for path, content in files.items():
+        write(tmp_path / "there" / path, content)
+    assert arriving(tmp_path, tool, launched) == (launched, "")
+
+
+def test_a_limit_that_an_option_names_is_compared_too(tmp_path):
+    codex, environ = tools.get("codex"), {"HOME": str(tmp_path)}
+    arguments = codex.launching.syntax.parse(["--profile=careful", "-c", "model=m"])
+    had = restraining.on_leaving(codex, arguments, environ, str(tmp_path))
+    assert list(had.values()) == ["--profile"]
+    write(tmp_path / "here/app/p/a.toml", 'decision = "deny"')
+    assert "a.toml" in arriving(tmp_path, "gemini", "--policy=p")[1]
+
+
+@pytest.mark.parametrize(
+    ("name", "path", "content"),
+    [
+        ("claude", ".claude/settings.json", '{"permissions": {"deny": ["Bash"]}}'),
+        ("codex", ".codex/rules/r.rules", 'prefix_rule(pattern=["rm"], decision="forbidden")'),
+        ("codex", ".codex/config.toml", 'sandbox_mode = "read-only"'),
+        ("gemini", ".geminiignore", "secrets"),
+        ("opencode", ".opencode/agents/build.md", "---\npermission:\n  edit: deny\n---"),
+        ("kilo", "kilo.json", '{"tools": {"bash": false}}'),
+        ("qwen", ".qwen/settings.json", hook("PreToolUse")),
+        ("copilot", ".github/hooks/a.json", '{"hooks": {"preToolUse": [{"bash": "exit 2"}]}}'),
+        ("pi", ".pi/extensions/guard.ts", "block()"),
+    ],
+)
+def test_no_new_agent_starts_in_a_worktree_that_lacks_a_limit(tmp_path, name, path, content):
+    repo, tool = Repo.new(tmp_path / "app"), tools.get(name)
+    repo.git("worktree", "add", "--detach", str(tree := repo.path / ".hcom-worktrees/nova"))
+    given = tool, tool.launching.syntax.parse([]), {"HOME": str(tmp_path)}
+    write(repo.path / ".qwen/settings.json", '{"model": "m", "permissions": {"allow": ["Bash"]}}')
+    write(repo.path / ".claude/settings.local.json", hook("PreToolUse") * (name == "claude"))
+    restraining.check_new_agent(*given, repo.path, tree)
+    write(repo.path / path, content)
+    for asked_for in (repo.path, tree):  # With --own-worktree, and as in a workflow.
+        with pytest.raises(HcomError, match="would not hold"):
+            restraining.check_new_agent(*given, asked_for, tree)
+    write(tree / path, content)
+    restraining.check_new_agent(*given, repo.path, tree)

@@ -1,4 +1,5 @@
 import json
+import re
 
 import pytest
 
@@ -7,6 +8,7 @@ from hcom.errors import HcomError
 from hcom.sessions.options import narrowing, to_carry_on
 from hcom.tools.claude import permissions
 from hcom.tools.session import Session, SessionOrigin
+from tests.board.rig import Repo
 
 LAUNCHING = tools.get("claude").launching
 SKIP, EDITS = "--dangerously-skip-permissions", "--permission-mode=acceptEdits"
@@ -46,13 +48,29 @@ def test_only_restrictions_follow_a_session_out_of_its_folder(tmp_path):
     assert to_carry_on(session, environ).words == session.args
 
     arguments = to_carry_on(session, environ, leaves=str(folder))
-    rules = {"deny": ["Grep", "Read(~/app/key)", "Read(./key)"], "ask": ["Edit"]}
-    assert json.loads(permissions.enforcing(arguments)[1]) == {"permissions": rules}
+    rules = {"deny": ["Grep", "Read(~/app/key)", "Read(/key)"], "ask": ["Edit"]}
+    assert json.loads(arguments.value(permissions.RULES)) == rules
     beside_own = LAUNCHING.syntax.parse(["--settings", "mine.json"]).over(arguments)
-    assert "--disallowedTools=Edit" in permissions.enforcing(beside_own)
+    assert "--disallowedTools=Edit" in permissions.enforcing(beside_own, folder)
     (tmp_path / ".claude/settings.json").write_text('{"permissions": {"ask": "Edit"}}')
     with pytest.raises(HcomError, match=r"settings\.json cannot be read"):
         to_carry_on(session, environ, leaves=str(folder))
+
+
+def test_a_rules_path_holds_where_it_did_and_in_the_new_folder(tmp_path):
+    old, environ = Repo.new(tmp_path / "app").path, {"HOME": str(tmp_path)}
+    new = Repo.new(tmp_path / "b (2)").path
+    for folder, deny in (old, ["Read(/secrets/**)", "Bash(/bin/rm *)"]), (tmp_path, ["Edit(/own)"]):
+        (folder / ".claude").mkdir()
+        (folder / ".claude/settings.json").write_text(json.dumps({"permissions": {"deny": deny}}))
+    session = Session(1, "claude", SessionOrigin.LAUNCH)
+    for _ in range(2):  # The second time, they are kept rules.
+        arguments = to_carry_on(session, environ, leaves=str(old))
+        deny = json.loads(permissions.enforcing(arguments, new / "src")[1])["permissions"]["deny"]
+        assert {"Read(~/app/secrets/**)", "Bash(/bin/rm *)", "Edit(~/.claude/own)"} < set(deny)
+        assert any(re.fullmatch(r"Read\(//.*/b \*2\*/secrets/\*\*\)", each) for each in deny)
+        session.args = arguments.words
+        (old / ".claude/settings.json").unlink(missing_ok=True)
 
 
 @pytest.mark.parametrize(

@@ -2,7 +2,6 @@
 
 import hashlib
 import json
-import re
 import uuid
 from collections.abc import Iterable, Sequence
 from pathlib import Path
@@ -14,7 +13,7 @@ from hcom.platform.files import write_atomic
 from hcom.tools import shell
 from hcom.tools.abilities import Abilities, Can, all_but
 from hcom.tools.arguments import Arguments, Syntax
-from hcom.tools.claude import ATTENDED, hook_switches, hooks, permissions, transcript
+from hcom.tools.claude import ATTENDED, hook_switches, hooks, permissions, roles, transcript
 from hcom.tools.claude.installing import ClaudeInstalling, config_dir
 from hcom.tools.claude.metering import ClaudeMetering
 from hcom.tools.claude.moving import ClaudeMoving
@@ -47,6 +46,8 @@ _FLAGS = """
 
 class ClaudeLaunching(Launching):
     profiles = Profiles("CLAUDE_CONFIG_DIR", ".claude", "projects")
+    project_settings = (".claude/settings.json", ".claude/settings.local.json")
+    shared_settings = (".claude/settings.local.json",)
     syntax = Syntax(
         flags=frozenset(_FLAGS.split()),
         lists=(*_LISTS, "--tools"),
@@ -88,12 +89,11 @@ class ClaudeLaunching(Launching):
     def role(self, name: str, cwd: Path, environ: Environ) -> list[str]:
         folders = [each / ".claude" / "agents" for each in (cwd, *cwd.parents)]
         known = {}
-        for folder in reversed([*folders, config_dir(environ) / "agents"]):
-            for path in folder.rglob("*.md"):
-                head = path.read_text("utf-8-sig", "replace").partition("\n---")[0]
-                declared = re.search(r"""^name:\s*["']?(.*?)["']?\s*$""", head, re.MULTILINE)
-                if declared:
-                    known[path.stem] = known[declared[1]] = declared[1]
+        for declared, path in roles.declared_in(
+            reversed([*folders, config_dir(environ) / "agents"])
+        ):
+            if declared:
+                known[path.stem] = known[declared] = declared
         if name not in known and ":" not in name:  # A plugin's agents are Claude Code's to find.
             near = text.suggestion(name, known) or " Its file must begin with a `name:` field."
             raise HcomError(f"there is no agent {name!r} in .claude/agents.{near}")
@@ -112,7 +112,7 @@ class ClaudeLaunching(Launching):
         elif arguments.has(*_SESSION_OPTIONS):
             session, session_id = [], ""
         argv = ["claude", "--plugin-dir", str(self._plugin(plan)), *session]
-        argv += permissions.enforcing(plan.arguments)
+        argv += permissions.enforcing(plan.arguments, plan.cwd)
         if not arguments.has(*_WITHOUT_MCP):
             safe = ",".join(f"{hooks.MCP_TOOLS}__{each}" for each in shell.SAFE_MCP_TOOLS)
             argv.append(f"--allowedTools={safe}")

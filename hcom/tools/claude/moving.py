@@ -7,7 +7,7 @@ from pathlib import Path
 
 from hcom.tools import restraints
 from hcom.tools.arguments import Arguments
-from hcom.tools.claude import hook_switches
+from hcom.tools.claude import hook_switches, roles
 from hcom.tools.claude.installing import config_dir
 from hcom.tools.claude.permissions import MODE, RULES
 from hcom.tools.moving import Moving, NextStart, SessionCopy, answer_of
@@ -26,22 +26,44 @@ class ClaudeMoving(Moving):
         *("--strict-mcp-config", "--max-budget-usd", RULES),
     )
     asking, narrower, grants = (f"{MODE}=default",), ("plan", "dontAsk"), ("--allowedTools",)
+    built_in_roles = ("general-purpose", "Explore", "Plan")
 
     def restraints(
         self, arguments: Arguments, environ: Environ, folders: Sequence[Path]
     ) -> Iterator[Restraint]:
         own = config_dir(environ)
         sources = hook_switches.of_administrator(own)
+        yield from restraints.keys(sources, "permissions.deny", "permissions.ask")
+        yield from restraints.options(arguments, "--plugin-url")
         sources += [each for at in folders for each in hook_switches.own(own, at, arguments)]
         plugins = [folders[0] / each.value for each in arguments.options if each.name == _PLUGIN]
         for _, settings in sources:
             if isinstance(enabled := settings.get("enabledPlugins"), dict):
                 for name, _, market in (k.partition("@") for k, on in enabled.items() if on):
                     plugins += (own / "plugins" / "cache" / market / name).glob("*")
+        sources += restraints.settings_in(each / "settings.json" for each in plugins)
+        chosen = (
+            str(each["agent"])
+            for _, each in sources
+            if isinstance(each, dict) and each.get("agent")
+        )
+        if name := arguments.value("--agent") or next(chosen, ""):
+            places = [*roles.folders(folders[0], own), *(each / "agents" for each in plugins)]
+            yield from self._role(name, arguments, places)
         sources += restraints.settings_in(each / "hooks" / "hooks.json" for each in plugins)
         yield from restraints.hooks(sources, ("PreToolUse", "PermissionRequest"))
         if any(restraints.keys(sources, "sandbox.enabled")):
             yield from restraints.keys(sources, "sandbox")
+
+    def _role(self, name: str, arguments: Arguments, places: Sequence[Path]) -> list[Restraint]:
+        """Without its definition, a session goes on with every tool and says nothing."""
+        if f'"{name}"' in (inline := arguments.value("--agents")):
+            return [Restraint("--agents", [name, inline], is_role=True)]
+        short = name.rpartition(":")[2]  # A plugin's has the plugin's name before it.
+        paths = (at for declared, at in roles.declared_in(places) if (declared or at.stem) == short)
+        if found := next(restraints.matching(paths, ""), None):
+            return [found._replace(is_role=True)]
+        return [Restraint(f"the agent {name}", name, is_role=True)] * (name in self.built_in_roles)
 
     def lacks_login(self, start: NextStart) -> bool:
         if start.arguments.has("--settings"):  # They may hold a key.

@@ -7,14 +7,14 @@ Until then only the screen shows it.
 import contextlib
 import json
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 
 import msgspec
 
 from hcom.errors import HcomError
 from hcom.tools.arguments import Arguments
-from hcom.tools.claude import hook_switches
+from hcom.tools.claude import hook_switches, rule_paths
 from hcom.tools.claude.installing import config_dir
 from hcom.tools.events import UNREADABLE
 from hcom.tools.session import Environ, Session
@@ -78,30 +78,25 @@ def _written(session: Session) -> str:
 
 def rules_to_keep(arguments: Arguments, environ: Environ, folders: Sequence[Path]) -> list[str]:
     """The option for the rules that held in these folders, the first of which it worked in."""
-    found = [_kept(arguments)]
+    own, home = config_dir(environ), Path(environ.get("HOME") or Path.home())
+    found: list[tuple[Rules, Path | None]] = [(_kept(arguments), None)]
     for folder in folders:
-        for where, settings in hook_switches.own(config_dir(environ), folder, arguments):
+        for where, settings in hook_switches.own(own, folder, arguments):
             try:
-                found.append(msgspec.convert(settings.get("permissions") or {}, Rules))
+                rules = msgspec.convert(settings.get("permissions") or {}, Rules)
             except msgspec.ValidationError as error:
                 raise HcomError(f"the permissions in {where} cannot be read: {error}.") from None
-    home = Path(environ.get("HOME") or Path.home())
+            beside = Path(where).parent
+            is_of_project = beside == folder / ".claude" != own or where == "--settings"
+            found.append((rules, folder if is_of_project else beside))
 
-    def joined(lists: Iterator[list[str]]) -> list[str]:
-        forms = (form for rules in lists for each in rules for form in _forms(each, folders, home))
+    def joined(kind: str) -> list[str]:
+        given = ((rule, root) for rules, root in found for rule in getattr(rules, kind))
+        forms = (form for each in given for form in rule_paths.portable(*each, folders, home))
         return list(dict.fromkeys(forms))
 
-    rules = Rules(joined(each.deny for each in found), joined(each.ask for each in found))
+    rules = Rules(joined("deny"), joined("ask"))
     return [f"{RULES}={msgspec.json.encode(rules).decode()}"] if rules.deny or rules.ask else []
-
-
-def _forms(rule: str, folders: Sequence[Path], home: Path) -> Iterator[str]:
-    """One that names its folder by a whole path must hold in the new folder too."""
-    yield rule
-    tool, _, path = rule.partition("(")
-    whole = f"/{home.as_posix()}{path[1:]}" if path.startswith("~/") else path
-    if whole.startswith(old := f"/{folders[0].as_posix()}/"):
-        yield f"{tool}(./{whole.removeprefix(old)}"
 
 
 def _kept(arguments: Arguments) -> Rules:
@@ -111,9 +106,10 @@ def _kept(arguments: Arguments) -> Rules:
         raise HcomError(f"{RULES} takes JSON with the lists deny and ask: {error}.") from None
 
 
-def enforcing(arguments: Arguments) -> list[str]:
+def enforcing(arguments: Arguments, folder: Path) -> list[str]:
     """Claude Code's options for the kept rules. It takes one --settings, and has none for `ask`."""
-    rules = _kept(arguments)
+    kept = _kept(arguments)
+    rules = Rules(rule_paths.rooted(kept.deny, folder), rule_paths.rooted(kept.ask, folder))
     if arguments.has("--settings"):
         return [f"--disallowedTools={each}" for each in (*rules.deny, *rules.ask)]
     settings = msgspec.json.encode({"permissions": rules}).decode()

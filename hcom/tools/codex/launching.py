@@ -93,6 +93,7 @@ class CodexLaunch(msgspec.Struct, frozen=True):
 class CodexLaunching(Launching):
     profiles = Profiles("CODEX_HOME", ".codex", "sessions", ["CODEX_SQLITE_HOME"])
     syntax = SYNTAX
+    project_settings = (".codex/config.toml",)
 
     def understand(self, arguments: Arguments) -> Asked:
         """`resume ID` and `fork ID` stay positional."""

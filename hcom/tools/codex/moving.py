@@ -23,6 +23,7 @@ from hcom.tools.restraints import Restraint
 from hcom.tools.session import Environ, Session
 
 _SETTINGS = {"model", "model_reasoning_effort", "sandbox_mode", "approval_policy", "web_search"}
+_LIMIT = re.compile(r"profile|permissions|hooks|abled_tools|=\s*false")
 _LINEAGE = ("history_base", "forked_from_id", "forked_from_ordinal_exclusive")
 # The first in a line is its own number. They must run on without a gap.
 _ORDINAL = re.compile(rb'"ordinal":\d+')
@@ -43,6 +44,10 @@ class CodexMoving(Moving):
             yield from restraints.keys(sources, "permissions", "default_permissions")
         rules = restraints.files(places, "rules/*.rules")
         yield from restraints.matching(rules, r"decision\s*=\s*.(forbidden|prompt)")
+        # These options do not travel, and nor does a profile's choice.
+        yield from restraints.options(arguments, "--profile", "--disable")
+        settings = restraints.options(arguments, "--config")
+        yield from (each for each in settings if _LIMIT.search(str(each.setting)))
 
     def travelling(self, arguments: Arguments) -> Arguments:
         """By what an option sets, so that `-c model=NAME` goes as `--model NAME` does."""

@@ -52,6 +52,10 @@ class CopilotLaunching(Launching):
         subjects=permissions.subjects,
     )
     can_move = False
+    project_settings = (
+        *(".github/copilot/settings*.json", ".github/hooks/*.json", ".github/extensions/*/*.mjs"),
+        *(".github/agents/{agent}.*md", ".claude/agents/{agent}.md", ".claude/settings*.json"),
+    )
 
     def understand(self, arguments: Arguments) -> Asked:
         given = map(arguments.value, ("--prompt", "--interactive"))

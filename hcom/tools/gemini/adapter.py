@@ -83,6 +83,7 @@ class GeminiLaunching(Launching):
     read_mode = staticmethod(_read_mode)
     profiles = Profiles("GEMINI_CLI_HOME", "", ".gemini")
     can_move = False
+    project_settings = (".gemini/settings.json", ".geminiignore")
     syntax = Syntax(
         flags=frozenset(_FLAGS.split()),
         repeatable=frozenset(_REPEATABLE.split()),

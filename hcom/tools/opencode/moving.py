@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import IO
 
 from hcom import text
+from hcom.config.reading import dig
 from hcom.errors import HcomError
 from hcom.platform.files import read_or_empty
 from hcom.platform.programs import located
@@ -23,7 +24,9 @@ from hcom.tools.session import Environ, Session
 TIMEOUT_S = 120.0
 # An id begins with its time, which gives the order, and ends in this many random characters.
 _RANDOM = 14
-_LIMIT = re.compile(r"""["'](deny|ask)["']""")
+_LIMIT = re.compile(r"""["'](deny|ask)["']|: False""")
+_ROLE_FOLDERS = ("agent", "agents", "mode", "modes")
+_NAME = re.compile(r"\w[\w ./-]*")
 _PROVIDER = re.compile(r"\w[\w.-]*")
 
 
@@ -33,18 +36,33 @@ class OpenCodeMoving(Moving):
 
     def __init__(self, tool: str) -> None:
         self._tool = tool
+        self.built_in_roles = ("code" if tool == "kilo" else "build", "plan", "general", "explore")
 
     def restraints(
         self, arguments: Arguments, environ: Environ, folders: Sequence[Path]
     ) -> Iterator[Restraint]:
-        tool = self._tool
-        places = [self._config(environ), *(each / f".{tool}" for each in folders)]
+        tool, prefix = self._tool, self._tool.upper()
+        above = [*folders, Path(environ.get("HOME") or Path.home())]
+        places = [self._config(environ), *restraints.files(above, f".{tool}", f".{tool}code")]
+        places += map(Path, filter(None, [environ.get(f"{prefix}_CONFIG_DIR")]))
         paths = restraints.files([*places, *folders], f"{tool}.json", f"{tool}.jsonc")
-        paths += map(Path, filter(None, [environ.get(f"{tool.upper()}_CONFIG")]))
-        found = [*restraints.keys(restraints.settings_in(paths), "permission", "agent")]
-        for name in (f"{tool.upper()}_PERMISSION", f"{tool.upper()}_CONFIG_CONTENT"):
+        paths += map(Path, filter(None, [environ.get(f"{prefix}_CONFIG")]))
+        sources = [*restraints.settings_in(paths)]
+        found = [*restraints.keys(sources, "permission", "tools", "agent", "mode")]
+        for name in (f"{prefix}_PERMISSION", f"{prefix}_CONFIG_CONTENT"):
             found.append(Restraint(name, environ.get(name)))
         yield from (each for each in found if _LIMIT.search(str(each.setting)))
+        chosen = (dig(each, ("default_agent",)) for _, each in reversed(sources))
+        role = arguments.value("--agent") or str(next(filter(None, chosen), ""))
+        if role == "plan":  # The tool's own, which a setting may have chosen.
+            yield Restraint("default_agent", role)
+        # A file that is named after one of the tool's own agents changes that one.
+        for name in dict.fromkeys(filter(None, (role, *self.built_in_roles))):
+            is_own = name not in self.built_in_roles
+            files = (at / kind / f"{name}.md" for at in places for kind in _ROLE_FOLDERS)
+            parts = [*restraints.matching(files, "" if is_own else r"\b(deny|ask|false)\b")]
+            parts += restraints.keys(sources, f"agent.{name}", f"mode.{name}") if is_own else ()
+            yield from (Restraint(each.where, [name, each.setting], is_own) for each in parts)
         # hcom's own plugin is the same on both devices, but for the path of its program.
         plugins = [each for each in restraints.files(places, "plugin*/*") if each.stem != "hcom"]
         yield from restraints.matching(plugins, r"tool\.execute\.before")
@@ -55,7 +73,8 @@ class OpenCodeMoving(Moving):
 
     def lacks_login(self, start: NextStart) -> bool:
         """For the provider of the session's model. It lists only the providers that it can use."""
-        provider = start.arguments.value("--model").partition("/")[0] or _provider(start.exported)
+        provider = start.arguments.value("--model").partition("/")[0]
+        provider = provider or _of_last_prompt(start.exported, "model", "providerID")
         if not _PROVIDER.fullmatch(provider) or self._is_set_up(provider, start.environ):
             return False
         try:
@@ -63,6 +82,18 @@ class OpenCodeMoving(Moving):
         except HcomError as error:
             return "Provider not found" in str(error)
         return False
+
+    def lacks_role(self, start: NextStart) -> str:
+        """It would report in as ready, and then refuse every prompt."""
+        name = start.arguments.value("--agent") or _of_last_prompt(start.exported, "agent")
+        if name in self.built_in_roles or not _NAME.fullmatch(name):
+            return ""
+        # With its plugins, which can define agents, and which are about to be run anyway.
+        try:
+            _run(self._tool, start.environ, start.folder, "debug", "agent", name, pure=False)
+        except HcomError as error:
+            return name if f"{name} not found" in str(error) else ""
+        return ""
 
     def _is_set_up(self, provider: str, environ: Environ) -> bool:
         """Such a provider may need a plugin, and the tool is asked with none."""
@@ -100,12 +131,11 @@ class OpenCodeMoving(Moving):
             _run(self._tool, environ, Path.home(), "session", "delete", copy.session_id)
 
 
-def _provider(exported: Path) -> str:
-    """That of the last prompt's model, or ''."""
+def _of_last_prompt(exported: Path, *keys: str) -> str:
     with contextlib.suppress(OSError, ValueError, LookupError, TypeError, RecursionError):
         for message in reversed(json.loads(exported.read_bytes())["messages"]):
             if message["info"]["role"] == "user":
-                return str(message["info"]["model"]["providerID"])
+                return str(dig(message["info"], keys) or "")
     return ""
 
 
@@ -118,14 +148,19 @@ def _renamed(value: object, ids: dict[str, str]) -> object:
 
 
 def _run(
-    tool: str, environ: Environ, folder: Path, *args: str, into: IO[bytes] | None = None
+    tool: str,
+    environ: Environ,
+    folder: Path,
+    *args: str,
+    into: IO[bytes] | None = None,
+    pure: bool = True,
 ) -> None:
-    """With no plugins, which could be the project's."""
+    """If `pure`, with no plugins, which could be the project's."""
     try:
         # It may exit holding a lock in its state folder, for which the agent would wait a minute.
         with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as state:
             done = subprocess.run(
-                located([tool, *args, "--pure"], environ.get("PATH")),
+                located([tool, *args, *["--pure"] * pure], environ.get("PATH")),
                 env={**environ, "PWD": str(folder), "XDG_STATE_HOME": state},
                 cwd=folder,
                 stdin=subprocess.DEVNULL,

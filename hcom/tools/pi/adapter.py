@@ -44,6 +44,7 @@ class PiLaunching(Launching):
         subjects=lambda option: ["trust"] * option.name.endswith("-approve"),
     )
     can_move = False
+    project_settings = (".pi/settings.json", ".pi/extensions/*.[jt]s", ".pi/extensions/*/*.[jt]s")
 
     def understand(self, arguments: Arguments) -> Asked:
         options = Arguments(arguments.options).without("--print", "--mode")

@@ -85,6 +85,7 @@ class QwenLaunching(Launching):
         subjects=modes.subjects,
     )
     can_move = False
+    project_settings = (".qwen/settings.json", ".qwenignore")
 
     def understand(self, arguments: Arguments) -> Asked:
         for option in filter(arguments.has, _REFUSED):
