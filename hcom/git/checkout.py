@@ -10,7 +10,6 @@ import itertools
 import os
 import re
 from dataclasses import dataclass
-from pathlib import Path
 
 from hcom import text
 from hcom.git import configuration, reflog
@@ -149,23 +148,6 @@ def checkout_at(top: str) -> Checkout | None:
         return Checkout(top, top, top) if _is_bare(top) else None
     common_dir = os.path.normpath(os.path.join(git_dir, _read(git_dir, "commondir")))
     return Checkout(top, git_dir, common_dir)
-
-
-def folders_to_top(directory: str) -> tuple[list[Path], Checkout | None]:
-    """A folder and those above it, as far as the top of the checkout that it is in, if any."""
-    folders = []
-    for each in lineage(directory):
-        folders.append(Path(each))
-        if checkout := checkout_at(each):
-            return folders, checkout
-    return folders, None
-
-
-def settings_folders(directory: str) -> list[Path]:
-    """Those whose settings may hold for an agent that works in this one."""
-    checkout = folders_to_top(directory)[1]
-    folders = [directory, *([checkout.top, checkout.home] if checkout else [])]
-    return [*map(Path, dict.fromkeys(folders))]
 
 
 def checkouts_below(top: str) -> list[Checkout]:

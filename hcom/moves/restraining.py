@@ -9,11 +9,13 @@ from pathlib import Path
 
 from hcom import text
 from hcom.errors import HcomError
-from hcom.git.checkout import checkout_at, folders_to_top, settings_folders
+from hcom.git.checkout import checkout_at
 from hcom.git.worktrees import FOLDER
 from hcom.moves.records import MAX_RESTRAINTS, MAX_WORDS
+from hcom.platform.files import read_or_empty
 from hcom.tools import restraints
 from hcom.tools.arguments import Arguments
+from hcom.tools.places import folders_to_top, settings_folders
 from hcom.tools.restraints import ROLE, Restraint
 from hcom.tools.session import Environ
 from hcom.tools.tool import Tool
@@ -52,7 +54,7 @@ def on_arrival(
     if roles and not (chosen and is_defined):
         raise HcomError(
             f"its role is set in {_listed(roles)}, and is missing or different where it would "
-            "arrive. Set the same up there, or add --agent to the command with a role that is "
+            "arrive. Set the same up there, or resume or fork it with --agent and a role that is "
             f"there, such as {moving.built_in_roles[0]}."
         )
     if not lost:
@@ -102,10 +104,18 @@ def check_new_agent(
         return
     if asked_for == folder:
         asked_for = Path(checkout.home, new[0].relative_to(checkout.top))
-    shared = {str(Path(checkout.home, each)) for each in tool.launching.shared_settings}
+    old = folders_to_top(str(asked_for))[0]
+
+    def is_read_there(path: Path) -> bool:
+        """Some limits are known by their file's path, which in a worktree is another."""
+        if any(path == Path(checkout.home, each) for each in tool.launching.shared_settings):
+            return True
+        twin = path.is_relative_to(old[-1]) and new[-1] / path.relative_to(old[-1])
+        return bool(twin and twin.is_file() and read_or_empty(twin) == read_or_empty(path))
+
     held = {each.digest for each in _limits(tool, arguments, environ, new)}
-    had = _limits(tool, arguments, environ, folders_to_top(str(asked_for))[0])
-    if lost := [each.where for each in had if each.digest not in held and each.where not in shared]:
+    places = (o.where for o in _limits(tool, arguments, environ, old) if o.digest not in held)
+    if lost := [each for each in places if not is_read_there(Path(each))]:
         raise HcomError(
             f"hooks or other limits in {_listed(lost)} would not hold in the agent's worktree. "
             f"Commit them, or move them to your own settings of {tool.title}, outside the project."

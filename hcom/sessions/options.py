@@ -9,8 +9,8 @@ import msgspec
 
 from hcom import tools
 from hcom.errors import HcomError
-from hcom.git.checkout import settings_folders
 from hcom.tools.arguments import Arguments, Option
+from hcom.tools.places import settings_folders
 from hcom.tools.session import Environ, Session
 
 

@@ -1,4 +1,5 @@
 import json
+import os
 
 import pytest
 
@@ -6,6 +7,7 @@ from hcom import tools
 from hcom.errors import HcomError
 from hcom.moves import restraining
 from hcom.tools import own_command
+from hcom.tools.moving import NextStart
 from tests.board.rig import Repo
 from tests.moves.rig import form
 
@@ -149,6 +151,21 @@ def test_it_goes_on_only_with_its_role_or_another_that_is_there(tmp_path, tool, 
     assert arriving(tmp_path, tool, launched) == (launched, "")
 
 
+@pytest.mark.skipif(os.name == "nt", reason="The tool is a shell script.")
+def test_the_tool_is_asked_about_the_role_of_the_sessions_last_prompt(tmp_path):
+    write(tmp_path / "kilo", '#!/bin/sh\n[ $3 = ok ] || { echo "Agent $3 not found" >&2; exit 1; }')
+    (tmp_path / "kilo").chmod(0o700)
+    write(
+        export := tmp_path / "export", '{"messages": [{"info": {"role": "user", "agent": "rev"}}]}'
+    )
+    tool = tools.get("kilo")
+    for words, lacking in ([], "rev"), (["--agent=ok"], ""):
+        start = NextStart(
+            tool.launching.syntax.parse(words), {"PATH": str(tmp_path)}, tmp_path, export
+        )
+        assert tool.moving.lacks_role(start) == lacking
+
+
 def test_a_limit_that_an_option_names_is_compared_too(tmp_path):
     codex, environ = tools.get("codex"), {"HOME": str(tmp_path)}
     arguments = codex.launching.syntax.parse(["--profile=careful", "-c", "model=m"])
@@ -164,6 +181,7 @@ def test_a_limit_that_an_option_names_is_compared_too(tmp_path):
         ("claude", ".claude/settings.json", '{"permissions": {"deny": ["Bash"]}}'),
         ("codex", ".codex/rules/r.rules", 'prefix_rule(pattern=["rm"], decision="forbidden")'),
         ("codex", ".codex/config.toml", 'sandbox_mode = "read-only"'),
+        ("codex", ".codex/config.toml", '[[hooks.PreToolUse]]\nhooks = [{command = "exit 2"}]'),
         ("gemini", ".geminiignore", "secrets"),
         ("opencode", ".opencode/agents/build.md", "---\npermission:\n  edit: deny\n---"),
         ("kilo", "kilo.json", '{"tools": {"bash": false}}'),

@@ -57,6 +57,12 @@ def test_only_restrictions_follow_a_session_out_of_its_folder(tmp_path):
         to_carry_on(session, environ, leaves=str(folder))
 
 
+def test_a_session_that_was_started_by_hand_keeps_its_role(tmp_path):
+    (path := tmp_path / "transcript").write_text('{"type":"agent-setting","agentSetting":"rev"}\n')
+    session = Session(1, "claude", SessionOrigin.START, transcript=str(path))
+    assert to_carry_on(session, {"HOME": str(tmp_path)}, str(tmp_path)).value("--agent") == "rev"
+
+
 def test_a_rules_path_holds_where_it_did_and_in_the_new_folder(tmp_path):
     old, environ = Repo.new(tmp_path / "app").path, {"HOME": str(tmp_path)}
     new = Repo.new(tmp_path / "b (2)").path

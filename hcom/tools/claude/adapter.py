@@ -84,7 +84,10 @@ class ClaudeLaunching(Launching):
     def restrictions(
         self, session: Session, environ: Environ, folders: Sequence[Path]
     ) -> list[str]:
-        return permissions.rules_to_keep(self.syntax.parse(session.args), environ, folders)
+        arguments = self.syntax.parse(session.args)
+        role = "" if arguments.has("--agent") else roles.recorded_in(session.transcript)
+        rules = permissions.rules_to_keep(arguments, environ, folders)
+        return rules + [f"--agent={role}"] * bool(role)
 
     def role(self, name: str, cwd: Path, environ: Environ) -> list[str]:
         folders = [each / ".claude" / "agents" for each in (cwd, *cwd.parents)]

@@ -1,11 +1,13 @@
 """Claude Code's named agents, each of which is a Markdown file that may limit its tools."""
 
 import contextlib
+import json
 import re
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-from hcom.git.checkout import folders_to_top
+from hcom.tools.events import UNREADABLE
+from hcom.tools.places import folders_to_top
 
 _AGENTS = Path(".claude", "agents")
 
@@ -25,3 +27,12 @@ def declared_in(places: Iterable[Path]) -> Iterator[tuple[str, Path]]:
             head = path.read_text("utf-8-sig", "replace").partition("\n---")[0]
             declared = re.search(r"""^name:\s*["']?(.*?)["']?\s*$""", head, re.MULTILINE)
             yield declared[1] if declared else "", path
+
+
+def recorded_in(transcript: str) -> str:
+    """The one that a session runs as, or ''. hcom has no options of one that it did not launch."""
+    name = ""
+    with contextlib.suppress(*UNREADABLE), open(transcript, "rb") as file:
+        for line in (each for each in file if b'"agentSetting"' in each):
+            name = str(json.loads(line).get("agentSetting") or name)
+    return name

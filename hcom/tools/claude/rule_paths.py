@@ -9,7 +9,7 @@ import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from hcom.git.checkout import settings_folders
+from hcom.tools.places import settings_folders
 
 _RULE = re.compile(r"(Read|Edit|Write|MultiEdit|NotebookEdit|Glob|Grep|Cd)\(([^!].*)\)", re.DOTALL)
 

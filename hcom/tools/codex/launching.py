@@ -94,6 +94,7 @@ class CodexLaunching(Launching):
     profiles = Profiles("CODEX_HOME", ".codex", "sessions", ["CODEX_SQLITE_HOME"])
     syntax = SYNTAX
     project_settings = (".codex/config.toml",)
+    shared_settings = (".codex/hooks.json",)
 
     def understand(self, arguments: Arguments) -> Asked:
         """`resume ID` and `fork ID` stay positional."""
