@@ -2,9 +2,10 @@
 
 import json
 import subprocess
+import sys
 import tomllib
 
-from tests.agents import codex
+from tests.agents import codex, form_server
 from tests.agents.codex import answer
 from tests.agents.model import ARM, Call, Run
 from tests.agents.rig import until, with_claude, with_gemini, with_opencode
@@ -341,6 +342,8 @@ class Copilot(Driver):
         }
         folder = machine.home / ".copilot"
         write_json(folder / "config.json", {"trustedFolders": [str(machine.project)]})
+        server = {"command": sys.executable, "args": ["-S", form_server.__file__], "tools": ["*"]}
+        write_json(folder / "mcp-config.json", {"mcpServers": {"f": server}})
         return write_json(folder / "settings.json", {"banner": "never"})
 
     def let_in(self, machine, name, words):

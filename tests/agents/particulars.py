@@ -156,6 +156,15 @@ def a_mode_picked_with_tab_counts_with_no_prompt_in_between(trial):
         trial.rests()
 
 
+@after(checks.asks_questions, "copilot", headless=False)
+def the_form_of_an_mcp_server_is_answered_too(trial):
+    trial.tell("fill it in", Call("f-form", {}))
+    trial.allow("form")
+    trial.person("answer", trial.request("Where?")["id"], "Staging")
+    trial.model.hears("form got accept s.")
+    trial.rests()
+
+
 @after(checks.resumes, "opencode", headless=False)
 def opencode_resumes_in_its_mode(trial):
     assert PLAN_MODE in trial.model.hears("remember, nova?").new

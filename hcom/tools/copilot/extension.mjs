@@ -75,7 +75,8 @@ async function onPermission({ requestId, permissionRequest: request, resolvedByH
   await (approve ? respond({ allows: true }) : ask(requestId, { request }, respond))
 }
 
-// A form. hcom can fill in only words and choices, and leaves any other form to the terminal.
+// A form, the model's or an MCP server's. hcom can fill in only words and choices. For any other
+// form, or a page to visit, the agent shows as blocked until its terminal answers.
 async function onQuestion({ requestId, message, requestedSchema = {} }) {
   const respond = ({ result }) => session.rpc.ui.handlePendingElicitation({ requestId, result })
   await ask(requestId, { tool: "question", request: { message, requestedSchema } }, respond)
@@ -86,7 +87,7 @@ async function onEvent({ type, data, agentId }) {
     await tell("BeforeTool", { tool: data.toolName })
   } else if (type === "permission.requested") {
     await onPermission(data)
-  } else if (type === "elicitation.requested" && data.toolCallId && !data.url) {
+  } else if (type === "elicitation.requested" && (data.toolCallId || data.elicitationSource)) {
     await onQuestion(data)
   } else if (type === "permission.completed" || type === "elicitation.completed") {
     if (withdraw(data.requestId)) await tell("Unblocked")
