@@ -18,6 +18,7 @@ from hcom.operations.launching import LaunchOrder, LaunchOutcome
 @parsing.command()
 @click.argument("agent")
 @click.argument("device")
+@click.argument("options", nargs=-1, metavar="[-- TOOL'S OPTIONS]")
 @click.option("--dir", "folder", default="", metavar="FOLDER", help="Its repository's clone there.")
 @click.option("--terminal", metavar="NAME", help="A terminal preset there; by default, headless.")
 @click.option(
@@ -28,7 +29,13 @@ from hcom.operations.launching import LaunchOrder, LaunchOutcome
     help=f"How long to wait for its turn to end (default {TURN_WAIT_S:g} s).",
 )
 def move(
-    request: Request, agent: str, device: str, folder: str, terminal: str | None, turn_wait: float
+    request: Request,
+    agent: str,
+    device: str,
+    options: tuple[str, ...],
+    folder: str,
+    terminal: str | None,
+    turn_wait: float,
 ) -> None:
     """Move an agent to another device, with its memory and its unfinished changes.
 
@@ -39,9 +46,17 @@ def move(
     \b
       hcom move nova server
       hcom move nova:server laptop --terminal tmux
+      hcom move nova server -- --permission-mode acceptEdits
     """
+    if options and not options[0].startswith("-"):
+        raise click.UsageError(f"{options[0]!r} is no option. Name one agent and one device.")
     order = MoveOrder(
-        agent=agent, device=device, folder=folder, terminal=terminal, turn_wait=turn_wait
+        agent=agent,
+        device=device,
+        folder=folder,
+        terminal=terminal,
+        turn_wait=turn_wait,
+        args=options,
     )
     done = _see_through(request, order)
     mine = f"You will be moved to {done.target} when this turn ends. End it now."

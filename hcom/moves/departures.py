@@ -362,7 +362,9 @@ class Departures:
             except NoAnswer:
                 if time.monotonic() > caller.deadline(SILENCE_S):
                     name = self._devices.name(target)
-                    raise HcomError(f"{name} fell silent. See `hcom relay status`.") from None
+                    raise HcomError(
+                        f"the link to {name} was lost. See `hcom relay status`."
+                    ) from None
             self._store.wait(waiter, [], lambda: False, time.monotonic() + RETRY_S)
         raise Cancelled
 

@@ -54,7 +54,7 @@ def on_arrival(
     if roles and not (chosen and is_defined):
         raise HcomError(
             f"its role is set in {_listed(roles)}, and is missing or different where it would "
-            "arrive. Set the same up there, or resume or fork it with --agent and a role that is "
+            "arrive. Set the same up there, or add --agent with a role that is "
             f"there, such as {moving.built_in_roles[0]}."
         )
     if not lost:

@@ -194,8 +194,8 @@ def _check_it_can_run(wanted: Relaunch, environ: Environ) -> None:
         )
     if role := tool.moving.lacks_role(start):
         raise HcomError(
-            f"{tool.title} has no agent {role!r}. Define it there, or resume or fork it with "
-            "--agent and another's name."
+            f"{tool.title} has no agent {role!r}. Define it there, or add --agent with "
+            "another's name."
         )
 
 

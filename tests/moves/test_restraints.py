@@ -40,6 +40,8 @@ def test_an_agent_whose_blocking_hook_stays_behind_arrives_asking(new_desk, brok
     args = set(server.launches()[0]["args"])
     assert "--permission-mode=default" in args
     assert not args & {"--permission-mode=acceptEdits", "--allowedTools=Bash"}
+    laptop("move", "luna", "server", "--", "--agent=Plan")
+    assert "--agent=Plan" in server.launches()[1]["args"]
 
 
 def test_so_does_one_that_is_forked_or_resumed_in_a_folder_without_its_hook(new_desk):
