@@ -255,6 +255,7 @@ class Downloads:
         version, before = self._version, self.state(job.wish).done
         try:
             with shelf.using(attachment.sha256), reporting_a_full_disk():
+                shelf.set_aside_if_changed(attachment)
                 if not shelf.has(attachment.content):
                     with shelf.room(attachment.sha256, attachment.weight, patient=True):
                         shelf.touch(attachment.sha256)

@@ -2,12 +2,13 @@
 
     hcom-files/HASH.data   the bytes, once they are whole and match their hash
     hcom-files/HASH.part   the start of them, while they are being fetched
-    hcom-files/HASH/NAME   the same bytes under a name that a reader can use, or a folder unpacked
-    hcom-files/HASH.mirrors   folders elsewhere that hold them too, and are deleted with them
+    hcom-files/HASH/NAME   the same bytes under their name, or a folder unpacked, and sealed
+    hcom-files/HASH.own/READER-KEY/NAME   what one reader was given with one message
+    hcom-files/HASH.mirrors   such folders elsewhere, which are deleted with these
 
 The disk is the only record, so nothing can disagree with it after a crash or a restore. The table
 `files` adds when each was last used. No method here may be called under the store's lock, except
-`has`, `named`, `place` and `touch`.
+`has`, `named`, `own_place` and `touch`.
 """
 
 import contextlib
@@ -20,14 +21,14 @@ import shutil
 import tempfile
 import threading
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from pathlib import Path
 from typing import IO, TYPE_CHECKING
 
 from hcom import platform, text
 from hcom.config import ConfigFile, keys
 from hcom.errors import BadInput
-from hcom.files import labels
+from hcom.files import labels, seals
 from hcom.files.records import MAX_FILE, Attachment, Content, NoRoom
 from hcom.platform import beneath
 from hcom.platform.files import read_or_empty, real_path, sync_folder
@@ -45,7 +46,12 @@ SPARE = 32 * MB
 STEM = 40
 # Seconds for which a file that a reader was just told of does not make way for one that is coming.
 JUST_USED = 600.0
+# A reader waits for its copy, so a larger one shares its bytes with the sealed file.
+MAX_COPIED = 64 * MB
 _DRAFT = "draft-"
+_OWN = ".own"
+# Ends the name of an entry in such a folder that stands for one more copy of the bytes.
+_COUNTED = ".counted"
 
 
 @contextlib.contextmanager
@@ -68,7 +74,7 @@ class Shelf:
         self.needs: list[Callable[[], set[str]]] = []
         self._lock = threading.RLock()  # Taken before the store's.
         self._drafts = f"{_DRAFT}{os.urandom(4).hex()}"
-        self._mirroring = threading.Lock()
+        self._handing_out = threading.Lock()
         self._in_use: Counter[str] = Counter()
         self._promises: list[tuple[str, int]] = []
 
@@ -85,38 +91,66 @@ class Shelf:
             return False
 
     def named(self, attachment: Attachment) -> Path | None:
-        path = self.place(attachment)
-        return path if os.path.exists(path) else None
+        """Where it is under its name, exactly as it was sent."""
+        path = self._place(attachment)
+        return path if seals.is_intact(path) else None
 
-    def place(self, attachment: Attachment, home: Path | None = None) -> Path:
+    def _place(self, attachment: Attachment) -> Path:
         folder = attachment.sha256[:STEM] + (".d" if attachment.folder else "")
-        return (
-            (home / ATTACHMENTS if home else self.root) / folder / labels.harmless(attachment.name)
-        )
+        return self.root / folder / labels.harmless(attachment.name)
 
-    def stem_of(self, path: str) -> str:
-        """The start of the hash of the named file that `path` really leads to or into, or ''."""
+    def _own(self, attachment: Attachment) -> Path:
+        return self.root / f"{attachment.sha256[:STEM]}{_OWN}"
+
+    def own_place(
+        self, attachment: Attachment, reader: int, message: str, home: Path | None = None
+    ) -> Path:
+        """Where that reader gets it with that message: in this home, or in another."""
+        name, own = labels.harmless(attachment.name), self._own(attachment)
+        key = hashlib.sha256(f"{message} {attachment.folder} {name}".encode()).hexdigest()[:12]
+        return (home / ATTACHMENTS / own.name if home else own) / f"{reader}-{key}" / name
+
+    def stem_of(self, path: str, readers: Collection[int | None]) -> str:
+        """The start of the hash of the named file that `path` really leads to or into, or ''.
+
+        The copies of all but these `readers` do not count.
+        """
         real, root = Path(real_path(path)), real_path(self.root)
-        first = real.relative_to(root).parts[:1] if real.is_relative_to(root) else ()
-        stem = first[0].removesuffix(".d") if first else ""
+        parts = real.relative_to(root).parts if real.is_relative_to(root) else ()
+        first, second = (*parts, "", "")[:2]
+        if first.endswith(_OWN) and second.partition("-")[0] not in map(str, readers):
+            return ""
+        stem = first.removesuffix(".d").removesuffix(_OWN)
         return stem if len(stem) == STEM else ""
 
-    def mirror(self, attachment: Attachment, path: Path) -> None:
-        """Have it at its `place` in another home too, for as long as it is here."""
-        with self._mirroring, self.using(attachment.sha256):
-            if path.exists() or not (source := self.named(attachment)):
+    def hand_out(self, attachment: Attachment, path: Path) -> None:
+        """Have it at an `own_place` too, for as long as it is here."""
+        sha256, own = attachment.sha256, self._own(attachment)
+        with self._handing_out, self.using(sha256), contextlib.ExitStack() as stack:
+            if os.path.lexists(path):
                 return
-            with (self.root / f"{attachment.sha256[:STEM]}.mirrors").open("ab") as record:
-                record.write(os.fsencode(path.parent) + b"\0")
+            source, is_copied = self.name(attachment), False
+            if attachment.size <= MAX_COPIED:
+                with contextlib.suppress(NoRoom):
+                    weight = self.weights()[sha256[:STEM]] + attachment.size
+                    stack.enter_context(self.room(sha256, weight, patient=True))
+                    is_copied = True
+            own.mkdir(exist_ok=True)
+            if path.parent.parent != own:
+                with own.with_suffix(".mirrors").open("ab") as record:
+                    record.write(os.fsencode(path.parent.parent) + b"\0")
             path.parent.mkdir(parents=True, exist_ok=True)
             # A copy that is cut short, as by a full disk, must not pass for the file.
             with tempfile.TemporaryDirectory(prefix=_DRAFT, dir=path.parent) as folder:
                 draft = Path(folder, "new")
+                copy = shutil.copy if is_copied else beneath.link_or_copy
                 if attachment.folder:
-                    shutil.copytree(source, draft, copy_function=beneath.link_or_copy)
+                    shutil.copytree(source, draft, copy_function=copy)
                 else:
-                    beneath.link_or_copy(source, draft)
+                    copy(source, draft)
                 draft.rename(path)
+            if is_copied:
+                (own / f"{path.parent.name}{_COUNTED}").touch()
 
     def name(self, attachment: Attachment, *, patient: bool = False) -> Path:
         """Make `named` true of bytes that are here."""
@@ -124,7 +158,8 @@ class Shelf:
 
         if path := self.named(attachment):
             return path
-        path, data = self.place(attachment), self.data(attachment.sha256)
+        self.set_aside_if_changed(attachment)
+        path, data = self._place(attachment), self.data(attachment.sha256)
         with self.using(attachment.sha256), reporting_a_full_disk(), self._draft() as draft:
             path.parent.mkdir(exist_ok=True)
             if attachment.folder:
@@ -140,10 +175,23 @@ class Shelf:
                 self._settle(draft, path)
         return path
 
+    def set_aside_if_changed(self, attachment: Attachment) -> None:
+        """Then `has` is true only of the right bytes, and `name` can make it anew."""
+        path = self._place(attachment)
+        with self._lock:
+            if os.path.lexists(path) and not seals.is_intact(path):
+                (own := self._own(attachment)).mkdir(exist_ok=True)
+                path.rename(Path(tempfile.mkdtemp(_COUNTED, "changed-", own), path.name))
+        # They may have been written to under any of their names.
+        data = self.data(attachment.sha256)
+        if not seals.is_intact(data) and self.verify(attachment.sha256):
+            seals.seal(data)
+
     def _settle(self, draft: Path, path: Path) -> None:
         with self._lock:
             if not path.exists():  # Another thread may have been quicker.
                 draft.rename(path)
+                seals.seal(path)  # Afterwards, since moving a folder may set its time.
 
     @contextlib.contextmanager
     def _draft(self) -> Iterator[Path]:
@@ -165,7 +213,7 @@ class Shelf:
         if self.verify(content.sha256):
             path.unlink()
         else:
-            beneath.protect(path)
+            seals.seal(path)
             os.replace(path, self.data(content.sha256))
             sync_folder(self.root)
 
@@ -177,7 +225,8 @@ class Shelf:
                     return True
         except FileNotFoundError:
             return False
-        self._delete(sha256[:STEM], ("", ".d", ".data"))
+        for kind in ("", ".d", ".data"):
+            beneath.delete(self.root / f"{sha256[:STEM]}{kind}")
         return False
 
     def touch(self, sha256: str) -> None:
@@ -202,7 +251,7 @@ class Shelf:
         return self._config.last_good()[keys.FILES_QUOTA] * MB
 
     def weights(self) -> Counter[str]:
-        """The bytes that each file takes. An unpacked folder counts as much as its archive."""
+        """The bytes that each file takes. Each copy, or unpacked folder, counts as much again."""
         sizes, copies = Counter[str](), Counter[str]()
         with contextlib.suppress(FileNotFoundError), os.scandir(self.root) as entries:
             for entry in entries:
@@ -211,7 +260,10 @@ class Shelf:
                     if kind in ("data", "part"):
                         sizes[stem] += entry.stat().st_size
                     elif kind == "d":
-                        copies[stem] = len(os.listdir(entry))
+                        copies[stem] += len(os.listdir(entry))
+                    elif entry.name.endswith(_OWN):
+                        sizes[stem] += 0  # It expires even if the bytes were damaged and have gone.
+                        copies[stem] += sum(name.endswith(_COUNTED) for name in os.listdir(entry))
         return Counter({stem: size * (1 + copies[stem]) for stem, size in sizes.items()})
 
     @contextlib.contextmanager
@@ -294,12 +346,12 @@ class Shelf:
             if not path.name.startswith(self._drafts):
                 beneath.delete(path)
 
-    def _delete(self, stem: str, kinds: tuple[str, ...] = ("", ".d", ".part", ".data")) -> None:
+    def _delete(self, stem: str) -> None:
         mirrors = read_or_empty(self.root / f"{stem}.mirrors").split("\0")
         for path in (Path(each) for each in mirrors if Path(each).name.startswith(stem)):
             with contextlib.suppress(OSError):
                 beneath.delete(path)
-        for kind in (".mirrors", *kinds):
+        for kind in (".mirrors", _OWN, "", ".d", ".part", ".data"):
             beneath.delete(self.root / f"{stem}{kind}")
         with self._store.transaction(durable=False):
             self._store.run("DELETE FROM files WHERE stem = ?", stem)

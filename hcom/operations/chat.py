@@ -102,7 +102,7 @@ def wait_reply(ctx: Context, event_id: Count, seconds: Seconds) -> Letter | None
 
 def _readable(ctx: Context, letters: list[Letter]) -> list[Letter]:
     files = ctx.hub.agent_files
-    placed = files.placed(ctx.hub.sessions.table.live.get(ctx.me.id), letters)
+    placed = files.placed_for(ctx.me.id, ctx.hub.sessions.table.live.get(ctx.me.id), letters)
     files.lay_out()
     return placed
 

@@ -87,7 +87,9 @@ def collect(
     ctx: Context, tool: str, session_id: str, route: dict[str, object], /
 ) -> tuple[str, list[str], str] | None:
     session = _attached(ctx, tool, session_id, route)
-    return ctx.hub.handover.collect(ctx.caller, session) if session else None
+    collected = ctx.hub.handover.collect(ctx.caller, session) if session else None
+    ctx.hub.agent_files.lay_out()
+    return collected
 
 
 @serves(calls.INTERRUPTION)

@@ -2,7 +2,7 @@
 
 They are kept out of its working tree, where a peer's AGENTS.md or conftest.py would be acted on. A
 tool that asks before it reads elsewhere has that question answered. One that refuses is given the
-files again, in a folder that it does read.
+files in a folder that it does read. Each reader has a copy of its own, which no other is told of.
 """
 
 import os
@@ -30,31 +30,39 @@ class AgentFiles:
 
     def was_sent(self, session: Session, path: str) -> bool:
         """Whether the path is, or is inside, a file of a message to this agent or its parent."""
-        stem = self._shelf.stem_of(path) if os.path.isabs(path) else ""
+        readers = session.agent, session.parent
+        stem = self._shelf.stem_of(path, readers) if os.path.isabs(path) else ""
         sql = (
             "SELECT 1 FROM attachments CROSS JOIN deliveries USING (event)"
             " WHERE sha256 BETWEEN ?1 AND ?1 || 'g' AND agent IN (?2, ?3)"
         )
-        return bool(stem and self._store.one(sql, stem, session.agent, session.parent))
+        return bool(stem and self._store.one(sql, stem, *readers))
 
-    def placed(self, session: Session | None, letters: Sequence[Letter]) -> list[Letter]:
-        """With paths that its tool can read, once `lay_out` has run."""
-        if not (session and any(letter.attachments for letter in letters)):
-            return list(letters)
-        if not (folder := tools.get(session.tool).readable_folder(session)):
-            return list(letters)
+    def placed(self, session: Session, letters: Sequence[Letter]) -> list[Letter]:
+        return self.placed_for(session.agent, session, letters)
 
-        def moved(file: LocalFile) -> LocalFile:
+    def placed_for(
+        self, reader: int, session: Session | None, letters: Sequence[Letter]
+    ) -> list[Letter]:
+        """With paths of the reader's own, which its tool can read once `lay_out` has run."""
+        if not any(letter.attachments for letter in letters):
+            return list(letters)
+        folder = tools.get(session.tool).readable_folder(session) if session else None
+
+        def moved(letter: Letter, file: LocalFile) -> LocalFile:
             if not file.path:
                 return file
-            path = self._shelf.place(file.attachment, folder)
+            path = self._shelf.own_place(file.attachment, reader, letter.short_id, folder)
             self._promised[path] = file.attachment
             return replace(file, path=text.repaired(str(path)))
 
-        return [replace(each, attachments=list(map(moved, each.attachments))) for each in letters]
+        return [
+            replace(letter, attachments=[moved(letter, file) for file in letter.attachments])
+            for letter in letters
+        ]
 
     def lay_out(self) -> None:
         """Before the agent hears, and without the store's lock."""
         for path, attachment in list(self._promised.items()):
-            attempted(self._shelf.mirror, attachment, path)
+            attempted(self._shelf.hand_out, attachment, path)
             self._promised.pop(path, None)

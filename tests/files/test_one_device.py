@@ -70,7 +70,8 @@ def test_the_python_api_attaches_and_gets(hcom):
 import hcom, pathlib
 nova = hcom.join("nova")
 sent = hcom.send("", "nova", attach=pathlib.Path("a.txt"))
-assert nova.listen(30)[0].attachments == hcom.get(sent.event_id)
+for file in (*nova.listen(30)[0].attachments, *hcom.get(sent.event_id)):
+    assert (file.name, pathlib.Path(file.path).read_text()) == ("a.txt", "words")
 nova.get(sent.short_id, "out")
 """
     subprocess.run([sys.executable, "-c", script], env=hcom.env, cwd=hcom.cwd, check=True)

@@ -5,6 +5,7 @@ import functools
 import os
 import shutil
 import sys
+from pathlib import Path
 
 import pytest
 
@@ -67,7 +68,7 @@ def test_the_same_bytes_are_stored_once_and_their_mirrors_go_with_them(desk, tmp
     both = [files.stage_bytes(desk.context(), name, data) for name in ("a.txt", "../B")]
     desk.send("@nova", attachments=both)
     assert store.weights().total() == len(data)
-    store.mirror(both[0], mirror := store.place(both[0], tmp_path / "tool"))
+    store.hand_out(both[0], mirror := store.own_place(both[0], 1, "m", tmp_path / "tool"))
     assert mirror.read_bytes() == data
     read_mail(desk)
     store.prune(0)
@@ -80,13 +81,63 @@ def test_a_mirror_that_is_cut_short_is_made_again(desk, tmp_path, monkeypatch):
         raise OSError(errno.ENOSPC, "No space left on device")
 
     store, attachment = desk.hub.files.shelf, send(desk, KB)
-    mirror = store.place(attachment, tmp_path / "tool")
+    mirror = store.own_place(attachment, 1, "m", tmp_path / "tool")
     with monkeypatch.context() as patch, pytest.raises(OSError, match="No space"):
-        patch.setattr(shelf.beneath, "link_or_copy", fills_the_disk)
-        store.mirror(attachment, mirror)
+        patch.setattr(shutil, "copy", fills_the_disk)
+        store.hand_out(attachment, mirror)
     assert not list(mirror.parent.iterdir())
-    store.mirror(attachment, mirror)
+    store.hand_out(attachment, mirror)
     assert mirror.stat().st_size == KB
+
+
+def given(desk, reader):
+    ctx = desk.context(reader)
+    taken = chat.take(ctx, 0)
+    chat.confirm(ctx, taken.event_ids)
+    return [Path(each.path) for each in taken.letters[-1].attachments]
+
+
+@pytest.mark.parametrize("is_shared", [False, True])
+def test_what_one_reader_changes_stays_with_it_and_reaches_no_other(
+    desk, tmp_path, monkeypatch, is_shared
+):
+    monkeypatch.setattr(shelf.Shelf, "quota", MB)
+    monkeypatch.setattr(shelf, "MAX_COPIED", 0 if is_shared else MB)
+    desk.start("luna")
+    (spec := tmp_path / "spec").mkdir()
+    for path in (spec / "plan", spec / "logo", tmp_path / "note"):
+        path.write_text("sent")
+
+    def attach(to):
+        staged = files.stage(desk.context(), [str(spec), str(tmp_path / "note")])
+        desk.send(to, attachments=[each.attachment for each in staged])
+
+    def texts(folder, note):
+        return [each.read_text() for each in (*folder.iterdir(), note)]
+
+    attach("@nova @luna")
+    folder, note = given(desk, "nova")
+    lunas = given(desk, "luna")
+    (folder / "logo").unlink()
+    for path in (folder / "plan", note):
+        path.chmod(0o600)
+        path.write_text("changed")
+    assert is_shared or texts(*lunas) == ["sent"] * 3
+    attach("@nova @luna")
+    assert texts(*given(desk, "nova")) == texts(*given(desk, "luna")) == ["sent"] * 3
+    assert texts(folder, note) == ["changed"] * 2
+
+    stem_of, nova = desk.hub.files.shelf.stem_of, desk.context("nova").me.id
+    assert stem_of(str(note), [nova]) and not stem_of(str(lunas[1]), [nova])
+
+
+def test_the_history_never_names_a_changed_file(desk):
+    store, attachment = desk.hub.files.shelf, send(desk, KB)
+    sent = (path := store.named(attachment)).read_bytes()
+    path.unlink()
+    path.write_bytes(bytes(KB))
+    assert desk.hub.letters.local(attachment).path is None
+    assert store.name(attachment).read_bytes() == sent
 
 
 def test_a_full_disk_is_named(desk, monkeypatch):
