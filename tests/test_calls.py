@@ -199,6 +199,21 @@ def test_a_listed_name_stays_with_its_device_and_is_not_won_by_renaming(wire):
     assert (level_of(OTHER), level_of(LAPTOP)) == (Control.NONE, Control.STEER)
 
 
+@pytest.mark.parametrize("doubt", ["lost", "recovering"])
+def test_a_name_with_no_pin_means_nobody_once_the_store_is_lost_or_restored(
+    wire, monkeypatch, doubt
+):
+    server = wire.server
+    server.config.update({keys.RELAY_CONTROL_FROM: "phone"})
+    with monkeypatch.context() as patch, server.store.lock:
+        patch.setattr(type(server.replication.node), doubt, True)
+        server.replication.changed()
+    server.devices.store_lost = server.devices.recovering = False
+    server.devices.members |= {OTHER}
+    server.devices.remember(OTHER, "phone")
+    assert server.calls._permissions.level_of(OTHER) is Control.NONE
+
+
 @pytest.mark.parametrize("pins", ["kept", "damaged"])
 def test_a_listed_name_is_not_won_by_renaming_once_the_store_is_lost(wire, pins):
     wire.server.config.update({keys.RELAY_CONTROL_FROM: "laptop,phone"})

@@ -224,6 +224,7 @@ def assemble(home: Path) -> Hub:
     replication.presence_heard.connect(presence.hear)
     replication.direct_received.connect(calls.receive)
     replication.departed.connect(lambda _: permissions.pin())
+    replication.stirred.connect(permissions.pin_if_forgetful)
     replication.departed.connect(presence.forget, mail.give_up_on_devices)
     replication.recovered.connect(subscriptions.resume, mail.resume, mail.tell_of_lost_agents)
     replication.noticed.connect(mail.notify_human)

@@ -2,7 +2,8 @@
 
 Any member can rename itself, so a name in `relay_control_from` is pinned to one device: the one
 that has the name when it is listed or, failing that, the first to join under it. The pins are kept
-in a file beside the keys, so that a lost or restored store gives no name to another device.
+in a file beside the keys, so that a lost or restored store gives no name to another device. A
+name that has no pin by then means nobody.
 """
 
 import re
@@ -81,10 +82,21 @@ class Permissions:
                 write_atomic(self._path, msgspec.json.encode(pins))
                 self._pins, self._is_damaged = pins, False
 
+    def pin_if_forgetful(self) -> None:
+        """Before any member has told a lost or restored store what it is called now."""
+        if self._has_forgotten:
+            self.pin()
+
+    @property
+    def _has_forgotten(self) -> bool:
+        return self._devices.store_lost or self._devices.recovering
+
     def _judged(self, name: str) -> _Pin:
         pin = _Pin("") if self._is_damaged else self._pins.get(name, _Pin())
         if pin.device is not None:
             return pin
+        if self._has_forgotten:
+            return _Pin("")  # Nothing shows any more who had the name, or who has since taken it.
         called = {each: self._devices.name(each) for each in self._devices.members}
         # A device goes by the start of its fingerprint until its name has arrived.
         met = {each for each in called if called[each] != each[:8]} - pin.passed_over
