@@ -42,6 +42,7 @@ class Remedy(Enum):
     REMOVE_ELSEWHERE = "This device is out, but {subject} may still be in: ask another member."
     REJOIN_IF_HELD = "On the one that you hold, leave the group and join again."
     AWAIT_MEMBER = "It then recovers by itself. If no other is left, leave the group."
+    CHECK_CHOICES = "Check what you chose on this device since the backup, which may be undone."
     UPDATE_THERE = "Mail to and from it waits until {subject} is updated."
     UPDATE_HERE = "Mail to and from it waits until this device is updated."
     UPDATE_INVITER = "Update the device that made it, and make a new one there."

@@ -33,15 +33,17 @@ def test_mail_that_was_read_is_not_handed_over_again_after_a_restore(pair, tmp_p
     assert desktop.json("relay", "invite", "--revoke") == {"revoked": 0}
 
 
-def test_the_human_hears_of_a_restore_that_no_member_could_show(hcom, tmp_path):
-    groups.form({"laptop": hcom})
+@pytest.mark.parametrize("in_a_group", [True, False])
+def test_the_human_hears_of_a_restore_that_no_member_could_show(hcom, tmp_path, in_a_group):
+    groups.form({"laptop": hcom}) if in_a_group else hcom("list")
     hcom("daemon", "stop")
     shutil.copytree(hcom.dir, tmp_path / "backup")
     assert not hcom.texts(wait=0)
     hcom("daemon", "stop")
     shutil.copytree(tmp_path / "backup", hcom.dir, dirs_exist_ok=True)
     (notice,) = hcom.texts()
-    assert "from a backup" in notice and "may be lost" in notice
+    assert "from a backup" in notice and "`hcom off`" in notice
+    assert ("may be lost" in notice) == in_a_group
 
 
 @moves_open_files

@@ -82,6 +82,10 @@ ADVICE = {
         "It then recovers by itself. If no other is left, run `hcom relay leave`."
     ),
     Remedy.UPDATE_THERE: "Mail to and from it waits until you run `hcom update` on {subject}.",
+    Remedy.CHECK_CHOICES: (
+        "A backup also undoes what you chose here since: check the folders where you ran "
+        "`hcom off`, which projects are shared, and `hcom config`, above all relay_control."
+    ),
     Remedy.UPDATE_HERE: "Mail to and from it waits until you run `hcom update` on this device.",
     Remedy.UPDATE_INVITER: "Run `hcom update` where it was made, then `hcom relay invite`.",
 }
@@ -94,10 +98,11 @@ CONTROL_ENDED = (
     "What relay_control and relay_control_from allowed the former group has ended. To allow a "
     "new one, run `hcom config relay_control LEVEL`, or join with --allow."
 )
+RESTORED_ALONE = f"This device's data seems to be from a backup. {ADVICE[Remedy.CHECK_CHOICES]}"
 RESTORED = (
     "This device's data seems to be from a backup. If so, what it wrote after that backup comes "
     "back only where it had left this machine. Mail that was unsent, or parked in this "
-    "device's own broker, may be lost."
+    f"device's own broker, may be lost. {ADVICE[Remedy.CHECK_CHOICES]}"
 )
 STORE_LOST = f"{LOST} {ADVICE[Remedy.AWAIT_MEMBER]}"
 

@@ -58,7 +58,7 @@ class Replication:
 
     def start(self) -> None:
         with self._store.lock:
-            if self.node.relay_id and self._stamp.is_stale():
+            if self._stamp.is_stale():
                 attempted(self._note_restore)
             attempted(self._stamp.renew)
             self.changed()
@@ -66,9 +66,10 @@ class Replication:
                 self.entered.send()
 
     def _note_restore(self) -> None:
-        self.node.suspect_restore()
+        if self.node.relay_id:
+            self.node.suspect_restore()
         with self._store.transaction():
-            self.noticed.send(advice.RESTORED)
+            self.noticed.send(advice.RESTORED if self.node.relay_id else advice.RESTORED_ALONE)
 
     def close(self) -> None:
         self.node.close()

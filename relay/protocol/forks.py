@@ -5,6 +5,7 @@ hold past the last point of agreement is written again in a new log, and the mem
 fetched in its place. Event ids remove the doubles.
 """
 
+from relay.errors import Remedy
 from relay.protocol.frames import ENTRY, MARK_SIZE, Opening, Position, decode
 from relay.protocol.logs import ChainedLog
 from relay.protocol.state import GroupState, PeerState
@@ -21,6 +22,7 @@ def heal(state: GroupState, log: ChainedLog, peer: PeerState, mark: bytes) -> No
             state.me.device,
             "This device's store is older than what the group holds of it, as after a restore "
             "from backup. What it lost is being fetched, and what it wrote since is sent again.",
+            Remedy.CHECK_CHOICES,
         )
     _rescue(state, log, base)
     if state.journal.has("rescued", mark):
