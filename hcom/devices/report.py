@@ -99,7 +99,7 @@ class HeldUpFiles(msgspec.Struct, frozen=True):
 
     files: int
     bytes: int
-    # As in `HeldUp`, or "out_of_reach", "no_room" or "offline".
+    # As in `HeldUp`, or "out_of_reach", "lost", "no_room" or "offline".
     why: str
     note: str
 

@@ -24,7 +24,7 @@ class Files:
         self.loans = Loans(store, devices, shelf, node.elapsed, self.downloads)
         self.serving = Serving(store, devices, shelf, self.loans)
         self.parcelling = Parcelling(store, devices, shelf, bulk)
-        self.whereabouts = Whereabouts(node, devices, self.serving, self.parcelling)
+        self.whereabouts = Whereabouts(node, devices, shelf, self.serving, self.parcelling)
         shelf.needs += self.staging.waiting, self.loans.lent, self.downloads.wanted
         bulk.transfers.source, bulk.transfers.served = self.serving.open, self.serving.served
         bulk.parked = self.whereabouts.hand_over

@@ -10,7 +10,7 @@ import threading
 import time
 from collections import Counter
 from collections.abc import Callable
-from typing import BinaryIO
+from typing import BinaryIO, NamedTuple
 
 from hcom.devices.registry import Devices
 from hcom.errors import unexpected
@@ -24,6 +24,8 @@ from relay.bulk import Bulk, Parcel, ParcelPlace, Silent, TransferStopped
 LEAVING = 2.0
 # Seconds between tries to park, doubling from the first.
 FIRST_RETRY, LAST_RETRY = 1.0, 300.0
+# Seconds for which a parcel is believed to last.
+BELIEVED = 86400.0
 MAX_REMEMBERED = 1000
 _IS_QUEUED = (
     "EXISTS (SELECT 1 FROM attachments CROSS JOIN deliveries USING (event)"
@@ -90,8 +92,19 @@ class Serving:
         return content.size if self._store.one(sql, *key) else 0
 
 
+class _Proof(NamedTuple):
+    """When all of a parcel was last written or read back, and its recipient's greeting then."""
+
+    at: float
+    greeting: int
+
+
 class Parcelling:
-    """Keeps what is parked at the brokers in step with what is due, on a thread of its own."""
+    """Keeps what is parked at the brokers in step with what is due, on a thread of its own.
+
+    A broker may lose any piece. So all count as lost when it is seen to be wiped, and they are read
+    back after a day, when their recipient has come and not taken them, and before this device goes.
+    """
 
     def __init__(self, store: Store, devices: Devices, shelf: Shelf, bulk: Bulk) -> None:
         self._store, self._devices, self._shelf = store, devices, shelf
@@ -103,9 +116,11 @@ class Parcelling:
         self._settled = True
         self._due: set[Due] = set()
         self.grew_at = -math.inf  # When something last became due.
-        self._leaving_until = 0.0
+        self._leaving_since = self._leaving_until = 0.0
         # The connection on which each parcel was last known to be at its broker.
         self._seen_on: dict[Parcel, float] = {}
+        self._proofs: dict[Parcel, _Proof] = {}
+        self._wipes: dict[str, float] = {}  # The last that was acted on, by broker.
         self._closed = False
 
     def review(self) -> bool:
@@ -127,6 +142,8 @@ class Parcelling:
         """Before going offline. Call it until it returns True."""
         is_news, self._leaving_until = not self._is_leaving, time.monotonic() + LEAVING
         if is_news:
+            self._leaving_since = time.monotonic()
+        if is_news or self._newly_wiped():
             self.review()
         return self._settled or not self._due or self._closed
 
@@ -177,12 +194,28 @@ class Parcelling:
                 self._stirred.wait(pause)
                 pause = min(2 * pause, LAST_RETRY)
 
+    def _newly_wiped(self) -> list[ParcelPlace]:
+        places = self._parcels.places()
+        return [each for each in places if each.wiped_at > self._wipes.get(each.broker, -math.inf)]
+
     def _pass(self) -> bool:
-        is_done, parked = True, self._parked()
-        for content, device, broker in parked:
+        for place in self._newly_wiped():
+            with self._store.transaction(durable=False):
+                self._store.run("UPDATE file_parcels SET parked = 0 WHERE broker = ?", place.broker)
+            self._wipes[place.broker] = place.wiped_at
+        # What is known to be missing goes first, since a daemon that is stopping has little time.
+        is_done = self._erase_delivered() & self._park_all(reading_back=False)
+        return self._park_all(reading_back=True) and is_done and not self._newly_wiped()
+
+    def _erase_delivered(self) -> bool:
+        is_done = True
+        for content, device, broker in self._parked():
             if (content, device) not in self._due:
                 is_done &= self._tried(self._erase, content, device, broker)
-        used = Counter[tuple[str, str]]()
+        return is_done
+
+    def _park_all(self, *, reading_back: bool) -> bool:
+        is_done, used = True, Counter[tuple[str, str]]()
         for content, device, broker in (parked := self._parked()):
             used[device, broker] += content.size
         for content, device in sorted(self._due, key=lambda due: due[0].size):
@@ -191,7 +224,13 @@ class Parcelling:
                 if is_begun or used[device, place.broker] + content.size <= place.allowance:
                     used[device, place.broker] += 0 if is_begun else content.size
                     done = parked.get((content, device, place.broker), 0)
-                    is_done &= self._tried(self._park, content, device, place, done)
+                    parcel = Parcel(device, content.name, content.size, place.broker)
+                    if place.is_resting and not self._is_leaving:
+                        is_done = False
+                    elif not reading_back:
+                        is_done &= self._tried(self._park, content, parcel, place, done, False)
+                    elif self._is_doubted(content, parcel, place, done):
+                        is_done &= self._tried(self._park, content, parcel, place, done, True)
                     break
         return is_done
 
@@ -209,11 +248,23 @@ class Parcelling:
             return False
         return True
 
-    def _park(self, content: Content, device: str, place: ParcelPlace, done: int) -> None:
-        parcel = Parcel(device, content.name, content.size, place.broker)
+    def _is_doubted(self, content: Content, parcel: Parcel, place: ParcelPlace, done: int) -> bool:
+        now = time.monotonic()
+        if not (proof := self._proofs.get(parcel)):
+            # A restored device may have parked it, and have neither the record nor the file.
+            if self._is_leaving or not (done or self._shelf.has(content)):
+                return True
+            proof = self._proofs[parcel] = _Proof(now, place.greeting)
+        oldest = self._leaving_since if self._is_leaving else now - BELIEVED
+        return proof.at < oldest or proof.greeting != place.greeting
+
+    def _park(
+        self, content: Content, parcel: Parcel, place: ParcelPlace, done: int, reading_back: bool
+    ) -> None:
+        device = parcel.member
 
         def stop() -> bool:
-            return not self._needs(content, device)
+            return not self._needs(content, device) or bool(self._newly_wiped())
 
         def note(size: int) -> None:
             nonlocal done
@@ -222,12 +273,20 @@ class Parcelling:
                 sql = "REPLACE INTO file_parcels VALUES (?, ?, ?, ?, ?)"
                 self._store.run(sql, device, content.sha256, place.broker, content.size, done)
 
-        if self._seen_on.get(parcel) != place.connected_at:
+        if reading_back:
+            note(self._parcels.read_back(parcel, content.size, stop) - done)
+            self._proofs[parcel] = _Proof(time.monotonic(), place.greeting)
+        elif self._seen_on.get(parcel) != place.connected_at:
             note(0 if done and self._parcels.holds(parcel, done, stop) else -done)
             self._seen_on[parcel] = place.connected_at
+            if not done:
+                self._proofs.pop(parcel, None)
+        is_proved = reading_back or not done
         if done < content.size:
             with self._shelf.data(content.sha256).open("rb") as file:
                 self._parcels.park(parcel, file, done, note, stop)
+            if is_proved:
+                self._proofs[parcel] = _Proof(time.monotonic(), place.greeting)
 
     def _erase(self, content: Content, device: str, broker: str) -> None:
         parcel = Parcel(device, content.name, content.size, broker)
@@ -239,6 +298,7 @@ class Parcelling:
             if device in self._devices.members:  # Otherwise this may be another group by now.
                 raise
         self._seen_on.pop(parcel, None)
+        self._proofs.pop(parcel, None)
         with self._store.transaction(durable=False):
             sql = "DELETE FROM file_parcels WHERE (device, sha256, broker) = (?, ?, ?)"
             self._store.run(sql, device, content.sha256, broker)

@@ -11,6 +11,7 @@ from hcom import text
 from hcom.devices.registry import Devices
 from hcom.devices.report import HeldUpFiles
 from hcom.files.records import Content
+from hcom.files.shelf import Shelf
 from hcom.files.uploads import Parcelling, Serving
 from relay import Node
 from relay.bulk import ALLOWANCE
@@ -21,6 +22,7 @@ _WHY = {
     "sending": "still on the way.",
     "link_down": "this device's link is down.",
     "full": "no broker has room. Have both devices online together.",
+    "lost": "this device no longer has it. Attach it again.",
     "out_of_reach": "that device is not known to use any broker that this one reaches.",
 }
 
@@ -29,6 +31,7 @@ _WHY = {
 class Whereabouts:
     _node: Node
     _devices: Devices
+    _shelf: Shelf
     _serving: Serving
     _parcelling: Parcelling
 
@@ -86,4 +89,6 @@ class Whereabouts:
             return "sending"
         if any(each.size in self._parcelling.parked_for(device, each).values() for each in left):
             return "out_of_reach"
+        if is_linked and not any(map(self._shelf.has, left)):
+            return "lost"
         return "full" if is_linked or any(each.size > ALLOWANCE for each in left) else "link_down"

@@ -36,6 +36,9 @@ class ParcelPlace(NamedTuple):
     broker: str
     allowance: int
     connected_at: float  # Differs for each connection, between which a broker may forget.
+    wiped_at: float  # Grows whenever the broker is seen to have lost what it held.
+    is_resting: bool  # It was wiped so lately that only a device that is going should write.
+    greeting: int  # Differs once the member that was asked about has been there again.
 
 
 class _Work(NamedTuple):
@@ -60,7 +63,7 @@ class Parcels:
         """The brokers in reach, best first: where that member was last, and then the steadiest."""
         device = parse_fingerprint(fingerprint) if fingerprint else b""
         with contextlib.suppress(Silent):
-            links = list(self._carrier.state.live)
+            links, now = list(self._carrier.state.live), self._carrier.state.world.now()
             links.sort(key=lambda link: (link.greetings.get(device, 0), link.durability, link.key))
             limits = {Durability.PUBLIC: PUBLIC_ALLOWANCE}
             return [
@@ -68,6 +71,9 @@ class Parcels:
                     link.key,
                     limits.get(link.durability, ALLOWANCE),
                     self._carrier.driver(link).connected_at,
+                    link.wiped_at,
+                    now < link.rewrite_at,
+                    link.greetings.get(device, 0),
                 )
                 for link in reversed(links)
             ]
@@ -131,6 +137,15 @@ class Parcels:
             self._carrier.driver(self._link(parcel))  # It says nothing if the link has gone.
             return False
         return True
+
+    def read_back(self, parcel: Parcel, size: int, stop: Stop) -> int:
+        """How many of the first `size` bytes are there before any gap. It reads them all."""
+        sizes: list[int] = []
+        try:
+            self._read(parcel, range(size), lambda size, data: sizes.append(size), stop, 1)
+        except Silent:
+            self._carrier.driver(self._link(parcel))
+        return sum(sizes)
 
     def _write(
         self,

@@ -94,6 +94,7 @@ class Intake:
             self._frame(item, item.opened, item.frame)
         elif not item.payload:
             self._parking.own_greeting_erased(item.link)
+            self._liveness.replace_greeting()
         elif item.payload.startswith(KNOCK):
             self._membership.admission.take_knock(item.topic, item.payload)
         elif greeter := self._greeter(item.topic):

@@ -40,6 +40,8 @@ class Link:
         self.greetings: dict[bytes, int] = {}  # The stamp of each member's newest one here.
         self.reaches: list[list[bytes]] = []  # As in `Hail`.
         self.told_round_trip = 0.0
+        # When the broker was last seen to be wiped, and when what it held is written again.
+        self.wiped_at = self.rewrite_at = -math.inf
 
     def hail(self, since: int) -> Hail:
         self.told_round_trip = self.pulse.round_trip

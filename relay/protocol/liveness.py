@@ -232,6 +232,12 @@ class Liveness:
     def greet_soon(self) -> None:
         self._state.timers.within(GREET_SOON * self.scale, self.greet)
 
+    def replace_greeting(self) -> None:
+        """It was erased, and the next wipe shows only if there is one to erase."""
+        state = self._state
+        is_due = state.at_most_every(state.patience(), "replace greeting")
+        state.timers.within(0 if is_due else state.patience(), self.greet)
+
     def greet_lazily(self) -> None:
         state = self._state
         if seen := [p.known.seen(state.world) or 0 for p in state.peers.values() if not p.online]:

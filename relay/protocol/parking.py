@@ -12,7 +12,8 @@ from relay.protocol.mailbox import PARK_DELAY, Mailbox
 from relay.protocol.sparing import Sparing
 from relay.protocol.state import GroupState, PeerState
 
-WIPE_GAP = 600.0  # Seconds between rewrites after a wipe, which anyone on the broker can feign.
+# Seconds. Anyone on the broker can feign a wipe, so the wait before a rewrite doubles up to this.
+WIPE_GAP = 600.0
 
 
 class Parking:
@@ -20,6 +21,7 @@ class Parking:
         self._state = state
         self.at: dict[Link, Mailbox] = {}
         self.sparing = Sparing(state)
+        self._wipe_waits: dict[str, float] = {}
 
     def add(self, link: Link) -> None:
         self.at[link] = Mailbox(
@@ -45,9 +47,12 @@ class Parking:
 
     def own_greeting_erased(self, link: Link) -> None:
         """Whoever erased it has probably erased our mail too, and may not have finished."""
-        state = self._state
-        is_due = state.at_most_every(WIPE_GAP, f"wipe {link.key}")
-        self.at[link].wiped(state.patience() if is_due else WIPE_GAP)
+        now = link.wiped_at = self._state.world.now()
+        if now >= link.rewrite_at:
+            last = self._wipe_waits.get(link.key, 0) if now - link.rewrite_at < WIPE_GAP else 0
+            wait = self._wipe_waits[link.key] = min(WIPE_GAP, max(self._state.patience(), 2 * last))
+            link.rewrite_at = now + wait
+        self.at[link].wiped(link.rewrite_at - now)
 
     def has_connected(self, peer: PeerState) -> None:
         if self.sparing.end(peer.device):

@@ -145,6 +145,32 @@ def test_a_file_passes_between_devices_that_are_never_online_together(meddled):
     until(is_erased)
 
 
+def test_pieces_that_a_broker_lost_are_parked_again(meddled):
+    proxy, a, b = meddled(brokers.Proxy, "a", "b")
+    b("daemon", "stop")
+    sent, data = attach(a, "@onb", 200_000)
+
+    def erase(chosen, greetings):
+        with brokers.Sniffer(proxy.broker, "hcom/+/box/#", "hcom/+/hi/#") as stranger:
+            until(lambda: len({each.topic for each in stranger.messages}) == 4 + greetings)
+            for topic in (
+                topics := {each.topic for each in stranger.messages if chosen(each.topic)}
+            ):
+                stranger.publish(topic, b"", retain=True)
+            until(lambda: topics <= {each.topic for each in stranger.messages if not each.payload})
+
+    def is_parked():
+        return "195.3 KB of 195.3 KB parked" in note(a, sent)
+
+    until(is_parked)
+    erase(lambda topic: True, greetings=2)
+    until(lambda: not is_parked())
+    until(is_parked)
+    erase(lambda topic: topic.endswith("/1"), greetings=1)  # Nothing tells the sender of this.
+    a("relay", "off")
+    assert received(b, "onb") == data
+
+
 def test_a_file_that_its_sender_has_lost_ends_the_wait(pair):
     laptop, desktop = pair
     desktop.join("nova")

@@ -172,15 +172,21 @@ def test_a_mailbox_that_vanishes_under_a_connected_sender_is_back_in_a_day(durab
         assert mailbox_topics <= net.retained.keys()
 
 
-def test_a_sender_that_sees_the_broker_wiped_parks_again_but_not_endlessly():
+def test_a_sender_that_sees_the_broker_wiped_parks_again_ever_more_slowly():
     net, a, b = with_a_full_mailbox()
-    for wait, is_parked in ((5, True), (5, False), (WIPE_GAP + 5, True)):
-        for topic in list(net.retained) or [a.sync.state.topics.greeting(a.me.device)]:
+
+    def wipe():
+        for topic in list(net.retained):
             net.publish(b, topic, b"", True)
         net.run(1)
         assert a.status().members[0].unparked == Waiting(50, Hindrance.SENDING)
+
+    for wait, is_parked in ((2, True), (4, True), (4, False), (WIPE_GAP * 2, True), (2, True)):
+        wipe()
         net.run(wait)
         assert bool(slots(net)) == is_parked != bool(a.status().members[0].unparked)
+    wipe()
+    a.hand_over()
     a.drop()
     b.connect()
     net.run(1)
