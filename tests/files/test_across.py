@@ -1,6 +1,9 @@
 """Real daemons and brokers."""
 
+import contextlib
 import os
+import shutil
+import sqlite3
 from pathlib import Path
 
 import pytest
@@ -169,6 +172,18 @@ def test_pieces_that_a_broker_lost_are_parked_again(meddled):
     erase(lambda topic: topic.endswith("/1"), greetings=1)  # Nothing tells the sender of this.
     a("relay", "off")
     assert received(b, "onb") == data
+
+
+def test_a_restored_sender_finds_the_file_that_it_had_parked(meddled):
+    _, a, b = meddled(brokers.Proxy, "a", "b")
+    b("daemon", "stop")
+    sent, _ = attach(a, "@onb", 1024)
+    a("daemon", "stop")
+    shutil.rmtree(a.dir / "hcom-files")
+    with contextlib.closing(sqlite3.connect(a.dir / "store.db")) as store, store:
+        store.execute("DELETE FROM file_parcels")
+    until(lambda: "1 KB of 1 KB parked" in note(a, sent))
+    assert "not parked" not in a("relay", "status")
 
 
 def test_a_file_that_its_sender_has_lost_ends_the_wait(pair):
