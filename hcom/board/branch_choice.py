@@ -11,20 +11,20 @@ MIN_TELLING_WORD = 4
 _WORD = re.compile(r"[^\W_]+")
 
 
-class Choice(NamedTuple):
+class BranchChoice(NamedTuple):
     branch: str
     # It is only a guess, so its merge would prove nothing.
     has_rival: bool = False
 
 
-def choose(worked: dict[str, str], current: str, repository: Repository) -> Choice:
+def choose(worked: dict[str, str], current: str, repository: Repository) -> BranchChoice:
     """`worked` has the last commit of each branch, the latest first, or '' for uncommitted work.
 
     The choice is the one whose merge leaves nothing outstanding. So it is not a quick fix that was
     merged along the way, an attempt that was deleted, or a branch that a later one builds on.
     """
     if len(worked) == 1:
-        return Choice(next(iter(worked)))
+        return BranchChoice(next(iter(worked)))
     unlanded = [
         branch
         for branch, commit in worked.items()
@@ -36,8 +36,8 @@ def choose(worked: dict[str, str], current: str, repository: Repository) -> Choi
         if not any(repository.carries(later, worked[branch]) for later in tips):
             pending.append(branch)
     if current in (pending or worked):
-        return Choice(current, len(pending) > 1)
-    return Choice([*pending, *unlanded, *worked][0], len(pending) > 1)
+        return BranchChoice(current, len(pending) > 1)
+    return BranchChoice([*pending, *unlanded, *worked][0], len(pending) > 1)
 
 
 def begun_elsewhere(item: Item, item_id: str, repository: Repository) -> dict[str, str]:
