@@ -24,9 +24,9 @@ from hcom.git import worktrees
 from hcom.ipc import daemon_lock
 from hcom.ipc.caller import FOR_DEVICE, LAUNCH_TOKEN, READABLE
 from hcom.ipc.client import Client
-from hcom.moves import restraining
 from hcom.operations import daemon, remote, sessions
 from hcom.platform import processes
+from hcom.platform.files import real_path
 from hcom.platform.installation import hcom_path
 from hcom.platform.programs import find_program
 from hcom.sessions import options
@@ -231,7 +231,9 @@ class _Job:
         )
         try:
             folder = self._make_worktree(known)
-            if not earlier:
+            if not earlier and worktrees.FOLDER in Path(real_path(folder)).parts:
+                from hcom.moves import restraining
+
                 restraining.check_new_agent(
                     self.tool, arguments, self.agent_environ, self.cwd, folder
                 )
@@ -249,6 +251,8 @@ class _Job:
         """For an agent that starts in `folder`, which is None while that is yet to be made."""
         launching, asked = self.tool.launching, self.asked
         if self.left and folder:
+            from hcom.moves import restraining
+
             carried, note = restraining.on_this_device(
                 self.tool, self.carried, self.order.args, self.agent_environ, self.left, folder
             )
