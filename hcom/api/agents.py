@@ -15,7 +15,16 @@ from hcom.devices.report import Peer
 from hcom.errors import BadInput, HcomError
 from hcom.metering.records import UsageReport
 from hcom.moves.records import Move, MoveOrder
-from hcom.operations import agents, far_launching, launching, moving, remote, transcripts, triggers
+from hcom.operations import (
+    agents,
+    far_launching,
+    killing,
+    launching,
+    moving,
+    remote,
+    transcripts,
+    triggers,
+)
 from hcom.operations.launching import READY_WAIT_S, LaunchOrder, LaunchOutcome
 from hcom.operations.relay import status as relay_status
 from hcom.operations.stopped import cards as stopped_cards
@@ -153,7 +162,7 @@ def _start(order: LaunchOrder, device: str | None) -> LaunchOutcome:
 
 def kill(*names: str) -> list[str]:
     """End agents' processes, as `hcom kill` does. Returns their addresses."""
-    return launching.kill(daemon(), strings("names", names))
+    return killing.kill(daemon(), strings("names", names))
 
 
 def stop(*names: str) -> list[str]:

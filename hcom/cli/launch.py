@@ -14,7 +14,7 @@ from hcom.cli import parsing
 from hcom.cli.request import Request
 from hcom.config import keys
 from hcom.errors import HcomError
-from hcom.operations import far_launching, launching, remote
+from hcom.operations import far_launching, killing, launching, remote
 from hcom.operations.launching import LaunchOrder, LaunchOutcome
 from hcom.platform.command_lines import split_words
 from hcom.platform.pipes import InputSource, input_source, is_fed_by_a_command
@@ -309,7 +309,7 @@ def kill(request: Request, names: tuple[str, ...]) -> None:
       hcom kill nova
       hcom kill tag:dev
     """
-    killed = launching.kill(request.client, names)
+    killed = killing.kill(request.client, names)
     request.report({"killed": killed}, lambda: f"Killed {', '.join(killed) or 'nobody'}.")
 
 

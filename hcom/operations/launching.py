@@ -1,4 +1,4 @@
-"""Starting and ending agents. Nothing here needs a terminal, or changes a file of the user's.
+"""Starting agents. Nothing here needs a terminal, or changes a file of the user's.
 
 The agent is reserved first, so that its name is known and mail for it waits. Its process then shows
 the launch's token, and its first hook or its courier makes it ready.
@@ -24,7 +24,7 @@ from hcom.git import worktrees
 from hcom.ipc import daemon_lock
 from hcom.ipc.caller import FOR_DEVICE, LAUNCH_TOKEN, READABLE
 from hcom.ipc.client import Client
-from hcom.operations import daemon, remote, sessions
+from hcom.operations import daemon, killing, sessions
 from hcom.platform import processes
 from hcom.platform.files import real_path
 from hcom.platform.installation import hcom_path
@@ -391,7 +391,7 @@ class _Job:
                 )
             has_screen = bool(now.session.pane and now.session.pane.get("reach"))
             return LaunchOutcome(name, tool.name, "starting", cause, now.log, has_screen)
-        _close_pane(now.session)
+        killing.close_pane(now.session)
         said = _last_words(now.log) or "it gave no reason"
         return LaunchOutcome(
             name, tool.name, "failed", f"{tool.title} ended at once: {said}", now.log
@@ -443,7 +443,7 @@ def _resumable(client: Client, order: LaunchOrder) -> SessionInfo:
     session, name = earlier.session, earlier.full_name
     if session.parent:
         raise HcomError(f"{name} is a subagent. Resume or fork its parent.")
-    running = processes.find(session.pid, session.born) and not _is_shared(session)
+    running = processes.find(session.pid, session.born) and not killing.is_shared(session)
     if not order.fork and (earlier.live or running):
         raise HcomError(f"{name} is still running. End it with `hcom kill {name}`, or fork it.")
     if not session.session_id:
@@ -474,42 +474,3 @@ def _detach(what: terminals.Launch, environ: Environ, log: str, command: Invocat
             # It has failed, and its log says why. On Windows that is no BrokenPipeError.
             with contextlib.suppress(OSError):
                 feed.raw.write(stdin)
-
-
-def _is_shared(session: Session) -> bool:
-    return bool(session.host) and tools.get(session.tool).shares_process(session)
-
-
-def _close_pane(session: Session) -> None:
-    if session.pane:
-        terminals.close(msgspec.convert(session.pane, terminals.Pane))
-
-
-def end_process(session: Session) -> None:
-    """Closing its pane may end a tool's launcher at once, which would hide the tool itself."""
-    family = [] if _is_shared(session) else processes.family(session.pid, session.born)
-    _close_pane(session)
-    processes.end_all(family)
-
-
-def kill(client: Client, names: Sequence[str]) -> list[str]:
-    """End these agents (or `tag:TAG`, or `all`) on any device, and close their panes."""
-    return remote.end_each(client, "kill", names, lambda here: _kill_here(client, here))
-
-
-def _kill_here(client: Client, names: list[str]) -> list[str]:
-    found = client.call(sessions.to_kill, names)
-    # An agent that kills itself goes last, or it would not get to the others.
-    own = os.environ.get(LAUNCH_TOKEN)
-    for known in sorted(found, key=lambda each: each.session.token == own):
-        session = known.session
-        client.call(sessions.end, session.agent, reason="hcom kill")
-        if mode := options.mode_on_screen(session):
-            client.call(sessions.amend, session.agent, mode=mode)
-        end_process(session)
-    if shared := [known.full_name for known in found if _is_shared(known.session)]:
-        raise HcomError(
-            f"{', '.join(shared)} left the conversation, but runs on in a process that other "
-            "sessions share. Quit it in its own terminal."
-        )
-    return [known.full_name for known in found]

@@ -200,6 +200,6 @@ def _check_it_can_run(wanted: Relaunch, environ: Environ) -> None:
 
 
 def end_process(session: Session) -> None:
-    from hcom.operations import launching
+    from hcom.operations import killing
 
-    launching.end_process(session)
+    killing.end_process(session)

@@ -222,7 +222,7 @@ class AgentsPage(TabPage):
         self.app.meanwhile(f"Reading the screen of {card.address}", opening)
 
     async def _end(self, card: Card) -> str:
-        from hcom.operations.launching import kill
+        from hcom.operations.killing import kill
 
         link, names = self.app.link, [card.address]
         if card.tool == SHELL:

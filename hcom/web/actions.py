@@ -26,7 +26,7 @@ from hcom.operations import (
     chat,
     dashboard,
     history,
-    launching,
+    killing,
     moving,
     relay,
     screens,
@@ -162,7 +162,7 @@ def call_off(daemon: Client, form: PostedForm) -> FormOutcome:
 
 @action
 def kill(daemon: Client, form: PostedForm) -> FormOutcome:
-    killed = launching.kill(daemon, [form["agent"]])
+    killed = killing.kill(daemon, [form["agent"]])
     return FormOutcome(f"Killed {', '.join(killed) or 'nobody'}.", go="agents")
 
 
