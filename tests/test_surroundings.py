@@ -22,6 +22,7 @@ def test_whose_proxy_counts(tmp_path, monkeypatch):
     dashboard = caller(1, office, terminal=True)
     for who, expected in [
         (caller(2, {}), office),
+        (caller(6, {"NO_PROXY": "localhost"}), office),
         (caller(3, other, tool=True), office),
         (dashboard, office),
         (caller(4, other), other),

@@ -3,7 +3,7 @@
 | A command run by | Its proxy variables | Its SSH_AUTH_SOCK |
 |---|---|---|
 | A person at a terminal | Replace the old, even if it has none | Comes first |
-| A script, or the daemon's starter | Replace the old, if it has any | Comes first |
+| A script, or the daemon's starter | Replace the old, if they name a proxy | Comes first |
 | A coding tool | Are ignored: they may be a sandbox's, or a model's choice | Comes last |
 
 They are saved, since a daemon that starts at boot is given none.
@@ -62,7 +62,8 @@ class Surroundings:
         socket = [value for name, value in variables if name == SSH_SOCKET]
         with self._lock:
             old = self._ways
-            if in_a_tool or not (proxies or at_terminal):
+            names_one = any(name.lower() != "no_proxy" for name in proxies)
+            if in_a_tool or not (names_one or at_terminal):
                 proxies = old.proxies
             sockets = [*socket, *old.ssh_sockets]
             if in_a_tool and socket:

@@ -46,8 +46,6 @@ SPARE = 32 * MB
 STEM = 40
 # Seconds for which a file that a reader was just told of does not make way for one that is coming.
 JUST_USED = 600.0
-# A reader waits for its copy, so a larger one shares its bytes with the sealed file.
-MAX_COPIED = 64 * MB
 _DRAFT = "draft-"
 _OWN = ".own"
 # Ends the name of an entry in such a folder that stands for one more copy of the bytes.
@@ -130,11 +128,10 @@ class Shelf:
             if os.path.lexists(path):
                 return
             source, is_copied = self.name(attachment), False
-            if attachment.size <= MAX_COPIED:
-                with contextlib.suppress(NoRoom):
-                    weight = self.weights()[sha256[:STEM]] + attachment.size
-                    stack.enter_context(self.room(sha256, weight, patient=True))
-                    is_copied = True
+            with contextlib.suppress(NoRoom):  # Then it shares its bytes with the sealed file.
+                weight = self.weights()[sha256[:STEM]] + attachment.size
+                stack.enter_context(self.room(sha256, weight, patient=True))
+                is_copied = True
             own.mkdir(exist_ok=True)
             if path.parent.parent != own:
                 with own.with_suffix(".mirrors").open("ab") as record:

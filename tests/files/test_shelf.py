@@ -6,6 +6,7 @@ import os
 import shutil
 import sys
 from pathlib import Path
+from unittest import mock
 
 import pytest
 
@@ -102,7 +103,16 @@ def test_what_one_reader_changes_stays_with_it_and_reaches_no_other(
     desk, tmp_path, monkeypatch, is_shared
 ):
     monkeypatch.setattr(shelf.Shelf, "quota", MB)
-    monkeypatch.setattr(shelf, "MAX_COPIED", 0 if is_shared else MB)
+    hand_out, room = shelf.Shelf.hand_out, desk.hub.files.shelf.room
+
+    def with_no_room(self, attachment, path):
+        self.name(attachment)
+        self.room = mock.Mock(side_effect=NoRoom("full"))
+        hand_out(self, attachment, path)
+        self.room = room
+
+    if is_shared:
+        monkeypatch.setattr(shelf.Shelf, "hand_out", with_no_room)
     desk.start("luna")
     (spec := tmp_path / "spec").mkdir()
     for path in (spec / "plan", spec / "logo", tmp_path / "note"):
