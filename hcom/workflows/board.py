@@ -85,14 +85,19 @@ class BoardShift:
             return
         begun = team.resolve(f"refs/heads/{branch}")
         conflicts = worker.work_on(*filter(None, [team.base, begun, *before]), branch=branch)
-        request = [f"Do {item.id}: {item.title}", item.summary]
-        request += [f"A note by {each.by}: {each.text}" for each in item.notes[-5:]]
+        told = self.instructions(item)
+        request = [*told]
         request += ["It has been begun: see `git log`."] * bool(begun)
         if conflicts:
             request.append(f"First resolve the conflict markers in: {', '.join(conflicts)}")
             request.append("If one of those has no markers, it holds only one side: see `git log`.")
-        request.append("Say what you did or, if you cannot do it, what you need.")
-        answer = worker.ask("\n\n".join(filter(None, request)), ["DONE", "STUCK"], about=item)
+        answer = ask(worker, item, request)
+        while answer.verdict == "DONE" and self.is_ours(item):
+            now = self.instructions(team.board.show(item))
+            if not (news := [each for each in now if each not in told]):
+                break
+            team.say(f"{item.id} has changed, and {worker.role} is told.")
+            told, answer = now, ask(worker, item, ["The item has changed meanwhile.", *news])
         note = f"{worker.address}: {answer.text or answer.verdict}"[:MAX_NOTE]
         try:
             worker.save(f"{item.title}\n\n{answer.text}")
@@ -113,6 +118,17 @@ class BoardShift:
             team.board.tick(item, note)
             self.done[item.id] = worker.branch or None
             team.say(f"{item.id} is done{where(worker)}.")
+
+    def instructions(self, item: hcom.Detail) -> list[str]:
+        """All that people and agents have said about what is to be done."""
+        earlier = (self.team.board.show(each) for each in item.after if each not in item.waits_for)
+        answered = {each.id: each for each in (*item.questions, *earlier) if each.answer}
+        said = [f"Do {item.id}: {item.title}", item.summary]
+        said += [
+            f"Asked: {one.title}\nThe human's answer: {one.answer}" for one in answered.values()
+        ]
+        said += [f"A note by {each.by}: {each.text}" for each in item.notes if each.by != "hcom"]
+        return list(filter(None, said))
 
     def add_late_work(
         self, worker: hcom.TeamMember, item: hcom.Row, before: list[str], branch: str
@@ -151,6 +167,11 @@ class BoardShift:
 
     def is_ours(self, item: hcom.Row) -> bool:
         return self.team.board.show(item).claimed_by == self.team.name
+
+
+def ask(worker: hcom.TeamMember, item: hcom.Row, request: list[str]) -> hcom.MemberAnswer:
+    last = "Say what you did or, if you cannot do it, what you need."
+    return worker.ask("\n\n".join([*request, last]), ["DONE", "STUCK"], about=item)
 
 
 def where(worker: hcom.TeamMember) -> str:

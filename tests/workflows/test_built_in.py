@@ -196,12 +196,20 @@ def test_a_stuck_item_is_tried_once_and_left_open_with_what_it_needs(run):
     board = api.connect()
     stuck, easy = board.add("stuck"), board.add("easy")
     waiting = board.add("waiting", after=stuck)
+    board.answer(board.ask("May rows go?", about=easy), "Keep them")
+    requests = []
 
     def play(turn):
-        return "I need the key.\nSTUCK" if stuck.id in turn.request else "DONE"
+        if stuck.id in turn.request:
+            return "I need the key.\nSTUCK"
+        if not requests:
+            board.set(easy, summary="As JSON", note="No e-mails")
+        requests.append(turn.request)
+        return "DONE"
 
     ran = run(play, "board", "--with=claude")
-    assert len(ran.turns) == 2 and "2 left open" in ran.failure
+    assert "Keep them" in requests[0] and "As JSON" in requests[1] and "No e-mails" in requests[1]
+    assert len(ran.turns) == 3 and "2 left open" in ran.failure
     assert (ran.result["done"], ran.result["left"]) == ({easy.id: None}, [stuck.id, waiting.id])
     assert board.show(stuck).state == "open" and "need the key" in board.show(stuck).notes[0].text
 
