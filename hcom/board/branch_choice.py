@@ -1,10 +1,16 @@
 """Which of the branches that got commits during a claim has the item's work."""
 
 import re
+from collections.abc import Callable
+from pathlib import Path
 from typing import NamedTuple
 
 from hcom.board.merge import Item
 from hcom.board.repository import Repository
+from hcom.git.checkout import checkout_at
+from hcom.git.runner import Git
+from hcom.git.worktrees import FOLDER
+from hcom.platform.files import real_path
 
 # A shorter word, such as "fix", could be the name of anybody's branch.
 MIN_TELLING_WORD = 4
@@ -40,15 +46,32 @@ def choose(worked: dict[str, str], current: str, repository: Repository) -> Bran
     return BranchChoice([*pending, *unlanded, *worked][0], len(pending) > 1)
 
 
-def begun_elsewhere(item: Item, item_id: str, repository: Repository) -> dict[str, str]:
-    """The branches named after it that have had a commit since its claim, in whichever worktree."""
-    named = (each for each in repository.local_branches() if is_named_after(each, item, item_id))
-    tips = {branch: repository.tip(branch) for branch in named}
-    return {
-        branch: tip
-        for branch, tip in tips.items()
-        if repository.is_ahead(tip) and repository.committed_at(tip) >= int(item.claimed)
-    }
+def begun_elsewhere(
+    item: Item, item_id: str, own: str, repository: Repository, is_taken: Callable[[str], bool]
+) -> dict[str, str]:
+    """As `worked`, the branches that may have its work though `own`, its checkout, shows no commit.
+
+    They are that checkout's, those named after it, and those of worktrees made since its claim.
+    """
+    found, claimed = {}, int(item.claimed)
+    for branch, top in repository.local_branches().items():
+        top = top and real_path(top)
+        is_named = is_named_after(branch, item, item_id)
+        if branch == repository.default or not (is_named or top) or is_taken(branch):
+            continue
+        is_new = Path(top).parent.name != FOLDER and repository.begun_at(branch) >= claimed
+        if not (is_named or is_new or top == own):
+            continue
+        tip = repository.tip(branch)
+        if top and checkout_at(top) and not is_clean(top):
+            found[branch] = ""
+        elif repository.is_ahead(tip) and repository.committed_at(tip) >= claimed:
+            found[branch] = tip
+    return found
+
+
+def is_clean(top: str) -> bool:
+    return bool(checkout_at(top)) and not Git(top).has_changes()
 
 
 def is_named_after(branch: str, item: Item, item_id: str) -> bool:

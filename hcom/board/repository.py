@@ -5,6 +5,7 @@ one look and thrown away.
 """
 
 import copy
+from collections.abc import Iterable
 from functools import cached_property
 from typing import Literal
 
@@ -35,7 +36,6 @@ class Repository:
         self._remote_head = ""
         self._patches: dict[int, dict[str, str]] = {0: {}, 1: {}}
         self._since: dict[str, list[str]] = {}
-        self._undone: dict[tuple[str, int], str] = {}
         self._heads: dict[str, tuple[str, str]] = {}
         self._reflogs: dict[str, list[reflog.Entry]] = {}
         listing = self._git.run(
@@ -146,10 +146,12 @@ class Repository:
 
     def has_landed(self, work: Work) -> bool:
         """Whether the work has reached the default branch, and has not been reverted there."""
-        return self._has_arrived(work) and not any(
-            self._takes_out(work, *each)
-            for each in reverts.in_force(self._git, self._after(work.base or work.tip))
-        )
+        if not self._has_arrived(work):
+            return False
+        named = reverts.in_force(self._git, self._after(work.base or work.tip))
+        undoings = [revert for revert, target in named if self._brought(work, revert, target)]
+        undoings = undoings or self._inverses(work, [revert for revert, _ in named])
+        return all(self._has_copy(work, each) for each in undoings)
 
     def is_reverted(self, work: Work) -> bool:
         return self._has_arrived(work) and not self.has_landed(work)
@@ -159,26 +161,30 @@ class Repository:
         has_commits = any(self._contains(each, work.tip) for each in self.default_tips)
         return has_commits and not self.has_landed(work)
 
-    def _takes_out(self, work: Work, revert: str, target: str) -> bool:
-        """Whether a revert takes the work out, with no new copy since.
+    def _brought(self, work: Work, revert: str, target: str) -> bool:
+        """Whether a revert's target is the commit that brought the work."""
+        return (
+            self._contains(revert, target)
+            and self.at((target,))._has_arrived(work)
+            and not self.at((f"{target}^",))._has_arrived(work)
+        )
 
-        It names the commit that brought the work. One revert of several commits names only one of
-        them, and is known by undoing the whole change.
-        """
-        if not self._contains(revert, target):
-            return False
-        names_it = self.at((target,))._has_arrived(work)
-        names_it = names_it and not self.at((f"{target}^",))._has_arrived(work)
-        undoes_it = work.whole and work.whole == self._undone_by(revert, work.context)
-        return bool(names_it or undoes_it) and not self._has_copy(work, revert)
+    def _inverses(self, work: Work, named: list[str]) -> list[str]:
+        """The commits that take its whole change back. Those `named` as reverts may do more."""
 
-    def _undone_by(self, revert: str, context: int) -> str:
-        """The patch id of the change that a commit takes back."""
-        if (revert, context) not in self._undone:
-            before = self._git.commit(f"{revert}^")
-            found = self._git.patch_ids([f"{before} {revert}"], context) if before else {}
-            self._undone[revert, context] = found.get(before, "")
-        return self._undone[revert, context]
+        def find(commits: list[str], paths: Iterable[str] = ()) -> list[str]:
+            undone = reverts.undone_by(self._git, commits, work.context, paths)
+            return [commit for commit, patch in undone.items() if patch == work.whole]
+
+        try:
+            paths = self._differing(work.base, work.tip) if work.whole else set()
+        except GitError:  # This clone has only a copy of the commits.
+            return find(named)
+        if not 0 < len(paths) <= squashes.MAX_FILES:
+            return []
+        span = *self._after(work.base), f"^{work.tip}"
+        touching = self._git.run("rev-list", "--no-merges", *span, "--", min(paths)).split()
+        return find(touching[: reverts.MAX_REVERTS]) or find(named, paths)
 
     def _has_copy(self, work: Work, since: str) -> bool:
         found = self._patches_since(since, work.context) if work.whole else set()
@@ -210,13 +216,18 @@ class Repository:
         other.default_tips, other._since = tips, {}
         return other
 
-    def may_have_lost(self, earlier: tuple[str, ...]) -> bool:
-        """Whether the default branch has lost or reverted commits since it was at `earlier`."""
+    def may_have_lost(self, earlier: tuple[str, ...], works: list[Work]) -> bool:
+        """Whether the default branch has lost or undone any commits since it was at `earlier`."""
         now, then = ([f"^{tip}" for tip in tips] for tips in (self.default_tips, earlier))
-        return bool(
-            self._git.maybe("rev-list", "-1", *earlier, *now, "--")
-            or reverts.in_force(self._git, (*self.default_tips, *then))
-        )
+        span = *self.default_tips, *then
+        if self._git.maybe("rev-list", "-1", *earlier, *now, "--") or reverts.in_force(
+            self._git, span
+        ):
+            return True
+        new = self._git.maybe("rev-list", "--no-merges", f"-{MAX_SEARCHED_COMMITS}", *span, "--")
+        contexts = {work.context for work in works}
+        undone = {each: reverts.undone_by(self._git, new.split(), each) for each in contexts}
+        return any(work.whole in undone[work.context].values() for work in works)
 
     def paths(self, first: str, last: str) -> set[str]:
         """Those that a run of commits changes."""
@@ -234,8 +245,15 @@ class Repository:
     def has_local(self, branch: str) -> bool:
         return _LOCAL + branch in self._refs
 
-    def local_branches(self) -> list[str]:
-        return [name.removeprefix(_LOCAL) for name in self._refs if name.startswith(_LOCAL)]
+    def local_branches(self) -> dict[str, str]:
+        """Each with the worktree that has it checked out, or ''."""
+        listing = self._git.run("for-each-ref", "--format=%(refname) %(worktreepath)", _LOCAL)
+        rows = (line.partition(" ") for line in listing.split("\n") if line.startswith(_LOCAL))
+        return {name.removeprefix(_LOCAL): top for name, _, top in rows}
+
+    def begun_at(self, branch: str) -> int:
+        """When it was made here. 0 if git no longer knows."""
+        return next((int(each.second) for each in reflog.read(self._git, _LOCAL + branch)), 0)
 
     def committed_at(self, commit: str) -> int:
         return int(self._git.run("log", "-1", "--format=%ct", commit, "--"))

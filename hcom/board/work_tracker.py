@@ -25,7 +25,7 @@ from typing import NamedTuple
 from hcom import plugins
 from hcom.agents.registry import Agents
 from hcom.agents.table import HCOM, Agent
-from hcom.board.branch_choice import begun_elsewhere, choose, is_named_after
+from hcom.board.branch_choice import begun_elsewhere, choose, is_clean, is_named_after
 from hcom.board.folders import Location
 from hcom.board.ledger import Ledger, Project
 from hcom.board.merge import Item, Revision
@@ -35,7 +35,7 @@ from hcom.board.repository_marks import one_repository
 from hcom.eventlog.records import HERE
 from hcom.git import reflog
 from hcom.git.checkout import Checkout, checkout_at
-from hcom.git.runner import Git, GitError
+from hcom.git.runner import GitError
 from hcom.store import Store
 from hcom.store.signals import Signal
 
@@ -167,7 +167,7 @@ class WorkTracker:
                 log.warning("cannot follow %s: %s", self._ledger.id_of(watch.item), error)
         before = self._last_seen(place, repository)
         try:
-            if before and (not (was := before.default_tips) or repository.may_have_lost(was)):
+            if before:
                 self._undo_merges(place, project, repository, before)
         except GitError as error:
             log.warning("cannot check for undone merges: %s", error)
@@ -218,7 +218,7 @@ class WorkTracker:
             return False
         checkout = checkout_at(os.fsdecode(watch.top))
         return not checkout or (
-            repository.head(checkout)[0] == repository.default and _is_clean(checkout.top)
+            repository.head(checkout)[0] == repository.default and is_clean(checkout.top)
         )
 
     def _is_unfinished(self, item: Item, work: Work, repository: Repository) -> bool:
@@ -232,7 +232,7 @@ class WorkTracker:
         checkout = checkout_at(os.fsdecode(watch.top)) if watch and item.holder else None
         if not checkout or repository.head(checkout)[0] != work.branch:
             return False
-        return reflog.has_just_switched(repository.reflog(checkout)) or not _is_clean(checkout.top)
+        return reflog.has_just_switched(repository.reflog(checkout)) or not is_clean(checkout.top)
 
     def _is_behind(self, item: Item, work: Work, before: Repository | None) -> bool:
         """Whether a clone may still have the merge that was undone, and not a new one.
@@ -262,7 +262,10 @@ class WorkTracker:
         self, place: Location, project: Project, repository: Repository, before: Repository
     ) -> None:
         """Only a clone that had the work or has its revert can tell. Any other may be behind."""
-        for item in self._ledger.last_merged(project, MAX_UNDONE):
+        merged, earlier = self._ledger.last_merged(project, MAX_UNDONE), before.default_tips
+        if earlier and not repository.may_have_lost(earlier, [e.work for e in merged if e.work]):
+            return
+        for item in merged:
             work = item.work
             if not work or repository.has_landed(work):
                 continue
@@ -346,7 +349,9 @@ class WorkTracker:
         has_rival = False
         if not watch.settled:
             if worked:
-                worked = self._other_work(item, checkout, worked, place, repository) | worked
+                is_taken = partial(self._is_taken, item, watch, worked, place)
+                item_id = self._ledger.id_of(item.key)
+                worked = begun_elsewhere(item, item_id, checkout.top, repository, is_taken) | worked
                 branch, has_rival = choose(worked, current, repository)
             elif not watch.has_commits and current not in ("", repository.default):
                 branch = current
@@ -364,24 +369,14 @@ class WorkTracker:
             has_rival,
         )
 
-    def _other_work(
-        self,
-        item: Item,
-        checkout: Checkout,
-        seen: Container[str],
-        place: Location,
-        repository: Repository,
-    ) -> dict[str, str]:
-        """Branches that may have the item's work, though its checkout made no commit on them."""
-        found = begun_elsewhere(item, self._ledger.id_of(item.key), repository)
-        current = repository.head(checkout)[0]
-        if current not in ("", repository.default) and current not in seen:
-            found |= {} if _is_clean(checkout.top) else {current: ""}
-        return {
-            branch: commit
-            for branch, commit in found.items()
-            if branch not in seen and not self._is_anothers(item, branch, place)
-        }
+    def _is_taken(
+        self, item: Item, watch: Watch, seen: Container[str], place: Location, branch: str
+    ) -> bool:
+        """Whether a branch is accounted for: by its own checkout, another item or another agent."""
+        on_it = (each for each in self._agents.local() if each.branch == branch)
+        rooms = (each.room for each in on_it if each.id != watch.agent)
+        is_in_use = place.project in map(self._ledger.project, rooms)
+        return branch in seen or is_in_use or self._is_anothers(item, branch, place)
 
     def _is_doubted(self, item: Item, watch: Watch, sight: _Sight, place: Location) -> bool:
         """Whether the commits on its branch must wait for a tick to count as the item's."""
@@ -452,7 +447,7 @@ class WorkTracker:
             watch.settled
             or self._is_anothers(item, branch, place)
             or any(each.work and each.work.tip == tip for each in self._ledger.unmerged())
-            or not _is_clean(os.fsdecode(watch.top))
+            or not is_clean(os.fsdecode(watch.top))
         ):
             return nothing
         work = describe(tip)
@@ -494,10 +489,6 @@ def _continues(watch: Watch, known: Work, commit: str, repository: Repository) -
     entries = repository.reflog(checkout) if checkout else []
     rewritten = reflog.was_rewritten(entries, known.tip)
     return rewritten or repository.carries(commit, known.tip, known.base)
-
-
-def _is_clean(top: str) -> bool:
-    return bool(checkout_at(top)) and not Git(top).has_changes()
 
 
 def _will_last(item: Item, work: Work) -> bool:

@@ -8,7 +8,7 @@ such as an agent in a sandbox, must not get them run by the daemon, so all are t
 import os
 import subprocess
 import tempfile
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import IO
 
 from hcom import platform, text
@@ -77,7 +77,9 @@ class Git:
         options = "-p", "-U0", "--full-index", "--no-renames", *_NO_DRIVERS
         return self.run("diff-tree", *options, old, new, "--", *paths)
 
-    def patch_ids(self, commits: Sequence[str], context: int) -> dict[str, str]:
+    def patch_ids(
+        self, commits: Sequence[str], context: int, paths: Iterable[str] = ()
+    ) -> dict[str, str]:
         """Commit -> patch id, for those that change something.
 
         "COMMIT BASE" stands for all that changed from BASE to COMMIT.
@@ -86,7 +88,8 @@ class Git:
             names.write("".join(f"{commit}\n" for commit in commits).encode())
             names.seek(0)
             # The patches go from one git to the other, and never through the daemon's memory.
-            with self._start((*_DIFF, f"-U{context}", *_NO_DRIVERS), names.fileno()) as differ:
+            diffing = *_DIFF, f"-U{context}", *_NO_DRIVERS, "--", *paths
+            with self._start(diffing, names.fileno()) as differ:
                 assert differ.stdout
                 try:
                     with self._start(("patch-id", "--stable"), differ.stdout.fileno()) as hasher:

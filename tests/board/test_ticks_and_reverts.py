@@ -186,8 +186,8 @@ def test_reverted_work_is_not_merged_until_it_is_back(repo, claim, land):
     assert state() == "merged"
 
 
-@pytest.mark.parametrize("is_first_look", [False, True], ids=["seen before", "first look"])
-def test_one_revert_of_all_its_commits_undoes_the_merge(site, repo, claim, is_first_look):
+@pytest.mark.parametrize("how", ["with another commit", "in other words", "before the first look"])
+def test_one_revert_of_all_its_commits_undoes_the_merge(site, repo, claim, how):
     state = claim()
     repo.switch("-c", "feature")
     repo.commit(), repo.commit()
@@ -196,11 +196,13 @@ def test_one_revert_of_all_its_commits_undoes_the_merge(site, repo, claim, is_fi
     repo.git("merge", "feature")
     assert state() == "merged"
     site.rest()
-    if is_first_look:  # As in a store of 0.1.0.
+    if how == "before the first look":  # As in a store of 0.1.0.
         with site.hub.store.transaction():
             site.hub.store.run("DELETE FROM board_defaults")
-    repo.git("revert", "-n", "HEAD~2..HEAD")
-    repo.git("commit", "--no-edit")
+    if is_wider := how == "with another commit":
+        repo.commit()
+    repo.git("revert", "-n", f"HEAD~{2 + is_wider}..HEAD")
+    repo.git("commit", *(["-m", "Back out"] if how == "in other words" else ["--no-edit"]))
     assert state() == "done"
 
 

@@ -165,21 +165,27 @@ def test_a_branch_named_after_the_item_hides_no_later_one(repo, claim, first_par
 
 
 @pytest.mark.parametrize("work", ["uncommitted", "in a worktree"])
-def test_a_merged_quick_fix_is_not_taken_for_work_with_no_commit_here(repo, claim, tmp_path, work):
+def test_a_merged_quick_fix_is_not_taken_for_work_with_no_commit_here(
+    site, repo, claim, tmp_path, work
+):
+    site.join("stranger", Repo.new(tmp_path / "another project", "daily"))
     state = claim()
     repo.switch("-c", "hotfix")
     repo.commit()
     repo.git("branch", "-f", "main", "hotfix")
     if work == "uncommitted":
-        repo.switch("-c", "streak")
+        repo.switch("-c", "daily")
         (repo.path / "feature").write_text("begun")
         assert state.tick().state == "done"
         repo.commit("feature")
     else:
-        repo.worktree(tmp_path / "apart", "streak").commit()
+        apart = repo.worktree(tmp_path / "apart", "daily")
+        (apart.path / "feature").write_text("begun")
+        assert state() == "claimed"
+        apart.commit("feature")
         state.tick()
     assert state() == "done"
-    repo.git("branch", "-f", "main", "streak")
+    repo.git("branch", "-f", "main", "daily")
     assert state() == "merged"
 
 
