@@ -4,6 +4,7 @@ Acknowledgements travel with other mail, and start no turn. All but the waits ru
 lock.
 """
 
+import contextlib
 import math
 import time
 from collections.abc import Callable, Iterator, Sequence
@@ -22,6 +23,7 @@ from hcom.chat.mail import Lease, Mail, inbox
 from hcom.chat.records import Message
 from hcom.chat.short_ids import cited
 from hcom.config import keys
+from hcom.errors import HcomError
 from hcom.eventlog.log import StoredEvent
 from hcom.eventlog.records import Act
 from hcom.ipc.caller import Caller
@@ -40,12 +42,15 @@ from hcom.sessions.table import SESSIONS
 from hcom.sessions.turn_origin import TurnOrigin
 from hcom.store import Store
 from hcom.store.signals import Signal, attempted
-from hcom.tools.events import API_ERROR, HookEvent, HookKind
+from hcom.tools import transcripts
+from hcom.tools.events import API_ERROR, UNREADABLE, HookEvent, HookKind
 from hcom.tools.session import Session
 
 T = TypeVar("T")
 # How far into a backlog to look for mail that is worth a turn.
 LOOK_AHEAD = 200
+# How far back in a transcript to look for the mail that began a turn.
+LOOK_BACK = 200
 # A first prompt that is one of the tool's own commands starts no turn, and fires no hook.
 FIRST_PROMPT_S = 60.0
 _OF_A_TURN = (HookKind.PROMPT, HookKind.TURN_END, HookKind.INTERRUPTED)
@@ -308,7 +313,14 @@ class Handover:
         )
 
     def look_for_doubted(self, session: Session, *, last_time: bool = False) -> None:
-        """This reads a transcript, so it is not for under the lock."""
+        """Doubted mail, and a turn's doubted origin. It reads a transcript: not under the lock."""
+        with self._store.lock:
+            origin = self.of(session).origin
+        if origin.needs_proof:
+            with contextlib.suppress(HcomError, *UNREADABLE):
+                entries = transcripts.read_last("", session, LOOK_BACK)
+                with self._store.lock:
+                    origin.read(entries)
         if found := self._doubted.look_for(session, last_time=last_time):
             with self._store.lock:
                 dropped = self.of(session).dropped

@@ -1,11 +1,14 @@
 """A turn's last words answer the request that began it, and nothing else."""
 
+import json
+
 import pytest
 
 from hcom.model_text import DOORBELL
 from hcom.sessions.handover_machine import Offer
 from hcom.sessions.turn_origin import TurnOrigin
 from hcom.tools.events import HookEvent, HookKind
+from hcom.tools.transcripts import TranscriptEntry
 from tests.sessions.played import Played
 
 END = HookEvent(HookKind.TURN_END)
@@ -32,6 +35,38 @@ def test_a_turn_whose_beginning_may_have_been_missed_was_begun_by_nobody():
     for began_by in ((), [7]):
         prompt(origin, carried=[7], idle=True)
         assert origin.hear(END, (), was_idle=False) == began_by
+
+
+@pytest.mark.parametrize(
+    "roles, began_by",
+    [
+        ("user assistant peer tool assistant", [7]),
+        ("peer", [7]),
+        ("user tool peer assistant", ()),
+        ("user peer assistant", ()),
+        ("user assistant", ()),
+        ("assistant peer user assistant", ()),
+    ],
+)
+def test_only_mail_that_follows_a_finished_turn_ends_the_doubt(roles, began_by):
+    origin = TurnOrigin()
+    origin.doubt()
+    prompt(origin, carried=[7], idle=True)
+    numbered = enumerate(roles.split(), 1)
+    origin.read([TranscriptEntry("", at, role, "[#7 m-1] hi", "") for at, role in numbered])
+    assert origin.hear(END, (), was_idle=False) == began_by
+
+
+def test_the_first_request_after_a_restart_is_answered(hcom):
+    nova, path = Played(hcom).join("nova"), hcom.home / "transcript.jsonl"
+    nova.fire("Stop")
+    hcom("daemon", "stop")
+    sent = hcom.json("send", "@nova status?", "--intent", "request")["event_id"]
+    mail = f"[hcom mail #{sent}]\n[#{sent} m-1] status?\n[hcom mail #{sent}]"
+    path.write_text(json.dumps({"type": "user", "message": {"content": mail}}))
+    nova.fire("UserPromptSubmit", prompt=mail, transcript_path=str(path))
+    nova.fire("Stop", last_assistant_message="all is well", transcript_path=str(path))
+    assert "all is well" in hcom("events", "--type", "message")
 
 
 def test_an_error_that_is_reported_after_the_turn_was_seen_to_end_still_answers():
