@@ -92,6 +92,13 @@ class _Record(msgspec.Struct):
     earlier_reports: int = 0
     # For a wait, what the last one said.
     outcome: AgentState | None = None
+    # Where the human or a bot wrote the text, as for `Seclusion.covers`. An agent's row says it.
+    room: str = ""
+    hidden: bool = False
+
+    @property
+    def purpose(self) -> tuple[object, ...]:
+        return self.agent, self.state, self.once, self.then, self.to
 
 
 @dataclass
@@ -120,8 +127,10 @@ class Triggers:
         then: str | None,
         to: Sequence[str] | None,
         once: bool,
+        *,
+        hidden: bool,
     ) -> Trigger:
-        """Asking twice for the same thing is harmless."""
+        """Asking twice for the same thing is harmless. `hidden` is as for `Seclusion.covers`."""
         agent, book = self._watched(address, room), self._chat.address_book(room)
         if not agent.live and state is not AgentState.STOPPED:
             raise NotFound(self._never(agent, state))
@@ -136,11 +145,14 @@ class Triggers:
         once = once or state is AgentState.STOPPED or agent in (owner, *recipients)
         ids, uid = [each.id for each in recipients], caller.origin.request_id
         record = _Record(f"sub-{uid[-4:].hex()}", owner.id, agent.id, state, once, then, ids)
+        if owner.is_human or owner.is_bot:
+            record.room, record.hidden = room, hidden
         with self._store.transaction():
             held = self._standing(owner)
             for each in held:
-                as_new = msgspec.structs.replace(each, id=record.id, reports=0, earlier_reports=0)
-                if as_new == record:
+                if each.purpose == record.purpose:
+                    each.hidden |= hidden
+                    self._save(each)
                     return self._shown(each)
             if len(held) >= MAX_PER_OWNER:
                 raise HcomError(
@@ -325,7 +337,8 @@ class Triggers:
                 outgoing = Outgoing(
                     words, [book.qualified(agent) for agent in present], by_trigger=True
                 )
-                self._chat.send(caller, owner, owner.room, [outgoing])
+                room = record.room or owner.room
+                self._chat.send(caller, owner, room, [outgoing], hidden=record.hidden)
             except HcomError as error:
                 if is_disk_failure(error):
                     raise

@@ -4,8 +4,9 @@ import shutil
 
 import pytest
 
+from hcom.chat.lookouts import AgentState
 from hcom.chat.sending import Outgoing
-from hcom.operations import chat, folders
+from hcom.operations import chat, folders, triggers
 from hcom.operations.context import Context
 from tests.board.rig import Repo
 from tests.chat.people import computers, sync
@@ -131,3 +132,26 @@ def test_a_message_to_the_room_does_not_leave_a_folder_that_is_off(two, tmp_path
     assert laptop.send("room", "nova").left_out == 1
     laptop.send("everyone", "nova", to=["all"])
     assert (mirrored(laptop), laptop.mail(near)) == (["everyone"], ["room", "everyone"])
+
+
+@pytest.mark.parametrize("kind", ["off", "unshared", "unshared later"])
+def test_a_triggers_text_leaves_only_as_a_message_from_its_folder_would(two, tmp_path, kind):
+    laptop, server = two
+    (folder := tmp_path / "private").mkdir()
+    if kind == "off":
+        folders.switch(Context(laptop.hub, laptop.caller(folder)), off=True)
+    else:
+        laptop.connect(folder)
+    if kind == "unshared":
+        laptop.enter("new")
+    server.start("far")
+    near, watched = laptop.start("near"), laptop.start("watched")
+    sync(*two)
+    for words in ("@near secret", "reminder", "@far named"):
+        ctx = Context(laptop.hub, laptop.caller(folder))
+        triggers.add(ctx, "watched", AgentState.STOPPED, words)
+    if kind == "unshared later":
+        laptop.enter("new")
+        sync(*two)
+    laptop.hub.agents.stop(watched, "done")
+    assert (mirrored(laptop), laptop.mail(near)) == (["@far named"], ["@near secret"])
