@@ -52,6 +52,18 @@ class HeldDeliveries:
             if self.may_resume(agent) and (device or not self.is_elsewhere_now(agent))
         ]
 
+    def last_holders(self, address: str) -> list[Agent]:
+        """As `stopped`, but nobody if a shell agent had the name last: mail may be for that."""
+        name, _, device = text.repaired(address).lower().partition(":")
+        sql = "SELECT id FROM agents WHERE ? IN (name, tag || '-' || name) AND tool = ? AND id > ?"
+
+        def is_last(agent: Agent) -> bool:
+            later = (self._agents.get(n) for (n,) in self._store.all(sql, name, SHELL, agent.id))
+            return not any(not device or each.device == agent.device for each in later)
+
+        found = self.stopped(address)
+        return found if any(map(is_last, found)) else []
+
     def is_elsewhere_now(self, agent: Agent) -> bool:
         """What an agent leaves on a device as it moves on is no second agent of its name."""
         return not agent.live and self.latest(agent.id).device != agent.device

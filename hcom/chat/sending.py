@@ -297,7 +297,7 @@ class Chat:
         to_room = named != draft.required
         rest = Draft(draft.text, named) if to_room else draft
         try:
-            return book.recipients(rest, sender, self._mail.held.stopped, hold), to_room
+            return book.recipients(rest, sender, self._mail.held.last_holders, hold), to_room
         except HcomError as error:  # It may be only that this device is cut off from its group.
             if self._devices.store_lost:
                 raise HcomError(f"{error}\n{STORE_LOST}") from None

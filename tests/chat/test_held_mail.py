@@ -121,3 +121,17 @@ def test_it_is_handed_over_on_another_device_by_the_resumed_sessions_hooks(pair)
     assert f"--reply-to {sent}" in again.context("UserPromptSubmit", prompt="go on")
     again.fire("Stop")
     laptop("receipts", sent, "--wait")
+
+
+@pytest.mark.parametrize("at", [0, 1])
+def test_nothing_is_held_for_a_name_that_a_shell_agent_had_last(two, at):
+    laptop, server = two
+    session = launch(server, "one")
+    sync(*two)
+    end(server, session)
+    sync(*two)
+    two[at].hub.agents.stop(two[at].start("nova"), "done")
+    with pytest.raises(NotFound):
+        two[at].send("@nova not for the session", hold=True)
+    if two[at] is laptop:
+        assert states(laptop, laptop.send("@nova:server kept", hold=True)) == ["queued"]
