@@ -75,3 +75,14 @@ def test_a_purge_leaves_a_file_that_had_one_of_our_names_before_we_came(tmp_path
         (tmp_path / "views.json").touch()
     purge(tmp_path)
     assert [each.name for each in tmp_path.iterdir()] == ["hooks.json"]
+
+
+def test_a_purge_leaves_earlier_files_in_subfolders_and_those_that_fit_a_pattern(tmp_path):
+    mine = {tmp_path / name for name in ("logs/hcom-é x.log", "tools/hcom", "config.toml.1.bak")}
+    for path in mine:
+        path.parent.mkdir(exist_ok=True)
+        path.touch()
+    make_home(tmp_path)
+    (tmp_path / "logs/hcom-nova.log").touch()
+    purge(tmp_path)
+    assert {path for path in tmp_path.rglob("*") if path.is_file()} == mine

@@ -8,6 +8,7 @@ a name that was there before hcom is not deleted either.
 import contextlib
 import os
 from pathlib import Path
+from urllib.parse import quote
 
 from hcom import platform, plugins
 from hcom.platform.beneath import delete
@@ -72,19 +73,29 @@ def make_home(home: Path | str) -> None:
         return
     present = os.listdir(home)
     if _BEGIN not in lines and not {"store.db", KEYS_FILE}.intersection(present):
-        patterns += [_WAS_THERE + name for name in present if name in OWN_FILES]
+        patterns += list(_with_our_names(Path(home)).values())
     patterns = patterns if present else ["*"]
     with open(os.open(ignore, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600), "ab") as file:
         file.write(block(_BEGIN, patterns, _END).encode())
+
+
+def _with_our_names(home: Path) -> dict[Path, str]:
+    """Each with the line that says that it was there before. A name may hold a line's end."""
+    return {
+        path: _WAS_THERE + quote(os.fsencode(path.relative_to(home).as_posix()))
+        for pattern in OWN_FILES
+        for path in home.glob(pattern)
+    }
 
 
 def purge(home: Path) -> None:
     """Delete what is hcom's, and the folder too if that leaves it empty."""
     ignore = home / _IGNORE_FILE
     old = read_or_empty(ignore)
-    ours = [each for each in OWN_FILES if _WAS_THERE + each not in old.splitlines()]
-    for path in [path for pattern in ours for path in home.glob(pattern)]:
-        delete(path)
+    lines = set(old.splitlines())
+    for path, line in _with_our_names(home).items():
+        if line not in lines:
+            delete(path)
     if (theirs := without_block(old, _BEGIN, _END)) != old:
         if theirs.strip():
             write_atomic(ignore, as_read(theirs), mode=None)
