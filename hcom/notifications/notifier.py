@@ -3,6 +3,8 @@
 An alert is *claimed* for an outlet, by an event, before it is sent. So it is told at most once: the
 claim outlasts a restart, comes back from the group after a restore, and tells another device with
 the same phone to keep quiet. Devices take turns to claim a shared outlet, the alert's own first.
+One whose push fails gives its claim back. It tries again unless another has taken over, and claims
+again only once it has succeeded, so that no claim is left with a device that cannot push.
 
 Claimed alerts gather in each outlet's `AlertBatch` until the news has died down. One that has been
 dealt with by then is dropped. Each send has a thread of its own, and only a daemon that is stopping
@@ -16,6 +18,7 @@ import time
 from collections import deque
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 
 import msgspec
 
@@ -41,6 +44,8 @@ LAG_S = 30.0
 TICK_S = 0.25
 # The pauses before each further try of a push that failed, as while the network is coming up.
 RETRIES_S = (10.0, 60.0, 600.0)
+# How often a device takes one alert over, so that two that fail do not pass it to and fro for ever.
+MAX_TAKEOVERS = 3
 # How long a daemon that is stopping waits for what it still has to tell.
 FINISH_S = 3.0
 # Past these, the oldest go.
@@ -63,6 +68,11 @@ class _Candidate:
     came: float | None = None
     current_since: float | None = None
     settled: set[str] = field(default_factory=set)
+    # The outlets whose claim this device has given back.
+    given_back: set[str] = field(default_factory=set)
+    # If it is taken over from `origin`: the one outlet that this is for, and how often it has been.
+    only: str = ""
+    takeovers: int = 0
 
 
 @dataclass
@@ -91,7 +101,7 @@ class AlertBatch:
         self.first, self.last = self.first if self.waiting else now, now
         self.waiting.append(candidate)
 
-    def take(self, now: float) -> list[Alert]:
+    def take(self, now: float, is_ours: Callable[[_Candidate], bool] = bool) -> list[Alert]:
         """Those that still matter, if it is time."""
         if self.is_sending or not (self.waiting or self.owed):
             return []
@@ -103,7 +113,7 @@ class AlertBatch:
             return []
         if self.waiting:  # What is new gets all its tries.
             self.waiting, self.failures = deque([*self.owed, *self.waiting], MAX_WAITING), 0
-        self.taken = [each for each in self.waiting or self.owed if each.is_current()]
+        self.taken = [c for c in self.waiting or self.owed if c.is_current() and is_ours(c)]
         self.waiting.clear()
         if self.taken:
             self.sent = now
@@ -121,6 +131,8 @@ class Notifier:
         # How often the dashboards have been told to ring.
         self.bells = 0
         self._new: deque[_Candidate] = deque(maxlen=MAX_WAITING)
+        # By outlet and alert, what another device has claimed. It is under the store's lock.
+        self._left_to_others: dict[tuple[str, str], _Candidate] = {}
         # Only `step` touches these.
         self._stepping = threading.Lock()
         self._candidates: deque[_Candidate] = deque(maxlen=MAX_WAITING)
@@ -149,7 +161,6 @@ class Notifier:
             rows = self._store.all("SELECT outlet, alert FROM notified WHERE outlet GLOB 'owed *'")
             for owed, alert in rows:
                 self._forget(owed, [alert])
-                self._forget(owed.removeprefix(_OWED), [alert])
         return list(dict.fromkeys(alert for _, alert in rows))
 
     def note_caller(self, env: Mapping[str, str]) -> None:
@@ -202,7 +213,7 @@ class Notifier:
         if (alerts := self._bell.take(now)) and self._remember(_BELL, [a.id for a in alerts]):
             self._ring()
         for key, batch in self._batches.items():
-            if alerts := batch.take(now):
+            if alerts := batch.take(now, partial(self._is_ours, key)):
                 fitted = [self._fitted(each, outlets[key]) for each in alerts]
                 batch.sender = self._send(outlets[key], Notification.of(fitted), batch)
         batches = self._bell, *self._batches.values()
@@ -230,6 +241,9 @@ class Notifier:
             if waited >= 0 and each.rings:
                 each.rings = False
                 self._bell.add(each, now)
+            if each.only:
+                each.settled |= outlets.keys() - {each.only}
+                waited += TURN_S  # The device before it has had its turn.
             for key in outlets.keys() - each.settled:
                 if waited >= (self._turn(each.origin) if outlets[key].shared_as else 0):
                     each.settled.add(key)
@@ -250,29 +264,61 @@ class Notifier:
     def _claim(self, outlet: str, candidates: list[_Candidate]) -> list[_Candidate]:
         """Those that nobody had claimed."""
         with self._store.transaction():
-            free = {
-                each.alert.id: each
-                for each in candidates
-                if not self._was_told(outlet, each.alert.id)
-            }
-            for start in range(0, len(free), MAX_CLAIMED):
-                ids = list(free)[start : start + MAX_CLAIMED]
-                self._events.emit(Notified(outlet=outlet, alerts=ids))
+            free = {each.alert.id: each for each in candidates if self._is_free(outlet, each)}
+            self._tell_devices(outlet, list(free))
         return list(free.values())
+
+    def _tell_devices(self, outlet: str, alerts: list[str], *, failed: bool = False) -> None:
+        for start in range(0, len(alerts), MAX_CLAIMED):
+            ids = alerts[start : start + MAX_CLAIMED]
+            self._events.emit(Notified(outlet=outlet, alerts=ids, failed=failed))
+
+    def _is_ours(self, outlet: str, candidate: _Candidate) -> bool:
+        return outlet not in candidate.given_back or self._is_free(outlet, candidate)
+
+    def _is_free(self, outlet: str, candidate: _Candidate) -> bool:
+        """One that is not is kept, in case its claim is given back."""
+        with self._store.lock:
+            if not self._was_told(outlet, candidate.alert.id):
+                return True
+            if candidate.takeovers < MAX_TAKEOVERS:
+                self._left_to_others[outlet, candidate.alert.id] = candidate
+            if len(self._left_to_others) > MAX_WAITING:
+                del self._left_to_others[next(iter(self._left_to_others))]
+            return False
+
+    def _take_over(self, outlet: str, alerts: list[str], origin: str) -> None:
+        for alert in alerts:
+            if left := self._left_to_others.pop((outlet, alert), None):
+                again = _Candidate(left.alert, origin, left.is_current, patience=0, rings=False)
+                again.only, again.takeovers = outlet, left.takeovers + 1
+                self._new.append(again)
 
     def on_notified(self, entry: StoredEvent, claim: Notified) -> None:
         if entry.origin != HERE and claim.outlet in (DESKTOP, COMMAND):
             return  # Each device has its own.
-        self._remember(claim.outlet, claim.alerts)
+        # Each is kept with its device, which can then give back no claim but its own.
+        claims = [f"{alert} {entry.origin}" for alert in claim.alerts]
+        if not claim.failed:
+            self._remember(claim.outlet, claims)
+            return
+        self._forget(claim.outlet, claims)
+        if entry.origin != HERE:
+            self._store.after_commit(
+                lambda: self._take_over(claim.outlet, claim.alerts, entry.origin)
+            )
+            self._store.announce(_ALERTS)
 
     def _was_told(self, outlet: str, alert: str) -> bool:
-        sql = "SELECT 1 FROM notified WHERE outlet = ? AND alert = ?"
+        """The range takes in the alert with a space and any device after it."""
+        sql = "SELECT 1 FROM notified WHERE outlet = ?1 AND alert >= ?2 AND alert < ?2 || '!'"
         return bool(self._store.one(sql, outlet, alert))
 
     def _remember(self, outlet: str, alerts: Sequence[str]) -> bool:
         """Returns whether any was new to that outlet."""
         with self._store.transaction(durable=False):
-            new = [each for each in dict.fromkeys(alerts) if not self._was_told(outlet, each)]
+            sql = "SELECT 1 FROM notified WHERE outlet = ? AND alert = ?"
+            new = [each for each in dict.fromkeys(alerts) if not self._store.one(sql, outlet, each)]
             for alert in new:
                 self._store.run("INSERT INTO notified VALUES (?, ?)", outlet, alert)
             sql = "DELETE FROM notified WHERE rowid <= (SELECT max(rowid) FROM notified) - ?"
@@ -290,6 +336,16 @@ class Notifier:
         self.bells += 1
         self._store.announce(AGENTS)
 
+    def _note_push(self, outlet: str, pushed: list[_Candidate], has_failed: bool) -> None:
+        """The first failure gives a claim back, and a success after that makes it again."""
+        with self._store.transaction():
+            note = self._remember if has_failed else self._forget
+            note(_OWED + outlet, [each.alert.id for each in pushed])
+            changed = [each for each in pushed if (outlet in each.given_back) != has_failed]
+            self._tell_devices(outlet, [each.alert.id for each in changed], failed=has_failed)
+        for each in changed:
+            each.given_back ^= {outlet}
+
     def _send(self, outlet: Outlet, told: Notification, batch: AlertBatch) -> threading.Thread:
         def send() -> None:
             if failure := self.outlets.attempt(outlet, told):
@@ -297,8 +353,7 @@ class Notifier:
             # A command that fails may have done its work, and so may a push that timed out.
             is_owed = bool(failure and outlet.shared_as and not failure.timed_out)
             if outlet.shared_as:
-                ids = [each.alert.id for each in batch.taken]
-                attempted(self._remember if is_owed else self._forget, _OWED + outlet.key, ids)
+                attempted(self._note_push, outlet.key, batch.taken, is_owed)
             batch.note(is_owed)
 
         sender = threading.Thread(target=send, daemon=True)

@@ -130,6 +130,5 @@ def _push_to(url: str, settings: Settings, errands: Errands) -> Outlet:
         argv = platform.python_module(f"{__package__}.push")
         errands.run(argv, os.environ, msgspec.json.encode(push))
 
-    # URLs that differ only in options, such as a priority, lead to the same phone.
-    address = url.partition("?")[0].rstrip("/")
-    return Outlet(URL, send, hashlib.sha256(address.encode()).hexdigest()[:16])
+    # All of it counts, since an option may say who gets the push.
+    return Outlet(URL, send, hashlib.sha256(url.encode()).hexdigest()[:16])

@@ -94,6 +94,8 @@ class Notified(Body, kw_only=True):
 
     outlet: Short
     alerts: Annotated[list[Short], Meta(max_length=MAX_CLAIMED)]
+    # It takes that back: its push failed, so another device may try.
+    failed: bool = False
 
 
 class OutletReport(Struct, frozen=True):

@@ -112,12 +112,40 @@ def test_a_catch_up_is_one_notification_and_a_steady_stream_few(three):
 
 @pytest.mark.parametrize(("have_it", "pushes"), [((0, 1, 2), [0, 0, 1]), ((0, 1), [0, 1])])
 def test_one_phone_hears_once_from_all_devices(three, have_it, pushes):
-    told = [equip(three[n], notify_url=f"{PHONE}?priority={n}") for n in have_it]
+    told = [equip(three[n], notify_url=PHONE) for n in have_it]
     three[2].send("@bigboss done", "nova")
     sync(*three)
     wait(*three)
     assert [len(each) for each in told] == pushes
     assert told[-1][0].title == "nova:server wrote to you"
+
+
+def test_urls_that_differ_only_in_their_options_each_get_it(three):
+    told = equip(three[2], notify_url=f"{PHONE}?to=phone {PHONE}?to=tablet")
+    three[2].send("@bigboss done", "nova")
+    wait(three[2])
+    assert len(told) == 2
+
+
+@pytest.mark.parametrize("heard_at_once", [True, False])
+@pytest.mark.parametrize("able", [0, 1])
+def test_another_device_takes_over_a_push_that_fails(three, able, heard_at_once):
+    def run(argv, env, given):
+        raise ErrandFailed("the network is down")
+
+    for each in three:
+        each.hub.config.update({keys.NOTIFY_URL: PHONE})
+        each.hub.notifier.outlets.errands.run = run
+    told, server = equip(three[able]), three[2]
+    server.send("@bigboss done", "nova")
+    sync(*three)
+    if not heard_at_once:  # The others have left it to the server by the time that it fails.
+        wait(*three, seconds=2)
+        wait(*three[:2], seconds=3 * TURN_S)
+    wait(*three)
+    later = equip(server)
+    wait(*three, seconds=90)
+    assert (len(told), later) == (1, [])
 
 
 def test_a_device_that_was_away_tells_its_own_phone_and_not_the_shared_one(three):
