@@ -5,10 +5,11 @@ import pytest
 
 from hcom.cli import panel
 from hcom.devices import broker_settings, hosting
+from hcom.errors import HcomError
 from hcom.ipc import hook
 from hcom.platform import home
 from hcom.platform.home import make_home, purge
-from hcom.tools import connecting, install_record
+from hcom.tools import connecting, install_record, own_command
 from hcom.tui import saved
 from tests.brokers import program
 
@@ -86,3 +87,12 @@ def test_a_purge_leaves_earlier_files_in_subfolders_and_those_that_fit_a_pattern
     (tmp_path / "logs/hcom-nova.log").touch()
     purge(tmp_path)
     assert {path for path in tmp_path.rglob("*") if path.is_file()} == mine
+
+
+@pytest.mark.skipif(own_command.NAMES_A_PATH, reason="hooks need no link on this system")
+def test_the_link_to_the_program_replaces_no_file(tmp_path):
+    (theirs := tmp_path / home.PROGRAM_LINK).parent.mkdir()
+    theirs.write_text("mine")
+    with pytest.raises(HcomError, match="Move it away"):
+        own_command.link(tmp_path, "hcom")
+    assert theirs.read_text() == "mine"

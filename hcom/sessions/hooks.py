@@ -60,6 +60,8 @@ class Hooks:
             return self._before(left, event) if left else Reply()
         if event.takes_context:  # By now the tool has written down what the last hook said.
             self._handover.look_for_doubted(session, last_time=True)
+        elif kind in (HookKind.TURN_END, HookKind.INTERRUPTED):
+            self._handover.look_for_doubted(session)
         if kind is HookKind.PROMPT:
             self._handover.look_for_dropped(session, event.prompt)
         if event.compacted:

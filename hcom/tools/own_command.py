@@ -10,6 +10,7 @@ from collections.abc import Sequence
 from pathlib import Path, PurePosixPath, PureWindowsPath
 
 from hcom import platform
+from hcom.errors import HcomError
 from hcom.platform.home import PROGRAM_LINK, make_home
 from hcom.platform.windows_commands import (
     bash_or_powershell_line,
@@ -74,6 +75,8 @@ def link(home: Path, hcom: str) -> None:
     """Make the command run this installation."""
     path, target = home / PROGRAM_LINK, os.path.realpath(hcom)
     if not NAMES_A_PATH and os.path.realpath(path) != target:
+        if path.exists() and not path.is_symlink():
+            raise HcomError(f"{path} is not hcom's, and hooks need that name. Move it away.")
         make_home(home)
         platform.make_private_dir(path.parent)
         draft = path.with_name(f".hcom.{os.getpid()}")
