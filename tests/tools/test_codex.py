@@ -67,6 +67,13 @@ def test_a_server_that_the_user_named_hcom_is_left_alone(tmp_path):
     assert patch.add(own) == patch.remove(own) == own
 
 
+def test_another_server_under_hcoms_name_is_named(hcom, folder):
+    (folder / "config.toml").write_text(own := '[mcp_servers.hcom]\ncommand = "mine"\n')
+    assert "[mcp_servers.hcom] in" in hcom.fails("hooks", "add", "codex")
+    hcom("hooks", "remove", "codex")
+    assert [path.read_text() for path in folder.iterdir()] == [own]
+
+
 @pytest.mark.parametrize("broken", ["model = ", "mcp_servers = 3", "a = 1\na = 2"])
 def test_a_broken_config_stops_every_change(hcom, folder, broken):
     (folder / "config.toml").write_text(broken)
