@@ -59,6 +59,7 @@ def leave(ctx: Context) -> None:
     """For a script's own agent. Leaving twice is harmless."""
     if ctx.caller.name and ctx.hub.agents.table.live_here(ctx.caller.name):
         ctx.check(Access.IN_PERSON)
+        ctx.check_may_stop([ctx.me])
         ctx.hub.agents.stop(ctx.me, "it left")
 
 

@@ -203,6 +203,15 @@ class Context:
         return "a program that an agent or the daemon started"
 
     def check_may_stop(self, chosen: Sequence[Agent]) -> None:
-        parent = self.inside and self.hub.sessions.parent_of(self.inside)
-        if parent and parent.id in (agent.id for agent in chosen):
-            raise NotAllowed(f"a subagent cannot end its parent, {parent.full_name}.")
+        if not self.inside:
+            return
+        # The stored session, since a subagent that has left runs on.
+        session = self.hub.sessions.table.of_agent(self.inside.id)
+        for agent in chosen:
+            if session and session.parent == agent.id:
+                raise NotAllowed(f"a subagent cannot end its parent, {agent.full_name}.")
+            if agent.id == self.inside.id and self.hub.handover.is_delegating(agent):
+                raise NotAllowed(
+                    f"{agent.full_name} is running a subagent, and a subagent cannot end its "
+                    "parent. Try again once it has finished."
+                )

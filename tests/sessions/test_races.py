@@ -5,6 +5,8 @@ import os
 
 import pytest
 
+from hcom.errors import NotAllowed
+from hcom.operations.context import Context
 from hcom.platform import processes
 from hcom.sessions import recognition
 from hcom.store import StoreError
@@ -90,3 +92,12 @@ def test_turning_idle_wakes_the_courier_though_the_last_status_was_not_saved(
     monkeypatch.setattr(hub.store, "announce", lambda *news: topics.extend(news))
     hub.handover.hear(session, HookEvent(HookKind.TURN_END))
     assert ("inbox", session.agent) in topics
+
+
+def test_a_subagent_with_no_name_cannot_end_its_parent(site, caller):
+    agent = site.hub.sessions.agent(start(site.hub.sessions, caller, in_project=True))
+    site.hub.hooks.answer(caller, TOOL, HookEvent(HookKind.BEFORE_TOOL, "s", delegates=True), False)
+    with pytest.raises(NotAllowed, match="cannot end its parent"):
+        Context(site.hub, caller).check_may_stop([agent])
+    site.hub.hooks.answer(caller, TOOL, HookEvent(HookKind.TOOL_RAN, "s", delegates=True), False)
+    Context(site.hub, caller).check_may_stop([agent])
