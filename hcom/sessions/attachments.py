@@ -28,15 +28,14 @@ class AgentFiles:
     # Paths that have been told, and that `lay_out` has yet to make.
     _promised: dict[Path, Attachment] = field(default_factory=dict)
 
-    def was_sent(self, session: Session, path: str) -> bool:
-        """Whether the path is, or is inside, a file of a message to this agent or its parent."""
-        readers = session.agent, session.parent
+    def was_sent(self, readers: Sequence[int], path: str) -> bool:
+        """Whether the path is, or is inside, a file of a message to one of these agents."""
         stem = self._shelf.stem_of(path, readers) if os.path.isabs(path) else ""
         sql = (
             "SELECT 1 FROM attachments CROSS JOIN deliveries USING (event)"
-            " WHERE sha256 BETWEEN ?1 AND ?1 || 'g' AND agent IN (?2, ?3)"
+            " WHERE sha256 BETWEEN ?1 AND ?1 || 'g' AND agent IN (SELECT value FROM json_each(?2))"
         )
-        return bool(stem and self._store.one(sql, stem, *readers))
+        return bool(stem and self._store.one(sql, stem, text.json_line(readers)))
 
     def placed(self, session: Session, letters: Sequence[Letter]) -> list[Letter]:
         return self.placed_for(session.agent, session, letters)

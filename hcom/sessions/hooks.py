@@ -179,7 +179,7 @@ class Hooks:
 
     def _approves(self, session: Session, event: HookEvent) -> bool:
         if event.reads:  # Its attachments are part of its mail, which needs no approval.
-            return self._files.was_sent(session, event.reads)
+            return self._files.was_sent(self._sessions.readers(session), event.reads)
         return self._sessions.settings(session)[keys.AUTO_APPROVE] and shell.is_safe(event.command)
 
     def _pass_on(self, caller: Caller, session: Session, event: HookEvent, was_mail: bool) -> None:

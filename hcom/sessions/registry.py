@@ -28,7 +28,7 @@ from hcom.store import Store
 from hcom.store.signals import attempted
 from hcom.tools.events import HookEvent, HookKind
 from hcom.tools.install_record import InstallRecord
-from hcom.tools.session import Session, SessionOrigin
+from hcom.tools.session import MCP_IN_DOUBT, Session, SessionOrigin
 from hcom.tools.shell import subagent_around
 from hcom.tools.subagent_calls import SubagentCall
 from hcom.tools.tool import Tool
@@ -88,6 +88,11 @@ class Sessions:
         session = self.table.live.get(agent.id)
         return self._agents.get(session.parent) if session and session.parent else None
 
+    def readers(self, session: Session) -> list[int]:
+        """Whose attachments it may open: its own and its parent's, from before a resume too."""
+        agents = map(self._agents.get, filter(None, (session.agent, session.parent)))
+        return [each for agent in agents for each in self._agents.table.past_selves(agent)]
+
     def named(self, name: str) -> Session:
         """The newest session of the agent with this name or session id, live or not."""
         wanted = name.removeprefix("@")
@@ -126,6 +131,7 @@ class Sessions:
                 raise HcomError("this launch is over. Launch the agent again.")
             if not self.is_live(session):  # A printed launch may be run after it expired.
                 session = self._rejoin(session, where)
+            session.mcp_in_doubt = caller.env.get(MCP_IN_DOUBT) == "1"
             self._follow(session, pid, born)
             return session
 

@@ -6,6 +6,8 @@ from enum import StrEnum, auto
 import msgspec
 
 Environ = Mapping[str, str]
+# With "1" here, a launched process reports `Session.mcp_in_doubt` as it starts.
+MCP_IN_DOUBT = "HCOM_MCP_IN_DOUBT"
 
 
 class SessionOrigin(StrEnum):
@@ -34,6 +36,8 @@ class Session(msgspec.Struct, omit_defaults=True):
     primed: bool = False
     # It was launched with a prompt, which its tool has yet to take up.
     has_first_prompt: bool = False
+    # A policy may forbid hcom's MCP server, so its model is taught the shell's commands.
+    mcp_in_doubt: bool = False
     # It was told to leave, so its hooks do not bring it back.
     dismissed: bool = False
     parent: int = 0

@@ -378,3 +378,12 @@ def test_a_form_in_a_terminal_is_listed_until_it_is_closed_there(desk, model):
     model.hears("form got cancel")
     desk.reaches("nova", "waiting")
     assert not desk.json("pending")
+
+
+def test_mail_flows_where_a_policy_forbids_the_mcp_server(desk, model):
+    (desk.project / ".claude").mkdir(exist_ok=True)
+    (desk.project / ".claude" / "settings.json").write_text('{"allowedMcpServers": []}')
+    desk("claude", "--headless", "--as", "nova")
+    for words in ("first letter", "second letter"):
+        desk("send", f"@nova {words}", "--wait")
+        assert "hcom send --reply-to" in model.hears(words).everything

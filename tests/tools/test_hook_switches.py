@@ -53,3 +53,40 @@ def test_a_launch_and_the_doctor_name_the_setting(tmp_path, monkeypatch, sources
             assert f"{culprit} turns off" in words.replace("\\", "/")
     else:
         assert CLAUDE.launching.command(plan) and not failures
+
+
+LISTED = json.dumps({"allowedMcpServers": [{"serverName": "github"}]})
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "in_doubt"),
+    [
+        (USER, '{"enableAllProjectMcpServers": true, "disabledMcpjsonServers": []}', False),
+        (".claude.json", '{"projects": {"/a": {"disabledMcpServers": ["other"]}}}', False),
+        (
+            ".claude.json",
+            '{"projects": {"/a": {"disabledMcpServers": ["plugin:hcom:hcom"]}}}',
+            True,
+        ),
+        *((name, LISTED, True) for name in (MAIN, PART, REMOTE, USER, DEVICE, "--settings")),
+        ("shop/.claude/settings.local.json", '\ufeff{"deniedMcpServers": [],}', True),
+        (MAIN, '{"policyHelper": {}}', True),
+        ("managed-mcp.json", "{}", True),
+    ],
+)
+def test_no_hook_depends_on_a_server_that_may_be_forbidden(
+    tmp_path, monkeypatch, name, content, in_doubt
+):
+    words = [name, content] if name == "--settings" else []
+    policies = [(DEVICE, json.loads(content))] if name == DEVICE else []
+    (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+    (tmp_path / name).write_bytes(content.encode())
+    monkeypatch.setattr(managed_settings, "folder", lambda _: tmp_path)
+    monkeypatch.setattr(managed_settings, "policies", lambda _: policies)
+    arguments, settings = CLAUDE.launching.syntax.parse(words), ConfigFile(tmp_path / "hcom").load()
+    cwd, environ, files = tmp_path / "shop" / "src", {"HOME": str(tmp_path)}, tmp_path / "f"
+    CLAUDE.launching.command(
+        Plan("nova", arguments, "", False, cwd, settings, environ, "hcom", files)
+    )
+    (table,) = files.glob("*/hooks/hooks.json")
+    assert ("mcp_tool" not in table.read_text()) == in_doubt

@@ -19,7 +19,7 @@ from hcom.tools.claude.metering import ClaudeMetering
 from hcom.tools.claude.moving import ClaudeMoving
 from hcom.tools.launching import Asked, Invocation, Launching, Plan
 from hcom.tools.profiles import Profiles
-from hcom.tools.session import Environ, Session
+from hcom.tools.session import MCP_IN_DOUBT, Environ, Session
 from hcom.tools.tool import JsonLinesTool, Waking
 from hcom.tools.transcripts import Turn
 
@@ -114,7 +114,10 @@ class ClaudeLaunching(Launching):
             session_id = session_id if plan.fork else earlier.session_id
         elif arguments.has(*_SESSION_OPTIONS):
             session, session_id = [], ""
-        argv = ["claude", "--plugin-dir", str(self._plugin(plan)), *session]
+        in_doubt = hook_switches.may_forbid_mcp(
+            config_dir(plan.agent_environ), plan.cwd, plan.arguments
+        )
+        argv = ["claude", "--plugin-dir", str(self._plugin(plan, in_doubt)), *session]
         argv += permissions.enforcing(plan.arguments, plan.cwd)
         if not arguments.has(*_WITHOUT_MCP):
             safe = ",".join(f"{hooks.MCP_TOOLS}__{each}" for each in shell.SAFE_MCP_TOOLS)
@@ -125,6 +128,7 @@ class ClaudeLaunching(Launching):
         variables = plan.agent_environ
         no_inbox = any(map(variables.get, _CLOUD_PROVIDERS))
         env = {_BLOCK_CAP: variables.get(_BLOCK_CAP, "0")} if no_inbox else {}
+        env[MCP_IN_DOUBT] = "1" if in_doubt else "0"
         if not plan.headless:
             prompt = ["--", plan.prompt] if plan.prompt else []
             return Invocation([*argv, *arguments.words, *prompt], env, session_id)
@@ -137,14 +141,15 @@ class ClaudeLaunching(Launching):
         stdin = f"{json.dumps(first)}\n".encode() if plan.whole_prompt else b""
         return Invocation(argv, env, session_id, stdin)
 
-    def _plugin(self, plan: Plan) -> Path:
+    def _plugin(self, plan: Plan, mcp_in_doubt: bool) -> Path:
         """Named after its content, so that no launch changes what a running agent has loaded."""
-        resident = not plan.arguments.has(*_WITHOUT_MCP)
+        serves = not plan.arguments.has(*_WITHOUT_MCP)
+        resident = serves and not mcp_in_doubt  # No hook may depend on a server that never starts.
         server = {"command": plan.hcom, "args": ["hook", "claude", "resident"], "alwaysLoad": True}
         table = hooks.table(plan.hcom, resident=resident, headless=plan.headless)
         files = {
             ".claude-plugin/plugin.json": {"name": "hcom"},
-            ".mcp.json": {"mcpServers": {hooks.SERVER: server} if resident else {}},
+            ".mcp.json": {"mcpServers": {hooks.SERVER: server} if serves else {}},
             "hooks/hooks.json": {"hooks": table},
         }
         folder = plan.files / hashlib.sha256(json.dumps(files).encode()).hexdigest()[:12]
@@ -185,7 +190,7 @@ class Claude(JsonLinesTool):
 
     def has_mcp(self, session: Session) -> bool:
         arguments = self.launching.syntax.parse(session.args)
-        return bool(session.token) and not arguments.has(*_WITHOUT_MCP)
+        return bool(session.token) and not (session.mcp_in_doubt or arguments.has(*_WITHOUT_MCP))
 
     def turns_in(self, row: dict[str, Any]) -> Iterable[Turn]:
         return transcript.turns_in(row)

@@ -1,4 +1,4 @@
-"""The settings of Claude Code that turn hcom's hooks off.
+"""The settings of Claude Code that turn hcom's hooks off, or that may forbid its MCP server.
 
 The strongest source that names a key decides. Managed settings outrank all others, and of their
 sources only the first that holds anything counts, unless it says to merge the rest.
@@ -6,15 +6,23 @@ sources only the first that holds anything counts, unless it says to merge the r
 
 import contextlib
 import json
+import os
+import re
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+from hcom.git.checkout import checkout_at
 from hcom.platform import managed_settings
 from hcom.tools.arguments import Arguments
 
 _NAMES = managed_settings.Names("claude-code", "ClaudeCode", "com.anthropic.claudecode")
 _ALL_OFF, _ONLY_MANAGED = "disableAllHooks", "allowManagedHooksOnly"
+# Any key about MCP, so that a new one counts too, but for those about a project's .mcp.json; and
+# those whose effect hcom cannot work out.
+_MCP_POLICY = re.compile(r'"(?!enable)(\w*Mcp(?!json)\w*|policyHelpers?|strictPluginOnly\w*)"\s*:')
+# What /mcp writes as it switches the server off for a folder.
+_SWITCHED_OFF = re.compile(r'"disabledMcpServers"\s*:\s*\[[^\]]*"plugin:hcom:')
 
 # Where some settings are kept, and what they hold.
 Source = tuple[str, dict[str, Any]]
@@ -35,6 +43,36 @@ def obstacle(config_dir: Path, cwd: Path, arguments: Arguments) -> str:
             f"""Remove it, or add --settings '{{"{_ALL_OFF}": false}}'."""
         )
     return ""
+
+
+def may_forbid_mcp(config_dir: Path, cwd: Path, arguments: Arguments) -> bool:
+    """Whether any source, of any rank, has a say on MCP servers. A wrong yes costs only speed."""
+    managed, given = managed_settings.folder(_NAMES), arguments.value("--settings")
+    folders = [cwd, *cwd.parents]
+    folders += [Path(found.home) for each in folders if (found := checkout_at(str(each)))]
+    files = [
+        *(managed / "managed-settings.json", *managed.glob("managed-settings.d/*.json")),
+        *(config_dir / "remote-settings.json", config_dir / "settings.json"),
+        *(at / ".claude" / f"settings{kind}.json" for at in folders for kind in ("", ".local")),
+        *([cwd / given] if given and not given.lstrip().startswith("{") else []),
+    ]
+    texts = [*arguments.words, json.dumps(managed_settings.policies(_NAMES), default=str)]
+    return (
+        os.path.lexists(managed / "managed-mcp.json")
+        or any(map(_MCP_POLICY.search, texts))
+        or any(_may_hold(_MCP_POLICY, each) for each in files)
+        or any(
+            _may_hold(_SWITCHED_OFF, at / ".claude.json") for at in (config_dir, config_dir.parent)
+        )
+    )
+
+
+def _may_hold(pattern: re.Pattern[str], path: Path) -> bool:
+    """Searched as text, even in UTF-16: Claude Code may understand a file that hcom does not."""
+    try:
+        return bool(pattern.search(path.read_bytes().replace(b"\0", b"").decode("latin-1")))
+    except OSError:
+        return os.path.exists(path)
 
 
 def _turned_on(key: str, sources: list[Source]) -> str:
