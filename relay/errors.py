@@ -227,6 +227,10 @@ class BadFingerprint(RelayError):
     """The text is not a device's fingerprint."""
 
 
+class FolderInUse(RelayError):
+    """Another `SqliteHost` has it open."""
+
+
 class BadKeyFile(RelayError):
     """This device's key file cannot be used."""
 

@@ -222,6 +222,7 @@ class Node:
         by author and id, that receivers apply first if they can get it. An event that is not
         `urgent` waits a moment to share a frame.
         """
+        _check_types(event.kind, event.body, event.id)
         if sync := self._replica.sync:
             self._app.after_rollback(sync.state.logs.reload)
             self._app.after_commit(self._runtime.flush)
@@ -238,6 +239,7 @@ class Node:
         False if the member is not online, or too much is queued. Inside a transaction, it goes
         after the commit.
         """
+        _check_types(kind, body)
         device = parse_fingerprint(fingerprint)
         with self._runtime.change(durable=False):
             sync = self._replica.sync
@@ -301,3 +303,10 @@ class Node:
 
     def status(self) -> RelayStatus:
         return self._connections.status()
+
+
+def _check_types(kind: object, body: object, event_id: object = b"") -> None:
+    """Anything else would be encoded all the same, and then dropped by its recipients."""
+    for name, value, wanted in ("kind", kind, str), ("body", body, bytes), ("id", event_id, bytes):
+        if not isinstance(value, wanted):
+            raise TypeError(f"the {name} must be {wanted.__name__}, not {type(value).__name__}")

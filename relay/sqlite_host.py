@@ -6,9 +6,10 @@ import threading
 import time
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
 
+from relay.errors import FolderInUse
 from relay.interface import Event, Notice
 from relay.node import Node
 from relay.protocol import SCHEMA
@@ -22,8 +23,13 @@ class SqliteHost:
 
     def __init__(self, directory: Path) -> None:
         directory.mkdir(mode=0o700, parents=True, exist_ok=True)
-        path = directory / "store.db"
-        self.db = sqlite3.connect(path, isolation_level=None, check_same_thread=False)
+        with ExitStack() as files:
+            _claim(files.enter_context(closing(_connect(directory / "lock"))), directory)
+            self.db = files.enter_context(closing(_connect(directory / "store.db")))
+            self._open(directory)
+            self._files = files.pop_all()
+
+    def _open(self, directory: Path) -> None:
         self.db.execute("PRAGMA journal_mode = WAL")
         if not self.db.execute("SELECT 1 FROM sqlite_master").fetchone():
             self.db.executescript(f"BEGIN; {SCHEMA} {_EVENTS}; COMMIT;")
@@ -57,7 +63,7 @@ class SqliteHost:
 
     def close(self) -> None:
         self.node.close()
-        self.db.close()
+        self._files.close()
 
     # The rest is what `Host` asks for.
 
@@ -65,7 +71,8 @@ class SqliteHost:
     def transaction(self, *, durable: bool = True) -> Iterator[None]:
         with self.lock:
             if self._after:
-                yield
+                with self._savepoint():
+                    yield
                 return
             self.db.execute(f"PRAGMA synchronous = {'FULL' if durable else 'NORMAL'}")
             self.db.execute("BEGIN IMMEDIATE")
@@ -79,6 +86,29 @@ class SqliteHost:
                 self.changed()
                 for action in dict.fromkeys(actions):
                     action()
+
+    @contextmanager
+    def _savepoint(self) -> Iterator[None]:
+        outer = self._after
+        inner: dict[bool, list[Callable[[], None]]] = {True: [], False: []}
+        self.db.execute("SAVEPOINT nested")
+        self._after = inner
+        try:
+            yield
+        except BaseException:
+            if self.db.in_transaction:  # A full disk ends all of it.
+                self.db.execute("ROLLBACK TO nested")
+            inner[True].clear()
+            for action in dict.fromkeys(inner[False]):
+                action()
+            raise
+        finally:
+            # What was reloaded just now is stale again if the outer one is rolled back too.
+            outer[True] += inner[True]
+            outer[False][:0] = inner[False]
+            self._after = outer
+            if self.db.in_transaction:
+                self.db.execute("RELEASE nested")
 
     def after_commit(self, action: Callable[[], None]) -> None:
         self._after[True].append(action)
@@ -107,3 +137,17 @@ class SqliteHost:
 
     def notice(self, notice: Notice) -> None:
         self.after_commit(lambda: self.notices.append(notice))
+
+
+def _connect(path: Path) -> sqlite3.Connection:
+    return sqlite3.connect(path, isolation_level=None, check_same_thread=False)
+
+
+def _claim(lock: sqlite3.Connection, directory: Path) -> None:
+    """SQLite's lock works on every system, within one process too, and ends with its holder."""
+    try:
+        lock.executescript("PRAGMA busy_timeout = 0; PRAGMA journal_mode = OFF; BEGIN EXCLUSIVE;")
+    except sqlite3.OperationalError as error:
+        if error.sqlite_errorcode != sqlite3.SQLITE_BUSY:
+            raise
+        raise FolderInUse(f"{directory} is in use. Close the host that has it open.") from None

@@ -222,7 +222,7 @@ def test_a_goodbye_at_a_public_brokers_pace_parks_everything(pair, server, monke
 def test_a_lost_key_file_is_reported_and_the_journal_kept(pair, start, tmp_path):
     _, b = pair
     relay_id = b.node.relay_id
-    b.node.close()
+    b.close()
     (tmp_path / "b/device.keys").unlink()
     again = start("b").node
     assert (again.relay_id, again.status().removed) == (relay_id, True)

@@ -8,6 +8,7 @@ import pytest
 
 import relay
 from relay import Notice, SqliteHost
+from relay.errors import FolderInUse
 from tests.brokers import free_port
 
 PAGE = (Path(__file__).parents[2] / "docs" / "relay.md").read_text("utf-8")
@@ -65,3 +66,31 @@ def test_a_rollback_leaves_nothing_behind(host):
 
 def test_a_wait_reports_that_time_ran_out(host):
     assert host.wait(host.read, timeout=0.01) is False
+
+
+def test_a_nested_transaction_that_raises_is_undone_alone(host):
+    with host.transaction():
+        host.append("note", b"before")
+        with pytest.raises(ZeroDivisionError), host.transaction():
+            host.append("note", b"undone")
+            host.presence("other", b"here")
+            raise ZeroDivisionError
+        host.append("note", b"after")
+    assert ([event.body for _, event in host.read()], host.presences) == ([b"before", b"after"], {})
+    assert host.db.execute("SELECT count(*) FROM relay_entries").fetchone() == (2,)
+
+
+@pytest.mark.parametrize("message", [("note", "text"), (b"note", b"a"), ("note", [1])])
+def test_what_no_member_could_read_is_refused(host, message):
+    with pytest.raises(TypeError, match="must be"):
+        host.append(*message)
+    with pytest.raises(TypeError, match="must be"):
+        host.node.send_direct(host.node.fingerprint, *message)
+    assert host.read() == []
+
+
+def test_a_folder_has_one_host_at_a_time(host, tmp_path):
+    with pytest.raises(FolderInUse):
+        SqliteHost(tmp_path / "host")
+    event = host.append("note", b"a")
+    assert host.read() == [(host.node.fingerprint, event)]
