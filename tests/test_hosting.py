@@ -7,6 +7,7 @@ from types import SimpleNamespace
 import pytest
 
 from hcom.devices import discovery, hosting_policy
+from hcom.devices.broker_settings import BrokerSettings
 from hcom.devices.brokers import BrokerCheck, BrokerStep
 from hcom.devices.dialling import Dialled, SshWay, plan
 from hcom.devices.hosting_policy import HostFacts, HostMode, HostPhase, HostState, step
@@ -14,7 +15,7 @@ from hcom.devices.invites import first_usable
 from hcom.devices.reporting import _view
 from hcom.devices.stranding import has_successor, stranded
 from hcom.operations.doctor import _other_broker
-from relay import Broker, BrokerStatus, FoundBroker, GroupBroker, Token
+from relay import PUBLIC_BROKERS, Broker, BrokerStatus, FoundBroker, GroupBroker, Token
 from relay.errors import Unreachable
 from relay.transport.routes import routes_to
 
@@ -98,6 +99,26 @@ def url(host, port=18883, pin="a"):
 
 OUTSIDE = GroupBroker(Broker(("mqtts://one.example:8883",), "team", "old"))
 SERVER = GroupBroker(Broker((url("127.0.0.1", 5432), url("10.0.0.2"))), "SERVER")
+
+
+def test_a_certificate_goes_only_to_the_brokers_that_it_was_set_for(tmp_path):
+    public, later = GroupBroker(Broker(PUBLIC_BROKERS[:1])), GroupBroker(Broker(("mqtts://two",)))
+
+    def saved():
+        return BrokerSettings(tmp_path, SimpleNamespace(update=lambda changes: None), None)
+
+    def shown(home, *others):
+        settings, listed, configured = saved(), [home, *others], replace(home.broker, cert="me.crt")
+        settings.save(home.broker, home, {})
+        settings.follow_certificate(configured, listed)
+        planned = plan(listed, configured, home.key, certified=settings.certified)
+        return [each.key for each in planned if each.own.cert]
+
+    assert shown(public) == shown(SERVER) == []
+    assert shown(public, OUTSIDE) == shown(OUTSIDE, public, later) == [OUTSIDE.key]
+    assert shown(public, later) == shown(later, public) == []
+    saved().certify(later.broker)
+    assert shown(public, later) == [later.key]
 
 
 def test_the_settings_say_how_this_device_reaches_its_home():

@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 import msgspec
+from msgspec.structs import replace
 
 from hcom.config import ConfigFile, Key, Settings, keys
 from hcom.devices.dialling import SshWay, is_local, matching
@@ -59,6 +60,8 @@ class HomeBroker(msgspec.Struct, frozen=True):
 class _Links(msgspec.Struct, frozen=True):
     home: HomeBroker = HomeBroker()
     ssh: tuple[SshWay, ...] = ()
+    cert: str = ""  # The path of this device's certificate,
+    certified: frozenset[str] = frozenset()  # and the marks of the brokers that it was set for.
 
 
 class BrokerSettings:
@@ -77,7 +80,33 @@ class BrokerSettings:
         return self._links.ssh
 
     def set_ssh(self, ways: Sequence[SshWay]) -> None:
-        self._keep(_Links(self._links.home, tuple(ways)))
+        self._keep(replace(self._links, ssh=tuple(ways)))
+
+    @property
+    def certified(self) -> frozenset[str]:
+        return self._links.certified
+
+    def certify(self, broker: Broker) -> None:
+        """The user has named this broker on this device, so it may be shown the certificate."""
+        if self.certified and not broker.public:
+            self._keep(replace(self._links, certified=self.certified | broker.marks))
+
+    def follow_certificate(self, configured: Broker, listed: Sequence[GroupBroker]) -> None:
+        """One that is newly set is for the group's outside brokers, or else for its first."""
+        links = self._links
+        hosted = [each for each in listed if each.host]
+        by_hand = not links.home.marks & configured.marks
+        is_outside = not matching(hosted, configured) and (
+            by_hand or not links.home.key.startswith(HOST_KEY)
+        )
+        if configured.cert != links.cert or not links.certified:
+            brokers = [each.broker for each in listed if not each.host] + [configured] * is_outside
+            marks = (
+                m for each in brokers if configured.cert and not each.public for m in each.marks
+            )
+            self._keep(replace(links, cert=configured.cert, certified=frozenset(marks)))
+        elif by_hand and is_outside:
+            self.certify(configured)
 
     def drop_departed(self) -> None:
         if self.ssh:
@@ -99,7 +128,7 @@ class BrokerSettings:
             keys.RELAY_CA: str(self._home / CA_FILE) if broker.ca else None,
         }
         self._config.update(changes | more)
-        self._keep(_Links(HomeBroker.of(home), self.ssh))
+        self._keep(replace(self._links, home=HomeBroker.of(home)))
 
     def follow(self, configured: Broker, listed: Sequence[GroupBroker]) -> bool:
         """Returns whether the settings were changed."""
@@ -112,10 +141,11 @@ class BrokerSettings:
             if unchanged and home.digest and now.digest and home.digest != now.digest:
                 return self._move_to(match)
             if now.digest or now.key != home.key:
-                self._keep(_Links(now, self.ssh))
+                self._keep(replace(self._links, home=now))
         elif all(each.key != home.key for each in listed):
             if not unchanged:
-                self._keep(_Links(HomeBroker.of(GroupBroker(configured, listed=False)), self.ssh))
+                now = HomeBroker.of(GroupBroker(configured, listed=False))
+                self._keep(replace(self._links, home=now))
             if unchanged or not home.key:
                 key = self.home_key
                 if listed and (key.startswith(HOST_KEY) or node.was_removed(key)):

@@ -61,6 +61,7 @@ class GroupBrokers:
         probe(broker)
         with self._uplink.lock:
             self._node.add_broker(broker)
+            self._uplink.saved.certify(broker)
             if broker.marks & Broker(self._config.load()[keys.RELAY]).marks:
                 self._uplink.saved.save(broker, GroupBroker(broker), {})
             self._uplink.apply()
@@ -105,6 +106,8 @@ class GroupBrokers:
     def follow_token(self, token: Token, home: GroupBroker, login: Broker) -> None:
         """Take the brokers in a fresh token of this group. `home` is one that works."""
         self._node.follow_token(token)
+        if not home.host:
+            self._uplink.saved.certify(login)
         if home.host != self._node.fingerprint:
             # Unset, it means on only for as long as the settings name this device's own broker.
             hosts = self._uplink.hosting.mode is HostMode.ON

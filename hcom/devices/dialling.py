@@ -48,14 +48,24 @@ def plan(
     found: Sequence[str] = (),
     *,
     loopback: bool = False,
+    certified: frozenset[str] = frozenset(),
 ) -> list[Dialled]:
-    """The broker that the settings name comes first. `found` has URLs that mDNS gave."""
+    """The broker that the settings name comes first. `found` has URLs that mDNS gave.
+
+    `certified` has the marks of the brokers that may be shown this device's certificate.
+    """
+
+    def equipped(broker: Broker) -> Broker:
+        if broker.marks <= certified:
+            return replace(broker, cert=configured.cert, key=configured.key)
+        return replace(broker, cert="", key="")
+
     match = matching(listed, configured)
     brokers = {each.key: each for each in listed}
     if not match:
         brokers.pop(home, None)
         key = home if home and not home.startswith(HOST_KEY) else GroupBroker(configured).key
-        first = Dialled(key, GroupBroker(configured.shared, listed=False), configured)
+        first = Dialled(key, GroupBroker(configured.shared, listed=False), equipped(configured))
     elif match.host:
         key, urls = match.key, (*match.broker.urls, *_pinned(configured.urls))
         password = match.broker.password or configured.password
@@ -63,23 +73,18 @@ def plan(
         first = _hosted(replace(match, broker=merged), ssh, found, loopback=True)
     else:
         key = match.key
-        first = Dialled(key, replace(match, broker=configured.shared), configured)
+        first = Dialled(key, replace(match, broker=configured.shared), equipped(configured))
     brokers.pop(key, None)
     for way in ssh:  # It may be joining, and so have announced nothing yet.
         if HOST_KEY + way.device != key:
             brokers.setdefault(HOST_KEY + way.device, GroupBroker(Broker((way.url,)), way.device))
     rest = [
-        _hosted(each, ssh, found, loopback) if each.host else _outside(each, configured)
+        _hosted(each, ssh, found, loopback)
+        if each.host
+        else Dialled(each.key, each, equipped(each.broker))
         for each in brokers.values()
     ]
     return [first, *rest]
-
-
-def _outside(listed: GroupBroker, configured: Broker) -> Dialled:
-    own = listed.broker
-    if not own.public:
-        own = replace(own, cert=configured.cert, key=configured.key)
-    return Dialled(listed.key, listed, own)
 
 
 def _hosted(

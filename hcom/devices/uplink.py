@@ -227,6 +227,7 @@ class Uplink:
 
     def _updated(self, settings: Settings) -> Settings:
         """A broker of this device's own that is yet to be announced has not gone."""
+        self.saved.follow_certificate(self._named_in(settings), self._listed())
         if self.saved.home_key == self.hosting.key and not self.hosting.withdrawn:
             return settings
         changed = self.saved.follow(self._named_in(settings), self._listed())
@@ -244,7 +245,8 @@ class Uplink:
 
     def _plan(self, settings: Settings) -> list[Dialled]:
         known = self._named_in(settings), self.saved.home_key, self.saved.ssh, self._discovery.urls
-        planned = dialling.plan(self._listed(), *known, loopback=stays_on_loopback(settings))
+        loopback, certified = stays_on_loopback(settings), self.saved.certified
+        planned = dialling.plan(self._listed(), *known, loopback=loopback, certified=certified)
         others = [each for each in planned if each.key != self.hosting.key]
         if not (own := self.hosting.announced):
             return others

@@ -28,6 +28,8 @@ _REJECTIONS = {
 
 def context_for(address: Address, broker: Broker) -> ssl.SSLContext:
     """The files are looked at each time, so a renewed certificate is used at the next dial."""
+    if Broker((address.url,)).public:  # A certificate names its holder.
+        broker = broker.shared
     if broker.key and not broker.cert:
         raise BadClientCertificate("There is a client key, but no certificate.", Remedy.GIVE_CERT)
     files = {"certificate": broker.cert, "key": broker.key}

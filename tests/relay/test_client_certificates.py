@@ -4,7 +4,8 @@ from dataclasses import replace
 import pytest
 from cryptography.hazmat.primitives import serialization
 
-from relay import errors, probe
+from relay import PUBLIC_BROKERS, Broker, errors, parse_url, probe
+from relay.transport.tls import context_for
 from tests.brokers import ChoosyMosquitto, Sniffer, private_ca
 from tests.devices import until
 
@@ -18,6 +19,11 @@ def server(tmp_path_factory):
 def fails(broker, words):
     with pytest.raises(errors.BadClientCertificate, match=words):
         probe(broker, 60)
+
+
+def test_not_even_a_probe_has_one_for_a_public_broker():
+    broker, address = Broker(PUBLIC_BROKERS[:1]), parse_url(PUBLIC_BROKERS[0])
+    assert context_for(address, replace(broker, cert="me.crt")) is context_for(address, broker)
 
 
 def test_in_two_files_or_in_one(server, tmp_path):
