@@ -18,6 +18,7 @@ from relay.interface import HOST_KEY, BrokerStatus
 from relay.packets import BrokerMessage
 from relay.protocol import Sync
 from relay.protocol.arrivals import Inbound
+from relay.protocol.audit import Reading
 from relay.protocol.collector import Fetch
 from relay.protocol.identity import printable
 from relay.protocol.links import PING, Durability, Link
@@ -67,6 +68,7 @@ class LinkDriver:
         self.up, self._attached = False, True
         self.trouble = CONNECTING
         self._fetch: Fetch | None = None
+        self._reading: Reading | None = None
         self._prepared: Sync | None = None
         self._cut_off = False  # By the broker, with no failure to reach it since.
         self._inspector = Inspector(broker, lambda: self._tell(self._inspected))
@@ -135,13 +137,19 @@ class LinkDriver:
             self.transport.publish(message.topic, message.payload, retain=message.retained)
 
     def follow(self, sync: Sync) -> None:
-        """Fetch the page that the protocol wants, and look into frames that it found lost."""
+        """Fetch the pages that the protocol wants, and look into frames that it found lost."""
         if (link := sync.state.links.get(self.key)) is None:
             return
         fetch, pace = sync.repair.collectors[link].fetch, link.outbox.pace
         if fetch is not self._fetch:
             self._fetch = fetch
             self.transport.watch(fetch.topics if fetch else "")
+        if (reading := sync.parking.at[link].audit.reading) is not self._reading:
+            if self._reading:
+                self.transport.unsubscribe(self._reading.topics)
+            if reading:
+                self.transport.subscribe(reading.topics)
+            self._reading = reading
         if self._inspector.lack:
             pace.acquit()
         elif pace.losses > 1:  # One may be a restart of the broker.
@@ -199,6 +207,8 @@ class LinkDriver:
             if not (self._attached and sync and (link := sync.state.links.get(self.key))):
                 return
             steps = _in_steps(sync.open(link, messages))
+            if self._reading:
+                self._confirmation.set()
         for inbound, size in steps:
             with self._lock:
                 if self._attached and self._sync() is sync:

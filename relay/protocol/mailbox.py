@@ -9,6 +9,7 @@
   order, so it received those slots too.
 - It may also forget them without hanging up. So all are written again after a day, when our
   greeting is erased, and when the recipient has been connected and acknowledged nothing more.
+- Before going offline, all are read back, and written again from the first that is missing.
 - A restored device has forgotten its pages, and they may hold the only copy of what it wrote. It
   erases them once their recipient has done with them, or once their index is gone.
 """
@@ -19,6 +20,7 @@ from itertools import takewhile
 from msgspec import Struct
 
 from relay.interface import Hindrance, Waiting
+from relay.protocol.audit import Audit, Written
 from relay.protocol.frames import MAX_RUN, Frame, Index, MailboxPage, Position
 from relay.protocol.links import ONLY, Durability, Link
 from relay.protocol.sparing import Sparing
@@ -42,6 +44,7 @@ class _Slot(Struct, array_like=True):
     full: bool = False
     stamp: int = 0  # Of its frame.
     confirmed: bool = False
+    checksum: int = 0
 
 
 class _Stock(Struct):
@@ -67,6 +70,7 @@ class Mailbox:
         if link.key != ONLY:  # This may be the broker that was used when there was only one.
             self._used = state.journal.records("slots", set[int]) | self._used
         self._indexes: dict[bytes, Index] = {}  # As written on this connection.
+        self._index_checksums: dict[bytes, int] = {}
         self._forgotten: dict[str, list[int]] = {}  # The pages in such an index, by its topic.
         self._unconfirmed: dict[str, tuple[bytes, _Slot]] = {}
         self._stocks: dict[bytes, _Stock] = {}
@@ -74,6 +78,7 @@ class Mailbox:
         self._insisting: set[bytes] = set()  # Members to park for although they are online.
         self._doubted: set[bytes] = set()  # Members that came and took nothing from their slots.
         self._paused: dict[bytes, None] = {}  # Those that wait for room, in turn.
+        self.audit = Audit(state, self._stayed)
 
     @property
     def _shared(self) -> bool:
@@ -131,6 +136,7 @@ class Mailbox:
         self._earlier, self._slots, self._connected = self._slots, {}, self._state.stamp
         self._indexes, self._unconfirmed, self._paused, self._insisting = {}, {}, {}, set()
         self._unsaved |= self._earlier.keys()
+        self.audit.reset()
         self._stocks.clear()
         for device in {**self._state.peers, **self._used}:
             self.schedule(device, delay)
@@ -199,12 +205,61 @@ class Mailbox:
             self.park(device, even_if_online=True, exact=True)
         indexes = (state.topics.outgoing(device, INDEX) for device in self._indexes)
         unfinished = self._insisting or self._unconfirmed or any(map(self._outbox.awaits, indexes))
-        return not (self._link.up and unfinished)
+        self.audit.prolong()
+        if not self._link.up:
+            return True
+        if unfinished or not all(map(self._read_back, state.peers.values())):
+            return False
+        self.audit.reading = None
+        return True
+
+    def _written(self, device: bytes, slots: list[_Slot]) -> list[Written]:
+        """These slots, and then their index if there is one."""
+        checksums = {slot.number: slot.checksum for slot in slots}
+        if slots and device in self._indexes:
+            checksums[INDEX] = self._index_checksums[device]
+        return [Written(self._state.topics.outgoing(device, n), c) for n, c in checksums.items()]
+
+    def _read_back(self, peer: PeerState) -> bool:
+        """Take the next step. Returns whether there is none."""
+        device, audit, slots = peer.device, self.audit, self._still_needed(peer)
+        frames = self._written(device, slots)
+        gap = audit.found(frames)
+        if gap == len(frames) or device in audit.given_up:
+            return True
+        topics = frames[gap].topic
+        if gap < len(slots):
+            topics = self._state.topics.outgoing_page(device, slots[gap].number)
+        if audit.is_missing(frames[gap:], topics) and audit.is_worth_rewriting(device, gap):
+            self._forget_slots(device)
+            self._indexes.pop(device, None)
+            self._slots[device] = slots[:gap]
+            self._unsaved.add(device)
+            self.park(device, even_if_online=True, exact=True)
+        return False
+
+    def _stayed(self) -> None:
+        """After a real departure, what was found stands until the next connection."""
+        if self._link.up:
+            for device in self.audit.given_up:
+                self.repark(device, PARK_DELAY)
+            self.audit.reset()
+            self._state.changed = True
+
+    def _found(self, peer: PeerState) -> list[_Slot]:
+        """The slots that were read back, and that the member would be led to."""
+        slots = self._still_needed(peer)
+        frames = self._written(peer.device, slots)
+        found, index = slots[: self.audit.found(frames)], frames[len(slots) :]
+        if self.audit.found(index) < len(index):
+            return list(takewhile(lambda slot: slot.number < PAGE, found))
+        return found
 
     def unparked(self, peer: PeerState) -> Waiting | None:
         """Our events that the member can get neither from the broker nor from its own store."""
         stock = self._stock(peer)
-        if not (events := self._events_past(peer, [stock.slot])):
+        slots = self._found(peer) if self.audit.begun else [stock.slot]
+        if not (events := self._events_past(peer, slots)):
             return None
         if stock.full:
             return Waiting(events, Hindrance.FULL)
@@ -368,7 +423,8 @@ class Mailbox:
             if peer.told != state.version and len(state.presence) <= SMALL_PRESENCE:
                 frame.presence = state.presence
             topic = state.topics.outgoing(peer.device, slot.number)
-            state.publish(topic, frame, [peer.keys], retain=True, links=[self._link])
+            links = [self._link]
+            slot.checksum = state.publish(topic, frame, [peer.keys], retain=True, links=links)
             slot.stamp = state.stamp
             self._unconfirmed[topic] = peer.device, slot
             self._unsaved.add(peer.device)
@@ -401,7 +457,9 @@ class Mailbox:
         used.add(INDEX)
         topic = state.topics.outgoing(peer.device, INDEX)
         readers = [state.me.keys, peer.keys]
-        state.publish(topic, Frame(index=index), readers, retain=True, links=[self._link])
+        self._index_checksums[peer.device] = state.publish(
+            topic, Frame(index=index), readers, retain=True, links=[self._link]
+        )
 
 
 def _kinds(key: str) -> tuple[str, str]:

@@ -4,6 +4,7 @@ Memory here mirrors the journal. Whoever rolls back a transaction builds a new `
 """
 
 import math
+import zlib
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
@@ -296,11 +297,13 @@ class GroupState:
         *,
         retain: bool = False,
         links: Sequence[Link] | None = None,
-    ) -> None:
-        """Seal and queue a frame, on every link unless some are named."""
+    ) -> int:
+        """Seal and queue a frame, on every link unless some are named. Returns its checksum."""
+        sealed = b""
         if self.live:
             for where, sealed in self._seal(topic, frame, recipients, retain, 0):
                 self.queue(where, sealed, retain, links)
+        return zlib.crc32(sealed) if retain else 0
 
     def queue(
         self, topic: str, payload: bytes, retain: bool, links: Sequence[Link] | None = None

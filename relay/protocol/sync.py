@@ -4,7 +4,7 @@ It does no I/O beyond its journal. The caller wraps each call in a transaction, 
 commit collects frames with `outgoing`, so no frame tells of a change that a crash could undo.
 """
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from functools import partial
 
 from relay.packets import BrokerMessage
@@ -154,7 +154,10 @@ class Sync(Parts):
                 outgoing.append((link, PING))
         return outgoing
 
-    def open(self, link: Link, messages: Iterable[tuple[str, bytes, bool]]) -> list[Inbound]:
+    def open(self, link: Link, messages: Sequence[tuple[str, bytes, bool]]) -> list[Inbound]:
+        for topic, payload, retained in messages:
+            if retained:
+                self.parking.at[link].audit.heard(topic, payload)
         return self.intake.open(link, messages)
 
     def receive(self, inbound: Sequence[Inbound]) -> None:

@@ -44,6 +44,10 @@ class Topics:
         """The filter for a later page of our mailbox, which no standing subscription matches."""
         return f"{self._root}/box/{tag(self._me)}/{tag(sender)}/{number}/#"
 
+    def outgoing_page(self, recipient: bytes, slot: int) -> str:
+        """The filter for all of the page that has this slot."""
+        return self.outgoing(recipient, slot).rpartition("/")[0] + "/#"
+
     def _slot(self, recipient: bytes, sender: bytes, slot: int | str) -> str:
         pair = f"{tag(recipient)}/{tag(sender)}"
         if isinstance(slot, int) and slot >= PAGE:

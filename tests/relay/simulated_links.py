@@ -50,7 +50,7 @@ class Session:
     def __init__(self, device, hub):
         self.device, self.hub, self.net = device, hub, device.net
         self.link = device.sync.link(hub.key)
-        self.fetch = None
+        self.fetch = self.reading = None
         self.watching = False  # For the congestion to end.
         self.recent = deque()  # When the broker got its last second's publishes.
         self.broken = False  # It carries nothing, and neither end knows.
@@ -83,6 +83,11 @@ class Session:
             self.fetch = fetch
             if fetch:
                 self.net.carry(self, self.device.up, 100, self.subscribe, [fetch.topics])
+        reading = self.device.sync.parking.at[self.link].audit.reading
+        if self.reading is not reading:
+            self.reading = reading
+            if reading:
+                self.net.carry(self, self.device.up, 100, self.subscribe, [reading.topics])
 
     def subscribe(self, patterns):
         for pattern in patterns:

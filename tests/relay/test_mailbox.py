@@ -392,3 +392,55 @@ def test_a_store_that_only_looks_restored_parks_at_once():
     a.send("after")
     take_turns(net, a, b)
     assert b.texts() == ["before", "after"]
+
+
+def parked_pages():
+    """A sender whose absent member has more than a page parked, and the bodies."""
+    net = Net()
+    a, b = net.group(2)
+    b.disconnect()
+    sent = [a.send(net.random.randbytes(40_000)).body for _ in range(PAGE + 6)]
+    net.run(10)
+    return net, a, b, sent
+
+
+@pytest.mark.parametrize("ending", ["/2", "/index", "/1/1"])
+@pytest.mark.parametrize("left", [None, b"an older frame"])
+def test_what_the_broker_lost_in_silence_is_parked_again_before_going(ending, left):
+    net, a, b, sent = parked_pages()
+    topic = next(topic for topic in net.retained if topic.endswith(ending))
+    net.publish(None, topic, left or b"", True)
+    a.disconnect()
+    assert a.status().members[0].unparked is None
+    b.connect()
+    net.run(5)
+    assert b.bodies() == sent
+
+
+@pytest.mark.parametrize("ending", ["/2", "/index"])
+def test_what_the_broker_confirms_and_never_keeps_is_not_parked(ending):
+    net, a, b, sent = parked_pages()
+
+    class Leaky(dict):
+        def __setitem__(self, topic, payload):
+            if not topic.endswith(ending):
+                super().__setitem__(topic, payload)
+
+    net.retained = Leaky({t: p for t, p in net.retained.items() if not t.endswith(ending)})
+    a.disconnect()
+    b.connect()
+    net.run(30)
+    assert a.status().members[0].unparked.events == len(sent) - len(b.bodies()) > 0
+
+
+def test_a_whole_mailbox_is_not_written_again_and_is_read_anew_for_each_departure():
+    net, a, b, sent = parked_pages()
+    began = net.now
+    a.hand_over()
+    assert net.traffic(began) < 1000
+    net.run(10)
+    del net.retained[slots(net)[0]]
+    a.disconnect()
+    b.connect()
+    net.run(5)
+    assert b.bodies() == sent
