@@ -68,15 +68,17 @@ class Connections:
 
         def step(sync: Sync) -> None:
             nonlocal done
-            done = sync.hand_over()
+            done = sync.hand_over(read_back=files_done)
 
         while True:
+            self._confirmation.clear()
+            # Files can take long, so mail is read back after them, as late as it can be.
+            files_done = self._tap.hand_over()
             with self._app.lock:
-                self._confirmation.clear()
                 done = True
                 if runtime.replica.sync and runtime.replica.sync.state.up:
                     runtime.attempt(step, durable=False)
-            done &= self._tap.hand_over()
+            done &= files_done
             if done or time.monotonic() >= deadline:
                 self._gave_up_at = -math.inf if done else time.monotonic()
                 return done

@@ -18,7 +18,7 @@ from relay.interface import HOST_KEY, BrokerStatus
 from relay.packets import BrokerMessage
 from relay.protocol import Sync
 from relay.protocol.arrivals import Inbound
-from relay.protocol.audit import Reading
+from relay.protocol.audit import ReadBack
 from relay.protocol.collector import Fetch
 from relay.protocol.identity import printable
 from relay.protocol.links import PING, Durability, Link
@@ -68,7 +68,7 @@ class LinkDriver:
         self.up, self._attached = False, True
         self.trouble = CONNECTING
         self._fetch: Fetch | None = None
-        self._reading: Reading | None = None
+        self._reading: ReadBack | None = None
         self._prepared: Sync | None = None
         self._cut_off = False  # By the broker, with no failure to reach it since.
         self._inspector = Inspector(broker, lambda: self._tell(self._inspected))

@@ -21,7 +21,7 @@ class Written(NamedTuple):
 
 
 @dataclass(eq=False)
-class Reading:
+class ReadBack:
     """One subscription. The same topics may need another."""
 
     topics: str
@@ -38,7 +38,7 @@ class Audit:
 
     def reset(self) -> None:
         self.begun = False
-        self.reading: Reading | None = None
+        self.reading: ReadBack | None = None
         self.given_up: set[bytes] = set()
         self._found: set[Written] = set()
         self._gaps: dict[bytes, tuple[int, int]] = {}  # The furthest, and the rewrites since.
@@ -62,7 +62,7 @@ class Audit:
         """Ask for the first of these, which is under `topics`. True once it is overdue."""
         state, reading, now = self._state, self.reading, self._state.world.now()
         if not (reading and reading.topics == topics and frames[0] in reading.sought):
-            self.begun, self.reading = True, Reading(topics, frozenset(frames), now)
+            self.begun, self.reading = True, ReadBack(topics, frozenset(frames), now)
             self.prolong()
         elif now - reading.heard_at > state.patience() and not state.congested():
             self.reading = None

@@ -198,7 +198,7 @@ class Mailbox:
                 self.park(device)
         return full
 
-    def hand_over(self) -> bool:
+    def hand_over(self, read_back: bool) -> bool:
         """Park for every member, online or not. Returns whether nothing more can be done."""
         state = self._state
         for device in state.peers:
@@ -208,7 +208,7 @@ class Mailbox:
         self.audit.prolong()
         if not self._link.up:
             return True
-        if unfinished or not all(map(self._read_back, state.peers.values())):
+        if unfinished or not read_back or not all(map(self._read_back, state.peers.values())):
             return False
         self.audit.reading = None
         return True

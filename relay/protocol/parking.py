@@ -91,8 +91,8 @@ class Parking:
             self.reconsider()
         return full
 
-    def hand_over(self) -> bool:
-        done = [self.at[link].hand_over() for link in self._state.answering()]
+    def hand_over(self, read_back: bool) -> bool:
+        done = [self.at[link].hand_over(read_back) for link in self._state.answering()]
         return all(done)
 
     def unparked(self, peer: PeerState) -> Waiting | None:

@@ -106,10 +106,10 @@ class Sync(Parts):
         self.parking.sparing.suspect()
         self.recovery.doubt()
 
-    def hand_over(self) -> bool:
+    def hand_over(self, *, read_back: bool = True) -> bool:
         """Park what is unacknowledged. Call it until it returns True, and then say goodbye."""
         self.feed.push()
-        return self.parking.hand_over()
+        return self.parking.hand_over(read_back)
 
     def say_goodbye(self, *, leaving: bool = False) -> None:
         """Park what there is still room for, then tell the members that we are going."""
