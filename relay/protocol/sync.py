@@ -4,7 +4,7 @@ It does no I/O beyond its journal. The caller wraps each call in a transaction, 
 commit collects frames with `outgoing`, so no frame tells of a change that a crash could undo.
 """
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from functools import partial
 
 from relay.packets import BrokerMessage
@@ -106,10 +106,10 @@ class Sync(Parts):
         self.parking.sparing.suspect()
         self.recovery.doubt()
 
-    def hand_over(self) -> bool:
+    def hand_over(self, *, read_back: bool = True) -> bool:
         """Park what is unacknowledged. Call it until it returns True, and then say goodbye."""
         self.feed.push()
-        return self.parking.hand_over()
+        return self.parking.hand_over(read_back)
 
     def say_goodbye(self, *, leaving: bool = False) -> None:
         """Park what there is still room for, then tell the members that we are going."""
@@ -154,7 +154,10 @@ class Sync(Parts):
                 outgoing.append((link, PING))
         return outgoing
 
-    def open(self, link: Link, messages: Iterable[tuple[str, bytes, bool]]) -> list[Inbound]:
+    def open(self, link: Link, messages: Sequence[tuple[str, bytes, bool]]) -> list[Inbound]:
+        for topic, payload, retained in messages:
+            if retained:
+                self.parking.at[link].audit.heard(topic, payload)
         return self.intake.open(link, messages)
 
     def receive(self, inbound: Sequence[Inbound]) -> None:
