@@ -123,6 +123,7 @@ _UNPARKED = {
         "{events} for {name} not parked: its mailbox on the broker is full. More goes once {name} "
         "has been online and this device is."
     ),
+    Hindrance.LOST: "{events} for {name} not parked: the broker does not keep what it confirms.",
     Hindrance.LINK_DOWN: "{events} for {name} not parked: this device's link is down.",
     Hindrance.RESTORED: (
         "{events} for {name} not parked: this device was restored, and what it had parked must "

@@ -26,6 +26,8 @@ LEAVING = 2.0
 FIRST_RETRY, LAST_RETRY = 1.0, 300.0
 # Seconds for which a parcel is believed to last.
 BELIEVED = 86400.0
+# How often a device that is going writes a parcel which does not all come back.
+MAX_WRITES = 3
 MAX_REMEMBERED = 1000
 _IS_QUEUED = (
     "EXISTS (SELECT 1 FROM attachments CROSS JOIN deliveries USING (event)"
@@ -282,9 +284,13 @@ class Parcelling:
             if not done:
                 self._proofs.pop(parcel, None)
         is_proved = reading_back or not done
-        if done < content.size:
+        for _ in range(MAX_WRITES):
+            if done == content.size:
+                break
             with self._shelf.data(content.sha256).open("rb") as file:
                 self._parcels.park(parcel, file, done, note, stop)
+            if self._is_leaving:  # There will be no later chance to find a piece missing.
+                note(self._parcels.read_back(parcel, content.size, stop) - done)
             if is_proved:
                 self._proofs[parcel] = _Proof(time.monotonic(), place.greeting)
 

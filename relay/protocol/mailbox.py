@@ -265,6 +265,8 @@ class Mailbox:
             return Waiting(events, Hindrance.FULL)
         if self._sparing.covers(peer.device):
             return Waiting(events, Hindrance.RESTORED)
+        if peer.device in self.audit.given_up:
+            return Waiting(events, Hindrance.LOST)
         return Waiting(events, Hindrance.SENDING if self._state.up else Hindrance.LINK_DOWN)
 
     def parked_bytes(self, peer: PeerState) -> int:

@@ -3,6 +3,7 @@
 - While members hold entries of ours that we lack, we are *recovering*. What we have done is not
   all known here, so the application must not do anything again that has to happen only once.
 - An application that suspects a restore says so, and then we recover until members have answered.
+- A restart in the middle of that begins it again, since nothing else would look like a restore.
 - A device with no roster can seal for nobody, so it leaves a signed plea in place of its greeting.
   Members answer with the roster. The device's own Admits are in it, and it trusts only those.
 """
@@ -23,6 +24,7 @@ STALLED = 30.0  # With no progress, so that no member can keep us recovering for
 QUEUED = 120.0  # The most that a wait lasts while answers may be queued behind parked mail.
 PLEA_GAP = 30.0
 ROSTER_SLOT = "roster"
+_UNFINISHED = "recovering", b""
 
 
 class Recovery:
@@ -33,12 +35,18 @@ class Recovery:
         self._progress: int | None = None  # How much we held when the wait was last renewed.
         self._waiting_since = 0.0
         self._doubted = self.has_pleaded = False
+        if state.journal.has(*_UNFINISHED):
+            self.active = True
+            self._await_answers()
 
     def doubt(self) -> None:
+        self._await_answers()
+        self.review()
+
+    def _await_answers(self) -> None:
         self._doubted, self._unheard = True, set(self._state.peers)
         self._waiting_since = self._state.world.now()
         self._state.timers.after(FIRST_ANSWER, self._stop_doubting)
-        self.review()
 
     def heard(self, peer: PeerState, frame: Frame) -> None:
         """Take a member's fresh claims."""
@@ -61,6 +69,10 @@ class Recovery:
         active = bool(self._unheard) or (behind and state.timers.pending(self._stall))
         if active != self.active:
             self.active, state.changed = active, True
+            if active:
+                state.journal.put(*_UNFINISHED, None)
+            else:
+                state.journal.drop(*_UNFINISHED)
 
     def plead(self) -> None:
         state = self._state

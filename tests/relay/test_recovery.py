@@ -75,7 +75,7 @@ class Reading(Storm):
                 assert {body for body, _, _ in sent} <= got, "an event was lost"
 
 
-@pytest.mark.parametrize("seed", range(2, 4))
+@pytest.mark.parametrize("seed", range(1, 3))
 def test_nothing_is_read_twice_or_lost_under_restores_and_wrong_clocks(seed):
     Reading(seed, 120)
 
