@@ -52,6 +52,22 @@ def take_in(git: WritingGit, path: Path) -> None:
         git.do("index-pack", "--stdin", feed=file)
 
 
+def pointers_in(top: str) -> list[str]:
+    """The files of a worktree that hold LFS's pointer, in place of their content."""
+    git = WritingGit(top)
+
+    def is_pointer(path: Path) -> bool:
+        try:
+            is_small = path.is_file() and path.lstat().st_size <= _MAX_POINTER_BYTES
+            is_small = is_small and not path.is_symlink()
+            return is_small and bool(_POINTER.search(path.read_text("latin-1")))
+        except OSError:
+            return False
+
+    filters = filtered.filters_of(git, git.names("ls-files"))
+    return [path for path, name in filters.items() if name == "lfs" and is_pointer(Path(top, path))]
+
+
 def _lfs_store(git: WritingGit) -> Path:
     common = git.do("rev-parse", "--git-common-dir")
     return Path(git.folder, common, git.maybe("config", "lfs.storage") or "lfs", "objects")

@@ -150,6 +150,7 @@ class WritingGit(Git):
         self._settings["core.safecrlf"] = "false"
         if filters:
             del self._variables["GIT_ALLOW_PROTOCOL"], self._variables["GIT_NO_LAZY_FETCH"]
+            # The rest is still of use. `worktrees.missing_content` tells of what this leaves.
             self._variables["GIT_LFS_SKIP_DOWNLOAD_ERRORS"] = "1"
         else:
             self.turn_filters_off()

@@ -33,6 +33,7 @@ MAX_CHANGED_BYTES = 2**30
 # How many of the newest commits another clone is asked about, and then every so many older ones.
 NEWEST_LANDMARKS, MAX_LANDMARKS = 1000, 2000
 MAX_LISTED = 1000
+MAX_COMMITS_NAMED = 20
 _GITLINK = "160000"
 _FROM_INPUT = "--pathspec-from-file=-", "--pathspec-file-nul"
 _UNDER_WAY = {
@@ -74,11 +75,22 @@ class Diffed(NamedTuple):
     # The files under a filter, and the submodules and other repositories inside it.
     left_out: list[str]
     inner: list[str]
+    # The changed files outside the folder.
+    outside: list[str]
+    # The newest commits, if no remote has any of its history. The diff then holds none of them.
+    commits: list[str]
 
 
 def is_home(checkout: Checkout) -> bool:
     """A repository of dotfiles, whose untracked files are all of the user's keys and logins."""
     return Path(real_path(Path.home())).is_relative_to(real_path(checkout.top))
+
+
+def is_ignored(top: str, folder: str) -> bool:
+    """Whether a folder within a checkout has files, and git ignores them all."""
+    if folder == top or not os.path.isdir(folder) or not os.listdir(folder):
+        return False
+    return not WritingGit(top).do("ls-files", "-co", "--exclude-standard", "--", folder)
 
 
 def check_can_be_taken(checkout: Checkout) -> None:
@@ -163,10 +175,15 @@ def write_diff(checkout: Checkout, folder: str, scratch: Path, patch: Path) -> D
     check_size(git)
     inner = [*submodules(git, git.folder), *add_all(git)]
     unpushed = git.maybe("rev-list", "--boundary", "HEAD", "--not", "--remotes").split()
-    base = next((each[1:] for each in unpushed if each.startswith("-")), git.commit("HEAD"))
+    shared = next((each[1:] for each in unpushed if each.startswith("-")), "")
+    base = shared or git.commit("HEAD")
+    listing = "rev-list", "--oneline", f"-{MAX_COMMITS_NAMED}", "HEAD", "--"
+    commits = git.do(*listing).splitlines() if unpushed and not shared else []
     against = "--cached", base or git.do("mktree"), "--", folder
     raw = git.names("diff-index", "--no-renames", *against)
     changes = dict(zip(raw[1::2], map(str.split, raw[::2]), strict=True))
+    everywhere = git.names("diff-index", "--no-renames", "--name-only", *against[:2], "--")
+    outside = [path for path in everywhere if path not in changes]
     left_out = [*filtered.filters_of(git, [*changes])]
     # Each gets back the mode and the content that it has in the base.
     undoing = [f"{changes[path][0][1:]} {changes[path][2]}\t{path}" for path in left_out]
@@ -175,7 +192,7 @@ def write_diff(checkout: Checkout, folder: str, scratch: Path, patch: Path) -> D
     with patch.open("wb") as file:
         git.do("diff-index", *options, *against, into=file)
     below = [each for each in inner if Path(git.folder, each).is_relative_to(folder)]
-    return Diffed(base, left_out, below)
+    return Diffed(base, left_out, below, outside, commits)
 
 
 def take_in(checkout: Checkout, snapshot: WorkSnapshot, scratch: Path) -> None:

@@ -12,7 +12,9 @@ from pathlib import Path
 
 import msgspec
 
+from hcom import text
 from hcom.errors import BadInput, HcomError
+from hcom.git import packs
 from hcom.git.checkout import MAX_BRANCH, Checkout, checkout_at, lineage
 from hcom.git.runner import WritingGit
 
@@ -20,6 +22,7 @@ FOLDER = ".hcom-worktrees"
 _HEADS = "refs/heads/"
 # git-crypt looks for its keys in each worktree's own git folder, and puts them in only one.
 _CRYPT = "git-crypt"
+_MAX_NAMED, _MAX_NAMES_LENGTH = 10, 500
 
 
 class Worktree(msgspec.Struct, frozen=True):
@@ -103,6 +106,18 @@ def make(worktree: Worktree, *, with_files: bool = True) -> None:
         if with_files:
             filling = "reset", "--hard", "--quiet", "--no-recurse-submodules"
             WritingGit(worktree.path, filters=True).do(*filling)
+
+
+def missing_content(top: str) -> str:
+    """What its user and its agent are told of the files that LFS has not filled, or ''."""
+    if not (paths := packs.pointers_in(top)):
+        return ""
+    named = text.one_line(text.repaired(", ".join(paths[:_MAX_NAMED])))[:_MAX_NAMES_LENGTH]
+    more = f" ({len(paths)} in all)" if len(paths) > 1 else ""
+    return (
+        f"Git LFS did not download these files, which hold only a pointer: {named}{more}. "
+        "Run `git lfs pull` in the worktree."
+    )
 
 
 def _share(keys: Path, link: Path) -> None:

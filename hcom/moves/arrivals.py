@@ -109,6 +109,7 @@ class MoveArrivals:
                 branch,
                 record.cause,
                 record.unrestrained,
+                record.missing_content,
             )
 
     # What the rest of hcom reports.
@@ -219,6 +220,7 @@ class MoveArrivals:
                 with self._going_on(record):
                     record.worktree = tree
                 snapshots.restore(tree, work, scratch)
+            record.missing_content = worktrees.missing_content(tree.path)
             fingerprint = snapshots.fingerprint(tree.path, scratch / "before")
             inner = Path(real_path(os.path.join(tree.path, given.within)))
             is_inside = inner.is_relative_to(tree.path) and inner.is_dir()
@@ -359,6 +361,7 @@ class MoveArrivals:
                 "Ignored files, stashes, the content of submodules and running programs did not "
                 "come along."
             )
+            parts += filter(None, [record.missing_content])
         else:
             parts.append("No file came along.")
         if not record.booking.order.copy:

@@ -4,7 +4,7 @@ import contextlib
 import os
 import time
 from collections.abc import Callable
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TypeVar
 
@@ -29,11 +29,10 @@ from hcom.files.loans import Loans
 from hcom.git import snapshots
 from hcom.git.worktrees import FOLDER
 from hcom.ipc.caller import Caller, Origin
-from hcom.moves import parcel, records, restraining
+from hcom.moves import parcel, records, restraining, workplace
 from hcom.moves.machine import AT_SOURCE, UNDECIDED, ArrivalState, Effect, Happening, MoveState
 from hcom.moves.records import Booking, Delivering, Move, Traveller
 from hcom.moves.table import MOVES, Departure, MoveTable, in_background
-from hcom.platform.files import real_path
 from hcom.platform.waiting import Cancelled, Waiter
 from hcom.sessions.handover import Handover
 from hcom.sessions.options import to_carry_on
@@ -229,6 +228,7 @@ class Departures:
             notes.append(
                 f"Its branch has a new name, as {text.one_line(work.branch)} is taken on {target}."
             )
+        notes += filter(None, [record.report.missing_content])
         if packed != self._fingerprint(record, "after"):
             notes.append(_CHANGED_MEANWHILE)
         parse = tools.get(record.session.tool).launching.syntax.parse
@@ -242,7 +242,7 @@ class Departures:
     def _fingerprint(self, record: Departure, moment: str) -> str:
         """Of the working tree that it leaves, or ''. A tree that cannot be read gives no note."""
         with contextlib.suppress(HcomError):
-            place, _ = self._place(self._sessions.agent(record.session))
+            place, _ = self._place(record.session)
             if place.checkout and not record.booking.order.copy:
                 return snapshots.fingerprint(place.top, self.table.scratch(record) / moment)
         return ""
@@ -274,22 +274,15 @@ class Departures:
             if _size(session.transcript) == before:
                 break
 
-    def _place(self, agent: Agent) -> tuple[Location, str]:
-        """Its checkout and its folder. It may have gone on to another worktree of its clone."""
-        folder = real_path(agent.directory)
-        if not os.path.isdir(folder):
+    def _place(self, session: Session) -> tuple[Location, str]:
+        agent = self._sessions.agent(session)
+        if not os.path.isdir(agent.directory):
             raise HcomError(f"its folder, {agent.directory}, is gone.")
-        began = self._board.folders.locate(folder)
-        if began.checkout and snapshots.is_home(began.checkout):
-            return replace(began, checkout=None), folder
-        now = self._board.folders.locate(self._board.activity.directory(agent))
-        if began.checkout and now.checkout and now.top != began.top and now.home == began.home:
-            return now, now.top
-        return began, folder
+        return workplace.of(self._board, agent, session)
 
     def _traveller(self, record: Departure) -> Traveller:
         agent = self._sessions.agent(record.session)
-        place, _ = self._place(agent)
+        place, _ = self._place(record.session)
         return Traveller(
             id=record.booking.id,
             name=agent.name,
@@ -303,7 +296,7 @@ class Departures:
     def _pack(self, record: Departure, environ: Environ) -> Delivering:
         session, scratch, work = record.session, self.table.scratch(record), None
         agent, tool = self._sessions.agent(session), tools.get(session.tool)
-        (place, folder), traveller = self._place(agent), self._traveller(record)
+        (place, folder), traveller = self._place(session), self._traveller(record)
         if place.checkout:
             theirs = self._ask(record, records.ANNOUNCE, traveller)
             work = snapshots.take(place.checkout, theirs, scratch)
@@ -318,6 +311,8 @@ class Departures:
         left = [each.name for each in arguments.options if each not in kept.options]
         is_shared = bool(session.host) and tool.shares_process(session)
         notes = _what_stays(work, left, is_shared and not record.booking.order.copy)
+        if work and snapshots.is_ignored(place.top, folder):
+            notes.append(f"Git ignores its folder, so no file of {text.repaired(folder)} went.")
         if work and not record.booking.order.copy and Path(place.top).parent.name == FOLDER:
             notes.append(
                 f"Its old worktree and branch stay on {self._devices.own_name}: "

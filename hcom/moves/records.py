@@ -139,6 +139,8 @@ class ArrivalReport(Struct, frozen=True):
     cause: Words = ""
     # For its user, if some of its restraints do not hold there.
     unrestrained: Words = ""
+    # And if some of its files are only pointers there.
+    missing_content: Words = ""
 
 
 class Following(Struct, frozen=True):

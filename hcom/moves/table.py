@@ -56,6 +56,7 @@ class Incoming(msgspec.Struct):
     fetched: int = 0
     cause: str = ""
     unrestrained: str = ""
+    missing_content: str = ""
     tidy: bool = False
 
 

@@ -10,9 +10,9 @@ from hcom.board import render
 from hcom.errors import HcomError
 from hcom.files.records import Attachment
 from hcom.git import snapshots
+from hcom.moves import workplace
 from hcom.operations.context import Access, Context
 from hcom.operations.dispatch import operation
-from hcom.platform.files import real_path
 from hcom.tools import transcripts
 
 # Of the transcript, unless a range is given.
@@ -29,19 +29,20 @@ def stage(ctx: Context, span: str = "") -> Attachment:
     views = hub.board.views
     items = "\n\n".join(render.detail(views.detail(row.id)) for row in views.held_by(me))
     sections = {"Board": items, "Transcript": _transcript(ctx, span)}
-    folder = ctx.directory if me.is_human else me.directory
-    checkout = hub.board.folders.locate(folder).checkout
-    checkout = None if checkout and snapshots.is_home(checkout) else checkout
+    if me.is_human:
+        place, folder = workplace.at(hub.board, ctx.directory)
+    else:
+        place, folder = workplace.of(hub.board, me, hub.sessions.table.live.get(me.id))
+    checkout = place.checkout
     if not (checkout or any(sections.values())):
         raise HcomError("there is no transcript, board item or git repository here to attach.")
     with tempfile.TemporaryDirectory() as scratch, hub.files.shelf.adding() as intake:
         patch = Path(scratch, "patch")
         patch.touch()
         if checkout:
-            made = snapshots.write_diff(checkout, real_path(folder), Path(scratch), patch)
+            made = snapshots.write_diff(checkout, folder, Path(scratch), patch)
             where = f"On {checkout.branch()}. `git apply` this file at {made.base or 'no commit'}."
-            for why, paths in (("under a git filter", made.left_out), ("repositories", made.inner)):
-                sections[f"Left out, as they are {why}"] = "\n".join(map(text.one_line, paths))
+            sections |= _left_out(made, checkout.top, folder)
             sections["Changes"] = where if patch.stat().st_size else "None."
         page = f"# The work of {me.full_name} on {hub.devices.own_name}\n\n" + "".join(
             f"## {title}\n\n{textwrap.indent(text.printable(words), '    ')}\n\n"
@@ -52,6 +53,21 @@ def stage(ctx: Context, span: str = "") -> Attachment:
         with patch.open("rb") as file:
             shutil.copyfileobj(file, intake)
         return hub.files.staging.finish(intake, f"context-{me.name}.md")
+
+
+def _left_out(made: snapshots.Diffed, top: str, folder: str) -> dict[str, str]:
+    ignored = [folder] * snapshots.is_ignored(top, folder)
+    return {
+        f"Left out, as {why}": "\n".join(map(text.one_line, names[: snapshots.MAX_LISTED]))
+        + f"\n({len(names)} in all)" * (len(names) > snapshots.MAX_LISTED)
+        for why, names in (
+            ("they are under a git filter", made.left_out),
+            ("they are repositories", made.inner),
+            ("they are outside the sender's folder", made.outside),
+            ("git ignores it", ignored),
+            ("no remote has a commit to compare with: all commits, the newest being", made.commits),
+        )
+    }
 
 
 def _transcript(ctx: Context, span: str) -> str:

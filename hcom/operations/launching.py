@@ -165,7 +165,7 @@ class _Job:
         for key in keys.ALL:  # A bad variable is refused now, and not by the agent's hooks.
             settings[key]
         configured = settings[keys.TOOL_ARGS[tool.name]] if tool.name in keys.TOOL_ARGS else ()
-        cwd = Path(order.cwd or (earlier.directory if earlier else ".")).expanduser().absolute()
+        cwd = _folder(order, earlier)
         if not cwd.is_dir():
             raise HcomError(f"there is no folder {cwd} to start in. Name another with --dir.")
         has_own = order.own_worktree is not None
@@ -200,6 +200,7 @@ class _Job:
         self.cwd, self.terminal = cwd.resolve(), terminal  # No terminal means headless.
         self.checkout = worktrees.checkout_around(str(self.cwd)) if has_own else None
         self.worktrees: dict[int, worktrees.Worktree] = {}  # By agent.
+        self.missing_content = ""
         self.carried, self.agent_environ = weaker, given | self.profile
 
     @property
@@ -240,12 +241,21 @@ class _Job:
             elif self.checkout and self.left:
                 arguments = self._arguments(extra, folder)
                 self.client.call(sessions.amend, known.session.agent, args=arguments.words)
+            if self.checkout or (not earlier and worktrees.FOLDER in folder.parts):
+                self._tell_of_missing_content(known)
             self._begin(known, arguments, piped, folder)
         except BaseException:
             self.client.call(sessions.end, known.session.agent, reason="its launch failed")
             self._take_back_worktree(known)
             raise
         return known
+
+    def _tell_of_missing_content(self, known: SessionInfo) -> None:
+        """By mail too where no outcome is shown: in this terminal, or for a workflow's worktree."""
+        from hcom.operations import moving
+
+        agent, by_mail = known.session.agent, self.mode == "here" or not self.checkout
+        self.missing_content = self.client.call(moving.tell_of_missing_content, agent, by_mail)
 
     def _arguments(self, extra: Sequence[str], folder: Path | None) -> Arguments:
         """For an agent that starts in `folder`, which is None while that is yet to be made."""
@@ -359,8 +369,8 @@ class _Job:
         found = self._outcome(known, deadline, slow)
         if found.state == "failed":
             self._take_back_worktree(known)
-        elif self.note:
-            cause = ". ".join(filter(None, (found.cause, self.note)))
+        elif notes := " ".join(filter(None, (self.note, self.missing_content))):
+            cause = ". ".join(filter(None, (found.cause, notes)))
             found = msgspec.structs.replace(found, cause=cause)
         if tree := self.worktrees.get(known.session.agent):
             path = text.repaired(tree.path)
@@ -423,6 +433,26 @@ def _check_readable(order: LaunchOrder, environ: Environ) -> None:
     earlier = order.resume or tool.resumed(tool.syntax.parse(order.args))
     if earlier and earlier.lower() not in msgspec.json.decode(environ[READABLE]):
         raise HcomError("on another device you can read only a live agent of your project.")
+
+
+def _folder(order: LaunchOrder, earlier: SessionInfo | None) -> Path:
+    """To start in. From a worktree of the tool's own, only a fork can be started elsewhere."""
+    cwd = Path(order.cwd or (earlier.directory if earlier else ".")).expanduser().absolute()
+    if not earlier or not earlier.session.agent:
+        return cwd
+    if order.fork:
+        tree = "" if order.cwd else options.tools_worktree(earlier.session, earlier.directory)
+        return Path(tree or cwd)
+    stays = order.own_worktree is None
+    if stays and real_path(cwd) == real_path(earlier.directory):
+        return cwd
+    if (tree := options.tools_worktree(earlier.session)) and not (stays and real_path(cwd) == tree):
+        name = earlier.full_name
+        raise HcomError(
+            f"{name} would go back to its tool's own worktree, {tree}. Carry on there with "
+            f"`hcom resume {name}` alone, or start a copy elsewhere with `hcom fork {name}`."
+        )
+    return cwd
 
 
 def _as_resume(order: LaunchOrder, client: Client) -> LaunchOrder:

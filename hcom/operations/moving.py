@@ -117,6 +117,23 @@ def is_own(ctx: Context, move: Move) -> bool:
     return bool(is_it) and not move.copy
 
 
+@operation(Access.ANYONE)
+def tell_of_missing_content(ctx: Context, agent_id: int, human_too: bool) -> str:
+    """Tell an agent that is being launched which files of its worktree are only pointers."""
+    from hcom.git import worktrees
+
+    hub, session = ctx.hub, ctx.hub.sessions.table.live.get(agent_id)
+    if not session or session.ready:
+        return ""
+    agent = hub.sessions.agent(session)
+    checkout = hub.board.folders.locate(agent.directory).checkout
+    if words := worktrees.missing_content(checkout.top) if checkout else "":
+        hub.mail.notify(agent, words)
+        if human_too:
+            hub.mail.notify_human(f"{agent.full_name} works in {agent.directory}. {words}")
+    return words
+
+
 def run(
     daemon: Operator,
     order: MoveOrder,

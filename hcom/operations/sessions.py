@@ -169,5 +169,7 @@ def _running(ctx: Context, name: str) -> "list[Agent]":
     session = ctx.hub.sessions.named(name)
     may_yet_start = session.pane and os.path.exists(str(session.pane["script"]))
     if not (may_yet_start or processes.find(session.pid, session.born)):
-        raise HcomError(f"{name} has already ended. `hcom resume {name}` starts it again.")
+        can_resume = ctx.hub.mail.held.can_resume(ctx.hub.sessions.agent(session))
+        again = f" `hcom resume {name}` starts it again." * can_resume
+        raise HcomError(f"{name} has already ended.{again}")
     return [ctx.hub.sessions.agent(session)]

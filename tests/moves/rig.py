@@ -29,7 +29,7 @@ while os.path.exists(home + "/hold"):
     time.sleep(0.02)
 if os.path.exists(home + "/fail"):
     sys.exit("no login")
-id = args[args.index("--resume" if "--resume" in args else "--session-id") + 1]
+id = args[args.index("--session-id" if "--session-id" in args else "--resume") + 1]
 slug = "".join(each if each.isalnum() else "-" for each in os.getcwd())
 path = f"{{home}}/.claude/projects/{{slug}}/{{id}}.jsonl"
 os.makedirs(os.path.dirname(path), exist_ok=True)

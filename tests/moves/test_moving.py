@@ -1,9 +1,11 @@
+import json
 import signal
 from pathlib import Path
 
 import hcom as api
 from hcom.moves.records import MoveOrder
-from hcom.operations import moving
+from hcom.operations import moving, sessions
+from hcom.sessions.options import tools_worktree
 from tests import groups
 from tests.board.rig import Repo
 from tests.devices import until
@@ -220,6 +222,52 @@ def test_a_context_bundle_has_the_item_the_transcript_and_a_diff_that_applies(de
     server.repo.git("apply", bundle["path"])
     assert work(server.repo)[2] == work(laptop.repo)[2]
     laptop.as_agent("nova", "send", "@rex", "--context-range", "7", code=1)
+
+
+def test_an_agent_in_its_tools_own_worktree_is_bundled_forked_and_moved_from_there(desks):
+    laptop, server = desks
+    tree = Repo(laptop.home / "feat")
+    laptop.repo.git("worktree", "add", "-q", str(tree.path))
+    (tree.path / "work").write_text("the agent's\n")
+    row = {"type": "worktree-state", "worktreeSession": {"worktreePath": str(tree.path)}}
+    with open(laptop.call(sessions.named, "nova").session.transcript, "a") as file:
+        file.write(json.dumps(row) + "\n")
+    laptop.as_agent("nova", "send", "@bigboss", "--attach-context")
+    (bundle,) = (file for letter in laptop.mail() for file in letter["attachments"])
+    words = Path(bundle["path"]).read_text()
+    assert "+the agent's" in words and "half done" not in words
+    laptop("kill", "nova")
+    for elsewhere in (["--own-worktree"], ["--dir", laptop.home]):
+        assert str(tree.path) in laptop.fails("resume", "nova", *elsewhere)
+    laptop("fork", "nova", "--as", "fig")
+    assert laptop.call(sessions.named, "fig").directory == str(tree.path)
+    moved = laptop.json("move", "nova", "server")
+    assert work(Repo(Path(moved["folder"]))) == work(tree)
+    assert not tools_worktree(server.call(sessions.named, "nova").session)
+
+
+def test_files_that_are_only_pointers_or_stay_behind_are_told_of(desks):
+    laptop, server = desks
+    pointer = f"version https://git-lfs.github.com/spec/v1\noid sha256:{'0' * 64}\nsize 2\n"
+    laptop.repo.commit(".gitattributes", "*.bin filter=lfs\n")
+    laptop.repo.commit("x.bin", pointer), laptop.repo.commit("whole.bin")
+    laptop.repo.commit("sample", pointer), laptop.repo.commit(".gitignore", "scratch\n")
+    told = "only a pointer: x.bin. "
+    assert told in laptop("claude", "--headless", "--as", "fig", "--own-worktree")
+    assert told in laptop.mail_of("fig")[0]["text"]
+    (scratch := laptop.repo.path / "scratch").mkdir(), (scratch / "work").touch()
+    laptop("claude", "--headless", "--as", "rex", cwd=scratch)
+    laptop.as_agent("rex", "send", "@bigboss", "--attach-context")
+    (bundle,) = (file for letter in laptop.mail() for file in letter["attachments"])
+    words = Path(bundle["path"]).read_text()
+    assert "git ignores it" in words and "README.md" in words and "half done" not in words
+    said = laptop("move", "rex", "server")
+    assert told in said and f"no file of {scratch}" in said
+    assert told in server.mail_of("rex")[0]["text"]
+
+    (laptop.home / ".claude/settings.json").write_text('{"disableAllHooks": true}')
+    laptop.fails("claude", "--headless", "--as", "ivy")
+    assert laptop.fails("kill", "ivy").strip().endswith("ivy has already ended.")
 
 
 def test_each_agent_gets_its_own_worktree_and_a_failed_launch_leaves_none(new_desk):

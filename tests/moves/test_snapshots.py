@@ -294,6 +294,7 @@ def test_a_diff_has_no_plain_text_that_a_filter_or_textconv_stands_for(ours, tmp
     patch, before = tmp_path / "patch", ours.git("ls-files", "--stage")
     made = snapshots.write_diff(checkout(ours), str(ours.path), tmp_path / "scratch", patch)
     assert made.inner == ["inner"]
+    assert len(made.commits) == int(ours.git("rev-list", "--count", "HEAD"))  # It has no remote.
     assert made.left_out == ["edited.enc", "in/a new.enc", "moved.enc", "renamed.enc"]
     assert "secret" not in patch.read_text() and ours.git("ls-files", "--stage") == before
     theirs.git("apply", str(patch))

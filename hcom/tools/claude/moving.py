@@ -1,5 +1,7 @@
 """Claude Code keeps a session in one file, in a folder that is named after where it works."""
 
+import contextlib
+import json
 import re
 import uuid
 from collections.abc import Iterator, Sequence
@@ -12,11 +14,24 @@ from hcom.tools.claude.installing import config_dir
 from hcom.tools.claude.permissions import MODE, RULES
 from hcom.tools.moving import Moving, NextStart, SessionCopy, answer_of
 from hcom.tools.restraints import Restraint
-from hcom.tools.session import Environ
+from hcom.tools.session import Environ, Session
 
 # It shortens a longer name, and then finds the session by searching.
 _MAX_SLUG = 200
 _PLUGIN = "--plugin-dir"
+_WORKTREE = "worktree-state"
+
+
+def _worktree_in(transcript: str) -> str:
+    """The one that `--worktree` or EnterWorktree has put it in, and that it has not left."""
+    path, mark = "", f'"{_WORKTREE}"'.encode()
+    with contextlib.suppress(OSError), open(transcript, "rb") as file:
+        for line in (each for each in file if mark in each):
+            with contextlib.suppress(ValueError, LookupError, TypeError):
+                if (row := json.loads(line))["type"] == _WORKTREE:
+                    state = row["worktreeSession"]
+                    path = str(state["worktreePath"]) if state else ""
+    return path
 
 
 class ClaudeMoving(Moving):
@@ -75,3 +90,20 @@ class ClaudeMoving(Moving):
         session_id, slug = str(uuid.uuid4()), re.sub("[^A-Za-z0-9]", "-", str(folder))[:_MAX_SLUG]
         path = config_dir(environ) / "projects" / slug / f"{session_id}.jsonl"
         return SessionCopy(session_id, str(path))
+
+    def worktree_of(self, session: Session) -> str:
+        return _worktree_in(session.transcript)
+
+    def install(
+        self, exported: Path, old_id: str, copy: SessionCopy, environ: Environ, folder: Path
+    ) -> None:
+        """With the rows of ExitWorktree, or it would go back to any folder at the old path."""
+        super().install(exported, old_id, copy, environ, folder)
+        if _worktree_in(copy.transcript):
+            with open(copy.transcript, "ab") as file:
+                for row in (
+                    {"type": "relocated", "relocatedCwd": str(folder)},
+                    {"type": _WORKTREE, "worktreeSession": None},
+                ):
+                    line = json.dumps({**row, "sessionId": copy.session_id}, separators=(",", ":"))
+                    file.write(f"{line}\n".encode())
