@@ -72,6 +72,7 @@ LISTED = json.dumps({"allowedMcpServers": [{"serverName": "github"}]})
         ("shop/.claude/settings.local.json", '\ufeff{"deniedMcpServers": [],}', True),
         (MAIN, '{"policyHelper": {}}', True),
         ("managed-mcp.json", "{}", True),
+        (USER.replace("settings", "mcp-needs-auth-cache"), '{"plugin:hcom:hcom": {}}', True),
     ],
 )
 def test_no_hook_depends_on_a_server_that_may_be_forbidden(

@@ -23,6 +23,8 @@ _ALL_OFF, _ONLY_MANAGED = "disableAllHooks", "allowManagedHooksOnly"
 _MCP_POLICY = re.compile(r'"(?!enable)(\w*Mcp(?!json)\w*|policyHelpers?|strictPluginOnly\w*)"\s*:')
 # What /mcp writes as it switches the server off for a folder.
 _SWITCHED_OFF = re.compile(r'"disabledMcpServers"\s*:\s*\[[^\]]*"plugin:hcom:')
+# After the server has once failed to start, Claude Code notes it, and does not try for a while.
+_FAILED_LATELY = re.compile('"plugin:hcom:')
 
 # Where some settings are kept, and what they hold.
 Source = tuple[str, dict[str, Any]]
@@ -61,6 +63,7 @@ def may_forbid_mcp(config_dir: Path, cwd: Path, arguments: Arguments) -> bool:
         os.path.lexists(managed / "managed-mcp.json")
         or any(map(_MCP_POLICY.search, texts))
         or any(_may_hold(_MCP_POLICY, each) for each in files)
+        or _may_hold(_FAILED_LATELY, config_dir / "mcp-needs-auth-cache.json")
         or any(
             _may_hold(_SWITCHED_OFF, at / ".claude.json") for at in (config_dir, config_dir.parent)
         )
