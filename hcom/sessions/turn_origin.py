@@ -20,8 +20,6 @@ class TurnOrigin:
     # A doorbell has begun the turn, and the answer to this hook brings the mail.
     _rung: bool = False
     _in_doubt: bool = False
-    # The messages of a turn that was just seen to be cut short. A hook may yet say why.
-    _unexplained: Sequence[int] = ()
     # The messages of earlier turns, whose answer waits for a subagent's result.
     put_off: Sequence[int] = ()
 
@@ -54,13 +52,10 @@ class TurnOrigin:
 
     def hear(self, event: HookEvent, carried: Sequence[int], *, was_idle: bool) -> Sequence[int]:
         """If the event ends the turn: the messages that began it."""
-        self._rung, unexplained, self._unexplained = False, self._unexplained, ()
+        self._rung = False
         if event.kind in (HookKind.TURN_END, HookKind.INTERRUPTED):
             began_by = () if self._in_doubt else self._messages
             self._messages, self._in_doubt = (), False
-            if event.kind is HookKind.INTERRUPTED:
-                began_by = began_by or unexplained
-                self._unexplained = () if event.last_words else began_by
             return began_by
         if event.kind is HookKind.PROMPT:
             rings = DOORBELL in event.prompt

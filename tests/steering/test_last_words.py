@@ -1,13 +1,16 @@
 """A turn's last words answer the request that began it, and nothing else."""
 
 import json
+import os
 
 import pytest
 
+from hcom import tools
 from hcom.model_text import DOORBELL
 from hcom.sessions.handover_machine import Offer
 from hcom.sessions.turn_origin import TurnOrigin
 from hcom.tools.events import HookEvent, HookKind
+from hcom.tools.session import Session, SessionOrigin
 from hcom.tools.transcripts import TranscriptEntry
 from tests.sessions.played import Played
 
@@ -69,13 +72,18 @@ def test_the_first_request_after_a_restart_is_answered(hcom):
     assert "all is well" in hcom("events", "--type", "message")
 
 
-def test_an_error_that_is_reported_after_the_turn_was_seen_to_end_still_answers():
-    origin, error = TurnOrigin(), HookEvent(HookKind.INTERRUPTED, last_words="overloaded")
-    for late, began_by in ((error, [7]), (END, ())):
-        prompt(origin, carried=[7], idle=True)
-        origin.hear(HookEvent(HookKind.INTERRUPTED), (), was_idle=False)
-        assert origin.hear(late, (), was_idle=True) == began_by
-        assert origin.hear(error, (), was_idle=True) == ()
+def test_claude_code_is_not_taken_for_idle_while_the_hook_with_its_error_may_come(
+    tmp_path, monkeypatch
+):
+    monkeypatch.setattr("hcom.tools.claude.hooks._HOOK_DUE_S", 600)
+    (state := tmp_path / "sessions" / "7.json").parent.mkdir()
+    state.write_text('{"status": "idle"}')
+    transcript = str(tmp_path / "projects" / "shop" / "s.jsonl")
+    session = Session(1, "claude", SessionOrigin.LAUNCH, host=7, transcript=transcript)
+    probe = tools.get("claude").events.probe
+    assert probe(session, 0) is None
+    os.utime(state, (1, 1))
+    assert probe(session, 0) is HookKind.INTERRUPTED
 
 
 def test_only_the_turn_that_a_request_began_answers_it(hcom):

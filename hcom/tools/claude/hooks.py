@@ -267,9 +267,10 @@ class ClaudeEvents(HookEvents[ClaudePayload]):
     def probe(self, session: Session, since: float) -> HookKind | None:
         """Esc fires no hook, but each process keeps its state in a file beside the transcripts.
 
-        That file says busy while any subagent runs, and then only the transcript tells.
+        That file says busy while any subagent runs, and then only the transcript tells. It says
+        idle just before the hook that reports an API error, which must be given its time.
         """
-        kind = super().probe(session, since) or _change_of_state(session, since)
+        kind = super().probe(session, since) or _change_of_state(session, since, _HOOK_DUE_S)
         return kind or (HookKind.BLOCKED if _asks_with_no_hook(session, since) else None)
 
     def has_dropped(self, session: Session, mark: str) -> bool:
@@ -307,14 +308,15 @@ def _asks_with_no_hook(session: Session, since: float) -> bool:
     return False
 
 
-def _change_of_state(session: Session, since: float) -> HookKind | None:
+def _change_of_state(session: Session, since: float, idle_for: float = 0) -> HookKind | None:
     with contextlib.suppress(OSError, ValueError, LookupError, TypeError):
         path = _state_file(session)
-        if path.stat().st_mtime > since:
+        if (changed := path.stat().st_mtime) > since:
             state = json.loads(path.read_bytes())
             if "status" not in state:
                 _report_new_format(path)
-            return _PROBED.get(state["status"])
+            if not (idle_for and state["status"] == "idle" and time.time() - changed < idle_for):
+                return _PROBED.get(state["status"])
     return None
 
 
