@@ -12,7 +12,7 @@ import json
 import os
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 from hcom import platform
@@ -42,6 +42,7 @@ def batches(
     patience: float = 0.0,
     unsafe: str = "",
     is_host: bool = False,
+    begin: Callable[[], None] = lambda: None,
 ) -> Iterator[Batch]:
     """`limit` is the most characters that the route carries whole.
 
@@ -50,6 +51,8 @@ def batches(
     A tool that drops input past a rate is given `burst` batches at once, then one each `interval`.
     One that is slow to start a turn is given `patience` seconds to do so.
     With `is_host`, this process is the agent's own and no child of it, so its parent may end.
+    `begin` is called once this is the agent's courier, and starts the work that goes with that. A
+    spare one is about to end, and would take with it any request or interruption that it held.
     """
     route: dict[str, object] = {"limit": limit, "doorbell": doorbell, "burst": burst}
     route |= {"interval": interval, "patience": patience, "unsafe": unsafe}
@@ -59,7 +62,10 @@ def batches(
             try:
                 if not client.starts and not client.call(calls.ATTACH, tool, session_id, route):
                     return
+                is_first = not attached
                 attached = client.starts = True  # From here on it replaces a daemon that dies.
+                if is_first:
+                    begin()
                 found = client.call(calls.COLLECT, tool, session_id, route)
             except HcomError as error:
                 if client.starts:
@@ -112,7 +118,6 @@ def print_orders(tool: str) -> int:
         for _ in interruptions(tool):
             say(None)
 
-    threading.Thread(target=interrupt, daemon=True).start()
-    for batch in batches(tool):
+    for batch in batches(tool, begin=threading.Thread(target=interrupt, daemon=True).start):
         say(batch.text)
     return 0

@@ -1,7 +1,9 @@
+import contextlib
 import json
 import re
 import time
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 import pytest
 
@@ -11,7 +13,7 @@ from hcom.ipc import calls
 from hcom.ipc.client import Client
 from hcom.operations import chat
 from hcom.sessions import loop_guard, prompts
-from hcom.tools.courier import Batch
+from hcom.tools.courier import Batch, batches
 from tests.devices import until
 from tests.sessions.played import Played
 
@@ -160,6 +162,18 @@ def test_an_ack_starts_no_turn_and_travels_with_the_next_mail(hcom, nova):
         batch = pool.submit(collect, courier)
         hcom("send", "@nova more work")
         assert re.search("thanks.*more work", batch.result()["text"], re.DOTALL)
+
+
+def test_a_spare_courier_begins_nothing_that_would_end_with_it(hcom, nova, monkeypatch):
+    monkeypatch.setattr("hcom.tools.courier.Client", lambda start: nova.client())
+    begun = []
+    first, spare = (batches("claude", begin=partial(begun.append, n)) for n in ("first", "spare"))
+    hcom("send", "@nova hello")
+    nova.fire("StopFailure")
+    with contextlib.closing(first):
+        assert "hello" in next(first).text
+        assert list(spare) == []
+    assert begun == ["first"]
 
 
 def test_an_agent_with_no_courier_is_not_shown_as_reachable(hcom, nova):

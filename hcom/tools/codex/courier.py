@@ -9,6 +9,7 @@ import os
 import subprocess
 import sys
 import threading
+from collections.abc import Callable
 
 import psutil
 
@@ -101,14 +102,26 @@ class ThreadFollower:
         words_in = [{"type": "text", "text": words}]
         self._server.call("turn/start", threadId=self.thread, input=words_in)
 
-    def carry_mail(self) -> None:
-        """For as long as the agent lives."""
-        threading.Thread(target=self.steering.carry_interruptions, daemon=True).start()
-        for batch in batches("codex", self.thread if self._fixed else ""):
+    def carry_mail(self, also: Callable[[], None] = lambda: None) -> None:
+        """For as long as the agent lives. If another process does, not even `also` is called."""
+
+        def begin() -> None:
+            also()
+            threading.Thread(target=self.steering.carry_interruptions, daemon=True).start()
+
+        for batch in batches("codex", self.thread if self._fixed else "", begin=begin):
             try:
                 self.start_turn(batch.text)
             except ServerError as error:
                 note(f"waking codex: {error}")
+
+    def follow_shared(self) -> None:
+        """Take up a thread that is loaded already, on the server that Codex's terminals share."""
+        status = self._server.call("thread/read", threadId=self.thread)["thread"]["status"]
+        self.hear("thread/status/changed", {"threadId": self.thread, "status": status})
+        listeners = self.hear, self.steering.take
+        threading.Thread(target=self._server.follow, args=listeners, daemon=True).start()
+        terminal.when_it_quits(self._server, self.thread, self.report_end)
 
 
 def courier() -> int:
@@ -123,12 +136,7 @@ def courier() -> int:
         server = AppServer(str(locating.shared_socket(os.environ))) if reachable else None
         if server and thread in server.call("thread/loaded/list")["data"]:
             watch = ThreadFollower(server, thread)
-            status = server.call("thread/read", threadId=thread)["thread"]["status"]
-            watch.hear("thread/status/changed", {"threadId": thread, "status": status})
-            listeners = watch.hear, watch.steering.take
-            threading.Thread(target=server.follow, args=listeners, daemon=True).start()
-            terminal.when_it_quits(server, thread, watch.report_end)
-            watch.carry_mail()
+            watch.carry_mail(watch.follow_shared)
             return 0
     # Queued text cannot be taken back, so it holds no mail: the prompt's hook brings that.
     for batch in batches("codex", thread, doorbell=True, patience=QUEUE_WAIT_S):
