@@ -150,6 +150,8 @@ class TeamMember:
             before, where = self._space.folder, self._where
             self._space = daemon().call(workspaces.place, self._space, commits)
             self._wanted_branch, self.branch = branch, ""
+            if missing := self._space.missing_content:
+                self._team.say(f"In {self._where}: {missing}")
             if before and before != self._space.folder:
                 self._kill()  # It cannot change folders.
                 self._team.say(
@@ -248,8 +250,8 @@ class TeamMember:
             self._step(self._launch)
             preface = [self.brief, _SUCCESSOR * is_successor]
         how = f"End it with a line that is only {' or '.join(verdicts)}." * bool(verdicts)
-        self._is_saved = not self._wanted_branch
-        words, said = "\n\n".join(filter(None, [*preface, request])), ""
+        self._is_saved, missing = not self._wanted_branch, self._space.missing_content
+        words, said = "\n\n".join(filter(None, [*preface, request, missing])), ""
         for is_last_try in (False, True):
             heard, error = self._turn(words, f"{_FROM_A_SCRIPT} {how}".strip(), thread)
             said = "\n\n".join(filter(None, [said, "" if error else heard]))

@@ -59,6 +59,8 @@ class Workspace(Struct, frozen=True):
     commit: Short = ""
     # The files that got conflict markers when it was last put somewhere.
     conflicts: Paths = []
+    # What is to be said of the files that Git LFS did not fill then.
+    missing_content: Annotated[str, Meta(max_length=MAX_MESSAGE)] = ""
     # What the last save left out: repositories inside it, and commits that its agent went off.
     left_out: Paths = []
     # The end of its reflog when it was last put somewhere.
@@ -260,7 +262,8 @@ def _place(hub: "Hub", asker: str, placing: Placing) -> Workspace:
         folder = workspaces.make(clone, space.name, placing.commits[0])
     commit, conflicts = workspaces.switch(clone, folder, placing.commits)
     space = replace(space, folder=folder, commit=commit, conflicts=_listed(conflicts), left_out=[])
-    return replace(space, bookmark=text.repaired(workspace_strays.bookmark(folder)))
+    bookmark = text.repaired(workspace_strays.bookmark(folder))
+    return replace(space, bookmark=bookmark, missing_content=worktrees.missing_content(folder))
 
 
 def _strays(space: Workspace) -> list[str]:

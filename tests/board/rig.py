@@ -16,6 +16,7 @@ from hcom.platform.waiting import Waiter
 from tests.brokers import program
 from tests.devices import until
 
+LFS_POINTER = f"version https://git-lfs.github.com/spec/v1\noid sha256:{'0' * 64}\nsize 2\n"
 _numbers = itertools.count()
 
 

@@ -7,7 +7,7 @@ from hcom.moves.records import MoveOrder
 from hcom.operations import moving, sessions
 from hcom.sessions.options import tools_worktree
 from tests import groups
-from tests.board.rig import Repo
+from tests.board.rig import LFS_POINTER, Repo
 from tests.devices import until
 from tests.groups import sees
 from tests.moves.rig import form
@@ -248,10 +248,9 @@ def test_an_agent_in_its_tools_own_worktree_is_bundled_forked_and_moved_from_the
 
 def test_files_that_are_only_pointers_or_stay_behind_are_told_of(desks):
     laptop, server = desks
-    pointer = f"version https://git-lfs.github.com/spec/v1\noid sha256:{'0' * 64}\nsize 2\n"
     laptop.repo.commit(".gitattributes", "*.bin filter=lfs\n")
-    laptop.repo.commit("x.bin", pointer), laptop.repo.commit("whole.bin")
-    laptop.repo.commit("sample", pointer), laptop.repo.commit(".gitignore", "scratch\n")
+    laptop.repo.commit("x.bin", LFS_POINTER), laptop.repo.commit("whole.bin")
+    laptop.repo.commit("sample", LFS_POINTER), laptop.repo.commit(".gitignore", "scratch\n")
     told = "only a pointer: x.bin. "
     assert told in laptop("claude", "--headless", "--as", "fig", "--own-worktree")
     assert told in laptop.mail_of("fig")[0]["text"]

@@ -14,7 +14,7 @@ from hcom.board.actions import Edits
 from hcom.ipc.client import Client
 from hcom.operations import folders
 from hcom.operations.board import edit
-from tests.board.rig import Repo
+from tests.board.rig import LFS_POINTER, Repo
 from tests.devices import PATIENCE_S, until
 from tests.systems import WINDOWS
 from tests.workflows.scripted import DIE, HANG, NEVER_READY, launcher
@@ -173,6 +173,20 @@ def test_an_item_with_conflict_markers_is_not_done_in_this_run_or_the_next(run):
         assert ran.result["stuck"][both].endswith("has conflict markers in shared.")
         assert ran.result["left"] == [both] and both in ran.failure
     assert "conflict markers in shared" in ran.turns[0].request
+
+
+def test_a_file_that_is_only_a_pointer_is_told_of_from_the_item_that_brings_it(run, repo):
+    board = api.connect()
+    first, second = board.add("first").id, board.add("second").id
+    repo.switch("-c", f"item-{second.removeprefix('B-')}")
+    repo.commit(".gitattributes", "*.bin filter=lfs\n"), repo.commit("x.bin", LFS_POINTER)
+    repo.switch("main")
+    ran, told = run(lambda turn: "DONE", "board", "--with=claude", "--agents=1"), "pointer: x.bin."
+    assert [(turn.thread, told in turn.request) for turn in ran.turns] == [
+        (first, False),
+        (second, True),
+    ]
+    assert told in ran.progress
 
 
 def test_work_in_a_nested_repository_is_not_done_and_reaches_no_other_item(run):
