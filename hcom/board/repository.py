@@ -11,7 +11,7 @@ from typing import Literal
 
 from hcom import text
 from hcom.board.records import MAX_PATCHES, Work
-from hcom.git import reflog, reverts, squashes
+from hcom.git import reflog, reverts, squashes, worktrees
 from hcom.git.checkout import MAX_BRANCH, Checkout, checkout_at
 from hcom.git.runner import Git, GitError
 
@@ -146,7 +146,7 @@ class Repository:
 
     def has_landed(self, work: Work) -> bool:
         """Whether the work has reached the default branch, and has not been reverted there."""
-        if not self._has_arrived(work):
+        if not self.has_arrived(work):
             return False
         named = reverts.in_force(self._git, self._after(work.base or work.tip))
         undoings = [revert for revert, target in named if self._brought(work, revert, target)]
@@ -154,7 +154,7 @@ class Repository:
         return all(self._has_copy(work, each) for each in undoings)
 
     def is_reverted(self, work: Work) -> bool:
-        return self._has_arrived(work) and not self.has_landed(work)
+        return self.has_arrived(work) and not self.has_landed(work)
 
     def is_shut_out(self, work: Work) -> bool:
         """Whether the default branch has the commits without their changes, as after a revert."""
@@ -165,8 +165,8 @@ class Repository:
         """Whether a revert's target is the commit that brought the work."""
         return (
             self._contains(revert, target)
-            and self.at((target,))._has_arrived(work)
-            and not self.at((f"{target}^",))._has_arrived(work)
+            and self.at((target,)).has_arrived(work)
+            and not self.at((f"{target}^",)).has_arrived(work)
         )
 
     def _inverses(self, work: Work, named: list[str]) -> list[str]:
@@ -190,7 +190,7 @@ class Repository:
         found = self._patches_since(since, work.context) if work.whole else set()
         return work.whole in found or bool(work.patches and found.issuperset(work.patches))
 
-    def _has_arrived(self, work: Work) -> bool:
+    def has_arrived(self, work: Work) -> bool:
         """Whether the default branch has the commits, copies of them, or their result."""
         if not (work.tip and self.default_tips):
             return False
@@ -247,9 +247,7 @@ class Repository:
 
     def local_branches(self) -> dict[str, str]:
         """Each with the worktree that has it checked out, or ''."""
-        listing = self._git.run("for-each-ref", "--format=%(refname) %(worktreepath)", _LOCAL)
-        rows = (line.partition(" ") for line in listing.split("\n") if line.startswith(_LOCAL))
-        return {name.removeprefix(_LOCAL): top for name, _, top in rows}
+        return {name: top for name, (_, top) in worktrees.read_branches(self._git.run).items()}
 
     def begun_at(self, branch: str) -> int:
         """When it was made here. 0 if git no longer knows."""

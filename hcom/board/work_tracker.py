@@ -269,7 +269,7 @@ class WorkTracker:
             work = item.work
             if not work or repository.has_landed(work):
                 continue
-            is_new_revert = repository.is_reverted(work) and not before.is_reverted(work)
+            is_new_revert = repository.has_arrived(work) and not before.is_reverted(work)
             if not (is_new_revert or before.has_landed(work)):
                 continue
             with self._store.transaction():

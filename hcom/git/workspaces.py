@@ -26,11 +26,7 @@ _MERGE = "merge", "--ff", "--no-edit", "--no-gpg-sign", "--no-verify-signatures"
 def make(clone: Checkout, name: str, commit: str) -> str:
     """Returns its folder."""
     tree = worktrees.plan_copy(clone, name, "", commit)
-    try:
-        worktrees.make(tree)
-    except BaseException:
-        worktrees.take_back(tree)
-        raise
+    worktrees.make(tree)
     return tree.path
 
 

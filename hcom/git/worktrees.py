@@ -7,7 +7,7 @@ that exists is ever moved.
 import itertools
 import os
 import shutil
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 import msgspec
@@ -84,6 +84,15 @@ def plan_copy(checkout: Checkout, agent: str, branch: str, commit: str) -> Workt
 
 
 def make(worktree: Worktree, *, with_files: bool = True) -> None:
+    """If it fails, nothing of it is left."""
+    try:
+        _make(worktree, with_files)
+    except BaseException:
+        take_back(worktree)
+        raise
+
+
+def _make(worktree: Worktree, with_files: bool) -> None:
     git, parent = WritingGit(worktree.clone, filters=True), Path(worktree.path).parent
     parent.mkdir(exist_ok=True)
     parent.chmod(os.stat(worktree.clone).st_mode & 0o7777)
@@ -146,13 +155,18 @@ def take_back(worktree: Worktree) -> None:
         parent.rmdir()
 
 
-def list_branches(git: WritingGit) -> dict[str, tuple[str, str]]:
-    """Name -> its commit, and the worktree that has it checked out."""
-    listing = git.do(
+def read_branches(run: Callable[..., str]) -> dict[str, tuple[str, str]]:
+    """Name -> its commit, and the worktree that has it checked out. `run` runs git."""
+    listing = run(
         "for-each-ref", "--format=%(refname)%00%(objectname)%00%(worktreepath)%00", _HEADS
     )
     rows = (row.removeprefix("\n").split("\0") for row in f"{listing}\n".split("\0\n")[:-1])
-    found = {name.removeprefix(_HEADS): (commit, path) for name, commit, path in rows}
+    return {name.removeprefix(_HEADS): (commit, path) for name, commit, path in rows}
+
+
+def list_branches(git: WritingGit) -> dict[str, tuple[str, str]]:
+    """As `read_branches`, with every name that is in use."""
+    found = read_branches(git.do)
     # A branch with no commit has no ref, and is in use all the same.
     for line in git.do("worktree", "list", "--porcelain").splitlines():
         if line.startswith(f"branch {_HEADS}"):

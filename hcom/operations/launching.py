@@ -25,6 +25,7 @@ from hcom.ipc import daemon_lock
 from hcom.ipc.caller import FOR_DEVICE, LAUNCH_TOKEN, READABLE
 from hcom.ipc.client import Client
 from hcom.operations import daemon, killing, sessions
+from hcom.operations.own_worktrees import OwnWorktrees
 from hcom.platform import processes
 from hcom.platform.files import real_path
 from hcom.platform.installation import hcom_path
@@ -198,9 +199,10 @@ class _Job:
         profiles = tool.launching.profiles
         self.profile = profiles.of(earlier.session, environ) if earlier and profiles else {}
         self.cwd, self.terminal = cwd.resolve(), terminal  # No terminal means headless.
-        self.checkout = worktrees.checkout_around(str(self.cwd)) if has_own else None
-        self.worktrees: dict[int, worktrees.Worktree] = {}  # By agent.
-        self.missing_content = ""
+        self.own = None
+        if order.own_worktree is not None:
+            checkout = worktrees.checkout_around(str(self.cwd))
+            self.own = OwnWorktrees(client, checkout, self.cwd, order.own_worktree)
         self.carried, self.agent_environ = weaker, given | self.profile
 
     @property
@@ -209,7 +211,7 @@ class _Job:
 
     def start(self, extra: Sequence[str], piped: str) -> SessionInfo:
         order, earlier = self.order, self.earlier
-        arguments = self._arguments(extra, None if self.checkout else self.cwd)
+        arguments = self._arguments(extra, None if self.own else self.cwd)
         inherited = (earlier.session.env if earlier else {}) | dict(self.settings.env)
         # A session from another device has been no agent here, and brings its launch's token.
         arriving = earlier.session if earlier and not earlier.session.agent else None
@@ -231,31 +233,25 @@ class _Job:
             earlier=earlier.session if earlier and not arriving else None,
         )
         try:
-            folder = self._make_worktree(known)
+            folder = self.own.make(known) if self.own else self.cwd
             if not earlier and worktrees.FOLDER in Path(real_path(folder)).parts:
                 from hcom.moves import restraining
 
                 restraining.check_new_agent(
                     self.tool, arguments, self.agent_environ, self.cwd, folder
                 )
-            elif self.checkout and self.left:
+            elif self.own and self.left:
                 arguments = self._arguments(extra, folder)
                 self.client.call(sessions.amend, known.session.agent, args=arguments.words)
-            if self.checkout or (not earlier and worktrees.FOLDER in folder.parts):
-                self._tell_of_missing_content(known)
+            if self.own:  # In this terminal no outcome will be shown.
+                self.own.tell_of_missing_content(known, human_too=self.mode == "here")
             self._begin(known, arguments, piped, folder)
         except BaseException:
             self.client.call(sessions.end, known.session.agent, reason="its launch failed")
-            self._take_back_worktree(known)
+            if self.own:
+                self.own.take_back(known)
             raise
         return known
-
-    def _tell_of_missing_content(self, known: SessionInfo) -> None:
-        """By mail too where no outcome is shown: in this terminal, or for a workflow's worktree."""
-        from hcom.operations import moving
-
-        agent, by_mail = known.session.agent, self.mode == "here" or not self.checkout
-        self.missing_content = self.client.call(moving.tell_of_missing_content, agent, by_mail)
 
     def _arguments(self, extra: Sequence[str], folder: Path | None) -> Arguments:
         """For an agent that starts in `folder`, which is None while that is yet to be made."""
@@ -298,27 +294,6 @@ class _Job:
             has_first_prompt=bool(plan.whole_prompt),
         )
         self._run(known, command, plan.hcom, plan.cwd)
-
-    def _make_worktree(self, known: SessionInfo) -> Path:
-        """Returns the folder to start in, which is the same one within the new worktree."""
-        if not self.checkout:
-            return self.cwd
-        tree = worktrees.plan_own(self.checkout, known.name, self.order.own_worktree or "")
-        try:
-            worktrees.make(tree)
-        except BaseException:
-            worktrees.take_back(tree)
-            raise
-        self.worktrees[known.session.agent] = tree
-        inner = Path(tree.path, self.cwd.relative_to(self.checkout.top))
-        folder = inner if inner.is_dir() else Path(tree.path)
-        self.client.call(sessions.amend, known.session.agent, cwd=text.repaired(str(folder)))
-        return folder
-
-    def _take_back_worktree(self, known: SessionInfo) -> None:
-        tree = self.worktrees.pop(known.session.agent, None)
-        if tree and worktrees.is_untouched(tree):
-            worktrees.take_back(tree)
 
     def _run(self, known: SessionInfo, command: Invocation, hcom: str, cwd: Path) -> None:
         unset = [*identity_variables(), FOR_DEVICE, READABLE, *self.profile]
@@ -367,12 +342,14 @@ class _Job:
         self, known: SessionInfo, deadline: float, slow: Callable[[str], object]
     ) -> LaunchOutcome:
         found = self._outcome(known, deadline, slow)
+        missing = self.own.missing_content if self.own else ""
         if found.state == "failed":
-            self._take_back_worktree(known)
-        elif notes := " ".join(filter(None, (self.note, self.missing_content))):
+            if self.own:
+                self.own.take_back(known)
+        elif notes := " ".join(filter(None, (self.note, missing))):
             cause = ". ".join(filter(None, (found.cause, notes)))
             found = msgspec.structs.replace(found, cause=cause)
-        if tree := self.worktrees.get(known.session.agent):
+        if self.own and (tree := self.own.made.get(known.session.agent)):
             path = text.repaired(tree.path)
             return msgspec.structs.replace(found, worktree=path, branch=tree.branch)
         return found
