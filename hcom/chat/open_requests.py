@@ -1,6 +1,7 @@
 """Telling the sender of a request that its recipient stopped or went idle without answering.
 
 The recipient's device judges, since only it sees every change of status. The sender is told once.
+The sender of any mail that a tool dropped for good is told in the same way.
 """
 
 import time
@@ -65,6 +66,12 @@ class OpenRequests:
         elif status is Status.INACTIVE:
             self._report(agent, "became inactive")
 
+    def on_dropped(self, agent: Agent, event_id: int) -> None:
+        if row := self._store.one("SELECT origin, uid FROM events WHERE id = ?", event_id):
+            message = EventRef(*row)
+            report = Unanswered(ts=time.time(), by=agent.actor, request=message, reason="dropped")
+            self._events.emit(report, private=message.device == HERE)
+
     def _report(self, agent: Agent, what: Silence) -> None:
         # A request that was never handed over is still waiting, or bounces as undeliverable.
         for event_id, origin, uid in self._store.all(
@@ -90,8 +97,20 @@ class OpenRequests:
             " WHERE uid = ? AND origin = '' AND agent = ?",
             *(report.request.uid, entry.actor),
         )
-        if asked and (asker := self._mail.hearing_for(self._agents.get(asked[1]))):
-            who = self._agents.label(entry.origin, report.by.name)
-            request = ShortIds(self._store).cite(asked[0])
-            words = f"{who} {report.reason} without answering {request}."
-            self._mail.notify(asker, words, about=b"unanswered" + entry.origin.encode() + entry.uid)
+        if not asked:
+            return
+        sender, request = self._agents.get(asked[1]), ShortIds(self._store).cite(asked[0])
+        who, reader = (
+            self._agents.label(entry.origin, report.by.name),
+            self._mail.hearing_for(sender),
+        )
+        words = f"{who} {report.reason} without answering {request}."
+        if report.reason == "dropped":  # Its receipt says `delivered`, so someone must be told.
+            reader = reader or self._agents.human()
+            words = (
+                f"{who} did not get {request} from {self._agents.label_of(sender)} after all: "
+                "its tool dropped it, and it has stopped."
+            )
+        if reader:
+            about = b"unanswered" + entry.origin.encode() + entry.uid
+            self._mail.notify(reader, words, about=about)

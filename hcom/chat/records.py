@@ -14,7 +14,7 @@ MAX_RECEIPT_AGENTS = 500
 MAX_RECEIPT_PAIRS = 2000
 
 Intent = Literal["request", "inform", "ack"]
-Silence = Literal["stopped", "went idle", "became inactive"]
+Silence = Literal["stopped", "went idle", "became inactive", "dropped"]
 
 
 class Recipient(Struct, array_like=True, frozen=True):
@@ -71,7 +71,10 @@ class Resumed(Body, kw_only=True):
 
 
 class Unanswered(Act, kw_only=True):
-    """The author's agent was handed a request, and gave no answer."""
+    """The author's agent was handed a request, and gave no answer.
+
+    With `dropped` it is any message, which its tool dropped before the agent stopped.
+    """
 
     kind = "unanswered"
 

@@ -59,6 +59,8 @@ def _gist(line: Line) -> tuple[str, str]:
             return f"wrote to {', '.join(to[:MAX_NAMED])}{others}", data["text"]
         case "life" if data["action"] in _LIFE:
             return _LIFE[data["action"]], data.get("reason", "")
+        case "unanswered" if data["reason"] == "dropped":
+            return "stopped without a message that its tool had dropped", ""
         case "unanswered":
             return f"{data['reason']} without answering a request", ""
         case "edit":

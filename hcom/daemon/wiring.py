@@ -233,6 +233,7 @@ def assemble(home: Path) -> Hub:
     )
     agents.joined.connect(subscriptions.on_join, lambda agent, _: board.return_claims(agent))
     agents.status_changed.connect(requests.on_status)
+    handover.lost.connect(requests.on_dropped)
     agents.stopped.connect(mail.bounce, requests.on_stop, subscriptions.on_stop, activity.on_stop)
     agents.stopped.connect(collisions.on_stop, sessions.on_stop, ties.untie, handover.on_stop)
     agents.stopped.connect(bots.on_stop)

@@ -88,7 +88,9 @@ class Handover:
 
     def __post_init__(self) -> None:
         self._doubted = DoubtedMail(self._store, self._mail, self._sessions)
-        self._at_risk = MailAtRisk(self._store, self._agents, self._mail, self._sessions)
+        # For each message that a tool had dropped when its agent stopped.
+        self.lost = Signal[[Agent, int]]()
+        self._at_risk = MailAtRisk(self._store, self._agents, self._sessions, self.lost)
         # After each hook. Then, for a turn that mail began, with those messages and its last words.
         self.heard = Signal[[Session, HookEvent]]()
         self.turn_ended = Signal[[Session, Sequence[int], str]]()

@@ -12,13 +12,11 @@ from hcom import tools
 from hcom.agents.registry import Agents
 from hcom.agents.table import Agent
 from hcom.chat.letters import Letter
-from hcom.chat.mail import Mail
-from hcom.chat.short_ids import ShortIds, cited
-from hcom.eventlog.records import HERE
+from hcom.chat.short_ids import ShortIds
 from hcom.sessions.dropped_mail import DroppedMail, pointer
 from hcom.sessions.registry import Sessions
 from hcom.store import Store
-from hcom.store.signals import attempted
+from hcom.store.signals import Signal, attempted
 from hcom.tools.session import Session
 
 
@@ -26,8 +24,8 @@ from hcom.tools.session import Session
 class MailAtRisk:
     _store: Store
     _agents: Agents
-    _mail: Mail
     _sessions: Sessions
+    _lost: Signal[[Agent, int]]
 
     def save(self, session: Session, dropped: DroppedMail) -> None:
         """Before that mail is marked delivered."""
@@ -59,14 +57,6 @@ class MailAtRisk:
 
     def _tell_senders(self, session: Session, dropped: DroppedMail) -> None:
         dropped.settle(partial(tools.get(session.tool).events.has_dropped, session))
-        name = self._sessions.agent(session).full_name
         with self._store.transaction():
             for letter in dropped.letters:
-                if sender := self._sender(letter.event_id):
-                    # A notice stays on its device, so the human here stands in for any other.
-                    reader = self._mail.hearing_for(sender) if sender.device == HERE else None
-                    self._mail.notify(
-                        reader or self._agents.human(),
-                        f"{name} did not get {cited(letter.event_id, letter.short_id)} from "
-                        f"{letter.sender} after all: its tool dropped it, and it has stopped.",
-                    )
+                self._lost.send(self._sessions.agent(session), letter.event_id)

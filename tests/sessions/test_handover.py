@@ -13,6 +13,7 @@ from hcom.operations import chat
 from hcom.sessions import loop_guard, prompts
 from hcom.tools.courier import Batch
 from tests.devices import until
+from tests.groups import sees
 from tests.sessions.played import Played
 
 ROUTE = {"limit": 50_000, "doorbell": False, "burst": 0, "interval": 0.0}
@@ -97,6 +98,21 @@ def test_the_sender_is_told_of_dropped_mail_if_its_agent_ends(hcom, nova):
         agent.fire("StopFailure"), agent.fire("SessionEnd")
     (notice,) = until(hcom.texts, "the notice")
     assert re.match(f"nova did not get #.* {short_id} from bigboss after all", notice)
+
+
+def test_so_is_a_sender_on_another_device(pair):
+    laptop, desktop = pair
+    nova = Played(desktop).join("nova")
+    laptop.join("luna")
+    sees(laptop, "nova:desktop")
+    sent = laptop.json("send", "--name", "luna", "@nova hello")
+    until(lambda: laptop.states(sent["event_id"]) == {"nova:desktop": "arrived"}, "its arrival")
+    assert "hello" in prompt_and_esc(desktop, nova)
+    nova.fire("StopFailure"), nova.fire("SessionEnd")
+    (notice,) = until(lambda: laptop.texts("luna"), "the notice")
+    cited = f"#{sent['event_id']} {sent['short_id']}"
+    assert notice.startswith(f"nova:desktop did not get {cited} from luna after all")
+    assert "did not get" not in " ".join(desktop.texts(wait=0))
 
 
 def test_mail_at_the_end_of_a_turn_that_did_not_go_on_is_offered_again(hcom, nova):
