@@ -119,8 +119,8 @@ class Installing(ABC):
         return ()
 
 
-def not_ours(path: Path) -> HcomError:
-    return HcomError(f"{path} is not hcom's, and is left as it is. hcom needs its name: rename it.")
+def not_ours(what: Path | str) -> HcomError:
+    return HcomError(f"{what} is not hcom's, and is left as it is. hcom needs its name: rename it.")
 
 
 def own_file(path: Path, content: str, is_ours: Callable[[bytes], bool]) -> Patch:

@@ -5,8 +5,9 @@ set-up leaves in HCOM_DIR, which serves a tool whose PATH lacks hcom, or else th
 """
 
 import os
+import re
 import shlex
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path, PurePosixPath, PureWindowsPath
 
 from hcom import platform
@@ -82,3 +83,8 @@ def link(home: Path, hcom: str) -> None:
         draft = path.with_name(f".hcom.{os.getpid()}")
         draft.symlink_to(target)
         draft.replace(path)
+
+
+def runs_mcp(server: Mapping[str, object]) -> bool:
+    """The user's own entry for `hcom mcp`, by whatever launcher, serves as well as ours."""
+    return bool(re.search(r"hcom.*\bmcp\b", f"{server.get('command')} {server.get('args')}"))

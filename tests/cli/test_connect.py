@@ -135,6 +135,32 @@ def test_hooks_report_edits_and_share_a_prompt_only_when_asked_to(hcom):
     assert "The hcom board" in hook("SessionStart", "three")
 
 
+@pytest.mark.parametrize("scope", ["folder", "user", "shared"])
+def test_the_users_own_server_or_command_of_that_name_is_named_and_stays(hcom, scope):
+    def write(server, words):
+        entry = {"mcpServers": {"hcom": server}}
+        servers.write_text(
+            json.dumps(
+                {"projects": {hcom.repo.path.as_posix(): entry}} if scope == "folder" else entry
+            )
+        )
+        command.write_text(words)
+        return [each.read_bytes() for each in watched]
+
+    servers = hcom.repo.path / ".mcp.json" if scope == "shared" else hcom.home / ".claude.json"
+    command = hcom.settings.with_name("commands") / "hcom.md"
+    command.parent.mkdir()
+    watched = servers, command, hcom.home / ".claude.json"
+    before = write({"command": "mine"}, "Mine")
+    said = hcom("connect", "--share", cwd=hcom.repo, code=1)
+    assert f"mcpServers.hcom in {servers}" in said and f"{command} is not hcom's" in said
+    assert [each.read_bytes() for each in watched] == before
+    assert (hcom.home / ".codex" / "hooks.json").exists()
+    write({"command": "uvx", "args": ["hcom", "mcp"]}, "Run `hcom show`, briefly.")
+    hcom("connect", "--share", cwd=hcom.repo)
+    assert "uvx" in servers.read_text() and "briefly" in command.read_text()
+
+
 def install_everything(hcom, order=1):
     """Returns the user's files as they were."""
     entry = {"allowedTools": [], "mcpServers": {}, "hasTrustDialogAccepted": True}

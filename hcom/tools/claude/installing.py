@@ -1,18 +1,28 @@
 """What hcom adds to Claude Code's own files: hooks, /hcom, the MCP server and the status line.
 
-Each is a `Patch`, so it can be taken out exactly. What the user has put under the same name stays.
+Each is a `Patch`, so it can be taken out exactly. What the user has put under the same name stays,
+and is an error unless it does the same job.
 """
 
+import contextlib
 import shlex
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
 from hcom.errors import HcomError
-from hcom.tools import own_command
+from hcom.tools import jsonc, own_command
 from hcom.tools.arguments import Arguments
 from hcom.tools.claude import PLACE_VARIABLES, hook_switches, hooks
-from hcom.tools.installing import Content, Installing, InstallScope, Patch, json_file, json_hooks
+from hcom.tools.installing import (
+    Content,
+    Installing,
+    InstallScope,
+    Patch,
+    json_file,
+    json_hooks,
+    not_ours,
+)
 from hcom.tools.session import Environ
 
 JsonObject = dict[str, Any]
@@ -51,32 +61,50 @@ class ClaudeInstalling(Installing):
         return hook_switches.obstacle(config_dir(environ), cwd, Arguments())
 
     def slash_command(self, place: InstallScope) -> Sequence[Patch]:
+        path = config_dir(place.environ) / "commands" / "hcom.md"
+
         def add(old: Content) -> bytes:
+            if old and b"hcom show" not in old:
+                raise not_ours(path)
             return old or _COMMAND.encode()
 
         def remove(now: bytes) -> Content:
             return None if now == _COMMAND.encode() else now
 
-        return [Patch(config_dir(place.environ) / "commands" / "hcom.md", add, remove)]
+        return [Patch(path, add, remove)]
 
     def shared_tools(self, folder: str) -> Sequence[Patch]:
+        path = Path(folder, ".mcp.json")
+
         def add(document: JsonObject) -> None:
+            _refuse_another_server(document, str(path))
             document.setdefault("mcpServers", {}).setdefault("hcom", _SHARED_SERVER)
 
         def remove(document: JsonObject) -> None:
             _remove_server(document, lambda server: server == _SHARED_SERVER)
 
-        return [json_file(Path(folder, ".mcp.json"), add, remove)]
+        return [json_file(path, add, remove)]
 
     def folder_tools(self, place: InstallScope, folders: list[str] | None) -> Sequence[Patch]:
         # Claude Code writes a folder with forward slashes, on Windows too.
         folders = folders and [Path(each).as_posix() for each in folders]
+        home = place.environ.get("CLAUDE_CONFIG_DIR") or config_dir(place.environ).parent
+        path = Path(home, ".claude.json")
 
         def add(document: JsonObject) -> None:
             known = document.get("projects", {}).items()
             having = [
                 at for at, each in known if _is_ours(each.get("mcpServers", {}).get("hcom", {}))
             ]
+            for folder in folders or ():
+                own = document.get("projects", {}).get(folder, {})
+                _refuse_another_server(own, f"{path}, for {folder},")
+                # Ours would hide these in that folder.
+                _refuse_another_server(document, str(path))
+                shared = Path(folder, ".mcp.json")
+                with contextlib.suppress(OSError, ValueError, AttributeError):
+                    theirs = jsonc.loads(shared.read_text("utf-8"), comments=True)
+                    _refuse_another_server(theirs, str(shared))
             for folder in having if folders is None else folders:
                 _add_server(document.setdefault("projects", {}).setdefault(folder, {}), place.hcom)
 
@@ -88,8 +116,7 @@ class ClaudeInstalling(Installing):
                     if not projects:
                         del document["projects"]
 
-        home = place.environ.get("CLAUDE_CONFIG_DIR") or config_dir(place.environ).parent
-        return [json_file(Path(home, ".claude.json"), add, remove)]
+        return [json_file(path, add, remove)]
 
     def status_line(self, place: InstallScope, *, below: bool = False) -> Sequence[Patch]:
         ours = own_command.line_for_either_shell(own_command.argv(place.hcom, "statusline"))
@@ -131,6 +158,12 @@ def _is_ours(server: JsonObject) -> bool:
     """One that the user added with `claude mcp add` has more fields."""
     bare = server.keys() == {"command", "args"}
     return bare and own_command.arguments(server["command"], server["args"]) == ["mcp"]
+
+
+def _refuse_another_server(owner: JsonObject, where: str) -> None:
+    server = owner.get("mcpServers", {}).get("hcom")
+    if server is not None and not own_command.runs_mcp(server):
+        raise not_ours(f"mcpServers.hcom in {where}")
 
 
 def _add_server(owner: JsonObject, hcom: str) -> None:
