@@ -8,11 +8,11 @@ import contextlib
 import os
 import time
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 from hcom import names, text
 from hcom.agents.presence import MAX_LOCAL_AGENTS, Presence
-from hcom.agents.records import Life, Placement, Status
+from hcom.agents.records import Exposure, Life, Placement, Status
 from hcom.agents.table import BOT_PREFIX, SHELL, Agent, AgentTable, sending_bots_uid
 from hcom.config import Settings, keys
 from hcom.devices.registry import Devices
@@ -243,6 +243,15 @@ class Agents:
         if changed := {k: v for k, v in _columns(where).items() if getattr(agent, k) != v}:
             with self._store.transaction(durable=False):
                 self._update(agent.id, **changed)
+
+    def hide_stopped_where(self, is_hidden: Callable[[str], bool]) -> None:
+        """A stopped agent is not placed again, but mail can still be held for it."""
+        exposed = self.table.stopped_and_exposed()
+        hidden = set(filter(is_hidden, {each.directory for each in exposed}))
+        if due := [each for each in exposed if each.directory in hidden]:
+            with self._store.transaction():
+                for agent in due:
+                    self.table.update(agent.id, exposure=Exposure.NOTHING)
 
     def _update(self, agent_id: int, **fields: object) -> None:
         self.table.update(agent_id, **fields)

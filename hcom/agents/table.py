@@ -106,6 +106,11 @@ class AgentTable:
     def local(self) -> list[Agent]:
         return self._shown("live AND +device = '' AND uid != ? ORDER BY id", HUMAN)
 
+    def stopped_and_exposed(self) -> list[Agent]:
+        """This device's former sessions whose folders were not hidden."""
+        where = "device = '' AND NOT live AND tool NOT IN ('', ?) AND exposure > ?"
+        return self._select(where, SHELL, Exposure.NOTHING)
+
     def blocked(self) -> list[Agent]:
         return self._select("live AND status = ?", Status.BLOCKED)
 

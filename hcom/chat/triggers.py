@@ -7,8 +7,9 @@ another device has not stopped: its triggers follow it there.
 """
 
 import contextlib
+import os
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
 import msgspec
@@ -95,6 +96,8 @@ class _Record(msgspec.Struct):
     # Where the human or a bot wrote the text, as for `Seclusion.covers`. An agent's row says it.
     room: str = ""
     hidden: bool = False
+    # Each folder in which it was asked for, since one may be turned off later.
+    folders: set[bytes] = set()
 
     @property
     def purpose(self) -> tuple[object, ...]:
@@ -147,11 +150,13 @@ class Triggers:
         record = _Record(f"sub-{uid[-4:].hex()}", owner.id, agent.id, state, once, then, ids)
         if owner.is_human or owner.is_bot:
             record.room, record.hidden = room, hidden
+            record.folders = {os.fsencode(caller.origin.cwd)} if then else set()
         with self._store.transaction():
             held = self._standing(owner)
             for each in held:
                 if each.purpose == record.purpose:
                     each.hidden |= hidden
+                    each.folders |= record.folders
                     self._save(each)
                     return self._shown(each)
             if len(held) >= MAX_PER_OWNER:
@@ -161,6 +166,15 @@ class Triggers:
                 )
             self._begin(record)
             return self._shown(record, active=bool(self._find(record.id)))
+
+    def hide_where(self, is_hidden: Callable[[str], bool]) -> None:
+        """The texts that were written in such folders stay here, as if those had always been so."""
+        for each in self._select("owner != ?", 0):
+            if not each.hidden and any(is_hidden(os.fsdecode(at)) for at in each.folders):
+                with self._store.transaction():
+                    if record := self._find(each.id):  # It may have fired meanwhile.
+                        record.hidden = True
+                        self._save(record)
 
     def remove(self, owner: Agent, trigger_id: str) -> bool:
         with self._store.transaction():

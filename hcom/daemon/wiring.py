@@ -289,6 +289,7 @@ def assemble(home: Path) -> Hub:
         meter=meter,
         usage=UsageSummaries(store, agents, devices, ledger, sessions.parent_of),
     )
+    replication.began.connect(lambda: hub.hide_where(partial(folders.is_kept_back, asks=False)))
     notifier.link_to = lambda alert: web_page.link_to(home, alert)
     screens.serve(hub)
     stopped.serve(hub)

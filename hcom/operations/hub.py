@@ -1,6 +1,7 @@
 """The subjects, as operations see them. Nothing below this layer, and no front end, uses it."""
 
 import time
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -99,6 +100,11 @@ class Hub:
             self.settings = settings
             self.agents.rename_human(settings[keys.SENDER_NAME])
             self.store.announce(CONFIG, SETTINGS)
+
+    def hide_where(self, is_hidden: Callable[[str], bool]) -> None:
+        """Once folders are off or kept back: for all that remembers one, except live agents."""
+        self.triggers.hide_where(is_hidden)
+        self.agents.hide_stopped_where(is_hidden)
 
     def close(self) -> None:
         self.notifier.outlets.errands.close()

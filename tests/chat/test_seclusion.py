@@ -134,13 +134,16 @@ def test_a_message_to_the_room_does_not_leave_a_folder_that_is_off(two, tmp_path
     assert (mirrored(laptop), laptop.mail(near)) == (["everyone"], ["room", "everyone"])
 
 
-@pytest.mark.parametrize("kind", ["off", "unshared", "unshared later"])
+@pytest.mark.parametrize(
+    "kind",
+    ["off", "off later", "renamed, off", "unshared", "unshared later", "connected, unshared"],
+)
 def test_a_triggers_text_leaves_only_as_a_message_from_its_folder_would(two, tmp_path, kind):
     laptop, server = two
     (folder := tmp_path / "private").mkdir()
     if kind == "off":
         folders.switch(Context(laptop.hub, laptop.caller(folder)), off=True)
-    else:
+    elif kind.startswith("unshared"):
         laptop.connect(folder)
     if kind == "unshared":
         laptop.enter("new")
@@ -150,8 +153,41 @@ def test_a_triggers_text_leaves_only_as_a_message_from_its_folder_would(two, tmp
     for words in ("@near secret", "reminder", "@far named"):
         ctx = Context(laptop.hub, laptop.caller(folder))
         triggers.add(ctx, "watched", AgentState.STOPPED, words)
-    if kind == "unshared later":
+    if kind == "renamed, off":
+        folder = folder.rename(tmp_path / "renamed")
+    if kind in ("off later", "renamed, off"):
+        folders.switch(Context(laptop.hub, laptop.caller(folder)), off=True)
+    if kind == "connected, unshared":
+        laptop.connect(folder)
+    if kind in ("unshared later", "connected, unshared"):
         laptop.enter("new")
         sync(*two)
     laptop.hub.agents.stop(watched, "done")
     assert (mirrored(laptop), laptop.mail(near)) == (["@far named"], ["@near secret"])
+
+
+def test_turning_a_repository_off_keeps_back_the_triggers_of_its_clones_only(two, tmp_path):
+    laptop, _ = two
+    repo, other = Repo.new(tmp_path / "private"), Repo.new(tmp_path / "public")
+    repo.git("remote", "add", "origin", "https://example.invalid/private")
+    clone = shutil.copytree(repo, tmp_path / "clone")
+    watched = laptop.start("watched")
+    for folder, words in ((other, "twice"), (clone, "twice"), (clone, "secret"), (other, "open")):
+        ctx = Context(laptop.hub, laptop.caller(folder))
+        triggers.add(ctx, "watched", AgentState.STOPPED, words)
+    folders.switch(Context(laptop.hub, laptop.caller(repo)), off=True)
+    laptop.hub.agents.stop(watched, "done")
+    assert mirrored(laptop) == ["open"]
+
+
+def test_mail_that_is_held_for_an_agent_stays_if_its_folder_was_turned_off_since(two, tmp_path):
+    laptop, _ = two
+    laptop.hub.mail.held.can_resume = lambda _: True
+    for name in ("nova", "luna"):
+        (tmp_path / name).mkdir()
+        laptop.hub.agents.set_tool(agent := laptop.join(name, tmp_path / name), "claude")
+        laptop.hub.agents.stop(agent, "done")
+    folders.switch(Context(laptop.hub, laptop.caller(tmp_path / "nova")), off=True)
+    for name in ("nova", "luna"):
+        laptop.send(name, to=[name], hold=True)
+    assert mirrored(laptop) == ["luna"]
