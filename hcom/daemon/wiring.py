@@ -233,6 +233,7 @@ def assemble(home: Path) -> Hub:
     )
     agents.joined.connect(subscriptions.on_join, lambda agent, _: board.return_claims(agent))
     agents.status_changed.connect(requests.on_status)
+    handover.lost.connect(requests.on_dropped)
     agents.stopped.connect(mail.bounce, requests.on_stop, subscriptions.on_stop, activity.on_stop)
     agents.stopped.connect(collisions.on_stop, sessions.on_stop, ties.untie, handover.on_stop)
     agents.stopped.connect(bots.on_stop)
@@ -288,6 +289,7 @@ def assemble(home: Path) -> Hub:
         meter=meter,
         usage=UsageSummaries(store, agents, devices, ledger, sessions.parent_of),
     )
+    replication.began.connect(lambda: hub.hide_where(partial(folders.is_kept_back, asks=False)))
     notifier.link_to = lambda alert: web_page.link_to(home, alert)
     screens.serve(hub)
     stopped.serve(hub)
