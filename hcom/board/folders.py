@@ -132,10 +132,13 @@ class Folders:
             self._rootless[checkout.top] = stamp
         return root
 
-    def project_at(self, directory: str) -> Project | None:
-        """As `locate`, for every message of the human's. It looks at no file if it need not."""
-        is_any = self._store.one("SELECT 1 FROM board_folders WHERE connected")
-        return self.locate(directory).project if is_any else None
+    def is_any_chosen(self) -> bool:
+        """Whether any folder is or was connected, or off."""
+        return bool(self._store.one(f"SELECT 1 FROM board_folders WHERE {_CHOSEN}"))
+
+    def may_be_off_elsewhere(self, directory: str) -> bool:
+        """A folder that has gone may be one that is off under a new name, or its worktree."""
+        return bool(directory and self._select("off")) and not os.path.isdir(directory)
 
     def recall(self, directory: str) -> Location:
         """As `locate`, by what git last said. For those who hold the store's lock."""
@@ -207,12 +210,6 @@ class Folders:
             and not _is_other(place.checkout, place.marks, each, asks=asks)
         )
         return sorted((mark for each in clones for mark in each.marks.split()), reverse=True)
-
-    def is_hidden(self, directory: str) -> bool:
-        """Whether it is off or kept back. It looks at no file unless some folder is."""
-        is_any_off = self._store.one("SELECT 1 FROM board_folders WHERE off")
-        is_off = is_any_off and self.locate(directory).off
-        return bool(is_off) or self.is_kept_back(directory, asks=True)
 
     def is_kept_back(self, directory: str, *, asks: bool) -> bool:
         """Whether it is in a project that the group does not have, connected here or not."""

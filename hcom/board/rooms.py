@@ -43,6 +43,7 @@ class ProjectRooms:
         is_hidden = home.off or (
             not home.project and self._folders.is_kept_back(directory, asks=True)
         )
+        is_hidden = is_hidden or self._folders.may_be_off_elsewhere(directory)
         return Placement(
             directory,
             branch_of(working_in or directory),
@@ -50,6 +51,13 @@ class ProjectRooms:
             Exposure.NOTHING if is_hidden else exposure,
             home.home if home.checkout else "",
         )
+
+    def visit(self, directory: str) -> Placement:
+        """As `placement`, for every message of the human's. It looks at no file if it need not."""
+        return self.placement(directory) if self._folders.is_any_chosen() else Placement(directory)
+
+    def is_hidden(self, directory: str) -> bool:
+        return self.visit(directory).exposure is Exposure.NOTHING
 
     def place_all_again(self) -> None:
         """After a folder has been connected, disconnected, or turned off or on."""

@@ -56,7 +56,7 @@ def _make_rounds(hub: Hub, waiter: Waiter) -> None:
     """Follow a hand edit of the config, index for searches, and let go of what is too old."""
     attempted(hub.uplink.apply)
     attempted(hub.board.rooms.place_all_again)
-    attempted(hub.hide_where, hub.board.folders.is_hidden)
+    attempted(hub.hide_where, hub.board.rooms.is_hidden)
     attempted(hub.causes.resume)
     expired = -math.inf
     while True:

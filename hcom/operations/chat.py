@@ -65,7 +65,8 @@ def _send(ctx: Context, batch: list[Outgoing], alias: str | None) -> list[Receip
         caller.settings = caller.settings.overlay(signed)
     for parent in {each.reply_to for each in batch if each.reply_to is not None}:
         ctx.check_may_see(ctx.hub.letters.ids.number(parent))
-    sent = chat.send(caller, ctx.me, ctx.room, batch, hidden=ctx.is_in_a_hidden_folder)
+    room, hidden = ctx.whereabouts()
+    sent = chat.send(caller, ctx.me, room, batch, hidden=hidden)
     try:
         return [chat.receipts(event_id) for event_id in sent]
     except Exception as error:

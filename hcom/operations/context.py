@@ -131,20 +131,19 @@ class Context:
     def directory(self) -> str:
         return self.caller.origin.cwd
 
-    @property
-    def room(self) -> str:
+    def whereabouts(self) -> tuple[str, bool]:
+        """Its room, and `hidden` for `Seclusion.covers`. An agent's row says both."""
+        from hcom.agents.records import Exposure
         from hcom.chat.rooms import ALL_ROOMS
 
         if not (self.me.is_human or self.caller.bot):
-            return self.me.room
-        project = self.hub.board.folders.project_at(self.directory)
-        return project.key if project else ALL_ROOMS
+            return self.me.room, False
+        where = self.hub.board.rooms.visit(self.directory)
+        return where.room or ALL_ROOMS, where.exposure is Exposure.NOTHING
 
     @property
-    def is_in_a_hidden_folder(self) -> bool:
-        """For the human and bots, who are wherever their shell is. An agent's row says it."""
-        is_visitor = self.me.is_human or self.caller.bot
-        return bool(is_visitor) and self.hub.board.folders.is_hidden(self.directory)
+    def room(self) -> str:
+        return self.whereabouts()[0]
 
     def owns(self, agent: Agent) -> bool:
         """Whether it is the agent that the caller is inside, its subagent, or its script's."""

@@ -1,6 +1,5 @@
 """Connecting the caller's folder to a project, and turning its reporting off and on."""
 
-import os
 from typing import TYPE_CHECKING
 
 import msgspec
@@ -113,8 +112,7 @@ def switch(ctx: Context, off: bool) -> tuple[str, bool]:
         raise NotFound("this folder no longer exists. Change to the project's folder.")
     board.folders.set_off(place, off)
     board.rooms.place_all_again()
-    if off:  # A folder that has gone may be this one under an earlier name, or its worktree.
-        ctx.hub.hide_where(lambda at: not os.path.isdir(at) or board.folders.is_hidden(at))
+    ctx.hub.hide_where(board.rooms.is_hidden)
     if board.folders.locate(place.top).off and not off:
         raise HcomError("hcom is off in a folder above this one. Run `hcom on` there.")
     board.follower.forget(place)

@@ -24,8 +24,9 @@ def add(
     once: bool = False,
 ) -> Trigger:
     """Send `then` as the caller, or with no text tell the caller."""
+    room, hidden = ctx.whereabouts()
     return ctx.hub.triggers.add(
-        ctx.caller, ctx.me, ctx.room, agent, state, then, to, once, hidden=ctx.is_in_a_hidden_folder
+        ctx.caller, ctx.me, room, agent, state, then, to, once, hidden=hidden
     )
 
 

@@ -191,3 +191,12 @@ def test_mail_that_is_held_for_an_agent_stays_if_its_folder_was_turned_off_since
     for name in ("nova", "luna"):
         laptop.send(name, to=[name], hold=True)
     assert mirrored(laptop) == ["luna"]
+
+
+def test_an_agents_mail_stays_if_its_folder_is_renamed_and_then_turned_off(two, tmp_path):
+    laptop, _ = two
+    (folder := tmp_path / "private").mkdir()
+    laptop.join("nova", folder)
+    folders.switch(Context(laptop.hub, laptop.caller(folder.rename(tmp_path / "new"))), off=True)
+    laptop.send("secret", to=["nova"])
+    assert mirrored(laptop) == []

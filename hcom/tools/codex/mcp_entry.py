@@ -34,7 +34,7 @@ def mcp_patch(path: Path, server: dict[str, Any]) -> Patch:
             ours = found is not None and MARK.items() <= found.get("env", {}).items()
         except AttributeError:
             raise ValueError("its mcp_servers are not laid out as Codex documents") from None
-        if wanted and found is not None and not (ours or _runs_hcom(found)):
+        if wanted and found is not None and not (ours or own_command.runs_mcp(found)):
             raise HcomError(
                 f"[mcp_servers.hcom] in {path} is not hcom's, and is left as it is. "
                 "hcom needs its name: rename it."
@@ -58,11 +58,6 @@ def mcp_patch(path: Path, server: dict[str, Any]) -> Patch:
         return mark + document.as_string().encode()
 
     return Patch(path, lambda old: change(old, wanted=True), lambda old: change(old, wanted=False))
-
-
-def _runs_hcom(found: Any) -> bool:
-    """The user's own entry for `hcom mcp`, by whatever launcher, serves as well as ours."""
-    return bool(re.search(r"hcom.*\bmcp\b", f"{found.get('command')} {found.get('args')}"))
 
 
 def _is_stale(found: Any, server: dict[str, Any]) -> bool:
