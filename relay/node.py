@@ -62,6 +62,11 @@ class Node:
         """Whether events that this device wrote before a restore may be on their way back."""
         return bool(self._replica.sync and self._replica.sync.recovery.active)
 
+    def may_be_repeat(self, author: str, event_id: bytes) -> bool:
+        """Whether this device may have had that event of a member's before it was restored."""
+        sync = self._replica.sync
+        return bool(sync and sync.recovery.repeats.covers(parse_fingerprint(author), event_id))
+
     def elapsed(self) -> float:
         """Seconds by a stopwatch that is kept in the database, and that no wrong clock moves."""
         return self._replica.stopwatch.read()

@@ -33,6 +33,30 @@ def test_mail_that_was_read_is_not_handed_over_again_after_a_restore(pair, tmp_p
     assert desktop.json("relay", "invite", "--revoke") == {"revoked": 0}
 
 
+def test_mail_whose_receipt_went_with_the_store_says_that_it_may_be_a_repeat(pair, tmp_path):
+    laptop, desktop = pair
+    desktop.join("nova")
+    groups.sees(laptop, "nova:desktop")
+    desktop("send", "@nova", "in the backup")
+    desktop("daemon", "stop")
+    shutil.copytree(desktop.dir, tmp_path / "backup")
+    laptop("send", "@nova", "after the backup")
+    until(lambda: desktop.lines("events", "--search", "after the backup"))
+    desktop("relay", "off")
+    assert [each["may_be_repeat"] for each in desktop.mail("nova")] == [False, False]
+    desktop("daemon", "stop")
+
+    shutil.copytree(tmp_path / "backup", desktop.dir, dirs_exist_ok=True)
+    desktop("relay", "on")
+    until(lambda: desktop.lines("events", "--search", "after the backup"))
+    groups.settle(laptop, desktop)
+    desktop("daemon", "stop")
+    assert desktop("listen", "20", "--name", "nova").count("may be a repeat") == 2
+    for sender in pair:
+        sender("send", "@nova", "new")
+        assert [each["may_be_repeat"] for each in desktop.mail("nova")] == [False]
+
+
 @pytest.mark.parametrize("in_a_group", [True, False])
 def test_the_human_hears_of_a_restore_that_no_member_could_show(hcom, tmp_path, in_a_group):
     groups.form({"laptop": hcom}) if in_a_group else hcom("list")

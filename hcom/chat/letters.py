@@ -21,6 +21,10 @@ if TYPE_CHECKING:
 
 # SQLite's largest integer.
 MAX_ID = 2**63 - 1
+MAY_BE_REPEAT = (
+    "  + may be a repeat: this device was restored from a backup. "
+    "Check whether it was already dealt with."
+)
 
 
 class Letter(msgspec.Struct, frozen=True):
@@ -40,6 +44,8 @@ class Letter(msgspec.Struct, frozen=True):
     short_id: str = ""
     reply_to_short_id: str | None = None
     attachments: list[LocalFile] = []
+    # It may have been handed over before this device was restored from a backup.
+    may_be_repeat: bool = False
 
     def render(self) -> str:
         """For a terminal or a prompt. Only this method can start a line with `[`."""
@@ -50,7 +56,8 @@ class Letter(msgspec.Struct, frozen=True):
             marks.append(f"reply to {cited(self.reply_to, parent) if self.reply_to else parent}")
         to = "all" if self.broadcast else ", ".join(self.to)
         head = f"[{' '.join(filter(None, marks))}] {self.sender} -> {to}: {text.quoted(self.text)}"
-        return "\n".join([head, *map(self._render_file, self.attachments)])
+        files = map(self._render_file, self.attachments)
+        return "\n".join([head, *files, *[MAY_BE_REPEAT] * self.may_be_repeat])
 
     def _render_file(self, file: LocalFile) -> str:
         where = f"at {file.path}" if file.path else f"not here yet: hcom get {self.short_id}"

@@ -5,17 +5,20 @@ counts as delivered when the lease is confirmed; a lease that ends any other way
 leaves it waiting. An agent has one lease at a time, so that its mail stays in order.
 
 After a restore the receipts that the other devices hold tell what had been read, so nothing is
-handed over until they are back. A notice about an event is named after it, so that its receipt
-still applies when the event is fetched again.
+handed over until they are back. Some may never come, so older mail is marked as a possible repeat.
+A notice about an event is named after it, so that its receipt still applies when the event is
+fetched again.
 """
 
 import contextlib
 import hashlib
 import time
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
+
+from msgspec.structs import replace
 
 from hcom import text
 from hcom.agents.registry import Agents
@@ -89,6 +92,8 @@ class Mail:
         self.held = HeldDeliveries(store, events, devices, agents.table)
         # Agents that are handed nothing for now, because they are moving.
         self.paused: set[int] = set()
+        # Given a message and its time: whether it may have been read before a restore.
+        self.may_be_repeat: Callable[[StoredEvent, float], bool] = lambda entry, ts: False
         self._leases: dict[int, Lease] = {}
         # The arguments of each `_give_up` that had more to end.
         self._leftovers: set[tuple[Any, ...]] = set()
@@ -128,7 +133,11 @@ class Mail:
         else:
             waiting = [event_id for (event_id,) in self._store.all(sql, agent.id, limit)]
         for event_id in waiting:
-            letters.append(letter := self._letters.get(event_id))
+            entry, message = self._letters.stored(event_id)
+            letter = self._letters.read(entry, message)
+            if self.may_be_repeat(entry, message.ts):
+                letter = replace(letter, may_be_repeat=True)
+            letters.append(letter)
             size += len(letter.text) + RECIPIENT_CHARACTERS * len(letter.to)
             size += FILE_CHARACTERS * len(letter.attachments)
             if size > MAX_LEASE_CHARACTERS:

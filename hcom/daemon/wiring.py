@@ -112,6 +112,7 @@ def assemble(home: Path) -> Hub:
         Deliveries(store, table),
     )
     mail = Mail(store, events, devices, agents, letters)
+    mail.may_be_repeat = replication.may_be_repeat
     file_mail = FileMail(config, store, events, devices, agents, letters, mail, files, elapsed)
     files.shelf.needs.append(file_mail.undelivered)
     files.parcelling.due = file_mail.due

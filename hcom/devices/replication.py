@@ -9,9 +9,10 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from hcom.devices import advice
+from hcom.devices.last_restore import LastRestore
 from hcom.devices.registry import RELAY_STATE, Devices
 from hcom.devices.store_stamp import StoreStamp
-from hcom.eventlog.log import EventLog
+from hcom.eventlog.log import EventLog, StoredEvent
 from hcom.eventlog.records import HERE, Body, EventRef
 from hcom.platform.home import KEYS_FILE
 from hcom.store import Store
@@ -47,7 +48,7 @@ class Replication:
         self.noticed: Signal[[str]] = Signal()
         # `Devices.recovering` has ended.
         self.recovered: Signal[[]] = Signal()
-        self._stamp = StoreStamp(home, store)
+        self._stamp, self._last_restore = StoreStamp(home, store), LastRestore(home)
         # The keys are older than the store. `Uplink` clears this once it has acted on it.
         self.store_is_new = (home / KEYS_FILE).exists() and self._stamp.is_missing()
         self.node = Node(store.db, home / KEYS_FILE, self)
@@ -60,16 +61,28 @@ class Replication:
         with self._store.lock:
             if self._stamp.is_stale():
                 attempted(self._note_restore)
+            elif self._stamp.is_missing():
+                attempted(self._last_restore.forget)
             attempted(self._stamp.renew)
             self.changed()
             if self.node.relay_id:
                 self.entered.send()
 
     def _note_restore(self) -> None:
+        self._last_restore.note(self._events.newest_id())
         if self.node.relay_id:
             self.node.suspect_restore()
+            self.changed()  # So that the notice comes after the start of the recovery.
         with self._store.transaction():
             self.noticed.send(advice.RESTORED if self.node.relay_id else advice.RESTORED_ALONE)
+
+    def may_be_repeat(self, entry: StoredEvent, written_at: float) -> bool:
+        """Whether this device may have had the event before a restore, and forgotten its use."""
+        if self._last_restore.found(entry.id):
+            return True
+        if entry.origin == HERE:
+            return self._last_restore.came_after(written_at)
+        return self.node.may_be_repeat(entry.origin, entry.uid)
 
     def close(self) -> None:
         self.node.close()
@@ -124,6 +137,8 @@ class Replication:
         was_recovering, devices.recovering = devices.recovering, self.node.recovering
         if was_recovering and not devices.recovering:
             self.recovered.send()
+        elif devices.recovering and not was_recovering:
+            self._last_restore.note(self._events.newest_id())
         self._store.announce(RELAY_STATE)
         self.stirred.send()
         for member in members:

@@ -16,6 +16,7 @@ from hcom.platform.files import as_read, block, read_or_empty, without_block, wr
 
 KEYS_FILE = "device.keys"
 STAMP_FILE = "store.stamp"
+RESTORED_FILE = "store.restored"
 SURROUNDINGS_FILE = "surroundings.json"
 LINKS_FILE = "links.json"
 PINS_FILE = "control-pins.json"
@@ -33,7 +34,7 @@ VERSION_NOTE = "tools/{}.checked"
 # Every file that hcom makes there. These patterns mean the same to `glob` and to git.
 OWN_FILES = (
     *("store.db", "store.db-wal", "store.db-shm", "store.db-journal", "store.db-search*"),
-    *(STAMP_FILE, KEYS_FILE, "relay-ca.pem", AUTOSTART_FILE),
+    *(STAMP_FILE, RESTORED_FILE, KEYS_FILE, "relay-ca.pem", AUTOSTART_FILE),
     *("relay.toml", "relay.toml.[0-9]*.bak", ".relay.toml.????????"),
     *("hooks.json", "hooks.json.lock", "board-files.json", "board-files.json.lock"),
     *("config.toml", "config.toml.[0-9]*.bak", "config.json.[0-9]*.bak", "config.lock"),

@@ -4,6 +4,7 @@
   all known here, so the application must not do anything again that has to happen only once.
 - An application that suspects a restore says so, and then we recover until members have answered.
 - A restart in the middle of that begins it again, since nothing else would look like a restore.
+- The wait cannot last for ever, so `Repeats` tells what may have been done all the same.
 - A device with no roster can seal for nobody, so it leaves a signed plea in place of its greeting.
   Members answer with the roster. The device's own Admits are in it, and it trusts only those.
 """
@@ -14,6 +15,7 @@ from relay.protocol.frames import Frame
 from relay.protocol.identity import verify
 from relay.protocol.logs import author_of
 from relay.protocol.repair import Repair
+from relay.protocol.repeats import Repeats
 from relay.protocol.state import GroupState, PeerState
 from relay.protocol.topics import PLEA
 
@@ -31,6 +33,7 @@ class Recovery:
     def __init__(self, state: GroupState, repair: Repair) -> None:
         self._state, self._repair = state, repair
         self.active = False
+        self.repeats = Repeats(state)
         self._unheard: set[bytes] = set()  # Members that may know more of us than we do.
         self._progress: int | None = None  # How much we held when the wait was last renewed.
         self._waiting_since = 0.0
@@ -40,6 +43,7 @@ class Recovery:
             self._await_answers()
 
     def doubt(self) -> None:
+        self.repeats.begin()
         self._await_answers()
         self.review()
 
@@ -50,7 +54,10 @@ class Recovery:
 
     def heard(self, peer: PeerState, frame: Frame) -> None:
         """Take a member's fresh claims."""
-        if peer.device in self._unheard and (frame.going or (peer.online and frame.complete)):
+        if not (frame.going or (peer.online and frame.complete)):
+            return
+        self.repeats.heard(peer)
+        if peer.device in self._unheard:
             self._unheard.remove(peer.device)
             if peer.online:
                 self._state.timers.within(OTHER_ANSWERS, self._stop_doubting)
@@ -71,6 +78,8 @@ class Recovery:
             self.active, state.changed = active, True
             if active:
                 state.journal.put(*_UNFINISHED, None)
+                if not self._unheard:  # Only a member's claims have shown this restore.
+                    self.repeats.begin()
             else:
                 state.journal.drop(*_UNFINISHED)
 

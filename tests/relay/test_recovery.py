@@ -18,11 +18,24 @@ def prune(device, age):
             pass
 
 
+def doubted(device):
+    """The start of each event that may be a repeat. Its own are for the application to judge."""
+    covers = device.sync.recovery.repeats.covers
+    authors = {each.fingerprint: each.me.device for each in device.net.devices}
+    rows = device.db.execute("SELECT author, id, body FROM applied").fetchall()
+    return {
+        body[:6]
+        for author, event_id, body in rows
+        if author == device.fingerprint or covers(authors[author], event_id)
+    }
+
+
 class Reading(Storm):
     """Devices read as soon as they may, and are restored once the others hold their receipts."""
 
     def __init__(self, seed, steps):
         self.handed = set()  # Outside the databases, as a reader's memory is.
+        self.repeats = set()
         super().__init__(seed, steps)
 
     def read(self, device):
@@ -31,7 +44,9 @@ class Reading(Storm):
         mail = {body[:6] for body in device.bodies(kind="chat") if not body.startswith(b"read ")}
         if (unread := mail - read) and not device.sync.recovery.active:
             letters = {(device, number) for number in unread}
-            assert not letters & self.handed, "mail was handed over twice"
+            for _, number in letters & self.handed:
+                assert number in doubted(device), "mail was handed over twice, and unmarked"
+                self.repeats.add(number)
             self.handed |= letters
             device.send(b" ".join([b"read", *sorted(unread)]))
 
@@ -77,14 +92,51 @@ class Reading(Storm):
 
 @pytest.mark.parametrize("seed", range(1, 3))
 def test_nothing_is_read_twice_or_lost_under_restores_and_wrong_clocks(seed):
-    Reading(seed, 120)
+    assert not Reading(seed, 120).repeats
 
 
 def test_handing_over_at_once_after_a_restore_fails_the_simulation(monkeypatch):
     monkeypatch.setattr(Recovery, "review", lambda _: None)
-    with pytest.raises(AssertionError, match="twice"):
-        for seed in range(1, 5):
-            Reading(seed, 120)
+    assert any(Reading(seed, 120).repeats for seed in range(1, 5))
+
+
+@pytest.mark.parametrize("is_suspected", [True, False])
+def test_what_may_have_been_read_is_known_when_the_members_go_in_mid_recovery(is_suspected):
+    net = Net()
+    a, b = net.group(2)
+    backup = b.backup()
+    a.send("old")
+    net.run(5)
+    b.send("read it")
+    net.run(5)
+    assert b"old" not in doubted(b)
+    b.restore(backup)
+    a.sync.repair.serve = lambda *_: None
+    if is_suspected:
+        with b.step() as sync:
+            sync.doubt()
+    b.connect()
+    net.run(1)
+    assert b.sync.recovery.active
+    a.disconnect()
+    net.run(2 * STALLED)
+    assert not (b.sync.recovery.active or b.texts(b))
+    a.boot()
+    b.crash()
+    for device in (a, b):
+        device.connect()
+    net.run(5)
+    a.send("new")
+    net.run(5)
+    newcomer = net.device()
+    newcomer.join(a.invite())
+    b.drop()
+    net.run(5)
+    newcomer.send("hello")
+    net.run(5)
+    b.connect()
+    net.run(5)
+    assert {b"old", b"new", b"hello"} - doubted(b) == {b"new", b"hello"} <= set(b.bodies())
 
 
 def test_a_restore_that_nobody_suspected_is_found_before_any_mail_comes_again():
