@@ -60,7 +60,8 @@ class Letter(msgspec.Struct, frozen=True):
         return "\n".join([head, *files, *[MAY_BE_REPEAT] * self.may_be_repeat])
 
     def _render_file(self, file: LocalFile) -> str:
-        where = f"at {file.path}" if file.path else f"not here yet: hcom get {self.short_id}"
+        why = f"not copied for you, as {file.no_copy}" if file.no_copy else "not here yet"
+        where = f"at {file.path}" if file.path else f"{why}: hcom get {self.short_id}"
         return f"  + attached {file.attachment.render()} {text.printable(where)}"
 
 

@@ -97,6 +97,8 @@ class LocalFile(Struct, frozen=True, omit_defaults=True):
     sha256: str
     path: str | None
     folder: bool = False
+    # Why a reader has no copy of a file that is on this device.
+    no_copy: str = ""
 
     @classmethod
     def of(cls, attachment: Attachment, path: str | None) -> "LocalFile":

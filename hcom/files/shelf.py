@@ -122,16 +122,18 @@ class Shelf:
         return stem if len(stem) == STEM else ""
 
     def hand_out(self, attachment: Attachment, path: Path) -> None:
-        """Have it at an `own_place` too, for as long as it is here."""
+        """Have a copy at an `own_place` too, for as long as it is here, or raise NoRoom.
+
+        Never a link, through which one reader's edit would reach the others.
+        """
         sha256, own = attachment.sha256, self._own(attachment)
         with self._handing_out, self.using(sha256), contextlib.ExitStack() as stack:
             if os.path.lexists(path):
                 return
-            source, is_copied = self.name(attachment), False
-            with contextlib.suppress(NoRoom):  # Then it shares its bytes with the sealed file.
-                weight = self.weights()[sha256[:STEM]] + attachment.size
-                stack.enter_context(self.room(sha256, weight, patient=True))
-                is_copied = True
+            stack.enter_context(reporting_a_full_disk())
+            source = self.name(attachment)
+            weight = self.weights()[sha256[:STEM]] + attachment.size
+            stack.enter_context(self.room(sha256, weight, patient=True))
             own.mkdir(exist_ok=True)
             if path.parent.parent != own:
                 with own.with_suffix(".mirrors").open("ab") as record:
@@ -140,14 +142,12 @@ class Shelf:
             # A copy that is cut short, as by a full disk, must not pass for the file.
             with tempfile.TemporaryDirectory(prefix=_DRAFT, dir=path.parent) as folder:
                 draft = Path(folder, "new")
-                copy = shutil.copy if is_copied else beneath.link_or_copy
                 if attachment.folder:
-                    shutil.copytree(source, draft, copy_function=copy)
+                    shutil.copytree(source, draft, copy_function=shutil.copy)
                 else:
-                    copy(source, draft)
+                    shutil.copy(source, draft)
                 draft.rename(path)
-            if is_copied:
-                (own / f"{path.parent.name}{_COUNTED}").touch()
+            (own / f"{path.parent.name}{_COUNTED}").touch()
 
     def name(self, attachment: Attachment, *, patient: bool = False) -> Path:
         """Make `named` true of bytes that are here."""

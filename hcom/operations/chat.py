@@ -101,10 +101,8 @@ def wait_reply(ctx: Context, event_id: Count, seconds: Seconds) -> Letter | None
 
 
 def _readable(ctx: Context, letters: list[Letter]) -> list[Letter]:
-    files = ctx.hub.agent_files
-    placed = files.placed_for(ctx.me.id, ctx.hub.sessions.table.live.get(ctx.me.id), letters)
-    files.lay_out()
-    return placed
+    session = ctx.hub.sessions.table.live.get(ctx.me.id)
+    return ctx.hub.agent_files.copied(ctx.me.id, session, letters)
 
 
 @operation(Access.IN_PERSON)

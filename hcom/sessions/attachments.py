@@ -3,30 +3,46 @@
 They are kept out of its working tree, where a peer's AGENTS.md or conftest.py would be acted on. A
 tool that asks before it reads elsewhere has that question answered. One that refuses is given the
 files in a folder that it does read. Each reader has a copy of its own, which no other is told of.
+One for whom there is no room is told so, and `get` saves the file in its own folder.
 """
 
+import logging
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import NamedTuple
 
 from msgspec.structs import replace
 
 from hcom import text, tools
+from hcom.agents.registry import Agents
 from hcom.chat.letters import Letter
+from hcom.chat.mail import Mail
+from hcom.errors import HcomError, unexpected
 from hcom.files.records import Attachment, LocalFile
 from hcom.files.shelf import Shelf
 from hcom.store import Store
 from hcom.store.signals import attempted
 from hcom.tools.session import Session
 
+log = logging.getLogger(__name__)
+
+
+class _Promise(NamedTuple):
+    attachment: Attachment
+    reader: int
+    message: str  # Its short id.
+
 
 @dataclass
 class AgentFiles:
     _store: Store
     _shelf: Shelf
+    _agents: Agents
+    _mail: Mail
     # Paths that have been told, and that `lay_out` has yet to make.
-    _promised: dict[Path, Attachment] = field(default_factory=dict)
+    _promised: dict[Path, _Promise] = field(default_factory=dict)
 
     def was_sent(self, readers: Sequence[int], path: str) -> bool:
         """Whether the path is, or is inside, a file of a message to one of these agents."""
@@ -37,13 +53,44 @@ class AgentFiles:
         )
         return bool(stem and self._store.one(sql, stem, text.json_line(readers)))
 
-    def placed(self, session: Session, letters: Sequence[Letter]) -> list[Letter]:
-        return self.placed_for(session.agent, session, letters)
+    def previewed(self, session: Session, letters: Sequence[Letter]) -> list[Letter]:
+        """As `placed` would give them, to see how many fit."""
+        return self._each(session.agent, session, letters, lambda _, file, path: _at(file, path))
 
-    def placed_for(
+    def placed(self, session: Session, letters: Sequence[Letter]) -> list[Letter]:
+        """With paths of the reader's own, which its tool can read once `lay_out` has run."""
+
+        def promise(letter: Letter, file: LocalFile, path: Path) -> LocalFile:
+            self._promised[path] = _Promise(file.attachment, session.agent, letter.short_id)
+            return _at(file, path)
+
+        return self._each(session.agent, session, letters, promise)
+
+    def lay_out(self) -> None:
+        """Before the agent hears, and without the store's lock."""
+        for path, promise in list(self._promised.items()):
+            if why := self._copy(promise.attachment, path):
+                attempted(self._take_back, promise, path, why)
+            self._promised.pop(path, None)
+
+    def copied(
         self, reader: int, session: Session | None, letters: Sequence[Letter]
     ) -> list[Letter]:
-        """With paths of the reader's own, which its tool can read once `lay_out` has run."""
+        """With copies of the reader's own, or why there is none. Not under the store's lock."""
+
+        def copy(_: Letter, file: LocalFile, path: Path) -> LocalFile:
+            why = self._copy(file.attachment, path)
+            return replace(file, path=None, no_copy=why) if why else _at(file, path)
+
+        return self._each(reader, session, letters, copy)
+
+    def _each(
+        self,
+        reader: int,
+        session: Session | None,
+        letters: Sequence[Letter],
+        give: Callable[[Letter, LocalFile, Path], LocalFile],
+    ) -> list[Letter]:
         if not any(letter.attachments for letter in letters):
             return list(letters)
         folder = tools.get(session.tool).readable_folder(session) if session else None
@@ -52,16 +99,33 @@ class AgentFiles:
             if not file.path:
                 return file
             path = self._shelf.own_place(file.attachment, reader, letter.short_id, folder)
-            self._promised[path] = file.attachment
-            return replace(file, path=text.repaired(str(path)))
+            return give(letter, file, path)
 
         return [
             replace(letter, attachments=[moved(letter, file) for file in letter.attachments])
             for letter in letters
         ]
 
-    def lay_out(self) -> None:
-        """Before the agent hears, and without the store's lock."""
-        for path, attachment in list(self._promised.items()):
-            attempted(self._shelf.hand_out, attachment, path)
-            self._promised.pop(path, None)
+    def _copy(self, attachment: Attachment, path: Path) -> str:
+        """Returns why it could not, or ''."""
+        try:
+            self._shelf.hand_out(attachment, path)
+        except HcomError as error:
+            return str(error)
+        except OSError as error:
+            return f"it cannot be written ({error.strerror or 'no cause given'})"
+        except Exception as error:  # The text must arrive all the same.
+            return unexpected(log, error)
+        return ""
+
+    def _take_back(self, promise: _Promise, path: Path, why: str) -> None:
+        words = (
+            f"{promise.attachment.render()} is not at the path that you were given: it was not "
+            f"copied for you, as {why}. Save it in your folder with: hcom get {promise.message}"
+        )
+        with self._store.transaction():
+            self._mail.notify(self._agents.get(promise.reader), words, about=os.fsencode(path))
+
+
+def _at(file: LocalFile, path: Path) -> LocalFile:
+    return replace(file, path=text.repaired(str(path)))

@@ -287,7 +287,7 @@ class Handover:
         settings, tool = self._sessions.settings(session), tools.get(session.tool)
         size, room, mcp = tool.events.size, limit - prompts.FRAME_SIZE, tool.has_mcp(session)
         waiting = self._mail.peek(agent, settings[keys.MAX_MESSAGES_PER_DELIVERY])
-        waiting = self._files.placed(session, waiting)
+        waiting = self._files.previewed(session, waiting)
         is_escaped = tool.events.escapes_angles and how is not Offer.CARRIED
         angles = prompts.about_angles(waiting, mcp=mcp) if is_escaped else ""
         for_hints = room - prompts.MIN_ROOM - size(angles)

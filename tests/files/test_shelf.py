@@ -65,7 +65,7 @@ def test_the_longest_unused_makes_way_but_never_what_is_undelivered(desk):
 
 
 def test_the_same_bytes_are_stored_once_and_their_mirrors_go_with_them(desk, tmp_path):
-    data, store = os.urandom(60 * KB), desk.hub.files.shelf
+    data, store = os.urandom(40 * KB), desk.hub.files.shelf
     both = [files.stage_bytes(desk.context(), name, data) for name in ("a.txt", "../B")]
     desk.send("@nova", attachments=both)
     assert store.weights().total() == len(data)
@@ -83,7 +83,7 @@ def test_a_mirror_that_is_cut_short_is_made_again(desk, tmp_path, monkeypatch):
 
     store, attachment = desk.hub.files.shelf, send(desk, KB)
     mirror = store.own_place(attachment, 1, "m", tmp_path / "tool")
-    with monkeypatch.context() as patch, pytest.raises(OSError, match="No space"):
+    with monkeypatch.context() as patch, pytest.raises(NoRoom, match="the disk is full"):
         patch.setattr(shutil, "copy", fills_the_disk)
         store.hand_out(attachment, mirror)
     assert not list(mirror.parent.iterdir())
@@ -98,21 +98,28 @@ def given(desk, reader):
     return [Path(each.path) for each in taken.letters[-1].attachments]
 
 
-@pytest.mark.parametrize("is_shared", [False, True])
-def test_what_one_reader_changes_stays_with_it_and_reaches_no_other(
-    desk, tmp_path, monkeypatch, is_shared
-):
+def test_a_reader_with_no_room_for_a_copy_is_told_so_and_shares_nothing(desk, tmp_path):
+    attachment, ctx = send(desk, 60 * KB), desk.context("nova")
+    why = "the quota for files, 100 KB, is full"
+    (letter,) = chat.take(ctx, 0).letters
+    assert letter.attachments[0].path is None
+    assert f"not copied for you, as {why}: hcom get {letter.short_id}" in letter.render()
+    chat.confirm(ctx, [letter.event_id])
+
+    # A hook's answer is worded before the copy is tried.
+    agent_files, session = desk.hub.agent_files, mock.Mock(agent=ctx.me.id, tool="claude")
+    (told,) = agent_files.placed(session, [desk.hub.letters.get(letter.event_id)])
+    agent_files.lay_out()
+    assert not os.path.lexists(told.attachments[0].path)
+    (notice,) = chat.take(ctx, 0).letters
+    assert why in notice.text and f"hcom get {letter.short_id}" in notice.text
+
+    (saved,) = files.save(desk.context(), letter.event_id, str(tmp_path / "out"))
+    assert Path(saved.path).read_bytes() == desk.hub.files.shelf.named(attachment).read_bytes()
+
+
+def test_what_one_reader_changes_stays_with_it_and_reaches_no_other(desk, tmp_path, monkeypatch):
     monkeypatch.setattr(shelf.Shelf, "quota", MB)
-    hand_out, room = shelf.Shelf.hand_out, desk.hub.files.shelf.room
-
-    def with_no_room(self, attachment, path):
-        self.name(attachment)
-        self.room = mock.Mock(side_effect=NoRoom("full"))
-        hand_out(self, attachment, path)
-        self.room = room
-
-    if is_shared:
-        monkeypatch.setattr(shelf.Shelf, "hand_out", with_no_room)
     desk.start("luna")
     (spec := tmp_path / "spec").mkdir()
     for path in (spec / "plan", spec / "logo", tmp_path / "note"):
@@ -132,7 +139,7 @@ def test_what_one_reader_changes_stays_with_it_and_reaches_no_other(
     for path in (folder / "plan", note):
         path.chmod(0o600)
         path.write_text("changed")
-    assert is_shared or texts(*lunas) == ["sent"] * 3
+    assert texts(*lunas) == ["sent"] * 3
     attach("@nova @luna")
     assert texts(*given(desk, "nova")) == texts(*given(desk, "luna")) == ["sent"] * 3
     assert texts(folder, note) == ["changed"] * 2
