@@ -15,12 +15,16 @@ from relay.errors import BadBrokerList, RelayError
 from relay.interface import Host, RelayStatus
 from relay.linking import CONNECTING, LinkDriver, Tap
 from relay.protocol import Sync
+from relay.protocol.pace import RATES
 from relay.runtime import Runtime
 
 MAX_DIALLED = 96  # Every outside broker, and one for each member.
 FAREWELL = 5.0  # Most seconds spent parking unasked, and again on the last frames.
 JUST_NOW = 0.5  # Seconds for which a `park` that ran out of time is not tried again unasked.
 PARK_RECHECK = 0.25  # Seconds between looks at whether members' answers have ended a wait to park.
+# A broker that limits the rate hangs up until the pace has been learnt. So parking waits these
+# seconds after a link breaks, so many times in one departure.
+REDIALLING, MAX_BREAKS = 3.0, len(RATES) + 1
 OFF = RelayError("The relay is off.")
 
 
@@ -31,6 +35,7 @@ class Connections:
         self._stopping: list[threading.Thread] = []
         self._confirmation = threading.Event()
         self._gave_up_at = -math.inf  # When `park` last ran out of time.
+        self._breaks: set[float] = set()  # Those that this departure has waited for.
 
     def dial(self, brokers: Mapping[str, Broker]) -> None:
         runtime = self._runtime
@@ -62,7 +67,7 @@ class Connections:
                 driver.transport.start()
             self._stop_in_background(old)
 
-    def park(self, timeout: float) -> bool:
+    def park(self, timeout: float, *, patient: bool = True) -> bool:
         runtime = self._runtime
         deadline, done = time.monotonic() + timeout, True
 
@@ -78,11 +83,19 @@ class Connections:
                 done = True
                 if runtime.replica.sync and runtime.replica.sync.state.up:
                     runtime.attempt(step, durable=False)
-            done &= files_done
+                done &= files_done and not (patient and self._has_just_broken())
             if done or time.monotonic() >= deadline:
                 self._gave_up_at = -math.inf if done else time.monotonic()
+                if done:
+                    self._breaks.clear()
                 return done
             self._confirmation.wait(min(PARK_RECHECK, deadline - time.monotonic()))
+
+    def _has_just_broken(self) -> bool:
+        since = time.monotonic() - REDIALLING
+        recent = {each.broke_at for each in self._runtime.drivers.values() if each.broke_at > since}
+        self._breaks |= recent
+        return bool(recent) and len(self._breaks) <= MAX_BREAKS
 
     def stop(self, *, leaving: bool = False) -> None:
         with self.changing:
@@ -121,7 +134,7 @@ class Connections:
     def _say_goodbye(self, drivers: list[LinkDriver], leaving: bool) -> None:
         runtime = self._runtime
         if time.monotonic() > self._gave_up_at + JUST_NOW:
-            self.park(FAREWELL)
+            self.park(FAREWELL, patient=False)
         with self._app.lock:
             for driver in drivers:
                 driver.detach()

@@ -4,6 +4,7 @@ Everything here is guarded by the application's lock, except that a link is neve
 stopped with that lock held, since its thread needs it.
 """
 
+import math
 import threading
 import time
 from collections.abc import Callable
@@ -64,7 +65,7 @@ class LinkDriver:
         self.key, self.broker = key, broker
         self._lock, self._sync, self._attempt = lock, sync, attempt
         self._confirmation, self._tap = confirmation, tap
-        self.connected_at = 0.0
+        self.connected_at, self.broke_at = 0.0, -math.inf
         self.up, self._attached = False, True
         self.trouble = CONNECTING
         self._fetch: Fetch | None = None
@@ -188,6 +189,8 @@ class LinkDriver:
 
     def link_down(self, reason: RelayError) -> None:
         with self._lock:
+            if self.up:
+                self.broke_at = time.monotonic()
             self.up, self._cut_off, self.trouble = False, isinstance(reason, CutOff), reason
             self._tell(Sync.link_down)
 

@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import re
 import shutil
 import sqlite3
 from pathlib import Path
@@ -172,6 +173,53 @@ def test_pieces_that_a_broker_lost_are_parked_again(meddled):
     erase(lambda topic: topic.endswith("/1"), greetings=1)  # Nothing tells the sender of this.
     a("relay", "off")
     assert received(b, "onb") == data
+
+
+class LosesAPiece(brokers.Meddler):
+    """Confirms a file's second piece, the first time, but keeps it under another name."""
+
+    has_lost = False
+
+    def passes(self, packet, from_client, memory):
+        is_piece = from_client and packet[0] >> 4 == PUBLISH and len(packet) > 30_000
+        found = is_piece and re.search(rb"/f[0-9a-f]+/1", packet[:200])
+        if self.has_lost or not found:
+            return True
+        self.has_lost = True
+        return packet[: found.end() - 1] + b"x" + packet[found.end() :]
+
+
+def test_a_file_that_is_parked_while_going_offline_is_read_back(meddled):
+    proxy, a, b = meddled(LosesAPiece, "a", "b")
+    b("config", "files_quota", "1")  # So b stays online without it, and nothing is parked yet.
+    sent, data = attach(a, "@onb", MB + 1)
+    until(lambda: "no room" in note(a, sent))
+    assert not proxy.has_lost
+    a("relay", "off")
+    assert proxy.has_lost
+    b("config", "files_quota", "10")
+    assert received(b, "onb") == data
+
+
+class HangsUp(brokers.Meddler):
+    """On whoever parks mail, so many times."""
+
+    times = 0
+
+    def passes(self, packet, from_client, memory):
+        if self.times and from_client and packet[0] >> 4 == PUBLISH and b"/box/" in packet[:120]:
+            self.times -= 1
+            raise ConnectionResetError
+        return True
+
+
+def test_going_offline_outlasts_a_broker_that_hangs_up(meddled):
+    proxy, a, b = meddled(HangsUp, "a", "b")
+    b("daemon", "stop")
+    proxy.times = 4
+    a("send", "@onb", "parked in the end")
+    a("relay", "off")
+    assert b.texts("onb") == ["parked in the end"]
 
 
 def test_a_restored_sender_finds_the_file_that_it_had_parked(meddled):
