@@ -14,7 +14,7 @@ from tests import brokers, groups
 from tests.devices import until
 
 MB = 1024 * 1024
-PUBLISH = 3
+PUBLISH, SUBSCRIBE = 3, 8
 
 
 def attach(device, to, size, name="data.bin"):
@@ -202,12 +202,13 @@ def test_a_file_that_is_parked_while_going_offline_is_read_back(meddled):
 
 
 class HangsUp(brokers.Meddler):
-    """On whoever parks mail, so many times."""
+    """On whoever reads its parked mail back, so many times."""
 
     times = 0
 
     def passes(self, packet, from_client, memory):
-        if self.times and from_client and packet[0] >> 4 == PUBLISH and b"/box/" in packet[:120]:
+        is_reading = packet[0] >> 4 == SUBSCRIBE and b"/hi/" not in packet
+        if self.times and is_reading:
             self.times -= 1
             raise ConnectionResetError
         return True
@@ -216,9 +217,10 @@ class HangsUp(brokers.Meddler):
 def test_going_offline_outlasts_a_broker_that_hangs_up(meddled):
     proxy, a, b = meddled(HangsUp, "a", "b")
     b("daemon", "stop")
-    proxy.times = 4
+    proxy.times = 3
     a("send", "@onb", "parked in the end")
     a("relay", "off")
+    assert not proxy.times
     assert b.texts("onb") == ["parked in the end"]
 
 
