@@ -359,8 +359,10 @@ class Chat:
         if not is_there and author.device not in self._devices.members:
             can_wait = self._mail.held.may_resume(author)
             if not (hold and can_wait):
+                has_left = author.device in self._devices.departed()
+                what = "is on a device that has left the group" if has_left else "has stopped"
                 raise HcomError(
-                    f"{self._agents.label_of(author)}, who wrote {cite(parent.id)}, has stopped. "
+                    f"{self._agents.label_of(author)}, who wrote {cite(parent.id)}, {what}. "
                     + (HOW_TO_HOLD if can_wait else "Name a recipient.")
                 )
         return author

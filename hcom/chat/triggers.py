@@ -93,6 +93,8 @@ class _Record(msgspec.Struct):
     earlier_reports: int = 0
     # For a wait, what the last one said.
     outcome: AgentState | None = None
+    # It has ended because the agent's device left the group. The agent may well be running.
+    is_cut_off: bool = False
     # Where the human or a bot wrote the text, as for `Seclusion.covers`. An agent's row says it.
     room: str = ""
     hidden: bool = False
@@ -208,6 +210,8 @@ class Triggers:
         with self._store.transaction():
             self._cancel(record := self._find(key) or record)
         agent = self._agents.get(record.agent)
+        if record.is_cut_off:
+            raise HcomError(self._unknown(agent))
         if found and found is not state:
             raise HcomError(self._never(agent, state))
         return StateReached(self._agents.label_of(agent), state) if found else None
@@ -246,6 +250,7 @@ class Triggers:
                             self._cancel(record)
                         else:
                             record.reports += 1
+                            record.is_cut_off = self._has_left(self._agents.get(record.agent))
                             self._fire(record, AgentState.STOPPED)
 
     def _watched(self, address: str, room: str) -> Agent:
@@ -259,7 +264,12 @@ class Triggers:
             agent = found[0]
         if agent.is_human:
             raise BadInput(f"{agent.name} is the human, who has no status. Name an agent.")
+        if self._has_left(agent):
+            raise HcomError(self._unknown(agent))
         return agent
+
+    def _has_left(self, agent: Agent) -> bool:
+        return not agent.live and agent.device in self._devices.departed()
 
     def _recipients(
         self, caller: Caller, owner: Agent, book: AddressBook, then: str, to: Sequence[str] | None
@@ -304,7 +314,7 @@ class Triggers:
         later = self._mail.held.latest(record.agent)
         if later.id == record.agent or not self._mail.held.has_moved(record.agent):
             return False
-        record.agent, record.earlier_reports = later.id, record.reports
+        record.agent, record.earlier_reports, record.is_cut_off = later.id, record.reports, False
         self._orphaned.pop(record.id, None)
         self._save(record)
         self._ask(record, record.state)
@@ -324,11 +334,13 @@ class Triggers:
             self._save(record)
         agent = self._agents.get(record.agent)
         words = StateReached(self._agents.label_of(agent), state).render()
-        if state is not record.state:
-            words = f"{self._never(agent, record.state)} This trigger has ended."
-        was_sent_before = state is not record.state and record.reports > 1
+        is_reached = state is record.state and not record.is_cut_off
+        if not is_reached:
+            why = self._unknown(agent) if record.is_cut_off else self._never(agent, record.state)
+            words = f"{why} This trigger has ended."
+        was_sent_before = not is_reached and record.reports > 1
         if record.then and not was_sent_before:
-            if state is record.state:
+            if is_reached:
                 if not (problem := self._send(record, record.then)):
                     return
                 words += f" But {problem}"
@@ -361,6 +373,10 @@ class Triggers:
 
     def _never(self, agent: Agent, state: AgentState) -> str:
         return f"{self._agents.label_of(agent)} has stopped, so it will not become {state}."
+
+    def _unknown(self, agent: Agent) -> str:
+        who = self._agents.label_of(agent)
+        return f"{who}'s device is no longer in a group with this one, so its state is unknown."
 
     def _shown(self, record: _Record, *, active: bool = True) -> Trigger:
         agent, *to = (

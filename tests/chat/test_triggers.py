@@ -108,17 +108,23 @@ def test_an_agent_with_a_message_on_its_way_is_not_idle(new_site):
     assert (letter.sender, letter.text) == ("bigboss:desk", "then that")
 
 
-def test_a_text_for_an_agent_whose_device_has_left_comes_back(new_site, monkeypatch):
+@pytest.mark.parametrize("state", [IDLE, STOPPED])
+def test_an_agent_whose_device_has_left_has_not_stopped(new_site, monkeypatch, state):
     desk, far = new_site("desk"), new_site("far")
     desk.hear(far)
-    operations.add(desk.ctx(), "farer", IDLE, "do this")
+    operations.add(desk.ctx(), "farer", state, "@desker do this")
+    desk.hub.devices.remember("far", "far")
+    desk.hub.devices.members = frozenset()
     with desk.hub.store.transaction():
         desk.hub.agents.table.set_presence("far", [])
     desk.hub.triggers.review()
     assert desk.told() == []
     monkeypatch.setattr(triggers, "GRACE_S", 0)
     desk.hub.triggers.review()
-    assert desk.told()[0].endswith('Not sent: "do this"')
+    assert desk.told()[0].endswith('unknown. This trigger has ended. Not sent: "@desker do this"')
+    assert desk.mail(desk.nova) == []
+    with pytest.raises(HcomError, match="its state is unknown"):
+        operations.wait(desk.ctx(), "farer", state, 0)
 
 
 def test_a_text_that_was_sent_is_not_called_unsent_when_its_trigger_ends(new_site, tmp_path):
