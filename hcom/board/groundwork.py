@@ -30,12 +30,20 @@ def commits_before(
                 continue
             seen.add(each.key)
             work, commit = earlier.work, ""
-            if work and earlier.state in ("done", "merged") and _is_of(marks, work):
+            is_replaced = work and later is not item and _has_undone(later, work, repository)
+            is_finished = earlier.state in ("done", "merged")
+            if work and is_finished and _is_of(marks, work) and not is_replaced:
                 begun = repository.at(tuple({base, nearest}))
                 commit = _commit_of(ledger.id_of(each.key), earlier, work, begun)
             found.append(commit)
             queue.append((earlier, commit or nearest))
     return [each for each in dict.fromkeys(found) if each]
+
+
+def _has_undone(item: Item, work: Work, repository: Repository) -> bool:
+    """Whether the item was finished with that taken back, as when it removes a scaffold."""
+    own = item.work and (item.work.tip or item.work.direct)
+    return bool(own and repository.has_commit(own) and repository.at((own,)).is_reverted(work))
 
 
 def _is_of(marks: Marks, work: Work) -> bool:

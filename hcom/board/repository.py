@@ -5,13 +5,14 @@ one look and thrown away.
 """
 
 import copy
+import itertools
 from collections.abc import Iterable
 from functools import cached_property
 from typing import Literal
 
 from hcom import text
 from hcom.board.records import MAX_PATCHES, Work
-from hcom.git import reflog, reverts, squashes, worktrees
+from hcom.git import backouts, hunks, reflog, reverts, squashes, worktrees
 from hcom.git.checkout import MAX_BRANCH, Checkout, checkout_at
 from hcom.git.runner import Git, GitError
 
@@ -22,6 +23,8 @@ MAX_SEARCHED_COMMITS = 1000
 SMALL_CHANGE = 10
 _USUAL_DEFAULTS = ("main", "master", "trunk")
 _LOCAL, _REMOTE = "refs/heads/", "refs/remotes/"
+# How many of the last merges are checked where the lines cannot tell which may be undone.
+MAX_DOUBTED = 50
 # A remote with any other name may be someone's fork, where nothing counts as merged.
 _REMOTES = ("origin", "upstream")
 
@@ -98,7 +101,7 @@ class Repository:
     def changes_anything(self, first: str, last: str) -> bool:
         """Whether a run of commits is neither empty nor undone by its own end."""
         before = self._git.commit(f"{first}^")
-        return not before or bool(self._differing(before, last))
+        return not before or bool(self._git.differing(before, last))
 
     def carries(self, tip: str, commit: str, base: str = "") -> bool:
         """Whether a branch still has a commit, or the copy of it that a rebase made.
@@ -151,7 +154,9 @@ class Repository:
         named = reverts.in_force(self._git, self._after(work.base or work.tip))
         undoings = [revert for revert, target in named if self._brought(work, revert, target)]
         undoings = undoings or self._inverses(work, [revert for revert, _ in named])
-        return all(self._has_copy(work, each) for each in undoings)
+        if not all(self._has_copy(work, each) for each in undoings):
+            return False
+        return not self._is_backed_out(work, [target for _, target in named])
 
     def is_reverted(self, work: Work) -> bool:
         return self.has_arrived(work) and not self.has_landed(work)
@@ -169,6 +174,20 @@ class Repository:
             and not self.at((f"{target}^",)).has_arrived(work)
         )
 
+    def _is_backed_out(self, work: Work, reverted: list[str]) -> bool:
+        """Whether its lines are gone, by other commits than those `reverted` since."""
+        span = *self._after(work.base), f"^{work.tip}"
+        try:
+            found = backouts.in_force(self._git, work.base, work.tip, span) if work.whole else []
+        except GitError:  # This clone has only a copy of the commits, or is partial.
+            return False
+        return any(
+            not each.startswith(tuple(reverted))
+            and self.at((f"{each}^",)).has_arrived(work)
+            and not self._has_copy(work, each)
+            for each in found
+        )
+
     def _inverses(self, work: Work, named: list[str]) -> list[str]:
         """The commits that take its whole change back. Those `named` as reverts may do more."""
 
@@ -177,10 +196,10 @@ class Repository:
             return [commit for commit, patch in undone.items() if patch == work.whole]
 
         try:
-            paths = self._differing(work.base, work.tip) if work.whole else set()
+            paths = self._git.differing(work.base, work.tip) if work.whole else set()
         except GitError:  # This clone has only a copy of the commits.
             return find(named)
-        if not 0 < len(paths) <= squashes.MAX_FILES:
+        if not 0 < len(paths) <= hunks.MAX_FILES:
             return []
         span = *self._after(work.base), f"^{work.tip}"
         touching = self._git.run("rev-list", "--no-merges", *span, "--", min(paths)).split()
@@ -203,10 +222,10 @@ class Repository:
         if squashes.is_named(self._git, work.tip, self._after(work.base)):
             return True
         try:
-            changed = self._differing(work.base, work.tip)
+            changed = self._git.differing(work.base, work.tip)
         except GitError:  # This clone does not have the commits.
             return False
-        if any(changed.isdisjoint(self._differing(work.tip, at)) for at in self.default_tips):
+        if any(changed.isdisjoint(self._git.differing(work.tip, at)) for at in self.default_tips):
             return True
         return squashes.is_resolved(self._git, work.base, work.tip, changed, self._after(work.base))
 
@@ -216,23 +235,47 @@ class Repository:
         other.default_tips, other._since = tips, {}
         return other
 
-    def may_have_lost(self, earlier: tuple[str, ...], works: list[Work]) -> bool:
-        """Whether the default branch has lost or undone any commits since it was at `earlier`."""
+    def at_risk(self, earlier: tuple[str, ...], works: list[Work]) -> list[Work]:
+        """Those that the default branch may have lost or undone since it was at `earlier`.
+
+        The newest come first. However many there are, it takes the same few runs of git.
+        """
         now, then = ([f"^{tip}" for tip in tips] for tips in (self.default_tips, earlier))
         span = *self.default_tips, *then
-        if self._git.maybe("rev-list", "-1", *earlier, *now, "--") or reverts.in_force(
-            self._git, span
-        ):
-            return True
-        new = self._git.maybe("rev-list", "--no-merges", f"-{MAX_SEARCHED_COMMITS}", *span, "--")
-        contexts = {work.context for work in works}
-        undone = {each: reverts.undone_by(self._git, new.split(), each) for each in contexts}
-        return any(work.whole in undone[work.context].values() for work in works)
+        is_in_doubt = not earlier or bool(
+            self._git.maybe("rev-list", "-1", *earlier, *now, "--")
+            or reverts.in_force(self._git, span)
+        )
+        bases, opposed = {work.tip: work.base for work in works if work.tip and work.base}, set()
+        for old, new in itertools.product(earlier if bases else (), self.default_tips):
+            if old == new or (old in self.default_tips and new in earlier):
+                continue
+            try:
+                if len(paths := self._git.differing(old, new)) > hunks.MAX_FILES:
+                    is_in_doubt = True
+                elif paths:
+                    opposed |= backouts.opposed(self._git, bases, old, new, paths)
+            except GitError:  # The old tip has been pruned, or the clone is partial.
+                is_in_doubt = True
+        # Of work that this clone has only a copy of, nothing is known but its patch id.
+        listing = "rev-list", "--no-merges", f"-{MAX_SEARCHED_COMMITS}", *span, "--"
+        commits = self._git.maybe(*listing).split() if earlier else []
+        undone = {
+            context: set(reverts.undone_by(self._git, commits, context).values())
+            for context in {work.context for work in works}
+        }
+        return [
+            work
+            for place, work in enumerate(works)
+            if work.tip in opposed
+            or work.whole in undone[work.context]
+            or (is_in_doubt and place < MAX_DOUBTED)
+        ]
 
     def paths(self, first: str, last: str) -> set[str]:
         """Those that a run of commits changes."""
         before = self._git.commit(f"{first}^")
-        return self._differing(before, last) if before else set()
+        return self._git.differing(before, last) if before else set()
 
     def tips(self, branch: str) -> tuple[str, ...]:
         """Where a branch is: here, and then on the remotes."""
@@ -270,11 +313,11 @@ class Repository:
         """Whether the merge that brought `tip` took none of its changes, as `-s ours` does."""
         listing = "rev-list", "--ancestry-path", "--merges", "--topo-order", f"{tip}..{default}"
         merge = self._git.run(*listing, "--").rpartition("\n")[2]
-        if not merge or self._differing(f"{merge}^", merge):
+        if not merge or self._git.differing(f"{merge}^", merge):
             return False
         base = self._git.maybe("merge-base", tip, f"{merge}^")
-        changed = self._differing(base, tip) if base else set()
-        return all(changed & self._differing(tip, at) for at in (merge, default))
+        changed = self._git.differing(base, tip) if base else set()
+        return all(changed & self._git.differing(tip, at) for at in (merge, default))
 
     def _beyond_default(self, commit: str, limit: int) -> list[str]:
         others = (f"^{tip}" for tip in self.default_tips)
@@ -293,7 +336,3 @@ class Repository:
         if new := [commit for commit in commits if commit not in patches]:
             patches |= dict.fromkeys(new, "") | self._git.patch_ids(new, context)
         return {patches[commit] for commit in commits}
-
-    def _differing(self, one: str, other: str) -> set[str]:
-        names = self._git.run("diff-tree", "-r", "-z", "--name-only", "--no-renames", one, other)
-        return set(filter(None, names.split("\0")))

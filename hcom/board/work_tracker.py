@@ -39,8 +39,8 @@ from hcom.git.runner import GitError
 from hcom.store import Store
 from hcom.store.signals import Signal
 
-# How many of the last merges are checked when a default branch loses commits.
-MAX_UNDONE = 50
+# How many of the last merges are looked at when a default branch moves.
+MAX_UNDONE = 2000
 
 log = logging.getLogger(__name__)
 
@@ -262,12 +262,12 @@ class WorkTracker:
         self, place: Location, project: Project, repository: Repository, before: Repository
     ) -> None:
         """Only a clone that had the work or has its revert can tell. Any other may be behind."""
-        merged, earlier = self._ledger.last_merged(project, MAX_UNDONE), before.default_tips
-        if earlier and not repository.may_have_lost(earlier, [e.work for e in merged if e.work]):
-            return
+        merged = self._ledger.last_merged(project, MAX_UNDONE)
+        works = [each.work for each in merged if each.work]
+        at_risk = set(repository.at_risk(before.default_tips, works))
         for item in merged:
             work = item.work
-            if not work or repository.has_landed(work):
+            if not work or work not in at_risk or repository.has_landed(work):
                 continue
             is_new_revert = repository.has_arrived(work) and not before.is_reverted(work)
             if not (is_new_revert or before.has_landed(work)):

@@ -5,10 +5,11 @@ transports through which a partial clone fetches what it lacks. Whoever can writ
 such as an agent in a sandbox, must not get them run by the daemon, so all are turned off here.
 """
 
+import contextlib
 import os
 import subprocess
 import tempfile
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import IO
 
 from hcom import platform, text
@@ -68,14 +69,22 @@ class Git:
         # Looking inside a submodule would run git under that one's config.
         return bool(self.run("status", "--porcelain", "--no-renames", "--ignore-submodules=dirty"))
 
+    def differing(self, one: str, other: str) -> set[str]:
+        names = self.run("diff-tree", "-r", "-z", "--name-only", "--no-renames", one, other)
+        return set(filter(None, names.split("\0")))
+
     def lines_changed(self, base: str, tip: str) -> int:
         summary = self.run("diff-tree", "-r", "--shortstat", *_NO_DRIVERS, base, tip)
         return sum(int(part.split()[0]) for part in summary.split(",")[1:])
 
-    def patch(self, old: str, new: str, paths: Sequence[str]) -> str:
-        """With no lines of context."""
-        options = "-p", "-U0", "--full-index", "--no-renames", *_NO_DRIVERS
-        return self.run("diff-tree", *options, old, new, "--", *paths)
+    def fed(self, lines: Iterable[str], *args: str) -> str:
+        """As `run`, with these lines on standard input."""
+        with _file_of(lines) as file, self._start(args, file.fileno()) as process:
+            return self._output(process)
+
+    def patches(self, commits: Sequence[str], paths: Sequence[str]) -> str:
+        """With no lines of context, each after a line that names its commit."""
+        return self.fed(commits, *_DIFF, "-U0", *_NO_DRIVERS, "--", *paths)
 
     def patch_ids(
         self, commits: Sequence[str], context: int, paths: Iterable[str] = ()
@@ -84,9 +93,7 @@ class Git:
 
         "COMMIT BASE" stands for all that changed from BASE to COMMIT.
         """
-        with tempfile.TemporaryFile() as names:
-            names.write("".join(f"{commit}\n" for commit in commits).encode())
-            names.seek(0)
+        with _file_of(commits) as names:
             # The patches go from one git to the other, and never through the daemon's memory.
             diffing = *_DIFF, f"-U{context}", *_NO_DRIVERS, "--", *paths
             with self._start(diffing, names.fileno()) as differ:
@@ -129,6 +136,14 @@ class Git:
         if process.returncode:
             raise GitError(f"git exited with {process.returncode}")
         return os.fsdecode(output).rstrip("\n")
+
+
+@contextlib.contextmanager
+def _file_of(lines: Iterable[str]) -> Iterator[IO[bytes]]:
+    with tempfile.TemporaryFile() as file:
+        file.write(os.fsencode("".join(f"{line}\n" for line in lines)))
+        file.seek(0)
+        yield file
 
 
 class WritingGit(Git):

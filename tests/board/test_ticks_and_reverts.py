@@ -206,6 +206,60 @@ def test_one_revert_of_all_its_commits_undoes_the_merge(site, repo, claim, how):
     assert state() == "done"
 
 
+def merge_two_files_and_an_edit(repo, claim):
+    lines = [f"shared line {number}\n" for number in range(9)]
+    repo.commit("shared", "".join(lines))
+    state = claim()
+    repo.switch("-c", "feature")
+    repo.commit("shared", "".join([*lines, "the feature's line\n"]))
+    repo.commit("code", "def count():\n    return streak\n"), repo.commit("image", "\0png")
+    state.tick()
+    repo.switch("main")
+    repo.commit("shared", "".join(["another's line\n", *lines]))
+    return state
+
+
+@pytest.mark.parametrize("land", [merge_commit, squash])
+@pytest.mark.parametrize("how", ["with a changelog", "in three commits"])
+def test_work_that_is_backed_out_by_hand_is_not_merged(repo, claim, land, how, monkeypatch):
+    monkeypatch.setattr("hcom.board.repository.MAX_DOUBTED", 0)  # As for an old item.
+    state = merge_two_files_and_an_edit(repo, claim)
+    land(repo)
+    landed = repo.git("rev-parse", "HEAD")
+    for back in range(3):
+        assert state() == "merged"
+        repo.git("revert", "-n", f"feature~{back}")
+        if how == "in three commits":
+            repo.git("commit", "-m", "Back out a part")
+    repo.commit("CHANGES")
+    assert state() == "done"
+    repo.commit("shared", f"{(repo.path / 'shared').read_text()}a line in its place\n")
+    assert state() == "done"
+    repo.git("checkout", landed, "--", ".")
+    repo.commit("CHANGES")
+    assert state() == "merged"
+
+
+@pytest.mark.parametrize("how", ["renamed", "moved into another file", "rewritten"])
+def test_work_that_is_moved_or_rewritten_stays_merged(repo, claim, how):
+    state = claim()
+    repo.switch("-c", "feature")
+    repo.commit("code", "\0png" if how == "renamed" else "def count():\n    return streak\n")
+    state.tick()
+    repo.switch("main")
+    merge_commit(repo)
+    assert state() == "merged"
+    if how == "renamed":
+        repo.git("mv", "code", "elsewhere")
+    elif how == "rewritten":
+        repo.commit("code", "count = None\n")
+    else:
+        repo.commit("README.md", "class Habit:\n    def count():\n        return streak\n")
+        repo.git("rm", "code")
+    repo.commit()
+    assert state() == "merged"
+
+
 def test_merging_a_reverted_branch_again_does_not_bring_its_work(repo, claim):
     state = claim()
     commit_on_a_branch(repo)

@@ -135,6 +135,22 @@ def test_an_item_begins_with_work_behind_a_sign_off_or_merged_elsewhere(run, rep
     assert {signed.id, merged.id, last.id} < {*repo.git("ls-tree", "--name-only", branch).split()}
 
 
+def test_work_that_a_later_item_removes_on_purpose_holds_up_nothing(run, repo):
+    board = api.connect()
+    scaffold = board.add("scaffold").id
+    remove = board.add("remove it", after=[scaffold]).id
+    board.add("finish", after=[remove])
+
+    def play(turn):
+        (turn.folder / turn.thread).write_text(f"made for {turn.thread}")
+        if turn.thread == remove:
+            (turn.folder / scaffold).unlink()
+        return "DONE"
+
+    ran = run(play, "board", "--with=claude", "--agents=1")
+    assert len(ran.result["done"]) == 3 and not ran.failure
+
+
 def test_an_item_is_not_begun_while_the_work_before_it_cannot_be_had(run, repo, tmp_path):
     board, clone = api.connect(), repo.clone(tmp_path / "clone")
     schema = board.add("schema")
