@@ -57,7 +57,7 @@ if TYPE_CHECKING:
     from relay.node import Node
     from relay.protocol import MAX_TOKEN, SCHEMA, Token, verify_statement
     from relay.sqlite_host import SqliteHost
-    from relay.transport import BrokerLink, BrokerMessage, Probe, probe, quickest
+    from relay.transport import BrokerLink, BrokerMessage, Probe, hides_the_user, probe, quickest
 else:  # Hidden from type checkers, which would otherwise accept any misspelt name.
 
     def __getattr__(name: str) -> object:
@@ -94,7 +94,7 @@ _LAZY = {
     "node": ("Node",),
     "protocol": ("MAX_TOKEN", "SCHEMA", "Token", "verify_statement"),
     "sqlite_host": ("SqliteHost",),
-    "transport": ("BrokerLink", "BrokerMessage", "Probe", "probe", "quickest"),
+    "transport": ("BrokerLink", "BrokerMessage", "Probe", "hides_the_user", "probe", "quickest"),
 }
 
 __all__ = ["SCHEMA", "Host", "Node", "RelayError", "SqliteHost"]
@@ -106,7 +106,7 @@ __all__ += ["Address", "Broker", "display_url", "is_loopback", "parse_url", "rea
 __all__ += ["DEFAULT_USERNAME", "MAX_CREDENTIAL", "MAX_URLS", "PUBLIC_BROKERS"]
 __all__ += ["BrokerLink", "BrokerMessage", "Probe", "probe", "quickest"]
 __all__ += ["NetworkChange", "is_nearby", "lan_addresses", "watch_network"]
-__all__ += ["parse_destination", "use_variables"]
+__all__ += ["hides_the_user", "parse_destination", "use_variables"]
 __all__ += ["EmbeddedBroker", "default_listen", "write_config"]
 __all__ += ["BrokerRoster", "FoundBroker", "Scout", "invite_id", "key_login", "make_ticket"]
 __all__ += ["as_device", "as_guest"]

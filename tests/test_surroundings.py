@@ -16,6 +16,7 @@ def caller(pid, env, terminal=False, tool=False):
 
 def test_whose_proxy_counts(tmp_path, monkeypatch):
     office, other = {"https_proxy": "office"}, {"HTTP_PROXY": "other"}
+    tor = {"ALL_PROXY": "socks5://127.0.0.1:9050"}
     monkeypatch.setenv("https_proxy", "office")
     surroundings = Surroundings(tmp_path)
     assert "https_proxy" not in os.environ
@@ -28,6 +29,10 @@ def test_whose_proxy_counts(tmp_path, monkeypatch):
         (caller(4, other), other),
         (caller(5, {}, terminal=True), {}),
         (dashboard, {}),
+        (caller(7, tor), tor),
+        (caller(8, other), tor),
+        (caller(9, tor | {"no_proxy": "*"}), tor),
+        (caller(10, other, terminal=True), other),
     ]:
         surroundings.follow(who)
         assert variables.current() == expected
@@ -45,15 +50,16 @@ def test_the_newest_ssh_agent_that_still_runs_is_used(tmp_path):
     assert variables.current() == {}
 
 
-def test_a_daemon_follows_the_proxy_and_a_new_one_remembers_and_names_it(hcom, tmp_path):
+def test_a_daemon_follows_the_proxy_and_a_new_one_remembers_and_names_it(new_device, tmp_path):
+    hcom = new_device("laptop")
     with (
         Mosquitto(tmp_path / "broker") as server,
         TinyProxy(tmp_path / "proxy", "BasicAuth me secret") as tiny,
     ):
         new = "relay", "new", "--broker", distant(server.broker).urls[0]
         dead = {"ALL_PROXY": f"socks5://me:secret@{HOST}:{free_port()}"}
-        complaint = hcom.fails(*new, env=dead)
-        assert "(ALL_PROXY): connection refused" in complaint
+        complaint = new_device("other").fails(*new, env=dead)
+        assert "(ALL_PROXY): connection refused" in complaint and "at a terminal" in complaint
         proxy = f"http://{HOST}:{tiny.port}"
         hcom(*new, env={"http_proxy": proxy.replace("//", "//me:secret@")})
         hcom.kill_daemon()

@@ -15,6 +15,7 @@ from relay.errors import (
     NotAToken,
     NoUsableBroker,
     PresenceTooLarge,
+    ProxyFailed,
     Remedy,
 )
 
@@ -161,6 +162,8 @@ def explain(error: Exception) -> str:
     if not isinstance(error, RelayError):
         return str(error)
     cause = _CAUSES.get(type(error), "").format(subject=error.subject) or error.cause
+    if isinstance(error, ProxyFailed):  # It may be an earlier command's.
+        cause += " hcom takes its proxy anew from any command that you run at a terminal."
     return _advise(cause, error.remedy, error.subject)
 
 

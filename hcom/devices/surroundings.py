@@ -6,7 +6,8 @@
 | A script, or the daemon's starter | Replace the old, if they name a proxy | Comes first |
 | A coding tool | Are ignored: they may be a sandbox's, or a model's choice | Comes last |
 
-They are saved, since a daemon that starts at boot is given none.
+Only a person can take away a proxy that hides its user, as Tor's does. They are saved, since a
+daemon that starts at boot is given none.
 """
 
 import contextlib
@@ -63,7 +64,8 @@ class Surroundings:
         with self._lock:
             old = self._ways
             names_one = any(name.lower() != "no_proxy" for name in proxies)
-            if in_a_tool or not (names_one or at_terminal):
+            may_replace = at_terminal or (names_one and not _hide_the_user(old.proxies))
+            if in_a_tool or not may_replace:
                 proxies = old.proxies
             sockets = [*socket, *old.ssh_sockets]
             if in_a_tool and socket:
@@ -74,6 +76,14 @@ class Surroundings:
                 use_variables(new.proxies, new.ssh_sockets)
                 with contextlib.suppress(OSError):  # A full disk must not fail every command.
                     write_atomic(self._path, msgspec.json.encode(new))
+
+
+def _hide_the_user(proxies: Mapping[str, str]) -> bool:
+    if not proxies:  # Then a daemon in no group loads no MQTT client.
+        return False
+    from relay import hides_the_user
+
+    return hides_the_user(proxies)
 
 
 def _usable(env: Mapping[str, str]) -> _Variables:

@@ -90,6 +90,15 @@ def parse_proxy(variable: str, text: str) -> ProxyServer:
     )
 
 
+def hides_the_user(env: Mapping[str, str]) -> bool:
+    """Whether any of these variables names a proxy such as Tor's."""
+    for name, value in env.items():
+        with contextlib.suppress(ProxyFailed):
+            if name.lower() in _FOR_TLS and parse_proxy(name, value).hides_the_user:
+                return True
+    return False
+
+
 def connect(address: Address, deadline: float, patience: float) -> tuple[socket.socket, str]:
     """A TCP connection that leads to the address, and the URL of the proxy that it took, or ''."""
     env = variables.current()
