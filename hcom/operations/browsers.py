@@ -48,8 +48,9 @@ class WebServer(Struct):
     # Of its own certificate, if it serves TLS.
     fingerprint: str = ""
     is_service: bool = False
-    # By a link's hash, when it ends on the monotonic clock.
-    links: dict[str, float] = {}
+    # By a link's hash, when it ends on the monotonic clock, which stops while the computer sleeps,
+    # and on the wall clock, which can be set back.
+    links: dict[str, tuple[float, float]] = {}
 
 
 class Browser(Struct, frozen=True):
@@ -83,6 +84,10 @@ class _BrowsersFile(Struct):
     servers: list[WebServer] = []
     records: list[BrowserRecord] = []
     base: str = ""
+
+
+def _is_ahead(monotonic: float, wall: float) -> bool:
+    return monotonic > time.monotonic() and wall > time.time()
 
 
 def _hash(secret: str) -> str:
@@ -129,7 +134,10 @@ class Browsers:
         with self._changing() as state:
             for each in state.servers:
                 if each.pid == server.pid:
-                    each.links[_hash(code)] = time.monotonic() + LINK_LIFE_S
+                    each.links[_hash(code)] = (
+                        time.monotonic() + LINK_LIFE_S,
+                        time.time() + LINK_LIFE_S,
+                    )
                     each.links = dict(list(each.links.items())[-MAX_LINKS:])
         return f"{server.url}{self.base()}{SIGN_IN_PATH}{code}"
 
@@ -141,9 +149,9 @@ class Browsers:
         `owner` is that of the browser's connection, and is asked only for a link that is good.
         """
 
-        def links_with_it(state: _BrowsersFile) -> dict[str, float] | None:
+        def links_with_it(state: _BrowsersFile) -> dict[str, tuple[float, float]] | None:
             own = (each.links for each in state.servers if each.pid == os.getpid())
-            return next((each for each in own if each.get(_hash(code), 0) > time.monotonic()), None)
+            return next((each for each in own if _is_ahead(*each.get(_hash(code), (0, 0)))), None)
 
         if not links_with_it(self._read()):  # A stranger's guess takes no lock and writes nothing.
             return None

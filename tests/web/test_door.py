@@ -229,13 +229,14 @@ def test_nothing_but_loopback_is_served_in_the_clear(options):
         site.checked(options)
 
 
-def test_a_link_ends_after_its_time(tmp_path, monkeypatch):
+@pytest.mark.parametrize("clock", ["monotonic", "time"])
+def test_a_link_ends_after_its_time(tmp_path, monkeypatch, clock):
     known = Browsers(tmp_path)
     with known.serving("http://127.0.0.1:1", WebOptions(), "", False) as server:
         first, second = (known.new_link(server).rpartition("/")[2] for _ in range(2))
         assert known.sign_in(first, "a browser", "", lambda: Owner.UNKNOWN)
-        later = time.monotonic() + browsers.LINK_LIFE_S
-        monkeypatch.setattr(time, "monotonic", lambda: later)
+        later = getattr(time, clock)() + browsers.LINK_LIFE_S
+        monkeypatch.setattr(time, clock, lambda: later)
         assert not known.sign_in(second, "a browser", "", lambda: Owner.UNKNOWN)
 
 
