@@ -113,24 +113,32 @@ def off(request: Request, timeout: float | None) -> None:
     \b
       hcom relay off
     """
-    is_done = _park(request, request.caller.deadline(math.inf if timeout is None else timeout))
+    last, is_done = _park(
+        request, request.caller.deadline(math.inf if timeout is None else timeout)
+    )
     report = request.call(operations.switch, on=False)
     hosting = " The broker here keeps serving the other devices." * report.hosts_broker
     request.report(report, lambda: f"The relay is off. Mail waits until `hcom relay on`.{hosting}")
-    if left := [note for peer in report.devices for note in peer.left_here]:
+    if left := _left_here(report):
+        # Now that the link is off, that would be given as the cause of everything.
+        left = _left_here(last) or left
         lines = ["not all mail was parked. It is kept here until `hcom relay on`.", *left]
         if not is_done:
             lines.append("--timeout ran out while it was parking. Without it, `off` waits longer.")
         raise HcomError("\n".join(lines))
 
 
-def _park(request: Request, deadline: float) -> bool:
-    """Returns False if the time ran out."""
+def _left_here(report: RelayReport) -> list[str]:
+    return [note for peer in report.devices for note in peer.left_here]
+
+
+def _park(request: Request, deadline: float) -> tuple[RelayReport, bool]:
+    """Returns how things stood at the end, and False if the time ran out."""
     shown = ""
     while True:
         report, done = request.call(operations.park, max(0, deadline - time.monotonic()))
         if done or time.monotonic() >= deadline:
-            return done
+            return report, done
         parked = sum(peer.parked_bytes for peer in report.devices)
         events = sum(peer.unparked.events for peer in report.devices if peer.unparked)
         line = f"Parking: {parked / 1e6:.1f} MB done, {text.plural(events, 'event')} to go"
