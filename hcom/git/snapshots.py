@@ -34,6 +34,10 @@ MAX_CHANGED_BYTES = 2**30
 NEWEST_LANDMARKS, MAX_LANDMARKS = 1000, 2000
 MAX_LISTED = 1000
 MAX_COMMITS_NAMED = 20
+TOO_SHALLOW = (
+    "has none of the commits of the other clone, which is shallow. If they are of one "
+    "repository, run `git fetch` there, or `git fetch --unshallow` in the shallow one."
+)
 _GITLINK = "160000"
 _FROM_INPUT = "--pathspec-from-file=-", "--pathspec-file-nul"
 _UNDER_WAY = {
@@ -139,11 +143,19 @@ def held(checkout: Checkout, commits: Sequence[str]) -> list[str]:
     return WritingGit(checkout.top).do(*asking, feed=_lines(commits)).split() if commits else []
 
 
-def is_unrelated(checkout: Checkout, commits: Sequence[str]) -> bool:
-    """Whether it has a whole history of its own, with none of these commits in it."""
-    git = WritingGit(checkout.top)
-    is_whole = git.do("rev-parse", "--is-shallow-repository") == "false"
-    return bool(commits and is_whole and git.commit("HEAD") and not held(checkout, commits))
+def is_shallow(checkout: Checkout) -> bool:
+    return WritingGit(checkout.top).do("rev-parse", "--is-shallow-repository") == "true"
+
+
+def why_unrelated(checkout: Checkout, commits: Sequence[str], *, of_shallow: bool) -> str:
+    """Words to follow its path, if it has a whole history with none of these commits in it.
+
+    A shallow clone's commits may all be newer than its own, so they prove nothing.
+    """
+    is_whole = not is_shallow(checkout) and WritingGit(checkout.top).commit("HEAD")
+    if not (commits and is_whole) or held(checkout, commits):
+        return ""
+    return TOO_SHALLOW if of_shallow else "is a clone of another repository."
 
 
 def take(checkout: Checkout, theirs: Sequence[str], scratch: Path) -> WorkSnapshot:

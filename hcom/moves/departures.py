@@ -93,6 +93,9 @@ class Departures:
             if known := self.table.get(booking.id):
                 return self._shown(known)
             session = self.movable(booking.order.agent)
+            for failed in self._sessions.table.ended_with_id(session.session_id):
+                if failed.agent > session.agent and not failed.ready:  # Its mail is this one's.
+                    self._mail.held.resumed(*map(self._sessions.agent, (failed, session)))
             if not booking.order.copy and (under_way := self._of(session.agent)):
                 shown = self._shown(under_way)
                 raise HcomError(f"{shown.agent} is already on its way to {shown.target}.")
@@ -289,6 +292,7 @@ class Departures:
             tag=agent.tag,
             tool=agent.tool,
             commits=snapshots.landmarks(place.checkout) if place.checkout else None,
+            shallow=bool(place.checkout and snapshots.is_shallow(place.checkout)),
             project=place.project.key if place.project else "",
             marks=tuple(each for each in place.marks if not each.startswith(PATH))[:MAX_MARKS],
         )

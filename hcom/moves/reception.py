@@ -111,8 +111,9 @@ class Reception:
                 return real_path(folder), None
             elif not (checkout := self._board.folders.locate(folder).checkout):
                 why = f"{folder} on {here} is in no git repository. Clone the agent's there first."
-            elif snapshots.is_unrelated(checkout, commits):
-                why = f"{folder} on {here} is a clone of another repository."
+            elif lack := snapshots.why_unrelated(checkout, commits, of_shallow=traveller.shallow):
+                why = f"{folder} on {here} {lack}"
+                problem = why if traveller.shallow else problem  # It is connected, but behind.
             else:
                 return checkout.top, checkout
             problem = why if named else problem

@@ -109,6 +109,7 @@ class Traveller(Struct, frozen=True, kw_only=True):
     tool: Short
     # None if it works in no repository.
     commits: Landmarks | None
+    shallow: bool = False
     project: Short = ""
     marks: Marks = ()
 

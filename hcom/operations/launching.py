@@ -24,7 +24,7 @@ from hcom.git import worktrees
 from hcom.ipc import daemon_lock
 from hcom.ipc.caller import FOR_DEVICE, LAUNCH_TOKEN, READABLE
 from hcom.ipc.client import Client
-from hcom.operations import daemon, killing, sessions
+from hcom.operations import daemon, killing, sessions, starting_place
 from hcom.operations.own_worktrees import OwnWorktrees
 from hcom.platform import processes
 from hcom.platform.files import real_path
@@ -166,18 +166,21 @@ class _Job:
         for key in keys.ALL:  # A bad variable is refused now, and not by the agent's hooks.
             settings[key]
         configured = settings[keys.TOOL_ARGS[tool.name]] if tool.name in keys.TOOL_ARGS else ()
-        cwd = _folder(order, earlier)
+        own = tool.launching.syntax.parse(order.args)
+        earlier, cwd = starting_place.choose(order, earlier, tool.launching)
         if not cwd.is_dir():
             raise HcomError(f"there is no folder {cwd} to start in. Name another with --dir.")
         has_own = order.own_worktree is not None
         leaves = earlier and (has_own or cwd.resolve() != Path(earlier.directory).resolve())
         weaker = tool.launching.syntax.parse(earlier.session.args if earlier else configured)
-        own, self.note = tool.launching.syntax.parse(order.args), ""
+        self.note = ""
         given, self.left = {**environ, **settings[keys.ENV_OVERRIDES]}, ""
         if earlier and earlier.session.agent:  # One from another device has brought its options.
             self.left = earlier.directory if leaves else ""
             weaker = options.to_carry_on(earlier.session, given, self.left)
             self.note = options.narrowing(earlier.session, weaker, own)
+        if earlier or has_own:  # Its folder is settled, and the tool would leave it for a new one.
+            own, weaker = (each.without(tool.launching.worktree_option) for each in (own, weaker))
         asked = tool.launching.understand(own.over(weaker))
         if earlier and leaves and not tool.launching.can_move:
             raise HcomError(
@@ -203,7 +206,7 @@ class _Job:
         if order.own_worktree is not None:
             checkout = worktrees.checkout_around(str(self.cwd))
             self.own = OwnWorktrees(client, checkout, self.cwd, order.own_worktree)
-        self.carried, self.agent_environ = weaker, given | self.profile
+        self.typed, self.carried, self.agent_environ = own, weaker, given | self.profile
 
     @property
     def mode(self) -> str:
@@ -223,6 +226,10 @@ class _Job:
         if (profiles := self.tool.launching.profiles) and self.mode != "print":
             session.profile = profiles.chosen_by(self.agent_environ)
         same = earlier if earlier and not order.fork else None
+        if same and not arriving:  # However this launch ends, the name still leads to the session.
+            was = same.session
+            session.resumes = was.agent
+            session.session_id, session.transcript = was.session_id, was.transcript
         tag = earlier.tag if earlier else self.settings[keys.TAG]
         known = self.client.call(
             sessions.reserve,
@@ -262,7 +269,7 @@ class _Job:
             carried, note = restraining.on_this_device(
                 self.tool, self.carried, self.order.args, self.agent_environ, self.left, folder
             )
-            asked = launching.understand(launching.syntax.parse(self.order.args).over(carried))
+            asked = launching.understand(self.typed.over(carried))
             self.note = note or self.note
         return launching.syntax.parse(extra).over(asked.arguments)
 
@@ -412,26 +419,6 @@ def _check_readable(order: LaunchOrder, environ: Environ) -> None:
         raise HcomError("on another device you can read only a live agent of your project.")
 
 
-def _folder(order: LaunchOrder, earlier: SessionInfo | None) -> Path:
-    """To start in. From a worktree of the tool's own, only a fork can be started elsewhere."""
-    cwd = Path(order.cwd or (earlier.directory if earlier else ".")).expanduser().absolute()
-    if not earlier or not earlier.session.agent:
-        return cwd
-    if order.fork:
-        tree = "" if order.cwd else options.tools_worktree(earlier.session, earlier.directory)
-        return Path(tree or cwd)
-    stays = order.own_worktree is None
-    if stays and real_path(cwd) == real_path(earlier.directory):
-        return cwd
-    if (tree := options.tools_worktree(earlier.session)) and not (stays and real_path(cwd) == tree):
-        name = earlier.full_name
-        raise HcomError(
-            f"{name} would go back to its tool's own worktree, {tree}. Carry on there with "
-            f"`hcom resume {name}` alone, or start a copy elsewhere with `hcom fork {name}`."
-        )
-    return cwd
-
-
 def _as_resume(order: LaunchOrder, client: Client) -> LaunchOrder:
     """An agent's session that is resumed by the tool's own option keeps its name too."""
     tool = tools.get(order.tool)
@@ -439,8 +426,10 @@ def _as_resume(order: LaunchOrder, client: Client) -> LaunchOrder:
         session_id := tool.launching.resumed(tool.launching.syntax.parse(order.args))
     ):
         with contextlib.suppress(HcomError):  # It was never an agent's.
-            if client.call(sessions.named, session_id).session.session_id == session_id:
-                return msgspec.structs.replace(order, resume=session_id, cwd=order.cwd or ".")
+            if (known := client.call(sessions.named, session_id)).session.session_id == session_id:
+                stays = real_path(".") == real_path(known.directory)
+                cwd = order.cwd or ("" if stays else ".")
+                return msgspec.structs.replace(order, resume=session_id, cwd=cwd)
     return order
 
 

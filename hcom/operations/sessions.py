@@ -166,7 +166,7 @@ def _running(ctx: Context, name: str) -> "list[Agent]":
     except HcomError:  # One that has left the conversation may still be running.
         if name.lower().startswith("tag:"):
             raise
-    session = ctx.hub.sessions.named(name)
+    session = ctx.hub.sessions.last_launched(name)
     may_yet_start = session.pane and os.path.exists(str(session.pane["script"]))
     if not (may_yet_start or processes.find(session.pid, session.born)):
         can_resume = ctx.hub.mail.held.can_resume(ctx.hub.sessions.agent(session))

@@ -72,6 +72,7 @@ class CloneWanted(Struct, frozen=True):
     project: Short
     marks: Marks
     commits: Commits
+    shallow: bool = False
 
 
 class CloneFound(Struct, frozen=True):
@@ -152,6 +153,7 @@ def place(ctx: Context, space: Workspace, commits: Starts) -> Workspace:
         here.project.key if here.project else "",
         tuple(each for each in here.marks if not each.startswith(PATH)),
         [*commits, *snapshots.landmarks(own)],
+        snapshots.is_shallow(own),
     )
     with _sending[device], contextlib.ExitStack() as stack:
         found, pack = remote.ask(ctx, space.device, FIND, wanted), None
@@ -231,16 +233,20 @@ def _find(hub: "Hub", _: str, wanted: CloneWanted) -> CloneFound:
     ledger, here = hub.board.ledger, hub.devices.own_name
     if wanted.folder:
         clone = _clone_at(hub, wanted.folder)
-        if snapshots.is_unrelated(clone, wanted.commits):
-            raise HcomError(f"{clone.top} on {here} is a clone of another repository.")
+        if why := snapshots.why_unrelated(clone, wanted.commits, of_shallow=wanted.shallow):
+            raise HcomError(f"{clone.top} on {here} {why}")
         return CloneFound(clone.top, snapshots.held(clone, wanted.commits))
     project = ledger.project(wanted.project) or ledger.owner(wanted.marks)
+    behind = ""
     for folder in hub.board.folders.connected_to(project) if project else ():
         found = hub.board.folders.locate(folder).checkout if os.path.isdir(folder) else None
         if found and (held := snapshots.held(found, wanted.commits)):
             return CloneFound(found.top, held)
+        if found and wanted.shallow:
+            behind = f"{found.top} on {here} {snapshots.TOO_SHALLOW}"
     raise NotFound(
-        f"{here} has no connected clone of this repository. Run `hcom connect` in one there, "
+        behind
+        or f"{here} has no connected clone of this repository. Run `hcom connect` in one there, "
         f"or name it, as in TOOL:{here}:FOLDER."
     )
 

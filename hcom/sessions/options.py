@@ -3,40 +3,15 @@
 They are its launch's, but never allow more than it may do by now.
 """
 
-import os
 import shlex
-from typing import Protocol, runtime_checkable
 
 import msgspec
 
 from hcom import tools
 from hcom.errors import HcomError
-from hcom.platform.files import real_path
 from hcom.tools.arguments import Arguments, Option
-from hcom.tools.places import folders_to_top, settings_folders
+from hcom.tools.places import settings_folders
 from hcom.tools.session import Environ, Session
-
-
-@runtime_checkable
-class _MakesWorktrees(Protocol):
-    def worktree_of(self, session: Session) -> str: ...
-
-
-def tools_worktree(session: Session, directory: str = "") -> str:
-    """The worktree that its tool has put it in, and takes it back to wherever it is resumed.
-
-    With `directory`, only one of that folder's clone counts.
-    """
-    tool = tools.find(session.tool)
-    moving = tool.moving if tool and tool.has("moving") else None
-    path = moving.worktree_of(session) if isinstance(moving, _MakesWorktrees) else ""
-    if not os.path.isdir(path):
-        return ""
-    if directory:
-        its, ours = (folders_to_top(real_path(each))[1] for each in (path, directory))
-        if not (its and ours and its.clone == ours.clone):
-            return ""
-    return real_path(path)
 
 
 def to_carry_on(session: Session, environ: Environ, leaves: str = "") -> Arguments:

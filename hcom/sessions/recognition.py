@@ -9,6 +9,8 @@ from collections.abc import Iterable
 from enum import Enum, auto
 from typing import NamedTuple
 
+import msgspec
+
 from hcom.tools.events import HookEvent, HookKind
 from hcom.tools.session import Session
 
@@ -101,17 +103,19 @@ def innermost(found: Iterable[Session | None]) -> Session | None:
 
 def learn(session: Session, event: HookEvent, host: int) -> bool:
     """Take in what a hook says of its session. Returns whether anything changed."""
-    known = session.session_id, session.transcript, session.host, session.ready, session.mode
+    known = msgspec.structs.replace(session)
     # A launched terminal can go back to a session that it has open, and no START says so.
     switches = event.kind is HookKind.START or (event.kind is HookKind.PROMPT and session.token)
     if (switches and not event.subagent) or not session.session_id or not session.ready:
         session.session_id = event.session_id or session.session_id
-        session.first_id = session.first_id or known[0] or session.session_id
+        session.first_id = session.first_id or known.session_id or session.session_id
     if event.session_id == session.session_id and not event.subagent:
         session.transcript = event.transcript or session.transcript
         session.mode = event.mode or session.mode
+        session.began_in = session.began_in or event.cwd
+        session.last_in = event.cwd or session.last_in
     session.host, session.ready = host, True
-    return known != (session.session_id, session.transcript, host, True, session.mode)
+    return known != session
 
 
 def _tops(live: Iterable[Session], tool: str) -> list[Session]:

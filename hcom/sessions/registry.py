@@ -94,6 +94,15 @@ class Sessions:
         return [each for agent in agents for each in self._agents.table.past_selves(agent)]
 
     def named(self, name: str) -> Session:
+        """As `last_launched`, but a resume that failed leaves the session as it was before."""
+        found = self.last_launched(name)
+        while found.resumes and not (found.ready or found.dismissed or self.is_live(found)):
+            if not (earlier := self.table.of_agent(found.resumes)):
+                break
+            found = earlier
+        return found
+
+    def last_launched(self, name: str) -> Session:
         """The newest session of the agent with this name or session id, live or not."""
         wanted = name.removeprefix("@")
         if found := self.table.by_name(wanted) or self.table.by_id(wanted):

@@ -86,6 +86,8 @@ class Launching(ABC):
     profiles: Profiles | None = None
     # Whether a session can be carried on in another folder.
     can_move = True
+    # The option with which it makes a git worktree of its own, and works there.
+    worktree_option = "--worktree"
     # Patterns for a project's files that may limit it, in which {agent} is the value of --agent;
     # and those files of a clone's main worktree that it reads in the other worktrees too.
     project_settings: Sequence[str] = ()

@@ -27,6 +27,11 @@ class Session(msgspec.Struct, omit_defaults=True):
     # The id that the process began with. Its MCP server still shows that one after /clear.
     first_id: str = ""
     transcript: str = ""
+    # The folders that its hooks named first and last. Its tool may not stay where it was started.
+    began_in: str = ""
+    last_in: str = ""
+    # The agent whose session it was launched to resume.
+    resumes: int = 0
     # The process whose end is the agent's end, and when it began, since pids are reused.
     pid: int = 0
     born: float = 0.0

@@ -106,7 +106,7 @@ class Desk:
         if args[0] == "hook":
             about = {"session_id": session.session_id, "transcript_path": session.transcript}
             about.update(fields)
-            options["input"] = json.dumps(about | {"cwd": known.directory, "prompt": "go"})
+            options["input"] = json.dumps({"cwd": known.directory, "prompt": "go"} | about)
         return (self.fails if refused else self)(*args, env=env, cwd=known.directory, **options)
 
     def mail_of(self, name):

@@ -5,7 +5,7 @@ from pathlib import Path
 import hcom as api
 from hcom.moves.records import MoveOrder
 from hcom.operations import moving, sessions
-from hcom.sessions.options import tools_worktree
+from hcom.sessions.tools_worktrees import returns_to
 from tests import groups
 from tests.board.rig import LFS_POINTER, Repo
 from tests.devices import until
@@ -243,7 +243,7 @@ def test_an_agent_in_its_tools_own_worktree_is_bundled_forked_and_moved_from_the
     assert laptop.call(sessions.named, "fig").directory == str(tree.path)
     moved = laptop.json("move", "nova", "server")
     assert work(Repo(Path(moved["folder"]))) == work(tree)
-    assert not tools_worktree(server.call(sessions.named, "nova").session)
+    assert not returns_to(server.call(sessions.named, "nova").session)
 
 
 def test_files_that_are_only_pointers_or_stay_behind_are_told_of(desks):

@@ -108,7 +108,7 @@ class ClaudeLaunching(Launching):
         arguments, session_id = plan.arguments.without(permissions.RULES), str(uuid.uuid4())
         session = ["--session-id", session_id]
         if earlier := plan.to_carry_on():
-            arguments = arguments.without(*_SESSION_OPTIONS, "--worktree")
+            arguments = arguments.without(*_SESSION_OPTIONS)
             resume = ["--resume", earlier.session_id]
             session = [*resume, "--fork-session", *session] if plan.fork else resume
             session_id = session_id if plan.fork else earlier.session_id

@@ -148,7 +148,7 @@ def describe(plan: Plan) -> CodexLaunch:
     if mode != "off":
         arguments = arguments.over(SYNTAX.parse(["--sandbox", mode]))
     if plan.earlier:
-        arguments = arguments.without(*_CHOOSE_A_SESSION, "--worktree")
+        arguments = arguments.without(*_CHOOSE_A_SESSION)
         session = ["fork" if plan.fork else "resume", plan.earlier.session_id]
     events = hooks.table(plan.hcom, standing=False)
     ours = _overrides({f"hooks.{event}": groups for event, groups in events.items()})
@@ -161,8 +161,8 @@ def describe(plan: Plan) -> CodexLaunch:
     server += _overrides({"web_search": "live"}) if arguments.has("--search") else []
     if plan.headless and platform.WINDOWS:
         raise HcomError("Codex cannot run headless on Windows, where hcom cannot reach its server.")
-    # An old thread goes back to its own folder unless told. With --worktree, that is as it should.
-    cwd = str(plan.cwd) if session and not plan.arguments.has("--worktree") else ""
+    # An old thread goes back to its own folder unless told, and Codex's --worktree tells it.
+    cwd = str(plan.cwd) if session and not arguments.has("--worktree") else ""
     if plan.headless:
         if others := arguments.without(*_OF_THE_THREAD, *_MOOT_HEADLESS).options:
             raise HcomError(
