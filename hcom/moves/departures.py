@@ -164,6 +164,7 @@ class Departures:
         booking, agent = record.booking, self._sessions.agent(record.session)
         # One that had stopped may have been resumed since.
         now = self._sessions.table.by_id(record.session.session_id)
+        now = now and self._sessions.standing(now)
         if not record.report.agent or not now or now.agent != agent.id:
             raise HcomError("it was resumed meanwhile. Try again.")
         self._mail.mark_delivered(agent, record.notices)

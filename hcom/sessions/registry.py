@@ -94,8 +94,10 @@ class Sessions:
         return [each for agent in agents for each in self._agents.table.past_selves(agent)]
 
     def named(self, name: str) -> Session:
-        """As `last_launched`, but a resume that failed leaves the session as it was before."""
-        found = self.last_launched(name)
+        return self.standing(self.last_launched(name))
+
+    def standing(self, found: Session) -> Session:
+        """A resume that failed leaves the session as it was before."""
         while found.resumes and not (found.ready or found.dismissed or self.is_live(found)):
             if not (earlier := self.table.of_agent(found.resumes)):
                 break
