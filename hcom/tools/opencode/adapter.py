@@ -159,6 +159,8 @@ class OpenCodeLaunching(Launching):
             arguments = self.syntax.parse(session).over(arguments.without(*_SESSION_OPTIONS))
         wanted = options.wanted(arguments)
         wanted.headless, wanted.prompt = plan.headless, plan.prompt
+        if arguments.has(self.worktree_option) and (plan.headless or not wanted.worktree):
+            raise HcomError("--worktree needs a full terminal. Use --own-worktree.")
         if plan.piped:
             wanted.piped = str(plan.files / f"piped-{plan.name}.txt")
             write_atomic(Path(wanted.piped), plan.piped.encode())

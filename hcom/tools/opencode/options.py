@@ -25,6 +25,8 @@ class PluginOptions(msgspec.Struct, omit_defaults=True, rename="camel"):
     auto: bool = False
     # `opencode run`, which ends with its turn.
     one_shot: bool = False
+    # Kilo's main thread then opens the project too, but only to make the worktree.
+    worktree: bool = False
     # Only in a launch.
     headless: bool = False
     prompt: str = ""
@@ -42,4 +44,5 @@ def wanted(arguments: Arguments) -> PluginOptions:
         fork=arguments.has("--fork"),
         auto=arguments.has("--auto") and arguments.value("--auto") in ("", "true"),
         one_shot=arguments.positional[:1] == ("run",),
+        worktree=arguments.has("--worktree") and not arguments.has("--mini"),
     )

@@ -38,6 +38,7 @@ export const Hcom = async ({ client, directory }) => {
   shared.clients.add(client)
   const place = { cwd: directory, transcript: database() }
   const wanted = (shared.wanted ??= await hook("options", {}))
+  if (wanted.worktree && isMainThread && !wanted.oneShot) return {}
   const parents = new Map()
   const subagents = new Map() // The session of each that is at work, and its primer.
   const approved = new Map() // For each call, the permission that hcom grants it.
