@@ -31,7 +31,10 @@ class Audience:
         return bool(self._store.one(sql, self.group, key))
 
     def add_project(self, key: str) -> None:
+        """It now gets this group's items, so an earlier group must be agreed to anew."""
         if self.group:
+            sql = "DELETE FROM shared_projects WHERE relay_id != ? AND project = ?"
+            self._store.run(sql, self.group, key)
             self._store.run("INSERT OR IGNORE INTO shared_projects VALUES (?, ?)", self.group, key)
 
     def follows(self, item: str) -> bool:

@@ -120,6 +120,22 @@ def test_a_group_that_is_rejoined_gets_what_it_missed_and_no_more(site, repo, pe
         assert each.desk(repo).show(later).title == "Later"
 
 
+def test_a_group_that_is_rejoined_gets_nothing_of_one_in_between(site, repo, peer):
+    site.enter("new")
+    share(site, repo)
+    peer.hear(site)
+    site.enter("another")
+    share(site, repo)
+    item = site.desk(repo).add("SECRET").id
+    site.enter("new")
+    site.hear(peer)
+    site.rest()
+    assert "SECRET" not in repr(site.log) and not is_shared(site, repo)
+    share(site, repo)
+    peer.hear(site)
+    assert peer.desk(repo).show(item).title == "SECRET"
+
+
 def test_a_board_goes_in_short_batches_that_outlast_a_restart(site, repo, peer, monkeypatch):
     monkeypatch.setattr(sharing, "BATCH_S", 0)
     items = [site.desk(repo).add(f"Item {number}").id for number in range(3)]
