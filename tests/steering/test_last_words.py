@@ -86,6 +86,20 @@ def test_claude_code_is_not_taken_for_idle_while_the_hook_with_its_error_may_com
     assert probe(session, 0) is HookKind.INTERRUPTED
 
 
+@pytest.mark.parametrize(
+    ("last", "opened", "kind"),
+    [("tool_use", 101, HookKind.BLOCKED), ("tool_use", 160, None), ("text", 101, None)],
+)
+def test_a_dialog_of_claude_code_blocks_it_only_if_a_call_opened_it(tmp_path, last, opened, kind):
+    (state := tmp_path / "sessions" / "7.json").parent.mkdir()
+    state.write_text('{"status": "waiting", "waitingFor": "dialog open"}')
+    os.utime(state, (opened, opened))
+    (path := tmp_path / "projects" / "shop" / "s.jsonl").parent.mkdir(parents=True)
+    path.write_text(json.dumps({"type": "assistant", "message": {"content": [{"type": last}]}}))
+    session = Session(1, "claude", SessionOrigin.LAUNCH, host=7, transcript=str(path))
+    assert tools.get("claude").events.probe(session, 100) is kind
+
+
 def test_only_the_turn_that_a_request_began_answers_it(hcom):
     nova = Played(hcom).join("nova")
     hcom.join("luna", "bystander")

@@ -70,6 +70,8 @@ _TAKE_CONTEXT = (HookKind.START, HookKind.PROMPT, HookKind.AFTER_TOOL, HookKind.
 _PROBED = {"idle": HookKind.INTERRUPTED, "busy": HookKind.UNBLOCKED}
 # Seconds by which a dialog's opening or closing and its hook may be apart.
 _HOOK_DUE_S = 1.0
+# Seconds after a call's hook by which Claude Code has opened any dialog about that call.
+_WITH_A_CALL_S = 5.0
 # A headless session that is no agent any more has nobody to ask.
 _NOBODY: Mapping[str, Mapping[str, object]] = {
     "PermissionRequest": {
@@ -302,9 +304,14 @@ def _asks_with_no_hook(session: Session, since: float) -> bool:
     """As for a form, or an action that auto mode cannot check. A Notification comes 6 s late."""
     with contextlib.suppress(*UNREADABLE):
         path = _state_file(session)
-        if time.time() - max(since, path.stat().st_mtime) > _HOOK_DUE_S:
-            state = json.loads(path.read_bytes())
-            return state["status"] == "waiting" and state["waitingFor"] in _WAITING_FOR
+        if time.time() - max(since, opened := path.stat().st_mtime) > _HOOK_DUE_S:
+            match json.loads(path.read_bytes()):
+                case {"status": "waiting", "waitingFor": "dialog open"}:
+                    # Its user's menus are called that too. Its own opens as a call begins.
+                    is_prompt = abs(opened - since) < _WITH_A_CALL_S
+                    return is_prompt and transcript.ends_in_a_call(session.transcript)
+                case {"status": "waiting", "waitingFor": what}:
+                    return what in _WAITING_FOR
     return False
 
 

@@ -31,6 +31,17 @@ def interrupted_after(path: str, since: float) -> bool:
     return False
 
 
+def ends_in_a_call(path: str) -> bool:
+    """Whether the newest thing that was said is a call of a tool."""
+    for line in last_lines(path, _TAIL_BYTES):
+        match json.loads(line):
+            case {"type": "assistant", "message": {"content": [*_, {"type": "tool_use"}]}}:
+                return True
+            case {"type": "user" | "assistant"}:
+                break
+    return False
+
+
 def turns_in(row: dict[str, Any]) -> Iterator[Turn]:
     ts = str(row.get("timestamp", ""))
     match row:
