@@ -1,6 +1,7 @@
-"""What a launch of Qwen Code or Copilot CLI must keep of the user's own set-up."""
+"""Qwen Code and Copilot CLI: what a launch keeps of the user's set-up, and late answers."""
 
 import json
+import queue
 from pathlib import Path
 
 import pytest
@@ -10,6 +11,8 @@ from hcom.config import keys
 from hcom.errors import HcomError
 from hcom.tools.arguments import Arguments
 from hcom.tools.launching import Plan
+from hcom.tools.qwen import steering
+from tests.devices import PATIENCE_S
 
 DEFAULTS = "QWEN_CODE_SYSTEM_DEFAULTS_PATH"
 
@@ -50,3 +53,14 @@ def test_another_command_of_the_tool_is_not_taken_for_a_prompt(line):
     with pytest.raises(HcomError, match=f"`{line}` starts no agent"):
         launching.understand(launching.syntax.parse([command, "--port", "4720"]))
     assert launching.understand(launching.syntax.parse([f"{command} it"])).prompt == f"{command} it"
+
+
+def test_a_request_is_denied_before_a_headless_qwen_code_drops_it(tmp_path, monkeypatch):
+    monkeypatch.setenv("HCOM_DIR", str(tmp_path))
+    monkeypatch.setattr(steering, "DENY_AFTER_S", 0.1)
+    qwen, orders = steering.QwenSteering(headless=True), queue.SimpleQueue()
+    qwen.order = lambda kind, response: orders.put(response["response"])
+    request = {"tool_name": "run_shell_command", "input": {"command": "make"}}
+    qwen.hear({"type": "control_request", "request_id": "1", "request": request})
+    verdict = orders.get(timeout=PATIENCE_S)
+    assert verdict["behavior"] == "deny" and "Nobody answered" in verdict["message"]

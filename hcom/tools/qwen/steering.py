@@ -34,6 +34,9 @@ HEADLESS = "-"
 POLL_S = 0.1
 # The longest that a headless Qwen Code lets a request wait.
 ASK_MS = 600_000
+# It then drops the request without a word, so hcom denies it a little sooner.
+DENY_AFTER_S = 590.0
+_TOO_LATE = "Nobody answered in ten minutes."
 
 
 def main(folder: str, *argv: str) -> None:
@@ -133,6 +136,9 @@ class QwenSteering:
                 self._cut_short(event.get("error", {}).get("message", ""))
             case {"type": "result"}:
                 self._interrupted = False
+                if self._headless and self._asking:  # It has given them up, and fired no hook.
+                    self._withdraw(*self._asking)
+                    self._tell("Cancelled")
             case {"event": {"type": "content_block_start", "content_block": {"type": "text"}}}:
                 self._tell("Responding")
 
@@ -156,7 +162,13 @@ class QwenSteering:
 
     def _ask(self, asker: Asker, key: str, request: dict[str, Any]) -> None:
         payload = _payload(tool_name=request["tool_name"], tool_input=request["input"])
+        deadline, due = threading.Timer(DENY_AFTER_S, asker.cancel), time.monotonic() + DENY_AFTER_S
+        if self._headless:
+            deadline.start()
         answer = json.loads(asker.ask_patiently("qwen", "Ask", payload) or "{}")
+        if not answer and time.monotonic() >= due:
+            answer = {"message": _TOO_LATE}
+        deadline.cancel()
         asker.close()
         if not self._asking.pop(key, None):
             return
