@@ -144,6 +144,8 @@ def checkout_at(top: str) -> Checkout | None:
     git_dir = os.path.join(top, ".git")
     if pointer := _read(git_dir).removeprefix("gitdir:").strip():  # A worktree or a submodule.
         git_dir = real_path(os.path.join(top, pointer))
+    elif os.path.islink(git_dir):  # git-annex puts a link in place of that file.
+        git_dir = real_path(git_dir)
     if not _read(git_dir, "HEAD"):
         return Checkout(top, top, top) if _is_bare(top) else None
     common_dir = os.path.normpath(os.path.join(git_dir, _read(git_dir, "commondir")))

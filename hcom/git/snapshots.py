@@ -19,7 +19,7 @@ from msgspec.structs import replace
 
 from hcom import text
 from hcom.errors import HcomError
-from hcom.git import filtered, packs, private_files, worktrees
+from hcom.git import annex, filtered, packs, private_files, worktrees
 from hcom.git.checkout import Checkout, checkout_at
 from hcom.git.runner import WritingGit, nul_separated
 from hcom.git.worktrees import Worktree
@@ -100,6 +100,7 @@ def is_ignored(top: str, folder: str) -> bool:
 def check_can_be_taken(checkout: Checkout) -> None:
     """Refuses a checkout whose state a snapshot would not hold."""
     git, top = WritingGit(checkout.top), checkout.top
+    annex.refuse_move(top)
     for name, doing in _UNDER_WAY.items():
         if os.path.exists(os.path.join(checkout.git_dir, name)):
             raise HcomError(f"a {doing} is under way in {top}. Finish or abort it first.")
@@ -186,9 +187,11 @@ def write_diff(checkout: Checkout, folder: str, scratch: Path, patch: Path) -> D
     git = _on_scratch(checkout, scratch)
     check_size(git)
     inner = [*submodules(git, git.folder), *add_all(git)]
-    unpushed = git.maybe("rev-list", "--boundary", "HEAD", "--not", "--remotes").split()
+    # Only a branch with no commit has no HEAD. One that cannot be read is an error.
+    head = git.maybe("rev-parse", "--quiet", "--verify", "HEAD")
+    unpushed = git.do("rev-list", "--boundary", head, "--not", "--remotes").split() if head else []
     shared = next((each[1:] for each in unpushed if each.startswith("-")), "")
-    base = shared or git.commit("HEAD")
+    base = shared or head
     listing = "rev-list", "--oneline", f"-{MAX_COMMITS_NAMED}", "HEAD", "--"
     commits = git.do(*listing).splitlines() if unpushed and not shared else []
     against = "--cached", base or git.do("mktree"), "--", folder
@@ -196,7 +199,10 @@ def write_diff(checkout: Checkout, folder: str, scratch: Path, patch: Path) -> D
     changes = dict(zip(raw[1::2], map(str.split, raw[::2]), strict=True))
     everywhere = git.names("diff-index", "--no-renames", "--name-only", *against[:2], "--")
     outside = [path for path in everywhere if path not in changes]
-    left_out = [*filtered.filters_of(git, [*changes])]
+    filters = filtered.filters_of(git, [*changes])
+    blobs = {path: changes[path][2:4] for path, name in filters.items() if name == annex.FILTER}
+    annexed = annex.stand_ins(git, [each for both in blobs.values() for each in both])
+    left_out = [path for path in filters if path not in blobs or annexed.intersection(blobs[path])]
     # Each gets back the mode and the content that it has in the base.
     undoing = [f"{changes[path][0][1:]} {changes[path][2]}\t{path}" for path in left_out]
     git.do("update-index", "-z", "--index-info", feed=nul_separated(undoing))
@@ -209,6 +215,7 @@ def write_diff(checkout: Checkout, folder: str, scratch: Path, patch: Path) -> D
 
 def take_in(checkout: Checkout, snapshot: WorkSnapshot, scratch: Path) -> None:
     """Add the objects to a clone. No ref changes."""
+    annex.refuse_move(checkout.top)
     git = WritingGit(checkout.top)
     packs.take_in(git, scratch / PACK)
     # Git fails to read another worktree that is just being made.
@@ -233,7 +240,8 @@ def restore(worktree: Worktree, snapshot: WorkSnapshot, scratch: Path) -> None:
     usual = os.stat(top).st_mode
     umask = 0o077 if snapshot.private is None else WritingGit(top).umask()
     plain = WritingGit(top, both, umask=umask)
-    filtering = WritingGit(top, both, filters=True, umask=umask)
+    # A filter may make a ref of what it sees, so it never sees an object that the clone lacks.
+    filtering = WritingGit(top, filters=True, umask=umask)
     os.chmod(top, usual & ~0o077)  # Until each file in it has its own mode.
     plain.do("read-tree", snapshot.files)
     wanted = {name: [*map(os.fsdecode, paths)] for name, paths in snapshot.filtered.items()}
@@ -241,8 +249,10 @@ def restore(worktree: Worktree, snapshot: WorkSnapshot, scratch: Path) -> None:
     changed, paths = set(_unstaged(plain, snapshot)), plain.names("ls-files")
     # Without --force, one of two names that this disk cannot tell apart is an error, and no loss.
     writing = "checkout-index", "-z", "--stdin"
+    as_they_are = nul_separated([each for each in paths if each in changed])
+    plain.do(*writing, feed=as_they_are)
+    plain.do("update-index", "--force-remove", "-z", "--stdin", feed=as_they_are)
     filtering.do(*writing, feed=nul_separated([each for each in paths if each not in changed]))
-    plain.do(*writing, feed=nul_separated([each for each in paths if each in changed]))
     if snapshot.private is not None:
         private = set(map(os.fsdecode, snapshot.private))
         private_files.close(top, paths, private)

@@ -14,7 +14,7 @@ import msgspec
 
 from hcom import text
 from hcom.errors import BadInput, HcomError
-from hcom.git import packs
+from hcom.git import annex, packs
 from hcom.git.checkout import MAX_BRANCH, Checkout, checkout_at, lineage
 from hcom.git.runner import WritingGit
 
@@ -118,15 +118,24 @@ def _make(worktree: Worktree, with_files: bool) -> None:
 
 
 def missing_content(top: str) -> str:
-    """What its user and its agent are told of the files that LFS has not filled, or ''."""
-    if not (paths := packs.pointers_in(top)):
-        return ""
+    """What its user and its agent are told of the files that lack their content, or ''."""
+    said = []
+    if paths := packs.pointers_in(top):
+        said.append(
+            f"Git LFS did not download these files, which hold only a pointer: {_named(paths)}. "
+            "Run `git lfs pull` in the worktree."
+        )
+    if paths := annex.absent_in(top):
+        said.append(
+            f"These files of git-annex lack their content: {_named(paths)}. "
+            "Run `git annex get` in the worktree."
+        )
+    return " ".join(said)
+
+
+def _named(paths: list[str]) -> str:
     named = text.one_line(text.repaired(", ".join(paths[:_MAX_NAMED])))[:_MAX_NAMES_LENGTH]
-    more = f" ({len(paths)} in all)" if len(paths) > 1 else ""
-    return (
-        f"Git LFS did not download these files, which hold only a pointer: {named}{more}. "
-        "Run `git lfs pull` in the worktree."
-    )
+    return f"{named} ({len(paths)} in all)" if len(paths) > 1 else named
 
 
 def _share(keys: Path, link: Path) -> None:
@@ -147,6 +156,10 @@ def is_untouched(worktree: Worktree) -> bool:
 def take_back(worktree: Worktree) -> None:
     """Undo `make`, however far it got. The caller knows that it holds nobody's work."""
     git, parent = WritingGit(worktree.clone), Path(worktree.path).parent
+    if (link := Path(worktree.path, ".git")).is_symlink():  # git-annex's. Git insists on a file.
+        pointer = b"gitdir: %s\n" % os.fsencode(link.resolve())
+        link.unlink()
+        link.write_bytes(pointer)
     git.maybe("worktree", "remove", "--force", "--force", worktree.path)
     if worktree.makes_branch and list_branches(git).get(worktree.branch) == (worktree.commit, ""):
         git.do("update-ref", "-d", _HEADS + worktree.branch, worktree.commit)

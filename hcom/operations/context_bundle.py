@@ -10,6 +10,7 @@ from hcom.board import render
 from hcom.errors import HcomError
 from hcom.files.records import Attachment
 from hcom.git import snapshots
+from hcom.git.checkout import Checkout
 from hcom.moves import workplace
 from hcom.operations.context import Access, Context
 from hcom.operations.dispatch import operation
@@ -40,10 +41,7 @@ def stage(ctx: Context, span: str = "") -> Attachment:
         patch = Path(scratch, "patch")
         patch.touch()
         if checkout:
-            made = snapshots.write_diff(checkout, folder, Path(scratch), patch)
-            where = f"On {checkout.branch()}. `git apply` this file at {made.base or 'no commit'}."
-            sections |= _left_out(made, checkout.top, folder)
-            sections["Changes"] = where if patch.stat().st_size else "None."
+            sections |= _changes(checkout, folder, patch)
         page = f"# The work of {me.full_name} on {hub.devices.own_name}\n\n" + "".join(
             f"## {title}\n\n{textwrap.indent(text.printable(words), '    ')}\n\n"
             for title, words in sections.items()
@@ -53,6 +51,21 @@ def stage(ctx: Context, span: str = "") -> Attachment:
         with patch.open("rb") as file:
             shutil.copyfileobj(file, intake)
         return hub.files.staging.finish(intake, f"context-{me.name}.md")
+
+
+def _changes(checkout: Checkout, folder: str, patch: Path) -> dict[str, str]:
+    """Writes the diff to `patch`, in a scratch folder, and returns the sections that tell of it."""
+    try:
+        made = snapshots.write_diff(checkout, folder, patch.parent, patch)
+        left_out = _left_out(made, checkout.top, folder)
+    except HcomError as error:
+        patch.write_bytes(b"")
+        return {"Changes": f"Unknown: {error}"}
+    if patch.stat().st_size:
+        words = f"On {checkout.branch()}. `git apply` this file at {made.base or 'no commit'}."
+    else:
+        words = "No diff, but see what is left out." if any(left_out.values()) else "None."
+    return left_out | {"Changes": words}
 
 
 def _left_out(made: snapshots.Diffed, top: str, folder: str) -> dict[str, str]:
