@@ -13,7 +13,7 @@ from hcom.git.checkout import checkout_at
 from hcom.git.worktrees import FOLDER
 from hcom.moves.records import MAX_RESTRAINTS, MAX_WORDS
 from hcom.platform.files import read_or_empty
-from hcom.tools import restraints
+from hcom.tools import hook_files, restraints
 from hcom.tools.arguments import Arguments
 from hcom.tools.places import folders_to_top, settings_folders
 from hcom.tools.restraints import ROLE, Restraint
@@ -25,7 +25,9 @@ OTHERWISE = "For other permissions, add the tool's own option to the command."
 
 def on_leaving(tool: Tool, arguments: Arguments, environ: Environ, folder: str) -> dict[str, str]:
     """What restrains it: each digest, and where that is set. Too many become one that none has."""
-    every = tool.moving.restraints(arguments, environ, settings_folders(folder))
+    folders = settings_folders(folder)
+    limits = [*tool.moving.restraints(arguments, environ, folders)]
+    every = [*limits, *hook_files.of_project(limits, folders)]
     found = {each.digest: text.repaired(each.where)[:MAX_WORDS] for each in every}
     roles = {digest: where for digest, where in found.items() if digest.startswith(ROLE)}
     return found if len(found) <= MAX_RESTRAINTS else {"": "its settings"} | roles
@@ -46,7 +48,8 @@ def on_arrival(
     """
     moving, parse = tool.moving, tool.launching.syntax.parse
     in_force = parse(asked).over(arguments)
-    held = {each.digest for each in moving.restraints(in_force, environ, folders)}
+    limits = [*moving.restraints(in_force, environ, folders)]
+    held = {each.digest for each in (*limits, *hook_files.named_by(limits, folders))}
     lost = {digest: where for digest, where in had.items() if digest not in held}
     roles = [lost.pop(digest) for digest in list(lost) if digest.startswith(ROLE)]
     chosen = parse(asked).value("--agent")
@@ -113,9 +116,12 @@ def check_new_agent(
         twin = path.is_relative_to(old[-1]) and new[-1] / path.relative_to(old[-1])
         return bool(twin and twin.is_file() and read_or_empty(twin) == read_or_empty(path))
 
-    held = {each.digest for each in _limits(tool, arguments, environ, new)}
-    places = (o.where for o in _limits(tool, arguments, environ, old) if o.digest not in held)
-    if lost := [each for each in places if not is_read_there(Path(each))]:
+    had = [*_limits(tool, arguments, environ, old)]
+    there = *_limits(tool, arguments, environ, new), *hook_files.named_by(had, new)
+    held = {each.digest for each in there}
+    lost = [o.where for o in had if o.digest not in held and not is_read_there(Path(o.where))]
+    lost += (o.where for o in hook_files.of_project(had, old) if o.digest not in held)
+    if lost:
         raise HcomError(
             f"hooks or other limits in {_listed(lost)} would not hold in the agent's worktree. "
             f"Commit them, or move them to your own settings of {tool.title}, outside the project."

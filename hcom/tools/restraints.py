@@ -26,6 +26,7 @@ _BEFORE_A_CALL = (
     "PermissionRequest",
     "permissionRequest",
 )
+_COMMAND_KEYS = ("command", "args", "bash", "powershell", "cwd")
 _LIMITING_NAME = re.compile(
     r"(?i)den(y|ied)|\bask|exclude|disable|sandbox|approval|permission|polic|block|restrict"
     r"|tools|extensions|packages|^agent$"
@@ -39,6 +40,8 @@ class Restraint(NamedTuple):
     where: str
     setting: object
     is_role: bool = False
+    # What a hook runs.
+    commands: tuple[str, ...] = ()
 
     @property
     def digest(self) -> str:
@@ -65,7 +68,12 @@ def hooks(sources: Iterable[tuple[str, Any]], events: Collection[str]) -> Iterat
                 for group in settings["hooks"][event]:
                     for each in group.get("hooks", [group]):
                         if not own_command.arguments(each.get("command"), each.get("args")):
-                            yield Restraint(where, [event, group.get("matcher"), each])
+                            setting = [event, group.get("matcher"), each]
+                            yield Restraint(where, setting, commands=_commands(each))
+
+
+def _commands(handler: object) -> tuple[str, ...]:
+    return tuple(str(value) for name, value in _leaves(handler) if name in _COMMAND_KEYS)
 
 
 def keys(sources: Iterable[tuple[str, Any]], *names: str) -> Iterator[Restraint]:

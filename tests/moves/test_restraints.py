@@ -205,3 +205,34 @@ def test_no_new_agent_starts_in_a_worktree_that_lacks_a_limit(tmp_path, name, pa
             restraining.check_new_agent(*given, asked_for, tree)
     write(tree / path, content)
     restraining.check_new_agent(*given, repo.path, tree)
+
+
+@pytest.mark.parametrize(
+    ("name", "path", "event", "command"),
+    [
+        ("claude", ".claude/settings.json", "PreToolUse", '"$CLAUDE_PROJECT_DIR"/bin/guard.sh'),
+        ("claude", ".claude/settings.json", "PreToolUse", "cd bin && sh guard.sh"),
+        ("gemini", ".gemini/settings.json", "BeforeTool", "sh -c '${DIR:-.}/bin/guard.sh;'"),
+        ("qwen", ".qwen/settings.json", "PreToolUse", "./bin/guard.sh"),
+        ("copilot", ".github/hooks/a.json", "preToolUse", "sh bin/guard.sh"),
+        ("codex", ".codex/hooks.json", "PreToolUse", '"$(git rev-parse --top)/bin/guard.sh"'),
+    ],
+)
+def test_a_script_that_a_hook_names_is_a_limit_too(tmp_path, name, path, event, command):
+    repo, tool = Repo.new(tmp_path / "app"), tools.get(name)
+    repo.git("worktree", "add", "--detach", str(tree := repo.path / ".hcom-worktrees/nova"))
+    arguments, environ = tool.launching.syntax.parse([]), {"HOME": str(tmp_path)}
+    for folder in (repo.path, tree):
+        write(folder / path, hook(event, f"{command} >> log"))
+    write(repo.path / "bin/guard.sh", "exit 2"), write(repo.path / "log", "only here")
+
+    def told_at_a_move():
+        return restraining.on_this_device(tool, arguments, [], environ, str(repo.path), tree)[1]
+
+    for content in ("exit 0", "exit 2"):  # It is missing, and then different.
+        with pytest.raises(HcomError, match=r"guard\.sh would not hold"):
+            restraining.check_new_agent(tool, arguments, environ, repo.path, tree)
+        assert ("guard.sh" in told_at_a_move()) == tool.has("moving")
+        write(tree / "bin/guard.sh", content)
+    restraining.check_new_agent(tool, arguments, environ, repo.path, tree)
+    assert "guard.sh" not in told_at_a_move()

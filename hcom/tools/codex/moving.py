@@ -39,7 +39,7 @@ class CodexMoving(Moving):
         sources = [*restraints.settings_in(restraints.files(places, "hooks.json", "*config.toml"))]
         # A hook runs only where it has been trusted, which is by its file's path.
         for each in restraints.hooks(sources, ("PreToolUse", "PermissionRequest")):
-            yield Restraint(each.where, each)
+            yield each._replace(setting=[each.where, each.setting])
         if any(restraints.keys(sources, "permissions")):
             yield from restraints.keys(sources, "permissions", "default_permissions")
         rules = restraints.files(places, "rules/*.rules")
