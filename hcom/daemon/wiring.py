@@ -55,8 +55,9 @@ from hcom.files.parts import Files
 from hcom.metering.meter import Meter
 from hcom.metering.summaries import UsageSummaries
 from hcom.metering.totals import Metered, UsageTotals
+from hcom.moves.belongings import Belongings
 from hcom.moves.parts import Moves
-from hcom.moves.records import MoveCalledOff, MoveConfirmed, Moved
+from hcom.moves.records import MoveCalledOff, MoveConfirmed, Moved, MoveStalled
 from hcom.notifications.causes import Causes
 from hcom.notifications.notifier import Notifier
 from hcom.notifications.outlets import Outlets
@@ -181,7 +182,8 @@ def assemble(home: Path) -> Hub:
 
     moves = Moves(
         *(home, config, store, events, devices, permissions, calls, remote_control, files.loans),
-        *(agents, mail, board, sessions, handover, elapsed),
+        *(agents, mail, board, sessions, handover),
+        *(Belongings(board, triggers, subscriptions), elapsed),
         launch=partial(moving.relaunch, home),
         end_process=moving.end_process,
     )
@@ -208,6 +210,7 @@ def assemble(home: Path) -> Hub:
     events.register(Workplace, activity.on_workplace)
     events.register(Moved, moves.arrivals.on_moved)
     events.register(MoveCalledOff, moves.arrivals.on_called_off)
+    events.register(MoveStalled, moves.arrivals.on_stalled)
     events.register(MoveConfirmed, moves.departures.on_confirmed)
     events.register(Metered, meter.totals.on_metered)
     events.register(Bid, dealer.on_bid)

@@ -90,6 +90,7 @@ class MoveArrivals:
                 self._reception.expected(source, move_id)  # It may have been called off.
                 self._reception.forget(source, move_id)
                 record = Incoming(expected.booking, delivering, secrets.token_hex(16))
+                record.asker = expected.asker
                 with self.table.changing(record):
                     self._waiters[move_id] = Waiter()
             in_background(self._work, record, expected)
@@ -141,6 +142,17 @@ class MoveArrivals:
         record = self.table.open.get(called_off.move)
         if record and record.booking.source == entry.origin:
             self._happen(record, Happening.CALLED_OFF, "the move was called off.")
+
+    def on_stalled(self, entry: StoredEvent, stalled: records.MoveStalled) -> None:
+        """On every device. The command that moved it has said by now that it is there."""
+        if entry.origin != HERE and self._devices.own_fingerprint in stalled.devices:
+            self._mail.notify(
+                self._agents.human(),
+                f"{stalled.agent} has moved to {self._devices.name(entry.origin)}, but did not "
+                "start. Its mail is kept. On that device, `hcom listen` has the cause, and "
+                f"`hcom resume {stalled.agent}` starts it.",
+                about=f"stalled {stalled.move}".encode(),
+            )
 
     def on_departed(self, devices: list[str]) -> None:
         for record in list(self.table.open.values()):
@@ -312,6 +324,10 @@ class MoveArrivals:
                 f"{agent.full_name} has moved here, but did not start: {error}\n"
                 f"Its mail is kept. Start it with: hcom resume {agent.full_name}"
             )
+            devices = [each for each in (record.booking.source, record.asker) if each != HERE]
+            self._events.emit(
+                records.MoveStalled(move=record.booking.id, agent=agent.full_name, devices=devices)
+            )
 
     def _undo(self, record: Incoming, environ: Environ) -> None:
         if session := record.session:
@@ -347,7 +363,10 @@ class MoveArrivals:
         if record.booking.order.copy:
             opening = f"You are a copy of {given.traveller.name}, which stays on {source}."
         else:
-            opening = f"You have been moved from {source}, with your name, claims and mail."
+            opening = f"You have been moved from {source}, with your name and mail."
+            assert record.session
+            if held := self._board.views.held_by(self._sessions.agent(record.session)):
+                opening += f" You still hold {', '.join(row.id for row in held)}."
         parts = [
             f"{opening} You are now on {here}, in {record.folder}.",
             f"Paths under {text.one_line(given.old_folder)} were {source}'s: do not use them.",
@@ -364,6 +383,7 @@ class MoveArrivals:
             parts += filter(None, [record.missing_content])
         else:
             parts.append("No file came along.")
+        parts += filter(None, [text.one_line(given.left_behind)])
         if not record.booking.order.copy:
             parts.append("If your task was unfinished, carry on with it. Otherwise end your turn.")
         return " ".join(parts)

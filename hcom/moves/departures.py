@@ -30,6 +30,7 @@ from hcom.git import snapshots
 from hcom.git.worktrees import FOLDER
 from hcom.ipc.caller import Caller, Origin
 from hcom.moves import parcel, records, restraining, workplace
+from hcom.moves.belongings import Belongings
 from hcom.moves.machine import AT_SOURCE, UNDECIDED, ArrivalState, Effect, Happening, MoveState
 from hcom.moves.records import Booking, Delivering, Move, Traveller
 from hcom.moves.table import MOVES, Departure, MoveTable, in_background
@@ -67,6 +68,7 @@ class Departures:
     _board: Board
     _sessions: Sessions
     _handover: Handover
+    _belongings: Belongings
     # Ends a session's process, and closes its pane.
     _end_process: Callable[[Session], object]
     _waiters: dict[str, Waiter] = field(default_factory=dict)
@@ -316,6 +318,8 @@ class Departures:
         left = [each.name for each in arguments.options if each not in kept.options]
         is_shared = bool(session.host) and tool.shares_process(session)
         notes = _what_stays(work, left, is_shared and not record.booking.order.copy)
+        left_behind = "" if record.booking.order.copy else self._belongings.left_behind(agent)
+        notes += filter(None, [left_behind])
         if work and snapshots.is_ignored(place.top, folder):
             notes.append(f"Git ignores its folder, so no file of {text.repaired(folder)} went.")
         if work and not record.booking.order.copy and Path(place.top).parent.name == FOLDER:
@@ -337,6 +341,7 @@ class Departures:
             old_folder=text.repaired(folder),
             within=text.repaired(Path(folder).relative_to(place.top).as_posix()) if work else "",
             notices=list(notices.values()),
+            left_behind=left_behind,
             restraints=restraining.on_leaving(tool, arguments, given, folder),
         )
 

@@ -19,6 +19,7 @@ from hcom.eventlog.log import EventLog
 from hcom.files.loans import Loans
 from hcom.moves import records
 from hcom.moves.arrivals import MoveArrivals
+from hcom.moves.belongings import Belongings
 from hcom.moves.departures import Departures
 from hcom.moves.reception import Reception
 from hcom.moves.records import Booking, Following, Move
@@ -51,6 +52,7 @@ class Moves:
         board: Board,
         sessions: Sessions,
         handover: Handover,
+        belongings: Belongings,
         elapsed: Callable[[], float],
         *,
         launch: Callable[[Relaunch], object],
@@ -60,7 +62,8 @@ class Moves:
         self.departures = Departures(
             MoveTable(home, store, Departure),
             *(config, store, events, devices, calls, loans),
-            *(agents, mail, board, sessions, handover, end_process),
+            *(agents, mail, board, sessions, handover, belongings),
+            end_process,
         )
         self.reception = Reception(
             config, store, devices, permissions, agents, board, elapsed, self.departures.last_folder

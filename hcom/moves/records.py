@@ -127,6 +127,8 @@ class Delivering(Struct, frozen=True, kw_only=True):
     within: PathText = ""
     # What hcom had yet to tell it. Other mail is in the log.
     notices: Annotated[list[Words], Meta(max_length=MAX_NOTICES)] = []
+    # Its claims, subscriptions and triggers that do not move.
+    left_behind: Words = ""
     # The digest of each hook or other limit that it was under, and where that is set.
     restraints: Annotated[dict[Short, Words], Meta(max_length=MAX_RESTRAINTS)] = {}
 
@@ -181,6 +183,17 @@ class MoveCalledOff(Body, kw_only=True):
     kind = "move-called-off"
 
     move: MoveId
+
+
+class MoveStalled(Body, kw_only=True):
+    """An agent that has moved to the author did not start there. The cause stays on that device."""
+
+    kind = "move-stalled"
+
+    move: MoveId
+    agent: FullName
+    # The device that it left, and the one that asked for the move.
+    devices: Annotated[list[Short], Meta(max_length=2)]
 
 
 class MoveConfirmed(Body, kw_only=True):

@@ -57,6 +57,8 @@ class Incoming(msgspec.Struct):
     cause: str = ""
     unrestrained: str = ""
     missing_content: str = ""
+    # The device that booked it.
+    asker: str = ""
     tidy: bool = False
 
 

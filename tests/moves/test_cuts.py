@@ -11,6 +11,7 @@ from hcom.operations import moving, relay
 from hcom.platform.files import write_atomic
 from tests.devices import until
 from tests.groups import sees
+from tests.moves.rig import form
 from tests.moves.trees import everything
 
 # The daemon, but with a trap: as a move is about to be saved in a state, or once it has been. A
@@ -149,6 +150,33 @@ def test_a_death_around_the_decision_ends_with_the_agent_there(desks):
         texts = sorted(each["text"].split()[-1] for each in server.mail_of(name))
         assert texts == ["early", "late", "turn."]
         assert server.json("show", item)["claimed_by"] == f"dev-{name}"
+
+
+def test_what_stays_behind_is_told_and_so_is_a_start_that_fails_there(new_desk, broker):
+    laptop, server = new_desk("laptop"), new_desk("server")
+    (private := laptop.home / "private").mkdir()
+    laptop("connect", cwd=private)
+    item = laptop.json("board", "add", "Unshared", cwd=private)["id"]
+    form({"server": server, "laptop": laptop}, broker)
+    server("config", "relay_control", "true")
+    laptop("claude", "--headless", "--as", "nova", cwd=private)
+    laptop.as_agent("nova", "board", "claim", item)
+    laptop("start", "--as", "rex", cwd=private)
+    laptop.as_agent("nova", "events", "sub", "--stopped", "rex", "--then=go on", "--to=bigboss")
+    trap = Trap(server)
+    trap.set("before", "record.state == 'arrived'")
+    both_online(laptop, server)
+    laptop.call(moving.start, MoveOrder(agent="nova", device="server", folder="app"))
+    assert trap.springs()
+    psutil.Process(server.running()[-1]).kill()
+    (server.home / "fail").touch()
+    trap.restart()
+    until(lambda: "has moved to server, but did not start" in str(laptop.mail()))
+    (server.home / "fail").unlink()
+    server("resume", "nova")
+    for told in (str(server.mail_of("nova")), laptop.call(moving.recent)[0].render()):
+        assert f"not share their project: {item}." in told and "go on" in told
+        assert "still hold" not in told and "Unshared" not in told
 
 
 def test_a_turn_that_begins_while_the_link_is_cut_keeps_the_agent_and_no_work_is_deleted(desks):

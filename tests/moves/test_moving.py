@@ -53,7 +53,7 @@ def test_an_agent_takes_its_work_mail_and_claims_and_comes_back(new_desk):
     until(lambda: phone.states(sent) == {"dev-nova:server": "arrived"})
     unread, notice = server.mail_of("nova")
     assert Path(unread["attachments"][0]["path"]).read_text() == "attached"
-    assert f"You are now on server, in {there}." in notice["text"]
+    assert f"You still hold {item}. You are now on server, in {there}." in notice["text"]
     assert server.agents()["dev-nova"]["unread_count"] == 0
     until(lambda: phone.states(sent) == {"dev-nova:server": "delivered"})
     until(lambda: laptop.json("show", item)["claimed_by"] == "dev-nova:server")
