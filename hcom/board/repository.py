@@ -6,7 +6,6 @@ one look and thrown away.
 
 import copy
 import itertools
-from collections.abc import Iterable
 from functools import cached_property
 from typing import Literal
 
@@ -156,7 +155,7 @@ class Repository:
         undoings = undoings or self._inverses(work, [revert for revert, _ in named])
         if not all(self._has_copy(work, each) for each in undoings):
             return False
-        return not self._is_backed_out(work, [target for _, target in named])
+        return not (work.whole and self._is_backed_out(work, [target for _, target in named]))
 
     def is_reverted(self, work: Work) -> bool:
         return self.has_arrived(work) and not self.has_landed(work)
@@ -176,10 +175,10 @@ class Repository:
 
     def _is_backed_out(self, work: Work, reverted: list[str]) -> bool:
         """Whether its lines are gone, by other commits than those `reverted` since."""
-        span = *self._after(work.base), f"^{work.tip}"
         try:
-            found = backouts.in_force(self._git, work.base, work.tip, span) if work.whole else []
-        except GitError:  # This clone has only a copy of the commits, or is partial.
+            base, tip = self._as_held(work)
+            found = backouts.in_force(self._git, base, tip, (*self._after(base), f"^{tip}"))
+        except GitError:  # This clone has no form of it, or is partial.
             return False
         return any(
             not each.startswith(tuple(reverted))
@@ -188,22 +187,25 @@ class Repository:
             for each in found
         )
 
+    def _as_held(self, work: Work) -> tuple[str, str]:
+        """Its base and tip or, in a clone that never had those, the ends of their copies."""
+        if self.has_commit(work.tip):
+            return work.base, work.tip
+        wanted = {work.whole} & self._patches_since(work.base, work.context) or set(work.patches)
+        patches = self._patches[work.context]
+        copies = [each for each in self._since[work.base] if patches[each] in wanted]
+        copies = copies[-len(wanted) :] or [work.tip]
+        return self._git.commit(f"{copies[-1]}^"), copies[0]
+
     def _inverses(self, work: Work, named: list[str]) -> list[str]:
-        """The commits that take its whole change back. Those `named` as reverts may do more."""
-
-        def find(commits: list[str], paths: Iterable[str] = ()) -> list[str]:
-            undone = reverts.undone_by(self._git, commits, work.context, paths)
-            return [commit for commit, patch in undone.items() if patch == work.whole]
-
+        """Those of the reverts that take its whole change back. They may do more."""
         try:
-            paths = self._git.differing(work.base, work.tip) if work.whole else set()
+            paths = self._git.differing(work.base, work.tip) if work.whole and named else set()
         except GitError:  # This clone has only a copy of the commits.
-            return find(named)
-        if not 0 < len(paths) <= hunks.MAX_FILES:
-            return []
-        span = *self._after(work.base), f"^{work.tip}"
-        touching = self._git.run("rev-list", "--no-merges", *span, "--", min(paths)).split()
-        return find(touching[: reverts.MAX_REVERTS]) or find(named, paths)
+            paths = set()
+        within = paths if len(paths) <= hunks.MAX_FILES else ()
+        undone = reverts.undone_by(self._git, named, work.context, within)
+        return [commit for commit, patch in undone.items() if patch == work.whole]
 
     def _has_copy(self, work: Work, since: str) -> bool:
         found = self._patches_since(since, work.context) if work.whole else set()

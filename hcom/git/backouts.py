@@ -4,7 +4,8 @@ Every hunk must be undone exactly, so later work on the same lines is no backout
 them to other files.
 """
 
-from collections.abc import Mapping, Sequence
+import re
+from collections.abc import Iterable, Mapping, Sequence
 
 from hcom.git import hunks
 from hcom.git.hunks import Change
@@ -13,6 +14,8 @@ from hcom.git.runner import Git, GitError
 
 # How many of a change's longest lines are looked for in other files.
 MAX_SOUGHT = 50
+# Code that is moved and edited at once keeps half of its words. A changelog may have a few.
+MIN_WORDS_KEPT = 4
 _FLIPPED = {"+": "-", "-": "+"}
 _HELD = "rev-list", "--no-walk", "--ignore-missing", "--stdin"
 # Each of the last four overrides a setting that a user may have.
@@ -84,7 +87,7 @@ def _making(git: Git, old: str, new: str, paths: set[str], commits: Sequence[str
 
 
 def _has_moved(git: Git, base: str, work: Change, commit: str, paths: set[str]) -> bool:
-    """Whether the commit renames one of the files, or has half of the new lines elsewhere."""
+    """Whether the commit renames one of the files, or has the like of the new lines elsewhere."""
     listing = "diff-tree", "-r", "-z", "-M", "--diff-filter=R", "--name-status", "--no-commit-id"
     renamed = git.run(*listing, commit).split("\0")
     # Undoing a change that renamed a file is a rename too, but to another of its paths.
@@ -92,9 +95,19 @@ def _has_moved(git: Git, base: str, work: Change, commit: str, paths: set[str]) 
     if any(old in paths and new not in paths for old, new in pairs):
         return True
     added = {line[1:].strip() for _, line in hunks.telling_lines(work) if line[0] == "+"}
+    words = _words(added)
+    others = sorted(git.differing(f"{commit}^", commit) - paths)[: hunks.MAX_FILES]
+    for file in hunks.of_each(git, [commit], others)[commit].values() if others else ():
+        new = (line for hunk in file.hunks for line in hunk.lines if line[0] == "+")
+        if len(words & _words(new)) >= max(len(words) / 2, MIN_WORDS_KEPT):
+            return True
     sought = set(sorted(sorted(added), key=len)[-MAX_SOUGHT:])
     sought -= _found(git, base, sought)
     return bool(sought) and 2 * len(_found(git, commit, sought)) >= len(sought)
+
+
+def _words(lines: Iterable[str]) -> set[str]:
+    return {word for line in lines for word in re.findall(r"\w+", line)}
 
 
 def _found(git: Git, commit: str, lines: set[str]) -> set[str]:

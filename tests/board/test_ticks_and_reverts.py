@@ -3,6 +3,8 @@
 import pytest
 
 from hcom.board.actions import Edits
+from hcom.board.repository import Repository
+from hcom.git.worktrees import checkout_around
 from tests.board.landings import (
     copies,
     fast_forward,
@@ -240,11 +242,13 @@ def test_work_that_is_backed_out_by_hand_is_not_merged(repo, claim, land, how, m
     assert state() == "merged"
 
 
-@pytest.mark.parametrize("how", ["renamed", "moved into another file", "rewritten"])
+@pytest.mark.parametrize(
+    "how", ["renamed", "moved into another file", "rewritten", "copied first", "edited too"]
+)
 def test_work_that_is_moved_or_rewritten_stays_merged(repo, claim, how):
     state = claim()
     repo.switch("-c", "feature")
-    repo.commit("code", "\0png" if how == "renamed" else "def count():\n    return streak\n")
+    repo.commit("code", "\0png" if how == "renamed" else "def count(days):\n    return len(days)\n")
     state.tick()
     repo.switch("main")
     merge_commit(repo)
@@ -253,11 +257,32 @@ def test_work_that_is_moved_or_rewritten_stays_merged(repo, claim, how):
         repo.git("mv", "code", "elsewhere")
     elif how == "rewritten":
         repo.commit("code", "count = None\n")
-    else:
-        repo.commit("README.md", "class Habit:\n    def count():\n        return streak\n")
+    elif how == "edited too":
         repo.git("rm", "code")
+        repo.commit("lib", "def count(dates):\n    return len(dates)\n")
+    else:
+        repo.commit("README.md", "class Habit:\n    def count(days):\n        return len(days)\n")
+        repo.git("rm", "code")
+    if how == "copied first":
+        repo.git("commit", "-m", "Remove the old copy")
     repo.commit()
     assert state() == "merged"
+
+
+@pytest.mark.parametrize("land", [copies, squash])
+def test_a_clone_that_never_had_the_branch_knows_its_backout(repo, tmp_path, land):
+    repo.switch("-c", "feature")
+    repo.commit(), repo.commit()
+    work = Repository(checkout_around(str(repo.path))).describe((), "", repo.git("rev-parse", "@"))
+    repo.switch("main")
+    before = repo.commit() or repo.git("rev-parse", "@")
+    land(repo)
+    clone = repo.clone(tmp_path / "clone", "--single-branch")
+    assert Repository(checkout_around(str(clone.path))).has_landed(work)
+    clone.git("revert", "-n", f"{before}..")
+    clone.git("commit", "-m", "Back out")
+    seen = Repository(checkout_around(str(clone.path)))
+    assert not seen.has_commit(work.tip) and seen.is_reverted(work)
 
 
 def test_merging_a_reverted_branch_again_does_not_bring_its_work(repo, claim):
