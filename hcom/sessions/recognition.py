@@ -5,6 +5,7 @@ has merely inherited a token takes nothing over. One that is no live agent's is 
 `RULINGS`; if it comes back, it is a new agent under its old name.
 """
 
+import os
 from collections.abc import Iterable
 from enum import Enum, auto
 from typing import NamedTuple
@@ -110,12 +111,19 @@ def learn(session: Session, event: HookEvent, host: int) -> bool:
         session.session_id = event.session_id or session.session_id
         session.first_id = session.first_id or known.session_id or session.session_id
     if event.session_id == session.session_id and not event.subagent:
-        session.transcript = event.transcript or session.transcript
+        if not (session.session_id == known.session_id and _is_astray(event.transcript, known)):
+            session.transcript = event.transcript or session.transcript
         session.mode = event.mode or session.mode
         session.began_in = session.began_in or event.cwd
         session.last_in = event.cwd or session.last_in
     session.host, session.ready = host, True
     return known != session
+
+
+def _is_astray(transcript: str, session: Session) -> bool:
+    """On resuming in its own worktree, Claude Code first names a file that it will never write."""
+    is_other = transcript != session.transcript
+    return is_other and not os.path.exists(transcript) and os.path.exists(session.transcript)
 
 
 def _tops(live: Iterable[Session], tool: str) -> list[Session]:

@@ -6,6 +6,9 @@ from pathlib import Path
 import pytest
 
 from hcom.operations import sessions
+from hcom.sessions.recognition import learn
+from hcom.tools.events import HookEvent, HookKind
+from hcom.tools.session import Session, SessionOrigin
 from tests.board.rig import Repo
 from tests.devices import until
 from tests.moves.trees import work
@@ -88,3 +91,13 @@ def test_a_shallow_clone_is_told_that_the_other_must_fetch(desks):
     (laptop.repo.path / ".git/shallow").write_text(laptop.repo.git("rev-parse", "HEAD").strip())
     for named in ([], ["--dir", "app"]):
         assert "shallow. If they are of one" in laptop.fails("move", "nova", "server", *named)
+
+
+def test_a_hook_that_names_no_file_does_not_lose_a_sessions_transcript(tmp_path):
+    real, astray = (str(tmp_path / name) for name in ("real", "astray"))
+    Path(real).touch()
+    session = Session(1, "claude", SessionOrigin.LAUNCH, session_id="one", transcript=real)
+    learn(session, HookEvent(HookKind.START, session_id="one", transcript=astray), 7)
+    assert session.transcript == real
+    learn(session, HookEvent(HookKind.START, session_id="two", transcript=astray), 7)
+    assert session.transcript == astray
