@@ -113,9 +113,8 @@ def off(request: Request, timeout: float | None) -> None:
     \b
       hcom relay off
     """
-    last, is_done = _park(
-        request, request.caller.deadline(math.inf if timeout is None else timeout)
-    )
+    deadline = request.caller.deadline(math.inf if timeout is None else timeout)
+    last, is_done = _park(request, deadline)
     report = request.call(operations.switch, on=False)
     hosting = " The broker here keeps serving the other devices." * report.hosts_broker
     request.report(report, lambda: f"The relay is off. Mail waits until `hcom relay on`.{hosting}")
@@ -123,6 +122,7 @@ def off(request: Request, timeout: float | None) -> None:
         # Now that the link is off, that would be given as the cause of everything.
         left = _left_here(last) or left
         lines = ["not all mail was parked. It is kept here until `hcom relay on`.", *left]
+        lines += filter(None, [last.unfit or last.reason * (last.enabled and not last.connected)])
         if not is_done:
             lines.append("--timeout ran out while it was parking. Without it, `off` waits longer.")
         raise HcomError("\n".join(lines))

@@ -4,6 +4,7 @@ from enum import StrEnum, auto
 
 import msgspec
 
+from hcom import text
 from hcom.devices.hosting_policy import HostMode
 
 ONLY_BY_SSH = "It listens on its own machine only. `hcom relay add HOST` reaches it through SSH."
@@ -139,7 +140,11 @@ class Peer(msgspec.Struct, frozen=True):
     @property
     def left_here(self) -> list[str]:
         """What it would lack if this device went now."""
-        return [each.note for each in (self.unparked, self.unparked_files) if each]
+        notes = [each.note for each in (self.unparked, self.unparked_files) if each]
+        if self.unparked and self.unparked.why == "sending":
+            events = text.plural(self.unparked.events, "event")
+            notes[0] = f"{events} for {self.name} not parked yet."
+        return notes
 
     @property
     def warnings(self) -> list[str]:

@@ -146,6 +146,8 @@ def test_a_packet_limit_that_comes_later_is_not_taken_for_a_rate_limit(new_devic
         laptop("send", "@nova", input="x" * 60_000)
         until(lambda: "lacks what the relay needs: messages of 64 KiB" in laptop("relay"))
         assert laptop.json("relay")["rate_limit"] is None
+        assert "messages of 64 KiB" in laptop.fails("relay", "off", "--timeout", "0")
+        laptop("relay", "on", code=None)
         server.stop()
         server.configure(listener)
         server.start()
