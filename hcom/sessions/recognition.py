@@ -1,4 +1,4 @@
-"""Deciding which agent a session of a coding tool is. There is no input or output here.
+"""Deciding which agent a session of a coding tool is. Nothing is stored or sent here.
 
 A session is bound by its launch token or by the tool's own id for it, never by text. A process that
 has merely inherited a token takes nothing over. One that is no live agent's is admitted, or not, by
