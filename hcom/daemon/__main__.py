@@ -1,5 +1,6 @@
 """`python -m hcom.daemon HOME [--foreground]`."""
 
+import gc
 import os
 import sys
 
@@ -9,6 +10,7 @@ if __name__ == "__main__":
     foreground = "--foreground" in sys.argv[2:]
     if not foreground:
         platform.leave_parent()  # First: macOS's system libraries do not survive a fork.
+    gc.disable()  # Until it has started: imports make no garbage worth looking for.
     from pathlib import Path
 
     from hcom.daemon import life

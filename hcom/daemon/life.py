@@ -82,6 +82,7 @@ def main(home: Path, foreground: bool) -> int:
         for number in (signal.SIGTERM, signal.SIGINT):
             signal.signal(number, lambda *_: hub.shutdown.request(final=False))
         gc.freeze()  # What start-up made lives for good, so collections need not walk it.
+        gc.enable()
         log.info("hcom %s started as process %d", __version__, os.getpid())
         background.start(hub, stack)
         _report_ready()
