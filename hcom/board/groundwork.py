@@ -30,9 +30,8 @@ def commits_before(
                 continue
             seen.add(each.key)
             work, commit = earlier.work, ""
-            is_replaced = work and later is not item and _has_undone(later, work, repository)
-            is_finished = earlier.state in ("done", "merged")
-            if work and is_finished and _is_of(marks, work) and not is_replaced:
+            counts = work and earlier.state in ("done", "merged") and _is_of(marks, work)
+            if work and counts and (later is item or not _has_undone(later, work, repository)):
                 begun = repository.at(tuple({base, nearest}))
                 commit = _commit_of(ledger.id_of(each.key), earlier, work, begun)
             found.append(commit)

@@ -10,14 +10,13 @@ from collections.abc import Iterable, Mapping, Sequence
 from hcom.git import hunks
 from hcom.git.hunks import Change
 from hcom.git.reverts import MAX_REVERTS
-from hcom.git.runner import Git, GitError
+from hcom.git.runner import LIST_HELD, Git, GitError
 
 # How many of a change's longest lines are looked for in other files.
 MAX_SOUGHT = 50
 # Code that is moved and edited at once keeps half of its words. A changelog may have a few.
 MIN_WORDS_KEPT = 4
 _FLIPPED = {"+": "-", "-": "+"}
-_HELD = "rev-list", "--no-walk", "--ignore-missing", "--stdin"
 # Each of the last four overrides a setting that a user may have.
 _GREP = (
     *("grep", "-F", "-I", "-h", "-f", "-"),
@@ -27,7 +26,7 @@ _GREP = (
 
 def opposed(git: Git, bases: Mapping[str, str], old: str, new: str, paths: set[str]) -> set[str]:
     """The tips, given with their bases, whose change is partly undone between `old` and `new`."""
-    held = set(git.fed([*bases, *bases.values()], *_HELD).split())
+    held = set(git.fed([*bases, *bases.values()], *LIST_HELD).split())
     ranges = [f"{tip} {base}" for tip, base in bases.items() if {tip, base} <= held]
     news = hunks.between(git, old, new, paths)
     return {tip for tip, work in hunks.of_each(git, ranges, paths).items() if _undoes(news, work)}

@@ -33,6 +33,8 @@ _VARIABLES = {
 # They say where the user's own settings are, and so which files are ignored and must not travel.
 _USERS_CONFIG = ("GIT_CONFIG_GLOBAL", "GIT_CONFIG_SYSTEM")
 _DIFF = ("diff-tree", "--stdin", "-p", "--root", "--full-index", "--no-renames")
+# Lists those of the commits on its input that the clone has.
+LIST_HELD = ("rev-list", "--no-walk", "--ignore-missing", "--stdin")
 _NO_DRIVERS = ("--no-ext-diff", "--no-textconv", "--submodule=short")
 
 

@@ -21,7 +21,7 @@ from hcom import text
 from hcom.errors import HcomError
 from hcom.git import annex, filtered, packs, private_files, worktrees
 from hcom.git.checkout import Checkout, checkout_at
-from hcom.git.runner import WritingGit, nul_separated
+from hcom.git.runner import LIST_HELD, WritingGit, nul_separated
 from hcom.git.worktrees import Worktree
 from hcom.platform.files import real_path
 
@@ -140,8 +140,7 @@ def landmarks(checkout: Checkout) -> list[str]:
 
 def held(checkout: Checkout, commits: Sequence[str]) -> list[str]:
     """Those of `commits` that this clone has."""
-    asking = "rev-list", "--no-walk", "--ignore-missing", "--stdin"
-    return WritingGit(checkout.top).do(*asking, feed=_lines(commits)).split() if commits else []
+    return WritingGit(checkout.top).do(*LIST_HELD, feed=_lines(commits)).split() if commits else []
 
 
 def is_shallow(checkout: Checkout) -> bool:
