@@ -1,5 +1,6 @@
 """How the conformance suite sets each tool up, and how the model calls that tool's own tools."""
 
+import contextlib
 import json
 import subprocess
 import sys
@@ -12,6 +13,8 @@ from tests.agents.rig import until, with_claude, with_gemini, with_opencode
 
 # On a busy machine, a tool takes far longer to start than to do anything else.
 START_S = 180
+# A busy tool may take this long to show that it has had an Esc.
+ESC_WAIT_S = 4
 COLOURS = [{"label": name, "description": f"Paint it {name}"} for name in ("Red", "Blue")]
 QUESTION = {"question": "Which colour?", "header": "Colour", "options": COLOURS}
 ERRAND = {"description": "help", "prompt": "an errand"}
@@ -358,11 +361,18 @@ class Copilot(Driver):
         until(lambda: machine.session(title)["session_id"] != before, "a new session")
 
     def press_esc(self, machine, title):
-        """It takes two in quick succession, but not as one key sequence."""
+        """It takes two within half a second. Two more, once it is idle, would open a dialog."""
+
+        def is_idle():
+            return "Working" not in machine.screen(title)
 
         def has_stopped():
-            machine.press(title, "Escape")
-            return "esc interrupt" not in machine.screen(title)
+            with contextlib.suppress(AssertionError):
+                machine.press(title, "Escape")
+                until(lambda: "again to interrupt" in machine.screen(title), timeout=ESC_WAIT_S)
+                machine.press(title, "Escape")
+                until(is_idle, timeout=ESC_WAIT_S)
+            return is_idle()
 
         until(has_stopped, "Copilot CLI to stop")
 
