@@ -56,10 +56,10 @@ class Letter(msgspec.Struct, frozen=True):
             marks.append(f"reply to {cited(self.reply_to, parent) if self.reply_to else parent}")
         to = "all" if self.broadcast else ", ".join(self.to)
         head = f"[{' '.join(filter(None, marks))}] {self.sender} -> {to}: {text.quoted(self.text)}"
-        files = map(self._render_file, self.attachments)
+        files = map(self.render_file, self.attachments)
         return "\n".join([head, *files, *[MAY_BE_REPEAT] * self.may_be_repeat])
 
-    def _render_file(self, file: LocalFile) -> str:
+    def render_file(self, file: LocalFile) -> str:
         why = f"not copied for you, as {file.no_copy}" if file.no_copy else "not here yet"
         where = f"at {file.path}" if file.path else f"{why}: hcom get {self.short_id}"
         return f"  + attached {file.attachment.render()} {text.printable(where)}"

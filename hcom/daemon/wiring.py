@@ -167,7 +167,7 @@ def assemble(home: Path) -> Hub:
 
     ties = Ties(store, agents)
     sessions = Sessions(home, config, store, agents, projects, ties)
-    agent_files = AgentFiles(store, files.shelf, agents, mail)
+    agent_files = AgentFiles(store, files.shelf)
     handover = Handover(store, agents, mail, sessions, agent_files)
     lookouts.is_about_to_work = handover.is_about_to_work
     hooks = Hooks(store, chat, mail, sessions, handover, board, config, agent_files)

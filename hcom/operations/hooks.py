@@ -35,8 +35,7 @@ def hook(ctx: Context, tool: str, name: str, payload: bytes, standing: bool, /) 
         reply: Reply | None = Reply(shown=_board_for_the_user(ctx, event.cwd, event.prompt))
     else:
         reply = ctx.hub.hooks.answer(ctx.caller, adapter, event, standing)
-        ctx.hub.agent_files.lay_out()
-    return {"output": _render(adapter, event, reply) if reply else "", "hold": not reply}
+    return {"output": _render(ctx, adapter, event, reply) if reply else "", "hold": not reply}
 
 
 @serves(calls.HOLD)
@@ -46,12 +45,10 @@ def hold(ctx: Context, tool: str, name: str, payload: bytes, /) -> str:
     if not event:
         return ""
     if not event.ask:
-        reply = ctx.hub.hooks.hold(ctx.caller, adapter, event)
-        ctx.hub.agent_files.lay_out()
-        return _render(adapter, event, reply)
+        return _render(ctx, adapter, event, ctx.hub.hooks.hold(ctx.caller, adapter, event))
     session = ctx.hub.hooks.asker(ctx.caller, adapter, event)
     verdict = session and ctx.hub.requests.hold(ctx.caller, session, event)
-    return _render(adapter, event, Reply(verdict=verdict)) if verdict else ""
+    return _render(ctx, adapter, event, Reply(verdict=verdict)) if verdict else ""
 
 
 def _parse(tool: Tool, name: str, payload: bytes) -> HookEvent | None:
@@ -61,8 +58,9 @@ def _parse(tool: Tool, name: str, payload: bytes) -> HookEvent | None:
         raise BadInput(f"the payload is not understood: {error}") from None
 
 
-def _render(tool: Tool, event: HookEvent, reply: Reply) -> str:
-    return tool.events.render(event, replace(reply, context=model_text.defused(reply.context)))
+def _render(ctx: Context, tool: Tool, event: HookEvent, reply: Reply) -> str:
+    context = model_text.defused(ctx.hub.agent_files.lay_out(reply.context))
+    return tool.events.render(event, replace(reply, context=context))
 
 
 def _board_for_the_user(ctx: Context, directory: str, what: str) -> str:
@@ -87,9 +85,10 @@ def collect(
     ctx: Context, tool: str, session_id: str, route: dict[str, object], /
 ) -> tuple[str, list[str], str] | None:
     session = _attached(ctx, tool, session_id, route)
-    collected = ctx.hub.handover.collect(ctx.caller, session) if session else None
-    ctx.hub.agent_files.lay_out()
-    return collected
+    if not (session and (collected := ctx.hub.handover.collect(ctx.caller, session))):
+        return None
+    words, senders, current_id = collected
+    return ctx.hub.agent_files.lay_out(words), senders, current_id
 
 
 @serves(calls.INTERRUPTION)

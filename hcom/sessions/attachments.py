@@ -8,41 +8,36 @@ One for whom there is no room is told so, and `get` saves the file in its own fo
 
 import logging
 import os
+import threading
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from hcom import text, tools
-from hcom.agents.registry import Agents
+from hcom import model_text, text, tools
 from hcom.chat.letters import Letter
-from hcom.chat.mail import Mail
 from hcom.errors import HcomError, unexpected
 from hcom.files.records import Attachment, LocalFile
 from hcom.files.shelf import Shelf
 from hcom.store import Store
-from hcom.store.signals import attempted
 from hcom.tools.session import Session
 
 log = logging.getLogger(__name__)
 
 
-class _Promise(NamedTuple):
-    attachment: Attachment
-    reader: int
-    message: str  # Its short id.
+class _Promises(threading.local):
+    """The files whose paths this thread's answer gives, and that `lay_out` has yet to make."""
+
+    def __init__(self) -> None:
+        self.due: list[tuple[Letter, LocalFile, Path]] = []
 
 
 @dataclass
 class AgentFiles:
     _store: Store
     _shelf: Shelf
-    _agents: Agents
-    _mail: Mail
-    # Paths that have been told, and that `lay_out` has yet to make.
-    _promised: dict[Path, _Promise] = field(default_factory=dict)
+    _promises: _Promises = field(default_factory=_Promises)
 
     def was_sent(self, readers: Sequence[int], path: str) -> bool:
         """Whether the path is, or is inside, a file of a message to one of these agents."""
@@ -61,17 +56,23 @@ class AgentFiles:
         """With paths of the reader's own, which its tool can read once `lay_out` has run."""
 
         def promise(letter: Letter, file: LocalFile, path: Path) -> LocalFile:
-            self._promised[path] = _Promise(file.attachment, session.agent, letter.short_id)
+            self._promises.due.append((letter, file, path))
             return _at(file, path)
 
         return self._each(session.agent, session, letters, promise)
 
-    def lay_out(self) -> None:
-        """Before the agent hears, and without the store's lock."""
-        for path, promise in list(self._promised.items()):
-            if why := self._copy(promise.attachment, path):
-                attempted(self._take_back, promise, path, why)
-            self._promised.pop(path, None)
+    def lay_out(self, answer: str) -> str:
+        """The answer, once its paths exist. In place of one that cannot, it says why.
+
+        It was worded under the store's lock, which is not to be held while files are copied.
+        """
+        due, self._promises.due = self._promises.due, []
+        for letter, file, path in due:
+            if why := self._copy(file.attachment, path):
+                lines = map(letter.render_file, (_at(file, path), _without_copy(file, why)))
+                promised, true = map(model_text.defused, lines)
+                answer = answer.replace(promised, true)
+        return answer
 
     def copied(
         self, reader: int, session: Session | None, letters: Sequence[Letter]
@@ -80,7 +81,7 @@ class AgentFiles:
 
         def copy(_: Letter, file: LocalFile, path: Path) -> LocalFile:
             why = self._copy(file.attachment, path)
-            return replace(file, path=None, no_copy=why) if why else _at(file, path)
+            return _without_copy(file, why) if why else _at(file, path)
 
         return self._each(reader, session, letters, copy)
 
@@ -118,13 +119,9 @@ class AgentFiles:
             return unexpected(log, error)
         return ""
 
-    def _take_back(self, promise: _Promise, path: Path, why: str) -> None:
-        words = (
-            f"{promise.attachment.render()} is not at the path that you were given: it was not "
-            f"copied for you, as {why}. Save it in your folder with: hcom get {promise.message}"
-        )
-        with self._store.transaction():
-            self._mail.notify(self._agents.get(promise.reader), words, about=os.fsencode(path))
+
+def _without_copy(file: LocalFile, why: str) -> LocalFile:
+    return replace(file, path=None, no_copy=why)
 
 
 def _at(file: LocalFile, path: Path) -> LocalFile:

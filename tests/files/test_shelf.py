@@ -6,7 +6,6 @@ import os
 import shutil
 import sys
 from pathlib import Path
-from unittest import mock
 
 import pytest
 
@@ -104,16 +103,6 @@ def test_a_reader_with_no_room_for_a_copy_is_told_so_and_shares_nothing(desk, tm
     (letter,) = chat.take(ctx, 0).letters
     assert letter.attachments[0].path is None
     assert f"not copied for you, as {why}: hcom get {letter.short_id}" in letter.render()
-    chat.confirm(ctx, [letter.event_id])
-
-    # A hook's answer is worded before the copy is tried.
-    agent_files, session = desk.hub.agent_files, mock.Mock(agent=ctx.me.id, tool="claude")
-    (told,) = agent_files.placed(session, [desk.hub.letters.get(letter.event_id)])
-    agent_files.lay_out()
-    assert not os.path.lexists(told.attachments[0].path)
-    (notice,) = chat.take(ctx, 0).letters
-    assert why in notice.text and f"hcom get {letter.short_id}" in notice.text
-
     (saved,) = files.save(desk.context(), letter.event_id, str(tmp_path / "out"))
     assert Path(saved.path).read_bytes() == desk.hub.files.shelf.named(attachment).read_bytes()
 

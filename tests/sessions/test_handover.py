@@ -4,6 +4,7 @@ import re
 import time
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
+from pathlib import Path
 
 import pytest
 
@@ -37,6 +38,24 @@ def test_mail_is_delivered_only_once_the_tool_has_gone_on(hcom, nova):
     assert hcom.states(sent) == {"nova": "arrived"}
     assert nova.context() == ""
     assert hcom.states(sent) == {"nova": "delivered"}
+
+
+@pytest.mark.parametrize("by_courier", [False, True], ids=["hook", "courier"])
+def test_an_agent_is_given_only_paths_that_exist(hcom, nova, by_courier):
+    hcom("config", "files_quota", "1")
+    nova.fire("Stop")
+    small, large = hcom.home / "small.txt", hcom.home / "large.bin"
+    small.write_text("a few words")
+    large.write_bytes(bytes(600_000))  # The quota holds it, but not a copy too.
+    short_id = hcom.json("send", "@nova", "--attach", large, "--attach", small)["short_id"]
+    if by_courier:
+        with nova.client() as client:
+            told = collect(client)["text"]
+    else:
+        told = nova.context("UserPromptSubmit", prompt="go")
+    (path,) = re.findall(r"attached .* at (.+)", told)
+    assert Path(path).read_text() == "a few words"
+    assert f"not copied for you, as the quota for files, 1 MB, is full: hcom get {short_id}" in told
 
 
 @pytest.mark.parametrize("reached", [True, False], ids=["answer arrived", "answer lost"])
