@@ -53,6 +53,15 @@ def codex_notes_a_denied_command_in_its_transcript(trial):
     until(lambda: "(denied" in trial.desk("transcript", "nova", "--output"))
 
 
+@after(checks.reports_api_errors, "codex", headless=False)
+def codex_reports_an_error_which_fires_no_hook_to_a_new_daemon(trial):
+    trial.desk("daemon", "stop")
+    trial.model.on("once more", Fail(even_in_mail=True))
+    assert "scripted failure" in trial.reply_to("once more")
+    trial.model.forget("once more")
+    trial.rests()
+
+
 @after(checks.joins, "codex", headless=True)
 def a_plain_codex_is_steered_and_keeps_an_earlier_turns_command(trial):
     desk, model, run = trial.desk, trial.model, trial.tool.run
