@@ -10,7 +10,7 @@ import sys
 from hcom.commands import SHORT_FORMS, runs_in_a_running_daemon, runs_in_daemon
 from hcom.errors import EXIT_SENT, HcomError, NotRunning
 from hcom.ipc import Channel
-from hcom.ipc.client import Client
+from hcom.ipc.client import HEALTH_PATIENCE_S, Client
 from hcom.platform import WINDOWS, read_whole, write_utf8, write_whole
 
 TYPE_CHECKING = False
@@ -106,6 +106,8 @@ def run_in_daemon(argv: list[str], stdio: Stdio, *, start: bool = True) -> int:
 
     client = Client(start=start)
     client.follows_upgrades = True
+    if argv[0] == "status":
+        client.patience = HEALTH_PATIENCE_S
     return client.request(converse)
 
 

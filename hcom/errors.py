@@ -36,6 +36,10 @@ class NotRunning(HcomError):
     """There is no daemon, and the client was asked not to start one."""
 
 
+class NotAnswering(HcomError):
+    """The daemon is there, but stayed silent for as long as the client would wait."""
+
+
 # These keep their class on the way from the daemon to a client.
 BY_NAME = {
     each.__name__: each for each in (BadInput, BadUsage, NotFound, NotAllowed, SentButUnconfirmed)

@@ -47,7 +47,7 @@ def test_a_stuck_daemon_neither_holds_the_agent_nor_loses_its_mail(hcom):
     hcom("send", "@nova hello")
     with frozen(pid):
         assert nova.fire("PostToolBatch") == {}
-    assert "timed out" in logged(hcom)
+    assert "does not answer" in logged(hcom)
     until(lambda: hcom.agents()["nova"]["status"] == "thinking", "the late hook to be answered")
     assert "hello" in nova.context()
 

@@ -15,7 +15,7 @@ from hcom import ipc, model_text, text
 from hcom.config import ConfigError, keys
 from hcom.errors import HcomError, NotRunning
 from hcom.ipc.caller import Caller
-from hcom.ipc.client import Client
+from hcom.ipc.client import HEALTH_PATIENCE_S, Client
 from hcom.operations.context import Context
 from hcom.operations.dispatch import Operation
 from hcom.platform.pipes import END_OF_INPUT
@@ -68,6 +68,7 @@ class Request:
     def call_if_running(self, call: Operation[[], R]) -> R | None:
         """As `call`, but it starts no daemon, and gives None if there is none."""
         with contextlib.suppress(NotRunning), Client(str(self.home), start=False) as client:
+            client.patience = HEALTH_PATIENCE_S
             return client.call(call)
         return None
 

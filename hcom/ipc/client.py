@@ -7,12 +7,14 @@ import os
 import time
 
 from hcom import errors, ipc
-from hcom.errors import HcomError, NotRunning
+from hcom.errors import HcomError, NotAnswering, NotRunning
 from hcom.platform import hang_up, is_piped, is_terminal
 
 # A daemon that dies this often within a few seconds of one request is being killed by it.
 MAX_QUICK_RETRIES = 4
 QUICK_S = 5.0
+# For those who ask how the daemon is. Longer than it may wait for the one that it replaces.
+HEALTH_PATIENCE_S = 20.0
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -71,7 +73,7 @@ class Client:
         # The joined agent or the bot to act as, if not whoever this process is.
         self.acts_as: str | None = None
         self.bot: str | None = None
-        # Seconds after which a silent daemon raises TimeoutError.
+        # Seconds after which a silent daemon raises NotAnswering.
         self.patience: float | None = None
         self.cancelled = False
         # Set it to make several calls count as tries of one request.
@@ -109,6 +111,9 @@ class Client:
                 if (outcome := converse(channel, self._origin | this_try)) is not None:
                     return outcome
                 replaced = True
+            except TimeoutError:
+                self.close()
+                raise NotAnswering(f"the daemon does not answer: {self.remedy}.") from None
             except BaseException as error:
                 if not isinstance(error, OSError if self.cancelled else ConnectionError):
                     self.close()  # Interrupted: a late answer must not reach the next request.
@@ -116,6 +121,12 @@ class Client:
             self.close()
             quick_retries = quick_retries + 1 if time.monotonic() - attempt < QUICK_S else 0
         raise HcomError(f"the daemon keeps stopping. See {os.path.join(self.home, ipc.LOG_FILE)}.")
+
+    @property
+    def remedy(self) -> str:
+        """For a daemon that does not answer."""
+        log = os.path.join(self.home, ipc.LOG_FILE)
+        return f"end the process that {log} names last; no mail is lost"
 
     def cancel(self) -> None:
         """From any thread: make the request in progress, and every later one, raise HcomError."""

@@ -81,7 +81,7 @@ class Asker:
                 except BadInput as error:
                     note(f"{tool} {event}: {error}")
                     break
-                except (HcomError, TimeoutError):
+                except HcomError:
                     self.close()
                     time.sleep(RETRY_S)
         finally:

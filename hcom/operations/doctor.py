@@ -6,7 +6,6 @@ They run in the caller's process, so that they still work when the daemon cannot
 import os
 import shutil
 import sqlite3
-import threading
 import time
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -20,9 +19,9 @@ from hcom import plugins, store, text, tools
 from hcom.config import ConfigFile, keys
 from hcom.devices import advice
 from hcom.devices.brokers import BrokerCheck, BrokerStep
-from hcom.errors import HcomError
+from hcom.errors import HcomError, NotAnswering
 from hcom.ipc import hook
-from hcom.ipc.client import Client
+from hcom.ipc.client import HEALTH_PATIENCE_S, Client
 from hcom.operations import agents, brokers, daemon, notifications, relay
 from hcom.platform.files import is_private, privacy_command
 from hcom.platform.home import KEYS_FILE
@@ -38,8 +37,6 @@ from relay.errors import Remedy
 LOW_DISK_BYTES = 50 * 1024 * 1024
 RECENT_S = 24 * 3600
 PATIENCE_S = 8.0
-# Longer than a daemon may wait for the one that it replaces.
-DAEMON_PATIENCE_S = 20.0
 FEATURES = "QoS 1, retained messages, large packets"
 
 
@@ -63,19 +60,16 @@ def examine(home: Path, client: Client) -> Iterator[Finding]:
         yield Finding("config", "fail", str(error), "hcom config --edit")
     yield from _modes(home)  # First, because a daemon that starts tightens the folder.
     running = False
-    alarm = threading.Timer(DAEMON_PATIENCE_S, client.cancel)
-    alarm.start()
+    client.patience = HEALTH_PATIENCE_S
     try:
         found = client.call(daemon.status)
         health = Finding("daemon", "ok", f"process {found.pid}, hcom {found.version}")
         running = True
+    except NotAnswering:
+        health = Finding("daemon", "fail", "it does not answer", client.remedy)
     except HcomError as error:
         health = Finding("daemon", "fail", str(error), f"see {home / 'daemon.log'}")
-        if client.cancelled:
-            fix = f"end the process that {home / 'daemon.log'} names last; no mail is lost"
-            health = Finding("daemon", "fail", "it does not answer", fix)
-    finally:
-        alarm.cancel()
+    client.patience = None
     yield health
     yield from _store(home)
     yield from _executable()

@@ -1,9 +1,13 @@
 import os
+import subprocess
+import sys
+
+import pytest
 
 from hcom.ipc.client import Client
 from hcom.operations import doctor
 from tests import brokers
-from tests.devices import until
+from tests.devices import PATIENCE_S, until
 from tests.groups import peers
 from tests.systems import frozen, let_others_read, needs_modes
 
@@ -57,11 +61,24 @@ def test_doctor_works_when_nothing_else_does(hcom):
 
 
 def test_doctor_does_not_hang_on_a_frozen_daemon(hcom, monkeypatch):
-    monkeypatch.setattr(doctor, "DAEMON_PATIENCE_S", 0.1)
+    monkeypatch.setattr(doctor, "HEALTH_PATIENCE_S", 0.1)
     pid = hcom.json("daemon", "start")["pid"]
     with frozen(pid), Client(str(hcom.dir)) as client:
         found = next(f for f in doctor.examine(hcom.dir, client) if f.check == "daemon")
     assert (found.state, found.detail) == ("fail", "it does not answer")
+
+
+@pytest.mark.parametrize("command", ["status", "daemon status", "daemon stop"])
+def test_asking_after_a_frozen_daemon_names_the_remedy(hcom, command):
+    impatient = "from hcom.ipc import client; client.HEALTH_PATIENCE_S = 0.1"
+    program = f"{impatient}; from hcom.entry import main; main()"
+    with frozen(hcom.json("daemon", "start")["pid"]):
+        argv = [sys.executable, "-c", program, *command.split()]
+        done = subprocess.run(
+            argv, env=hcom.env, capture_output=True, text=True, timeout=PATIENCE_S
+        )
+    assert done.returncode == 1
+    assert f"does not answer: end the process that {hcom.dir}" in done.stderr
 
 
 @needs_modes
