@@ -67,6 +67,7 @@ from hcom.operations.hub import Hub
 from hcom.platform.home import SECLUDED_FILE
 from hcom.platform.waiting import Shutdown
 from hcom.sessions.attachments import AgentFiles
+from hcom.sessions.callers import Callers
 from hcom.sessions.handover import Handover
 from hcom.sessions.hooks import Hooks
 from hcom.sessions.registry import Sessions
@@ -167,10 +168,11 @@ def assemble(home: Path) -> Hub:
 
     ties = Ties(store, agents)
     sessions = Sessions(home, config, store, agents, projects, ties)
+    callers = Callers(store, agents, projects, sessions)
     agent_files = AgentFiles(store, files.shelf)
     handover = Handover(store, agents, mail, sessions, agent_files)
     lookouts.is_about_to_work = handover.is_about_to_work
-    hooks = Hooks(store, chat, mail, sessions, handover, board, config, agent_files)
+    hooks = Hooks(store, chat, mail, sessions, callers, handover, board, config, agent_files)
     resuming = Resuming(sessions, mail.held)
     claims.latest = mail.held.latest
     mail.held.can_resume = resuming.can_resume
@@ -275,7 +277,7 @@ def assemble(home: Path) -> Hub:
     hub = Hub(
         *(home, config, store, events, devices, replication, uplink, group, remote_control, agents),
         *(letters, deliveries, mail, chat, history, archives, subscriptions, board),
-        *(sessions, ties, handover, hooks, calls),
+        *(sessions, callers, ties, handover, hooks, calls),
         notifier=notifier,
         causes=causes,
         bots=bots,

@@ -44,7 +44,7 @@ def start(
     """Join. In a tool's shell it is that session which joins, unless the agent is to be `apart`."""
     hub, apart = ctx.hub, apart or bot
     hookless = apart or (ctx.inside is not None and hub.ties.of(ctx.inside) is not None)
-    session = None if hookless else hub.sessions.opt_in(ctx.caller, name, tag)
+    session = None if hookless else hub.callers.opt_in(ctx.caller, name, tag)
     if session:
         agent = hub.sessions.agent(session)
     else:

@@ -41,10 +41,9 @@ class Context:
     def sightings(self) -> list[Sighting]:
         """The tools' sessions that the caller is inside."""
         from hcom.sessions.recognition import OTHER_TOOL
+        from hcom.sessions.sighting import sightings
 
-        return (
-            [OTHER_TOOL] if self._is_in_another_tool else self.hub.sessions.sightings(self.caller)
-        )
+        return [OTHER_TOOL] if self._is_in_another_tool else sightings(self.caller)
 
     @property
     def _is_in_another_tool(self) -> bool:
@@ -54,7 +53,7 @@ class Context:
     @cached_property
     def inside(self) -> Agent | None:
         """The agent whose shell, hook or tool made this request."""
-        hooked = self.hub.sessions.enclosing(self.caller)
+        hooked = self.hub.callers.enclosing(self.caller)
         if not self.caller.is_in_a_tool or (hooked and hooked.live):
             return hooked
         ties = self.hub.ties

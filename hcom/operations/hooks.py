@@ -17,6 +17,7 @@ from hcom.operations.context import Context
 from hcom.operations.dispatch import serves
 from hcom.sessions import recognition
 from hcom.sessions.handover_machine import Route
+from hcom.sessions.sighting import sight
 from hcom.sessions.table import SESSIONS
 from hcom.tools.events import HookEvent, HookKind, Reply
 from hcom.tools.session import Session
@@ -106,7 +107,7 @@ def _attached(ctx: Context, tool: str, session_id: str, route: dict[str, object]
 def _parent_session(ctx: Context, tool: str, session_id: str) -> Session | None:
     """The session that a courier serves."""
     hub, caller = ctx.hub, ctx.caller
-    seen = hub.sessions.sight(caller, tools.get(tool), session_id)
+    seen = sight(caller, tools.get(tool), session_id)
 
     def is_ours(session: Session) -> bool:
         """/clear changes the id under a courier, and not every courier is the host's child."""

@@ -35,6 +35,7 @@ from hcom.notifications.causes import Causes
 from hcom.notifications.notifier import Notifier
 from hcom.platform.waiting import Shutdown
 from hcom.sessions.attachments import AgentFiles
+from hcom.sessions.callers import Callers
 from hcom.sessions.handover import Handover
 from hcom.sessions.hooks import Hooks
 from hcom.sessions.registry import Sessions
@@ -70,6 +71,7 @@ class Hub:
     subscriptions: Subscriptions
     board: Board
     sessions: Sessions
+    callers: Callers
     ties: Ties
     handover: Handover
     hooks: Hooks

@@ -150,8 +150,8 @@ class McpIdentity:
         plain = Context(hub, self._connection.caller.again(request_id, waiter, named))
 
         def find() -> Agent:
-            agent = hub.sessions.maker_of(meta) or self._agent(plain)
-            return hub.sessions.caller_within(agent, lambda call: call.is_mcp(*called))
+            agent = hub.callers.maker_of(meta) or self._agent(plain)
+            return hub.callers.caller_within(agent, lambda call: call.is_mcp(*called))
 
         return _McpContext(plain, find)
 
@@ -165,7 +165,7 @@ class McpIdentity:
                     return hub.agents.get(agent_id)
             if self._name:
                 return join(ctx, Joiner.NAMED_CLIENT, self._name)
-            if session := hub.sessions.opt_in(ctx.caller, None, None):
+            if session := hub.callers.opt_in(ctx.caller, None, None):
                 return hub.sessions.agent(session)
             return join(ctx, Joiner.CLIENT, None)
 

@@ -14,10 +14,12 @@ from hcom.errors import HcomError
 from hcom.ipc.caller import Caller
 from hcom.sessions import prompts, recognition
 from hcom.sessions.attachments import AgentFiles
+from hcom.sessions.callers import Callers
 from hcom.sessions.handover import Handover
 from hcom.sessions.handover_machine import Offer
 from hcom.sessions.recognition import Sighting
 from hcom.sessions.registry import Sessions
+from hcom.sessions.sighting import sight
 from hcom.store import Store
 from hcom.store.signals import attempted
 from hcom.tools import echoes, shell
@@ -35,6 +37,7 @@ class Hooks:
     _chat: Chat
     _mail: Mail
     _sessions: Sessions
+    _callers: Callers
     _handover: Handover
     _board: Board
     _config: ConfigFile
@@ -42,7 +45,7 @@ class Hooks:
 
     def answer(self, caller: Caller, tool: Tool, event: HookEvent, standing: bool) -> Reply | None:
         """None asks the hook to wait: in `hold` or, if the event has an `ask`, for its answer."""
-        seen = self._sessions.sight(caller, tool, event.session_id)
+        seen = sight(caller, tool, event.session_id)
         if standing and (known := recognition.of_hook(self._sessions.live(), seen)) and known.token:
             return Reply()  # It was launched, with hooks of its own.
         session, kind = self._bind(caller, seen, event), event.kind
@@ -121,7 +124,7 @@ class Hooks:
 
     def asker(self, caller: Caller, tool: Tool, event: HookEvent) -> Session | None:
         """Whose request it is. That of a subagent which is no agent counts as its parent's."""
-        seen = self._sessions.sight(caller, tool, event.session_id)
+        seen = sight(caller, tool, event.session_id)
         parents = replace(event, subagent="", transcript="")
         return self._bind(caller, seen, event) or self._bind(caller, seen, parents)
 
@@ -169,7 +172,7 @@ class Hooks:
 
     def _before(self, session: Session, event: HookEvent) -> Reply:
         if event.mcp_call and session.parent:
-            self._sessions.expect_call(event.mcp_call, session)
+            self._callers.expect_call(event.mcp_call, session)
         command = event.command
         if not command:
             return Reply(approve=bool(event.reads) and self._approves(session, event))
@@ -210,7 +213,7 @@ class Hooks:
 
         found = []
         if echoed := [command for command, _ in event.outputs if tools.SEND_MARK in command]:
-            agent = self._sessions.caller_within(agent, lambda call: call.is_in(echoed))
+            agent = self._callers.caller_within(agent, lambda call: call.is_in(echoed))
         for command, output in event.outputs:
             if (printed := echoes.printed_messages(command, output)) is None:
                 why = "no plain echo of it was seen to run. If you meant it, run the echo alone."
@@ -242,7 +245,7 @@ class Hooks:
         return settings[keys.TIMEOUT] if session.headless else 0
 
     def hold(self, caller: Caller, tool: Tool, event: HookEvent) -> Reply:
-        session = self._bind(caller, self._sessions.sight(caller, tool, event.session_id), event)
+        session = self._bind(caller, sight(caller, tool, event.session_id), event)
         if not session:
             return Reply()
         letters = ""

@@ -5,7 +5,7 @@ is taken.
 """
 
 import threading
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -22,6 +22,7 @@ from hcom.ipc.caller import LAUNCH_TOKEN, Caller
 from hcom.platform.home import AGENT_LOG
 from hcom.sessions import recognition
 from hcom.sessions.recognition import Arrival, Ruling, Sighting
+from hcom.sessions.sighting import sight, tools_around
 from hcom.sessions.table import SESSIONS, SessionTable
 from hcom.sessions.ties import Ties
 from hcom.store import Store
@@ -29,9 +30,6 @@ from hcom.store.signals import attempted
 from hcom.tools.events import HookEvent, HookKind
 from hcom.tools.install_record import InstallRecord
 from hcom.tools.session import MCP_IN_DOUBT, Session, SessionOrigin
-from hcom.tools.shell import subagent_around
-from hcom.tools.subagent_calls import SubagentCall
-from hcom.tools.tool import Tool
 
 T = TypeVar("T")
 
@@ -40,7 +38,7 @@ MAX_REMEMBERED = 200
 _AT_WORK = (Status.THINKING, Status.RESPONDING, Status.EXECUTING)
 
 
-def _remember(newest: dict[Any, T], key: object, value: T) -> None:
+def remember(newest: dict[Any, T], key: object, value: T) -> None:
     newest.pop(key, None)
     newest[key] = value
     if len(newest) > MAX_REMEMBERED:
@@ -62,7 +60,6 @@ class Sessions:
         self.table = SessionTable(store)
         # Sessions whose hooks have fired and that have not joined.
         self._strangers: dict[Sighting, HookEvent] = {}
-        self._calls: dict[str, int] = {}
 
     def start(self) -> None:
         """Those that ended while no daemon ran are stopped before anyone can write to them."""
@@ -146,24 +143,6 @@ class Sessions:
             self._follow(session, pid, born)
             return session
 
-    def sight(self, caller: Caller, tool: Tool, session_id: str) -> Sighting:
-        host = tool.host(caller.env, caller.origin.pid)
-        token = caller.env.get(LAUNCH_TOKEN, "")
-        return Sighting(tool.stands_for(caller.env), session_id, host, token)
-
-    def sightings(self, caller: Caller) -> list[Sighting]:
-        """One for each tool whose shell the caller is in, with the tool's own process."""
-        found = []
-        for tool in _tools_around(caller):
-            from hcom.platform import processes
-
-            seen = self.sight(caller, tool, caller.env.get(tool.session_variable, ""))
-            # A script or `timeout` may stand between the tool and the command.
-            told = tool.host_variable in caller.env
-            host = 0 if told else processes.nearest_named(caller.origin.pid, tool.name)
-            found.append(Sighting(tool.name, seen.session_id, host or seen.host))
-        return found
-
     def joined_as(self, sightings: list[Sighting]) -> Agent | None:
         """The live agent that one of these sessions is, with hooks or without.
 
@@ -187,7 +166,7 @@ class Sessions:
                 stranger = seen._replace(token="")
                 role = event.role or self._strangers.get(stranger, event).role
                 start = HookEvent(HookKind.START, seen.session_id, event.cwd, transcript, role=role)
-                _remember(self._strangers, stranger, start)
+                remember(self._strangers, stranger, start)
         if not session and event.kind is HookKind.START and not event.subagent:
             wanted = attempted(in_project, event.cwd)
             arrival = Arrival.STARTS_IN_PROJECT if wanted else Arrival.STARTS
@@ -204,7 +183,7 @@ class Sessions:
                 self.table.save(session)
             if event.role:
                 self._agents.set_role(self.agent(session), event.role)
-            return self._subagent(session, event, where) if event.subagent else session
+            return self.subagent(session, event, where) if event.subagent else session
 
     def _welcome(
         self, caller: Caller, seen: Sighting, cwd: str, arrival: Arrival
@@ -245,9 +224,11 @@ class Sessions:
         self._follow(session, seen.host, born)
         return session
 
-    def opt_in(self, caller: Caller, name: str | None, tag: str | None) -> Session | None:
-        """`hcom start` in a tool's shell. None where no hook of ours would deliver its mail."""
-        agent, found = self.enclosing(caller), self._stranger(caller)
+    def join_from_shell(
+        self, caller: Caller, agent: Agent | None, name: str | None, tag: str | None
+    ) -> Session | None:
+        """`agent` is the one whose shell this was a moment ago, if any."""
+        found = self._stranger(caller)
         if agent and not agent.live and (was := self.table.of_agent(agent.id)) and was.parent:
             raise HcomError("a subagent that has left cannot join again. Report to your parent.")
         born = _birth(found[0].host) if found else 0
@@ -263,8 +244,8 @@ class Sessions:
 
     def _stranger(self, caller: Caller) -> tuple[Sighting, HookEvent] | None:
         """The caller's session, if hooks of ours run in it."""
-        for tool in _tools_around(caller):
-            ours = self.sight(caller, tool, caller.env.get(tool.session_variable, ""))
+        for tool in tools_around(caller):
+            ours = sight(caller, tool, caller.env.get(tool.session_variable, ""))
             with self._store.lock:
                 for seen, start in reversed(self._strangers.items()):
                     by_process = not ours.session_id and seen.host == ours.host
@@ -305,7 +286,7 @@ class Sessions:
         self._follow(session, pid, born if pid == seen.host else session.born)
         return session
 
-    def _subagent(
+    def subagent(
         self, parent: Session, event: HookEvent, where: Placement | None
     ) -> Session | None:
         """It joins if it has a place to begin in."""
@@ -418,74 +399,10 @@ class Sessions:
         agent = self.agent(session)
         self._agents.place(agent, self._rooms.placement(agent.directory, cwd))
 
-    # Who is calling
-
-    def enclosing(self, caller: Caller) -> Agent | None:
-        """The agent whose shell, hook or tool made a request. It may have been told to leave."""
-        if not caller.is_in_a_tool:
-            return None
-        env, live = caller.env, self.live()
-        launched, found = self.table.by_token(env.get(LAUNCH_TOKEN, "")), []
-        for tool in _tools_around(caller) if live or launched else ():
-            session_id = env.get(tool.session_variable, "")
-            if session_id and not tool.trusts_token:
-                launched = self.table.by_either_id(session_id)
-                if launched and not (launched.dismissed or self.is_live(launched)):
-                    launched = None
-            host = tool.host(env, caller.origin.pid) if tool.host_variable in env else 0
-            named = recognition.of_shell(live, Sighting(tool.name, session_id, host))
-            if len(named) != 1:
-                named = recognition.of_shell(live, self.sight(caller, tool, session_id)) or named
-            found += named
-        session = recognition.innermost([launched, *found])
-        if not session:
-            return None
-        told = env.get(tools.get(session.tool).subagent_variable)
-        subagent = told or subagent_around(caller.origin.pid, session.host)
-        if subagent and (child := self.table.by_subagent(subagent)):
-            session = child if child.parent in (session.agent, session.parent) else session
-        elif tools.get(session.tool).has("subagent_calls"):
-            from hcom.platform.processes import command_lines_between
-
-            pid, host = caller.origin.pid, session.host
-            own = self.agent(session)
-            return self.caller_within(
-                own, lambda call: call.is_in(command_lines_between(pid, host))
-            )
-        return self.agent(session)
-
-    def caller_within(self, agent: Agent, is_it: Callable[[SubagentCall], bool]) -> Agent:
-        """The agent itself, unless its tool shows the call to be a subagent's, which then joins."""
-        parent = self.table.live.get(agent.id)
-        calls = tools.get(parent.tool).subagent_calls(parent) if parent else ()
-        if not (parent and (call := next(filter(is_it, calls), None))):
-            return agent
-        start = HookEvent(HookKind.START, transcript=call.transcript, subagent=call.subagent)
-        where = self._rooms.placement(agent.directory)
-        with self._store.lock:
-            child = self.table.by_subagent(call.subagent) or self._subagent(parent, start, where)
-        return self.agent(child or parent)
-
-    def expect_call(self, call: str, session: Session) -> None:
-        """A subagent shares its parent's MCP connection, so only a hook tells their calls apart."""
-        with self._store.lock:
-            _remember(self._calls, call, session.agent)
-
-    def maker_of(self, meta: Mapping[str, object]) -> Agent | None:
-        """The subagent that makes the MCP call with this `_meta`."""
-        with self._store.lock:
-            known = (self._calls.get(each) for each in meta.values() if isinstance(each, str))
-            return next((self._agents.get(each) for each in known if each), None)
-
 
 def _settings_in(env: dict[str, str]) -> dict[str, str]:
     known = {variable for key in keys.ALL if not key.secret for variable in key.variables}
     return {variable: value for variable, value in env.items() if variable in known}
-
-
-def _tools_around(caller: Caller) -> list[Tool]:
-    marked = tools.every() if caller.is_in_a_tool else []
-    return [tool for tool in marked if tool.shell_mark in caller.env]
 
 
 def _runs(session: Session) -> bool:

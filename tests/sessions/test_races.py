@@ -9,6 +9,7 @@ from hcom.errors import NotAllowed
 from hcom.operations.context import Context
 from hcom.platform import processes
 from hcom.sessions import recognition
+from hcom.sessions.sighting import sight
 from hcom.store import StoreError
 from hcom.tools.claude.adapter import TOOL
 from hcom.tools.events import HookEvent, HookKind
@@ -32,11 +33,12 @@ def caller(site, tmp_path):
 
 def start(sessions, caller, *, in_project):
     event = HookEvent(HookKind.START, "s", caller.origin.cwd)
-    return sessions.bind(caller, sessions.sight(caller, TOOL, "s"), event, lambda _: in_project)
+    return sessions.bind(caller, sight(caller, TOOL, "s"), event, lambda _: in_project)
 
 
 def test_a_session_that_asks_to_join_as_its_hook_joins_it_is_one_agent(site, caller, monkeypatch):
-    sessions, enclosing = site.hub.sessions, site.hub.sessions.enclosing
+    sessions, callers = site.hub.sessions, site.hub.callers
+    enclosing = callers.enclosing
     start(sessions, caller, in_project=False)
 
     def overtaken(caller):
@@ -44,13 +46,13 @@ def test_a_session_that_asks_to_join_as_its_hook_joins_it_is_one_agent(site, cal
         start(sessions, caller, in_project=True)
         return found
 
-    monkeypatch.setattr(sessions, "enclosing", overtaken)
-    assert [sessions.opt_in(caller, None, None)] == sessions.live()
+    monkeypatch.setattr(callers, "enclosing", overtaken)
+    assert [callers.opt_in(caller, None, None)] == sessions.live()
 
 
 def test_a_session_that_is_joining_passes_for_no_other_of_its_process(site, caller, monkeypatch):
     sessions, taken_for = site.hub.sessions, []
-    add_live, other = sessions.table.add_live, sessions.sight(caller, TOOL, "another")
+    add_live, other = sessions.table.add_live, sight(caller, TOOL, "another")
 
     def seen_at_once(session):
         add_live(session)
@@ -66,7 +68,7 @@ def test_a_session_resumed_under_its_old_pid_follows_the_new_process(site, calle
     earlier = start(sessions, caller, in_project=True)
     earlier.born -= 100
     site.hub.agents.stop(sessions.agent(earlier))
-    assert sessions.opt_in(caller, None, None).born == processes.birth(os.getpid())
+    assert site.hub.callers.opt_in(caller, None, None).born == processes.birth(os.getpid())
 
 
 def test_a_mode_that_is_reported_after_its_process_has_ended_is_kept(site, caller):
