@@ -147,7 +147,10 @@ def _cards(ctx: Context, chosen: list[Agent] | None) -> list[Card]:
 @operation(Access.ANYONE)
 def settings(ctx: Context, name: str) -> OwnSettings:
     """`name` may be "self"."""
-    agent = _configurable(ctx, name)
+    return _own_settings(ctx, _configurable(ctx, name))
+
+
+def _own_settings(ctx: Context, agent: Agent) -> OwnSettings:
     values = ctx.hub.agents.table.overrides(agent) | ({"tag": agent.tag} if agent.tag else {})
     return OwnSettings(agent.full_name, values)
 
@@ -157,7 +160,8 @@ def set_setting(ctx: Context, name: str, key: str, value: str | None) -> OwnSett
     """Set a value that the caller has validated, or with None drop it."""
     agent = _configurable(ctx, name)
     ctx.hub.agents.set_override(agent, key, value)
-    return settings(ctx, agent.name)
+    # By its id, since a shorter timeout may have ended it already.
+    return _own_settings(ctx, ctx.hub.agents.get(agent.id))
 
 
 def _configurable(ctx: Context, name: str) -> Agent:

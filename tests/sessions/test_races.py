@@ -6,6 +6,7 @@ import os
 import pytest
 
 from hcom.errors import NotAllowed
+from hcom.operations import agents
 from hcom.operations.context import Context
 from hcom.platform import processes
 from hcom.sessions import recognition
@@ -94,6 +95,20 @@ def test_turning_idle_wakes_the_courier_though_the_last_status_was_not_saved(
     monkeypatch.setattr(hub.store, "announce", lambda *news: topics.extend(news))
     hub.handover.hear(session, HookEvent(HookKind.TURN_END))
     assert ("inbox", session.agent) in topics
+
+
+def test_a_setting_that_ends_its_agent_at_once_is_reported_as_made(site, caller, monkeypatch):
+    hub, set_override = site.hub, site.hub.agents.set_override
+    session = start(hub.sessions, caller, in_project=True)
+
+    def times_out(*change):
+        set_override(*change)
+        hub.sessions.end(session, "no mail came within its timeout")
+
+    monkeypatch.setattr(hub.agents, "set_override", times_out)
+    name = hub.sessions.agent(session).name
+    made = agents.set_setting(Context(hub, caller), name, "timeout", "1")
+    assert (made.name, made.values) == (name, {"timeout": "1"})
 
 
 def test_a_subagent_with_no_name_cannot_end_its_parent(site, caller):
