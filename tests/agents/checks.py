@@ -9,9 +9,8 @@ import psutil
 
 from hcom import tools
 from hcom.tools.abilities import Can
-from tests.agents.drivers import starts_up
 from tests.agents.model import Call, Fail, Say
-from tests.agents.rig import RETYPE_S, until
+from tests.agents.rig import RETYPE_S, starts_up, until
 from tests.devices import PATIENCE_S, alive
 
 # Codex keeps a command running past its turn once it has lived a moment.

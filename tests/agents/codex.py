@@ -3,7 +3,7 @@
 import contextlib
 import json
 
-from tests.agents.rig import until
+from tests.agents.rig import START_S, starts_up, until
 
 KEY_WAIT_S = 0.7
 REFUSAL = "is disabled while a task is in progress"
@@ -52,25 +52,32 @@ def with_codex(machine, more=""):
 
 def trust_hooks(machine, title):
     """Answer Codex's question about new hooks. It asks once on each machine."""
-    until(lambda: title in machine.windows(), f"the window {title}")
-    answer(machine, title, "Trust all and continue", "2")
+    question = "Trust all and continue"
+    starts_up(machine, title, question)
+    # Apart from the Enter, since one pair too many would be a prompt.
+    _insist(machine, title, "2", lambda screen: f"› 2. {question}" in screen)  # noqa: RUF001
+    answer(machine, title, question)
 
 
-def answer(machine, title, question, *keys):
+def answer(machine, title, question):
+    machine.sees(title, question)
+    _insist(machine, title, "Enter", lambda screen: question not in screen)
+
+
+def _insist(machine, title, key, shows_it):
     """Codex ignores keys for a moment after it has asked, so this presses until it is heard."""
 
     def heard():
-        machine.press(title, *keys, "Enter")
+        machine.press(title, key)
         with contextlib.suppress(AssertionError):
-            return until(lambda: question not in machine.screen(title), timeout=KEY_WAIT_S)
+            return until(lambda: shows_it(machine.screen(title)), timeout=KEY_WAIT_S)
 
-    machine.sees(title, question)
-    until(heard, f"Codex to take an answer to {question!r}")
+    until(heard, f"{title} to take the key {key}")
 
 
 def first_codex(machine, name, *args, **options):
     """A machine's first `hcom codex`, ready for mail."""
-    launch = machine.spawn("codex", "--as", name, *args, **options)
+    launch = machine.spawn("codex", "--as", name, "--ready-wait", START_S, *args, **options)
     trust_hooks(machine, name)
     assert launch.communicate() == (f"{name}: ready\n", "")
 

@@ -9,10 +9,8 @@ import tomllib
 from tests.agents import codex, form_server
 from tests.agents.codex import answer
 from tests.agents.model import ARM, Call, Run
-from tests.agents.rig import until, with_claude, with_gemini, with_opencode
+from tests.agents.rig import START_S, starts_up, until, with_claude, with_gemini, with_opencode
 
-# On a busy machine, a tool takes far longer to start than to do anything else.
-START_S = 180
 # A busy tool may take this long to show that it has had an Esc.
 ESC_WAIT_S = 4
 COLOURS = [{"label": name, "description": f"Paint it {name}"} for name in ("Red", "Blue")]
@@ -37,13 +35,6 @@ commandPrefix = "mktemp"
 decision = "allow"
 priority = 1
 """
-
-
-def starts_up(machine, title, words):
-    def shown():
-        return title in machine.windows() and words in machine.screen(title)
-
-    until(shown, f"{words!r} on the screen of {title}", timeout=START_S)
 
 
 def write_json(path, content):
@@ -175,7 +166,6 @@ class Codex(Driver):
             self.let_in_by_hand(machine, name)
 
     def let_in_by_hand(self, machine, title):
-        starts_up(machine, title, "Trust all and continue")
         codex.trust_hooks(machine, title)
 
     def allow_joining(self, machine, title):

@@ -28,6 +28,8 @@ from tests.devices import PATIENCE_S, Device
 # An Enter that comes sooner than a person could press it is taken for part of a paste.
 AFTER_TYPING_S = 0.15
 RETYPE_S = 8
+# On a busy machine, a tool takes far longer to start than to do anything else.
+START_S = 180
 BROKER_PORT = 18883  # Always free, as the namespace is new.
 # Hands out a listening socket, then keeps the namespace until the test's end of the pair closes.
 _HOLDER = """
@@ -49,6 +51,13 @@ def until(condition, what="the condition", timeout=PATIENCE_S):
             return value
         assert began < deadline, f"gave up waiting for {what}"
         time.sleep(min(0.02 + 3 * (time.monotonic() - began), 0.3))
+
+
+def starts_up(machine, title, words):
+    def shown():
+        return title in machine.windows() and words in machine.screen(title)
+
+    until(shown, f"{words!r} on the screen of {title}", timeout=START_S)
 
 
 class Unavailable(Exception):
@@ -267,6 +276,31 @@ def with_claude(machine, **settings):
     (folder / ".claude.json").write_text(json.dumps(state))
     (folder / "settings.json").write_text(json.dumps(settings))
     return machine
+
+
+def trust_the_folder(look, press, is_answered):
+    """Claude Code's question ignores early keys, and returns to No by itself soon after it opens.
+
+    So keys are repeated, and Enter follows only a Yes that has stayed. End selects Yes however
+    often it arrives, and Down does not.
+    """
+
+    def selected():
+        return re.findall(r"❯ (Yes|No)", look())  # noqa: RUF001
+
+    def moves_from(choice):
+        with contextlib.suppress(AssertionError):
+            return until(lambda: selected() != choice, timeout=2)
+
+    def answered():
+        if selected() == ["No"]:
+            press("End")
+            moves_from(["No"])
+        elif selected() == ["Yes"] and not moves_from(["Yes"]):
+            press("Enter")
+        return is_answered()
+
+    until(answered, "the question to be answered")
 
 
 def with_opencode(machine, *, brand="opencode", **settings):

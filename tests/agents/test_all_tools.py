@@ -6,10 +6,10 @@ import pytest
 
 from hcom.operations import agents
 from tests.agents.codex import trust_hooks, with_codex
-from tests.agents.drivers import START_S, Copilot, Kilo, Pi, Qwen, starts_up
+from tests.agents.drivers import Copilot, Kilo, Pi, Qwen
 from tests.agents.kimi import bash, with_kimi
 from tests.agents.model import ARM, CACHED, READ, WRITTEN, Run
-from tests.agents.rig import with_claude, with_gemini, with_opencode
+from tests.agents.rig import START_S, starts_up, with_claude, with_gemini, with_opencode
 from tests.devices import alive, until
 
 

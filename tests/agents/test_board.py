@@ -4,7 +4,7 @@ import re
 
 from tests.agents.codex import submit, trust_hooks, with_codex
 from tests.agents.model import Call, Run
-from tests.agents.rig import with_claude
+from tests.agents.rig import starts_up, with_claude
 from tests.board.rig import Repo
 from tests.devices import until
 
@@ -17,7 +17,7 @@ def test_claude_shows_the_board_and_stays_itself_after_clear(rig, model):
     desk("config", "auto_approve", "true")
     item = desk.json("board", "add", "Streak counter")["id"]
     desk.window("claude", "claude", "--permission-mode", "manual")
-    desk.sees("claude", f"1 ready · next {item}")
+    starts_up(desk, "claude", f"1 ready · next {item}")
     desk.submit("claude", "/hcom todo")
     desk.sees("claude", f"○ {item} Streak counter")
     assert not model.heard
@@ -60,7 +60,7 @@ def test_claude_and_codex_on_two_devices_claim_note_and_finish_items(rig, model)
         Run("git add app.py && git -c user.name=a -c user.email=a commit -m streak"),
         Run(f"hcom board note {streak} 'Mind midnight'"),
     )
-    desk.sees("claude", "manual mode")
+    starts_up(desk, "claude", "manual mode")
     desk.submit("claude", "do the streak")
     assert f"Next:\n  ○ {streak} Streak counter" in model.hears("do the streak").everything
     model.hears("Summary: Days in a row")

@@ -1,10 +1,10 @@
 """The real Claude Code. These need launches that the conformance suite does not make."""
 
-import contextlib
 import json
 import re
 import sys
 import threading
+from functools import partial
 
 import pytest
 
@@ -13,7 +13,7 @@ from hcom.tools.claude.hooks import MCP_TOOLS
 from tests.agents import form_server
 from tests.agents.codex import answer
 from tests.agents.model import Call, Run, Say
-from tests.agents.rig import until, with_claude
+from tests.agents.rig import trust_the_folder, until, with_claude
 from tests.agents.trial import request
 from tests.devices import alive
 
@@ -206,26 +206,8 @@ def test_the_trust_question_is_left_to_the_user_and_mail_waits_for_the_answer(de
     desk.sees("nova", "trust this folder")
     desk("send", "@nova write it down")
     assert desk.status("nova") == "inactive"
-
-    def selected():
-        return re.findall(r"❯ (Yes|No)", desk.screen("nova"))  # noqa: RUF001
-
-    def moves_from(choice):
-        with contextlib.suppress(AssertionError):
-            return until(lambda: selected() != choice, timeout=2)
-
-    def answered():
-        # The dialog ignores early keys, and returns to No by itself soon after it opens. So keys
-        # are repeated, and Enter follows only a Yes that has stayed. End selects Yes however often
-        # it arrives, and Down does not.
-        if selected() == ["No"]:
-            desk.press("nova", "End")
-            moves_from(["No"])
-        elif selected() == ["Yes"] and not moves_from(["Yes"]):
-            desk.press("nova", "Enter")
-        return desk.status("nova") != "inactive"
-
-    until(answered, "the question to be answered")
+    look, press = partial(desk.screen, "nova"), partial(desk.press, "nova")
+    trust_the_folder(look, press, lambda: desk.status("nova") != "inactive")
     model.hears("write it down")
 
     desk.reaches("nova", "waiting")
@@ -374,6 +356,7 @@ def test_a_headless_agents_form_is_answered_and_denied(desk, model):
 def test_a_form_in_a_terminal_is_listed_until_it_is_closed_there(desk, model):
     model.on("fill it in", Call("mcp__f__form", {}))
     assert "Only its terminal" in asked_for_a_form(desk)["obstacle"]
+    desk.sees("nova", "Where?")
     desk("screen", "nova", "--keys", "Escape")
     model.hears("form got cancel")
     desk.reaches("nova", "waiting")

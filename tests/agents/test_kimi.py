@@ -1,8 +1,9 @@
 """A real agent under `hcom acp`. tests/tools/test_acp.py has the client's edge cases."""
 
-from tests.agents.drivers import ERRAND, QUESTION, START_S
+from tests.agents.drivers import ERRAND, QUESTION
 from tests.agents.kimi import bash, with_kimi
 from tests.agents.model import Call
+from tests.agents.rig import START_S
 from tests.devices import alive, until
 
 

@@ -8,7 +8,7 @@ import pytest
 from tests.agents import drivers
 from tests.agents.codex import first_codex, with_codex
 from tests.agents.model import READ, Run
-from tests.agents.rig import with_claude, with_gemini, with_opencode
+from tests.agents.rig import START_S, with_claude, with_gemini, with_opencode
 from tests.agents.trial import request
 from tests.board.rig import Repo
 from tests.devices import alive, until
@@ -127,7 +127,7 @@ def test_claude_comes_back_with_no_more_permission_than_it_last_had(rig, model):
 def test_qwen_that_is_killed_in_plan_mode_comes_back_in_it(rig, model):
     desk, qwen = rig.machine(), drivers.Qwen()
     qwen.install(desk)
-    desk("qwen", "--as", "nova", "--ready-wait", drivers.START_S, "--yolo", "-i", "hello")
+    desk("qwen", "--as", "nova", "--ready-wait", START_S, "--yolo", "-i", "hello")
     model.hears("hello"), desk.reaches("nova", "waiting"), desk.sees("nova", "YOLO mode (")
     desk.press("nova", "BTab"), desk.sees("nova", "plan mode (")
     desk("kill", "nova")

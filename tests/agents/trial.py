@@ -4,9 +4,9 @@ from dataclasses import dataclass, field
 
 from hcom import tools
 from hcom.tools.abilities import Can
-from tests.agents.drivers import START_S, Driver
+from tests.agents.drivers import Driver
 from tests.agents.model import Model, Say
-from tests.agents.rig import Machine, until
+from tests.agents.rig import START_S, Machine, until
 
 
 def request(machine, words):
