@@ -13,6 +13,7 @@ from hcom.cli import parsing, web
 from hcom.cli.request import Request
 from hcom.errors import HcomError
 from hcom.ipc import LOCK_FILE, START_LOCK_FILE, daemon_lock
+from hcom.ipc.client import HEALTH_PATIENCE_S
 from hcom.operations import daemon as operations
 from hcom.operations.browsers import Browsers, WebOptions
 from hcom.platform import processes
@@ -73,7 +74,10 @@ def stop_daemon(request: Request) -> bool:
         return False
     # Holding the start lock keeps a successor from taking the daemon's lock before we do.
     with platform.locked(request.home / START_LOCK_FILE):
+        deadline = time.monotonic() + HEALTH_PATIENCE_S
         while daemon_lock.is_held(request.home):
+            if time.monotonic() > deadline:
+                raise HcomError(f"the daemon does not stop: {operations.way_to_end(request.home)}.")
             if not told:  # Its address may have been deleted, and will be published again.
                 told = request.call_if_running(operations.stop)
             elif running(request):  # A successor got in first.

@@ -113,7 +113,7 @@ class Client:
                 replaced = True
             except TimeoutError:
                 self.close()
-                raise NotAnswering(f"the daemon does not answer: {self.remedy}.") from None
+                raise NotAnswering("the daemon does not answer. Run `hcom doctor`.") from None
             except BaseException as error:
                 if not isinstance(error, OSError if self.cancelled else ConnectionError):
                     self.close()  # Interrupted: a late answer must not reach the next request.
@@ -121,12 +121,6 @@ class Client:
             self.close()
             quick_retries = quick_retries + 1 if time.monotonic() - attempt < QUICK_S else 0
         raise HcomError(f"the daemon keeps stopping. See {os.path.join(self.home, ipc.LOG_FILE)}.")
-
-    @property
-    def remedy(self) -> str:
-        """For a daemon that does not answer."""
-        log = os.path.join(self.home, ipc.LOG_FILE)
-        return f"end the process that {log} names last; no mail is lost"
 
     def cancel(self) -> None:
         """From any thread: make the request in progress, and every later one, raise HcomError."""

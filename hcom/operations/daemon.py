@@ -2,10 +2,12 @@
 
 import os
 import time
+from pathlib import Path
 
 import msgspec
 
 from hcom import __version__, tools
+from hcom.ipc import LOG_FILE
 from hcom.operations.context import Access, Context
 from hcom.operations.dispatch import operation
 
@@ -16,15 +18,25 @@ class DaemonStatus(msgspec.Struct, frozen=True):
     uptime_seconds: int
 
 
+def way_to_end(home: Path) -> str:
+    """For one that hangs. A plain signal would only ask it to stop."""
+    return f"kill, by force, the process that {home / LOG_FILE} names last; no mail is lost"
+
+
+def _described(ctx: Context) -> DaemonStatus:
+    return DaemonStatus(os.getpid(), __version__, int(time.time() - ctx.hub.started))
+
+
 @operation(Access.ANYONE)
 def status(ctx: Context) -> DaemonStatus:
-    return DaemonStatus(os.getpid(), __version__, int(time.time() - ctx.hub.started))
+    with ctx.hub.store.lock:  # One that cannot get it serves nobody, and must not pass for well.
+        return _described(ctx)
 
 
 @operation(Access.ANYONE)
 def stop(ctx: Context) -> DaemonStatus:
     ctx.hub.shutdown.request(final=True)
-    return status(ctx)
+    return _described(ctx)
 
 
 @operation(Access.ANYONE)
@@ -37,7 +49,7 @@ def has_tool(ctx: Context, name: str) -> bool:
 def make_way(ctx: Context) -> DaemonStatus:
     """End, so that the next request starts a new daemon, where those that wait carry on."""
     ctx.hub.shutdown.request(final=False)
-    return status(ctx)
+    return _described(ctx)
 
 
 @operation(Access.ANYONE)
@@ -45,7 +57,7 @@ def reload(ctx: Context) -> DaemonStatus:
     """Act on config.toml now."""
     ctx.hub.uplink.apply()
     ctx.hub.calls.greet()
-    return status(ctx)
+    return _described(ctx)
 
 
 @operation(Access.ANYONE)

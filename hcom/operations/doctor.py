@@ -66,7 +66,7 @@ def examine(home: Path, client: Client) -> Iterator[Finding]:
         health = Finding("daemon", "ok", f"process {found.pid}, hcom {found.version}")
         running = True
     except NotAnswering:
-        health = Finding("daemon", "fail", "it does not answer", client.remedy)
+        health = Finding("daemon", "fail", "it does not answer", daemon.way_to_end(home))
     except HcomError as error:
         health = Finding("daemon", "fail", str(error), f"see {home / 'daemon.log'}")
     client.patience = None

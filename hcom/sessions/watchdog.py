@@ -91,7 +91,7 @@ class Watchdog:
             kind = HookKind.UNBLOCKED
         error = ""
         if kind is HookKind.INTERRUPTED:
-            self._handover.look_for_doubted(session)
+            attempted(self._handover.look_for_doubted, session)
             with contextlib.suppress(*UNREADABLE):
                 error = events.error_in(session.transcript)
         with self._store.lock:

@@ -2,14 +2,35 @@ import os
 import subprocess
 import sys
 
-import pytest
-
+from hcom import platform
+from hcom.ipc import LOCK_FILE
 from hcom.ipc.client import Client
 from hcom.operations import doctor
 from tests import brokers
 from tests.devices import PATIENCE_S, until
 from tests.groups import peers
 from tests.systems import frozen, let_others_read, needs_modes
+
+DEADLOCKED = """
+import pathlib, sys, threading, time
+from hcom import ipc
+from hcom.daemon import life
+home, assemble = pathlib.Path(sys.argv[1]), life.assemble
+
+def keep_the_lock(hub):
+    while not (home / ipc.ADDRESS_FILE).exists():
+        time.sleep(0.01)
+    with hub.store.lock:
+        (home / "stuck").touch()
+        threading.Event().wait()
+
+def doomed(home):
+    threading.Thread(target=keep_the_lock, args=[hub := assemble(home)]).start()
+    return hub
+
+life.assemble = doomed
+life.main(home, True)
+"""
 
 
 def findings(device, code=0):
@@ -68,17 +89,37 @@ def test_doctor_does_not_hang_on_a_frozen_daemon(hcom, monkeypatch):
     assert (found.state, found.detail) == ("fail", "it does not answer")
 
 
-@pytest.mark.parametrize("command", ["status", "daemon status", "daemon stop"])
-def test_asking_after_a_frozen_daemon_names_the_remedy(hcom, command):
+def impatiently(device, command):
+    """What a command fails with, when it gives the daemon only a moment."""
     impatient = "from hcom.ipc import client; client.HEALTH_PATIENCE_S = 0.1"
-    program = f"{impatient}; from hcom.entry import main; main()"
-    with frozen(hcom.json("daemon", "start")["pid"]):
-        argv = [sys.executable, "-c", program, *command.split()]
-        done = subprocess.run(
-            argv, env=hcom.env, capture_output=True, text=True, timeout=PATIENCE_S
-        )
+    argv = [sys.executable, "-c", f"{impatient}; from hcom.entry import main; main()"]
+    options = {"env": device.env, "capture_output": True, "text": True, "timeout": PATIENCE_S}
+    done = subprocess.run([*argv, *command.split()], **options)
     assert done.returncode == 1
-    assert f"does not answer: end the process that {hcom.dir}" in done.stderr
+    return done.stdout + done.stderr
+
+
+def test_asking_after_a_frozen_daemon_ends(hcom):
+    with frozen(hcom.json("daemon", "start")["pid"]):
+        for command in ("status", "daemon status", "daemon stop"):
+            assert "does not answer. Run `hcom doctor`" in impatiently(hcom, command)
+
+
+def test_a_daemon_that_cannot_get_its_own_lock_does_not_pass_for_well(hcom):
+    stuck = subprocess.Popen([sys.executable, "-c", DEADLOCKED, hcom.dir], env=hcom.env)
+    try:
+        until(lambda: (hcom.dir / "stuck").exists())
+        for command in ("status", "daemon status", "doctor"):
+            assert "does not answer" in impatiently(hcom, command)
+    finally:
+        stuck.kill()
+        stuck.wait()
+
+
+def test_stopping_a_daemon_that_never_lets_go_ends(hcom):
+    hcom("daemon", "start"), hcom("daemon", "stop")
+    with platform.locked(hcom.dir / LOCK_FILE):
+        assert "does not stop: kill, by force, the process" in impatiently(hcom, "daemon stop")
 
 
 @needs_modes
