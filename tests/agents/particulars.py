@@ -55,11 +55,16 @@ def codex_notes_a_denied_command_in_its_transcript(trial):
 
 @after(checks.reports_api_errors, "codex", headless=False)
 def codex_reports_an_error_which_fires_no_hook_to_a_new_daemon(trial):
-    trial.desk("daemon", "stop")
-    trial.model.on("once more", Fail(even_in_mail=True))
-    assert "scripted failure" in trial.reply_to("once more")
-    trial.model.forget("once more")
-    trial.rests()
+    """And answers the request that comes after such an error and a restart."""
+    for words, step, answer in (
+        ("once more", Fail(even_in_mail=True), "scripted failure"),
+        ("one last try", Say("it worked"), "it worked"),
+    ):
+        trial.desk("daemon", "stop")
+        trial.model.on(words, step)
+        assert answer in trial.reply_to(words)
+        trial.model.forget(words)
+        trial.rests()
 
 
 @after(checks.joins, "codex", headless=True)

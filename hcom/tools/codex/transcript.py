@@ -20,6 +20,15 @@ def turns_in(row: dict[str, Any]) -> Iterator[Turn]:
             yield from _item(item, ts)
         case {"type": "message", "role": "developer", "content": list(parts)}:  # A hook's context.
             yield Turn("peer", mail_in(_text(parts)), ts)
+        case payload if error := _error_in(payload):  # It shows that the turn was over.
+            yield Turn("assistant", error, ts)
+
+
+def _error_in(payload: object) -> str:
+    match payload:
+        case {"type": "task_complete", "error": {"message": str(words)}}:
+            return f"{API_ERROR}{words}"
+    return ""
 
 
 def _item(item: object, ts: str) -> Iterator[Turn]:
@@ -72,8 +81,8 @@ def last_error(path: str) -> str:
     for line in last_lines(path, TAIL_BYTES):
         if b'"task_started"' in line:
             break
-        if b'"task_complete"' in line:
-            match msgspec.json.decode(line)["payload"]:
-                case {"type": "task_complete", "error": {"message": str(words)}}:
-                    return f"{API_ERROR}{words}"
+        if b'"task_complete"' in line and (
+            error := _error_in(msgspec.json.decode(line)["payload"])
+        ):
+            return error
     return ""
