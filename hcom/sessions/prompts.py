@@ -17,6 +17,8 @@ FRAME_SIZE = 600
 MIN_ROOM = 1000
 # Recipients named on a letter that was cut.
 MAX_NAMED = 5
+# Of the frame, for the human's names. It has one on each device that it wrote from.
+ROOM_FOR_HUMANS = 120
 PRIMER_MARK = "[hcom] You are "
 
 Measure = Callable[[str], int]
@@ -73,8 +75,11 @@ def frame(
     letters: Sequence[Letter], room: int, remaining: int, hints: str, size: Measure, *, mcp: bool
 ) -> str:
     lines = [_cut(letter, room, size, mcp) for letter in letters]
-    humans = [each.sender for each in letters if each.sender_kind == "human"]
-    whose = "others in hcom" + (f" ({humans[0]} is the human)" if humans else "")
+    whose = "others in hcom"
+    if humans := list(dict.fromkeys(one.sender for one in letters if one.sender_kind == "human")):
+        while humans[1:] and len(" and ".join(humans)) > ROOM_FOR_HUMANS:
+            humans.pop()
+        whose += f" ({' and '.join(humans)} {'are' if humans[1:] else 'is'} the human)"
     if bots := [each.sender for each in letters if each.sender_kind == "bot"]:
         whose += f" ({bots[0]} is a bot: a script, and not your user)"
     more = f" {remaining} more will follow." if remaining else ""

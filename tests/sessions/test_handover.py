@@ -40,6 +40,16 @@ def test_mail_is_delivered_only_once_the_tool_has_gone_on(hcom, nova):
     assert hcom.states(sent) == {"nova": "delivered"}
 
 
+def test_the_human_is_named_as_such_from_each_device(pair):
+    laptop, desktop = pair
+    nova = Played(laptop).join("nova")
+    sees(desktop, "nova:laptop")
+    laptop("send", "@nova one")
+    sent = desktop.json("send", "@nova two")["event_id"]
+    until(lambda: desktop.states(sent) == {"nova:laptop": "arrived"})
+    assert "(bigboss and bigboss:desktop are the human)" in nova.context()
+
+
 @pytest.mark.parametrize("by_courier", [False, True], ids=["hook", "courier"])
 def test_an_agent_is_given_only_paths_that_exist(hcom, nova, by_courier):
     hcom("config", "files_quota", "1")
