@@ -10,7 +10,7 @@ import sys
 from hcom.commands import SHORT_FORMS, runs_in_a_running_daemon, runs_in_daemon
 from hcom.errors import EXIT_SENT, HcomError, NotRunning
 from hcom.ipc import Channel
-from hcom.ipc.client import HEALTH_PATIENCE_S, Client
+from hcom.ipc.client import Client
 from hcom.platform import WINDOWS, read_whole, write_utf8, write_whole
 
 TYPE_CHECKING = False
@@ -89,8 +89,8 @@ def run_in_daemon(argv: list[str], stdio: Stdio, *, start: bool = True) -> int:
     def receive(channel: Channel) -> "Any":
         try:
             return channel.receive()
-        except ConnectionError:
-            if argv[0] == "send":  # The daemon may have stored the message before it died.
+        except (ConnectionError, TimeoutError):
+            if argv[0] == "send":  # The daemon may have stored the message before it fell silent.
                 stdio.failure = EXIT_SENT
             raise
 
@@ -104,10 +104,8 @@ def run_in_daemon(argv: list[str], stdio: Stdio, *, start: bool = True) -> int:
                 channel.send(answer)
         return stdio.exit_code
 
-    client = Client(start=start)
+    client = Client(start=start).give_up_on_a_hang()
     client.follows_upgrades = True
-    if argv[0] == "status":
-        client.patience = HEALTH_PATIENCE_S
     return client.request(converse)
 
 

@@ -10,7 +10,7 @@ from pathlib import Path
 import hcom
 import relay
 from hcom.ipc import calls
-from hcom.operations import hooks
+from hcom.operations import dispatch
 
 ROOT = Path(__file__).parents[1]
 
@@ -94,4 +94,4 @@ def test_each_declared_call_is_served_under_its_name():
     declared = [each for each in vars(calls).values() if isinstance(each, calls.Call)]
     assert declared
     for call in declared:
-        assert getattr(hooks, call.name.removeprefix("hooks.")).name == call.name
+        assert dispatch._find(call.name).name == call.name

@@ -13,9 +13,9 @@ from hcom.cli import parsing, web
 from hcom.cli.request import Request
 from hcom.errors import HcomError
 from hcom.ipc import LOCK_FILE, START_LOCK_FILE, daemon_lock
-from hcom.ipc.client import HEALTH_PATIENCE_S
+from hcom.ipc.client import HANG_S
 from hcom.operations import daemon as operations
-from hcom.operations.browsers import Browsers, WebOptions
+from hcom.operations.browsers import Browsers, WebOptions, WebServer
 from hcom.platform import processes
 from hcom.platform.autostart import unit_for, web_unit_for
 from hcom.store import FILE_NAME
@@ -74,7 +74,7 @@ def stop_daemon(request: Request) -> bool:
         return False
     # Holding the start lock keeps a successor from taking the daemon's lock before we do.
     with platform.locked(request.home / START_LOCK_FILE):
-        deadline = time.monotonic() + HEALTH_PATIENCE_S
+        deadline = time.monotonic() + 2 * HANG_S
         while daemon_lock.is_held(request.home):
             if time.monotonic() > deadline:
                 raise HcomError(f"the daemon does not stop: {operations.way_to_end(request.home)}.")
@@ -160,9 +160,14 @@ def remove_services(request: Request) -> str:
 
 def _remove_web(request: Request) -> str:
     done = web_unit_for(request.home).remove()
-    for server in Browsers(request.home).servers():
-        # Windows has no service manager to end it. Agents that it has launched stay.
-        if server.is_service and (process := processes.find(server.pid, server.born)):
+    # Windows has no service manager to end it.
+    end_pages([each for each in Browsers(request.home).servers() if each.is_service])
+    return done
+
+
+def end_pages(servers: list[WebServer]) -> None:
+    """Agents that they have launched stay."""
+    for server in servers:
+        if process := processes.find(server.pid, server.born):
             with contextlib.suppress(psutil.NoSuchProcess):
                 process.terminate()
-    return done

@@ -15,7 +15,7 @@ from hcom import ipc, model_text, text
 from hcom.config import ConfigError, keys
 from hcom.errors import HcomError, NotRunning
 from hcom.ipc.caller import Caller
-from hcom.ipc.client import HEALTH_PATIENCE_S, Client
+from hcom.ipc.client import Client
 from hcom.operations.context import Context
 from hcom.operations.dispatch import Operation
 from hcom.platform.pipes import END_OF_INPUT
@@ -57,7 +57,7 @@ class Request:
     @cached_property
     def client(self) -> Client:
         """A connection that starts the daemon on its first call."""
-        return self.caller.holdings.enter_context(Client(str(self.home)))
+        return self.caller.holdings.enter_context(Client(str(self.home)).give_up_on_a_hang())
 
     def call(self, call: Operation[P, R], /, *args: P.args, **kwargs: P.kwargs) -> R:
         if self._ctx:
@@ -68,8 +68,7 @@ class Request:
     def call_if_running(self, call: Operation[[], R]) -> R | None:
         """As `call`, but it starts no daemon, and gives None if there is none."""
         with contextlib.suppress(NotRunning), Client(str(self.home), start=False) as client:
-            client.patience = HEALTH_PATIENCE_S
-            return client.call(call)
+            return client.give_up_on_a_hang().call(call)
         return None
 
     def is_surely_human(self) -> bool:

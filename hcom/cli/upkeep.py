@@ -9,7 +9,7 @@ import click
 
 from hcom import __version__, platform, store, text
 from hcom.cli import parsing
-from hcom.cli.daemon import remove_services, running, stop_daemon
+from hcom.cli.daemon import end_pages, remove_services, running, stop_daemon
 from hcom.cli.request import Request
 from hcom.config import ConfigFile
 from hcom.errors import HcomError, NotAllowed
@@ -100,6 +100,19 @@ def _take_out_of_other_tools(request: Request) -> None:
     _tell(request, steps, "Removed {} from {}.")
 
 
+def _end_what_runs(request: Request) -> None:
+    """Nothing could reach these afterwards. An agent in a terminal is its user's to close."""
+    from hcom.operations import killing, sessions
+    from hcom.operations.browsers import Browsers
+
+    end_pages([each for each in Browsers(request.home).servers() if not each.is_service])
+    try:
+        if names := request.call(sessions.headless):
+            request.out(f"Ended {', '.join(killing.kill(request.client, names))} (headless).")
+    except HcomError as error:
+        request.err(f"hcom: headless agents, if there are any, still run: {error}")
+
+
 def _refuse_if_needed(request: Request) -> None:
     try:
         reason = request.call(relay.why_stay)
@@ -115,8 +128,8 @@ def _refuse_if_needed(request: Request) -> None:
 def uninstall(request: Request, purge: bool, force: bool) -> None:
     """Take out everything that hcom added to other tools, and stop it.
 
-    The history, settings and keys stay, unless you add --purge. That is refused while mail is
-    unsent, or other devices depend on the broker or an SSH tunnel here.
+    Headless agents end too. The history, settings and keys stay, unless you add --purge. That is
+    refused while mail is unsent, or other devices depend on the broker or an SSH tunnel here.
 
     \b
       hcom uninstall
@@ -129,6 +142,8 @@ def uninstall(request: Request, purge: bool, force: bool) -> None:
     if purge and has_data and not force:
         _refuse_if_needed(request)
     _take_out_of_other_tools(request)
+    if has_data:
+        _end_what_runs(request)
     with contextlib.suppress(HcomError):  # This system has no service manager that we know.
         if done := remove_services(request):
             request.out(done)

@@ -23,6 +23,7 @@ from hcom import __version__, platform
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     import _socket
+    from collections.abc import Callable
     from typing import Any
 
 # The secret, then the address. Its format is fixed: processes from before an upgrade read it too.
@@ -45,6 +46,8 @@ class Channel:
     def __init__(self, sock: "_socket.socket", greeting: bytes = b"") -> None:
         self.sock = sock
         self._greeting = greeting
+        # Asked whenever a read times out.
+        self.waits_on: Callable[[], bool] = lambda: False
 
     def send(self, value: "Any") -> None:
         data = marshal.dumps(value, 4)
@@ -61,7 +64,12 @@ class Channel:
         data = bytearray(size)
         rest = memoryview(data)
         while rest:
-            count = self.sock.recv_into(rest)
+            try:
+                count = self.sock.recv_into(rest)
+            except TimeoutError:
+                if self.waits_on():
+                    continue
+                raise
             if not count:
                 raise ConnectionResetError("the connection closed")
             rest = rest[count:]

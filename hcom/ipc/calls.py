@@ -1,7 +1,7 @@
 """What a typed call is, and the calls of the small processes that live inside coding tools.
 
 Other callers pass `Client.call` the operation itself. These processes cannot afford to import
-one, so their calls are declared here in built-in types, and `operations.hooks` serves them.
+one, so their calls are declared here in built-in types, and `operations` serves them.
 mypy checks both ends against the declaration.
 """
 
@@ -40,6 +40,8 @@ class HookAnswer(TypedDict):
     hold: bool
 
 
+# From a command that has heard nothing for a while. It returns unless the daemon hangs.
+PING: "Call[[], None]" = Call("daemon.ping")
 # Given the tool, the hook's name, its payload, and whether it is a standing hook.
 HOOK: "Call[[str, str, bytes, bool], HookAnswer]" = Call("hooks.hook")
 HOLD: "Call[[str, str, bytes], str]" = Call("hooks.hold")

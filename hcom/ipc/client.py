@@ -13,8 +13,8 @@ from hcom.platform import hang_up, is_piped, is_terminal
 # A daemon that dies this often within a few seconds of one request is being killed by it.
 MAX_QUICK_RETRIES = 4
 QUICK_S = 5.0
-# For those who ask how the daemon is. Longer than it may wait for the one that it replaces.
-HEALTH_PATIENCE_S = 20.0
+# After this much silence a command asks whether the daemon hangs, and gives that as long again.
+HANG_S = 20.0
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -75,12 +75,29 @@ class Client:
         self.bot: str | None = None
         # Seconds after which a silent daemon raises NotAnswering.
         self.patience: float | None = None
+        self._outwaits_work = False
         self.cancelled = False
         # Set it to make several calls count as tries of one request.
         self.request_id: bytes | None = None
         self._env = os.environ if env is None else env
         self._origin: dict[str, Any] = {}
         self._channel: ipc.Channel | None = None
+
+    def give_up_on_a_hang(self) -> "Self":
+        """Wait for an answer only as long as the daemon answers a second connection."""
+        self.patience, self._outwaits_work = HANG_S, True
+        return self
+
+    def _is_only_busy(self) -> bool:
+        from hcom.ipc import calls
+
+        with Client(self.home, start=False, env=self._env) as other:
+            other.patience = self.patience
+            try:
+                other.call(calls.PING)
+            except (HcomError, OSError) as error:  # One that is stopping takes no new connection.
+                return not isinstance(error, NotAnswering)
+        return True
 
     def call(self, call: "Call[P, R]", /, *args: "P.args", **kwargs: "P.kwargs") -> "R":
         """Raises HcomError with the daemon's words."""
@@ -113,7 +130,9 @@ class Client:
                 replaced = True
             except TimeoutError:
                 self.close()
-                raise NotAnswering("the daemon does not answer. Run `hcom doctor`.") from None
+                raise NotAnswering(
+                    "the daemon does not answer, but may yet act on this. Run `hcom doctor`."
+                ) from None
             except BaseException as error:
                 if not isinstance(error, OSError if self.cancelled else ConnectionError):
                     self.close()  # Interrupted: a late answer must not reach the next request.
@@ -136,6 +155,8 @@ class Client:
             self._channel = reach(self.home) if may_start else ipc.connect(self.home)
             if not self._channel:
                 raise NotRunning("the daemon is not running. Start it with `hcom daemon start`.")
+            if self._outwaits_work:
+                self._channel.waits_on = self._is_only_busy
             self._origin = describe_process(self._env, ipc.wanted_variables(self.home))
         if self.cancelled or not self._channel:  # `cancel` may have come while it connected.
             self.close()

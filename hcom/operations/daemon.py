@@ -7,9 +7,9 @@ from pathlib import Path
 import msgspec
 
 from hcom import __version__, tools
-from hcom.ipc import LOG_FILE
+from hcom.ipc import LOG_FILE, calls
 from hcom.operations.context import Access, Context
-from hcom.operations.dispatch import operation
+from hcom.operations.dispatch import operation, serves
 
 
 class DaemonStatus(msgspec.Struct, frozen=True):
@@ -23,14 +23,20 @@ def way_to_end(home: Path) -> str:
     return f"kill, by force, the process that {home / LOG_FILE} names last; no mail is lost"
 
 
+@serves(calls.PING)
+def ping(ctx: Context, /) -> None:
+    with ctx.hub.store.lock:  # One that cannot get it serves nobody, and must not pass for well.
+        pass
+
+
 def _described(ctx: Context) -> DaemonStatus:
     return DaemonStatus(os.getpid(), __version__, int(time.time() - ctx.hub.started))
 
 
 @operation(Access.ANYONE)
 def status(ctx: Context) -> DaemonStatus:
-    with ctx.hub.store.lock:  # One that cannot get it serves nobody, and must not pass for well.
-        return _described(ctx)
+    ping(ctx)
+    return _described(ctx)
 
 
 @operation(Access.ANYONE)

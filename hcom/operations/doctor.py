@@ -21,7 +21,7 @@ from hcom.devices import advice
 from hcom.devices.brokers import BrokerCheck, BrokerStep
 from hcom.errors import HcomError, NotAnswering
 from hcom.ipc import hook
-from hcom.ipc.client import HEALTH_PATIENCE_S, Client
+from hcom.ipc.client import Client
 from hcom.operations import agents, brokers, daemon, notifications, relay
 from hcom.platform.files import is_private, privacy_command
 from hcom.platform.home import KEYS_FILE
@@ -60,7 +60,6 @@ def examine(home: Path, client: Client) -> Iterator[Finding]:
         yield Finding("config", "fail", str(error), "hcom config --edit")
     yield from _modes(home)  # First, because a daemon that starts tightens the folder.
     running = False
-    client.patience = HEALTH_PATIENCE_S
     try:
         found = client.call(daemon.status)
         health = Finding("daemon", "ok", f"process {found.pid}, hcom {found.version}")
@@ -69,7 +68,6 @@ def examine(home: Path, client: Client) -> Iterator[Finding]:
         health = Finding("daemon", "fail", "it does not answer", daemon.way_to_end(home))
     except HcomError as error:
         health = Finding("daemon", "fail", str(error), f"see {home / 'daemon.log'}")
-    client.patience = None
     yield health
     yield from _store(home)
     yield from _executable()

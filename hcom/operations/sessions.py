@@ -110,6 +110,13 @@ def recent(ctx: Context) -> list[SessionInfo]:
     return _for_reading(ctx, allowed)
 
 
+@operation(Access.ANYONE)
+def headless(ctx: Context) -> list[str]:
+    """The agents that run here with no window, and so are seen only through hcom."""
+    sessions = ctx.hub.sessions
+    return [sessions.agent(each).name for each in sessions.live() if each.headless and each.pid]
+
+
 def _for_reading(ctx: Context, found: list[SessionInfo]) -> list[SessionInfo]:
     """A name is not enough to make mail the reader's own: an earlier agent may have had it."""
     selves = ctx.hub.agents.table.past_selves(ctx.reader) if ctx.reader else None

@@ -238,6 +238,10 @@ def test_persistent_hooks_are_silent_until_a_plain_session_joins(rig, model):
     assert model.hears("echo it").everything.count("You are luna") == 1
     assert desk.mail(wait=0) == []
 
+    plain, headless = (desk.session(name)["pid"] for name in ("nova", "luna"))
+    assert "Ended luna (headless)." in desk("uninstall")
+    assert alive(plain) and not alive(headless)
+
 
 @pytest.mark.parametrize("mode", [[], ["-p"]], ids=["interactive", "headless"])
 def test_a_session_with_no_inbox_socket_is_still_woken(desk, model, mode):

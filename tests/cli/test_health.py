@@ -5,7 +5,7 @@ import sys
 from hcom import platform
 from hcom.ipc import LOCK_FILE
 from hcom.ipc.client import Client
-from hcom.operations import doctor
+from hcom.operations import chat, doctor
 from tests import brokers
 from tests.devices import PATIENCE_S, until
 from tests.groups import peers
@@ -82,27 +82,47 @@ def test_doctor_works_when_nothing_else_does(hcom):
 
 
 def test_doctor_does_not_hang_on_a_frozen_daemon(hcom, monkeypatch):
-    monkeypatch.setattr(doctor, "HEALTH_PATIENCE_S", 0.1)
+    monkeypatch.setattr("hcom.ipc.client.HANG_S", 0.1)
     pid = hcom.json("daemon", "start")["pid"]
-    with frozen(pid), Client(str(hcom.dir)) as client:
+    with frozen(pid), Client(str(hcom.dir)).give_up_on_a_hang() as client:
         found = next(f for f in doctor.examine(hcom.dir, client) if f.check == "daemon")
     assert (found.state, found.detail) == ("fail", "it does not answer")
 
 
-def impatiently(device, command):
+def impatiently(device, command, code=1):
     """What a command fails with, when it gives the daemon only a moment."""
-    impatient = "from hcom.ipc import client; client.HEALTH_PATIENCE_S = 0.1"
+    impatient = "from hcom.ipc import client; client.HANG_S = 0.1"
     argv = [sys.executable, "-c", f"{impatient}; from hcom.entry import main; main()"]
     options = {"env": device.env, "capture_output": True, "text": True, "timeout": PATIENCE_S}
     done = subprocess.run([*argv, *command.split()], **options)
-    assert done.returncode == 1
+    assert done.returncode == code
     return done.stdout + done.stderr
 
 
-def test_asking_after_a_frozen_daemon_ends(hcom):
+def test_no_command_waits_for_ever_on_a_frozen_daemon(hcom):
     with frozen(hcom.json("daemon", "start")["pid"]):
-        for command in ("status", "daemon status", "daemon stop"):
-            assert "does not answer. Run `hcom doctor`" in impatiently(hcom, command)
+        for command in ("listen", "daemon status", "kill nova", "send @all hi", "daemon stop"):
+            said = impatiently(hcom, command, code=3 if "send" in command else 1)
+            assert "does not answer, but may yet act on this. Run `hcom doctor`" in said
+
+
+def test_a_long_wait_on_a_well_daemon_goes_on(hcom, monkeypatch):
+    hcom.join("nova")
+    is_only_busy, asked = Client._is_only_busy, []
+
+    def sends_after_a_while(client):
+        client.patience = PATIENCE_S  # Of the second connection, on a slow machine.
+        asked.append(is_only_busy(client))
+        if len(asked) == 2:
+            hcom("send", "@nova at last")
+        return asked[-1]
+
+    monkeypatch.setattr("hcom.ipc.client.HANG_S", 0.05)
+    monkeypatch.setattr(Client, "_is_only_busy", sends_after_a_while)
+    with Client(str(hcom.dir), env=hcom.env).give_up_on_a_hang() as client:
+        client.acts_as = "nova"
+        (letter,) = client.call(chat.take, PATIENCE_S).letters
+    assert letter.text == "@nova at last" and asked[:2] == [True, True]
 
 
 def test_a_daemon_that_cannot_get_its_own_lock_does_not_pass_for_well(hcom):

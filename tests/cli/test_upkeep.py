@@ -9,8 +9,9 @@ import pytest
 from hcom import cli
 from hcom.cli import reference
 from hcom.errors import HcomError
+from hcom.operations.browsers import Browsers
 from hcom.platform import installation
-from tests.devices import until
+from tests.devices import PATIENCE_S, until
 from tests.groups import peers, sees
 
 SETTINGS = '{\n    "model": "opus",\n  "statusLine": {"type": "command", "command": "mine"}}'
@@ -48,6 +49,13 @@ def test_uninstall_restores_the_users_files_and_keeps_the_data_unless_told(pair)
     desktop("uninstall", "--purge")
     assert [path.name for path in desktop.dir.iterdir()] == ["hcom.db"]
     until(lambda: not peers(laptop))
+
+
+def test_uninstall_ends_the_web_page(hcom):
+    page = hcom.spawn("web", "--listen", "127.0.0.1:0", "--no-open")
+    until(lambda: Browsers(hcom.dir).servers() and hcom.daemon_pid())
+    hcom("uninstall", "--purge")
+    page.wait(PATIENCE_S)
 
 
 @pytest.mark.parametrize(
