@@ -191,6 +191,10 @@ class Machine(Device):
         """What there is to see after a failure."""
         logs = [*self.dir.glob("*.log"), *self.dir.glob("logs/*.log")]
         parts = {path.name: path.read_text(errors="replace")[-3000:] for path in logs}
+        if self.daemon_pid():
+            shown = ("status", "status_detail", "unread_count")
+            cards = {name: [card[key] for key in shown] for name, card in self.agents().items()}
+            parts["agents"] = str(cards or "")
         parts |= {title: self.screen(title).strip() for title in set(self.windows()) - {"cat"}}
         return "\n".join(
             f"--- {self.name} {name}\n{words}" for name, words in parts.items() if words
