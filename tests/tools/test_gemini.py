@@ -8,6 +8,7 @@ import pytest
 from hcom import tools
 from hcom.config import ConfigFile
 from hcom.tools import shell
+from hcom.tools.events import HookKind
 from hcom.tools.gemini import policy, transcript
 from hcom.tools.install_record import InstallRecord
 from hcom.tools.installing import InstallScope
@@ -15,6 +16,22 @@ from hcom.tools.launching import Plan
 from hcom.tools.session import Session, SessionOrigin
 
 GEMINI = tools.get("gemini")
+
+
+@pytest.mark.parametrize(
+    ("result", "goes_on"),
+    [
+        ("Command was cancelled by user before it could complete.", False),
+        ("Output: Command was cancelled by user", True),
+    ],
+)
+@pytest.mark.parametrize("form", ["{}", "<untrusted_context>\n{}\n</untrusted_context>"])
+def test_mail_is_not_put_in_the_result_of_a_command_that_esc_ended(result, goes_on, form):
+    payload = {"session_id": "s", "tool_name": "run_shell_command", "tool_input": {"command": "x"}}
+    payload["tool_response"] = {"llmContent": form.format(result)}
+    event = GEMINI.events.parse("AfterTool", json.dumps(payload).encode())
+    assert event.takes_context is goes_on
+    assert event.kind is (HookKind.AFTER_TOOL if goes_on else HookKind.TOOL_RAN)
 
 
 def allowed(command, **more):

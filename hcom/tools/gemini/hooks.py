@@ -1,6 +1,7 @@
 """Gemini CLI's hooks: which ones hcom installs, what they mean, and how they are answered."""
 
 import contextlib
+import re
 from collections.abc import Mapping
 from typing import Any
 
@@ -29,7 +30,7 @@ _KINDS = {
     "AfterTool": HookKind.AFTER_TOOL,
     "AfterAgent": HookKind.TURN_END,
 }
-_CANCELLED = "Command was cancelled by user"
+_CANCELLED = re.compile(r"(<untrusted_context>\s*)?Command was cancelled by user")
 _NOT_A_PERSON = ("[hcom]", "[#", "User steering update:", "System: ")
 
 
@@ -116,8 +117,8 @@ class GeminiEvents(HookEvents[GeminiPayload]):
         given = {} if payload.tool_response.error else payload.tool_input
         file = kind is HookKind.AFTER_TOOL and tool in EDITORS and given.get("file_path")
         command = str(given.get("command", "")) if tool == SHELL else ""
-        output = str(payload.tool_response.told).replace("Output: ", "", 1)
-        if kind is HookKind.AFTER_TOOL and output.startswith(_CANCELLED):
+        told, has_run = str(payload.tool_response.told), kind is HookKind.AFTER_TOOL
+        if has_run and _CANCELLED.match(told):
             kind = HookKind.TOOL_RAN  # Esc ended the turn, so the model is not asked again.
         return HookEvent(
             kind,
@@ -131,7 +132,7 @@ class GeminiEvents(HookEvents[GeminiPayload]):
             prompt=prompt,
             by_person=kind is HookKind.PROMPT and not prompt.startswith(_NOT_A_PERSON),
             command=command,
-            outputs=[(command, output)] if command and kind is HookKind.AFTER_TOOL else (),
+            outputs=[(command, told.replace("Output: ", "", 1))] if command and has_run else (),
             edits=[str(file)] if file else (),
             ask=_ask(details) if kind is HookKind.BLOCKED else None,
             dialog_mark=str(details.get("command") or details.get("fileName", ""))[:200],
