@@ -4,7 +4,7 @@ import os
 import re
 from collections.abc import Sequence
 
-from hcom.git import snapshots
+from hcom.git import overlooked, snapshots
 from hcom.git.checkout import Checkout, checkout_at
 from hcom.git.runner import WritingGit
 
@@ -32,6 +32,14 @@ def left_out(git: WritingGit, since: str) -> list[str]:
     untracked = git.names("ls-files", "--others", "--exclude-standard")
     nested = [each.rstrip("/") for each in untracked if each.endswith("/")]
     return nested + [path for path in snapshots.gitlinks(git) if _has_work(git, path, since)]
+
+
+def unseen(git: WritingGit) -> list[str]:
+    """Work that `git add` passes over: commits that a rebase has yet to apply, and marked files."""
+    checkout = checkout_at(git.folder)
+    doing = snapshots.under_way(checkout) if checkout else ""
+    # A commit finishes a merge.
+    return [f"an unfinished {doing}"] * (doing not in ("", "merge")) + overlooked.edited(git)
 
 
 def has_submodules_at(git: WritingGit, commits: Sequence[str]) -> bool:

@@ -6,6 +6,7 @@ such as an agent in a sandbox, must not get them run by the daemon, so all are t
 """
 
 import contextlib
+import copy
 import os
 import subprocess
 import tempfile
@@ -193,6 +194,11 @@ class WritingGit(Git):
             said = done.stderr.decode(errors="replace").strip().splitlines()[-2:]
             raise HcomError(f"`git {args[0]}` failed: {text.one_line(' '.join(said))[-400:]}")
         return os.fsdecode(done.stdout or b"").rstrip("\n")
+
+    def with_index(self, path: str) -> "WritingGit":
+        other = copy.copy(self)
+        other._variables = self._variables | {"GIT_INDEX_FILE": path}
+        return other
 
     def umask(self) -> int:
         """The one that its folder was made under. The daemon's would make every file private."""

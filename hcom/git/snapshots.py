@@ -19,7 +19,7 @@ from msgspec.structs import replace
 
 from hcom import text
 from hcom.errors import HcomError
-from hcom.git import annex, filtered, packs, private_files, worktrees
+from hcom.git import annex, filtered, overlooked, packs, private_files, worktrees
 from hcom.git.checkout import Checkout, checkout_at
 from hcom.git.runner import LIST_HELD, WritingGit, nul_separated
 from hcom.git.worktrees import Worktree
@@ -43,11 +43,11 @@ _FROM_INPUT = "--pathspec-from-file=-", "--pathspec-file-nul"
 _UNDER_WAY = {
     "rebase-merge": "rebase",
     "rebase-apply": "rebase",
-    "MERGE_HEAD": "merge",
     "CHERRY_PICK_HEAD": "cherry-pick",
     "REVERT_HEAD": "revert",
     "sequencer": "cherry-pick",
     "BISECT_LOG": "bisect",
+    "MERGE_HEAD": "merge",
 }
 
 ObjectId = Annotated[str, Meta(pattern=r"\A([0-9a-f]{40}|[0-9a-f]{64})\Z")]
@@ -97,13 +97,18 @@ def is_ignored(top: str, folder: str) -> bool:
     return not WritingGit(top).do("ls-files", "-co", "--exclude-standard", "--", folder)
 
 
+def under_way(checkout: Checkout) -> str:
+    """The operation that was begun there and is not finished, or ''."""
+    marks = (name for name in _UNDER_WAY if os.path.exists(os.path.join(checkout.git_dir, name)))
+    return _UNDER_WAY.get(next(marks, ""), "")
+
+
 def check_can_be_taken(checkout: Checkout) -> None:
     """Refuses a checkout whose state a snapshot would not hold."""
     git, top = WritingGit(checkout.top), checkout.top
     annex.refuse_move(top)
-    for name, doing in _UNDER_WAY.items():
-        if os.path.exists(os.path.join(checkout.git_dir, name)):
-            raise HcomError(f"a {doing} is under way in {top}. Finish or abort it first.")
+    if doing := under_way(checkout):
+        raise HcomError(f"a {doing} is under way in {top}. Finish or abort it first.")
     if git.do("ls-files", "--unmerged"):
         raise HcomError(f"{top} has unresolved conflicts. Resolve them first.")
     for path in submodules(git, top):
@@ -294,7 +299,9 @@ def _on_scratch(checkout: Checkout, scratch: Path) -> WritingGit:
     if index.exists():
         shutil.copy2(index, scratch / "index")  # By its time, git knows which entries to doubt.
     places = {"GIT_INDEX_FILE": scratch / "index", "GIT_OBJECT_DIRECTORY": scratch / "objects"}
-    return WritingGit(checkout.top, {name: str(path) for name, path in places.items()})
+    git = WritingGit(checkout.top, {name: str(path) for name, path in places.items()})
+    overlooked.look_again(git)
+    return git
 
 
 def _describe(git: WritingGit, known: Sequence[str] | None) -> WorkSnapshot:

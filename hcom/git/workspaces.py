@@ -11,7 +11,7 @@ from pathlib import Path
 
 from hcom import text
 from hcom.errors import BadInput, HcomError
-from hcom.git import loose_ends, packs, snapshots, worktrees
+from hcom.git import loose_ends, overlooked, packs, snapshots, worktrees
 from hcom.git.checkout import Checkout, checkout_at
 from hcom.git.runner import WritingGit
 
@@ -50,15 +50,17 @@ def commit_all(
 ) -> tuple[str, list[str]]:
     """Commit whatever has changed and is not ignored. No branch is moved.
 
-    Returns HEAD, and the repositories inside it whose work is left out. Those stay as at `since`,
+    Returns HEAD, and where there is work that it lacks. Repositories inside it stay as at `since`,
     or the commit would point to one that no other clone can get.
     """
     git = _git(clone, folder)
-    left_out = loose_ends.left_out(git, since)
-    return _commit_all(git, message, since, left_out), left_out
+    inner = loose_ends.left_out(git, since)
+    head = _commit_all(git, message, since, inner)
+    return head, [*loose_ends.unseen(git), *inner]
 
 
 def _commit_all(git: WritingGit, message: str, since: str = "", kept: Sequence[str] = ()) -> str:
+    overlooked.look_again(git)
     if snapshots.check_size(git):  # Adding reads the whole tree three more times.
         snapshots.add_all(git)
     if kept:
@@ -74,9 +76,11 @@ def _commit_all(git: WritingGit, message: str, since: str = "", kept: Sequence[s
 
 
 def can_switch(clone: Checkout, folder: str, since: str, commits: Sequence[str]) -> bool:
-    """False if a repository inside it would carry over into the next work."""
+    """False if work that no commit holds would be lost, or carry over into the next."""
     git = _git(clone, folder)
-    return not loose_ends.left_out(git, since) and loose_ends.has_submodules_at(git, commits)
+    overlooked.look_again(git)
+    is_whole = not (loose_ends.left_out(git, since) or loose_ends.unseen(git))
+    return is_whole and loose_ends.has_submodules_at(git, commits)
 
 
 def switch(clone: Checkout, folder: str, commits: Sequence[str]) -> tuple[str, list[str]]:
@@ -102,12 +106,13 @@ def switch(clone: Checkout, folder: str, commits: Sequence[str]) -> tuple[str, l
 def remove(clone: Checkout, folder: str, commit: str) -> bool:
     """Only if it is at `commit` and holds nothing else, not even a file that git ignores."""
     git = _git(clone, folder)
+    overlooked.look_again(git)
     listing = "status", "--porcelain", "--ignored", "--untracked-files=normal"
     if git.commit("HEAD") != commit or git.do(*listing, "--ignore-submodules=dirty"):
         return False
     if snapshots.submodules(git, folder):  # They may hold commits that are nowhere else.
         return False
-    if loose_ends.left_out(git, commit):
+    if loose_ends.left_out(git, commit) or loose_ends.unseen(git):
         return False
     worktrees.take_back(worktrees.Worktree(clone.top, folder, "", commit, False))
     return not os.path.lexists(folder)

@@ -14,7 +14,7 @@ import msgspec
 
 from hcom import text
 from hcom.errors import BadInput, HcomError
-from hcom.git import annex, packs
+from hcom.git import annex, overlooked, packs
 from hcom.git.checkout import MAX_BRANCH, Checkout, checkout_at, lineage
 from hcom.git.runner import WritingGit
 
@@ -150,7 +150,7 @@ def is_untouched(worktree: Worktree) -> bool:
     """Whether it has no change, and no commit but those that it began with."""
     git = WritingGit(worktree.path, filters=True)
     changes = git.do("status", "--porcelain", "--untracked-files=normal")
-    return git.commit("HEAD") == worktree.commit and not changes
+    return git.commit("HEAD") == worktree.commit and not (changes or overlooked.edited(git))
 
 
 def take_back(worktree: Worktree) -> None:

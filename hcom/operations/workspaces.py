@@ -61,7 +61,7 @@ class Workspace(Struct, frozen=True):
     conflicts: Paths = []
     # What is to be said of the files that Git LFS did not fill then.
     missing_content: Annotated[str, Meta(max_length=MAX_MESSAGE)] = ""
-    # What the last save left out: repositories inside it, and commits that its agent went off.
+    # Where the last save left work out, such as a repository inside it or a commit off HEAD.
     left_out: Paths = []
     # The end of its reflog when it was last put somewhere.
     bookmark: PathText = ""

@@ -76,6 +76,13 @@ def test_every_kind_of_change_arrives_and_can_be_taken_back(ours, theirs):
     assert everything(theirs) == before
 
 
+def test_edits_arrive_though_git_is_set_to_mark_every_file(ours, theirs):
+    ours.git("config", "core.ignoreStat", "true")
+    ours.commit("marked")
+    write(ours, "marked", b"edited")
+    assert (carry(ours, theirs).path / "marked").read_bytes() == b"edited"
+
+
 @posix
 def test_links_and_modes_arrive_and_no_link_is_followed(ours, theirs, tmp_path):
     write(ours, "folder/inner"), ours.commit("folder/inner"), ours.commit("script")

@@ -138,3 +138,37 @@ def test_work_in_a_submodule_is_named_and_no_commit_points_to_it(tmp_path):
     commit, left_out = save()
     assert not left_out and repo.git("diff", "--name-only", base, commit) == "lib"
     assert not git.can_switch(clone, folder, commit, [base])
+
+
+@pytest.mark.parametrize("mark", ["--assume-unchanged", "--skip-worktree"])
+def test_an_edit_that_git_overlooks_is_named_and_keeps_its_worktree(tmp_path, mark):
+    repo = Repo.new(tmp_path / "app")
+    clone, base = checkout_around(str(repo)), repo.git("rev-parse", "HEAD")
+    folder = git.make(clone, "nova", base)
+    repo.git("-C", folder, "update-index", mark, "README.md")
+    assert git.commit_all(clone, folder, "Nothing", base) == (base, [])
+    Path(folder, "README.md").write_text("work")
+    assert git.commit_all(clone, folder, "Work", base) == (base, ["README.md"])
+    assert not git.can_switch(clone, folder, base, [base]) and not git.remove(clone, folder, base)
+
+
+def test_edits_are_committed_though_git_is_set_to_mark_every_file(tmp_path):
+    repo = Repo.new(tmp_path / "app")
+    repo.git("config", "core.ignoreStat", "true")
+    clone, base = checkout_around(str(repo)), repo.git("rev-parse", "HEAD")
+    folder = git.make(clone, "nova", base)
+    for content in ("work", "more work"):
+        Path(folder, "README.md").write_text(content)
+        commit, left_out = git.commit_all(clone, folder, "Work", base)
+        assert (repo.git("show", f"{commit}:README.md"), left_out) == (content, [])
+    assert git.remove(clone, folder, commit)
+
+
+def test_an_unfinished_rebase_is_named_and_keeps_its_worktree(tmp_path):
+    repo = Repo.new(tmp_path / "app")
+    clone, base = checkout_around(str(repo)), repo.git("rev-parse", "HEAD")
+    inside = Repo(Path(folder := git.make(clone, "nova", base)))
+    inside.commit("first"), inside.commit("second")
+    inside.git("rebase", "--exec", "false", base, check=False)
+    commit, left_out = git.commit_all(clone, folder, "Work", base)
+    assert left_out == ["an unfinished rebase"] and not git.remove(clone, folder, commit)
