@@ -9,7 +9,7 @@ from hcom.errors import BadInput
 MAX_NAME = 64
 NAME_PATTERN = r"[A-Za-z0-9_][A-Za-z0-9_-]*"
 EVERYONE = "all"
-# The sender's own room, unless an agent or a tag is called so.
+# The sender's own room.
 ROOM = "here"
 # The human answers to this, whatever `sender_name` says.
 BIGBOSS = "bigboss"
@@ -35,7 +35,7 @@ def checked(name: str, what: str = "an agent's name") -> str:
             f"{name!r} cannot be {what}. Use up to {MAX_NAME} letters and digits, "
             "with - or _ between them."
         )
-    if name in RESERVED:
+    if name in RESERVED or name == ROOM:
         raise BadInput(f"{name!r} cannot be {what}: it is reserved. Choose another.")
     return name
 

@@ -79,9 +79,9 @@ class Agents:
         """The human signs with the caller's `sender_name`."""
         if not agent.is_human:
             return agent.actor
-        name = settings[keys.SENDER_NAME]
-        namesake = self.table.live_here(name.lower())
-        if name.lower() == names.SYSTEM or (namesake and not namesake.is_human):
+        if (name := settings[keys.SENDER_NAME]).lower() != names.BIGBOSS:
+            names.checked(name, "your name (sender_name)")
+        if (namesake := self.table.live_here(name.lower())) and not namesake.is_human:
             raise NotAllowed(
                 f"sender_name is {name!r}, which is an agent's name. "
                 "Choose another, or speak as that agent with --name."
@@ -159,7 +159,12 @@ class Agents:
         name = names.checked(name)
         if self.table.live_here(name):
             raise NotAllowed(f"the name {name!r} is taken on this device. Choose another.")
+        if self.is_a_persons(name):
+            raise NotAllowed(f"{name!r} is the human's name on another device. Choose another.")
         return name
+
+    def is_a_persons(self, name: str) -> bool:
+        return any(each.is_human and each.name == name for each in self.live())
 
     @contextlib.contextmanager
     def listening(self, agent: Agent) -> Iterator[None]:

@@ -24,6 +24,10 @@ MAX_CHOICES = 10
 HOW_TO_HOLD = "To keep the message until that agent is resumed, add --hold."
 
 
+def means_the_room(address: str) -> bool:
+    return address.lower().removesuffix(":") == ROOM
+
+
 class AddressBook:
     """Who could be meant, at one moment."""
 
@@ -74,9 +78,6 @@ class AddressBook:
     def names(self) -> list[str]:
         roles = filter(self._with_role, self._roles)
         return [*self._by_name, *self._groups, *self._human_names, *roles]
-
-    def means_the_room(self, address: str) -> bool:
-        return address.lower().removesuffix(":") == ROOM and not self.candidates(ROOM)
 
     def is_an_agents(self, name: str) -> bool:
         return bool(self._by_name.get(name.lower()))

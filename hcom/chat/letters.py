@@ -14,6 +14,7 @@ from hcom.errors import NotFound
 from hcom.eventlog.log import EventLog, StoredEvent
 from hcom.eventlog.records import HERE
 from hcom.files.records import Attachment, LocalFile
+from hcom.names import BIGBOSS
 from hcom.store import Store
 
 if TYPE_CHECKING:
@@ -51,6 +52,8 @@ class Letter(msgspec.Struct, frozen=True):
         """For a terminal or a prompt. Only this method can start a line with `[`."""
         marks = [cited(self.event_id, self.short_id), self.intent]
         marks.append("from a script" if self.sender_kind == "bot" else None)
+        if self.sender_kind == "human" and self.sender.partition(":")[0].lower() != BIGBOSS:
+            marks.append("from the human")  # Any other name could be an agent's.
         marks.append(self.thread and f"thread {text.json_line(self.thread)}")
         if parent := self.reply_to_short_id:
             marks.append(f"reply to {cited(self.reply_to, parent) if self.reply_to else parent}")

@@ -89,14 +89,20 @@ def anywhere(text: str) -> tuple[str, ...]:
 
 
 def typed_recipients(text: str, pastes: Sequence[str], names: Collection[str]) -> list[str]:
-    """Those whom `text` starts with, and those of `names` whom it mentions outside its pastes."""
+    """Those whom `text` starts with, and those of `names` whom it mentions outside its pastes.
+
+    A paste's mentions count only if it starts the text, or is nothing but one mention.
+    """
     draft, typed = scan(text), _typed(text, pastes)
+    meant = {*typed, *(each.strip().removeprefix("@") for each in pastes)}
+    starts_pasted = any(text.lstrip().startswith(each.strip()) for each in pastes)
+    first = [each for each in draft.required if starts_pasted or each.removesuffix(":") in meant]
     later = [
         each
         for each in draft.optional
         if each in typed and each.lower().partition(":")[0].removesuffix("-") in names
     ]
-    return [*draft.required, *later]
+    return [*(first or draft.required), *later]
 
 
 def pastes_mention_more(text: str, pastes: Sequence[str]) -> bool:

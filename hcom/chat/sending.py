@@ -16,7 +16,7 @@ from hcom.agents.records import Status
 from hcom.agents.registry import Agents
 from hcom.agents.table import SYSTEM, Agent
 from hcom.chat import mentions
-from hcom.chat.addressing import HOW_TO_HOLD, AddressBook
+from hcom.chat.addressing import HOW_TO_HOLD, AddressBook, means_the_room
 from hcom.chat.crossings import Crossings
 from hcom.chat.deliveries import HELD, Deliveries, DeliveryState
 from hcom.chat.human_mail import Reading
@@ -217,11 +217,14 @@ class Chat:
         """The human would pass for that agent, and get its mail once it has stopped."""
         is_borrowed = name.lower() != human.name
         if book.is_an_agents(name) or (is_borrowed and self._mail.held.stopped(name)):
-            raise NotAllowed(f"{name!r} is an agent's name, so nothing was sent. Choose another.")
+            how = "." if is_borrowed else " for yourself: hcom config sender_name NAME"
+            raise NotAllowed(
+                f"{name!r} is an agent's name, so nothing was sent. Choose another{how}"
+            )
 
     def _refuse_anothers_name(self, name: str, book: AddressBook) -> None:
         """The bot would pass for that agent, tag, role or person."""
-        if name == ROOM or not book.is_free_for_a_bot(name) or self._mail.held.stopped(name):
+        if not book.is_free_for_a_bot(name) or self._mail.held.stopped(name):
             raise NotAllowed(
                 f"{name!r} is an agent's name, a tag, a role or yours, so nothing was sent. "
                 "Give the bot another."
@@ -293,7 +296,7 @@ class Chat:
         self, draft: Draft, sender: Agent, book: AddressBook, hold: bool
     ) -> tuple[list[Agent] | None, bool]:
         """Those whom the draft names, and whether it also names the sender's room."""
-        named = tuple(each for each in draft.required if not book.means_the_room(each))
+        named = tuple(each for each in draft.required if not means_the_room(each))
         to_room = named != draft.required
         rest = Draft(draft.text, named) if to_room else draft
         try:

@@ -18,7 +18,7 @@ from hcom import text
 from hcom.agents.registry import Agents
 from hcom.agents.table import Agent
 from hcom.chat import mentions
-from hcom.chat.addressing import AddressBook
+from hcom.chat.addressing import AddressBook, means_the_room
 from hcom.chat.lookouts import AgentState, Lookout, LookoutReport
 from hcom.chat.mail import Mail
 from hcom.chat.naming import one_named
@@ -282,7 +282,7 @@ class Triggers:
             raise BadInput(f"the text to send is over the limit of {limit} bytes.")
         try:
             draft = mentions.compose(then, to or None)
-            if any(map(book.means_the_room, draft.required)):
+            if any(map(means_the_room, draft.required)):
                 raise BadInput("a trigger's text goes to names, tags or @all, and not to a room.")
             return book.recipients(draft, owner, lambda _: [], hold=False) or []
         except (BadInput, NotFound) as error:

@@ -18,6 +18,7 @@ from hcom.cli import parsing
 from hcom.cli.request import Request
 from hcom.config import ConfigError, ConfigFile, Key, Settings, Source, control, keys, kinds
 from hcom.errors import BadUsage
+from hcom.names import ROOM
 from hcom.operations import daemon
 from relay import Broker, parse_url, read_ca
 
@@ -261,6 +262,8 @@ def _set(
         urls, password = (key.parse(raw), password) if key is keys.RELAY else (urls, raw)
         if urls:  # Refuses a password that would cross a network in clear.
             Broker(urls, password=password).addresses()
+    if raw and key in (keys.SENDER_NAME, keys.TAG):
+        _check_address(request, key, raw.strip().lower())
     file.update({key: raw})
     running = bool(request.call_if_running(daemon.reload))
     after = file.load()
@@ -274,6 +277,16 @@ def _set(
         notes.append(f"In this shell {shadows[-1]} overrides it.")
     _report_change(request, key, after, {})
     _warn(request, *notes)
+
+
+def _check_address(request: Request, key: Key[Any], name: str) -> None:
+    from hcom.operations import agents
+
+    if name == ROOM:  # Not the key's own check, which would refuse a whole stored file.
+        raise ConfigError(f"@{ROOM} already means your room. Nothing was changed.")
+    others = request.call_if_running(agents.cards) if key is keys.SENDER_NAME else None
+    if any(card.name.partition(":")[0] in (name, f"{card.tag}-{name}") for card in others or ()):
+        raise ConfigError(f"{name!r} is an agent's name. Nothing was changed.")
 
 
 def _set_for_agent(request: Request, agent: str, key: Key[Any], raw: str | None) -> None:

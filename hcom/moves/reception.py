@@ -91,6 +91,8 @@ class Reception:
         taken = name is not None and self._agents.table.live_here(names.checked(name))
         if taken and taken.id not in self._agents.table.hidden:
             raise HcomError(f"{here} has an agent called {taken.name} already.")
+        if name and self._agents.is_a_persons(name):
+            raise HcomError(f"{name} is the human's name, so no agent can have it.")
         expected.folder, expected.checkout = self._find(order.folder, traveller)
         commits = traveller.commits or []
         return snapshots.held(expected.checkout, commits) if expected.checkout else []

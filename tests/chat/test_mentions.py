@@ -2,7 +2,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from hcom.chat.mentions import scan, split_recipients
+from hcom.chat.mentions import scan, split_recipients, typed_recipients
 from hcom.errors import HcomError
 
 
@@ -53,3 +53,16 @@ def test_text_that_starts_with_an_at_names_someone_or_is_refused(rest):
     except HcomError:
         return
     assert draft.required
+
+
+@pytest.mark.parametrize(
+    ("typed", "pasted", "recipients"),
+    [
+        ("@nova ", "@luna said so", ["nova"]),
+        ("@nova ", "@all", ["nova", "all"]),
+        ("", "@nova @luna look", ["nova", "luna"]),
+        ("@nova ask @rex about ", "what @luna said", ["nova", "rex"]),
+    ],
+)
+def test_a_paste_adds_a_recipient_only_if_it_starts_the_text_or_is_one(typed, pasted, recipients):
+    assert typed_recipients(typed + pasted, [pasted], {"nova", "luna", "rex"}) == recipients

@@ -127,3 +127,24 @@ def test_an_id_works_on_another_device_and_reading_there_counts_here(pair):
     assert "look" in str(nova("events", id=short_id)["result"])
     nova("send", text="seen", reply_to=short_id)
     assert laptop.mail()[0]["reply_to_short_id"] == short_id
+
+
+def test_no_agent_takes_the_humans_name_of_another_device(pair):
+    laptop, desktop = pair
+    desktop.join("nova")
+    groups.sees(laptop, "nova:desktop")
+    assert "an agent's name" in laptop.fails("config", "sender_name", "Nova")
+    laptop("config", "sender_name", "ann")
+    laptop("send", "@nova", "hi")
+    assert "from the human" in desktop("listen", "--name", "nova")
+    assert "the human's name on another device" in desktop.fails("start", "--as", "ann")
+
+
+def test_a_repeated_stop_spares_a_namesake_on_another_device(pair):
+    laptop, desktop = pair
+    desktop("config", "relay_control", "true")
+    laptop.join("nova"), desktop.join("nova")
+    groups.sees(laptop, "nova:desktop")
+    laptop("stop", "nova:laptop")
+    assert "nova:desktop" in laptop.fails("stop", "nova")
+    assert "nova" in desktop.agents()

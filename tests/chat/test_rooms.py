@@ -261,3 +261,11 @@ def test_a_project_that_stays_behind_shows_no_place_until_it_is_shared(new_devic
     assert (card["directory"], card["branch"]) == ("", "")
     laptop("connect", cwd=shop)
     until(lambda: desktop.agents()["nova:laptop"]["branch"] == "main")
+
+
+def test_nobody_can_be_called_here(hcom):
+    for command in ("start --as here", "start --tag Here", "config tag here"):
+        hcom.fails(*command.split())
+    hcom.fails("config", "sender_name", "here")
+    hcom.fails("send", "@all", "hi", env={"HCOM_SENDER_NAME": "here"})
+    assert not hcom.agents() and not hcom.lines("events", "--type", "message")
