@@ -25,6 +25,7 @@ __all__ = [
     "Row",
     "Screen",
     "Seat",
+    "SentButUnconfirmed",
     "Subscription",
     "Team",
     "TeamMember",
@@ -69,7 +70,7 @@ __all__ = [
     "when",
 ]
 
-from hcom.errors import HcomError
+from hcom.errors import HcomError, SentButUnconfirmed
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:

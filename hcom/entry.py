@@ -8,7 +8,7 @@ import os
 import sys
 
 from hcom.commands import SHORT_FORMS, runs_in_a_running_daemon, runs_in_daemon
-from hcom.errors import EXIT_SENT, HcomError, NotRunning
+from hcom.errors import EXIT_SENT, HcomError, NotRunning, sent_already
 from hcom.ipc import Channel
 from hcom.ipc.client import Client
 from hcom.platform import WINDOWS, read_whole, write_utf8, write_whole
@@ -16,6 +16,11 @@ from hcom.platform import WINDOWS, read_whole, write_utf8, write_whole
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any, NoReturn
+
+_STILL_SENDING = (
+    "hcom: the daemon does not answer. Still waiting, to send this once it does or has been "
+    "replaced. Run `hcom doctor` in another terminal.\n"
+)
 
 
 class Stdio:
@@ -26,6 +31,8 @@ class Stdio:
         self.exit_code: int | None = None
         # The exit code of a failure. A script that sees 1 may safely send its message again.
         self.failure = 1
+        # The id of the message that this command has sent.
+        self.stored = ""
         self._reads: dict[str, bytes | str] = {}
 
     def perform(self, steps: "list[tuple[str, Any]]") -> "Any":
@@ -53,8 +60,10 @@ class Stdio:
             elif step == "line":
                 answer = sys.stdin.buffer.readline()
             elif step == "sent":
-                self.failure = EXIT_SENT
+                self.failure, self.stored = EXIT_SENT, value
             elif step == "exit":
+                if value == 1 and self.stored:
+                    self._write(sys.stderr, f"{sent_already(self.stored)}\n")
                 self.exit_code = self.failure if value == 1 else value
         return answer
 
@@ -89,8 +98,8 @@ def run_in_daemon(argv: list[str], stdio: Stdio, *, start: bool = True) -> int:
     def receive(channel: Channel) -> "Any":
         try:
             return channel.receive()
-        except (ConnectionError, TimeoutError):
-            if argv[0] == "send":  # The daemon may have stored the message before it fell silent.
+        except ConnectionError:
+            if argv[0] == "send":  # The daemon may have stored the message before it died.
                 stdio.failure = EXIT_SENT
             raise
 
@@ -104,7 +113,13 @@ def run_in_daemon(argv: list[str], stdio: Stdio, *, start: bool = True) -> int:
                 channel.send(answer)
         return stdio.exit_code
 
-    client = Client(start=start).give_up_on_a_hang()
+    def must_go_on() -> bool:
+        """No exit code would be true of a message that may or may not be stored."""
+        if is_in_doubt := argv[0] == "send" and not stdio.stored:
+            stdio.perform([("err", _STILL_SENDING)])
+        return is_in_doubt
+
+    client = Client(start=start).give_up_on_a_hang(unless=must_go_on)
     client.follows_upgrades = True
     return client.request(converse)
 
@@ -153,7 +168,8 @@ def main() -> "NoReturn":
         sys.exit(run_here(argv, stdio.perform))
     except HcomError as error:
         try:
-            print(f"hcom: {error}", file=sys.stderr, flush=True)
+            also = [sent_already(stdio.stored)] if stdio.stored else []
+            print(f"hcom: {error}", *also, sep="\n", file=sys.stderr, flush=True)
         finally:  # Standard error may be unwritable too.
             os._exit(stdio.failure)
     except KeyboardInterrupt:

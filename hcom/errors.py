@@ -46,6 +46,11 @@ BY_NAME = {
 }
 
 
+def sent_already(message_id: str) -> str:
+    """Goes with any failure that follows a send, which would else read as "try again"."""
+    return f"The message was sent, so do not repeat it. See `hcom receipts {message_id}`."
+
+
 def unexpected(log: "logging.Logger", error: Exception) -> str:
     """Log a bug, and word it for the user.
 

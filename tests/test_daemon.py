@@ -3,6 +3,7 @@ import json
 import os
 import shutil
 import subprocess
+import sys
 
 import psutil
 import pytest
@@ -45,6 +46,30 @@ def test_status_starts_nothing_and_stop_ends_waiting_clients(hcom):
     assert "was stopped" in listener.communicate()[1]
     until(lambda: not alive(pid))
     assert hcom.daemon_pid() is None
+
+
+def test_a_wait_that_a_stop_cuts_off_says_that_its_message_was_sent(hcom):
+    hcom.join("nova")
+    script = "import hcom\ntry: hcom.{}\nexcept hcom.SentButUnconfirmed as error: print(error)"
+    options = {"env": hcom.env, "stdout": subprocess.PIPE, "text": True}
+    waiting = [
+        hcom.spawn("send", "@nova", "hi", "--wait", stderr=subprocess.STDOUT),
+        *(
+            subprocess.Popen([sys.executable, "-c", script.format(call)], **options)
+            for call in ("send('@nova hi', wait=60)", "ask('@nova hi')")
+        ),
+    ]
+    until(lambda: hcom.agents()["nova"]["unread_count"] == 3)
+
+    def all_have_ended():  # One that had yet to begin its wait starts the next daemon.
+        hcom("daemon", "stop")
+        return all(each.poll() is not None for each in waiting)
+
+    until(all_have_ended)
+    named = {each.communicate()[0].partition("hcom receipts ")[2][:-3] for each in waiting}
+    assert (
+        named == {letter["short_id"] for letter in hcom.mail("nova")} and waiting[0].returncode == 3
+    )
 
 
 def test_a_listener_restarts_a_killed_daemon(hcom):

@@ -22,7 +22,7 @@ def daemon(acts_as: str | None = None, bot: str | None = None) -> Client:
     expect("name", acts_as or bot, str | None, "a string")
     key = os.getpid(), ipc.home_dir()  # A forked child must not share its parent's connection.
     if getattr(_local, "key", None) != key:
-        _local.key, _local.client = key, Client()
+        _local.key, _local.client = key, Client().give_up_on_a_hang()
     client: Client = _local.client
     client.acts_as, client.bot = acts_as, bot
     return client

@@ -1,5 +1,6 @@
 """Speaking and listening: as whoever this process is, as a joined agent, or as a bot."""
 
+import contextlib
 import warnings
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
@@ -27,7 +28,7 @@ from hcom.chat.sending import Outgoing, Receipts
 from hcom.chat.short_ids import MessageId
 from hcom.chat.subscriptions import Subscription
 from hcom.chat.triggers import Trigger
-from hcom.errors import HcomError
+from hcom.errors import HcomError, SentButUnconfirmed, sent_already
 from hcom.files.records import LocalFile
 from hcom.ipc.client import Client
 from hcom.operations import agents, chat, files, history, steering, triggers
@@ -49,6 +50,14 @@ def _runs(texts: Iterable[str]) -> Iterator[list[str]]:
             yield run
             run, size = [], 0
     yield run
+
+
+@contextlib.contextmanager
+def _awaiting(sent: Receipts) -> Iterator[None]:
+    try:
+        yield
+    except HcomError as error:
+        raise SentButUnconfirmed(f"{error} {sent_already(sent.short_id)}") from None
 
 
 class Speaker:
@@ -98,7 +107,10 @@ class Speaker:
             bundle = self._daemon().call(context_bundle.stage, context_range or "")
             outgoing = replace(outgoing, attachments=[*outgoing.attachments, bundle])
         (sent,) = self._daemon().call(chat.send, [outgoing])
-        return receipts(sent.event_id, wait=wait) if wait else sent
+        if not wait:
+            return sent
+        with _awaiting(sent):
+            return receipts(sent.event_id, wait=wait)
 
     def send_many(
         self,
@@ -141,7 +153,8 @@ class Speaker:
         """Send a request, and return what `wait_reply` does."""
         limit = seconds(timeout)  # Afterwards, an error would hide that the message was sent.
         sent = self.send(text, to, intent="request", thread=thread, attach=attach)
-        return self.wait_reply(sent.event_id, limit)
+        with _awaiting(sent):
+            return self.wait_reply(sent.event_id, limit)
 
     def wait_reply(
         self, event_id: MessageId, timeout: float | None = ANSWER_WAIT_S

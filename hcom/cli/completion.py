@@ -13,6 +13,8 @@ from hcom.errors import HcomError
 from hcom.ipc.client import Client
 from hcom.operations import agents
 
+# For the daemon's names. The user's shell takes no key meanwhile.
+PATIENCE_S = 2.0
 # The scripts that click writes run `hcom` with this variable set.
 VARIABLE = "_HCOM_COMPLETE"
 # Parameters with these names take an agent's name.
@@ -47,6 +49,7 @@ class _AgentName(click.types.StringParamType):
     ) -> list[CompletionItem]:
         names = ["all", "bigboss"] if self._prefix else []
         with contextlib.suppress(HcomError, OSError), Client(start=False) as client:
+            client.patience = PATIENCE_S
             for card in client.call(agents.cards):
                 names += [card.address, *((card.tag, card.role) if self._prefix else ())]
         words = sorted({self._prefix + name for name in names if name})

@@ -120,9 +120,9 @@ class Request:
 
         return prompts.as_a_result(letter) if self.caller.is_in_a_tool else letter.render()
 
-    def mark_sent(self) -> None:
+    def mark_sent(self, message_id: str) -> None:
         """A message is stored, so from here on the client turns an exit code of 1 into 3."""
-        self._steps.append(("sent", None))
+        self._steps.append(("sent", message_id))
 
     def flush(self, resume: object = None) -> None:
         """Return once the client has written all output so far, or raise ConnectionError."""

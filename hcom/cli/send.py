@@ -153,7 +153,7 @@ def send(
     )
     (states,) = request.call(chat.send, [outgoing], alias)
     event_id = states.event_id
-    request.mark_sent()
+    request.mark_sent(states.short_id)
     if wait is not None or wait_reply is not None:
         request.flush()  # The daemon may be gone before the wait ends.
     failure, reply = "", None

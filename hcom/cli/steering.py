@@ -126,6 +126,6 @@ def interrupt(request: Request, agent: str, words: tuple[str, ...]) -> None:
         raise BadInput("the text is empty, so nothing was done.")
     done = request.call(steering.interrupt, agent, given)
     if done.event_id:
-        request.mark_sent()
+        request.mark_sent(str(done.event_id))
     what = f"Interrupted {done.agent}." if done.was_busy else f"{done.agent} was in no turn."
     request.report(done, lambda: what + (f" Sent {done.delivery}" if done.event_id else ""))

@@ -27,7 +27,7 @@ DRAIN_S = 3.0
 GREETING_S = 10.0
 # This often, look for a deleted socket or HCOM_DIR.
 ROUNDS_S = 2.0
-STOPPED = "the daemon was stopped. Run the command again to start it."
+STOPPED = "the daemon was stopped. The next command starts it."
 
 log = logging.getLogger(__name__)
 

@@ -75,7 +75,7 @@ class Client:
         self.bot: str | None = None
         # Seconds after which a silent daemon raises NotAnswering.
         self.patience: float | None = None
-        self._outwaits_work = False
+        self._waits_on: Callable[[], bool] | None = None
         self.cancelled = False
         # Set it to make several calls count as tries of one request.
         self.request_id: bytes | None = None
@@ -83,9 +83,9 @@ class Client:
         self._origin: dict[str, Any] = {}
         self._channel: ipc.Channel | None = None
 
-    def give_up_on_a_hang(self) -> "Self":
+    def give_up_on_a_hang(self, unless: "Callable[[], bool]" = lambda: False) -> "Self":
         """Wait for an answer only as long as the daemon answers a second connection."""
-        self.patience, self._outwaits_work = HANG_S, True
+        self.patience, self._waits_on = HANG_S, lambda: self._is_only_busy() or unless()
         return self
 
     def _is_only_busy(self) -> bool:
@@ -155,8 +155,8 @@ class Client:
             self._channel = reach(self.home) if may_start else ipc.connect(self.home)
             if not self._channel:
                 raise NotRunning("the daemon is not running. Start it with `hcom daemon start`.")
-            if self._outwaits_work:
-                self._channel.waits_on = self._is_only_busy
+            if self._waits_on:
+                self._channel.waits_on = self._waits_on
             self._origin = describe_process(self._env, ipc.wanted_variables(self.home))
         if self.cancelled or not self._channel:  # `cancel` may have come while it connected.
             self.close()

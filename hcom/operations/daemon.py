@@ -20,7 +20,7 @@ class DaemonStatus(msgspec.Struct, frozen=True):
 
 def way_to_end(home: Path) -> str:
     """For one that hangs. A plain signal would only ask it to stop."""
-    return f"kill, by force, the process that {home / LOG_FILE} names last; no mail is lost"
+    return f"kill, by force, the process that {home / LOG_FILE} names last; no stored mail is lost"
 
 
 @serves(calls.PING)

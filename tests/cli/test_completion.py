@@ -1,6 +1,7 @@
 import subprocess
 
-from tests.systems import needs_sh
+from tests.devices import PATIENCE_S
+from tests.systems import frozen, needs_sh
 
 
 def complete(device, *words):
@@ -9,7 +10,7 @@ def complete(device, *words):
         '_hcom_completion hcom; echo "${COMPREPLY[@]}"'
     )
     command = ["bash", "-c", script, "bash", *words]
-    return subprocess.check_output(command, env=device.env, text=True).split()
+    return subprocess.check_output(command, env=device.env, text=True, timeout=PATIENCE_S).split()
 
 
 @needs_sh
@@ -20,3 +21,5 @@ def test_bash_completes_commands_and_agents_without_starting_a_daemon(hcom):
     hcom("start", "--as", "nova", "--tag", "dev")
     assert complete(hcom, "listen", "--name", "d") == ["dev-nova"]
     assert complete(hcom, "send", "@d") == ["@dev", "@dev-nova"]
+    with frozen(hcom.daemon_pid()):
+        assert complete(hcom, "send", "@a") == ["@all"]

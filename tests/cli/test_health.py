@@ -1,6 +1,9 @@
+import contextlib
 import os
 import subprocess
 import sys
+
+import psutil
 
 from hcom import platform
 from hcom.ipc import LOCK_FILE
@@ -89,21 +92,39 @@ def test_doctor_does_not_hang_on_a_frozen_daemon(hcom, monkeypatch):
     assert (found.state, found.detail) == ("fail", "it does not answer")
 
 
+IMPATIENT = "from hcom.ipc import client; client.HANG_S = 0.1"
+IMPATIENT_HCOM = sys.executable, "-c", f"{IMPATIENT}; from hcom.entry import main; main()"
+
+
 def impatiently(device, command, code=1):
     """What a command fails with, when it gives the daemon only a moment."""
-    impatient = "from hcom.ipc import client; client.HANG_S = 0.1"
-    argv = [sys.executable, "-c", f"{impatient}; from hcom.entry import main; main()"]
     options = {"env": device.env, "capture_output": True, "text": True, "timeout": PATIENCE_S}
-    done = subprocess.run([*argv, *command.split()], **options)
+    done = subprocess.run([*IMPATIENT_HCOM, *command.split()], **options)
     assert done.returncode == code
     return done.stdout + done.stderr
 
 
 def test_no_command_waits_for_ever_on_a_frozen_daemon(hcom):
     with frozen(hcom.json("daemon", "start")["pid"]):
-        for command in ("listen", "daemon status", "kill nova", "send @all hi", "daemon stop"):
-            said = impatiently(hcom, command, code=3 if "send" in command else 1)
+        for command in ("listen", "daemon status", "kill nova", "daemon stop"):
+            said = impatiently(hcom, command)
             assert "does not answer, but may yet act on this. Run `hcom doctor`" in said
+        script = [sys.executable, "-c", f"{IMPATIENT}; import hcom; hcom.list()"]
+        done = subprocess.run(script, env=hcom.env, capture_output=True, timeout=PATIENCE_S)
+        assert b"does not answer" in done.stderr
+
+
+def test_a_send_outwaits_a_frozen_daemon_and_goes_once_through_the_next(hcom):
+    hcom.join("nova")
+    send = [*IMPATIENT_HCOM, "send", "@nova", "hi"]
+    options = {"env": hcom.env, "stdin": subprocess.DEVNULL, "stderr": subprocess.PIPE}
+    with contextlib.suppress(psutil.NoSuchProcess), frozen(pid := hcom.daemon_pid()):
+        sender = subprocess.Popen(send, **options)
+        said = sender.stderr.readline()
+        psutil.Process(pid).kill()
+    sender.communicate(timeout=PATIENCE_S)
+    assert b"Still waiting" in said and sender.returncode == 0
+    assert hcom.texts("nova") == ["hi"]
 
 
 def test_a_long_wait_on_a_well_daemon_goes_on(hcom, monkeypatch):
