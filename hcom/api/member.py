@@ -155,8 +155,8 @@ class TeamMember:
             if before and before != self._space.folder:
                 self._kill()  # It cannot change folders.
                 self._team.say(
-                    f"{self.role} gets a new worktree. Its last holds a submodule, a nested "
-                    f"repository or a commit that is not checked out, and stays: {where}"
+                    f"{self.role} gets a new worktree. Its last holds a submodule, or work that "
+                    f"is on no branch, and stays: {where}"
                 )
 
         self._step(place)
@@ -227,8 +227,8 @@ class TeamMember:
     def _left_out(self) -> str:
         rest = f" The rest is on {self.branch}." * bool(self.branch)
         return (
-            f"the work in {some(self._space.left_out)} is on no branch of the workflow's: it is in "
-            "a submodule, a nested repository, a stash or a commit that is not checked out. "
+            f"the work in {some(self._space.left_out)} is on no branch of the workflow's, which "
+            "takes only what `git add --all` sees, on top of HEAD. "
             f"It stays in {self._where}.{rest}"
         )
 
@@ -311,7 +311,7 @@ class TeamMember:
             )
         except HcomError:
             team.supervisor.check()
-            if not look.is_away and _has_stopped(address):
+            if not look.is_away and has_stopped(address):
                 raise _AgentGone from None
             raise
         if not is_idle:
@@ -388,7 +388,7 @@ class _TurnWatch:
             self._team.say(f"{who} is {status}{about}, after {text.duration(now - self._began)}.")
 
 
-def _has_stopped(address: str) -> bool:
+def has_stopped(address: str) -> bool:
     """Its own device is asked, since the list of agents can lag."""
     try:
         return agents.wait_for(address, "stopped", 0)

@@ -15,9 +15,10 @@ from types import TracebackType
 from typing import Any, Self, TextIO, TypeVar
 
 from hcom import model_text, names, plugins, text
+from hcom.api.agents import wait_for
 from hcom.api.board import ProjectBoard
 from hcom.api.connection import daemon, expect
-from hcom.api.member import Seat, TeamMember
+from hcom.api.member import Seat, TeamMember, has_stopped
 from hcom.api.participant import Participant, join
 from hcom.api.supervision import LOOK_S, Supervisor, WorkflowOver, in_background
 from hcom.board.shapes import Row
@@ -93,6 +94,7 @@ class Team:
             if self.base and daemon().call(workspaces.has_changes):
                 self.say("Worktrees begin at HEAD, so they lack your uncommitted changes.")
             self._stack = stack.pop_all()
+        in_background(self._end_with_bot)
         return self
 
     def __exit__(
@@ -100,15 +102,19 @@ class Team:
     ) -> None:
         with self._stack:
             self.supervisor.end()
+            was_stopped = self._has_left()
             if error and any(each.addresses for each in self._members):
                 self.say("Stopping the agents, and saving their work.")
             ends = [in_background(partial(each.dismiss, tidy=not error)) for each in self._members]
             wait(ends)
             wait(self._threads, UNWIND_S)
             self._release_items()
-            self.mail_from("")  # Or it would go to the human.
+            if not was_stopped:
+                self.mail_from("")  # Or it would go to the human.
             for each in ends:
                 each.result()
+        if was_stopped and isinstance(error, HcomError | WorkflowOver):
+            raise HcomError(f"{self.name} was stopped, as by `hcom kill`.") from None
         if kind is WorkflowOver:
             limit = self.supervisor.seconds / 60
             raise HcomError(f"{self.name} reached its limit of {limit:g} minutes.") from None
@@ -190,6 +196,15 @@ class Team:
         with self._writing:
             stream.flush()
             write_whole(stream, f"{words}\n".encode("utf-8", "backslashreplace"))
+
+    def _end_with_bot(self) -> None:
+        wait_for(self.name, "stopped")
+        self.supervisor.end()
+
+    def _has_left(self) -> bool:
+        with contextlib.suppress(HcomError):
+            return has_stopped(self.name)
+        return False
 
     def _release_items(self) -> None:
         with contextlib.suppress(HcomError):  # Once the bot has left, anyone can take them anyway.

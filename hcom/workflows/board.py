@@ -152,9 +152,9 @@ class BoardShift:
 
     def report(self, *, as_json: bool) -> list[str]:
         """Returns the items that are left."""
-        left = [
+        left = [  # Not asked as the workflow, which may have been stopped.
             each.id
-            for each in self.team.board.items(self.only)
+            for each in hcom.open_board().items(self.only)
             if each.claimed_by == self.team.name
             or (each.state == "open" and each.heading != "Later" and not each.awaits_answer)
         ]

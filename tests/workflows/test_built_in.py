@@ -281,8 +281,10 @@ def test_answers_are_compared_without_a_tool_that_fails(run):
 
 
 @pytest.mark.skipif(WINDOWS, reason="Windows ends a process without telling it")
-@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
-def test_a_signal_stops_the_agents_and_keeps_their_work_and_their_items(hcom, repo, number):
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, None])
+def test_a_signal_or_hcom_kill_stops_the_agents_and_keeps_their_work_and_their_items(
+    hcom, repo, number
+):
     board = api.connect()
     items = [board.add(title).id for title in ("Count streaks", "Show weeks")]
     seats = "--with=claude", f"--with={NEVER_READY}"
@@ -293,10 +295,15 @@ def test_a_signal_stops_the_agents_and_keeps_their_work_and_their_items(hcom, re
         preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
     ) as process:
         assert {process.stdout.readline() for _ in seats} == {b"at work\n", b"starting\n"}
-        process.send_signal(number)
+        if number:
+            process.send_signal(number)
+        else:
+            hcom("kill", *(name for name in hcom.agents() if name.startswith("board-")))
         assert json.loads(process.communicate(timeout=PATIENCE_S)[0])["left"] == items
-    assert process.returncode == 128 + number
-    assert not hcom.agents() and board.counts().ready == 2
+    assert process.returncode == (128 + number if number else 1)
+    assert not hcom.agents() and board.counts().ready == (2 if number else 0)
+    with api.join("nova") as nova:
+        assert nova.open_board().claim(items[0])
     branch = repo.git("branch", "--list", "item-*", "--format=%(refname)")
     assert repo.git("show", f"{branch}:half.txt") == "half done"
 
