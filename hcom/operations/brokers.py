@@ -111,15 +111,18 @@ def add_by_ssh(ctx: Context, destination: str, device: str | None) -> AddedDevic
         raise HcomError(f"on {where}: {said or 'hcom gave no answer.'}") from None
     if not (is_local(there := Broker((told.url,))) and there.pinned):
         raise HcomError(f"{where} named a broker that is not on its own loopback.")
-    hub.group.brokers.reach_by_ssh(SshWay(told.fingerprint, where, told.url))
-    return AddedDevice(_await_member(ctx, told, where), told.fingerprint, where, made_group)
+    return AddedDevice(_reach(ctx, told, where), told.fingerprint, where, made_group)
 
 
-def _await_member(ctx: Context, far: FarBroker, where: str) -> str:
+def _reach(ctx: Context, far: FarBroker, where: str) -> str:
+    """Returns the member's name."""
     from hcom.devices import advice
 
     node, key = ctx.hub.replication.node, HOST_KEY + far.fingerprint
     name, trouble = "", None
+    # An earlier try's refusal says nothing of this one.
+    stale = next((each.trouble for each in node.status().brokers if each.key == key), None)
+    ctx.hub.group.brokers.reach_by_ssh(SshWay(far.fingerprint, where, far.url))
 
     def settled() -> bool:
         nonlocal name, trouble
@@ -129,7 +132,7 @@ def _await_member(ctx: Context, far: FarBroker, where: str) -> str:
         there = link.members if link else ()
         name = next((m.name for m in status.members if m.fingerprint == far.fingerprint), "")
         name *= far.fingerprint in there
-        return bool(name) or isinstance(trouble, SshRefused)
+        return bool(name) or (isinstance(trouble, SshRefused) and trouble is not stale)
 
     ctx.hub.store.wait(ctx.caller.waiter, [RELAY_STATE], settled, time.monotonic() + SSH_JOIN_S)
     if not name:

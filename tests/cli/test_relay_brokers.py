@@ -149,7 +149,11 @@ def test_a_server_is_added_through_ssh_and_reached_again(new_device, new_sshd):
     assert "not an SSH destination" in laptop.fails("relay", "add", "--", "-oProxyCommand=x")
     (sshd.home / "path").mkdir()
     (sshd.home / "path/hcom").symlink_to(laptop.executable)
+    key = (allowed := sshd.key.with_suffix(".pub")).read_text()
     try:
+        allowed.write_text(f"no-port-forwarding {key}")
+        assert "AllowTcpForwarding" in laptop.fails("relay", "add", "far", "--device", "server")
+        allowed.write_text(key)
         assert laptop.json("relay", "add", "far", "--device", "server")["device"] == "server"
         laptop("relay", "host", "off")  # Or the two would also meet on this machine's loopback.
         server.join("nova")
