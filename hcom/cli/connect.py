@@ -2,6 +2,7 @@
 
 import shlex
 from collections.abc import Iterable, Sequence
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 import click
@@ -110,6 +111,7 @@ def disconnect(request: Request, everything: bool) -> int:
     from hcom.tools import connecting
 
     gone, top = request.call(folders.disconnect, everything)
+    connecting.follow_moves(request.home, [Path(top)] if top else [])
     if everything:
         steps = connecting.undo_everything(request.home)
     else:

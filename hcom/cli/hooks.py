@@ -148,6 +148,7 @@ def cleanup(request: Request, everywhere: bool) -> None:
       hcom cleanup --all
     """
     if everywhere:
+        connecting.follow_moves(request.home, [])
         changed = connecting.remove_everywhere(request.home)
     else:
         changed = connecting.remove_hooks(request.home, tools.every("installing"), Path.cwd())

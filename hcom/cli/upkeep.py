@@ -4,10 +4,12 @@ import contextlib
 import os
 import subprocess
 from collections.abc import Sequence
+from pathlib import Path
 
 import click
 
 from hcom import __version__, platform, store, text
+from hcom.board.render import some
 from hcom.cli import parsing
 from hcom.cli.daemon import end_pages, remove_services, running, stop_daemon
 from hcom.cli.request import Request
@@ -90,6 +92,9 @@ def _tell(request: Request, steps: Sequence[connecting.SetupStep], words: str) -
 
 def _take_out_of_other_tools(request: Request) -> None:
     """A failure ends the command, so the record of what to undo is never deleted too soon."""
+    for gone in connecting.follow_moves(request.home, [Path.cwd(), *Path.cwd().parents]):
+        where = text.one_line(text.repaired(str(gone)))
+        request.err(f"hcom: {where} is gone. If it has moved, run this command there too.")
     steps = connecting.undo_everything(request.home) + connecting.remove_everywhere(request.home)
     kitty_conf = text.repaired(str(kitty.config_path(os.environ)))
     try:
@@ -155,7 +160,8 @@ def uninstall(request: Request, purge: bool, force: bool) -> None:
         stop_daemon(request)
     if purge:
         home.purge(request.home)
-        others = " Other files there are left." if request.home.exists() else ""
+        left = sorted(os.listdir(request.home)) if request.home.exists() else []
+        others = f" Your own files are left: {text.one_line(some(left))}." * bool(left)
         request.out(f"Deleted hcom's data in {request.home}.{others}")
     elif has_data:
         request.out(f"Kept the data in {request.home}. `hcom uninstall --purge` deletes it.")

@@ -150,6 +150,22 @@ def status_line_off(home: Path) -> Iterator[SetupStep]:
         )
 
 
+def follow_moves(home: Path, hints: Sequence[Path]) -> list[Path]:
+    """Before undoing: find the files of projects that have moved. Returns those not found."""
+    files: dict[InstallRecord, Callable[[Tool, Path], Sequence[Patch]]] = {
+        InstallRecord(home): hook_patches,
+        InstallRecord(home, LEDGER): lambda tool, at: tool.installing.shared_tools(str(at)),
+    }
+    missing = set()
+    for record, of in files.items():
+        for old, new in record.lost(hints).items():
+            if new:
+                record.follow(new, [p for tool in tools.every("installing") for p in of(tool, new)])
+            else:
+                missing.add(old)
+    return sorted(missing)
+
+
 def undo_folders(home: Path, folders: list[str] | None) -> Iterator[SetupStep]:
     """Take out what was added for these folders, or with None for any."""
     for tool, scope in _known_scopes(home):

@@ -31,10 +31,16 @@ class InstalledFile(msgspec.Struct):
     after: bytes
     # The folders that were made for it, innermost first.
     folders: list[str]
+    # Of the project's folder, by which it is known after a rename.
+    inode: int = 0
 
     @property
     def folder(self) -> Path | None:
         return Path(self.project) if self.project else None
+
+    @property
+    def is_lost(self) -> bool:
+        return bool(self.project and not os.path.exists(self.project))
 
 
 class InstallRecord:
@@ -90,9 +96,25 @@ class InstallRecord:
                 folders = known.folders if known else folders
                 where = str(project) if project else None
                 entries[str(patch.path)] = InstalledFile(
-                    tool, where, dict(environ), before, after, folders
+                    tool, where, dict(environ), before, after, folders, _inode(project)
                 )
         return changed
+
+    def lost(self, hints: Sequence[Path]) -> dict[Path, Path | None]:
+        """Each project whose path is gone, and where it is: renamed, or one of `hints`."""
+        gone = {(e.folder, e.inode) for e in self.entries().values() if e.folder and e.is_lost}
+        return {
+            old: next((new for new in (*hints, *_renamings(old)) if _inode(new) == inode > 0), None)
+            for old, inode in gone
+        }
+
+    def follow(self, project: Path, patches: Sequence[Patch]) -> None:
+        """Record these files of a project where it has been moved to."""
+        with self._editing() as entries:
+            for patch in patches:
+                with contextlib.suppress(OSError):
+                    if known := _take_over(entries, patch.path, patch.read()):
+                        known.project = str(project)
 
     def remove(self, patches: Sequence[Patch]) -> list[Path]:
         """Returns the files that changed."""
@@ -108,11 +130,24 @@ class InstallRecord:
                         check_writable(patch.path)
                         changed += [patch.path, *_save_edits(patch, now, known)]
                         put_back(patch, before)
-                entries.pop(str(patch.path), None)
+                if not (known and known.is_lost):  # Its project may yet turn up.
+                    entries.pop(str(patch.path), None)
                 for folder in _folders_made(patch, known):
                     with contextlib.suppress(OSError):  # It has come to hold something else.
                         os.rmdir(folder)
         return changed
+
+
+def _inode(project: Path | None) -> int:
+    return project.stat().st_ino if project and os.path.exists(project) else 0
+
+
+def _renamings(gone: Path) -> list[Path]:
+    """The paths that it would have if it, or a folder above it, had only a new name."""
+    with contextlib.suppress(OSError, StopIteration):
+        stays = next(filter(os.path.exists, gone.parents))
+        return [each.joinpath(*gone.relative_to(stays).parts[1:]) for each in stays.iterdir()]
+    return []
 
 
 def is_blank(content: Content) -> bool:
@@ -134,8 +169,7 @@ def _take_over(entries: dict[str, InstalledFile], path: Path, now: Content) -> I
     """The record of a file, which follows it if its project has been moved."""
     if str(path) not in entries:
         for old, entry in entries.items():
-            moved = entry.project and not os.path.exists(entry.project)
-            if moved and entry.after == now and Path(old).name == path.name:
+            if entry.is_lost and entry.after == now and Path(old).name == path.name:
                 folders = [str(each) for each in path.parents][: len(entry.folders)]
                 del entries[old]
                 entries[str(path)] = msgspec.structs.replace(entry, folders=folders)

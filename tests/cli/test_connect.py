@@ -220,3 +220,15 @@ def test_update_refreshes_what_an_older_copy_installed(hcom, monkeypatch):
     assert "Refreshed" not in hcom("update", "--finish")
     hcom("uninstall")
     assert files(hcom) == before
+
+
+@pytest.mark.parametrize("way", ["renamed", "moved"])
+def test_a_project_that_has_moved_is_cleaned_whole_or_named(hcom, way):
+    hcom("connect", "--share", cwd=hcom.repo.path)
+    hcom("hooks", "add", "all", "--project", cwd=hcom.repo.path)
+    new = hcom.repo.path.rename(hcom.home / ("new" if way == "renamed" else "bin/new"))
+    said = hcom.run("uninstall").stderr
+    assert (f"{hcom.repo.path} is gone" in said) == (way == "moved")
+    if way == "moved":
+        hcom("uninstall", cwd=new)
+    assert sorted(os.listdir(new)) == [".git", "README.md"]

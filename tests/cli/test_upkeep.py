@@ -46,7 +46,7 @@ def test_uninstall_restores_the_users_files_and_keeps_the_data_unless_told(pair)
     assert desktop.daemon_pid() is None
     assert list(peers(desktop)) == ["laptop"]
     (desktop.dir / "hcom.db").write_text("another program's")
-    desktop("uninstall", "--purge")
+    assert "are left: hcom.db." in desktop("uninstall", "--purge")
     assert [path.name for path in desktop.dir.iterdir()] == ["hcom.db"]
     until(lambda: not peers(laptop))
 
