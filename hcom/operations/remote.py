@@ -90,7 +90,7 @@ def _devices_with(ctx: Context, name: str, purpose: Purpose) -> set[str]:
         each
         for each in (*hub.agents.live(), *hub.agents.recent())
         if name in (each.name, each.full_name)
-        and each.device in hub.devices.members
+        and (each.device in hub.devices.members or (each.device, purpose) == (HERE, Purpose.END))
         and not each.is_human
         and not hub.mail.held.is_elsewhere_now(each)
     ]
@@ -98,7 +98,7 @@ def _devices_with(ctx: Context, name: str, purpose: Purpose) -> set[str]:
     stopped_here = {HERE} if hub.sessions.table.by_name(name) else set()
     anywhere = {each.device for each in namesakes}
     if purpose is Purpose.END:
-        return live | stopped_here or anywhere
+        return live | stopped_here | (anywhere & {HERE}) or anywhere
     return (live if purpose is Purpose.USE else set()) or stopped_here or anywhere
 
 

@@ -113,8 +113,12 @@ def recent(ctx: Context) -> list[SessionInfo]:
 @operation(Access.ANYONE)
 def headless(ctx: Context) -> list[str]:
     """The agents that run here with no window, and so are seen only through hcom."""
+    from hcom.platform import processes
+
     sessions = ctx.hub.sessions
-    return [sessions.agent(each).name for each in sessions.live() if each.headless and each.pid]
+    with ctx.hub.store.lock:  # One that was stopped may still be in its last turn.
+        known = [each for each in sessions.table.recent() if each.headless and each.pid]
+    return [sessions.agent(each).name for each in known if processes.find(each.pid, each.born)]
 
 
 def _for_reading(ctx: Context, found: list[SessionInfo]) -> list[SessionInfo]:

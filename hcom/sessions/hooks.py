@@ -8,6 +8,7 @@ from hcom import model_text, tools
 from hcom.agents.table import Agent
 from hcom.board.parts import Board
 from hcom.chat.mail import Mail
+from hcom.chat.mentions import AS_TEXT
 from hcom.chat.sending import Chat, Outgoing
 from hcom.config import ConfigFile, keys
 from hcom.errors import HcomError
@@ -56,6 +57,8 @@ class Hooks:
         if event.ask and tool.events.answering is Answering.BY_COURIER and not event.delays_dialog:
             return None  # It may be over already, so only the call that waits shows it as blocked.
         if not session:
+            if kind in (HookKind.TURN_END, HookKind.INTERRUPTED) and not event.subagent:
+                self._sessions.note_turn_end(seen)
             if event.ask and event.subagent and (parent := self.asker(caller, tool, event)):
                 return None if self._waits(caller, tool, parent, event) else Reply()
             # A subagent that was stopped runs on, and must not be taken for its parent.
@@ -209,7 +212,8 @@ class Hooks:
 
     def _send_echoed(self, caller: Caller, agent: Agent, event: HookEvent) -> None:
         def not_sent(why: object) -> None:
-            self._mail.notify(agent, f"Your {tools.SEND_MARK} message was not sent: {why}")
+            words = str(why).replace(AS_TEXT, "use `hcom send --`, or the `send` tool with `to`")
+            self._mail.notify(agent, f"Your {tools.SEND_MARK} message was not sent: {words}")
 
         found = []
         if echoed := [command for command, _ in event.outputs if tools.SEND_MARK in command]:

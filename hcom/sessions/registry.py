@@ -6,6 +6,7 @@ is taken.
 
 import threading
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -319,6 +320,7 @@ class Sessions:
     ) -> Session:
         old = self.agent(earlier)
         taken = any(old.name in (each.name, each.full_name) for each in self._agents.local())
+        taken = taken or self._agents.is_a_persons(old.name)
         session = session or msgspec.structs.replace(earlier)
         self._join(session, None if taken else old.name, old.tag, where, earlier.env)
         self.inherit(session, earlier)
@@ -387,9 +389,25 @@ class Sessions:
         if session := self.table.drop_live(agent.id):
             session.dismissed = True
             self.table.save(session)
+            if agent.status not in (*_AT_WORK, Status.BLOCKED):
+                self._store.after_commit(partial(self.end_if_headless, session))
         for child in self.children(agent.id):
             self.end(child, "its parent stopped")
         self._store.announce(SESSIONS)
+
+    def end_if_headless(self, left: Session) -> None:
+        """With no window and no mail, nothing could give a session that has left another turn."""
+        from hcom.platform import processes
+
+        if left.headless and left.pid and all(each.pid != left.pid for each in self.live()):
+            threading.Thread(target=processes.end, args=(left.pid, left.born)).start()
+
+    def note_turn_end(self, seen: Sighting) -> None:
+        """Of a session that is no agent. One that was stopped in mid-turn has now finished it."""
+        with self._store.lock:
+            left = self.table.by_id(seen.session_id)
+        if left and left.dismissed and left.host == seen.host:
+            self.end_if_headless(left)
 
     def children(self, agent_id: int) -> list[Session]:
         return [each for each in self.live() if each.parent == agent_id]

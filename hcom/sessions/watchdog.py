@@ -5,7 +5,6 @@ It sleeps until something is due. Only a busy agent is looked at regularly.
 
 import contextlib
 import math
-import threading
 import time
 from dataclasses import dataclass
 
@@ -72,10 +71,8 @@ class Watchdog:
             return due
         ends = machine.since + self._sessions.settings(session)[keys.TIMEOUT]
         if now >= ends:
-            from hcom.platform import processes
-
             self._sessions.end(session, "no mail came within its timeout")
-            threading.Thread(target=processes.end, args=(session.pid, session.born)).start()
+            self._sessions.end_if_headless(session)
         return min(due, ends)
 
     def _probe(self, session: Session) -> None:

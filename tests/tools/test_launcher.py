@@ -150,6 +150,26 @@ def test_timeout_ends_an_idle_headless_agent_unless_it_has_its_own(desk):
     assert list(desk.agents()) == ["nova"]
 
 
+@pytest.mark.parametrize("in_a_turn", [False, True])
+def test_a_stopped_headless_agent_ends_when_it_is_in_no_turn(desk, in_a_turn):
+    desk("claude", "--as", "nova", "-p")
+    with Client(str(desk.dir), start=False) as client:
+        session = client.call(sessions.named, "nova").session
+
+    def hook(event):
+        inside = {"HCOM_LAUNCH": session.token, "CLAUDE_PID": str(session.pid)}
+        payload = {"session_id": session.session_id, "prompt": "go"}
+        desk("hook", "claude", event, input=json.dumps(payload), env=inside)
+
+    if in_a_turn:
+        hook("UserPromptSubmit")
+    desk("stop", "nova")
+    if in_a_turn:
+        assert not desk.agents() and alive(session.pid)
+        hook("Stop")
+    until(lambda: not alive(session.pid))
+
+
 def test_an_agent_that_never_reports_in_is_not_called_ready(desk):
     done = desk.run("claude", "--as", "nova", "-p", "--mute", "--ready-wait", "0.3", code=1)
     assert "has not reported in" in done.stdout
