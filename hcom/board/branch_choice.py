@@ -74,6 +74,12 @@ def is_clean(top: str) -> bool:
     return bool(checkout_at(top)) and not Git(top).has_changes()
 
 
+def has_edits_since(top: str, when: float) -> bool:
+    """Uncommitted ones, to tracked files. An older edit is a local setting, and nobody's work."""
+    paths = (Path(top, each) for each in Git(top).changes("--untracked-files=no"))
+    return any(each.exists() and each.stat().st_mtime >= when for each in paths)
+
+
 def is_named_after(branch: str, item: Item, item_id: str) -> bool:
     """Past a prefix such as `feat/`, it has no word but the item's, and one that says something."""
     words = set(_WORD.findall(branch.rpartition("/")[2].casefold()))

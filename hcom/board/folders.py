@@ -136,9 +136,13 @@ class Folders:
         """Whether any folder is or was connected, or off."""
         return bool(self._store.one(f"SELECT 1 FROM board_folders WHERE {_CHOSEN}"))
 
-    def may_be_off_elsewhere(self, directory: str) -> bool:
-        """A folder that has gone may be one that is off under a new name, or its worktree."""
-        return bool(directory and self._select("off")) and not os.path.isdir(directory)
+    def may_be_secluded_elsewhere(self, directory: str) -> bool:
+        """One that has gone may be off or unshared under a new name, or be a worktree of such."""
+        is_gone = bool(directory) and not os.path.isdir(directory)
+        return is_gone and bool(self._select("off") or self._withheld())
+
+    def _withheld(self) -> list[Project]:
+        return [each for each in self._ledger.projects() if self._ledger.is_withheld(each.key)]
 
     def recall(self, directory: str) -> Location:
         """As `locate`, by what git last said. For those who hold the store's lock."""
@@ -213,10 +217,14 @@ class Folders:
 
     def is_kept_back(self, directory: str, *, asks: bool) -> bool:
         """Whether it is in a project that the group does not have, connected here or not."""
-        withheld = [each for each in self._ledger.projects() if self._ledger.is_withheld(each.key)]
-        return (
-            bool(withheld) and self._locate(directory, asks=asks, unlinked=True).project in withheld
-        )
+        withheld = self._withheld()
+        while withheld:
+            place = self._locate(directory, asks=asks, unlinked=True)
+            # A repository inside it, such as a vendored one, is no less private.
+            if place.project or not place.checkout or os.path.dirname(place.top) == place.top:
+                return place.project in withheld
+            directory = os.path.dirname(place.top)
+        return False
 
     def connected_to(self, project: Project) -> list[str]:
         return [

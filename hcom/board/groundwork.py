@@ -50,13 +50,27 @@ def _is_of(marks: Marks, work: Work) -> bool:
     return one_repository(work.repository, marks) or share_root(work.repository, marks)
 
 
+def _check_has_no_work(item_id: str, item: Item, work: Work, begun: Repository) -> None:
+    """A branch of which no commit is known to be the item's may have all of its work, or none."""
+    tip = begun.tip(work.branch)
+    if work.branch and item.state == "done" and (not tip or begun.is_ahead(tip)):
+        raise HcomError(
+            f"it is not known which commits are the work of {item_id}, which was on the branch "
+            f"{text.one_line(work.branch)}. Have its branch here, and run `hcom board set "
+            f"{item_id} --branch NAME`. If it has no commits, name the default branch."
+        )
+
+
 def _commit_of(item_id: str, item: Item, work: Work, begun: Repository) -> str:
     """'' if there is nothing to add."""
     if work.direct:
         work = msgspec.structs.replace(work, branch="", tip=work.direct)
     # Its branch may have got a fix since, but may also be behind, or a mere namesake.
     branch = begun.tip(work.branch) if item.state == "done" else ""
-    if not work.tip or (branch not in ("", work.tip) and begun.at((branch,)).has_landed(work)):
+    if not work.tip:
+        _check_has_no_work(item_id, item, work, begun)
+        return ""
+    if branch not in ("", work.tip) and begun.at((branch,)).has_landed(work):
         return branch
     if begun.has_landed(work):
         return ""

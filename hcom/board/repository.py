@@ -221,12 +221,12 @@ class Repository:
             return False
         if self._has_copy(work, work.base):
             return True
-        if squashes.is_named(self._git, work.tip, self._after(work.base)):
-            return True
         try:
             changed = self._git.differing(work.base, work.tip)
         except GitError:  # This clone does not have the commits.
-            return False
+            return squashes.is_named(self._git, work.tip, set(), self._after(work.base))
+        if squashes.is_named(self._git, work.tip, changed, self._after(work.base)):
+            return True
         if any(changed.isdisjoint(self._git.differing(work.tip, at)) for at in self.default_tips):
             return True
         return squashes.is_resolved(self._git, work.base, work.tip, changed, self._after(work.base))

@@ -43,7 +43,7 @@ class ProjectRooms:
         is_hidden = home.off or (
             not home.project and self._folders.is_kept_back(directory, asks=True)
         )
-        is_hidden = is_hidden or self._folders.may_be_off_elsewhere(directory)
+        is_hidden = is_hidden or self._folders.may_be_secluded_elsewhere(directory)
         return Placement(
             directory,
             branch_of(working_in or directory),

@@ -25,7 +25,13 @@ from typing import NamedTuple
 from hcom import plugins
 from hcom.agents.registry import Agents
 from hcom.agents.table import HCOM, Agent
-from hcom.board.branch_choice import begun_elsewhere, choose, is_clean, is_named_after
+from hcom.board.branch_choice import (
+    begun_elsewhere,
+    choose,
+    has_edits_since,
+    is_clean,
+    is_named_after,
+)
 from hcom.board.folders import Location
 from hcom.board.ledger import Ledger, Project
 from hcom.board.merge import Item, Revision
@@ -225,12 +231,14 @@ class WorkTracker:
         """Whether what has landed is plainly only a part: it was given up, or is going on."""
         watch = self.of(item)
         watch = watch if watch and watch.turn == item.turn else None
-        if item.state == "done":
-            return False
-        if item.released and not (watch and watch.named):
+        if item.state != "done" and item.released and not (watch and watch.named):
             return True
-        checkout = checkout_at(os.fsdecode(watch.top)) if watch and item.holder else None
-        if not checkout or repository.head(checkout)[0] != work.branch:
+        if not (watch and (checkout := checkout_at(os.fsdecode(watch.top)))):
+            return False
+        if (current := repository.head(checkout)[0]) == repository.default:
+            is_sure = watch.named or is_named_after(work.branch, item, self._ledger.id_of(item.key))
+            return not is_sure and has_edits_since(checkout.top, item.claimed)
+        if not item.holder or current != work.branch:
             return False
         return reflog.has_just_switched(repository.reflog(checkout)) or not is_clean(checkout.top)
 
@@ -445,6 +453,7 @@ class WorkTracker:
             return nothing
         if not watch.named and (
             watch.settled
+            or sight.direct
             or self._is_anothers(item, branch, place)
             or any(each.work and each.work.tip == tip for each in self._ledger.unmerged())
             or not is_clean(os.fsdecode(watch.top))

@@ -12,14 +12,17 @@ _MARKER = re.compile(r"^(<{7,}|>{7,}) ", re.MULTILINE)
 
 
 def unresolved(clone: Checkout, base: str, commit: str) -> list[str]:
-    """The files that were merged since `base`, and have gained conflict markers.
+    """The files that have gained conflict markers since `base`.
 
-    Any other file may have such lines on purpose, as a test's or a manual's do.
+    A squash, a rebase or a patch leaves them with no merge. But a new file that was never merged
+    has such lines on purpose, as a test's or a manual's does.
     """
     git = WritingGit(clone.top)
     merges = git.do("rev-list", "--merges", f"{base}..{commit}", "--")
     listing = "--stdin", "-r", "-c", "--name-only", "--no-commit-id"
     merged = git.names("diff-tree", *listing, feed=f"{merges}\n".encode()) if merges else []
+    marked = "-r", "--name-only", "--no-textconv", "--diff-filter=M", f"-G{_MARKER.pattern}"
+    merged += git.names("diff-tree", *marked, base, commit)
 
     def markers(at: str, path: str) -> int:
         return len(_MARKER.findall(git.maybe("cat-file", "blob", f"{at}:{path}")))

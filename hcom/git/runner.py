@@ -68,9 +68,16 @@ class Git:
                 self._settings[name] = "false" if name.endswith(".required") else ""
 
     def has_changes(self) -> bool:
+        return bool(self.changes())
+
+    def changes(self, *options: str) -> list[str]:
+        """The paths with uncommitted changes."""
         self.turn_filters_off()
         # Looking inside a submodule would run git under that one's config.
-        return bool(self.run("status", "--porcelain", "--no-renames", "--ignore-submodules=dirty"))
+        listing = "--porcelain=2", "-z", "--no-renames", "--ignore-submodules=dirty", *options
+        fields = {"1": 8, "u": 10, "?": 1}
+        lines = self.run("status", *listing).split("\0")
+        return [each.split(" ", fields[each[0]])[-1] for each in lines if each[:1] in fields]
 
     def differing(self, one: str, other: str) -> set[str]:
         names = self.run("diff-tree", "-r", "-z", "--name-only", "--no-renames", one, other)

@@ -13,10 +13,14 @@ MAX_CANDIDATES = 20
 MIN_LINES_KEPT = 2
 
 
-def is_named(git: Git, tip: str, span: tuple[str, ...]) -> bool:
-    """Whether a commit in `span` has the message that `git merge --squash` wrote for `tip`."""
+def is_named(git: Git, tip: str, paths: set[str], span: tuple[str, ...]) -> bool:
+    """Whether a commit in `span` has the message that `git merge --squash` wrote for `tip`.
+
+    It must change one of `paths`, if any are known, or it took nothing but the message.
+    """
     wanted = "--grep=^Squashed commit of the following:$", f"--grep=^commit {tip}\\( (.*\\)*$"
-    return bool(git.maybe("rev-list", "--basic-regexp", "--all-match", *wanted, *span, "--"))
+    named = git.maybe("rev-list", "--basic-regexp", "--all-match", *wanted, *span, "--").split()
+    return any(not paths or paths & git.differing(f"{each}^", each) for each in named)
 
 
 def is_resolved(git: Git, base: str, tip: str, paths: set[str], span: tuple[str, ...]) -> bool:

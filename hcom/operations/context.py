@@ -9,7 +9,7 @@ from functools import cached_property
 from typing import TYPE_CHECKING
 
 from hcom import plugins
-from hcom.errors import NotAllowed
+from hcom.errors import NotAllowed, NotFound
 from hcom.ipc.caller import Caller
 
 if TYPE_CHECKING:  # A client imports operations for their types alone.
@@ -137,6 +137,10 @@ class Context:
 
         if not (self.me.is_human or self.caller.bot):
             return self.me.room, False
+        if not self.directory and self.hub.board.folders.is_any_chosen():
+            raise NotFound(
+                "this folder was deleted, so its project is not known. Change to one that exists."
+            )
         where = self.hub.board.rooms.visit(self.directory)
         return where.room or ALL_ROOMS, where.exposure is Exposure.NOTHING
 

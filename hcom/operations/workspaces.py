@@ -186,7 +186,7 @@ def save(ctx: Context, space: Workspace, message: CommitMessage) -> Workspace:
 
 @operation(Access.ANYONE)
 def unresolved(ctx: Context, base: ObjectId, commit: ObjectId) -> list[str]:
-    """The files in which a merge since `base` has left conflict markers."""
+    """The files that have gained conflict markers since `base`."""
     return _listed(loose_ends.unresolved(_own(ctx), base, commit))
 
 

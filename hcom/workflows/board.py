@@ -102,7 +102,7 @@ class BoardShift:
         try:
             worker.save(f"{item.title}\n\n{answer.text}")
             if answer.verdict == "DONE":
-                self.add_late_work(worker, item, before, worker.branch or branch)
+                self.add_missing_work(worker, item, worker.branch or branch)
         except hcom.IncompleteWork as error:
             self.set_aside(item, str(error), f"Not finished: {error}\n\n{note}"[:MAX_NOTE])
             return
@@ -130,19 +130,17 @@ class BoardShift:
         said += [f"A note by {each.by}: {each.text}" for each in item.notes if each.by != "hcom"]
         return list(filter(None, said))
 
-    def add_late_work(
-        self, worker: hcom.TeamMember, item: hcom.Row, before: list[str], branch: str
-    ) -> None:
-        """A prerequisite's tick can come before its commits are made, or heard of."""
+    def add_missing_work(self, worker: hcom.TeamMember, item: hcom.Row, branch: str) -> None:
+        """A prerequisite's commits can be heard of after its tick, or be lost by a reset."""
         try:
-            late = [each for each in self.team.work_before(item) if each not in before]
+            before = self.team.work_before(item)
         except hcom.HcomError as error:
             raise hcom.IncompleteWork(str(error)) from None
-        if late:
-            conflicts = worker.work_on(worker.commit, *late, branch=branch)
+        if before:
+            conflicts = worker.work_on(worker.commit, *before, branch=branch)
             worker.save("Merge the work of its prerequisites")
             if conflicts:
-                raise hcom.IncompleteWork(f"newer work before it conflicts in {conflicts[0]}.")
+                raise hcom.IncompleteWork(f"the work before it conflicts in {conflicts[0]}.")
 
     def set_aside(self, item: hcom.Row, why: str, note: str, place: str = "") -> None:
         """It stays claimed until the end, or it would be dealt again."""

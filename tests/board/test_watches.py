@@ -189,6 +189,50 @@ def test_a_merged_quick_fix_is_not_taken_for_work_with_no_commit_here(
     assert state() == "merged"
 
 
+def test_a_quick_fix_is_not_the_work_that_is_uncommitted_on_the_default_branch(repo, claim):
+    repo.commit("app.py")
+    state = claim()
+    repo.switch("-c", "hotfix")
+    repo.commit()
+    repo.switch("main")
+    repo.git("merge", "hotfix")
+    (repo.path / "app.py").write_text("the real work")
+    assert state.tick().state == state() == "done"
+    repo.git("commit", "-am", "Finish")
+    assert state() == "merged"
+
+
+def test_the_branch_that_a_claim_began_on_is_not_work_done_on_the_default_branch(site, repo, claim):
+    before = repo.git("rev-parse", "HEAD")
+    repo.switch("-c", "experiment")
+    repo.commit()
+    state = claim()
+    later = site.desk(repo).add("Later", after=[state.id]).id
+    repo.switch("main")
+    repo.commit()
+    state.tick()
+    assert site.desk(repo).work_before(later, before) == [repo.git("rev-parse", "HEAD")]
+    repo.git("merge", "experiment")
+    assert state() == "done"
+
+
+@pytest.mark.parametrize("doubt", ["two branches", "absent"])
+def test_nothing_is_built_on_an_item_whose_commits_are_in_doubt(site, repo, claim, doubt):
+    state, desk, base = claim(), partial(site.desk, repo), repo.git("rev-parse", "HEAD")
+    later = desk().add("Later", after=[state.id]).id
+    for branch in ("api", "page"):
+        repo.switch("-c", branch, "main")
+        repo.commit()
+    state.tick()
+    if doubt == "absent":
+        desk().set(state.id, Edits(branch="elsewhere"))
+    with pytest.raises(HcomError, match=f"which commits are the work of {state.id}"):
+        desk().work_before(later, base)
+    for branch, commits in (("page", [repo.git("rev-parse", "page")]), ("main", [])):
+        desk().set(state.id, Edits(branch=branch))
+        assert desk().work_before(later, base) == commits
+
+
 def test_a_bots_claim_takes_no_branch_of_the_folder_that_it_runs_in(site, repo, claim):
     repo.switch("-c", "the-humans")
     repo.commit()
@@ -260,8 +304,9 @@ def test_a_branch_that_brings_none_of_the_work_is_not_its_merge(repo, claim, how
         ({"first": "both", "message": None}, "merged"),
         ({"last": "new one\nnew two"}, "done"),
         ({"first": "both"}, "done"),
+        ({"message": None}, "done"),
     ],
-    ids=["by its content", "by git's message", "only the easy part", "only a rival's edit"],
+    ids=["by its content", "by git's message", "only the easy part", "only a rival's edit", "none"],
 )
 def test_a_squash_whose_conflict_was_resolved_by_hand(repo, claim, landed, outcome):
     def source(first, last="end"):
@@ -277,7 +322,8 @@ def test_a_squash_whose_conflict_was_resolved_by_hand(repo, claim, landed, outco
     repo.git("merge", "--squash", "feature", check=False)
     resolved = source(landed.get("first", "theirs"), landed.get("last", "end"))
     (repo.path / "app.py").write_text(resolved)
-    repo.git("commit", "-a", *(["--no-edit"] if "message" in landed else ["-m", "My own words"]))
+    words = ["--no-edit"] if "message" in landed else ["-m", "My own words"]
+    repo.git("commit", "-a", "--allow-empty", *words)
     repo.git("branch", "-D", "feature")
     assert state() == outcome
 

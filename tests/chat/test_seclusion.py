@@ -3,9 +3,11 @@
 import shutil
 
 import pytest
+from msgspec.structs import replace
 
 from hcom.chat.lookouts import AgentState
 from hcom.chat.sending import Outgoing
+from hcom.errors import HcomError
 from hcom.operations import chat, folders, triggers
 from hcom.operations.context import Context
 from tests.board.rig import Repo
@@ -56,6 +58,23 @@ def test_what_the_human_writes_in_an_off_folder_leaves_only_if_it_is_addressed(t
     for outgoing in (Outgoing("nobody"), Outgoing("named", ["far"])):
         chat.send(Context(laptop.hub, laptop.caller(folder)), [outgoing])
     assert mirrored(laptop) == ["named"]
+
+
+def test_a_nested_repository_or_a_deleted_folder_lets_no_private_mail_out(two, tmp_path):
+    laptop, _ = two
+    repo = Repo.new(tmp_path / "private")
+    laptop.connect(repo.path)
+    laptop.enter("new")
+    laptop.start("near")
+    nested, removed = Repo.new(repo.path / "vendor"), repo.worktree(tmp_path / "apart", "apart")
+    shutil.rmtree(removed.path)
+    for folder in (nested.path, removed.path, tmp_path):
+        chat.send(Context(laptop.hub, laptop.caller(folder)), [Outgoing(folder.name, ["near"])])
+    assert mirrored(laptop) == [tmp_path.name]
+    caller = laptop.caller(tmp_path)
+    caller.origin = replace(caller.origin, cwd="")  # As from a shell whose folder was deleted.
+    with pytest.raises(HcomError, match="was deleted"):
+        chat.send(Context(laptop.hub, caller), [Outgoing("secret")])
 
 
 @pytest.mark.parametrize(

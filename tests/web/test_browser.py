@@ -119,6 +119,7 @@ def test_a_days_work_across_two_devices(pair, browser, size, scheme):
     sees(page, "Added B-")
     check_usable(page)
     page.get_by_role("link", name="Count <streaks>").click()
+    page.wait_for_load_state()  # Its buttons need its script.
     item = page.url.rpartition("/")[2]
     click(page, "Edit")
     page.get_by_label("Branch").fill("cancelled")

@@ -191,6 +191,29 @@ def test_an_item_with_conflict_markers_is_not_done_in_this_run_or_the_next(run):
     assert "conflict markers in shared" in ran.turns[0].request
 
 
+def test_markers_from_a_squash_are_found_and_work_that_is_reset_away_comes_back(run, repo):
+    repo.commit("shared", "first")
+    repo.switch("-c", "other")
+    repo.commit("shared", "theirs")
+    repo.switch("main")
+    repo.commit("shared", "ours")
+    board = api.connect()
+    squashed, first = board.add("squashed").id, board.add("first").id
+    reset = board.add("reset", after=first).id
+
+    def play(turn):
+        if turn.thread == squashed:
+            Repo(turn.folder).git("merge", "--squash", "other", check=False)
+        elif turn.thread == reset:
+            Repo(turn.folder).git("reset", "--hard", "main")
+        return write_own_file(turn)
+
+    result = run(play, "board", "--with=claude", "--agents=1").result
+    assert result["stuck"][squashed].endswith("has conflict markers in shared.")
+    changed = repo.git("diff", "--name-only", "main", result["done"][reset])
+    assert set(changed.split()) == {first, reset}
+
+
 def test_a_file_that_is_only_a_pointer_is_told_of_from_the_item_that_brings_it(run, repo):
     board = api.connect()
     first, second = board.add("first").id, board.add("second").id
