@@ -215,6 +215,14 @@ def a_subagent_of_opencode_sends_by_mcp_and_edits_as_itself(trial):
     assert desk("events", "--file", "old.txt")
 
 
+@after(checks.forks, "gemini", headless=True)
+@after(checks.forks, "gemini", headless=False)
+def gemini_is_left_no_empty_file_for_which_it_would_delete_a_session(trial):
+    for name in ("nova", "luna"):
+        short_id = trial.desk.session(name)["session_id"][:8]
+        assert len([*trial.desk.home.glob(f".gemini/tmp/*/chats/session-*-{short_id}.jsonl")]) == 1
+
+
 @after(checks.forks, "opencode", headless=True)
 def a_headless_opencode_keeps_its_mode_its_folder_and_its_port_to_itself(trial):
     desk = trial.desk

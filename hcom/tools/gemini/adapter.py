@@ -2,7 +2,6 @@
 
 import contextlib
 import hashlib
-import os
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -17,7 +16,15 @@ from hcom.tools import modes, own_command
 from hcom.tools.abilities import Abilities, Can, all_but
 from hcom.tools.acp.job import AcpJob, to_load
 from hcom.tools.arguments import Arguments, Syntax
-from hcom.tools.gemini import PLACE_VARIABLES, hooks, policy, settings, subagents, transcript
+from hcom.tools.gemini import (
+    PLACE_VARIABLES,
+    hooks,
+    policy,
+    resuming,
+    settings,
+    subagents,
+    transcript,
+)
 from hcom.tools.gemini.courier import COMMAND
 from hcom.tools.gemini.metering import GeminiMetering
 from hcom.tools.gemini.moving import GeminiMoving
@@ -58,12 +65,6 @@ _REPEATABLE = """
 def _folder_of(session: Session) -> Path:
     """Its transcript is .gemini/tmp/PROJECT/chats/FILE."""
     return Path(session.transcript).parent.parent.parent.parent
-
-
-def _require_a_turn(earlier: Session) -> None:
-    turns = transcript.read(earlier.transcript) if os.path.exists(earlier.transcript) else []
-    if not any(turn.text for turn in turns):
-        raise HcomError(NO_TURN)
 
 
 # Each mode's words above the input box. The narrowest comes first.
@@ -121,7 +122,9 @@ class GeminiLaunching(Launching):
     def command(self, plan: Plan) -> Invocation:
         environ = plan.agent_environ
         if plan.earlier:
-            _require_a_turn(plan.earlier)
+            if not resuming.has_a_turn(plan.earlier.transcript):
+                raise HcomError(NO_TURN)
+            resuming.remove_stand_ins(plan.earlier.transcript, plan.earlier.session_id)
         if plan.headless:
             return self._headless(plan)
         places = (InstallScope(project, environ, plan.hcom) for project in (None, plan.cwd))

@@ -50,7 +50,11 @@ class GeminiClient(AcpClient):
             now = datetime.now(UTC).isoformat(timespec="milliseconds").replace("+00:00", "Z")
             with open(path, "ab") as file:
                 file.write(msgspec.json.encode({"$set": {"lastUpdated": now}}) + b"\n")
-        return await super().open_session(self.session, fork=False)
+        try:
+            return await super().open_session(self.session, fork=False)
+        finally:
+            if session:
+                resuming.remove_stand_ins(self.transcript_path(), self.session)
 
     def _imported(self) -> str:
         self.remove_copy()
