@@ -52,7 +52,9 @@ def set_up(environ: Mapping[str, str]) -> list[str]:
     added = []
     if control not in _OPEN_TO_SOCKETS:
         added.append("allow_remote_control socket-only")
-    if options.get("listen_on", "none") == "none":
+    address = options.get("listen_on", "none")
+    # Any user can reach a port or an abstract socket, so hcom turns neither on.
+    if address == "none" or (added and not re.match("unix:[^@]", address)):
         # kitty puts a relative path in the temporary folder, and adds its process id.
         folder = "${XDG_RUNTIME_DIR}/" if environ.get("XDG_RUNTIME_DIR") else ""
         added.append(f"listen_on unix:{folder}hcom-kitty")

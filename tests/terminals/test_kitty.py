@@ -15,6 +15,9 @@ def environ(tmp_path):
         (b"# caf\xe9\r\n# allow_remote_control yes\r\n", 2),
         (b"allow_remote_control yes\n", 1),
         (b"allow_remote_control socket\nlisten_on unix:mine\n", 0),
+        (b"listen_on unix:mine\n", 1),
+        (b"listen_on unix:@mine\n", 2),
+        (b"listen_on tcp:localhost:7000\n", 2),
     ],
 )
 def test_setup_adds_only_what_is_missing_once_and_can_be_undone(environ, old, count):
