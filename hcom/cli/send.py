@@ -142,6 +142,8 @@ def send(
         scanned = verbatim is None and not to and reply_to is None and thread is None
         if scanned and "\n" in body:  # Further down, a diff or a log may mention anyone.
             to, scanned = mentions.at_start(body), False
+    if file not in (None, "-", "/dev/stdin", "/dev/fd/0") and request.origin.stdin_is_piped:
+        _warn_of_unread_pipe(request)
     if not (to or reply_to or thread or (scanned and mentions.anywhere(body))):
         _refuse_if_dropped(request)
     apart = not verbatim and bool(typed and _BARE_NAME.fullmatch(typed[0].rstrip(",")))
@@ -259,6 +261,11 @@ def _piped(request: Request) -> str:
             f"hcom: standard input is the calling script's, so it is left out. {_EITHER_WAY}"
         )
     return ""
+
+
+def _warn_of_unread_pipe(request: Request) -> None:
+    if request.unread_input() or pipes.is_fed_by_a_command(request.origin.pid):
+        request.err("hcom: standard input is left out, since --file is given.")
 
 
 def _refuse_if_dropped(request: Request) -> None:

@@ -224,7 +224,8 @@ def test_a_send_whose_daemon_dies_after_storing_it_is_not_doubled(hcom, successo
 def test_a_tag_or_agent_cannot_take_the_mail_of_a_person_of_that_name(team):
     team("config", "sender_name", "dev")
     assert "@bigboss (the human)" in team.fails("send", "--name", "rex", "@dev done")
-    team("config", "sender_name", "nova")
+    assert "agent's name" in team.fails("config", "sender_name", "nova")
+    (team.dir / "config.toml").write_text('[preferences]\nsender_name = "nova"\n')
     assert "@bigboss (the human)" in team.fails("send", "--name", "rex", "@nova done")
     address = team.agents()["nova"]["address"]
     assert recipients(team, "--name", "rex", f"@{address} done") == ["nova"]

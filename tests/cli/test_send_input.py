@@ -66,6 +66,7 @@ def test_no_input_is_left_out_in_silence(hcom):
     with writer:
         hcom("send", "@nova", "slow", stdin=writer.stdout)
     assert hcom.texts("nova") == ["script", "held", "coming", "loop", f"slow\n\n{DIFF}"]
+    assert "left out" in run("echo more | hcom send -q @nova both --file diff").stderr
 
 
 def test_a_programs_pipe_is_read_unless_it_is_idle(hcom):
