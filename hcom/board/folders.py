@@ -138,8 +138,7 @@ class Folders:
 
     def may_be_secluded_elsewhere(self, directory: str) -> bool:
         """One that has gone may be off or unshared under a new name, or be a worktree of such."""
-        is_gone = bool(directory) and not os.path.isdir(directory)
-        return is_gone and bool(self._select("off") or self._withheld())
+        return not os.path.isdir(directory) and bool(self._select("off") or self._withheld())
 
     def _withheld(self) -> list[Project]:
         return [each for each in self._ledger.projects() if self._ledger.is_withheld(each.key)]

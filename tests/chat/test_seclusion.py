@@ -75,6 +75,7 @@ def test_a_nested_repository_or_a_deleted_folder_lets_no_private_mail_out(two, t
     caller.origin = replace(caller.origin, cwd="")  # As from a shell whose folder was deleted.
     with pytest.raises(HcomError, match="was deleted"):
         chat.send(Context(laptop.hub, caller), [Outgoing("secret")])
+    assert laptop.hub.board.rooms.is_hidden("")  # So is an agent that joins from there.
 
 
 @pytest.mark.parametrize(
