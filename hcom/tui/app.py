@@ -379,9 +379,10 @@ class Dashboard(App[None], inherit_bindings=False):
         words = self.composer.text.rstrip()
         # The next message is for the same people, and not for the whole room.
         kept = self.composer.recipients() if prompt.repeats else ""
-        if words != kept.rstrip() or prompt.optional:
+        if words != kept.rstrip() or prompt.optional or prompt.is_setting:
             await prompt.accept(words)
             if self.composer.prompt is not prompt:  # It has led to another.
+                self.composer.drop_draft(prompt)
                 return
             self.composer.load_text("")
             self.composer.insert(kept)

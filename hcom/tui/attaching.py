@@ -59,7 +59,11 @@ def ask_what_to_send(app: "Dashboard", thread: str | None, parent: Post | None) 
 
     app.ask(
         Prompt(
-            "Attach", choose, "next", "paths of files or folders; or drop them here", optional=True
+            "Attach",
+            choose,
+            "next",
+            "paths of files or folders; or drop them here",
+            is_setting=True,
         )
     )
 
@@ -76,4 +80,4 @@ def ask_where_to_save(app: "Dashboard", post: Post) -> None:
 
         app.perform("Saving", save)
 
-    app.ask(Prompt("Save files in", accept, "save", "this folder", optional=True))
+    app.ask(Prompt("Save files in", accept, "save", "this folder", is_setting=True))

@@ -98,7 +98,7 @@ def item_actions(app: "Dashboard", subject: object, agents: Sequence[str] = ()) 
             app.read(None)
 
         hint = "the ids of the items to finish first"
-        app.ask(Prompt(f"{item_id} after", accept, "set", hint, " ".join(had), optional=True))
+        app.ask(Prompt(f"{item_id} after", accept, "set", hint, " ".join(had), is_setting=True))
 
     def confirm(question: str, change: Operation[[str], Detail], did: str) -> None:
         async def act() -> str:

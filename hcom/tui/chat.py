@@ -284,4 +284,4 @@ class ChatPage(Conversation):
 
         known = [text.one_line(name) for name in await self.app.link.call(history.threads)]
         hint = "a new or old one; empty for all"
-        self.app.ask(Prompt("Thread", accept, "show", hint, choices=known, optional=True))
+        self.app.ask(Prompt("Thread", accept, "show", hint, choices=known, is_setting=True))

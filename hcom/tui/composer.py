@@ -41,10 +41,12 @@ class Prompt:
     text: str = ""
     # Completions of the whole text. Without any, @mentions are completed.
     choices: Sequence[str] = ()
-    # Whether an empty text is an answer. Such a prompt holds a setting, and keeps no draft.
+    # Whether an empty text is an answer.
     optional: bool = False
     # Whether it stays open for another text.
     repeats: bool = False
+    # It holds a value, and no words for anyone. It may be empty, and keeps no draft.
+    is_setting: bool = False
 
 
 class Composer(TextArea):
@@ -72,10 +74,13 @@ class Composer(TextArea):
         self.insert(self._drafts.pop(prompt.label, "") or prompt.text)
 
     def close(self) -> None:
-        if self.prompt and not self.prompt.optional:
+        if self.prompt and not self.prompt.is_setting:
             self._drafts[self.prompt.label] = self.text
         self.load_text("")  # First: a read-only cursor would stay where it was.
         self.prompt, self.read_only, self._round = None, True, None
+
+    def drop_draft(self, prompt: Prompt) -> None:
+        self._drafts.pop(prompt.label, None)
 
     def forget_pastes(self) -> None:
         """Their message is sent. Those that a draft may hold are kept."""

@@ -76,7 +76,7 @@ class TabPage:
             self.narrow(search=" ".join(words.split()))
 
         hint, now = self.search_hint, self.view.search
-        self.app.ask(Prompt("Search", accept, "search", hint, now, optional=True))
+        self.app.ask(Prompt("Search", accept, "search", hint, now, is_setting=True))
 
     def matches(self, *fields: str | None) -> bool:
         """Whether every word of the search is in `fields`."""

@@ -59,7 +59,7 @@ class ScreenReader(Reader):
                 self._app.meanwhile("Typing", self._press(keys))
 
         self._app.ask(
-            Prompt("Keys", accept, "type", "Down Enter, or: 'some text' Enter", optional=True)
+            Prompt("Keys", accept, "type", "Down Enter, or: 'some text' Enter", is_setting=True)
         )
 
     async def _press(self, keys: list[str]) -> None:

@@ -85,14 +85,17 @@ async def test_the_dashboard_attaches_shows_and_saves(hcom):
     async with dashboard(hcom) as screen:
         await screen.sees("No messages yet.")
         screen.enter(f'a"{path}"')
-        screen.enter("@nova see")
+        screen.press(*"@nova", "escape")  # The draft comes back with the same file.
+        screen.enter(f'a"{path}"')
+        screen.enter(" see")
         await screen.sees('+ "my notes.txt" (5 B)', "✓ arrived")
         screen.press("up")
         await screen.sees("save files")
         screen.enter(f"d{hcom.cwd / 'out'}")
         await screen.sees("Saved")
     assert (hcom.cwd / "out" / "my notes.txt").read_text() == "words"
-    assert hcom.mail("nova")[0]["attachments"][0]["name"] == "my notes.txt"
+    (letter,) = hcom.mail("nova")
+    assert (letter["text"], letter["attachments"][0]["name"]) == ("@nova see", "my notes.txt")
 
 
 def test_the_folders_of_hcom_and_git_do_not_travel(hcom):
