@@ -99,6 +99,8 @@ class BoardActions:
             if project := self._ledger.project_named(name):
                 return project
             raise NotFound(f"there is no project {name!r}.{choices or ' Run `hcom connect`.'}")
+        if not self.place.top:
+            raise HcomError("this folder no longer exists. Change to the project's folder.")
         if not self.place.project:
             other = ", or pass --project NAME" if known else ""
             raise HcomError(

@@ -59,6 +59,8 @@ def confined(ctx: Context, path: str, option: str) -> tuple[Path, Path]:
     """
     if not path or "\0" in path:
         raise BadInput(f"{option} needs a path.")
+    if path.startswith(("/dev/fd/", "/dev/std", "/proc/self/")):  # Here they are the daemon's.
+        raise BadInput(f"{option} takes no pipe or descriptor. Use a file's own path.")
     real = Path(real_path(os.path.join(ctx.directory, with_home(path))))
     if not ctx.reader:
         return real, real

@@ -279,10 +279,10 @@ def why_stay(ctx: Context) -> str:
         return ""
     report, reasons = status(ctx, LINK_S), []
     if unsent := _unsent(ctx):
-        reasons.append(
-            f"other devices have yet to receive {unsent} from this one. Wait until they have: "
-            "see `hcom relay status`."
-        )
+        step = "Wait until they have: see `hcom relay status`."
+        if ctx.hub.replication.node.status().cloned:
+            step = "A copy sends nothing, so write them again once it has joined anew."
+        reasons.append(f"other devices have yet to receive {unsent} from this one. {step}")
     if report.hosts_broker and (guests := ctx.hub.group.brokers.served_only_here()):
         reasons.append(
             f"this device hosts the broker of {', '.join(guests)}, "

@@ -57,15 +57,8 @@ def ask_what_to_send(app: "Dashboard", thread: str | None, parent: Post | None) 
         label = f"Reply to {parent.sender} with {what}" if parent else f"Message with {what}"
         app.ask(Prompt(label, accept, placeholder="@mentions and text, if any", optional=True))
 
-    app.ask(
-        Prompt(
-            "Attach",
-            choose,
-            "next",
-            "paths of files or folders; or drop them here",
-            is_setting=True,
-        )
-    )
+    hint = "paths of files or folders; or drop them here"
+    app.ask(Prompt("Attach", choose, "next", hint, is_setting=True))
 
 
 def ask_where_to_save(app: "Dashboard", post: Post) -> None:

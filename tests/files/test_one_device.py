@@ -118,6 +118,7 @@ def test_names_that_change_and_slips_are_explained(hcom):
     sent = hcom.json("send", "@nova", "--attach", "a.tar.gz")["short_id"]
     assert Path(hcom("get", sent).strip()).name == "a-2.tar.gz"
     assert "not a folder" in hcom.fails("get", sent, "--out", "a.tar.gz")
+    assert "no pipe" in hcom.fails("send", "@nova", "--attach", "/dev/stdout")
     assert "repeat --attach" in hcom.fails("send", "@nova", "two", "--attach", "a", "b", code=2)
     (hcom.cwd / "b.tar.gz").touch()  # As in `--attach *.gz`.
     both = "send", "@nova", "--attach", "a.tar.gz"
