@@ -169,6 +169,16 @@ def test_the_daemon_survives_losing_its_socket_but_not_its_folder(hcom):
     until(lambda: not alive(pid))
 
 
+def test_a_copy_of_a_running_daemons_folder_never_reaches_that_daemon(hcom, new_device, tmp_path):
+    hcom.join("nova")
+    copy = new_device("copy")
+    copy.dir.mkdir(mode=0o700)
+    for command in ("daemon status", "daemon stop", "list"):
+        shutil.copy(hcom.dir / "daemon.addr", copy.dir)
+        assert "nova" not in copy.run(*command.split()).stdout
+    assert copy.daemon_pid() != hcom.daemon_pid() and "nova" in hcom.agents()
+
+
 def test_a_damaged_store_is_reported_and_left_alone(hcom):
     hcom.dir.mkdir()
     (hcom.dir / "store.db").write_text("not a database, but someone's" * 10)

@@ -9,6 +9,7 @@ import selectors
 import socket
 import threading
 import time
+from pathlib import Path
 from typing import Any
 
 from hcom import cli, ipc, platform
@@ -18,7 +19,7 @@ from hcom.ipc.caller import WANTED_VARIABLES, Caller, Origin
 from hcom.operations import dispatch
 from hcom.operations.context import Context
 from hcom.operations.hub import Hub
-from hcom.platform.files import once_unread
+from hcom.platform.files import folder_identity, once_unread
 from hcom.platform.waiting import Cancelled, Waiter
 
 # How long requests in progress get to finish when the daemon stops.
@@ -56,10 +57,16 @@ class Server:
         draft.write_bytes(content)
         once_unread(lambda: draft.replace(self._hub.home / name))
 
-    def _withdraw(self) -> None:
+    def _withdraw(self, address_file: Path) -> None:
         with contextlib.suppress(FileNotFoundError):
-            if self._address_file.read_bytes().startswith(self._secret):  # Or it is a successor's.
-                once_unread(self._address_file.unlink)
+            if address_file.read_bytes().startswith(self._secret):  # Or it is a successor's.
+                once_unread(address_file.unlink)
+
+    def _is_a_copy(self, home: str) -> bool:
+        """One that was made of HCOM_DIR while this daemon ran has its address too."""
+        if home in ("", str(self._hub.home)):
+            return False
+        return folder_identity(home) not in ("", folder_identity(str(self._hub.home)))
 
     def serve(self) -> None:
         """Until someone requests a shutdown."""
@@ -94,7 +101,7 @@ class Server:
 
     def close(self) -> None:
         if self._hub.store.in_place():  # Otherwise the paths may be a successor's.
-            self._withdraw()
+            self._withdraw(self._address_file)
             platform.stop_listening(self._socket, self._address)
         with self._busy_changed:
             for waiter in self._busy:
@@ -124,6 +131,10 @@ class Server:
         """Serve one request. Returns whether the connection may carry another."""
         kind, origin, *rest = frame
         shutdown = self._hub.shutdown
+        if self._is_a_copy(home := origin.get("home", "")):
+            self._withdraw(Path(home, ipc.ADDRESS_FILE))  # So the client starts the copy's own.
+            channel.send(None)
+            return False
         if origin["build"] > self._build:
             log.info("making way for a newer installation")
             shutdown.request(final=False)
@@ -133,7 +144,7 @@ class Server:
             self._busy.add(waiter)
         try:
             if shutdown.requested:
-                self._withdraw()  # So the client starts another.
+                self._withdraw(self._address_file)  # So the client starts another.
                 channel.send(None)
                 return False
             caller = Caller(Origin.of(origin), self._hub.config, waiter, holdings)

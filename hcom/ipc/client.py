@@ -49,6 +49,11 @@ def describe_process(env: "Mapping[str, str]", wanted: "list[str]") -> "dict[str
     }
 
 
+def introduce(env: "Mapping[str, str]", home: str) -> "dict[str, Any]":
+    """What the daemon of that folder is told of this process."""
+    return describe_process(env, ipc.wanted_variables(home)) | {"home": home}
+
+
 def reach(home: str) -> ipc.Channel:
     """A connection to the daemon, which is started if need be. Raises HcomError."""
     try:
@@ -157,7 +162,7 @@ class Client:
                 raise NotRunning("the daemon is not running. Start it with `hcom daemon start`.")
             if self._waits_on:
                 self._channel.waits_on = self._waits_on
-            self._origin = describe_process(self._env, ipc.wanted_variables(self.home))
+            self._origin = introduce(self._env, self.home)
         if self.cancelled or not self._channel:  # `cancel` may have come while it connected.
             self.close()
             raise HcomError("the call was cancelled.")

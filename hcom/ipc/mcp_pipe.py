@@ -12,7 +12,7 @@ import threading
 from hcom import ipc
 from hcom.errors import HcomError
 from hcom.ipc import jsonrpc
-from hcom.ipc.client import MAX_QUICK_RETRIES, describe_process, reach
+from hcom.ipc.client import MAX_QUICK_RETRIES, introduce, reach
 from hcom.platform import write_whole
 
 # Six bytes of JSON for each byte of the largest message, and room to spare.
@@ -68,7 +68,7 @@ class Pipe:
     def _connect(self) -> None:
         home = ipc.home_dir()
         channel = self._channel = reach(home)
-        origin = describe_process(os.environ, ipc.wanted_variables(home))
+        origin = introduce(os.environ, home)
         self._send(("mcp", origin, self._name))
         for frame in dict.fromkeys([*self._handshake, *self._unanswered.values()]):
             self._send(frame)
