@@ -2,7 +2,7 @@
 
 from tests.agents.drivers import ERRAND, QUESTION
 from tests.agents.kimi import bash, with_kimi
-from tests.agents.model import Call
+from tests.agents.model import Call, Say
 from tests.agents.rig import START_S
 from tests.devices import alive, until
 
@@ -48,6 +48,30 @@ def test_kimi_is_steered_resumed_and_forked(rig, model):
     assert "pelican" in model.hears("for the parent").everything
     desk.reaches("nova", "waiting")
     assert desk("events", "--file", "notes.txt", "--agent", "nova")
+
+    def with_mail_meanwhile(_):
+        desk("send", "@nova in its own turn")
+        desk.reaches("nova", "thinking")
+        return Say("summed up")
+
+    def in_background(words, result, *then):
+        def report(_):
+            desk.reaches("nova", "waiting")
+            return Say(result)
+
+        errand = {"prompt": f"find {words}", "subagent_type": "coder", "run_in_background": True}
+        model.on(f"start {words}", Call("Agent", ERRAND | errand))
+        model.on(f"find {words}", report)
+        model.on(result, *then)
+        desk("send", f"@nova start {words}")
+
+    in_background("one", "first result", bash("touch unprompted"), Say("taken up"))
+    desk("approve", request("touch unprompted")["id"])
+    until(lambda: "taken up" in desk("transcript", "nova"), "its own turn's words")
+    desk.reaches("nova", "waiting")
+    in_background("two", "second result", with_mail_meanwhile)
+    model.hears("in its own turn")
+    desk.reaches("nova", "waiting")
 
     for name, words in (("nova", ["resume", "nova"]), ("luna", ["fork", "nova", "--as", "luna"])):
         desk("kill", "nova")

@@ -27,12 +27,17 @@ from hcom.tools.acp.child import AgentProcess
 from hcom.tools.acp.job import AcpJob
 from hcom.tools.acp.link import HookLine
 from hcom.tools.acp.turn import AcpTurn
+from hcom.tools.acp.unprompted import SIGNS_OF_WORK, UnpromptedTurn
 from hcom.tools.events import API_ERROR
 
 # `npx` may have to fetch the agent first.
 OPENING_WAIT_S = 300.0
 # Each open request takes one, and the daemon allows 500.
 MAX_THREADS = 600
+BUSY_RETRY_S = 0.5
+# As Kimi Code refuses a prompt.
+_BUSY = "another turn is already in progress"
+_QUESTIONS = "session/request_permission", "elicitation/create"
 _NEEDS_LOGIN = RequestError.auth_required().code
 
 
@@ -62,6 +67,9 @@ class AcpClient:
         # What the daemon gave for a prompt that was never sent, or that is to be sent again.
         self._unsaid = ""
         self._context_used = 0
+        # Before a first turn, updates may be a loaded history. After a cancelled one, its remains.
+        self._may_go_on = False
+        self._unprompted: asyncio.Task[None] | None = None
         self._has_started = self._lacks_primer = self._is_interrupted = self._has_repeated = False
 
     def transcript_path(self) -> str:
@@ -77,6 +85,11 @@ class AcpClient:
                 transcript.append(self.job.transcript, kind, **fields)
 
     async def _handle(self, method: str, params: Any, is_notice: bool) -> object:
+        is_update = method == "session/update" and params["sessionId"] == self.session
+        if method in _QUESTIONS or (
+            is_update and params["update"].get("sessionUpdate") in SIGNS_OF_WORK
+        ):
+            self._expect_work()
         turn = self._turn
         if method == "session/request_permission":
             return await turn.permit(params) if turn else {"outcome": {"outcome": "cancelled"}}
@@ -84,16 +97,36 @@ class AcpClient:
             return await turn.fill_in(params) if turn else {"action": "cancel"}
         if not is_notice:
             raise RequestError.method_not_found(method)
-        if method == "session/update" and params["sessionId"] == self.session:
+        if is_update:
             match params["update"]:
                 case {"sessionUpdate": "usage_update", "used": int(used)} as usage:
                     # Only a compaction shrinks the context so, and the primer goes with it.
                     self._lacks_primer |= used < self._context_used / 2
                     self._context_used = used
                     self._record("context", id=self.job.id_prefix + self.session, usage=usage)
-                case update if turn:  # Outside a turn, it is the history of a loaded session.
-                    turn.hear(update)
+            if turn:  # Outside a turn, it is the history of a loaded session.
+                turn.hear(params["update"])
         return None
+
+    def _expect_work(self) -> None:
+        if self._may_go_on and not self._turn:
+            self._turn = turn = UnpromptedTurn(self._hooks, self._record)
+            self._unprompted = asyncio.create_task(self._follow(turn))
+
+    async def _follow(self, turn: UnpromptedTurn) -> None:
+        ends = [asyncio.create_task(each) for each in (turn.run_its_course(), self._cancel(turn))]
+        await asyncio.wait(ends, return_when=asyncio.FIRST_COMPLETED)
+        for each in ends:
+            each.cancel()
+        self._may_go_on, self._turn, words = not turn.over.is_set(), None, turn.end()
+        self._hooks.tell("Idle" if self._may_go_on else "Interrupted", words=words)
+        if turn.refusal:
+            self._prompts.put_nowait(turn.refusal)
+
+    async def _cancel(self, turn: AcpTurn) -> None:
+        """Once it is over."""
+        await turn.over.wait()
+        await self._connection.send_notification("session/cancel", {"sessionId": self.session})
 
     async def _request(self, method: str, **params: object) -> dict[str, Any]:
         answer = await self._connection.send_request(method, params)
@@ -137,7 +170,13 @@ class AcpClient:
         if self.job.prompt:
             put(self.job.prompt)
         self._hooks.on_mail(lambda: put(DOORBELL), lambda: put(None))
-        while prompt := await self._prompts.get():
+        while True:
+            prompt = await self._prompts.get()
+            while self._unprompted and not self._unprompted.done():
+                await self._unprompted
+            if not prompt:
+                return
+            self._may_go_on = False  # Or a turn's hook would confirm mail that is yet to be given.
             await self._take_turn(prompt)
 
     def _interrupt(self) -> None:
@@ -150,6 +189,7 @@ class AcpClient:
         answer = await self._hooks.tell("Prompt", prompt=prompt, compacted=lacked_primer)
         ours = self._unsaid = "\n".join(filter(None, (self._unsaid, answer.get("context"))))
         if self._is_interrupted or (prompt == DOORBELL and not confirmed(ours)):
+            self._may_go_on = not self._is_interrupted
             await self._hooks.tell("Interrupted")
             return
         may_repeat, self._has_repeated = not (self._has_repeated or self.shows_dropped_mail), False
@@ -164,19 +204,15 @@ class AcpClient:
             else:
                 self._lacks_primer |= turn.was_refused
             parts = [turn.refusal] if turn.refusal and not self._is_interrupted else []
+        self._may_go_on = bool(ending)
         await self._hooks.tell("Interrupted" if set(ending) != {"words"} else "Idle", **ending)
 
     async def _prompt(self, turn: AcpTurn, parts: list[str]) -> dict[str, str]:
         """The turn's last `words`, and any `error`; or nothing if it was cancelled."""
-
-        async def cancel() -> None:
-            await turn.over.wait()
-            await self._connection.send_notification("session/cancel", {"sessionId": self.session})
-
-        self._turn, cancelling = turn, asyncio.create_task(cancel())
+        self._turn, cancelling = turn, asyncio.create_task(self._cancel(turn))
         blocks = [{"type": "text", "text": each} for each in parts]
         try:
-            answer = await self._request("session/prompt", sessionId=self.session, prompt=blocks)
+            answer = await self._give(turn, blocks)
         except RequestError as error:
             if error.code == _NEEDS_LOGIN:
                 raise
@@ -196,6 +232,17 @@ class AcpClient:
         if reason == "end_turn":
             return {"words": words}
         return {"error": reason[:40], "words": answer.get("words", words)}
+
+    async def _give(self, turn: AcpTurn, blocks: list[dict[str, str]]) -> dict[str, Any]:
+        """An agent may be in a turn of its own, of which it has yet to say anything."""
+        while not turn.over.is_set():
+            try:
+                return await self._request("session/prompt", sessionId=self.session, prompt=blocks)
+            except RequestError as error:
+                if _BUSY not in _words(error):
+                    raise
+            await asyncio.sleep(BUSY_RETRY_S)
+        return {}
 
     async def run(self) -> str:
         """Until the agent leaves or is killed. Returns why it failed, if it did."""

@@ -19,6 +19,7 @@ class AcpTurn:
         self._prompt, self._hooks, self._record = prompt, hooks, record
         self._calls: defaultdict[str, AcpToolCall] = defaultdict(AcpToolCall)
         self._message: list[str] = []
+        self._message_id: object = None
         # Once it is set, its requests are withdrawn and the agent is told to stop.
         self.over = asyncio.Event()
         # Whether the model has begun to answer, and whether an error came before that.
@@ -52,6 +53,9 @@ class AcpTurn:
         match update:
             case {"sessionUpdate": "agent_message_chunk", "content": {"text": str(words)}}:
                 self.take()
+                if self._message_id != update.get("messageId"):
+                    self._end_message()
+                    self._message_id = update.get("messageId")
                 if not self._message:
                     self._hooks.tell("Responding")
                 self._message.append(words)
@@ -79,6 +83,8 @@ class AcpTurn:
     def _ran(self, call: AcpToolCall) -> None:
         raw = call.fields.get("rawOutput", "")
         output = call.text or "\n".join(map(str, raw.values() if isinstance(raw, dict) else [raw]))
+        if call.delegates:
+            self._end_message()  # Words that came meanwhile were the subagent's.
         self._note(call, output)
         has_edited = call.kind in ("edit", "delete", "move") and call.fields["status"] != "failed"
         echoed = {"command": call.command, "output": output} if SEND_MARK in call.command else {}
