@@ -28,7 +28,7 @@ class Say:
     text: str = "ok"
     # If given, the stream stays open after the text until this is set.
     until: threading.Event | None = None
-    # The size of the conversation that is reported to Gemini CLI, which compresses a large one.
+    # The size of the conversation that is reported to Gemini CLI and OpenCode, which compress it.
     tokens: int = READ
 
 
@@ -151,10 +151,11 @@ class ChatCompletions:
             delta, reason = {"content": step.text}, "stop"
         first = {"choices": [{"index": 0, "delta": {"role": "assistant"} | delta}]}
         last = {"choices": [{"index": 0, "delta": {}, "finish_reason": reason}]}
+        tokens = step.tokens if isinstance(step, Say) else READ
         last["usage"] = {
-            "prompt_tokens": READ,
+            "prompt_tokens": tokens,
             "completion_tokens": WRITTEN,
-            "total_tokens": READ + WRITTEN,
+            "total_tokens": tokens + WRITTEN,
             "prompt_tokens_details": {"cached_tokens": CACHED},
             "completion_tokens_details": {"reasoning_tokens": THOUGHTS},
         }

@@ -313,9 +313,10 @@ def with_opencode(machine, *, brand="opencode", **settings):
     quiet = ("AUTOUPDATE", "MODELS_FETCH", "LSP_DOWNLOAD", "DEFAULT_PLUGINS")
     machine.env |= {f"{brand.upper()}_DISABLE_{each}": "1" for each in quiet}
     machine.env |= {"npm_config_offline": "true", "BUN_TMPDIR": str(machine.home / "tmp")}
+    limit = {"context": 200_000, "output": 8000}
     provider = {
         "npm": "@ai-sdk/openai-compatible",
-        "models": {name: {"name": name} for name in ("m1", "m2", "gpt-5")},
+        "models": {name: {"name": name, "limit": limit} for name in ("m1", "m2", "gpt-5")},
         "options": {"baseURL": f"{machine.rig.model.url}/v1", "apiKey": "made-up"},
     }
     config = {"$schema": "https://opencode.ai/config.json", "model": "mock/m1", "snapshot": False}

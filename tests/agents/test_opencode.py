@@ -1,8 +1,8 @@
 """The real OpenCode. These need launches that the conformance suite does not make."""
 
-from tests.agents.model import Run
+from tests.agents.model import Run, Say
 from tests.agents.particulars import PLAN_MODE
-from tests.agents.rig import until, with_opencode
+from tests.agents.rig import START_S, until, with_opencode
 from tests.agents.trial import request
 
 RULES = {"bash": {"*": "ask", "hcom events*": "deny"}}
@@ -37,10 +37,16 @@ def test_a_first_wake_keeps_the_launchs_mode_and_its_users_rules(rig, model):
     desk("approve", request(desk, "touch made")["id"])
     desk.reaches("nova", "waiting")
 
+    # An answer that fills the context is followed by a summary, and by a prompt to go on.
+    model.on("fill up", Say("the answer", tokens=199_000), Say("nothing more"))
+    reply = desk("send", "@nova fill up", "--intent", "request", "--wait-reply", START_S)
+    assert "the answer" in reply and "nothing more" in reply
+    desk.reaches("nova", "waiting")
+
     # With no way to learn the mode on its screen, it is not woken, and hcom says so.
     desk.env["OPENCODE_TUI_CONFIG"] = str(desk.home / "mine.json")
     assert desk("fork", "nova", "--as", "luna", "branch off") == "luna: ready\n"
-    assert "pong" in model.hears("branch off").everything
+    assert "nothing more" in model.hears("branch off").everything
     assert "You are luna" in model.hears("branch off").everything
     assert desk.session("luna")["session_id"] != desk.session("nova")["session_id"]
     until(lambda: "hcom hooks add opencode" in desk("list", "luna"), "list to give the fix")

@@ -5,6 +5,7 @@ import shlex
 import subprocess
 import sys
 from pathlib import Path
+from types import SimpleNamespace
 
 import psutil
 import pytest
@@ -13,6 +14,7 @@ from hcom import tools
 from hcom.errors import HcomError
 from hcom.tools import abilities
 from hcom.tools.acp.asks import AcpToolCall
+from hcom.tools.acp.turn import AcpTurn
 from tests.devices import alive, until
 
 AGENT = [sys.executable, str(Path(__file__).with_name("acp_agent.py"))]
@@ -225,3 +227,12 @@ def test_only_the_client_loads_the_sdk():
 def test_the_docs_say_which_presets_were_never_run():
     page = (Path(__file__).parents[2] / "docs/agents.md").read_text("utf-8")
     assert abilities.with_table(page) == page and "`goose acp` | Never run with hcom" in page
+
+
+def test_a_subagents_words_are_not_its_parents_last():
+    turn = AcpTurn("prompt", SimpleNamespace(tell=lambda *_, **__: None), lambda *_, **__: None)
+    call = {"sessionUpdate": "tool_call", "toolCallId": "1", "rawInput": {"agent_type": "task"}}
+    for update, words in ((call, "the child's"), (call | {"status": "completed"}, "the parent's")):
+        turn.hear(update)
+        turn.hear({"sessionUpdate": "agent_message_chunk", "content": {"text": words}})
+    assert turn.end() == "the parent's"

@@ -44,6 +44,8 @@ export const Hcom = async ({ client, directory }) => {
   const approved = new Map() // For each call, the permission that hcom grants it.
   const asking = new Map() // Each open request, and what withdraws it from hcom.
   let [lastWords, running] = ["", false]
+  // A full context is summarised even after an answer, and the model is then told to go on.
+  let [summary, hasAnswered, answerBefore] = ["", false, ""]
   let queue = Promise.resolve()
   let [unseen, onCreated] = [null, null]
   const created = new Promise((done) => (onCreated = done))
@@ -179,9 +181,16 @@ export const Hcom = async ({ client, directory }) => {
       await follow(sessionID)
     } else if (type === "session.deleted" && ours) {
       shared.session = ""
+    } else if (type === "message.updated" && ours && busy && properties.info.role === "assistant") {
+      if (!properties.info.summary) hasAnswered = properties.info.finish === "stop"
+      else if (summary !== properties.info.id) {
+        summary = properties.info.id
+        if (hasAnswered) [answerBefore, lastWords] = [lastWords || answerBefore, ""]
+      }
     } else if (type === "message.part.updated" && ours && busy) {
-      if (properties.part.type !== "text" || !properties.part.time) return // Not the model's words.
-      lastWords = properties.part.text
+      const { part } = properties
+      if (part.type !== "text" || !part.time || part.synthetic || part.messageID === summary) return
+      lastWords = part.text
       if (responding) return
       responding = true
       await tell("Responding")
@@ -201,7 +210,8 @@ export const Hcom = async ({ client, directory }) => {
         withdraw(request.id)
         respond(request, {}).catch(() => {}) // It may have gone already.
       }
-      await (error ? tell("Interrupted", error) : tell("Idle", { words: lastWords }))
+      const words = [answerBefore, lastWords].filter(Boolean).join("\n\n")
+      await (error ? tell("Interrupted", error) : tell("Idle", { words }))
       listen()
       await showAgain()
     } else if (/^(permission|question)\.asked$/.test(type)) {
@@ -261,7 +271,7 @@ export const Hcom = async ({ client, directory }) => {
         return
       }
       if (sessionID !== shared.session) await follow(sessionID)
-      ;[busy, responding, failure, lastWords] = [true, false, null, ""]
+      ;[busy, responding, failure, lastWords, answerBefore] = [true, false, null, "", ""]
       // From here on the session knows these, and its user may change them.
       wanted.agent = wanted.model = wanted.variant = undefined
       const typed = parts.filter((part) => part.type === "text" && !part.synthetic)
