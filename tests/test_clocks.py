@@ -46,6 +46,7 @@ def test_wrong_clocks_neither_expire_mail_nor_keep_it_nor_refuse_a_token(new_dev
     groups.settle(laptop, desktop)
     desktop("relay", "off"), laptop("relay", "off")
     old = desktop.json("send", "@nova", "old")["event_id"]
+    desktop("events", "sub", "--stopped", "nova", "--then", "it has stopped")
     restart(desktop, wall=-YEAR, passed=DAY)
     new = desktop.json("send", "@nova", "new")["event_id"]
     restart(desktop, wall=YEAR, passed=2 * DAY + 60)
@@ -55,6 +56,8 @@ def test_wrong_clocks_neither_expire_mail_nor_keep_it_nor_refuse_a_token(new_dev
     for device in (desktop, laptop):
         device("relay", "on")
     assert laptop.texts("nova") == ["new"]
+    laptop("stop", "nova")  # A trigger outlasts the event that set it.
+    until(lambda: any("it has stopped" in each for each in desktop.texts(wait=0)))
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="only Linux names its boots")

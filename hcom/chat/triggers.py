@@ -9,12 +9,12 @@ another device has not stopped: its triggers follow it there.
 import contextlib
 import os
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field
 
 import msgspec
 
-from hcom import text
+from hcom import ipc, text
 from hcom.agents.registry import Agents
 from hcom.agents.table import Agent
 from hcom.chat import mentions
@@ -100,6 +100,8 @@ class _Record(msgspec.Struct):
     hidden: bool = False
     # Each folder in which it was asked for, since one may be turned off later.
     folders: set[bytes] = set()
+    # The uid of the event that asked the agent's device to look out.
+    asked_by: bytes = b""
 
     @property
     def purpose(self) -> tuple[object, ...]:
@@ -231,6 +233,12 @@ class Triggers:
             record.reports = number
             self._fire(record, report.state)
 
+    def ask_again(self, expired: Collection[bytes]) -> None:
+        """A device that has been away for so long never gets these events."""
+        for record in self._select("agent != ?", 0) if expired else ():
+            if record.asked_by in expired and not record.outcome:
+                self._ask(record, record.state)
+
     def review(self) -> None:
         """End what would otherwise wait for ever, as when an agent's device has left the group."""
         with self._store.lock:
@@ -308,7 +316,10 @@ class Triggers:
         asked = Lookout(
             device=agent.device, id=record.id, agent=agent.uid, state=state, once=record.once
         )
-        self._events.emit(asked, private=agent.device == HERE)
+        record.asked_by = ipc.new_id()
+        if state:  # First, as a report from this device comes at once, and may end it.
+            self._save(record)
+        self._events.emit(asked, uid=record.asked_by, private=agent.device == HERE)
 
     def _follows_move(self, record: _Record) -> bool:
         later = self._mail.held.latest(record.agent)
@@ -316,7 +327,6 @@ class Triggers:
             return False
         record.agent, record.earlier_reports, record.is_cut_off = later.id, record.reports, False
         self._orphaned.pop(record.id, None)
-        self._save(record)
         self._ask(record, record.state)
         return True
 

@@ -25,6 +25,7 @@ def prune_batch(hub: Hub) -> bool:
     with hub.store.transaction(durable=False):
         pruned = hub.replication.node.prune(days * DAY_S)
         hub.mail.give_up_on_queued(pruned.own_events, f"its device was away for over {days} days")
+        hub.triggers.ask_again(set(pruned.own_events))
     return pruned.more
 
 
