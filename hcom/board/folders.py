@@ -20,7 +20,15 @@ from hcom.board.ledger import BOARD, Ledger, Project, new_key
 from hcom.board.records import MAX_LABEL
 from hcom.board.remote_addresses import ConfigReader, addresses_of, path_of, remote_path
 from hcom.board.repository import Repository
-from hcom.board.repository_marks import PATH, URL, one_repository, respelt, root_mark, url_mark
+from hcom.board.repository_marks import (
+    PATH,
+    URL,
+    one_repository,
+    respelt,
+    root_mark,
+    roots,
+    url_mark,
+)
 from hcom.errors import HcomError
 from hcom.eventlog.records import Actor
 from hcom.git.checkout import Checkout, checkout_at, lineage
@@ -211,8 +219,17 @@ class Folders:
             for each in rows
             if self._is_clone(place.marks, each.marks.split())
             and not _is_other(place.checkout, place.marks, each, asks=asks)
+            # An address leaves out the user and the port, so two remotes can have one.
+            and not self._has_own_history(place, each.root, asks=asks)
         )
         return sorted((mark for each in clones for mark in each.marks.split()), reverse=True)
+
+    def _has_own_history(self, place: Location, root: str, *, asks: bool) -> bool:
+        """Whether it has commits, and not that first one."""
+        checkout = place.checkout
+        if not (checkout and root) or checkout.has_root(root, asks=asks) is not False:
+            return False
+        return bool(roots(place.marks) or not asks or self._first_commit(checkout))
 
     def is_kept_back(self, directory: str, *, asks: bool) -> bool:
         """Whether it is in a project that the group does not have, connected here or not."""

@@ -29,6 +29,14 @@ def test_worktrees_and_clones_are_in_the_project_and_a_namesake_is_not(site, rep
     assert site.connect(namesake) == "pebble-2"
 
 
+def test_another_history_at_a_like_address_is_not_connected_unasked(site, repo, tmp_path):
+    repo.git("remote", "add", "origin", "ann@box.example:app.git")
+    site.desk(repo).catch_up(site.desk(repo).project())
+    other = Repo.new(tmp_path / "other")
+    other.git("remote", "add", "origin", "bob@box.example:app.git")
+    assert project_of(site, other) is site.board.folders.recall(str(other)).project is None
+
+
 def test_devices_that_connected_while_apart_end_with_one_project(site, repo, new_site, tmp_path):
     laptop, clone = new_site("laptop"), repo.clone(tmp_path / "checkout")
     laptop.connect(clone, "Stones")
