@@ -75,8 +75,8 @@ def is_clean(top: str) -> bool:
 
 
 def has_edits_since(top: str, when: float) -> bool:
-    """Uncommitted ones, to tracked files. An older edit is a local setting, and nobody's work."""
-    paths = (Path(top, each) for each in Git(top).changes("--untracked-files=no"))
+    """Uncommitted ones. An older one is a local setting or a stray file, and nobody's work."""
+    paths = (Path(top, each) for each in Git(top).changes())
     return any(each.exists() and each.stat().st_mtime >= when for each in paths)
 
 

@@ -5,12 +5,14 @@ from collections import deque
 import msgspec
 
 from hcom import text
+from hcom.board.branch_choice import has_edits_since, is_named_after
 from hcom.board.ledger import Ledger
 from hcom.board.merge import Item
 from hcom.board.records import Marks, Work
 from hcom.board.repository import Repository
 from hcom.board.repository_marks import one_repository, share_root
 from hcom.errors import HcomError
+from hcom.git.checkout import checkout_at
 
 
 def commits_before(
@@ -30,6 +32,8 @@ def commits_before(
                 continue
             seen.add(each.key)
             work, commit = earlier.work, ""
+            if earlier.state == "done" and not earlier.is_question and _has_none(ledger, work):
+                work = Work(marks, "")
             counts = work and earlier.state in ("done", "merged") and _is_of(marks, work)
             if work and counts and (later is item or not _has_undone(later, work, repository)):
                 begun = repository.at(tuple({base, nearest}))
@@ -37,6 +41,13 @@ def commits_before(
             found.append(commit)
             queue.append((earlier, commit or nearest))
     return [each for each in dict.fromkeys(found) if each]
+
+
+def _has_none(ledger: Ledger, work: Work | None) -> bool:
+    """A sign-off has only the name of the branch that was looked at, which is another item's."""
+    if not work or work.tip or work.direct or not work.branch:
+        return not work
+    return any(each.work and each.work.tip for each in ledger.on_branch(work.branch))
 
 
 def _has_undone(item: Item, work: Work, repository: Repository) -> bool:
@@ -52,12 +63,24 @@ def _is_of(marks: Marks, work: Work) -> bool:
 
 def _check_has_no_work(item_id: str, item: Item, work: Work, begun: Repository) -> None:
     """A branch of which no commit is known to be the item's may have all of its work, or none."""
-    tip = begun.tip(work.branch)
-    if work.branch and item.state == "done" and (not tip or begun.is_ahead(tip)):
+    if item.state != "done" or work.branch == begun.default:
+        return
+    namesakes = (each for each in begun.branches() if is_named_after(each, item, item_id))
+    for branch in filter(None, (work.branch, *namesakes)):
+        if not (tip := begun.tip(branch)) or begun.is_ahead(tip):
+            raise HcomError(
+                f"it is not known which commits are the work of {item_id}, which may be on the "
+                f"branch {text.one_line(branch)}. Have its branch here, and run `hcom board set "
+                f"{item_id} --branch NAME`. If it has no commits, name the default branch."
+            )
+
+
+def _check_is_committed(item_id: str, item: Item, branch: str, begun: Repository) -> None:
+    top = begun.local_branches().get(branch)
+    if top and checkout_at(top) and has_edits_since(top, item.claimed):
         raise HcomError(
-            f"it is not known which commits are the work of {item_id}, which was on the branch "
-            f"{text.one_line(work.branch)}. Have its branch here, and run `hcom board set "
-            f"{item_id} --branch NAME`. If it has no commits, name the default branch."
+            f"the branch of {item_id} has uncommitted edits in {text.one_line(top)}. "
+            "Commit or stash them."
         )
 
 
@@ -67,6 +90,8 @@ def _commit_of(item_id: str, item: Item, work: Work, begun: Repository) -> str:
         work = msgspec.structs.replace(work, branch="", tip=work.direct)
     # Its branch may have got a fix since, but may also be behind, or a mere namesake.
     branch = begun.tip(work.branch) if item.state == "done" else ""
+    if branch and item.claimed and work.branch != begun.default:
+        _check_is_committed(item_id, item, work.branch, begun)
     if not work.tip:
         _check_has_no_work(item_id, item, work, begun)
         return ""

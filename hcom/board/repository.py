@@ -290,6 +290,9 @@ class Repository:
     def has_local(self, branch: str) -> bool:
         return _LOCAL + branch in self._refs
 
+    def branches(self) -> list[str]:
+        return [name.removeprefix(_LOCAL) for name in self._refs if name.startswith(_LOCAL)]
+
     def local_branches(self) -> dict[str, str]:
         """Each with the worktree that has it checked out, or ''."""
         return {name: top for name, (_, top) in worktrees.read_branches(self._git.run).items()}

@@ -356,11 +356,16 @@ class WorkTracker:
                 worked.setdefault(each.branch, each.commit)
         has_rival = False
         if not watch.settled:
+            is_taken = partial(self._is_taken, item, watch, worked, place)
+            item_id = self._ledger.id_of(item.key)
+            elsewhere = partial(begun_elsewhere, item, item_id, checkout.top, repository, is_taken)
+            is_unplaced = item.state == "done" and not (direct or watch.has_commits)
             if worked:
-                is_taken = partial(self._is_taken, item, watch, worked, place)
-                item_id = self._ledger.id_of(item.key)
-                worked = begun_elsewhere(item, item_id, checkout.top, repository, is_taken) | worked
+                worked = elsewhere() | worked
                 branch, has_rival = choose(worked, current, repository)
+            elif is_unplaced and (found := elsewhere()) and current not in found:
+                branch, has_rival = choose(found, current, repository)
+                has_rival = has_rival or not is_named_after(branch, item, item_id)
             elif not watch.has_commits and current not in ("", repository.default):
                 branch = current
             elif branch is None and head and repository.is_ahead(head):

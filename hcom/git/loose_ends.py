@@ -12,22 +12,17 @@ _MARKER = re.compile(r"^(<{7,}|>{7,}) ", re.MULTILINE)
 
 
 def unresolved(clone: Checkout, base: str, commit: str) -> list[str]:
-    """The files that have gained conflict markers since `base`.
-
-    A squash, a rebase or a patch leaves them with no merge. But a new file that was never merged
-    has such lines on purpose, as a test's or a manual's does.
-    """
+    """The files that have gained conflict markers since `base`, by a merge or in any other way."""
     git = WritingGit(clone.top)
-    merges = git.do("rev-list", "--merges", f"{base}..{commit}", "--")
-    listing = "--stdin", "-r", "-c", "--name-only", "--no-commit-id"
-    merged = git.names("diff-tree", *listing, feed=f"{merges}\n".encode()) if merges else []
-    marked = "-r", "--name-only", "--no-textconv", "--diff-filter=M", f"-G{_MARKER.pattern}"
-    merged += git.names("diff-tree", *marked, base, commit)
+    marked = "-r", "--name-only", "--text", "--no-textconv", f"-G{_MARKER.pattern}"
 
-    def markers(at: str, path: str) -> int:
-        return len(_MARKER.findall(git.maybe("cat-file", "blob", f"{at}:{path}")))
+    def has_gained(path: str) -> bool:
+        before, now = (git.maybe("cat-file", "blob", f"{at}:{path}") for at in (base, commit))
+        old, new = _MARKER.findall(before), _MARKER.findall(now)
+        # A new file may only speak of a marker, as a manual does. A conflict has both ends.
+        return len(new) > len(old) and bool(before or len({each[0] for each in new}) == 2)
 
-    return [path for path in sorted(set(merged)) if markers(commit, path) > markers(base, path)]
+    return [*filter(has_gained, git.names("diff-tree", *marked, base, commit))]
 
 
 def left_out(git: WritingGit, since: str) -> list[str]:

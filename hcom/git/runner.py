@@ -70,11 +70,11 @@ class Git:
     def has_changes(self) -> bool:
         return bool(self.changes())
 
-    def changes(self, *options: str) -> list[str]:
+    def changes(self) -> list[str]:
         """The paths with uncommitted changes."""
         self.turn_filters_off()
         # Looking inside a submodule would run git under that one's config.
-        listing = "--porcelain=2", "-z", "--no-renames", "--ignore-submodules=dirty", *options
+        listing = "--porcelain=2", "-z", "--no-renames", "--ignore-submodules=dirty"
         fields = {"1": 8, "u": 10, "?": 1}
         lines = self.run("status", *listing).split("\0")
         return [each.split(" ", fields[each[0]])[-1] for each in lines if each[:1] in fields]

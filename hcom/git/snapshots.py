@@ -324,7 +324,9 @@ def add_all(git: WritingGit) -> list[str]:
     # These go first, as a link or a file may now stand where their folder was.
     git.do("update-index", "--force-remove", "-z", "--stdin", feed=nul_separated(gone))
     changed += [each for each in untracked if not each.endswith("/")]
-    git.do("update-index", "--add", "--replace", "-z", "--stdin", feed=nul_separated(changed))
+    # A file that was deleted in a conflict is among these.
+    adding = "--add", "--remove", "--replace", "-z", "--stdin"
+    git.do("update-index", *adding, feed=nul_separated(changed))
     return [each.rstrip("/") for each in untracked if each.endswith("/")]
 
 

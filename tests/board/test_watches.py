@@ -190,7 +190,6 @@ def test_a_merged_quick_fix_is_not_taken_for_work_with_no_commit_here(
 
 
 def test_a_quick_fix_is_not_the_work_that_is_uncommitted_on_the_default_branch(repo, claim):
-    repo.commit("app.py")
     state = claim()
     repo.switch("-c", "hotfix")
     repo.commit()
@@ -198,7 +197,7 @@ def test_a_quick_fix_is_not_the_work_that_is_uncommitted_on_the_default_branch(r
     repo.git("merge", "hotfix")
     (repo.path / "app.py").write_text("the real work")
     assert state.tick().state == state() == "done"
-    repo.git("commit", "-am", "Finish")
+    repo.commit("app.py")
     assert state() == "merged"
 
 
@@ -231,6 +230,49 @@ def test_nothing_is_built_on_an_item_whose_commits_are_in_doubt(site, repo, clai
     for branch, commits in (("page", [repo.git("rev-parse", "page")]), ("main", [])):
         desk().set(state.id, Edits(branch=branch))
         assert desk().work_before(later, base) == commits
+
+
+@pytest.mark.parametrize(("branch", "outcome"), [("streak", "merged"), ("wip", "done")])
+def test_work_in_a_worktree_that_the_claim_never_saw_is_not_passed_over(
+    site, repo, claim, tmp_path, branch, outcome
+):
+    state, base = claim(), repo.git("rev-parse", "HEAD")
+    before = partial(site.desk(repo).work_before, site.desk(repo).add("Later", after=[state.id]).id)
+    apart = repo.worktree(tmp_path / "apart", branch)
+    apart.commit("app.py")
+    state.tick()
+    if outcome == "merged":
+        assert before(base) == [repo.git("rev-parse", branch)]
+    else:
+        with pytest.raises(HcomError, match="may be on the branch wip"):
+            before(base)
+    (apart.path / "app.py").write_text("the rest")
+    with pytest.raises(HcomError, match="uncommitted edits"):
+        before(base)
+    repo.git("merge", branch)
+    assert state() == outcome
+
+
+def test_a_branch_named_after_an_item_that_nobody_claimed_is_not_passed_over(site, repo):
+    desk, base = partial(site.desk, repo), repo.git("rev-parse", "HEAD")
+    streak = desk().add("Streak").id
+    later = desk().add("Later", after=[streak]).id
+    desk().set(streak, Edits(state="done"))
+    assert desk().work_before(later, base) == []
+    repo.switch("-c", "streak")
+    repo.commit()
+    with pytest.raises(HcomError, match="may be on the branch streak"):
+        desk().work_before(later, base)
+
+
+def test_a_sign_off_on_another_items_branch_holds_up_nothing(site, repo, claim):
+    work, base = claim(), repo.git("rev-parse", "HEAD")
+    repo.switch("-c", "feature")
+    repo.commit()
+    work.tick()
+    (sign_off := claim()).tick()
+    later = site.desk(repo).add("Later", after=[work.id, sign_off.id]).id
+    assert site.desk(repo).work_before(later, base) == [repo.git("rev-parse", "HEAD")]
 
 
 def test_a_bots_claim_takes_no_branch_of_the_folder_that_it_runs_in(site, repo, claim):

@@ -192,6 +192,7 @@ def test_an_item_with_conflict_markers_is_not_done_in_this_run_or_the_next(run):
 
 
 def test_markers_from_a_squash_are_found_and_work_that_is_reset_away_comes_back(run, repo):
+    repo.commit(".gitattributes", "* -diff")
     repo.commit("shared", "first")
     repo.switch("-c", "other")
     repo.commit("shared", "theirs")
@@ -204,12 +205,13 @@ def test_markers_from_a_squash_are_found_and_work_that_is_reset_away_comes_back(
     def play(turn):
         if turn.thread == squashed:
             Repo(turn.folder).git("merge", "--squash", "other", check=False)
+            (turn.folder / "shared").rename(turn.folder / "renamed")
         elif turn.thread == reset:
             Repo(turn.folder).git("reset", "--hard", "main")
         return write_own_file(turn)
 
     result = run(play, "board", "--with=claude", "--agents=1").result
-    assert result["stuck"][squashed].endswith("has conflict markers in shared.")
+    assert result["stuck"][squashed].endswith("has conflict markers in renamed.")
     changed = repo.git("diff", "--name-only", "main", result["done"][reset])
     assert set(changed.split()) == {first, reset}
 
