@@ -54,7 +54,7 @@ def set_up(environ: Mapping[str, str]) -> list[str]:
         added.append("allow_remote_control socket-only")
     address = options.get("listen_on", "none")
     # Any user can reach a port or an abstract socket, so hcom turns neither on.
-    if address == "none" or (added and not re.match("unix:[^@]", address)):
+    if address == "none" or (added and not re.match("unix:[^@$]", address)):
         # kitty puts a relative path in the temporary folder, and adds its process id.
         folder = "${XDG_RUNTIME_DIR}/" if environ.get("XDG_RUNTIME_DIR") else ""
         added.append(f"listen_on unix:{folder}hcom-kitty")

@@ -17,6 +17,7 @@ def environ(tmp_path):
         (b"allow_remote_control socket\nlisten_on unix:mine\n", 0),
         (b"listen_on unix:mine\n", 1),
         (b"listen_on unix:@mine\n", 2),
+        (b"listen_on unix:${ANYTHING}\n", 2),
         (b"listen_on tcp:localhost:7000\n", 2),
     ],
 )
