@@ -1,5 +1,6 @@
 """The ACP client, against a scripted agent. tests/agents runs it against real ones."""
 
+import asyncio
 import json
 import shlex
 import subprocess
@@ -13,9 +14,11 @@ import pytest
 from hcom import tools
 from hcom.errors import HcomError
 from hcom.tools import abilities
+from hcom.tools.acp import unprompted
 from hcom.tools.acp.asks import AcpToolCall
 from hcom.tools.acp.turn import AcpTurn
-from tests.devices import alive, until
+from tests.devices import PATIENCE_S, alive, until
+from tests.tui.driver import in_loop
 
 AGENT = [sys.executable, str(Path(__file__).with_name("acp_agent.py"))]
 LAUNCHING = tools.get("acp").launching
@@ -236,3 +239,20 @@ def test_a_subagents_words_are_not_its_parents_last():
         turn.hear(update)
         turn.hear({"sessionUpdate": "agent_message_chunk", "content": {"text": words}})
     assert turn.end() == "the parent's"
+
+
+@in_loop
+async def test_a_turn_of_its_own_outlasts_a_question_but_not_a_call_that_never_ends(monkeypatch):
+    monkeypatch.setattr(unprompted, "SILENCE_S", 0)
+    answer = asyncio.get_running_loop().create_future()
+    hooks = SimpleNamespace(tell=lambda *_, **__: None, ask=lambda *_: answer)
+    turn = unprompted.UnpromptedTurn(hooks, lambda *_, **__: None)
+    turn.hear({"sessionUpdate": "tool_call", "toolCallId": "1", "status": "in_progress"})
+    schema = {"type": "object", "properties": {"name": {"type": "string"}}}
+    asking = asyncio.create_task(turn.fill_in({"message": "Who?", "requestedSchema": schema}))
+    course = asyncio.create_task(turn.run_its_course())
+    for _ in range(50):
+        await asyncio.sleep(0)
+    assert not (asking.done() or course.done())
+    answer.set_result(None)
+    await asyncio.wait_for(course, PATIENCE_S)

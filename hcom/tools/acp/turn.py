@@ -20,6 +20,7 @@ class AcpTurn:
         self._calls: defaultdict[str, AcpToolCall] = defaultdict(AcpToolCall)
         self._message: list[str] = []
         self._message_id: object = None
+        self._open_requests = 0
         # Once it is set, its requests are withdrawn and the agent is told to stop.
         self.over = asyncio.Event()
         # Whether the model has begun to answer, and whether an error came before that.
@@ -93,7 +94,11 @@ class AcpTurn:
         self._hooks.tell(hook, edits=edits, delegates=call.delegates, **echoed)
 
     async def _ask(self, request: Ask) -> UserVerdict | None:
-        verdict = await self._hooks.ask(request, self.over)
+        self._open_requests += 1
+        try:
+            verdict = await self._hooks.ask(request, self.over)
+        finally:
+            self._open_requests -= 1
         if verdict and verdict.reason:
             self.refusal = verdict.refusal
             self.over.set()

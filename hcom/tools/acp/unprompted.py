@@ -1,7 +1,8 @@
 """A turn that the agent begins by itself, as Kimi Code does for a background task's result.
 
 The protocol marks neither end of one. It begins with any sign of work between prompts, and ends
-with a report of usage or a silence, while no call is open. One that is ended too soon begins again.
+with a report of usage or a silence, unless the user is being asked. One that is ended too soon
+begins again.
 """
 
 import asyncio
@@ -29,8 +30,9 @@ class UnpromptedTurn(AcpTurn):
         self._heard.set()
 
     async def run_its_course(self) -> None:
-        while self._calls or not self._is_summed_up:
+        while self._open_requests or not self._is_summed_up:
             self._heard.clear()
+            was_asking = self._open_requests
             with contextlib.suppress(TimeoutError):
                 await asyncio.wait_for(self._heard.wait(), SILENCE_S)
-            self._is_summed_up |= not self._heard.is_set()
+            self._is_summed_up |= not (self._heard.is_set() or was_asking)
