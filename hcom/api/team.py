@@ -198,7 +198,13 @@ class Team:
             write_whole(stream, f"{words}\n".encode("utf-8", "backslashreplace"))
 
     def _end_with_bot(self) -> None:
-        wait_for(self.name, "stopped")
+        with contextlib.suppress(WorkflowOver):
+            while not self._has_left():
+                self.supervisor.check()
+                try:
+                    wait_for(self.name, "stopped")
+                except HcomError:  # The daemon was stopped, and the workflow starts the next.
+                    self.pause(1)
         self.supervisor.end()
 
     def _has_left(self) -> bool:

@@ -333,6 +333,14 @@ def test_a_signal_or_hcom_kill_stops_the_agents_and_keeps_their_work_and_their_i
     assert repo.git("show", f"{branch}:half.txt") == "half done"
 
 
+def test_a_workflow_that_has_outlived_a_daemon_still_ends_when_it_is_stopped(hcom, repo):
+    with pytest.raises(api.HcomError, match="was stopped"), api.Team("idle") as team:
+        hcom("daemon", "stop")
+        hcom("stop", team.name)
+        team.pause(PATIENCE_S)
+        pytest.fail("it ran on")
+
+
 def test_a_failure_stops_the_agents_without_waiting_for_the_scripts_other_threads(
     hcom, repo, monkeypatch
 ):
