@@ -298,6 +298,8 @@ class Chat:
         """Those whom the draft names, and whether it also names the sender's room."""
         named = tuple(each for each in draft.required if not means_the_room(each))
         to_room = named != draft.required
+        if to_room and book.candidates(ROOM):
+            raise BadInput(f"an agent or a tag is called {ROOM}, as your room is. Stop it first.")
         rest = Draft(draft.text, named) if to_room else draft
         try:
             return book.recipients(rest, sender, self._mail.held.last_holders, hold), to_room

@@ -60,6 +60,15 @@ def test_what_the_human_writes_in_an_off_folder_leaves_only_if_it_is_addressed(t
     assert mirrored(laptop) == ["named"]
 
 
+def test_mail_for_an_agent_that_is_still_called_here_reaches_no_room(two):
+    laptop, _ = two
+    laptop.start("nova"), laptop.start("luna")
+    with laptop.hub.store.transaction():
+        laptop.hub.store.run("UPDATE agents SET name = 'here' WHERE name = 'nova'")
+    with pytest.raises(HcomError, match="is called here"):
+        laptop.send("secret", to=["here"])
+
+
 def test_a_nested_repository_or_a_deleted_folder_lets_no_private_mail_out(two, tmp_path):
     laptop, _ = two
     repo = Repo.new(tmp_path / "private")
