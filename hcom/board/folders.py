@@ -27,6 +27,7 @@ from hcom.board.repository_marks import (
     respelt,
     root_mark,
     roots,
+    share_root,
     url_mark,
 )
 from hcom.errors import HcomError
@@ -220,16 +221,19 @@ class Folders:
             if self._is_clone(place.marks, each.marks.split())
             and not _is_other(place.checkout, place.marks, each, asks=asks)
             # An address leaves out the user and the port, so two remotes can have one.
-            and not self._has_own_history(place, each.root, asks=asks)
+            and not self._lacks_history(place, each.root, asks=asks)
         )
         return sorted((mark for each in clones for mark in each.marks.split()), reverse=True)
 
-    def _has_own_history(self, place: Location, root: str, *, asks: bool) -> bool:
-        """Whether it has commits, and not that first one."""
+    def _lacks_history(self, place: Location, root: str, *, asks: bool) -> bool:
+        """Whether it lacks that first commit. A shallow clone may have it."""
         checkout = place.checkout
         if not (checkout and root) or checkout.has_root(root, asks=asks) is not False:
             return False
-        return bool(roots(place.marks) or not asks or self._first_commit(checkout))
+        # That answer can be older than a small fetch.
+        if known := roots(place.marks):
+            return not share_root(known, [root_mark(root, "")])
+        return not asks or self._first_commit(checkout) != root
 
     def is_kept_back(self, directory: str, *, asks: bool) -> bool:
         """Whether it is in a project that the group does not have, connected here or not."""

@@ -22,6 +22,8 @@ def test_worktrees_and_clones_are_in_the_project_and_a_namesake_is_not(site, rep
     site.desk(repo).catch_up(site.desk(repo).project())
     from_afar = Repo.new(tmp_path / "afar", empty=True)
     from_afar.git("remote", "add", "origin", "https://example.com/ann/pebble")
+    assert project_of(site, from_afar) is None  # Its address may be only alike.
+    from_afar.git("pull", repo, "main")
     for folder in (repo.worktree(tmp_path / "tree", "b"), repo.clone(tmp_path / "copy"), from_afar):
         assert project_of(site, folder) == "pebble"
     namesake = Repo.new(tmp_path / "other" / "pebble")
