@@ -5,6 +5,7 @@ A request that is tried again changes things once.
 """
 
 import contextlib
+import os
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -316,7 +317,7 @@ class BoardActions:
                 )
             if edits.branch is not None:
                 self._follow(item, edits.branch)
-            elif fields.get("state") == "done" and self._did_it_unclaimed(item):
+            elif fields.get("state") == "done" and (did_it_here or self._did_it_unclaimed(item)):
                 self._watch(item)
 
         if edits == Edits():
@@ -325,6 +326,7 @@ class BoardActions:
             )
         if edits.state == "done" or edits.branch is not None:
             self._prepare_watch()
+        did_it_here = edits.state == "done" and self._did_it_unwatched(self._ledger.find(item_id))
         detail = self.show(key := self._change(item_id, change))
         return msgspec.structs.replace(detail, remark=self._remark(key, edits))
 
@@ -428,6 +430,17 @@ class BoardActions:
 
     def _did_it_unclaimed(self, item: Item) -> bool:
         return not (self.agent.is_human or item.is_question or item.claimant or item.work)
+
+    def _did_it_unwatched(self, item: Item) -> bool:
+        """Whether its holder ticks in another checkout than it claimed in, with new commits."""
+        watch, checkout = self._board.tracker.of(item), self.place.checkout
+        if item.holder != self.agent.id or item.work or not (checkout and self.place.followed):
+            return False
+        with contextlib.suppress(GitError):
+            if not watch or os.fsdecode(watch.top) != self.place.top:
+                here = Repository(checkout)
+                return here.is_ahead("HEAD") and here.committed_at("HEAD") >= int(item.claimed)
+        return False
 
     def _prepare_watch(self) -> None:
         """Settle whose the commits so far are, and note where they end. Needs the lock free."""

@@ -1,5 +1,6 @@
 """Which of the branches that got commits during a claim has the item's work."""
 
+import math
 import re
 from collections.abc import Callable
 from pathlib import Path
@@ -47,11 +48,18 @@ def choose(worked: dict[str, str], current: str, repository: Repository) -> Bran
 
 
 def begun_elsewhere(
-    item: Item, item_id: str, own: str, repository: Repository, is_taken: Callable[[str], bool]
+    item: Item,
+    item_id: str,
+    own: str,
+    repository: Repository,
+    is_taken: Callable[[str], bool],
+    *,
+    any_worktree: bool = False,
 ) -> dict[str, str]:
     """As `worked`, the branches that may have its work though `own`, its checkout, shows no commit.
 
     They are that checkout's, those named after it, and those of worktrees made since its claim.
+    With `any_worktree`, so are those of older ones that got a commit since.
     """
     found, claimed = {}, int(item.claimed)
     for branch, top in repository.local_branches().items():
@@ -59,10 +67,13 @@ def begun_elsewhere(
         is_named = is_named_after(branch, item, item_id)
         if branch == repository.default or not (is_named or top) or is_taken(branch):
             continue
-        is_new = Path(top).parent.name != FOLDER and repository.begun_at(branch) >= claimed
+        tip = repository.tip(branch)
+        is_new = Path(top).parent.name != FOLDER and (
+            repository.begun_at(branch) >= claimed
+            or (any_worktree and repository.committed_at(tip) >= claimed)
+        )
         if not (is_named or is_new or top == own):
             continue
-        tip = repository.tip(branch)
         if top and checkout_at(top) and not is_clean(top):
             found[branch] = ""
         elif repository.is_ahead(tip) and repository.committed_at(tip) >= claimed:
@@ -74,10 +85,11 @@ def is_clean(top: str) -> bool:
     return bool(checkout_at(top)) and not Git(top).has_changes()
 
 
-def has_edits_since(top: str, when: float) -> bool:
-    """Uncommitted ones. An older one is a local setting or a stray file, and nobody's work."""
+def has_uncommitted_work(top: str, item: Item) -> bool:
+    """An edit from before its claim or after its tick is a stray file, or other work."""
+    end = item.ticked if item.state == "done" else math.inf
     paths = (Path(top, each) for each in Git(top).changes())
-    return any(each.exists() and each.stat().st_mtime >= when for each in paths)
+    return any(each.exists() and item.claimed <= each.stat().st_mtime <= end for each in paths)
 
 
 def is_named_after(branch: str, item: Item, item_id: str) -> bool:

@@ -5,7 +5,7 @@ from collections import deque
 import msgspec
 
 from hcom import text
-from hcom.board.branch_choice import has_edits_since, is_named_after
+from hcom.board.branch_choice import has_uncommitted_work, is_named_after
 from hcom.board.ledger import Ledger
 from hcom.board.merge import Item
 from hcom.board.records import Marks, Work
@@ -77,7 +77,7 @@ def _check_has_no_work(item_id: str, item: Item, work: Work, begun: Repository) 
 
 def _check_is_committed(item_id: str, item: Item, branch: str, begun: Repository) -> None:
     top = begun.local_branches().get(branch)
-    if top and checkout_at(top) and has_edits_since(top, item.claimed):
+    if top and checkout_at(top) and has_uncommitted_work(top, item):
         raise HcomError(
             f"the branch of {item_id} has uncommitted edits in {text.one_line(top)}. "
             "Commit or stash them."

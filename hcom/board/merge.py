@@ -68,6 +68,8 @@ class Item(msgspec.Struct, array_like=True):
     # The key of each prerequisite, and the clock of the change that made it one.
     after: dict[str, int] = {}
     assignee: Assignee | None = None
+    # When it was last set to done.
+    ticked: float = 0
 
     @property
     def holder(self) -> int:
@@ -126,6 +128,7 @@ def _apply(item: Item, operation: Revision) -> None:
                     # Its holder finished it, not knowing that the claim had been taken.
                     item.turn, item.claimant, item.work = change.turn, operation.actor, change.work
                 item.state = change.state
+                item.ticked = change.ts if change.state == "done" else item.ticked
         case "claim" if item.state == "open" or (item.state == "claimed" and current):
             item.state, item.turn = "claimed", operation.id
             item.claimant, item.claimed = operation.actor, change.ts

@@ -28,7 +28,7 @@ from hcom.agents.table import HCOM, Agent
 from hcom.board.branch_choice import (
     begun_elsewhere,
     choose,
-    has_edits_since,
+    has_uncommitted_work,
     is_clean,
     is_named_after,
 )
@@ -237,7 +237,7 @@ class WorkTracker:
             return False
         if (current := repository.head(checkout)[0]) == repository.default:
             is_sure = watch.named or is_named_after(work.branch, item, self._ledger.id_of(item.key))
-            return not is_sure and has_edits_since(checkout.top, item.claimed)
+            return not is_sure and has_uncommitted_work(checkout.top, item)
         if not item.holder or current != work.branch:
             return False
         return reflog.has_just_switched(repository.reflog(checkout)) or not is_clean(checkout.top)
@@ -363,7 +363,7 @@ class WorkTracker:
             if worked:
                 worked = elsewhere() | worked
                 branch, has_rival = choose(worked, current, repository)
-            elif is_unplaced and (found := elsewhere()) and current not in found:
+            elif is_unplaced and (found := elsewhere(any_worktree=True)) and current not in found:
                 branch, has_rival = choose(found, current, repository)
                 has_rival = has_rival or not is_named_after(branch, item, item_id)
             elif not watch.has_commits and current not in ("", repository.default):

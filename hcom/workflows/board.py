@@ -83,6 +83,9 @@ class BoardShift:
         except hcom.HcomError as error:
             self.set_aside(item, str(error), f"Not begun: {error}")
             return
+        for each in map(team.board.show, item.after):
+            if each.state == "done" and not each.branch and each.id not in self.done:
+                team.say(f"{each.id} has no branch, so only work on the default branch is taken.")
         begun = team.resolve(f"refs/heads/{branch}")
         conflicts = worker.work_on(*filter(None, [team.base, begun, *before]), branch=branch)
         told = self.instructions(item)

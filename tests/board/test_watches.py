@@ -1,5 +1,7 @@
 """Following git, on real repositories."""
 
+import os
+import time
 from functools import partial
 
 import pytest
@@ -236,9 +238,9 @@ def test_nothing_is_built_on_an_item_whose_commits_are_in_doubt(site, repo, clai
 def test_work_in_a_worktree_that_the_claim_never_saw_is_not_passed_over(
     site, repo, claim, tmp_path, branch, outcome
 ):
+    apart = repo.worktree(tmp_path / "apart", branch)
     state, base = claim(), repo.git("rev-parse", "HEAD")
     before = partial(site.desk(repo).work_before, site.desk(repo).add("Later", after=[state.id]).id)
-    apart = repo.worktree(tmp_path / "apart", branch)
     apart.commit("app.py")
     state.tick()
     if outcome == "merged":
@@ -246,11 +248,37 @@ def test_work_in_a_worktree_that_the_claim_never_saw_is_not_passed_over(
     else:
         with pytest.raises(HcomError, match="may be on the branch wip"):
             before(base)
-    (apart.path / "app.py").write_text("the rest")
-    with pytest.raises(HcomError, match="uncommitted edits"):
-        before(base)
     repo.git("merge", branch)
     assert state() == outcome
+
+
+@pytest.mark.parametrize("kind", ["worktree", "detached", "clone"])
+def test_a_tick_in_another_checkout_takes_its_new_commits(site, repo, tmp_path, kind):
+    place = tmp_path / "apart"
+    apart = repo.clone(place) if kind == "clone" else repo.worktree(place, "old")
+    apart.switch(*(["--detach"] if kind == "detached" else ["-c", "wip"]))
+    base, item = repo.git("rev-parse", "HEAD"), site.desk(repo).add("Streak").id
+    later = site.desk(repo).add("Later", after=[item]).id
+    site.desk(repo).claim(item)
+    apart.commit()
+    site.desk(apart).set(item, Edits(state="done"))
+    assert site.desk(apart).work_before(later, base) == [apart.git("rev-parse", "HEAD")]
+
+
+def test_only_an_edit_from_before_the_tick_is_work_that_is_uncommitted(site, repo, claim):
+    state, base = claim(), repo.git("rev-parse", "HEAD")
+    before = partial(site.desk(repo).work_before, site.desk(repo).add("Later", after=[state.id]).id)
+    repo.switch("-c", "feature")
+    repo.commit()
+    (stray := repo.path / "stray").write_text("the rest")
+    state.tick()
+    with pytest.raises(HcomError, match="uncommitted edits"):
+        before(base)
+    os.utime(stray, (time.time() + 1,) * 2)
+    assert before(base) == [repo.git("rev-parse", "HEAD")]
+    repo.switch("main")
+    fast_forward(repo)
+    assert state() == "merged"
 
 
 def test_a_branch_named_after_an_item_that_nobody_claimed_is_not_passed_over(site, repo):
