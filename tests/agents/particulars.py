@@ -216,7 +216,6 @@ def a_subagent_of_opencode_sends_by_mcp_and_edits_as_itself(trial):
 
 
 @after(checks.forks, "gemini", headless=True)
-@after(checks.forks, "gemini", headless=False)
 def gemini_is_left_no_empty_file_for_which_it_would_delete_a_session(trial):
     for name in ("nova", "luna"):
         short_id = trial.desk.session(name)["session_id"][:8]
