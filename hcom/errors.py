@@ -6,6 +6,7 @@ if TYPE_CHECKING:
 
 # The exit code, in place of 1, of a command that fails once its message is stored.
 EXIT_SENT = 3
+FOLDER_IS_GONE = "this folder no longer exists. Change to the project's folder."
 
 
 class HcomError(Exception):

@@ -32,7 +32,7 @@ from hcom.board.repository import Repository
 from hcom.board.rules import BoardRules, TooEarly
 from hcom.board.shapes import Detail, Overview
 from hcom.board.views import EVERYTHING
-from hcom.errors import HcomError, NotFound
+from hcom.errors import FOLDER_IS_GONE, HcomError, NotFound
 from hcom.git.reflog import NEXT_LOOK
 from hcom.git.runner import TIMEOUT_S, GitError
 from hcom.ipc.caller import Caller
@@ -101,7 +101,7 @@ class BoardActions:
                 return project
             raise NotFound(f"there is no project {name!r}.{choices or ' Run `hcom connect`.'}")
         if not self.place.top:
-            raise HcomError("this folder no longer exists. Change to the project's folder.")
+            raise HcomError(FOLDER_IS_GONE)
         if not self.place.project:
             other = ", or pass --project NAME" if known else ""
             raise HcomError(

@@ -30,7 +30,7 @@ from hcom.board.repository_marks import (
     share_root,
     url_mark,
 )
-from hcom.errors import HcomError
+from hcom.errors import FOLDER_IS_GONE, HcomError
 from hcom.eventlog.records import Actor
 from hcom.git.checkout import Checkout, checkout_at, lineage
 from hcom.git.remotes import literal_address
@@ -274,7 +274,7 @@ class Folders:
     def connect(self, place: Location, name: str | None, by: Actor) -> tuple[Project, bool]:
         """Returns the project, and whether anything changed."""
         if not place.top:
-            raise HcomError("this folder no longer exists. Change to the project's folder.")
+            raise HcomError(FOLDER_IS_GONE)
         if place.top in _home_and_above():
             raise HcomError(
                 "a project here would take in your whole home folder. "

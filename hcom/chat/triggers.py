@@ -298,12 +298,12 @@ class Triggers:
             raise type(error)(words) from None
 
     def _begin(self, record: _Record) -> None:
-        self._save(record)
         agent = self._agents.get(record.agent)
         # An agent's mail can outrun its presence, so its own device judges if it can be asked.
         if agent.live or agent.device in self._devices.online:
             self._ask(record, record.state)
         else:
+            self._save(record)
             self._fire(record, AgentState.STOPPED)
 
     def _cancel(self, record: _Record) -> None:

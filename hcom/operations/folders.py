@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING
 
 import msgspec
 
-from hcom.errors import HcomError, NotFound
+from hcom.errors import FOLDER_IS_GONE, HcomError, NotFound
 from hcom.operations.context import Access, Context
 from hcom.operations.dispatch import operation
 
@@ -109,7 +109,7 @@ def switch(ctx: Context, off: bool) -> tuple[str, bool]:
     """Returns the main folder of what was switched, and whether that is a repository."""
     board, place = ctx.hub.board, _identified(ctx)
     if not place.top:
-        raise NotFound("this folder no longer exists. Change to the project's folder.")
+        raise NotFound(FOLDER_IS_GONE)
     board.folders.set_off(place, off)
     board.rooms.place_all_again()
     ctx.hub.hide_where(board.rooms.is_hidden)
